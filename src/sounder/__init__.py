@@ -1,0 +1,130 @@
+"""Sounder: fast parallel policy-gradient reinforcement learning.
+
+The names in `__all__` are the public interface. Modules whose names begin with an underscore are private.
+Each name is imported on first use, so `import sounder` costs next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sounder._version import __version__
+from sounder.errors import CheckpointError, ConfigError, EnvError, SounderError, WorkerError
+
+if TYPE_CHECKING:
+    from sounder import optim, returns, tasks
+    from sounder._algorithms.a2c import A2C
+    from sounder._algorithms.a3c import A3C
+    from sounder._algorithms.appo import APPO
+    from sounder._algorithms.base import Algorithm
+    from sounder._algorithms.dppo import DPPO
+    from sounder._algorithms.impala import IMPALA
+    from sounder._algorithms.learner import Learner
+    from sounder._algorithms.nstep_q import NStepQ
+    from sounder._algorithms.ppo import PPO
+    from sounder._algorithms.reinforce import REINFORCE
+    from sounder._algorithms.trpo import TRPO
+    from sounder._api import evaluate, load, resume, train
+    from sounder._envs.source import Atari, Vectorized, env_context
+    from sounder._models.agent import Agent
+    from sounder._models.loss import Loss
+    from sounder._models.model import Model
+    from sounder._rollouts.evaluation import Evaluation
+    from sounder._schedules import Linear
+    from sounder._search.controller import Controller
+    from sounder._search.driver import search
+    from sounder._search.spaces import Permutation
+    from sounder._shared_values import SharedValue
+    from sounder._tools.check import check
+    from sounder._training.results import Run, Update
+    from sounder.optim import seed_worker
+
+_SUBMODULES = ("optim", "returns", "tasks")
+_HOMES = {
+    "A2C": "_algorithms.a2c",
+    "A3C": "_algorithms.a3c",
+    "APPO": "_algorithms.appo",
+    "DPPO": "_algorithms.dppo",
+    "IMPALA": "_algorithms.impala",
+    "PPO": "_algorithms.ppo",
+    "REINFORCE": "_algorithms.reinforce",
+    "TRPO": "_algorithms.trpo",
+    "Agent": "_models.agent",
+    "Algorithm": "_algorithms.base",
+    "Atari": "_envs.source",
+    "Controller": "_search.controller",
+    "Evaluation": "_rollouts.evaluation",
+    "Learner": "_algorithms.learner",
+    "Linear": "_schedules",
+    "Loss": "_models.loss",
+    "Model": "_models.model",
+    "NStepQ": "_algorithms.nstep_q",
+    "Permutation": "_search.spaces",
+    "Run": "_training.results",
+    "SharedValue": "_shared_values",
+    "Update": "_training.results",
+    "Vectorized": "_envs.source",
+    "check": "_tools.check",
+    "env_context": "_envs.source",
+    "evaluate": "_api",
+    "load": "_api",
+    "resume": "_api",
+    "search": "_search.driver",
+    "seed_worker": "optim",
+    "train": "_api",
+}
+
+__all__ = [
+    "A2C",
+    "A3C",
+    "APPO",
+    "DPPO",
+    "IMPALA",
+    "PPO",
+    "REINFORCE",
+    "TRPO",
+    "Agent",
+    "Algorithm",
+    "Atari",
+    "CheckpointError",
+    "ConfigError",
+    "Controller",
+    "EnvError",
+    "Evaluation",
+    "Learner",
+    "Linear",
+    "Loss",
+    "Model",
+    "NStepQ",
+    "Permutation",
+    "Run",
+    "SharedValue",
+    "SounderError",
+    "Update",
+    "Vectorized",
+    "WorkerError",
+    "__version__",
+    "check",
+    "env_context",
+    "evaluate",
+    "load",
+    "optim",
+    "resume",
+    "returns",
+    "search",
+    "seed_worker",
+    "tasks",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"sounder.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sounder' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"sounder.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

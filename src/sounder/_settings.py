@@ -1,0 +1,127 @@
+"""Settings as dataclass fields, read the same way from Python, a flag or a TOML file."""
+
+import dataclasses
+import math
+import numbers
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from sounder.errors import ConfigError, _unknown
+
+Reader = Callable[[Any], Any]
+"""Turns what a user gave into a setting's value, or raises ValueError saying what it must be."""
+
+_T = TypeVar("_T")
+_SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
+_NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKMGB]?)")
+
+
+def setting(reader: Reader, help: str, default: Any = None) -> Any:
+    """A dataclass field that knows how to read and describe itself. None means unset."""
+    return dataclasses.field(default=default, metadata={"reader": reader, "help": help})
+
+
+def read(name: str, reader: Reader, value: Any) -> Any:
+    try:
+        return reader(value)
+    except ConfigError:
+        raise
+    except ValueError as error:
+        raise ConfigError(f"{name} must be {error}, not {value!r}.") from None
+
+
+def read_fields(settings: Any) -> None:
+    """Check and convert a frozen dataclass's settings in place. One set to None takes its default."""
+    for field in dataclasses.fields(settings):
+        if "reader" in field.metadata:
+            value = getattr(settings, field.name)
+            value = field.default if value is None else read(field.name, field.metadata["reader"], value)
+            object.__setattr__(settings, field.name, value)
+
+
+def names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def build(kind: type[_T], values: Mapping[str, Any]) -> _T:
+    """A settings dataclass from named values, with the nearest name for a misspelt one."""
+    for name in values:
+        if name not in names(kind):
+            raise _unknown(f"{kind.__name__} setting", name, names(kind))
+    return kind(**values)
+
+
+def _to_number(value: Any) -> Any:
+    if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
+        return Decimal(match[1].replace("_", "")) * _SUFFIXES[match[2]]
+    if isinstance(value, str) and value.strip() == "inf":
+        return math.inf
+    return value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+
+
+def integer(least: int = 1) -> Reader:
+    """Whole numbers, also written as `1e6`, `1M`, `500k` or `1_000_000`."""
+
+    def reader(value: Any) -> int:
+        amount = _to_number(value)
+        if not math.isfinite(amount) or amount != int(amount) or not least <= amount < 2**63:
+            raise ValueError(f"a whole number of at least {least}")
+        return int(amount)
+
+    return reader
+
+
+def number(least: float = -math.inf, most: float = math.inf) -> Reader:
+    def reader(value: Any) -> float:
+        amount = float(_to_number(value))
+        if not least <= amount <= most:
+            bounds = f" of at least {least:g}" if least > -math.inf else ""
+            raise ValueError(f"a number from {least:g} to {most:g}" if most < math.inf else f"a number{bounds}")
+        return amount
+
+    return reader
+
+
+def positive(value: Any) -> float:
+    amount = float(_to_number(value))
+    if not amount > 0:
+        raise ValueError("a number above 0")
+    return amount
+
+
+def flag(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "1", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "1")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value
+
+
+def choice(kind: str, *options: str) -> Reader:
+    def reader(value: Any) -> str:
+        if not isinstance(value, str) or value.strip().lower() not in options:
+            raise _unknown(kind, value, options)
+        return value.strip().lower()
+
+    return reader
+
+
+def several(item: Reader) -> Reader:
+    """A tuple, given as a sequence, as one item, or as text with commas."""
+
+    def reader(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = [part for part in value.strip("()[] ").split(",") if part.strip()]
+        try:
+            return tuple(item(part) for part in (value if hasattr(value, "__iter__") else [value]))
+        except ValueError as error:
+            raise ValueError(f"a list in which each item is {error}") from None
+
+    return reader
