@@ -1,0 +1,53 @@
+"""The `sounder` command. Each command is a module with `configure(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from sounder._version import __version__
+from sounder.errors import ConfigError, SounderError, _unknown
+
+_COMMANDS = {
+    "train": "train an agent",
+    "resume": "continue or extend a run",
+    "eval": "score a trained agent",
+    "watch": "see an agent play, or record it",
+    "report": "write an HTML page about runs",
+    "export": "write an agent as ONNX",
+    "check": "test an environment before a long run",
+    "tune": "search for good settings",
+    "search": "optimise a function of discrete choices",
+}
+
+
+def _run(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="sounder", description="Fast parallel reinforcement learning.")
+    parser.add_argument("--version", action="version", version=f"sounder {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        for name, summary in _COMMANDS.items()
+    }
+    if not words or words[0].startswith("-"):
+        parser.parse_args([word for word in words if word.startswith("-")] or ["--help"])
+    if words[0] not in _COMMANDS:
+        raise _unknown("command", words[0], _COMMANDS)
+    command, own = importlib.import_module(f"sounder._cli.{words[0]}"), parsers[words[0]]
+    command.configure(own)
+    arguments, extra = own.parse_known_intermixed_args(words[1:])
+    if extra:
+        raise _unknown("flag", extra[0].partition("=")[0], own._option_string_actions)
+    return int(command.run(arguments) or 0)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Exit codes: 0 done, 1 failed, 2 wrong usage, 128 + the signal when stopped by one."""
+    try:
+        return _run(list(sys.argv[1:] if words is None else words))
+    except SounderError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

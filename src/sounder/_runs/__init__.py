@@ -1,0 +1,1 @@
+"""Run folders: config, metrics, checkpoints and health. Takes only dicts and arrays."""

@@ -1,0 +1,3 @@
+from sounder._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,121 @@
+"""Files that survive a kill at any moment, and readers that refuse damaged or oversized ones."""
+
+import contextlib
+import errno
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sounder.errors import CheckpointError, ConfigError
+
+MAX_TEXT_BYTES = 16_000_000
+_held: set[Path] = set()
+
+
+def sync_folder(path: Path) -> None:
+    """Make a rename in this folder durable."""
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # Some network file systems cannot.
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """Replace a file whole, or leave it as it was."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path) -> str:
+    """A small text file, in UTF-8 or, as Windows PowerShell writes it, UTF-16."""
+    try:
+        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+            raise CheckpointError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_TEXT_BYTES / 1e6:.0f} MB.")
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES)
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise CheckpointError(f"Could not read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise CheckpointError(f"{path} is not UTF-8 text ({error.reason} at byte {error.start}).") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path} is damaged: {error}.") from error
+    if not isinstance(value, dict):
+        raise CheckpointError(f"{path} is damaged: it holds no JSON object.")
+    return value
+
+
+def encode_lines(records: Iterable[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The records of a JSON Lines file, without a last line that is still being written or was cut short."""
+    if not path.exists():
+        return []
+    records = []
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                break
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise CheckpointError(f"{path} is damaged at line {number}. Mend or delete that line.")
+            records.append(record)
+    return records
+
+
+@contextlib.contextmanager
+def lock_folder(path: Path) -> Iterator[None]:
+    """Create the folder and be its only writer. The system releases the lock when this process dies."""
+    busy = ConfigError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
+    # A record lock, unlike flock, is not inherited by forked children; but it cannot exclude its own process.
+    key = path.resolve()
+    if key in _held:
+        raise busy
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        file = (path / ".lock").open("ab")
+    except OSError as error:
+        raise ConfigError(f"Cannot write to the folder {path}: {error.strerror}.") from error
+    with file:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS):  # A cluster file system may have no locks.
+                raise busy from None
+        _held.add(key)
+        try:
+            yield
+        finally:
+            _held.discard(key)
