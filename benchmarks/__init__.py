@@ -1,0 +1,1 @@
+"""Sounder's benchmarks. Run each from the repository's root, as `python -m benchmarks.NAME`."""

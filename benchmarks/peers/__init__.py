@@ -1,0 +1,1 @@
+"""Other libraries' sides of the benchmarks. Each runs in a virtual environment without Sounder."""
