@@ -1,0 +1,1 @@
+"""Black-box search over discrete choices with a REINFORCE controller."""
