@@ -131,10 +131,13 @@ def test_skipping_repeats_ends_when_the_space_is_used_up(settings):
     assert result.stop_reason == "exhausted"
 
 
-def test_skipping_repeats_ends_when_the_controller_proposes_nothing_new():
-    result = search(sum, budget=1000, batch=4, lr=50, entropy=0, skip_repeats=True)
-    assert result.stop_reason == "exhausted"
-    assert len(set(map(tuple, result.choices))) == result.evaluations < 1000
+@pytest.mark.parametrize(("space", "most"), [([4] * 8, 3 * 28), (sounder.Permutation(8), 140)])
+def test_a_settled_controller_spends_the_rest_of_the_budget_near_the_best(space, most):
+    result = search(
+        lambda c: c @ np.arange(8), space, budget=600, batch=4, lr=50, entropy=0, skip_repeats=True
+    )
+    assert len(set(map(tuple, result.choices))) == 600
+    assert (result.stop_reason, result.best_score) == ("budget", most)
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ class Controller:
     def tell(self, choices: Iterable[Any], scores: Iterable[Any]) -> None:
         """Give the scores of any choices, in any order. It updates once for each batch that they fill.
 
-        A score of None, NaN or infinity marks a failed evaluation. If this raises, nothing was told.
+        A score of None, NaN or infinity marks a failed evaluation. One bad entry refuses them all.
         """
         if isinstance(choices, Mapping) or not isinstance(choices, Iterable):
             raise ConfigError("tell takes a list of choices and a list of scores: tell([choice], [score]).")

@@ -7,6 +7,7 @@ import numpy as np
 
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Evaluation, Proposal
+from sounder._seeding import derive
 
 _MAX_BATCHES_OF_REPEATS = 500
 
@@ -15,7 +16,8 @@ class Schedule:
     """Every proposal that it hands out comes from the controller's latest weights.
 
     With `skip_repeats`, a repeated choice is not handed out, but the controller is told its known score:
-    leaving repeats out would hide its likeliest choices from it, and bias the gradient.
+    leaving repeats out would hide its likeliest choices from it, and bias the gradient. Once it has
+    settled and proposes only repeats, the rest of the budget goes on variations of the best choice.
     """
 
     def __init__(
@@ -33,7 +35,7 @@ class Schedule:
 
     @property
     def exhausted(self) -> bool:
-        """Whether there is no new choice left, or none that the controller will propose."""
+        """Whether there is no new choice left, or so few that long trying has found none."""
         return len(self._known) >= self._possible or self._repeats_in_a_row >= self._patience
 
     def take(self, count: int) -> list[Proposal]:
@@ -41,6 +43,8 @@ class Schedule:
         taken: list[Proposal] = []
         while len(taken) < count and not self.exhausted and (self._drawn or self._draw()):
             proposal = self._drawn.popleft()
+            if changes := self._repeats_in_a_row // self._controller._settings.batch:
+                proposal = self._variation(proposal, changes)
             self._untold += 1
             if not (self._skip_repeats and self._absorb_repeat(proposal)):
                 taken.append(proposal)
@@ -62,6 +66,12 @@ class Schedule:
             first = self._controller._proposals
             self._drawn.extend(Proposal(*pair) for pair in enumerate(self._controller._propose(count), first))
         return count > 0
+
+    def _variation(self, proposal: Proposal, changes: int) -> Proposal:
+        controller = self._controller
+        generator = np.random.default_rng(derive(controller._settings.seed, "variation", proposal.number))
+        centre = proposal.row if controller._best_row is None else controller._best_row
+        return proposal._replace(row=controller._space.vary(centre, changes, generator))
 
     def _absorb_repeat(self, proposal: Proposal) -> bool:
         key = proposal.row.tobytes()

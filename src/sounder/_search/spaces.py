@@ -52,6 +52,12 @@ class Space:
         """The options open at each position after those before it, as `[sample or 1, position, option]`."""
         return self.exists[None]
 
+    def vary(self, row: np.ndarray, changes: int, generator: np.random.Generator) -> np.ndarray:
+        """A copy of a choice, with up to this many positions drawn again."""
+        row, positions = row.copy(), generator.permutation(self.length)[:changes]
+        row[positions] = generator.integers(self.sizes[positions])
+        return row
+
     def decode(self, rows: np.ndarray) -> Any:
         """The user's form of `[sample, position]` indices, which they are free to change."""
         return rows.copy()
@@ -99,6 +105,11 @@ class Orders(Space):
 
     def allowed(self, rows: np.ndarray) -> np.ndarray:
         return np.argsort(rows)[:, None, :] >= np.arange(self.length)[:, None]
+
+    def vary(self, row: np.ndarray, changes: int, generator: np.random.Generator) -> np.ndarray:
+        row, positions = row.copy(), generator.permutation(self.length)[: changes + 1]
+        row[positions] = generator.permutation(row[positions])
+        return row
 
     def describe(self) -> dict[str, Any]:
         return {"permutation": self.length, "by": self.by}
