@@ -1,0 +1,148 @@
+"""How each side of a comparison is measured. What is compared, and with which settings, is in speed_cases."""
+
+import concurrent.futures
+import dataclasses
+import functools
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarks import harness
+
+Trial = dict[str, Any]
+
+TRIALS = 3
+# Some machines force an older BLAS kernel through these, which slows NumPy for every side.
+_ENV: dict[str, str | None] = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Side:
+    """One thing to measure. Cases that share a side share its trials."""
+
+    name: str
+    settings: Mapping[str, Any]
+    """Saved beside the trials."""
+    measure: Callable[[], list[Trial]]
+    ours: bool = False
+    peer: str | None = None
+    learns: float | None = None
+    """The return that the median trial must reach for its speed to count."""
+
+
+def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
+    """Two processes that only step environments, half of them each."""
+
+    def trial() -> Trial:
+        arguments = {"name": env, "envs": envs // 2, "seconds": seconds, "start": time.time() + 1}
+        step = functools.partial(harness.call, "benchmarks.speed_envs:step_only", env=_ENV)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            return {"rate": sum(pool.map(step, [arguments] * 2))}
+
+    return Side("the limit", {"env": env, "envs": envs}, lambda: [trial() for _ in range(TRIALS)])
+
+
+def sounder(name: str, *, learns: float | None = None, function: str = "train", **settings: Any) -> Side:
+    """A function of speed_sounder, once for each seed."""
+
+    def trial(seed: int) -> Trial:
+        on_ray = settings.get("backend") == "ray"
+        arguments = settings | {"seed": seed}
+        return harness.call(f"benchmarks.speed_sounder:{function}", arguments, env=_ENV, loopback=on_ray)
+
+    return Side(name, settings, lambda: [trial(seed) for seed in range(TRIALS)], ours=True, learns=learns)
+
+
+def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, str]) -> Trial:
+    module = {"sb3": "sb3", "rltools": "rl_tools", "rllib": "rllib", "sample-factory": "sf"}[peer]
+    return harness.call(
+        f"benchmarks.peers.{module}:train",
+        settings,
+        python=harness.peer_python(peer),
+        env={**_ENV, **variables},
+        loopback=peer == "rllib",
+    )
+
+
+def peer_rate(name: str, peer: str, *, variables: Mapping[str, str] = {}, **settings: Any) -> Side:
+    """Successive windows of one training run, since a peer takes longer to start than to time."""
+
+    def measure() -> list[Trial]:
+        result = _call_peer(peer, settings | {"meter": {"windows": TRIALS}}, variables)
+        return [{"rate": rate} for rate in result["rates"]]
+
+    return Side(name, settings | {"variables": variables}, measure, peer=peer)
+
+
+def peer_to_target(
+    name: str,
+    peer: str,
+    *,
+    variables: Mapping[str, str],
+    seeds: int,
+    target: float,
+    cap: float,
+    **settings: Any,
+) -> Side:
+    """A fresh process for each seed: its rate, its training time and its whole time, to a target or a cap."""
+    settings["meter"] = {"target": target, "cap": cap}
+
+    def trial(seed: int) -> Trial:
+        harness.peer_python(peer)  # Any installing happens before the clock starts.
+        start = time.perf_counter()
+        result = _call_peer(peer, settings | {"seed": seed}, variables)
+        return result | {"process_seconds": time.perf_counter() - start}
+
+    return Side(
+        name, settings | {"variables": variables}, lambda: [trial(seed) for seed in range(seeds)], peer=peer
+    )
+
+
+def _command_seconds(*arguments: str, cache: str | None = None) -> float:
+    start = time.perf_counter()
+    variables = _ENV | ({"SOUNDER_CACHE": cache} if cache else {})
+    harness.run([Path(sys.executable).with_name("sounder"), *arguments], env=variables)
+    return time.perf_counter() - start
+
+
+def _train_command(command: str, seed: int, cache: str | None = None) -> Trial:
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "run")
+        seconds = _command_seconds(*command.split(), "--seed", str(seed), "--out", str(out), cache=cache)
+        last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+    return {"process_seconds": seconds, "steps": last["steps"], "return": last["return_mean"]}
+
+
+def command_to_target(algo: str, target: int, seeds: int = 5) -> Side:
+    """The whole process of `sounder train`, with default settings and a warm cache."""
+    command = f"train {algo} CartPole-v1 --target {target}"
+
+    def measure() -> list[Trial]:
+        _train_command(f"train {algo} CartPole-v1 --steps 5000", 0)
+        trials = [_train_command(command, seed) for seed in range(seeds)]
+        return [trial | {"reached": trial["return"] >= target} for trial in trials]
+
+    return Side(f"`sounder {command}`", {"command": command}, measure, ours=True, learns=target)
+
+
+def help_command() -> Side:
+    def measure() -> list[Trial]:
+        return [{"process_seconds": _command_seconds("--help")} for _ in range(TRIALS)]
+
+    return Side("`sounder --help`", {}, measure, ours=True)
+
+
+def compilation(algo: str) -> Side:
+    """How much longer a short run takes on an empty kernel cache than straight afterwards. One trial."""
+    command = f"train {algo} CartPole-v1 --steps 5000"
+
+    def measure() -> list[Trial]:
+        with tempfile.TemporaryDirectory() as cache:
+            first, second = (_train_command(command, 0, cache)["process_seconds"] for _ in range(2))
+        return [{"process_seconds": first - second, "first_run": first, "second_run": second}]
+
+    return Side("first-run compilation", {"command": command}, measure, ours=True)

@@ -1,0 +1,97 @@
+"""Sounder's side of the speed benchmark. Each function is one trial, in a fresh process."""
+
+import functools
+import itertools
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+import sounder
+from benchmarks import speed_envs
+
+PHASES = ("time_env", "time_act", "time_learn", "time_wait")
+
+
+def _numpy_cartpole(count: int) -> gym.vector.VectorEnv:
+    return gym.make_vec("CartPole-v1", count, vectorization_mode="vector_entry_point")
+
+
+def _sleeping(seconds: float, slow_index: int | None) -> gym.Env:
+    return speed_envs.Sleeping(10 * seconds if sounder.env_context().index == slow_index else seconds)
+
+
+def _environment(env: str, sleep: float, slow_index: int | None) -> Any:
+    if sleep:
+        return functools.partial(_sleeping, sleep, slow_index)
+    if env == speed_envs.NUMPY_VECTOR:
+        return sounder.Vectorized(_numpy_cartpole)
+    return functools.partial(speed_envs.make, env) if env == speed_envs.HIDDEN_VELOCITIES else env
+
+
+def train(
+    env: str,
+    algo: str,
+    settings: dict[str, Any],
+    model: dict[str, Any],
+    sleep: float = 0,
+    slow_index: int | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The rate and time split after the first row of metrics, and the best mean return on the way."""
+    model["hidden"] = tuple(model["hidden"])
+    run = sounder.train(
+        _environment(env, sleep, slow_index),
+        getattr(sounder, algo)(**settings),
+        model=sounder.Model(**model),
+        compiled=True,
+        progress=False,
+        **options,
+    )
+    rows = run.metrics if len(run.metrics) > 1 else [{"steps": 0, "seconds": 0}, *run.metrics]
+    seconds = rows[-1]["seconds"] - rows[0]["seconds"]
+    returns = [row["return_mean"] for row in run.metrics if row["return_mean"] is not None]
+    result = {
+        "rate": (rows[-1]["steps"] - rows[0]["steps"]) / seconds,
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "return": max(returns, default=None),
+        "final_return": returns[-1] if returns else None,
+    }
+    if "target" in options:
+        result["reached"] = run.stop_reason == "target"
+    for key in (*PHASES, "learner_seconds_per_rollout"):
+        spans = [
+            (b["seconds"] - a["seconds"], b[key])
+            for a, b in itertools.pairwise(rows)
+            if b.get(key) is not None
+        ]
+        if spans:
+            result[key] = sum(span * value for span, value in spans) / sum(span for span, _ in spans)
+    return result
+
+
+class _ReportsMemory(gym.Wrapper):
+    """Writes down the peak memory of the process that closes it."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(gym.make("CartPole-v1"))
+        self._folder = folder
+
+    def close(self) -> None:
+        # Not getrusage, whose peak a process inherits from its parent.
+        kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+        Path(self._folder, str(os.getpid())).write_text(kilobytes)
+        super().close()
+
+
+def worker_memory(algo: str, **options: Any) -> dict[str, Any]:
+    """The largest peak resident size among the worker processes, shared libraries included."""
+    with tempfile.TemporaryDirectory() as folder:
+        sounder.train(
+            functools.partial(_ReportsMemory, folder), algo, compiled=True, progress=False, **options
+        )
+        peaks = [int(file.read_text()) for file in Path(folder).iterdir() if file.name != str(os.getpid())]
+    return {"megabytes": max(peaks) * 1024 / 1e6}
