@@ -4,16 +4,26 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from sounder.errors import ConfigError, _unknown
 
 Reader = Callable[[Any], Any]
 """Turns what a user gave into a setting's value, or raises ValueError saying what it must be."""
 
-_T = TypeVar("_T")
+_ELSEWHERE = {
+    "batch_size": "minibatch",
+    "clip_range": "clip",
+    "ent_coef": "entropy",
+    "learning_rate": "lr",
+    "n_steps": "rollout",
+    "net_arch": "hidden",
+    "total_timesteps": "steps",
+    "vf_coef": "value_weight",
+}
+"""Other libraries' names for settings, where spelling is no guide."""
 _SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
 _NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKMGB]?)")
 
@@ -21,6 +31,12 @@ _NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKM
 def setting(reader: Reader, help: str, default: Any = None) -> Any:
     """A dataclass field that knows how to read and describe itself. None means unset."""
     return dataclasses.field(default=default, metadata={"reader": reader, "help": help})
+
+
+def inherit(owner: Any, name: str) -> Any:
+    """A field with the same meaning as another dataclass's."""
+    field = owner.__dataclass_fields__[name]
+    return dataclasses.field(default=field.default, metadata=field.metadata)
 
 
 def read(name: str, reader: Reader, value: Any) -> Any:
@@ -41,16 +57,27 @@ def read_fields(settings: Any) -> None:
             object.__setattr__(settings, field.name, value)
 
 
+class Settings:
+    """Base of frozen dataclasses of settings, which refuse a misspelt name and read their values."""
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        require_known(f"{cls.__name__} setting", named, names(cls))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        read_fields(self)
+
+
+def require_known(kind: str, given: Iterable[str], valid: Collection[str]) -> None:
+    for name in given:
+        if name not in valid:
+            if _ELSEWHERE.get(name) in valid:
+                raise ConfigError(f"Unknown {kind} {name!r}. Did you mean {_ELSEWHERE[name]!r}?")
+            raise _unknown(kind, name, valid)
+
+
 def names(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)]
-
-
-def build(kind: type[_T], values: Mapping[str, Any]) -> _T:
-    """A settings dataclass from named values, with the nearest name for a misspelt one."""
-    for name in values:
-        if name not in names(kind):
-            raise _unknown(f"{kind.__name__} setting", name, names(kind))
-    return kind(**values)
 
 
 def _to_number(value: Any) -> Any:
@@ -78,7 +105,9 @@ def number(least: float = -math.inf, most: float = math.inf) -> Reader:
         amount = float(_to_number(value))
         if not least <= amount <= most:
             bounds = f" of at least {least:g}" if least > -math.inf else ""
-            raise ValueError(f"a number from {least:g} to {most:g}" if most < math.inf else f"a number{bounds}")
+            raise ValueError(
+                f"a number from {least:g} to {most:g}" if most < math.inf else f"a number{bounds}"
+            )
         return amount
 
     return reader

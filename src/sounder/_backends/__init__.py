@@ -24,7 +24,9 @@ def open_pool(
         _import_extra("ray", "ray")
         from sounder._backends.ray import RayPool
 
-        return RayPool(size, timeout=timeout, address=address, cpus_per_worker=cpus_per_worker, preload=preload)
+        return RayPool(
+            size, timeout=timeout, address=address, cpus_per_worker=cpus_per_worker, preload=preload
+        )
     if backend != "local":
         raise _unknown("backend", backend, ["local", "ray"])
     if address is not None:

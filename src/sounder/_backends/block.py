@@ -42,5 +42,8 @@ class Block:
             self.arrays[name] = np.ndarray(shape, dtype, self.bytes, offset)
             offset += _padded(shape, dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, (self.fields, bytearray(self.bytes))
+
     def __getitem__(self, name: str) -> np.ndarray:
         return self.arrays[name]

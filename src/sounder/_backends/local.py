@@ -37,7 +37,7 @@ class _Process:
             [sys.executable, "-c", _BOOT, json.dumps(options)],
             stdin=subprocess.DEVNULL,
             pass_fds=[calls, their_replies, *inherited],
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            env=os.environ | dict.fromkeys((*THREAD_VARIABLES, "SOUNDER_WORKER"), "1"),
             process_group=0,
         )
         os.close(calls)
@@ -53,7 +53,9 @@ class _Process:
         code = self.process.wait()
         os.close(self.calls)
         os.close(self.inbox.descriptor)
-        return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+        return (
+            f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+        )
 
 
 class LocalPool(Pool):

@@ -62,7 +62,9 @@ def _messages(descriptor: int) -> Iterator[Any]:
             yield from inbox.read()
 
 
-def main(rank: int, calls: int, replies: int, lifeline: int, timeout: float | None, preload: list[str]) -> None:
+def main(
+    rank: int, calls: int, replies: int, lifeline: int, timeout: float | None, preload: list[str]
+) -> None:
     for descriptor in (calls, replies, lifeline):
         os.set_inheritable(descriptor, False)
     # A scheduler signals every process of a job; the caller acts on these.

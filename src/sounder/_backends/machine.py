@@ -39,7 +39,9 @@ def usable_cores() -> int:
 
 def usable_memory() -> float:
     """Bytes of physical memory, or the container's limit; infinite where the system does not say."""
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    physical = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    )
     files = [*(group / "memory.max" for group in _groups()), _CGROUP / "memory/memory.limit_in_bytes"]
     return min([physical, *(limit for file in files for limit in _numbers(file))])
 

@@ -27,7 +27,9 @@ def _run(words: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"sounder {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     parsers = {
-        name: commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        name: commands.add_parser(
+            name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False
+        )
         for name, summary in _COMMANDS.items()
     }
     if not words or words[0].startswith("-"):

@@ -1,0 +1,1 @@
+"""The one collector that serves every algorithm, and evaluation."""

@@ -45,7 +45,9 @@ def read_text(path: Path) -> str:
     """A small text file, in UTF-8 or, as Windows PowerShell writes it, UTF-16."""
     try:
         if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-            raise CheckpointError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_TEXT_BYTES / 1e6:.0f} MB.")
+            raise CheckpointError(
+                f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_TEXT_BYTES / 1e6:.0f} MB."
+            )
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES)
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

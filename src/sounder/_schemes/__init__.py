@@ -1,0 +1,1 @@
+"""Who computes the update, and when: Hogwild workers, a synchronous chief, or actors and a learner."""

@@ -1,0 +1,1 @@
+"""One run from start to end: settling its settings, the loop, metrics, signals and the display."""

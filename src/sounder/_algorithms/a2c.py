@@ -1,0 +1,26 @@
+"""Advantage actor-critic: one policy-gradient step on each batch (Mnih et al. 2016, made synchronous)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.base import ActorCritic, Task
+from sounder._models.loss import Loss
+from sounder._schedules import Linear
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class A2C(ActorCritic):
+    """Advantage actor-critic."""
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {"rollout": 20 if task.memory else 8, "lr": Linear(1e-3)}
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        learner.estimate(batch, self.gae_lambda, self.normalize_advantages)
+        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))

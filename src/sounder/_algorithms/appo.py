@@ -1,0 +1,40 @@
+"""Asynchronous PPO: IMPALA's actors and V-trace, with PPO's clipped objective against the actors' policy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.base import Task
+from sounder._algorithms.impala import IMPALA
+from sounder._algorithms.ppo import PPO
+from sounder._models.loss import Loss
+from sounder._schedules import Linear, Schedule
+from sounder._settings import inherit
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class APPO(IMPALA):
+    """Asynchronous proximal policy optimisation."""
+
+    epochs: int = inherit(PPO, "epochs")
+    minibatch: int = inherit(PPO, "minibatch")
+    clip: Schedule = inherit(PPO, "clip")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        own = {"rollout": 32, "epochs": 2, "minibatch": 128, "clip": 0.2, "lr": Linear(1e-3)}
+        return super().defaults(task) | own | ({"gae_lambda": 0.9} if task.pixels else {})
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        targets, advantages, weights = self._correct(learner, batch)
+        # The objective's own ratio weighs each step, so V-trace's weight must not do so again.
+        batch.set_targets(advantages / weights, targets, self.normalize_advantages)
+        loss = Loss(
+            "ratio", clip=learner.now(self.clip), entropy=learner.now(self.entropy), value=self.value_weight
+        )
+        for _ in range(self.epochs):
+            learner.epoch(batch, loss, self.minibatch)

@@ -1,0 +1,85 @@
+"""What an algorithm is: settings, their defaults, and an update."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from sounder._schedules import Schedule, read_schedule
+from sounder._settings import Settings, choice, flag, integer, number, positive, setting
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+
+class Task(NamedTuple):
+    """All that defaults may depend on: the kinds of space and of model, never the environment's name."""
+
+    pixels: bool
+    continuous: bool
+    memory: bool
+    own_model: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings):
+    """Subclass this, as a frozen dataclass, and write `update`. A setting left as None comes from `defaults`."""
+
+    scheme: ClassVar[Literal["synchronous", "distributed", "actor_learner", "hogwild"]] = "synchronous"
+    """Who runs `update`, and when."""
+    _needs_autograd: ClassVar[bool] = False
+    _learns_q_values: ClassVar[bool] = False
+
+    lr: Schedule = setting(read_schedule, "learning rate: a number, or a schedule such as linear:3e-4:0")
+    gamma: float = setting(number(0, 1), "discount")
+    rollout: int = setting(integer(), "steps from each environment in a batch")
+    optimizer: str = setting(choice("optimizer", "adam", "rmsprop", "sgd"), "adam, rmsprop or sgd")
+    optimizer_epsilon: float = setting(positive, "the optimizer's epsilon; for rmsprop, inside the root")
+    max_grad_norm: float = setting(positive, "gradients are scaled down to this norm; inf for no limit")
+    normalize_observations: bool = setting(flag, "standardise observations by their running statistics")
+    normalize_rewards: bool = setting(flag, "divide rewards by the running deviation of their discounted sum")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        """Values for unset settings, and for the run's `envs`."""
+        return {
+            "envs": 16,
+            "lr": 1e-3,
+            "gamma": 0.99,
+            "rollout": 32,
+            "optimizer": "adam",
+            "optimizer_epsilon": 1e-5,
+            "max_grad_norm": 0.5,
+            "normalize_observations": not task.own_model,
+            "normalize_rewards": not task.pixels,
+        }
+
+    def update(self, learner: "Learner", batch: "Batch") -> None:
+        """Set `batch.advantages` and `batch.returns`, then take steps with the learner."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(self, learner, batch).")
+
+    def __repr__(self) -> str:
+        chosen = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(chosen)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ActorCritic(Algorithm):
+    gae_lambda: float = setting(number(0, 1), "decay of the advantage's trace; 1 gives n-step returns")
+    entropy: Schedule = setting(read_schedule, "weight of the entropy bonus: a number or a schedule")
+    value_weight: float = setting(number(0, 1e6), "weight of the critic's mean squared error")
+    normalize_advantages: bool = setting(flag, "standardise the advantages of each batch")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {
+            "gae_lambda": 0.95,
+            "entropy": 0.01 if task.pixels and not task.continuous else 0.0,
+            "value_weight": 0.5,
+            "normalize_advantages": True,
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Hogwild(Algorithm):
+    scheme = "hogwild"
+
+    lock: bool = setting(flag, "serialise reads and updates, so that no worker sees torn weights", False)
+    envs_per_update: int = setting(integer(), "environments behind each gradient; 1 is the paper's form")

@@ -1,0 +1,65 @@
+"""IMPALA (Espeholt et al. 2018): actors run ahead of the learner, and V-trace corrects for their lag."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sounder._algorithms.base import ActorCritic, Task
+from sounder._models.loss import Loss
+from sounder._schedules import Linear
+from sounder._settings import integer, positive, setting
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+_LOG_RATIO_LIMIT = 30
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class IMPALA(ActorCritic):
+    """Importance-weighted actor-learner architecture."""
+
+    scheme = "actor_learner"
+
+    rho_max: float = setting(positive, "cap on the importance weight of each step's own error", 1.0)
+    c_max: float = setting(positive, "cap on the importance weights along the trace", 1.0)
+    envs_per_update: int = setting(
+        integer(), "environments' rollouts in each batch (default: as many as envs)"
+    )
+    buffers: int = setting(integer(), "rollouts that an actor may be ahead of the learner", 2)
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {
+            "envs": 16,
+            "rollout": 20,
+            "lr": Linear(1e-3 if task.pixels else 2e-3),
+        }
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        targets, advantages, _ = self._correct(learner, batch)
+        batch.set_targets(advantages, targets, self.normalize_advantages)
+        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))
+
+    def _correct(self, learner: Learner, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """V-trace's targets and weighted advantages under the current weights, and the weights in them."""
+        from sounder.returns import vtrace  # Settings must load without the kernels.
+
+        log_probs, values = learner.predict(batch)
+        log_ratios = (log_probs - batch.log_probs).clip(-_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
+        targets, advantages = vtrace(
+            batch.scaled_rewards,
+            values[:-1],
+            batch.next_values(values),
+            batch.terminated,
+            batch.truncated,
+            log_ratios,
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+            rho_max=self.rho_max,
+            c_max=self.c_max,
+        )
+        return targets, advantages, np.minimum(np.exp(log_ratios), self.rho_max)

@@ -1,0 +1,137 @@
+"""What an algorithm's update works with."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from sounder import returns
+from sounder._kernels.distributions import score
+from sounder._kernels.records import KL, RATIO_ERROR, SAMPLE_COUNT
+from sounder._models.batch import Batch, flat
+from sounder._models.loss import Loss
+from sounder._models.network import Network
+from sounder._rollouts.tally import Tally
+from sounder._schedules import Progress, Schedule, value_at
+
+if TYPE_CHECKING:
+    from sounder._algorithms.base import Algorithm
+
+
+class Applies(Protocol):
+    def apply(self, gradient: np.ndarray, rate: float) -> None: ...
+
+
+class Prediction(NamedTuple):
+    """Of the batch's actions, `[time, env]`, and of its observations, `[time + 1, env]`."""
+
+    log_probs: np.ndarray
+    values: np.ndarray
+
+
+def sequences(batch: Batch, minibatch: int) -> tuple[np.ndarray, int]:
+    """The first rows and the length of the pieces that a batch is shuffled in.
+
+    Without memory they are single valid steps. With it they are whole rollouts, or else the shortest equal
+    parts of one that fill a minibatch.
+    """
+    if not batch.architecture.state:
+        return np.flatnonzero(batch.valid[:-1]), 1
+    length = next(n for n in range(min(minibatch, batch.steps), batch.steps + 1) if batch.steps % n == 0)
+    return batch.rows[:-1:length].ravel(), length
+
+
+def part_of(rows: np.ndarray, index: int, parts: int) -> np.ndarray:
+    return rows[index * len(rows) // parts : (index + 1) * len(rows) // parts]
+
+
+class Learner:
+    """Computes gradients and applies them, wherever the scheme keeps the weights.
+
+    `state` is a dict of floats that lasts from one update to the next, and is saved in checkpoints.
+    """
+
+    def __init__(
+        self,
+        algorithm: "Algorithm",
+        network: Network,
+        optimizer: Applies,
+        tally: Tally,
+        seed: int,
+        clip_rewards: bool,
+    ) -> None:
+        self.state: dict[str, float] = {}
+        self._algorithm, self._network, self._optimizer, self._tally = algorithm, network, optimizer, tally
+        self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
+        self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
+        network.log = self.log
+
+    def now(self, schedule: Schedule) -> float:
+        """The current value of a setting that may be a schedule."""
+        return value_at(schedule, self._progress)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a number to the run's metrics, averaged over each row's interval."""
+        self._tally.log(name, float(value))
+
+    def predict(self, batch: Batch) -> Prediction:
+        """What the current weights make of the batch."""
+        outputs, values = np.empty_like(batch.outputs), np.empty_like(batch.values)
+        rows, length = (
+            (batch.rows[0], batch.steps + 1) if batch.architecture.state else (batch.rows.ravel(), 1)
+        )
+        self._network.predict(batch, rows, length, flat(outputs), flat(values))
+        log_probs, samples = np.empty_like(batch.log_probs), batch.samples
+        score(flat(outputs), samples.masks, samples.sizes, samples.actions, flat(log_probs))
+        return Prediction(log_probs, values)
+
+    def estimate(
+        self, batch: Batch, gae_lambda: float, normalize: bool, values: np.ndarray | None = None
+    ) -> None:
+        """Set the batch's advantages and returns by GAE, from `values` or those recorded while acting."""
+        values = batch.values if values is None else values
+        advantages = returns.gae(
+            batch.scaled_rewards,
+            values[:-1],
+            batch.next_values(values),
+            batch.terminated,
+            batch.truncated,
+            gamma=self._algorithm.gamma,
+            gae_lambda=gae_lambda,
+        )
+        batch.set_targets(advantages, advantages + values[:-1], normalize)
+
+    def step(self, batch: Batch, loss: Loss) -> None:
+        """One optimizer step on the whole batch."""
+        self._descend(batch, loss, *sequences(batch, batch.steps))
+
+    def epoch(self, batch: Batch, loss: Loss, minibatch: int) -> float:
+        """Use every step once, in shuffled minibatches of near-equal size. Returns the mean KL that they met."""
+        losses = self._tally.losses
+        kl, samples = losses[KL], losses[SAMPLE_COUNT]
+        self._epoch(batch, loss, minibatch)
+        return float((losses[KL] - kl) / max(losses[SAMPLE_COUNT] - samples, 1))
+
+    def _learn(self, batch: Batch, progress: Progress) -> None:
+        rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
+        np.multiply(rewards, self._network.scaling.reward, out=batch.scaled_rewards)
+        self._progress, self._first_step = progress, self._algorithm.scheme in ("synchronous", "distributed")
+        self._rate = self.now(self._algorithm.lr)
+        self._algorithm.update(self, batch)
+
+    def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
+        rows, length = sequences(batch, minibatch)
+        rows, parts = self._rng.permutation(rows), min(len(rows), math.ceil(len(rows) * length / minibatch))
+        for index in range(parts):
+            self._descend(batch, loss, part_of(rows, index, parts), length)
+
+    def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int) -> None:
+        before = self._tally.losses[RATIO_ERROR] if self._first_step else 0.0
+        if count := self._network.differentiate(batch, loss, rows, length, self._tally.losses):
+            self._apply(loss, count, before)
+
+    def _apply(self, loss: Loss, samples: int, ratio_error_before: float) -> None:
+        if self._first_step and loss.policy is not None:
+            self.log("first_ratio_error", (self._tally.losses[RATIO_ERROR] - ratio_error_before) / samples)
+        self._first_step = False
+        self._optimizer.apply(self._network.gradient, self._rate)

@@ -1,0 +1,52 @@
+"""Asynchronous n-step Q-learning (Mnih et al. 2016)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.base import Hogwild, Task
+from sounder._models.loss import Loss
+from sounder._schedules import Linear
+from sounder._settings import integer, number, setting, several
+from sounder.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class NStepQ(Hogwild):
+    """Asynchronous n-step Q-learning. An action of several parts is valued as the mean of its parts."""
+
+    _learns_q_values = True
+
+    target_interval: int = setting(integer(), "steps between refreshes of the shared target network")
+    final_epsilons: tuple[float, ...] = setting(several(number(0, 1)), "each worker's last epsilon, in turn")
+    exploration_steps: int = setting(integer(), "steps over which epsilon falls from 1")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.final_epsilons == ():
+            raise ConfigError("final_epsilons needs at least one number.")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        if task.continuous:
+            raise ConfigError("n-step Q needs discrete actions, and these are continuous. Use a3c or ppo.")
+        return super().defaults(task) | {
+            "envs_per_update": 8,
+            "rollout": 20 if task.memory else 5,
+            "lr": Linear(1e-3),
+            "target_interval": 10_000 if task.pixels else 2_000,
+            "final_epsilons": (0.1, 0.01, 0.5),
+            "exploration_steps": 500_000 if task.pixels else 50_000,
+        }
+
+    def _epsilon(self, worker: int) -> Linear:
+        return Linear(1, self.final_epsilons[worker % len(self.final_epsilons)], self.exploration_steps)
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        # With λ = 1 only the values at the cuts count, and the collector took those from the target network.
+        learner.estimate(batch, gae_lambda=1.0, normalize=False)
+        learner.step(batch, Loss("q"))

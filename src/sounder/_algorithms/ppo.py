@@ -1,0 +1,86 @@
+"""Proximal policy optimisation (Schulman et al. 2017), with either of the paper's objectives."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.base import ActorCritic, Task
+from sounder._models.loss import Loss
+from sounder._schedules import Linear, Schedule, read_schedule
+from sounder._settings import choice, flag, integer, positive, setting
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+_PENALTY_RANGE = (1e-4, 1e4)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PPO(ActorCritic):
+    """Proximal policy optimisation. Workers collect; the caller's process learns."""
+
+    epochs: int = setting(integer(), "passes over each batch")
+    minibatch: int = setting(integer(), "steps in each gradient, over all workers")
+    objective: str = setting(
+        choice("objective", "clip", "kl"), "clip, or kl for the adaptive penalty", "clip"
+    )
+    clip: Schedule = setting(read_schedule, "how far the ratio may move from 1: a number or a schedule")
+    target_kl: float = setting(
+        positive, "KL that the penalty aims at; an update stops early when well past it"
+    )
+    recompute_advantages: bool = setting(flag, "estimate advantages again before each epoch")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        shared = {
+            "clip": 0.2,
+            "target_kl": 0.01 if self.objective == "kl" else None,
+            "recompute_advantages": False,
+        }
+        own: dict[str, Any]
+        if task.pixels:
+            own = {
+                "envs": 16,
+                "rollout": 32,
+                "minibatch": 128,
+                "epochs": 3,
+                "lr": Linear(1e-3),
+                "gae_lambda": 0.9,
+            }
+        elif task.memory:
+            own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 5, "lr": Linear(1e-3)}
+        elif task.continuous:
+            own = {
+                "envs": 8,
+                "rollout": 256,
+                "minibatch": 64,
+                "epochs": 10,
+                "lr": Linear(3e-4),
+                "value_weight": 0.25,
+            }
+        else:
+            own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
+        return super().defaults(task) | shared | own
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        penalised = self.objective == "kl"
+        loss = Loss(
+            "ratio",
+            clip=math.inf if penalised else learner.now(self.clip),
+            kl=learner.state.setdefault("kl_penalty", 1.0) if penalised else 0.0,
+            entropy=learner.now(self.entropy),
+            value=self.value_weight,
+        )
+        for epoch in range(self.epochs):
+            if epoch == 0 or self.recompute_advantages:
+                values = learner.predict(batch).values if epoch else None
+                learner.estimate(batch, self.gae_lambda, self.normalize_advantages, values)
+            kl = learner.epoch(batch, loss, self.minibatch)
+            if self.target_kl and kl > (4 if penalised else 1.5) * self.target_kl:
+                break
+        if penalised:
+            factor = 2 if kl > 1.5 * self.target_kl else 0.5 if kl < self.target_kl / 1.5 else 1
+            learner.state["kl_penalty"] = min(max(factor * loss.kl, _PENALTY_RANGE[0]), _PENALTY_RANGE[1])
+            learner.log("kl_penalty", loss.kl)

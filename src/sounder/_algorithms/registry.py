@@ -1,0 +1,51 @@
+"""The built-in algorithms by name."""
+
+from typing import Any
+
+from sounder._algorithms.a2c import A2C
+from sounder._algorithms.a3c import A3C
+from sounder._algorithms.appo import APPO
+from sounder._algorithms.base import Algorithm
+from sounder._algorithms.dppo import DPPO
+from sounder._algorithms.impala import IMPALA
+from sounder._algorithms.nstep_q import NStepQ
+from sounder._algorithms.ppo import PPO
+from sounder._algorithms.reinforce import REINFORCE
+from sounder._algorithms.trpo import TRPO
+from sounder.errors import ConfigError, _unknown
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "a3c": A3C,
+    "nstep-q": NStepQ,
+    "a2c": A2C,
+    "ppo": PPO,
+    "dppo": DPPO,
+    "trpo": TRPO,
+    "reinforce": REINFORCE,
+    "impala": IMPALA,
+    "appo": APPO,
+}
+
+
+def find(name: str) -> type[Algorithm]:
+    key = str(name).strip().lower().replace("_", "-")
+    if key not in ALGORITHMS:
+        raise _unknown("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[key]
+
+
+def name_of(algorithm: Algorithm) -> str:
+    """The registered name or, for the user's own algorithm, that of its class."""
+    return next(
+        (name for name, kind in ALGORITHMS.items() if type(algorithm) is kind), type(algorithm).__name__
+    )
+
+
+def resolve(algo: Any) -> Algorithm:
+    kind = find(algo) if isinstance(algo, str) else algo
+    algorithm = kind() if isinstance(kind, type) and issubclass(kind, Algorithm) else kind
+    if not isinstance(algorithm, Algorithm):
+        raise ConfigError(
+            f"algo must be a name such as 'ppo' or settings such as sounder.PPO(), not {algo!r}."
+        )
+    return algorithm

@@ -1,0 +1,36 @@
+"""REINFORCE (Williams 1992) with a learnt baseline."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.base import ActorCritic, Algorithm, Task
+from sounder._models.loss import Loss
+from sounder._schedules import Linear, Schedule
+from sounder._settings import inherit
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._models.batch import Batch
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class REINFORCE(Algorithm):
+    """Monte Carlo policy gradient.
+
+    Returns run to the end of the episode. The baseline stands in for the rest only at a time limit, and
+    at the cap of `rollout` steps, where the batch ends.
+    """
+
+    entropy: Schedule = inherit(ActorCritic, "entropy")
+    value_weight: float = inherit(ActorCritic, "value_weight")
+    normalize_advantages: bool = inherit(ActorCritic, "normalize_advantages")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        own = {"envs": 4, "rollout": 500, "lr": Linear(1e-3 if task.pixels else 5e-3)}
+        return (
+            super().defaults(task) | own | {"entropy": 0.0, "value_weight": 0.5, "normalize_advantages": True}
+        )
+
+    def update(self, learner: "Learner", batch: "Batch") -> None:
+        learner.estimate(batch, gae_lambda=1.0, normalize=self.normalize_advantages)
+        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))

@@ -1,0 +1,83 @@
+"""Trust region policy optimisation (Schulman et al. 2015)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sounder._algorithms.base import ActorCritic, Algorithm, Task
+from sounder._algorithms.ppo import PPO
+from sounder._models.loss import Loss
+from sounder._schedules import Linear, Schedule
+from sounder._settings import inherit, integer, number, positive, setting
+
+if TYPE_CHECKING:
+    from sounder._algorithms.learner import Learner
+    from sounder._algorithms.surrogate import Surrogate
+    from sounder._models.batch import Batch
+
+_BACKTRACK = 0.8
+
+
+def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], b: np.ndarray, steps: int) -> np.ndarray:
+    """Solve `product(x) = b`, stopping at a direction whose curvature is not positive."""
+    x, residual, direction = np.zeros_like(b), b.copy(), b.copy()
+    error = residual @ residual
+    for _ in range(steps):
+        image = product(direction)
+        curvature = direction @ image
+        if not curvature > 0:
+            break
+        x += error / curvature * direction
+        residual -= error / curvature * image
+        previous, error = error, residual @ residual
+        direction = residual + error / previous * direction
+    return x
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TRPO(Algorithm):
+    """Trust region policy optimisation. `lr`, `epochs` and `minibatch` are the critic's."""
+
+    _needs_autograd = True
+
+    gae_lambda: float = inherit(ActorCritic, "gae_lambda")
+    entropy: Schedule = inherit(ActorCritic, "entropy")
+    target_kl: float = setting(positive, "the trust region: the largest mean KL of a step", 0.01)
+    cg_steps: int = setting(integer(), "iterations of conjugate gradient", 10)
+    damping: float = setting(number(0, 1e6), "added to the Fisher matrix's diagonal", 0.1)
+    line_search_steps: int = setting(integer(), "shorter steps to try before giving up", 10)
+    epochs: int = inherit(PPO, "epochs")
+    minibatch: int = inherit(PPO, "minibatch")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        batch = {"envs": 32, "rollout": 32} if task.memory or task.pixels else {"envs": 8, "rollout": 256}
+        critic = {"epochs": 5, "minibatch": 128, "lr": Linear(1e-3)}
+        return super().defaults(task) | batch | critic | {"gae_lambda": 0.95, "entropy": 0.0}
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        from sounder._algorithms.surrogate import Surrogate  # Second derivatives need PyTorch.
+
+        learner.estimate(batch, self.gae_lambda, normalize=True)
+        moved = self._step_policy(Surrogate(learner, batch, learner.now(self.entropy)))
+        learner.log("line_search_failed", not moved)
+        for _ in range(self.epochs):
+            learner.epoch(batch, Loss(policy=None), self.minibatch)
+
+    def _step_policy(self, surrogate: Surrogate) -> bool:
+        def damped_fisher(vector: np.ndarray) -> np.ndarray:
+            return surrogate.fisher_product(vector) + self.damping * vector
+
+        direction = conjugate_gradient(damped_fisher, -surrogate.gradient, self.cg_steps)
+        curvature = float(direction @ damped_fisher(direction))
+        if not 0 < curvature < math.inf:
+            return False
+        step = math.sqrt(2 * self.target_kl / curvature) * direction
+        for attempt in range(self.line_search_steps):
+            if surrogate.try_step(_BACKTRACK**attempt * step, self.target_kl):
+                return True
+        return False

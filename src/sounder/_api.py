@@ -1,0 +1,193 @@
+"""`train`, `resume`, `load` and `evaluate`: wiring only."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from sounder import _settings, _shared_values
+from sounder._algorithms import registry
+from sounder._algorithms.base import Algorithm
+from sounder._envs.source import resolve
+from sounder._models.model import Model
+from sounder._runs.folder import RunFolder
+from sounder._shared_values import SharedValue
+from sounder._training import resuming
+from sounder._training.launch import launch, read_saved
+from sounder._training.options import Options
+from sounder._training.request import Request
+from sounder.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sounder._models.agent import Agent
+    from sounder._rollouts.evaluation import Evaluation
+    from sounder._training.results import Run, Update
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    env: Any,
+    algo: str | Algorithm = "ppo",
+    *,
+    steps: int | float | str | None = None,
+    seconds: float | None = None,
+    target: float | None = None,
+    target_window: int = 100,
+    envs: int | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    model: Model | Callable[..., Any] | None = None,
+    init: "Agent | PathLike | None" = None,
+    compiled: bool | None = None,
+    device: str = "cpu",
+    backend: Literal["local", "ray"] = "local",
+    address: str | None = None,
+    cpus_per_worker: float = 1.0,
+    shared: Iterable[SharedValue] | None = None,
+    on_update: "Callable[[Update], object] | None" = None,
+    extra_loss: Callable[[Any], Any] | None = None,
+    out: PathLike | None = None,
+    resume: Literal["auto"] | None = None,
+    checkpoint_seconds: float = 60.0,
+    keep_checkpoints: int = 3,
+    eval_env: Any = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    on_env_error: Literal["raise", "restart"] = "raise",
+    step_timeout: float | None = None,
+    max_restarts: int = 5,
+    tensorboard: bool = False,
+    progress: bool = True,
+    **misspelt: Any,
+) -> "Run":
+    """Train an agent until the first of `steps`, `seconds` and `target`; with none of them, for 1M steps.
+
+    `env` is a Gymnasium id, "file.py:name", "package.module:name", a function that makes an environment, an
+    environment to copy, `Vectorized` or `Atari`. `algo` is a name such as "a3c", or settings such as
+    `PPO(lr=3e-4)`. `out` is the run folder, without which nothing is written. docs/reference.md has the rest.
+
+    Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
+    """
+    arguments = locals()
+    algorithm = registry.resolve(algo)
+    for name in misspelt.keys() & _settings.names(algorithm):
+        raise ConfigError(
+            f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
+        )
+    _settings.require_known("argument", misspelt, [name for name in arguments if name != "misspelt"])
+    if resume not in (None, False, "auto") or (resume and out is None):
+        raise ConfigError("resume must be None, or 'auto' together with out.")
+    options = Options(**{name: arguments[name] for name in _settings.names(Options)})
+    start = (
+        None if init is None else init._policy.to_saved() if hasattr(init, "_policy") else read_saved(init)
+    )
+    source = resolve(env, env_kwargs, start.state.get("agent", {}).get("atari") if start else None)
+    request = Request(
+        source=source,
+        algorithm=algorithm,
+        options=options,
+        model=model,
+        eval_source=None if eval_env is None else resolve(eval_env, None, source.atari_options),
+        shared=_shared_values.by_name(shared),
+        on_update=on_update,
+        extra_loss=extra_loss,
+        progress=progress is not False,
+    )
+    return launch(request, None if out is None else RunFolder(out), bool(resume), start)
+
+
+def resume(
+    path: PathLike,
+    *,
+    env: Any = None,
+    model: Model | Callable[..., Any] | None = None,
+    algo: str | Algorithm | None = None,
+    shared: Iterable[SharedValue] | None = None,
+    on_update: "Callable[[Update], object] | None" = None,
+    extra_loss: Callable[[Any], Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    progress: bool = True,
+    **overrides: Any,
+) -> "Run":
+    """Continue a run from its latest checkpoint. Environments start new episodes.
+
+    The user's code is never imported from the folder, so pass again whatever the run used. `overrides` are
+    settings of `train` or of the algorithm; `steps` and `seconds` are totals.
+    """
+    folder = RunFolder(path)
+    config = folder.config()
+    named = _shared_values.by_name(shared)
+    code = {"env": env, "algo": algo, "on_update": on_update, "extra_loss": extra_loss}
+    resuming.require_code(config, code | {"env_kwargs": env_kwargs, "eval_env": eval_env}, named)
+    algorithm, options = resuming.settings(folder, config, algo, overrides)
+    kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
+    if eval_env is None:
+        eval_env = config.get("eval_env")
+    request = Request(
+        source=resolve(config["env"] if env is None else env, kwargs, config["atari"]),
+        algorithm=algorithm,
+        options=options,
+        model=model,
+        eval_source=None if eval_env is None else resolve(eval_env, None, config["atari"]),
+        shared=named,
+        on_update=on_update,
+        extra_loss=extra_loss,
+        progress=progress is not False,
+    )
+    return launch(request, folder, True, None)
+
+
+def load(
+    path: PathLike,
+    *,
+    checkpoint: str | int = "latest",
+    model: Model | Callable[..., Any] | None = None,
+    shared: Iterable[SharedValue] | None = None,
+) -> "Agent":
+    """The agent in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
+
+    `model` is needed if the agent has your own network or encoder. The `shared` values get their saved arrays.
+    """
+    saved = read_saved(path, checkpoint)
+
+    from sounder._models.agent import Agent
+    from sounder._models.policy import Policy, saved_values
+
+    _shared_values.restore(_shared_values.by_name(shared), saved_values(saved))
+    return Agent(Policy.from_saved(saved, model))
+
+
+def evaluate(
+    agent: "Agent",
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> "Evaluation":
+    """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000)."""
+    from sounder._models.agent import Agent
+    from sounder._rollouts.evaluation import MAX_STEPS, Evaluator
+
+    if not isinstance(agent, Agent):
+        raise ConfigError(
+            f"evaluate takes an Agent, such as run.agent or sounder.load(path), not {agent!r:.80}."
+        )
+    episodes = _settings.read("episodes", _settings.integer(), episodes)
+    seed = _settings.read("seed", _settings.integer(0), seed or 0)
+    cap = _settings.read("max_steps", _settings.integer(), MAX_STEPS if max_steps is None else max_steps)
+    with contextlib.closing(
+        Evaluator(resolve(env, env_kwargs, agent._policy.atari), episodes, seed)
+    ) as evaluator:
+        result = evaluator.run(agent._policy, deterministic, cap)
+    if result.capped:
+        warnings.warn(
+            f"{result.capped} of {episodes} episodes were stopped at max_steps={cap:,}.", stacklevel=2
+        )
+    return result

@@ -1,0 +1,35 @@
+"""`sounder eval RUN`."""
+
+import argparse
+import dataclasses
+import json
+
+import sounder
+from sounder._cli import saved_agent
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    saved_agent.add_agent(parser)
+    saved_agent.add_env(parser)
+    parser.add_argument("--episodes", default=20, help="episodes to play (default: 20)")
+    parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
+    parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
+    parser.add_argument(
+        "--deterministic",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="take the likeliest action",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    agent, (env, kwargs) = saved_agent.agent(arguments), saved_agent.env(arguments)
+    settings = {name: getattr(arguments, name) for name in ("episodes", "seed", "deterministic", "max_steps")}
+    result = sounder.evaluate(agent, env, env_kwargs=kwargs, **settings)
+    print(
+        json.dumps({"mean": result.mean, "std": result.std, **dataclasses.asdict(result)})
+        if arguments.json
+        else result
+    )
+    return 0

@@ -1,0 +1,81 @@
+"""Flags made from the settings dataclasses, and the arguments that several commands share."""
+
+import argparse
+import ast
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from sounder import _settings, _user_code
+from sounder._algorithms.registry import ALGORITHMS
+from sounder.errors import ConfigError
+
+
+def add_settings(parser: Any, title: str, kinds: Iterable[Any], prefix: str = "") -> None:
+    """A flag for each setting. Only those that are given appear in the arguments, as text."""
+    group = parser.add_argument_group(title)
+    fields = {
+        field.name: field
+        for kind in reversed(list(kinds))
+        for field in dataclasses.fields(kind)
+        if field.metadata
+    }
+    for name, field in fields.items():
+        flag, summary = f"{prefix}{name}".replace("_", "-"), field.metadata["help"]
+        summary += f" (default: {field.default})" if field.default not in (None, False) else ""
+        common = {"dest": f"{prefix}{name}", "default": argparse.SUPPRESS}
+        if field.metadata["reader"] is _settings.flag:
+            group.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=summary, **common)
+            group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+        else:
+            group.add_argument(f"--{flag}", metavar="X", help=summary, **common)
+
+
+def add_algorithm_settings(parser: argparse.ArgumentParser) -> None:
+    add_settings(
+        parser, "algorithm (each takes its own; defaults follow from the spaces)", ALGORITHMS.values()
+    )
+
+
+def given(arguments: argparse.Namespace, *kinds: Any, prefix: str = "") -> dict[str, Any]:
+    names = {name for kind in kinds for name in _settings.names(kind)}
+    return {name: getattr(arguments, prefix + name) for name in names if hasattr(arguments, prefix + name)}
+
+
+def add_env_kwargs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-kwargs",
+        action="append",
+        metavar="KEY=VALUE",
+        help="an argument for the environment; repeatable",
+    )
+
+
+def env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
+    kwargs: dict[str, Any] = {}
+    for item in arguments.env_kwargs or ():
+        key, equals, value = item.partition("=")
+        if not equals or not key.isidentifier():
+            raise ConfigError(f"--env-kwargs takes KEY=VALUE, not {item!r}.")
+        try:
+            kwargs[key] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        except (ValueError, SyntaxError):
+            kwargs[key] = value
+    return kwargs
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="FILE.py:NAME", help="the function that makes your own network or encoder"
+    )
+
+
+def model(arguments: argparse.Namespace) -> Any:
+    return None if arguments.model is None else _user_code.import_object(arguments.model)
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, default=True, help="show progress"
+    )

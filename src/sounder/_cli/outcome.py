@@ -1,0 +1,53 @@
+"""Printing how a run ended."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sounder._training.results import Run
+
+_REASONS = {"target": "Reached the target", "interrupted": "Interrupted"}
+
+
+def summary(run: "Run") -> dict[str, Any]:
+    return {
+        "path": str(run.path),
+        "stop_reason": run.stop_reason,
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
+        "findings": [dataclasses.asdict(finding) | {"message": finding.message} for finding in run.findings],
+    }
+
+
+def _show(run: "Run", as_json: bool) -> None:
+    result = summary(run)
+    if as_json:
+        print(json.dumps(result))
+        return
+    score = (
+        "no episode ended" if result["return_mean"] is None else f"mean return {result['return_mean']:,.2f}"
+    )
+    print(
+        f"{_REASONS.get(run.stop_reason, 'Finished')} after {run.steps:,} steps and {run.seconds:,.1f} s: {score}."
+    )
+    if run.findings:
+        print(f"Findings: {', '.join(finding.code for finding in run.findings)}. See docs/not-learning.md.")
+    if run.steps:
+        print(
+            f"Saved in {run.path}"
+            + (f". Continue with: sounder resume {run.path}" * (run.stop_reason == "interrupted"))
+        )
+
+
+def report(start: Callable[[], "Run"], as_json: bool) -> int:
+    """Make a run and print its outcome, also when a signal ends it."""
+    try:
+        _show(start(), as_json)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if hasattr(stop, "run"):
+            _show(stop.run, as_json)
+        raise
+    return 0

@@ -1,0 +1,35 @@
+"""`sounder resume RUN`."""
+
+import argparse
+
+import sounder
+from sounder import _user_code
+from sounder._algorithms.registry import ALGORITHMS
+from sounder._cli import flags, outcome, saved_agent
+from sounder._runs.folder import RunFolder
+from sounder._training.options import Options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run folder; --steps and --seconds are totals")
+    saved_agent.add_env(parser)
+    parser.add_argument("--eval-env", metavar="ENV", help="the environment for periodic evaluation")
+    parser.add_argument("--algo", metavar="FILE.py:NAME", help="your own algorithm's class")
+    flags.add_model(parser)
+    flags.add_output(parser)
+    flags.add_settings(parser, "run", [Options])
+    flags.add_algorithm_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    RunFolder(arguments.run).config()
+    env, kwargs = saved_agent.env(arguments)
+    settings = flags.given(arguments, Options, *ALGORITHMS.values()) | {
+        "env": env,
+        "env_kwargs": kwargs or None,
+        "eval_env": arguments.eval_env,
+        "algo": arguments.algo and _user_code.import_object(arguments.algo),
+        "model": flags.model(arguments),
+        "progress": arguments.progress,
+    }
+    return outcome.report(lambda: sounder.resume(arguments.run, **settings), arguments.json)

@@ -1,0 +1,113 @@
+"""From a config file and flags to the arguments of `sounder.train`."""
+
+import argparse
+import itertools
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from sounder import _settings, _user_code
+from sounder._algorithms import registry
+from sounder._cli import flags
+from sounder._envs.source import Atari, resolve
+from sounder._models.model import Model
+from sounder._runs import config as config_file
+from sounder._training.options import Options
+from sounder._training.resuming import options_in
+from sounder.errors import ConfigError, _unknown
+
+_RECIPES = Path(__file__).parent.parent / "recipes"
+
+
+def _recipes() -> list[str]:
+    return sorted(path.stem for path in _RECIPES.glob("*.toml"))
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "algo", metavar="ALGO", help=f"{', '.join(registry.ALGORITHMS)}, or your own as FILE.py:NAME"
+    )
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, FILE.py:NAME or package.module:NAME")
+    parser.add_argument(
+        "--config",
+        metavar="FILE.toml",
+        help=f"settings that flags override; or a recipe: {', '.join(_recipes())}",
+    )
+    parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
+    parser.add_argument("--init", metavar="RUN", help="start from this run's or saved agent's weights")
+    parser.add_argument("--eval-env", metavar="ENV", help="the environment for periodic evaluation")
+    flags.add_env_kwargs(parser)
+    flags.add_model(parser)
+    flags.add_output(parser)
+    flags.add_settings(parser, "run", [Options])
+    flags.add_algorithm_settings(parser)
+    flags.add_settings(parser, "model", [Model])
+    flags.add_settings(parser, "Atari", [Atari], prefix="atari_")
+
+
+def _read_config(name: str | None) -> dict[str, Any]:
+    if name is None:
+        return {table: {} for table in config_file.TABLES}
+    path = Path(name).expanduser()
+    if not path.exists() and not path.suffix:
+        if name not in _recipes():
+            raise _unknown("recipe", name, _recipes())
+        path = _RECIPES / f"{name}.toml"
+    return config_file.read(path)
+
+
+def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
+    """All but `out`. `algo` is an Algorithm, and `env` is resolved."""
+    config = _read_config(arguments.config)
+    named = _user_code.import_object(arguments.algo) if ":" in arguments.algo else arguments.algo
+    algorithm = registry.resolve(named)
+    kind, fields = type(algorithm), dict(config["algo"])
+    if (written_for := fields.pop("name", None)) not in (None, registry.name_of(algorithm)):
+        raise ConfigError(
+            f"{arguments.config} holds settings for {written_for}, not {registry.name_of(algorithm)}."
+        )
+    options, model = options_in(config), dict(config["model"])
+    # A short file may leave out the tables' headings.
+    _settings.require_known(
+        "setting", options, [n for part in (Options, kind, Model) for n in _settings.names(part)]
+    )
+    for table, owner in ((fields, kind), (model, Model)):
+        table |= {name: options.pop(name) for name in options.keys() & _settings.names(owner)}
+    fields |= flags.given(arguments, *registry.ALGORITHMS.values())
+    model |= flags.given(arguments, Model)
+    options |= flags.given(arguments, Options)
+    for part in ("model", "encoder"):
+        if part in config["code"] and not (arguments.model or model.get("encoder")):
+            raise ConfigError(
+                f"{arguments.config} is for your own {part}. Name it again: --{part} FILE.py:NAME."
+            )
+    own = flags.model(arguments)
+    if own is not None and "encoder" in config["code"]:
+        model["encoder"], own = own, None
+    if own is not None and model:
+        raise ConfigError(
+            f"--model is a whole network, so {', '.join(model)} cannot apply. For an encoder: --encoder."
+        )
+    atari = config["atari"] | flags.given(arguments, Atari, prefix="atari_")
+    source = resolve(arguments.env, config["env_kwargs"] | flags.env_kwargs(arguments), atari)
+    if atari and not source.atari:
+        raise ConfigError(f"{', '.join(atari)} are Atari settings, and {arguments.env} is not an Atari game.")
+    return vars(Options(**options)) | {
+        "env": source,
+        "algo": kind(**vars(algorithm) | fields),
+        "model": own or (Model(**model) if model else None),
+        "init": arguments.init,
+        "eval_env": arguments.eval_env or config.get("eval_env"),
+        "progress": arguments.progress,
+    }
+
+
+def new_folder(arguments: argparse.Namespace, suffix: str = "") -> Path:
+    """`--out`, or an unused name under runs/."""
+    if arguments.out:
+        return Path(arguments.out)
+    words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in (arguments.algo, arguments.env))
+    stem = f"{'-'.join(words)}{suffix}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())

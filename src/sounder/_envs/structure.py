@@ -1,0 +1,122 @@
+"""Gymnasium spaces as trees: their leaves, and a form that JSON can hold."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder.errors import ConfigError
+
+Path = tuple[Any, ...]
+
+_WAYS_ROUND = {
+    "Text": "map the characters to a MultiDiscrete of fixed length",
+    "Sequence": "pad it to a Box of fixed length, with a MultiBinary that marks the entries in use",
+    "Graph": "pad it to a Dict of node features and an adjacency matrix, and read that with your own encoder",
+    "OneOf": "use a Dict of a Discrete that says which part is in use, and all of the parts",
+}
+
+
+def describe(space: Any, role: str = "observation") -> dict[str, Any]:
+    """A space as plain data. Spaces are known by their class's name, so that the old Gym's work too."""
+    kinds = [kind.__name__ for kind in type(space).__mro__]
+    if "Box" in kinds:
+        low, high = (_compact(np.asarray(bound)) for bound in (space.low, space.high))
+        return {
+            "kind": "Box",
+            "shape": list(space.shape),
+            "dtype": str(space.dtype),
+            "low": low,
+            "high": high,
+        }
+    if "Discrete" in kinds:
+        start = int(getattr(space, "start", 0))
+        return {"kind": "Discrete", "n": int(space.n), "start": start, "dtype": str(np.dtype(space.dtype))}
+    if "MultiDiscrete" in kinds:
+        starts = getattr(space, "start", np.zeros_like(space.nvec)).tolist()
+        return {
+            "kind": "MultiDiscrete",
+            "nvec": space.nvec.tolist(),
+            "start": starts,
+            "dtype": str(space.dtype),
+        }
+    if "MultiBinary" in kinds:
+        return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if "Tuple" in kinds:
+        return {"kind": "Tuple", "parts": [describe(part, role) for part in space.spaces]}
+    if "Dict" in kinds:
+        return {"kind": "Dict", "parts": [[key, describe(part, role)] for key, part in space.spaces.items()]}
+    way = _WAYS_ROUND.get(kinds[0], "convert it to Box, Discrete, MultiDiscrete or MultiBinary spaces")
+    raise ConfigError(f"Sounder cannot train on the {role} space {space!r}. In a wrapper, {way}.")
+
+
+def _compact(bound: np.ndarray) -> Any:
+    """One number if all are equal. JSON has no infinity, so floats are written as text."""
+    bound = bound.flat[0] if bound.size and (bound == bound.flat[0]).all() else bound
+    return (np.asarray(bound, float).astype(str) if bound.dtype.kind == "f" else bound).tolist()
+
+
+def build(description: dict[str, Any]) -> spaces.Space:
+    kind = description["kind"]
+    if kind == "Box":
+        shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"])
+        low, high = (
+            np.broadcast_to(np.array(description[end]).astype(dtype), shape) for end in ("low", "high")
+        )
+        return spaces.Box(low, high, shape, dtype.type)
+    if kind == "Discrete":
+        return spaces.Discrete(description["n"], start=description["start"], dtype=description["dtype"])
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(description["nvec"], description["dtype"], start=description["start"])
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(description["n"])
+    if kind == "Tuple":
+        return spaces.Tuple(build(part) for part in description["parts"])
+    return spaces.Dict([(key, build(part)) for key, part in description["parts"]])
+
+
+def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def at(nested: Any, path: Path) -> Any:
+    for key in path:
+        nested = nested[key]
+    return nested
+
+
+def member(batched: Any, n: int) -> Any:
+    """The `n`th of a batch that is nested as a vector environment nests it."""
+    if isinstance(batched, Mapping):
+        return {key: member(part, n) for key, part in batched.items() if not str(key).startswith("_")}
+    return tuple(member(part, n) for part in batched) if isinstance(batched, tuple) else batched[n]
+
+
+def assemble(space: Any, values: Iterator[Any], dicts: Callable = dict, tuples: Callable = tuple) -> Any:
+    """Nest one value for each leaf as the space is nested."""
+    if isinstance(space, spaces.Dict):
+        return dicts([(key, assemble(part, values, dicts, tuples)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return tuples([assemble(part, values, dicts, tuples) for part in space.spaces])
+    return next(values)
+
+
+def options(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The number of options and the first option of each element of a discrete leaf."""
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.full(leaf.shape, 2).ravel(), np.zeros(leaf.shape, np.int64).ravel()
+    sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    return np.ravel(sizes).astype(np.int64), np.ravel(leaf.start).astype(np.int64)
+
+
+def label(root: str, path: Path) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+class Malformed(Exception):
+    """Data that does not fit its space. The catcher says where it came from."""

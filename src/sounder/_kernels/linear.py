@@ -1,0 +1,53 @@
+"""Matrix products for small layers, where a BLAS spends longer on packing than on multiplying."""
+
+import numpy as np
+
+from sounder._kernels.jit import inner
+from sounder._kernels.simd import LANES, WIDE, tile, transpose_8x8
+
+_four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
+_eight_narrow, _four_narrow, _one_narrow = (tile(rows, LANES, masked=True) for rows in (8, 4, 1))
+
+
+@inner
+def _product(
+    c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray, a_row: int, a_depth: int
+) -> None:
+    rows, columns = c.shape
+    wide, eights, fours = columns - columns % WIDE, rows - rows % 8, rows - rows % 4
+    for j in range(0, wide, WIDE):
+        for i in range(0, fours, 4):
+            _four_wide(c, a, b, start, i, j, a_row, a_depth)
+        for i in range(fours, rows):
+            _one_wide(c, a, b, start, i, j, a_row, a_depth)
+    for j in range(wide, columns, LANES):
+        for i in range(0, eights, 8):
+            _eight_narrow(c, a, b, start, i, j, a_row, a_depth)
+        if eights < fours:
+            _four_narrow(c, a, b, start, eights, j, a_row, a_depth)
+        for i in range(fours, rows):
+            _one_narrow(c, a, b, start, i, j, a_row, a_depth)
+
+
+@inner
+def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
+    """`c = start + a @ b`, where `start` is a row, a matrix such as `c` itself, or has no rows."""
+    _product(c, a, b, start, a.shape[1], np.int64(1))  # type: ignore[arg-type]
+
+
+@inner
+def add_outer(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """`c += a.T @ b`."""
+    _product(c, a, b, c, np.int64(1), a.shape[1])  # type: ignore[arg-type]
+
+
+@inner
+def transpose(target: np.ndarray, source: np.ndarray) -> None:
+    rows, columns = source.shape
+    block_rows, block_columns = rows - rows % 8, columns - columns % 8
+    for i in range(0, block_rows, 8):
+        for j in range(0, block_columns, 8):
+            transpose_8x8(target, j * rows + i, source, i * columns + j)
+    for j in range(columns):
+        for i in range(block_rows if j < block_columns else 0, rows):
+            target[j, i] = source[i, j]

@@ -1,0 +1,160 @@
+"""Whole passes of the built-in network.
+
+Each takes `rows`, the first steps of sequences of `length`, and works through them a cache-sized chunk at
+a time. Without memory, `length` is 1.
+"""
+
+import numpy as np
+from numba import int64
+
+from sounder._kernels import records
+from sounder._kernels.activations import ZERO
+from sounder._kernels.jit import inner, kernel
+from sounder._kernels.layers import dense_backward, dense_forward, lstm_backward, lstm_forward
+from sounder._kernels.losses import policy_loss, q_loss
+from sounder._kernels.records import (
+    DOUBLES,
+    INDICES,
+    INPUTS,
+    MATRIX,
+    PROGRAM,
+    SAMPLES,
+    TERMS,
+    VECTOR,
+    Inputs,
+    Program,
+    Samples,
+    Terms,
+)
+from sounder._kernels.simd import matrix
+
+
+@inner
+def _forward(program: Program, inputs: Inputs, rows: np.ndarray, length: int, first_layer: int) -> None:
+    count, limit = len(rows), np.float32(program.limit)
+    x = matrix(program.work, 0, count * length, inputs.features.shape[1])
+    for t in range(length):
+        for s in range(count):
+            row = rows[s] + t * inputs.envs
+            for j in range(x.shape[1]):
+                value = (inputs.features[row, j] - program.mean[j]) * program.scale[j]
+                x[t * count + s, j] = min(max(value, -limit), limit)
+    for index in range(first_layer, len(program.layers)):
+        layer = program.layers[index]
+        if layer.kind == records.LSTM:
+            lstm_forward(layer, program, inputs, rows, length)
+        else:
+            dense_forward(layer, program.weights, program.work, count * length)
+
+
+@kernel((PROGRAM, INPUTS, INDICES, int64, MATRIX, VECTOR, MATRIX))
+def predict(
+    program: Program,
+    inputs: Inputs,
+    rows: np.ndarray,
+    length: int,
+    outputs: np.ndarray,
+    values: np.ndarray,
+    states: np.ndarray,
+) -> None:
+    """Write each step's `outputs` and `values` at its row, and the memory after each sequence to `states`."""
+    actor, critic = program.layers[program.actor_layers - 1], program.layers[len(program.layers) - 1]
+    chunk = program.capacity // length
+    for begin in range(0, len(rows), chunk):
+        part = rows[begin : begin + chunk]
+        count = len(part)
+        _forward(program, inputs, part, length, np.int64(0))  # type: ignore[arg-type]
+        head = matrix(program.work, actor.output_at, count * length, actor.outputs)
+        for t in range(length):
+            for s in range(count):
+                n, row = t * count + s, part[s] + t * inputs.envs
+                for j in range(actor.outputs):
+                    outputs[row, j] = head[n, j]
+                for j in range(outputs.shape[1] - actor.outputs):
+                    outputs[row, actor.outputs + j] = program.weights[program.log_std_at + j]
+                values[row] = program.work[critic.output_at + n]
+        for layer in program.layers:
+            if layer.kind == records.LSTM:
+                size = layer.outputs
+                output = matrix(program.work, layer.output_at + (length - 1) * count * size, count, size)
+                cell = matrix(output, 3 * program.capacity * size, count, size)
+                for s in range(count):
+                    state = matrix(states, (begin + s) * states.shape[1] + layer.state_at, 2, size)
+                    for j in range(size):
+                        state[0, j], state[1, j] = output[s, j], cell[s, j]
+
+
+@inner
+def _seed_backward(
+    program: Program,
+    samples: Samples,
+    terms: Terms,
+    rows: np.ndarray,
+    length: int,
+    envs: int,
+    scale: np.float32,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Put the loss's gradient on the heads, from where it flows back."""
+    actor, critic = program.layers[program.actor_layers - 1], program.layers[len(program.layers) - 1]
+    count, steps = len(rows), len(rows) * length
+    head = matrix(program.work, actor.output_at, steps, actor.outputs)
+    d_head = matrix(program.back, actor.output_at, steps, actor.outputs)
+    flat = matrix(d_head, 0, 1, d_head.size)
+    for j in range(d_head.size):
+        flat[0, j] = ZERO
+    spread = matrix(program.scratch, 0, 3, samples.outputs.shape[1] - actor.outputs)
+    for k in range(spread.shape[1]):
+        log_std = program.weights[program.log_std_at + k]
+        spread[0, k], spread[1, k], spread[2, k] = log_std, np.exp(-log_std), ZERO
+    value_scale = scale * np.float32(terms.value)
+    for t in range(length):
+        for s in range(count):
+            n, row = t * count + s, rows[s] + t * envs
+            valid = samples.valid[row]
+            if terms.policy == records.Q_VALUES:
+                if valid:
+                    q_loss(samples, row, head, d_head, n, value_scale, sums)
+                continue
+            error = program.work[critic.output_at + n] - samples.returns[row] if valid else ZERO
+            program.back[critic.output_at + n] = value_scale * (error + error)
+            sums[records.VALUE_LOSS] += error * error
+            if valid and terms.policy != records.NO_POLICY:
+                policy_loss(samples, row, terms, head, d_head, n, spread, scale, sums)
+    for k in range(spread.shape[1]):
+        gradient[program.log_std_at + k] += spread[2, k]
+
+
+@kernel((PROGRAM, INPUTS, SAMPLES, TERMS, INDICES, int64, VECTOR, DOUBLES))
+def differentiate(
+    program: Program,
+    inputs: Inputs,
+    samples: Samples,
+    terms: Terms,
+    rows: np.ndarray,
+    length: int,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    """Set `gradient` to that of the mean loss over the valid steps, and return how many there were."""
+    for i in range(len(gradient)):
+        gradient[i] = ZERO
+    valid = 0
+    for first in rows:
+        for t in range(length):
+            valid += samples.valid[first + t * inputs.envs]
+    sums[records.SAMPLE_COUNT] += valid
+    scale, chunk = np.float32(1 / max(valid, 1)), program.capacity // length
+    first_layer = program.actor_layers if terms.policy == records.NO_POLICY else 0
+    for begin in range(0, len(rows), chunk):
+        part = rows[begin : begin + chunk]
+        _forward(program, inputs, part, length, first_layer)
+        _seed_backward(program, samples, terms, part, length, inputs.envs, scale, gradient, sums)
+        for index in range(len(program.layers) - 1, first_layer - 1, -1):
+            layer = program.layers[index]
+            if layer.kind == records.LSTM:
+                lstm_backward(layer, program, inputs, part, length, gradient)
+            else:
+                dense_backward(layer, program, gradient, len(part) * length)
+    return valid

@@ -1,0 +1,149 @@
+"""The few operations that Numba cannot express, written as portable LLVM vector code."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from sounder._kernels.jit import CPU_FEATURES
+
+_AVX512 = "+avx512f" in CPU_FEATURES
+LANES = 16 if _AVX512 else 8
+"""Columns in a narrow tile: one register."""
+WIDE = 64 if _AVX512 else 16
+"""Columns in a wide tile: four rows of it fill half the registers."""
+
+_FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+def _indices(values: Any) -> Any:
+    values = list(values)
+    return ir.Constant(ir.VectorType(_INT32, len(values)), values)
+
+
+def _splat(builder: Any, scalar: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
+    return builder.shuffle_vector(
+        builder.insert_element(empty, scalar, _INT32(0)), empty, _indices([0] * width)
+    )
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _load(builder: Any, pointer: Any, width: int, mask: Any = None) -> Any:
+    vector = ir.VectorType(_FLOAT, width)
+    pointer = builder.bitcast(pointer, vector.as_pointer())
+    if mask is None:
+        return builder.load(pointer, align=4)
+    return _call(builder, f"llvm.masked.load.v{width}f32.p0", vector, pointer, _INT32(4), mask, vector(None))
+
+
+def _store(builder: Any, value: Any, pointer: Any, mask: Any = None) -> None:
+    pointer = builder.bitcast(pointer, value.type.as_pointer())
+    if mask is None:
+        builder.store(value, pointer, align=4)
+    else:
+        name = f"llvm.masked.store.v{value.type.count}f32.p0"
+        _call(builder, name, ir.VoidType(), value, pointer, _INT32(4), mask)
+
+
+@intrinsic
+def matrix(typing: Any, flat: Any, offset: Any, rows: Any, columns: Any) -> Any:
+    """`flat[offset:][: rows * columns].reshape(rows, columns)`, for a contiguous array of any shape."""
+    result = types.Array(types.float32, 2, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, offset, rows, columns = arguments
+        view = context.make_array(result)(context, builder)
+        data = _address(context, builder, signature.args[0], array, offset)
+        strides = [builder.mul(columns, _INT64(4)), _INT64(4)]
+        populate_array(
+            view, data=data, shape=[rows, columns], strides=strides, itemsize=_INT64(4), meminfo=None
+        )
+        return view._getvalue()
+
+    return result(flat, types.int64, types.int64, types.int64), generate
+
+
+def tile(rows: int, width: int, *, masked: bool = False) -> Any:
+    """An intrinsic that computes one `rows` × `width` tile of a matrix product in registers.
+
+    It is called as `(c, a, b, start, i, j, a_row, a_depth)` and sets the tile of `c` at `[i, j]` to
+    `start + a @ b`. `a_row` and `a_depth` are the strides of `a`. `start` has the shape of `c`, or one row,
+    or none for zero. A masked tile may overhang the right edge.
+    """
+
+    @intrinsic
+    def multiply(
+        typing: Any, c: Any, a: Any, b: Any, start: Any, i: Any, j: Any, a_row: Any, a_depth: Any
+    ) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            c, a, b, start = (
+                context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(4)
+            )
+            i, j, a_row, a_depth = arguments[4:]
+            depth, columns = cgutils.unpack_tuple(builder, b.shape)
+            start_rows = builder.extract_value(start.shape, 0)
+            vector, mask = ir.VectorType(_FLOAT, width), None
+            if masked:
+                left = _splat(builder, builder.trunc(builder.sub(columns, j), _INT32), width)
+                mask = builder.icmp_signed("<", _indices(range(width)), left)
+
+            def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
+                return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
+
+            sums = {
+                builder.add(i, _INT64(r)): cgutils.alloca_once_value(builder, vector(None))
+                for r in range(rows)
+            }
+            with builder.if_then(builder.icmp_signed(">", start_rows, _INT64(0))):
+                stride = builder.select(builder.icmp_signed(">", start_rows, _INT64(1)), columns, _INT64(0))
+                for row, total in sums.items():
+                    builder.store(_load(builder, at(start, row, stride, j), width, mask), total)
+            with cgutils.for_range(builder, depth) as loop:
+                right = _load(builder, at(b, loop.index, columns, j), width, mask)
+                for row, total in sums.items():
+                    left = _splat(
+                        builder, builder.load(at(a, row, a_row, builder.mul(loop.index, a_depth))), width
+                    )
+                    fused = _call(
+                        builder, f"llvm.fmuladd.v{width}f32", vector, left, right, builder.load(total)
+                    )
+                    builder.store(fused, total)
+            for row, total in sums.items():
+                _store(builder, builder.load(total), at(c, row, columns, j), mask)
+
+        return types.void(c, a, b, start, *[types.int64] * 4), generate
+
+    return multiply
+
+
+@intrinsic
+def transpose_8x8(typing: Any, target: Any, target_at: Any, source: Any, source_at: Any) -> Any:
+    """Transpose the 8 × 8 block at one flat offset of a matrix into another, in three rounds of shuffles."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def block_rows(n: int) -> list[Any]:
+            array = context.make_array(signature.args[n])(context, builder, arguments[n])
+            stride = builder.extract_value(array.shape, 1)
+            offsets = [builder.add(arguments[n + 1], builder.mul(stride, _INT64(r))) for r in range(8)]
+            return [builder.gep(array.data, [offset]) for offset in offsets]
+
+        rows = [_load(builder, pointer, 8) for pointer in block_rows(2)]
+        halves = [_indices([half + k // 2 + 8 * (k % 2) for k in range(8)]) for half in (0, 4)]
+        for _ in range(3):
+            rows = [builder.shuffle_vector(rows[r], rows[r + 4], half) for r in range(4) for half in halves]
+        for row, pointer in zip(rows, block_rows(0), strict=True):
+            _store(builder, row, pointer)
+
+    return types.void(target, types.int64, source, types.int64), generate

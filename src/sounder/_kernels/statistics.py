@@ -1,0 +1,74 @@
+"""Bookkeeping that touches every step: running moments, episode totals, and input normalisation."""
+
+import math
+
+import numpy as np
+from numba import boolean, float64, int64, uint8
+
+from sounder._kernels.jit import kernel
+from sounder._kernels.records import DOUBLES, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
+
+_ROWS = (MATRIX, uint8[:, ::1])
+
+
+@kernel(*((rows, FLAGS, int64, DOUBLES, DOUBLES) for rows in _ROWS))
+def add_moments(
+    rows: np.ndarray, valid: np.ndarray, count: int, mean: np.ndarray, squares: np.ndarray
+) -> int:
+    """Welford's update of each column's mean and sum of squared deviations. Returns the new count."""
+    for n in range(len(valid)):
+        if valid[n]:
+            count += 1
+            share = 1 / count
+            for j in range(len(mean)):
+                delta = rows[n, j] - mean[j]
+                mean[j] += share * delta
+                squares[j] += (1 - share) * delta * delta
+    return count
+
+
+@kernel(*((rows, INDICES, VECTOR, VECTOR, float64, MATRIX) for rows in _ROWS))
+def gather_normalised(
+    rows: np.ndarray, picks: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float, out: np.ndarray
+) -> None:
+    """`out = clip((rows[picks] - mean) * scale)`: the one conversion that a frame goes through."""
+    bound = np.float32(limit)
+    for n in range(len(picks)):
+        row = rows[picks[n]]
+        for j in range(len(mean)):
+            out[n, j] = min(max((np.float32(row[j]) - mean[j]) * scale[j], -bound), bound)
+
+
+@kernel(
+    (MATRIX, FLAG_ROWS, FLAG_ROWS, float64, boolean, float64[:, ::1], MATRIX, float64[:, ::1], int64[:, ::1])
+)
+def follow_episodes(
+    rewards: np.ndarray,
+    starts: np.ndarray,
+    valid: np.ndarray,
+    gamma: float,
+    clip: bool,
+    running: np.ndarray,
+    discounted: np.ndarray,
+    returns: np.ndarray,
+    lengths: np.ndarray,
+) -> bool:
+    """Carry each environment's `running` return, length and discounted return through a rollout.
+
+    `returns` and `lengths` get an episode's totals at its last step; `lengths` is zero elsewhere.
+    Returns whether every reward was finite.
+    """
+    finite = True
+    for t in range(len(rewards)):
+        for n in range(rewards.shape[1]):
+            if valid[t, n]:
+                reward = rewards[t, n]
+                finite &= math.isfinite(reward)
+                running[n, 0] += reward
+                running[n, 1] += 1
+                running[n, 2] = gamma * running[n, 2] + (min(max(reward, -1.0), 1.0) if clip else reward)
+            discounted[t, n], returns[t, n] = running[n, 2], running[n, 0]
+            lengths[t, n] = running[n, 1] if starts[t + 1, n] and valid[t, n] else 0
+            if starts[t + 1, n]:
+                running[n, 0] = running[n, 1] = running[n, 2] = 0.0
+    return finite

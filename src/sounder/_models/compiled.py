@@ -1,0 +1,100 @@
+"""The built-in network on Numba kernels."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sounder._kernels import network as kernels
+from sounder._kernels import records
+from sounder._kernels.layers import LSTM_BUFFERS
+from sounder._models.architecture import Architecture
+from sounder._models.batch import Batch
+from sounder._models.layout import aligned, zeros
+from sounder._models.loss import POLICY_TERMS, Loss
+from sounder._models.network import Network
+from sounder._models.normaliser import Scaling
+
+if TYPE_CHECKING:
+    from sounder._models.autograd import AutogradNetwork
+
+_KINDS = {"linear": records.LINEAR, "tanh": records.TANH, "relu": records.RELU, "lstm": records.LSTM}
+_CHUNK = 64
+"""Steps whose activations are held at once, few enough to stay in the first levels of cache."""
+_SEQUENCES = 4
+"""The fewest sequences that go through memory together: the height of a tile."""
+
+
+class CompiledNetwork(Network):
+    def __init__(self, architecture: Architecture, weights: np.ndarray, scaling: Scaling) -> None:
+        super().__init__(architecture, weights, scaling)
+        self._program = self._plan(_CHUNK)
+        self._loss, self._terms = Loss(), _terms(Loss())
+        self._twin: AutogradNetwork | None = None
+
+    def on_autograd(self) -> "AutogradNetwork":
+        from sounder._models.autograd import AutogradNetwork
+
+        self._twin = self._twin or AutogradNetwork(self.architecture, self.weights, self.scaling)
+        return self._twin
+
+    def _plan(self, capacity: int) -> records.Program:
+        architecture, offsets = self.architecture, self.architecture.layout.offsets
+        towers, layers = architecture.towers(), []
+        work_at, state_at = aligned(capacity * max(architecture.features, 1)), 0
+        for tower in towers:
+            input_at = 0
+            for name, kind, inputs, outputs in tower:
+                parameters = offsets[f"{name}.weight"], offsets.get(f"{name}.bias", 0)
+                layers.append((_KINDS[kind], inputs, outputs, *parameters, input_at, work_at, state_at))
+                input_at = work_at
+                work_at += aligned(capacity * outputs * (LSTM_BUFFERS if kind == "lstm" else 1))
+                state_at += 2 * outputs * (kind == "lstm")
+        largest = max(layer.inputs * layer.outputs for tower in towers for layer in tower)
+        return records.Program(
+            layers=np.array(layers, records.LAYER),
+            actor_layers=len(towers[0]),
+            capacity=capacity,
+            log_std_at=offsets.get("log_std", 0),
+            weights=self.weights,
+            work=zeros(work_at),
+            back=zeros(work_at),
+            scratch=zeros(max(largest, capacity, 3 * architecture.outputs)),
+            mean=self.scaling.mean,
+            scale=self.scaling.scale,
+            limit=self.scaling.limit,
+        )
+
+    def _program_for(self, length: int) -> records.Program:
+        if length * _SEQUENCES > self._program.capacity:
+            self._program = self._plan(length * _SEQUENCES)
+        return self._program
+
+    def _predict(
+        self,
+        batch: Batch,
+        rows: np.ndarray,
+        length: int,
+        outputs: np.ndarray,
+        values: np.ndarray,
+        states: np.ndarray,
+    ) -> None:
+        kernels.predict(self._program_for(length), batch.inputs, rows, length, outputs, values, states)
+
+    def differentiate(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int, sums: np.ndarray) -> int:
+        if loss is not self._loss:
+            self._loss, self._terms = loss, _terms(loss)
+        return kernels.differentiate(
+            self._program_for(length),
+            batch.inputs,
+            batch.samples,
+            self._terms,
+            rows,
+            length,
+            self.gradient,
+            sums,
+        )
+
+
+def _terms(loss: Loss) -> records.Terms:
+    weights = float(loss.clip), float(loss.kl), float(loss.entropy), float(loss.value)
+    return records.Terms(POLICY_TERMS.index(loss.policy), *weights)

@@ -1,0 +1,81 @@
+"""From flat rows to the tensors that modules take, and the built-in convolutions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from sounder._envs import structure
+from sounder._envs.observations import Leaf, ObservationLayout
+from sounder.errors import ConfigError
+
+_NAMED = {"a3c": [(16, 8, 4), (32, 4, 2)], "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)]}
+"""Channels, kernel and stride of each layer."""
+
+
+def users_space(layout: ObservationLayout) -> spaces.Space:
+    """The observation space with its images channels-first, as the user's module gets them."""
+
+    def turned(box: spaces.Box) -> spaces.Box:
+        return spaces.Box(np.moveaxis(box.low, 2, 0), np.moveaxis(box.high, 2, 0), dtype=box.low.dtype.type)
+
+    parts = (turned(leaf.space) if leaf.channels_last else leaf.space for leaf in layout.leaves)
+    return structure.assemble(layout.space, parts, spaces.Dict, spaces.Tuple)
+
+
+def _tensor(leaf: Leaf, features: Tensor, pixels: Tensor) -> Tensor:
+    rows = (pixels if leaf.in_pixels else features)[:, leaf.columns]
+    if leaf.one_hot or not leaf.space.shape:
+        return rows
+    value = rows.reshape(-1, *leaf.space.shape)
+    return value.permute(0, 3, 1, 2) if leaf.channels_last else value
+
+
+def users_observation(layout: ObservationLayout, features: Tensor, pixels: Tensor) -> Any:
+    return structure.assemble(
+        layout.space, (_tensor(leaf, features, pixels).contiguous() for leaf in layout.leaves)
+    )
+
+
+def _small(side: int) -> list[tuple[int, int, int]]:
+    """Two layers that leave about 9 × 9 of a large frame, and keep every cell of a small board."""
+    if side < 16:
+        return [(16, 3, 1), (32, 2 if side < 7 else 3, 1)]
+    stride = max(2, round(side / 21))
+    return [(16, 2 * stride, stride), (32, 4, 2)]
+
+
+def _convolutions(name: str, channels: int, height: int, width: int) -> nn.Sequential:
+    side = min(height, width)
+    layers: list[nn.Module] = []
+    for outputs, kernel, stride in _NAMED.get(name) or _small(side):
+        side = (side - kernel) // stride + 1
+        if side < 1:
+            raise ConfigError(
+                f"Images of {height} × {width} are too small for encoder={name!r}. Use 'small'."
+            )
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        channels = outputs
+    return nn.Sequential(*layers)
+
+
+class ImageEncoder(nn.Module):
+    """Convolutions over each image, joined with the rest of the observation."""
+
+    def __init__(self, layout: ObservationLayout, name: str) -> None:
+        super().__init__()
+        self._layout = layout
+        self.images = nn.ModuleList(_convolutions(name, *leaf.image or ()) for leaf in layout.images)
+
+    def forward(self, observation: Any) -> Tensor:
+        parts, stacks = [], iter(self.images)
+        for leaf in self._layout.leaves:
+            value = structure.at(observation, leaf.path)
+            if leaf.image:
+                # Channels-last is the fast layout on a CPU, and flattening in that order is free.
+                image = value.reshape(-1, *leaf.image).contiguous(memory_format=torch.channels_last)
+                value = next(stacks)(image).permute(0, 2, 3, 1)
+            parts.append(value.flatten(1))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

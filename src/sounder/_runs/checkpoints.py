@@ -1,0 +1,110 @@
+"""Saved state: named arrays in safetensors, and a JSON description that carries the format version.
+
+A checkpoint is a folder of `state.json` and `arrays.safetensors`. A saved agent is one safetensors file with
+the JSON in its header.
+"""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from sounder._runs import files
+from sounder.errors import CheckpointError
+
+FORMAT = 1
+_STATE, _ARRAYS, _HEADER_KEY = "state.json", "arrays.safetensors", "sounder"
+
+
+class NewerFormat(CheckpointError):
+    """Not damage, so it is no reason to fall back on an older checkpoint."""
+
+
+class Saved(NamedTuple):
+    state: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def group(self, prefix: str) -> dict[str, np.ndarray]:
+        """The arrays named `prefix/...`, by the rest of their names."""
+        return {
+            name[len(prefix) + 1 :]: a for name, a in self.arrays.items() if name.startswith(f"{prefix}/")
+        }
+
+
+def grouped(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise CheckpointError(f"{path} is damaged or is not Sounder's: it has no format version.")
+    if version > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {version}, and this Sounder reads up to {FORMAT}. Upgrade Sounder."
+        )
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].tobytes(), total)
+    return total
+
+
+def _encode(saved: Saved) -> tuple[str, dict[str, np.ndarray]]:
+    arrays = {name: np.array(array, order="C") for name, array in saved.arrays.items()}
+    return json.dumps({"format": FORMAT, "checksum": _checksum(arrays), **saved.state}), arrays
+
+
+def write_file(path: Path, saved: Saved) -> None:
+    state, arrays = _encode(saved)
+    files.write_atomic(path, safetensors.numpy.save(arrays, {_HEADER_KEY: state}))
+
+
+def write_folder(path: Path, saved: Saved) -> None:
+    """The folder appears whole or not at all."""
+    state, arrays = _encode(saved)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.mkdir(parents=True, exist_ok=True)
+        files.write_atomic(partial / _ARRAYS, safetensors.numpy.save(arrays))
+        files.write_atomic(partial / _STATE, state.encode())
+        files.sync_folder(partial)
+        partial.rename(path)
+        files.sync_folder(path.parent)
+    except OSError as error:
+        raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / _STATE).exists()
+
+
+def read(path: Path, memory: float) -> Saved:
+    """A checkpoint folder or a saved agent, if it is whole and smaller than `memory` bytes."""
+    state = files.read_json(path / _STATE) if path.is_dir() else None
+    if state is not None:
+        require_known_format(state.get("format"), path)
+    file = path if state is None else path / _ARRAYS
+    try:
+        if (size := file.stat().st_size) > memory / 2:
+            raise CheckpointError(
+                f"{file} is {size / 1e9:,.1f} GB, too large for {memory / 1e9:,.1f} GB of memory."
+            )
+        with safetensors.safe_open(file, "numpy") as opened:
+            if state is None:
+                state = dict(json.loads((opened.metadata() or {}).get(_HEADER_KEY, "{}")))
+                require_known_format(state.get("format"), path)
+            arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+        raise CheckpointError(f"{file} is damaged or is not Sounder's: {error}.") from error
+    if state.get("checksum") != _checksum(arrays):
+        raise CheckpointError(f"{file} is damaged: its checksum does not match.")
+    return Saved(state, arrays)

@@ -1,0 +1,79 @@
+"""Config files: TOML in, TOML out. Nothing here imports what a file names."""
+
+import importlib.metadata
+import platform
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from sounder._runs import checkpoints, files
+from sounder._version import __version__
+from sounder.errors import CheckpointError, ConfigError
+
+TABLES = ("algo", "model", "atari", "env_kwargs", "code", "versions")
+_RECORDED_PACKAGES = ("gymnasium", "numpy", "numba", "torch", "mujoco", "ale_py", "ray")
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A config with every table present. Keys may be spelt with hyphens, as flags are."""
+    try:
+        config = _underscored(tomllib.loads(files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    except CheckpointError as error:
+        raise ConfigError(str(error)) from None
+    checkpoints.require_known_format(config.pop("format", checkpoints.FORMAT), path)
+    if isinstance(config.get("algo"), str):
+        config["algo"] = {"name": config["algo"]}
+    for table in TABLES:
+        if not isinstance(config.setdefault(table, {}), dict):
+            raise ConfigError(f"In {path}, {table} must be a table, written [{table}].")
+        if table != "env_kwargs":
+            config[table] = _underscored(config[table])
+    for value in (config.get("env"), config.get("eval_env"), config["model"].get("encoder")):
+        if ":" in str(value):
+            raise ConfigError(
+                f"{path} names the code {value!r}. A config file runs no code: name it yourself."
+            )
+    return config
+
+
+def _underscored(table: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def is_plain(value: Any) -> bool:
+    """Whether TOML can hold this value."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    return (
+        all(map(is_plain, value))
+        if isinstance(value, list | tuple)
+        else type(value) in (bool, int, float, str)
+    )
+
+
+def dumps(config: dict[str, Any]) -> str:
+    """Unset values and empty tables are left out."""
+
+    def written(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: written(item) for key, item in value.items() if item is not None}
+        value = value.item() if isinstance(value, np.generic) else value
+        return value if is_plain(value) else str(value)
+
+    return tomli_w.dumps(written({key: value for key, value in config.items() if value != {}}))
+
+
+def versions() -> dict[str, str]:
+    """Those of the packages that this process has used."""
+    used = {
+        name: str(getattr(sys.modules[name], "__version__", None) or importlib.metadata.version(name))
+        for name in _RECORDED_PACKAGES
+        if name in sys.modules
+    }
+    return {"sounder": __version__, "python": platform.python_version(), **used}

@@ -1,0 +1,124 @@
+"""A run folder: `config.toml`, `metrics.jsonl`, `findings.jsonl` and `checkpoints/`."""
+
+import dataclasses
+import json
+import os
+import shutil
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+from sounder._runs import checkpoints, config, files
+from sounder._runs.checkpoints import Saved
+from sounder._runs.findings import Finding
+from sounder.errors import CheckpointError, ConfigError
+
+
+class RunFolder:
+    """Anyone may read. A writer holds `files.lock_folder(path)`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.toml"
+        self._metrics, self._findings = self.path / "metrics.jsonl", self.path / "findings.jsonl"
+        self._checkpoints = self.path / "checkpoints"
+        self._best = self._checkpoints / "best.json"
+
+    def holds_run(self) -> bool:
+        return self.config_file.exists() or self._metrics.exists() or bool(self.checkpoint_steps())
+
+    def config(self) -> dict[str, Any]:
+        if not self.config_file.exists():
+            raise CheckpointError(f"{self.path} is not a run folder: it has no config.toml.")
+        return config.read(self.config_file)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return files.read_lines(self._metrics)
+
+    def findings(self) -> list[Finding]:
+        try:
+            return [Finding(**record) for record in files.read_lines(self._findings)]
+        except TypeError as error:
+            raise CheckpointError(f"{self._findings} is damaged: {error}.") from error
+
+    def checkpoint_steps(self) -> list[int]:
+        """Oldest first."""
+        return sorted(int(path.name) for path in self._checkpoints.glob("[0-9]" * 12))
+
+    def best(self) -> dict[str, Any] | None:
+        """The `steps` and `score` of the best checkpoint."""
+        try:
+            best = files.read_json(self._best)
+            return {"steps": int(best["steps"]), "score": float(best["score"])}
+        except (CheckpointError, KeyError, TypeError, ValueError):
+            return None
+
+    def read_checkpoint(self, which: str | int, memory: float) -> Saved:
+        """ "best", one by its steps, or "latest": the newest that is whole."""
+        available = self.checkpoint_steps()
+        if not available:
+            raise CheckpointError(f"{self.path} holds no checkpoint.")
+        if which == "best":
+            best = self.best()
+            which = best["steps"] if best else "latest"
+        if which != "latest":
+            if not str(which).isdigit() or int(which) not in available:
+                raise ConfigError(
+                    f"checkpoint must be 'latest', 'best' or one of {available}, not {which!r}."
+                )
+            available = [int(which)]
+        while True:
+            try:
+                return checkpoints.read(self._checkpoint(available.pop()), memory)
+            except CheckpointError as error:
+                if not available or isinstance(error, checkpoints.NewerFormat):
+                    raise
+                warnings.warn(f"{error} Using the checkpoint at step {available[-1]:,}.", stacklevel=2)
+
+    def write_config(self, settings: dict[str, Any]) -> None:
+        whole = {"format": checkpoints.FORMAT, **settings, "versions": config.versions()}
+        files.write_atomic(self.config_file, config.dumps(whole).encode())
+
+    def add_metrics(self, row: dict[str, Any]) -> None:
+        self._append(self._metrics, row)
+
+    def add_finding(self, finding: Finding) -> None:
+        self._append(self._findings, dataclasses.asdict(finding))
+
+    def add_checkpoint(self, steps: int, saved: Saved, score: float | None, keep: int) -> None:
+        """Then delete all but the latest `keep` and the one with the best `score`."""
+        if steps not in self.checkpoint_steps():
+            checkpoints.write_folder(self._checkpoint(steps), saved)
+        best = self.best()
+        if score is not None and (best is None or score >= best["score"]):
+            best = {"steps": steps, "score": score}
+            files.write_atomic(self._best, json.dumps(best).encode())
+        for old in self.checkpoint_steps()[:-keep]:
+            if best is None or old != best["steps"]:
+                # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
+                shutil.rmtree(self._checkpoint(old).rename(self._checkpoints / f".{old}.partial"))
+
+    def rewind(self, steps: int) -> None:
+        """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside."""
+        for leftover in self._checkpoints.glob(".*.partial"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        for later in self.checkpoint_steps():
+            if later > steps:
+                self._checkpoint(later).rename(self._checkpoints / f"damaged-{later}-{time.time_ns()}")
+        if (best := self.best()) and best["steps"] > steps:
+            self._best.unlink()
+        for file in (self._metrics, self._findings):
+            if file.exists():
+                kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
+                files.write_atomic(file, files.encode_lines(kept))
+
+    def _checkpoint(self, steps: int) -> Path:
+        return self._checkpoints / f"{steps:012d}"
+
+    def _append(self, path: Path, record: dict[str, Any]) -> None:
+        try:
+            with path.open("ab") as file:
+                file.write(files.encode_lines([record]))
+        except OSError as error:
+            raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error

@@ -1,0 +1,115 @@
+"""The worker's side of every scheme: environments, and a private copy of what the caller publishes."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._backends.block import Block
+from sounder._envs.base import Placement
+from sounder._envs.opening import open_envs
+from sounder._models.batch import Batch
+from sounder._models.layout import zeros
+from sounder._models.network import SAMPLE, Network
+from sounder._models.normaliser import Scaling
+from sounder._rollouts.collector import Collector
+from sounder._rollouts.tally import Tally
+from sounder._schedules import Progress
+from sounder._schemes.board import Board
+from sounder._schemes.job import Job
+from sounder._seeding import derive, seed_globals
+from sounder._shared_values import Snapshot
+from sounder.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Posting:
+    """One worker's place in a run. `seed` differs after a restart and after a resume."""
+
+    job: Job
+    rank: int
+    seed: int
+    board: Board
+    slots: list[Block]
+    values: dict[str, Snapshot]
+
+
+class Collected(NamedTuple):
+    slot: int
+    notes: Any
+
+
+def context_arrays(
+    scaling: Scaling, values: dict[str, Snapshot], updates: int, progress: Progress
+) -> dict[str, Any]:
+    """What travels with the weights. `clock` is the updates, steps and fraction done, then each value's version."""
+    clock = np.array([updates, *progress, *(snapshot.version for snapshot in values.values())], np.float64)
+    return {"clock": clock, "scaling": scaling.block.bytes} | {
+        f"shared/{n}": s.array for n, s in values.items()
+    }
+
+
+class Actor:
+    """Collects into the slot that it is told to, under the newest weights."""
+
+    def __init__(self, posting: Posting) -> None:
+        job = self.job = posting.job
+        self.rank, self.posting, self.values = posting.rank, posting, dict(posting.values)
+        self.weights = zeros(job.architecture.layout.size)
+        self.scaling = Scaling(job.architecture, job.algorithm.normalize_observations)
+        self.tally = Tally()
+        self.slots = [Batch(job.architecture, block) for block in posting.slots]
+        context = context_arrays(self.scaling, self.values, 0, Progress(0, 0))
+        self.inbox = {name: array.copy() for name, array in context.items()}
+        self.inbox |= {"scaling": self.scaling.block.bytes, "weights": self.weights}
+        self._seen = -1
+        self._opened = contextlib.ExitStack()
+        try:
+            seed_globals(derive(posting.seed, "making", self.rank))
+            with _shared_values.showing(self.values):
+                self._prepare()
+            seed_globals(derive(posting.seed, "worker", self.rank))  # Preparing may have imported PyTorch.
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        self._collector = self.open(
+            self.job.indices(self.rank), self.job.acting_network(self.weights, self.scaling)
+        )
+
+    def open(self, indices: range, network: Network, critic: Network | None = None) -> Collector:
+        job = self.job
+        placement = Placement(indices, self.posting.seed, "train", self.rank, job.restart_envs, job.watched)
+        envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
+        if problem := job.architecture.interface.mismatch(envs.interface):
+            raise ConfigError(
+                f"Environment {indices[0]} differs from the first, so the agent cannot play it: {problem}."
+            )
+        return Collector(envs, network, critic)
+
+    def refresh(self) -> None:
+        """Adopt the newest publication."""
+        seen, self._seen = self._seen, self.posting.board.read(self.inbox, self._seen)
+        if seen != self._seen:
+            updates, steps, fraction, *versions = self.inbox["clock"].tolist()
+            self.updates, self.progress = int(updates), Progress(int(steps), fraction)
+            for (name, snapshot), version in zip(self.values.items(), versions, strict=True):
+                if snapshot.version != version:
+                    self.values[name] = Snapshot.of(self.inbox[f"shared/{name}"], version)
+
+    def ready(self) -> None:
+        """Answered once the environments are open."""
+
+    def collect(self, slot: int) -> Collected:
+        self.refresh()
+        batch = self.slots[slot]
+        with _shared_values.showing(self.values):
+            self._collector.collect(batch, SAMPLE, self.job.algorithm.gamma, self.tally)
+        batch.versions[:] = self.updates
+        return Collected(slot, self.tally.take_notes())
+
+    def close(self) -> None:
+        self._opened.close()

@@ -1,0 +1,49 @@
+"""Actors fill a fixed pool of buffers while the caller's process learns from those that are full."""
+
+from collections import deque
+
+from sounder._backends.pool import Pool, Reply
+from sounder._models.batch import Batch
+from sounder._schedules import Progress
+from sounder._schemes.base import CentralScheme
+from sounder._schemes.crew import Overseer
+from sounder._schemes.job import Job, State
+
+
+class ActorLearner(CentralScheme):
+    """An actor waits only when all of its buffers are full, which bounds both memory and policy lag."""
+
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+        super().__init__(job, state, pool, max_restarts, overseer)
+        self._free = [(rank, slot) for slot in range(len(self.slots[0])) for rank in range(job.workers)]
+        self._full: deque[tuple[int, int]] = deque()
+        envs = getattr(job.algorithm, "envs_per_update", None) or job.envs
+        self._rollouts_per_update = max(1, round(envs * job.workers / job.envs))
+
+    @classmethod
+    def slot_widths(cls, job: Job, rank: int) -> list[int]:
+        return [len(job.indices(rank))] * getattr(job.algorithm, "buffers", 2)
+
+    def advance(self, progress: Progress, steps_left: float) -> Batch:
+        self.publish(progress)
+        crew = self.crew
+        while True:
+            for rank, slot in self._free:
+                crew.submit(
+                    rank, "collect", slot, send=[self.board.block], fetch=[self.slots[rank][slot].block]
+                )
+            self._free.clear()
+            wanted = min(self._rollouts_per_update, len(crew.pending) * len(self.slots[0]))
+            if len(self._full) >= wanted:
+                break
+            event = crew.receive()
+            assert event is not None
+            if isinstance(event, Reply):
+                self._full.append((event.rank, event.value.slot))
+                self.note(event.rank, event.value.notes, self.slots[event.rank][0].rewards.size)
+            else:
+                self._full = deque(entry for entry in self._full if entry[0] != event.rank)
+                if event.rank in crew.pending:
+                    self._free = [(event.rank, slot) for slot in range(len(self.slots[0]))]
+        self._free = [self._full.popleft() for _ in range(wanted)]
+        return self.learn([self.slots[rank][slot] for rank, slot in self._free], progress)

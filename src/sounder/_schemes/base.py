@@ -1,0 +1,127 @@
+"""The caller's side of every scheme."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._algorithms.learner import Learner
+from sounder._backends.pool import Pool
+from sounder._models.batch import Batch, batch_fields
+from sounder._schedules import Progress
+from sounder._schemes.actor import Actor, Posting, context_arrays
+from sounder._schemes.board import Board
+from sounder._schemes.crew import Crew, Overseer
+from sounder._schemes.job import Job, State
+from sounder._seeding import derive
+
+
+class Scheme(ABC):
+    """Each worker has a few `slots`: batches that it fills and the caller reads."""
+
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+        self.job, self.state, self.pool = job, state, pool
+        self.seed = derive(job.seed, "run", state.steps)  # A resumed run must not replay its first episodes.
+        self.crew = Crew(pool, self._factory, max_restarts, overseer)
+        self.slots = [
+            [
+                Batch(
+                    job.architecture, pool.block(batch_fields(job.architecture, job.algorithm.rollout, envs))
+                )
+                for envs in self.slot_widths(job, rank)
+            ]
+            for rank in range(job.workers)
+        ]
+        self.board = Board(pool, self._publication(Progress(0, 0)))
+
+    @classmethod
+    def slot_widths(cls, job: Job, rank: int) -> list[int]:
+        return [len(job.indices(rank))]
+
+    def start(self) -> None:
+        self.crew.start(self.job.workers)
+
+    @abstractmethod
+    def advance(self, progress: Progress, steps_left: float) -> Batch:
+        """Train a little and bring the state up to date. Returns a batch, which lasts until the next call."""
+
+    def settle(self) -> None:  # noqa: B027
+        """Bring home any part of the state that lives elsewhere, before it is saved."""
+
+    def publish(self, progress: Progress) -> None:
+        self.board.publish(self._publication(progress))
+
+    def fit_rewards(self) -> None:
+        if self.job.algorithm.normalize_rewards:
+            self.state.policy.scaling.fit_rewards(self.state.policy.moments)
+
+    def note(self, rank: int, notes: Any, steps: int) -> None:
+        """Take in what an actor counted while it took these steps."""
+        totals = notes[0]
+        self.state.tally.add(*notes)
+        self.state.tally.log(f"pace/{rank}", (totals["time_env"] + totals["time_act"]) / steps, steps)
+
+    def _vectors(self) -> dict[str, np.ndarray]:
+        return {"weights": self.state.policy.weights}
+
+    def _worker(self, posting: Posting) -> Callable[[], Any]:
+        return functools.partial(Actor, posting)
+
+    def _publication(self, progress: Progress) -> dict[str, np.ndarray]:
+        values = _shared_values.snapshots(self.state.shared)
+        return (
+            context_arrays(self.state.policy.scaling, values, self.state.updates, progress) | self._vectors()
+        )
+
+    def _factory(self, rank: int, restarts: int) -> Callable[[], Any]:
+        slots, values = (
+            [batch.block for batch in self.slots[rank]],
+            _shared_values.snapshots(self.state.shared),
+        )
+        return self._worker(
+            Posting(self.job, rank, derive(self.seed, "envs", restarts), self.board, slots, values)
+        )
+
+
+class CentralScheme(Scheme):
+    """A scheme whose updates are made in the caller's process."""
+
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+        super().__init__(job, state, pool, max_restarts, overseer)
+        network = job.learning_network(state.policy.weights, state.policy.scaling, job.device)
+        optimizer, seed = job.optimizer(state.optimizer, state.tally), derive(self.seed, "learner")
+        self.learner = self._learner(job.algorithm, network, optimizer, state.tally, seed, job.clip_rewards)
+        self.learner.state = state.variables
+        self._joined: Batch | None = None
+
+    def _learner(self, *arguments: Any) -> Learner:
+        return Learner(*arguments)
+
+    def learn(self, parts: Sequence[Batch], progress: Progress) -> Batch:
+        started, state, policy = perf_counter(), self.state, self.state.policy
+        batch = parts[0] if len(parts) == 1 else self._join(parts)
+        policy.moments.add(batch)
+        if state.updates == 0:  # There were no statistics to scale the first rewards by.
+            self.fit_rewards()
+        if steps := int(np.count_nonzero(batch.valid[:-1])):
+            self.learner._learn(batch, progress)
+        state.tally.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
+        state.tally.add_episodes(batch)
+        state.steps, state.updates = state.steps + steps, state.updates + 1
+        policy.scaling.fit_inputs(policy.moments)
+        self.fit_rewards()
+        seconds = perf_counter() - started
+        state.tally.totals["time_learner"] += seconds
+        state.tally.log("learner_seconds_per_rollout", seconds / len(parts), len(parts))
+        return batch
+
+    def _join(self, parts: Sequence[Batch]) -> Batch:
+        envs = sum(part.envs for part in parts)
+        if self._joined is None or self._joined.envs != envs:
+            self._joined = Batch.blank(self.job.architecture, self.job.algorithm.rollout, envs)
+        self._joined.join(parts)
+        return self._joined

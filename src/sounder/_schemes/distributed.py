@@ -1,0 +1,157 @@
+"""The synchronous scheme with the gradients computed by the workers, each on its own data, and averaged by a chief."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._algorithms.learner import Learner, part_of, sequences
+from sounder._backends.block import Block
+from sounder._backends.pool import Lost, Pool
+from sounder._kernels.records import RATIO_ERROR, STATISTICS
+from sounder._models.batch import Batch
+from sounder._models.loss import POLICY_TERMS, Loss
+from sounder._schemes.actor import Actor, Posting
+from sounder._schemes.board import Board
+from sounder._schemes.crew import Overseer
+from sounder._schemes.job import Job, State
+from sounder._schemes.synchronous import Synchronous
+from sounder._seeding import derive
+
+_ORDER_FIELDS = 5 + len(dataclasses.fields(Loss))
+"""An order is a ticket, the minibatch's index, then the epoch's: seed, parts, minibatch size, and loss."""
+
+
+class GradientWorker(Actor):
+    """Always works on the newest order, so that a worker which fell behind rejoins on fresh weights."""
+
+    def __init__(self, posting: Posting, orders: Board, targets: Block, result: Block) -> None:
+        self._orders, self._targets, self._result = orders, targets, result
+        super().__init__(posting)
+        self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
+        self._epoch: list[float] = []
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._network = self.job.learning_network(self.weights, self.scaling)
+        self._network.gradient, self._network.log = self._result["gradient"], self.tally.log
+
+    def differentiate(self) -> tuple[float, int, Any]:
+        self._orders.read(self._order, -1)
+        ticket, index, *epoch = self._order["order"].tolist()
+        if epoch != self._epoch:
+            self._begin_epoch(epoch)
+        rows, sums = part_of(self._rows, int(index), int(epoch[1])), self._result["sums"]
+        sums[:] = 0
+        with _shared_values.showing(self.values):
+            count = (
+                self._network.differentiate(self.slots[0], self._loss, rows, self._length, sums)
+                if len(rows)
+                else 0
+            )
+        return ticket, count, self.tally.take_notes() if self.tally.means else None
+
+    def _begin_epoch(self, epoch: list[float]) -> None:
+        self._epoch, batch = epoch, self.slots[0]
+        seed, _, minibatch, policy, *weights = epoch
+        self._loss = Loss(POLICY_TERMS[int(policy)], *weights)  # type: ignore[arg-type]
+        batch.set_targets(self._targets["advantages"], self._targets["returns"])
+        rows, self._length = sequences(batch, int(minibatch))
+        self._rows = np.random.default_rng(derive(int(seed), "shuffle", self.rank)).permutation(rows)
+
+
+class Chief(Learner):
+    def __init__(self, scheme: "Distributed", *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._scheme = scheme
+
+    def step(self, batch: Batch, loss: Loss) -> None:
+        self._epoch(batch, loss, batch.rewards.size)
+
+    def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
+        rows, length = sequences(batch, minibatch)
+        parts = min(len(rows), math.ceil(len(rows) * length / minibatch))
+        self._scheme.deal_targets(batch)
+        terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
+        order = np.array([0, 0, self._rng.integers(2**52), parts, minibatch, *terms], np.float64)
+        for order[1] in range(parts):
+            before = self._tally.losses[RATIO_ERROR]
+            if count := self._scheme.average_gradients(order, self._network.gradient):
+                self._apply(loss, count, before)
+
+
+class Distributed(Synchronous):
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+        super().__init__(job, state, pool, max_restarts, overseer)
+        weights = state.policy.weights
+        self._orders = Board(pool, {"weights": weights, "order": np.zeros(_ORDER_FIELDS)})
+        result = {"gradient": (weights.shape, np.float32), "sums": ((len(STATISTICS),), np.float64)}
+        self._results = [pool.block(result) for _ in self.slots]
+        self._targets = [
+            pool.block(dict.fromkeys(("advantages", "returns"), (slot.rewards.shape, np.float32)))
+            for (slot,) in self.slots
+        ]
+        self._columns: list[int] = []
+
+    def _learner(self, *arguments: Any) -> Learner:
+        return Chief(self, *arguments)
+
+    def _worker(self, posting: Posting) -> Callable[[], Any]:
+        rank = posting.rank
+        return functools.partial(
+            GradientWorker, posting, self._orders, self._targets[rank], self._results[rank]
+        )
+
+    def _collect(self) -> list[int]:
+        self._columns = super()._collect()
+        return list(self._columns)
+
+    def deal_targets(self, batch: Batch) -> None:
+        """Hand each worker its columns of the targets, which were worked out over all of them."""
+        first = 0
+        for rank in self._columns:
+            targets, last = self._targets[rank], first + self.slots[rank][0].envs
+            targets["advantages"][:], targets["returns"][:] = (
+                batch.advantages[:, first:last],
+                batch.returns[:, first:last],
+            )
+            targets.version += 1
+            first = last
+
+    def average_gradients(self, order: np.ndarray, out: np.ndarray) -> int:
+        """Set `out` to the mean, by sample count, of a quorum of gradients. Returns the samples behind it."""
+        ticket = order[0] = self._orders.block.version
+        self._orders.publish({"weights": self.state.policy.weights, "order": order})
+        crew, tally, contributors = self.crew, self.state.tally, self.contributors
+        counts: dict[int, int] = {}
+        while len(counts) < self.quorum(len(contributors)):
+            for rank in contributors:
+                if not crew.pending[rank] and rank not in counts:
+                    send = [self._orders.block, self._targets[rank]]
+                    crew.submit(rank, "differentiate", send=send, fetch=[self._results[rank]])
+            event = crew.receive()
+            assert event is not None
+            if isinstance(event, Lost):
+                if event.rank in contributors:
+                    contributors.remove(event.rank)  # Its successor has no part in this batch.
+                    counts.pop(event.rank, None)
+            elif event.rank in contributors and event.value[0] == ticket:
+                _, counts[event.rank], notes = event.value
+                if notes:
+                    tally.add(*notes)
+            else:
+                self.drop(event)
+        total = sum(counts.values())
+        # In order of rank, not of arrival, so that rounding is the same in every run.
+        for position, rank in enumerate(sorted(rank for rank in counts if counts[rank])):
+            result = self._results[rank]
+            tally.losses += result["sums"]
+            if position == 0:
+                np.multiply(result["gradient"], counts[rank] / total, out=out)
+            else:
+                out += counts[rank] / total * result["gradient"]
+        return total

@@ -1,0 +1,112 @@
+"""Workers update shared weights by themselves. The caller hands out steps, and keeps the statistics."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sounder._backends.pool import Pool, Reply
+from sounder._models.batch import Batch
+from sounder._models.optimizer import optimizer_fields
+from sounder._schedules import Progress
+from sounder._schemes.actor import Posting
+from sounder._schemes.base import Scheme
+from sounder._schemes.crew import Overseer
+from sounder._schemes.hogwild_worker import HogwildWorker, Shift, groups
+from sounder._schemes.job import Job, State
+
+_SLOTS = 2
+"""One shift is queued behind another, so that a worker never waits for the caller."""
+_SHORTEST_SHIFT, _LONGEST_SHIFT = 512, 32_768
+_SHIFT_SHARE = 0.02
+"""A round of shifts is this share of the steps so far: statistics move fast early on, and reports cost time."""
+
+
+class Hogwild(Scheme):
+    """Where workers share no memory, each gradient comes here instead, as to a parameter server."""
+
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+        super().__init__(job, state, pool, max_restarts, overseer)
+        size = len(state.policy.weights)
+        self._shared = pool.block(optimizer_fields(size, job.workers)) if pool.shares_memory else None
+        if self._shared:
+            for name, array in state.optimizer.items():
+                self._shared[name][: len(array)] = array
+        self._server = job.optimizer(state.optimizer, state.tally)
+        self._vectors_of = [
+            [pool.block({"vector": ((size,), np.float32)}) for _ in slots] for slots in self.slots
+        ]
+        self._depth = _SLOTS if pool.shares_memory and not pool.in_process else 1
+        self._granted: dict[tuple[int, int], int] = {}
+
+    @classmethod
+    def slot_widths(cls, job: Job, rank: int) -> list[int]:
+        return [min(map(len, groups(job, rank)))] * _SLOTS
+
+    def advance(self, progress: Progress, steps_left: float) -> Batch:
+        self.publish(progress)
+        while True:
+            self._grant(steps_left)
+            event = self.crew.receive()
+            assert event is not None
+            if isinstance(event, Reply):
+                return self._absorb(event.rank, event.value)
+            self._granted = {key: quota for key, quota in self._granted.items() if key[0] != event.rank}
+
+    def settle(self) -> None:
+        if self._shared:
+            own = self.state.optimizer
+            own["first"][:], own["second"][:] = self._shared["first"], self._shared["second"]
+            own["counts"][0] = self._shared["counts"].sum()
+
+    def _grant(self, steps_left: float) -> None:
+        job = self.job
+        quota = min(max(_SHORTEST_SHIFT, self.state.steps * _SHIFT_SHARE / job.workers), _LONGEST_SHIFT)
+        if self.state.target is not None:
+            quota = min(quota, job.algorithm.target_interval / job.workers / 2)
+        if not self._shared or (self.pool.in_process and job.extra_loss and self.state.shared):
+            quota = 1  # After one update the gradient, or a value that the loss has set, must come home.
+        for slot in range(self._depth):
+            for rank in self.crew.pending:
+                left, batch = steps_left - sum(self._granted.values()), self.slots[rank][slot]
+                if (rank, slot) not in self._granted and left > 0:
+                    steps = self._granted[rank, slot] = batch.rewards.size * int(
+                        -(-min(quota, left) // batch.rewards.size)
+                    )
+                    fetch = [batch.block, self._vectors_of[rank][slot]]
+                    self.crew.submit(rank, "work", slot, steps, send=[self.board.block], fetch=fetch)
+
+    def _absorb(self, rank: int, shift: Shift) -> Batch:
+        state, policy, batch = self.state, self.state.policy, self.slots[rank][shift.slot]
+        del self._granted[rank, shift.slot]
+        vector = self._vectors_of[rank][shift.slot]["vector"]
+        if self._shared:
+            policy.weights[:] = vector
+        elif shift.rate is not None:
+            state.tally.log("policy_lag", state.updates - int(batch.versions[0, 0]))
+            self._server.apply(vector, shift.rate)
+        self.note(rank, shift.tally.take_notes(), max(shift.moments.count, 1))
+        state.tally.merge(shift.tally)
+        before, state.steps, state.updates = (
+            state.steps,
+            state.steps + shift.moments.count,
+            state.updates + shift.updates,
+        )
+        if state.target is not None:
+            interval = self.job.algorithm.target_interval
+            if state.steps // interval > before // interval:
+                state.target[:] = policy.weights
+        policy.moments.merge(shift.moments)
+        policy.scaling.fit_inputs(policy.moments)
+        self.fit_rewards()
+        return batch
+
+    def _vectors(self) -> dict[str, np.ndarray]:
+        target = {} if self.state.target is None else {"target": self.state.target}
+        return target if self.pool.shares_memory else target | super()._vectors()
+
+    def _worker(self, posting: Posting) -> Callable[[], Any]:
+        lock = self.pool.lock() if self._shared and getattr(self.job.algorithm, "lock", False) else None
+        vectors = self._vectors_of[posting.rank]
+        return functools.partial(HogwildWorker, posting, self._shared, vectors, lock, self.pool.in_process)

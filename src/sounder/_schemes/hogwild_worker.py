@@ -1,0 +1,149 @@
+"""A worker that both collects and learns: sync, roll out, differentiate, apply."""
+
+import contextlib
+import itertools
+import math
+from contextlib import AbstractContextManager
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._algorithms.learner import Applies, Learner
+from sounder._backends.block import Block
+from sounder._models.batch import Batch
+from sounder._models.layout import zeros
+from sounder._models.network import SAMPLE
+from sounder._models.normaliser import Moments
+from sounder._rollouts.tally import Tally
+from sounder._schedules import value_at
+from sounder._schemes.actor import Actor, Posting
+from sounder._schemes.job import Job, split
+from sounder._seeding import derive
+
+_SHIFT_SECONDS = 0.25
+
+
+def groups(job: Job, rank: int) -> list[range]:
+    """A worker's environments, in the groups that it takes in turn."""
+    indices = job.indices(rank)
+    return split(
+        indices, math.ceil(len(indices) / (getattr(job.algorithm, "envs_per_update", None) or len(indices)))
+    )
+
+
+class Shift(NamedTuple):
+    """What a worker reports after a stretch of updates. `rate` is for a gradient that it could not apply."""
+
+    slot: int
+    updates: int
+    tally: Tally
+    moments: Moments
+    rate: float | None
+
+
+class _Locked:
+    def __init__(self, optimizer: Applies, lock: AbstractContextManager[Any]) -> None:
+        self._optimizer, self._lock = optimizer, lock
+
+    def apply(self, gradient: np.ndarray, rate: float) -> None:
+        with self._lock:
+            self._optimizer.apply(gradient, rate)
+
+
+class _Outbox:
+    """Holds the gradient for a parameter server."""
+
+    def __init__(self, size: int) -> None:
+        self.gradient = zeros(size)
+        self.rate: float | None = None
+
+    def apply(self, gradient: np.ndarray, rate: float) -> None:
+        self.gradient[:] = gradient if self.rate is None else self.gradient + gradient
+        self.rate = rate
+
+
+class HogwildWorker(Actor):
+    """`shared` holds the weights and optimizer state. Without it, the caller is a parameter server.
+
+    At the end of a shift, a slot gets a sample batch and its vector gets the weights or else the gradient.
+    """
+
+    def __init__(
+        self,
+        posting: Posting,
+        shared: Block | None,
+        vectors: list[Block],
+        lock: AbstractContextManager[Any] | None,
+        in_caller: bool,
+    ) -> None:
+        self._shared, self._vectors, self._in_caller = shared, vectors, in_caller
+        self._lock = lock or contextlib.nullcontext()
+        super().__init__(posting)
+
+    def _prepare(self) -> None:
+        job, architecture = self.job, self.job.architecture
+        network, critic, self._epsilon = job.learning_network(self.weights, self.scaling), None, None
+        if architecture.q_values:
+            self.inbox["target"] = zeros(len(self.weights))
+            critic, self._epsilon = (
+                job.acting_network(self.inbox["target"], self.scaling),
+                job.algorithm._epsilon(self.rank),
+            )
+        self._outbox = _Outbox(0 if self._shared else len(self.weights))
+        optimizer: Applies = self._outbox
+        if self._shared:
+            del self.inbox["weights"]
+            optimizer = _Locked(job.optimizer(self._shared.arrays, self.tally, self.rank), self._lock)
+        seed = derive(self.posting.seed, "learner", self.rank)
+        self._learner = Learner(job.algorithm, network, optimizer, self.tally, seed, job.clip_rewards)
+        self._groups = itertools.cycle(
+            [
+                (
+                    self.open(indices, network, critic),
+                    Batch.blank(architecture, job.algorithm.rollout, len(indices)),
+                )
+                for indices in groups(job, self.rank)
+            ]
+        )
+
+    def work(self, slot: int, quota: int) -> Shift:
+        """Update until `quota` steps are taken, or for a quarter of a second."""
+        moments, updates, deadline = Moments.empty(self.job.architecture), 0, perf_counter() + _SHIFT_SECONDS
+        self._outbox.rate = None
+        with _shared_values.showing(self.values):
+            while not updates or (self._shared and moments.count < quota and perf_counter() < deadline):
+                batch = self._update(moments)
+                updates += 1
+        for name, array in self.slots[slot].block.arrays.items():
+            array[:] = batch.block[name][:, : array.shape[1]]
+        if self._shared:
+            self.tally.log("policy_lag", max(0, self._pull() - batch.versions[0, 0] - 1))
+        self._vectors[slot]["vector"][:] = self.weights if self._shared else self._outbox.gradient
+        return Shift(slot, updates, self.tally.take(), moments, self._outbox.rate)
+
+    def _pull(self) -> int:
+        """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""
+        if not self._shared:
+            return self.updates
+        with self._lock:
+            self.weights[:] = self._shared["weights"]
+            return sum(self._shared["counts"].tolist())
+
+    def _update(self, moments: Moments) -> Batch:
+        collector, batch = next(self._groups)
+        self.refresh()
+        batch.versions[:] = self._pull()
+        epsilon = value_at(self._epsilon, self.progress) if self._epsilon else SAMPLE
+        collector.collect(batch, epsilon, self.job.algorithm.gamma, self.tally)
+        started = perf_counter()
+        if self._in_caller and self.values:
+            with _shared_values.showing(None):
+                self._learner._learn(batch, self.progress)
+        else:
+            self._learner._learn(batch, self.progress)
+        moments.add(batch)
+        self.tally.add_episodes(batch)
+        self.tally.totals["time_learn"] += perf_counter() - started
+        return batch

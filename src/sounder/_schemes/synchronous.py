@@ -1,0 +1,65 @@
+"""Workers collect under one version of the weights, and then the caller's process updates it."""
+
+import time
+from typing import Any
+
+from sounder._backends.pool import Lost, Reply
+from sounder._models.batch import Batch
+from sounder._schedules import Progress
+from sounder._schemes.actor import Collected
+from sounder._schemes.base import CentralScheme
+
+_GRACE = 0.05
+"""Once a quorum has arrived, the others get this share of the time it took: a healthy worker is not far behind."""
+
+
+class Synchronous(CentralScheme):
+    def advance(self, progress: Progress, steps_left: float) -> Batch:
+        self.publish(progress)
+        self.contributors = self._collect()
+        return self.learn([self.slots[rank][0] for rank in self.contributors], progress)
+
+    def quorum(self, among: int) -> int:
+        return min(getattr(self.job.algorithm, "quorum", None) or among, among)
+
+    def drop(self, reply: Reply) -> None:
+        """Count an answer that came too late."""
+        if isinstance(reply.value, Collected):
+            self.note(reply.rank, reply.value.notes, self.slots[reply.rank][0].rewards.size)
+            self.state.tally.totals["dropped_rollouts"] += 1
+        else:
+            self.state.tally.totals["dropped_gradients"] += 1
+
+    def _collect(self) -> list[int]:
+        """The workers whose slots hold a rollout of the current weights."""
+        crew, started, deadline = self.crew, time.monotonic(), None
+        asked: set[int] = set()
+        arrived: dict[int, Any] = {}
+        late: set[int] = set()
+        while len(arrived) < len(asked) or len(arrived) < self.quorum(len(crew.pending)):
+            quorum = self.quorum(len(crew.pending))
+            for rank, pending in crew.pending.items():
+                # A worker that set out in mid-collection would be late again, so it waits unless it is needed.
+                if not pending and rank not in asked and (rank not in late or len(asked) < quorum):
+                    asked.add(rank)
+                    crew.submit(
+                        rank, "collect", 0, send=[self.board.block], fetch=[self.slots[rank][0].block]
+                    )
+            if deadline is None and len(arrived) >= quorum:
+                deadline = (now := time.monotonic()) + _GRACE * (now - started)
+            event = crew.receive(deadline)
+            if event is None:
+                break
+            if isinstance(event, Lost):
+                asked.discard(event.rank)
+                arrived.pop(event.rank, None)
+                deadline = None
+            elif event.rank in asked:
+                arrived[event.rank] = event.value.notes
+            else:
+                self.drop(event)
+                if isinstance(event.value, Collected):
+                    late.add(event.rank)
+        for rank, notes in arrived.items():
+            self.note(rank, notes, self.slots[rank][0].rewards.size)
+        return sorted(arrived)

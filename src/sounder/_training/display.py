@@ -1,0 +1,145 @@
+"""Progress on stderr: a live line on a terminal or in a notebook, and plain lines elsewhere."""
+
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_TREND_POINTS = 16
+
+
+class Status(NamedTuple):
+    """`history` has the mean return at each row so far; `fraction` is None if the run has no known end."""
+
+    steps: int
+    seconds: float
+    return_mean: float | None
+    history: Sequence[float]
+    steps_per_second: float
+    fraction: float | None
+    seconds_left: float | None
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+    )
+
+
+def _sparkline(history: Sequence[float]) -> str:
+    count = min(_TREND_POINTS, len(history))
+    points = [history[(n + 1) * len(history) // count - 1] for n in range(count)]
+    low, span = min(points), max(points) - min(points)
+    return "".join(_BLOCKS[round((point - low) / (span or 1) * (len(_BLOCKS) - 1))] for point in points)
+
+
+def _line(status: Status, graphic: bool) -> str:
+    score = "no episode has ended"
+    if status.return_mean is not None:
+        score = f"return {status.return_mean:,.{2 if abs(status.return_mean) < 100 else 1}f}"
+        if status.history:
+            change = status.return_mean - status.history[len(status.history) * 3 // 4]
+            score += f" {_sparkline(status.history)}" if graphic else f" ({change:+,.1f})"
+    done = "" if status.fraction is None else f" ({status.fraction:.0%})"
+    left = "" if status.seconds_left is None else f", {_clock(status.seconds_left)} left"
+    parts = (
+        f"{status.steps:,} steps{done}",
+        score,
+        f"{status.steps_per_second:,.0f}/s",
+        _clock(status.seconds) + left,
+    )
+    return " | ".join(parts)
+
+
+class Display:
+    """Shows no progress. Warnings still go to the `sounder` logger, which prints them unless told otherwise."""
+
+    interval = float("inf")
+
+    def __init__(self) -> None:
+        self._shown = time.monotonic()
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._shown >= self.interval
+
+    def show(self, status: Status) -> None:
+        self._shown = time.monotonic()
+
+    def say(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None:
+        logging.getLogger("sounder").warning("sounder: %s", message)
+
+    def close(self) -> None: ...
+
+
+class _Lines(Display):
+    interval = 5.0
+
+    def show(self, status: Status) -> None:
+        super().show(status)
+        self.say(_line(status, graphic=False))
+
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
+
+class _Terminal(Display):
+    interval = 0.2
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        super().__init__()
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live = Live(
+            "starting...", console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+        )
+        self._live.start(refresh=True)
+
+    def show(self, status: Status) -> None:
+        super().show(status)
+        self._live.update(_line(status, graphic=self._console.encoding == "utf-8"), refresh=True)
+
+    def say(self, message: str) -> None:
+        self._console.print(message, style="dim")
+
+    def warn(self, message: str) -> None:
+        self._console.print(f"warning: {message}", style="yellow")
+
+    def close(self) -> None:
+        self._live.stop()
+
+
+class _Notebook(_Lines):
+    interval = 0.5
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._handle: Any = None
+
+    def show(self, status: Status) -> None:
+        Display.show(self, status)
+        line = _line(status, graphic=True)
+        bar = "" if status.fraction is None else f'<progress value="{status.fraction:.3f}"></progress> '
+        bundle = {"text/plain": line, "text/html": f"{bar}<code>{line}</code>"}
+        if self._handle is None:
+            self._handle = sys.modules["IPython"].display.display(bundle, raw=True, display_id=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+
+def open_display(progress: bool) -> Display:
+    if not progress:
+        return Display()
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        return _Notebook()
+    return _Terminal() if sys.stderr.isatty() else _Lines()

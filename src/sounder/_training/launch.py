@@ -1,0 +1,134 @@
+"""Starting a run: claim its folder, find its first weights, start the workers.
+
+The kernels take most of a second to load, so the modules that need them are imported only once the
+workers have been told to do the same.
+"""
+
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from sounder import _shared_values
+from sounder._backends import open_pool
+from sounder._backends.machine import require_memory, usable_memory
+from sounder._envs.interface import Interface
+from sounder._models.architecture import Architecture
+from sounder._runs import checkpoints, files
+from sounder._runs.checkpoints import Saved
+from sounder._runs.folder import RunFolder
+from sounder._seeding import derive
+from sounder._training import planning
+from sounder._training.request import Request
+from sounder.errors import CheckpointError, ConfigError
+
+if TYPE_CHECKING:
+    from sounder._models.policy import Policy
+    from sounder._training.results import Run
+
+_WORKER_MODULES = ("sounder._schemes.actor",)
+_WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
+"""Lower bounds on the private memory of a worker and of an environment."""
+
+
+def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
+    """From a run folder, one of its checkpoints, or a saved agent."""
+    try:
+        folder = RunFolder(path)
+    except TypeError:
+        raise ConfigError(f"Expected the path of a run folder or a saved agent, not {path!r}.") from None
+    if not folder.path.exists():
+        raise CheckpointError(f"There is no run folder or saved agent at {folder.path}.")
+    if folder.path.is_file() or checkpoints.is_checkpoint(folder.path):
+        return checkpoints.read(folder.path, usable_memory())
+    return folder.read_checkpoint(checkpoint, usable_memory())
+
+
+def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
+    """The saved policy, if it suits this request."""
+    from sounder._models.policy import Policy
+
+    policy = Policy.from_saved(saved, request.model)
+    old = policy.architecture
+    if problem := old.interface.mismatch(interface):
+        raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.")
+    if old.q_values != request.algorithm._learns_q_values:
+        raise ConfigError(
+            "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
+        )
+    if old.model and request.model is not None and not (callable(request.model) and old.has_user_code):
+        wanted = Architecture(interface, request.model, q_values=old.q_values).model
+        if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
+            raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
+    if request.algorithm.normalize_observations not in (None, policy.scaling.normalise):
+        raise ConfigError(f"The saved agent needs normalize_observations={policy.scaling.normalise}.")
+    return policy
+
+
+def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
+    if not folder.holds_run():
+        return None
+    if not resume:
+        raise ConfigError(
+            f"{folder.path} already holds a run. Choose another folder, or continue it with sounder.resume, "
+            "`sounder resume` or resume='auto'."
+        )
+    # A run that was killed before its first checkpoint has nothing to lose.
+    return (
+        folder.read_checkpoint("latest", usable_memory())
+        if folder.checkpoint_steps() or folder.metrics()
+        else None
+    )
+
+
+def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved | None) -> "Run":
+    with contextlib.ExitStack() as resources:
+        saved = None
+        if folder and folder.path.exists():
+            resources.enter_context(files.lock_folder(folder.path))
+            saved = _checkpoint_to_resume(folder, resume)
+        claimed = folder is None or folder.path.exists()
+        if start := saved or init:
+            from sounder._models.policy import saved_values
+
+            _shared_values.restore(request.shared, saved_values(start))
+        seen = planning.look_at(request.source, request.options)
+        policy = _inherit(start, request, seen.interface) if start else None
+        if policy:
+            algorithm = dataclasses.replace(
+                request.algorithm, normalize_observations=policy.scaling.normalise
+            )
+            request, architecture = dataclasses.replace(request, algorithm=algorithm), policy.architecture
+        else:
+            architecture = Architecture(
+                seen.interface, request.model, q_values=request.algorithm._learns_q_values
+            )
+        plan = planning.plan(request, seen, architecture)
+        options = plan.request.options
+        workers, envs = options.workers or 1, options.envs or 1
+        if options.backend == "local":
+            size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
+            require_memory(size, f"{workers:,} workers with {envs:,} environments", "Use fewer.")
+        if (
+            folder and not claimed
+        ):  # Not before now, so that a mistake in the settings leaves no folder behind.
+            resources.enter_context(files.lock_folder(folder.path))
+            _checkpoint_to_resume(folder, resume=False)
+        pool = open_pool(
+            options.backend,
+            workers,
+            timeout=options.step_timeout,
+            address=options.address,
+            cpus_per_worker=options.cpus_per_worker,
+            preload=_WORKER_MODULES,
+        )
+        resources.enter_context(pool)
+
+        from sounder._models.policy import Policy
+        from sounder._training.loop import Loop
+
+        if policy is None:
+            weights = architecture.initial_weights(derive(options.seed, "weights"))
+            policy = Policy.fresh(architecture, weights, plan.request.algorithm.normalize_observations)
+            policy.scaling.centre_on(seen.observation, seen.interface.observations.features)
+        policy.atari = request.source.atari_options
+        return Loop(plan, policy, saved, folder, resources).run(pool)

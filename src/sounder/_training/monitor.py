@@ -1,0 +1,141 @@
+"""Turning what the schemes count into rows of metrics."""
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+from sounder._kernels.records import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
+from sounder._models.batch import Batch
+from sounder._schedules import Progress, value_at
+from sounder._schemes.job import State
+from sounder._training import diagnostics
+from sounder._training.request import Request
+
+_FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
+"""Rows thin out as a run grows, so that a long run's metrics stay small."""
+COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradients", "dropped_rollouts")
+
+
+class Monitor:
+    def __init__(self, request: Request, state: State) -> None:
+        self._request, self._state = request, state
+        self.rows: list[dict[str, Any]] = []
+        self.returns: deque[float] = deque(maxlen=request.options.target_window)
+        self.lengths: deque[int] = deque(maxlen=request.options.target_window)
+        self.episodes = 0
+        self.counters = dict.fromkeys(COUNTERS, 0)
+        self.return_mean: float | None = None
+        self._seconds = 0.0
+        self._started: float | None = None
+        self._diagnostics = diagnostics.Diagnostics(state.policy)
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds + (0.0 if self._started is None else time.perf_counter() - self._started)
+
+    @property
+    def progress(self) -> Progress:
+        options, steps = self._request.options, self._state.steps
+        fraction = (
+            steps / options.steps
+            if options.steps
+            else self.seconds / options.seconds
+            if options.seconds
+            else 0
+        )
+        return Progress(steps, min(1.0, fraction))
+
+    def start_clock(self) -> None:
+        self._started = time.perf_counter()
+
+    def stop_clock(self) -> None:
+        self._seconds, self._started = self.seconds, None
+
+    def absorb_episodes(self) -> None:
+        tally = self._state.tally
+        if tally.returns:
+            self._add_episodes(tally.returns, tally.lengths)
+            self.episodes += len(tally.returns)
+            tally.returns, tally.lengths = [], []
+
+    def reached(self, target: float) -> bool:
+        return len(self.returns) == self.returns.maxlen and (self.return_mean or 0.0) >= target
+
+    def row_is_due(self) -> bool:
+        steps, seconds = self._since_last_row()
+        return steps >= max(_FEWEST_STEPS, _SHARE_OF_STEPS * self._state.steps) or seconds >= _LONGEST_SECONDS
+
+    def has_news(self) -> bool:
+        return self._since_last_row()[0] > 0
+
+    def row(self) -> dict[str, Any]:
+        """The state of the run, with means over the time since the last row."""
+        state, tally = self._state, self._state.tally
+        steps, seconds = self._since_last_row()
+        row: dict[str, Any] = {
+            "steps": state.steps,
+            "seconds": self.seconds,
+            "return_mean": self.return_mean,
+            "length_mean": sum(self.lengths) / len(self.lengths) if self.lengths else None,
+            "episodes": self.episodes,
+            "updates": state.updates,
+            "steps_per_second": steps / max(seconds, 1e-9),
+            "lr": value_at(self._request.algorithm.lr, self.progress),
+        }
+        losses, (applied, norms, refused) = tally.losses.tolist(), tally.descent.tolist()
+        if samples := losses[SAMPLE_COUNT]:
+            # A loss without a policy term has only the one statistic.
+            names = (
+                STATISTICS[1:RATIO_ERROR] if any(losses[STATISTICS.index("entropy") :]) else ["value_loss"]
+            )
+            row |= {name: losses[STATISTICS.index(name)] / samples for name in names}
+        if applied:
+            row["gradient_norm"] = norms / applied
+        means = {name: total / weight for name, (total, weight) in tally.means.items()}
+        paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
+        counts = tally.totals | {"skipped_updates": refused}
+        row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
+        row |= self._time_shares(seconds) | diagnostics.pace(paces)
+        return _finite(row | {name: mean for name, mean in means.items() if name not in row})
+
+    def add_row(self, batch: Batch | None, extra: dict[str, Any]) -> dict[str, Any]:
+        row = self.row() | _finite(self._diagnostics.measure(batch) | extra)
+        self.counters = {name: row[name] for name in COUNTERS}
+        self._state.tally.take()
+        self.rows.append(row)
+        return row
+
+    def to_saved(self) -> dict[str, Any]:
+        window = {"returns": list(self.returns), "lengths": list(self.lengths)}
+        return {"seconds": self.seconds, "episodes": self.episodes, "counters": self.counters, **window}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._seconds, self.episodes = float(saved["seconds"]), int(saved["episodes"])
+        self.counters = {name: int(saved["counters"].get(name, 0)) for name in COUNTERS}
+        if saved["returns"]:
+            self._add_episodes(saved["returns"], saved["lengths"])
+
+    def _add_episodes(self, returns: list[float], lengths: list[int]) -> None:
+        self.returns.extend(returns)
+        self.lengths.extend(lengths)
+        self.return_mean = math.fsum(self.returns) / len(self.returns)
+
+    def _since_last_row(self) -> tuple[int, float]:
+        last = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
+        return self._state.steps - last["steps"], self.seconds - last["seconds"]
+
+    def _time_shares(self, seconds: float) -> dict[str, float]:
+        """The mean worker's time, and a central learner's. Where they overlap, they are scaled to add up to 1."""
+        totals, workers = self._state.tally.totals, self._request.options.workers or 1
+        busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
+        busy["time_learn"] += totals.get("time_learner", 0.0)
+        whole = max(seconds, sum(busy.values()), 1e-9)
+        return {name: part / whole for name, part in busy.items()} | {
+            "time_wait": 1 - sum(busy.values()) / whole
+        }
+
+
+def _finite(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN."""
+    return {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}

@@ -1,0 +1,161 @@
+"""Everything that a run writes down or shows: rows of metrics, findings, evaluations and checkpoints."""
+
+import contextlib
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._algorithms import registry
+from sounder._backends.machine import usable_cores
+from sounder._models.batch import Batch
+from sounder._models.policy import Policy, describe_model
+from sounder._rollouts.evaluation import Evaluator
+from sounder._runs.findings import Finding
+from sounder._runs.folder import RunFolder
+from sounder._runs.health import Health
+from sounder._schemes.job import State
+from sounder._seeding import derive
+from sounder._training import saved_state
+from sounder._training.display import Status, open_display
+from sounder._training.monitor import Monitor
+from sounder._training.planning import Plan
+from sounder._training.tensorboard import TensorBoard
+from sounder.errors import ConfigError
+
+
+class Recorder:
+    """What it opens is closed by `resources`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        state: State,
+        monitor: Monitor,
+        folder: RunFolder | None,
+        resources: contextlib.ExitStack,
+    ) -> None:
+        self._plan, self._state, self._monitor, self._folder = plan, state, monitor, folder
+        self._resources, self._options = resources, plan.request.options
+        self.findings: list[Finding] = []
+        if folder and state.steps:
+            monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
+            self.findings = [finding for finding in folder.findings() if finding.steps <= state.steps]
+        self._health = Health(self._facts(), self.findings)
+        self._evaluator: Evaluator | None = None
+        self._tensorboard: TensorBoard | None = None
+        self._saved_at = time.monotonic()
+        self._first = state.steps, monitor.seconds
+        self._evaluated_at = state.steps
+        self.display = resources.enter_context(contextlib.closing(open_display(plan.request.progress)))
+
+    def prepare(self) -> None:
+        """All that can still fail before the run folder is touched."""
+        request, options = self._plan.request, self._options
+        self.display.say(self._summary())
+        if options.eval_every:
+            evaluator = Evaluator(
+                request.eval_source or request.source, options.eval_episodes, derive(options.seed, "eval")
+            )
+            self._evaluator = self._resources.enter_context(contextlib.closing(evaluator))
+            if problem := self._plan.architecture.interface.mismatch(evaluator.envs.interface):
+                raise ConfigError(f"The agent cannot play eval_env: {problem}.")
+        if options.tensorboard:
+            if self._folder is None:
+                raise ConfigError("tensorboard=True writes into the run folder, so it needs out.")
+            writer = TensorBoard(self._folder.path / "tensorboard", self._state.steps)
+            self._tensorboard = self._resources.enter_context(contextlib.closing(writer))
+
+    def open_folder(self) -> None:
+        if self._folder:
+            self._folder.rewind(self._state.steps)
+            self._folder.write_config(self._plan.request.config(*describe_model(self._plan.architecture)))
+            self.checkpoint()
+
+    def policy(self) -> Policy:
+        """The live policy, with the shared values as they now are."""
+        self._state.policy.shared = _shared_values.snapshots(self._state.shared)
+        return self._state.policy
+
+    def evaluate(self, final: bool = False) -> dict[str, Any]:
+        """Scores for a row, if an evaluation is due."""
+        every, steps = self._options.eval_every, self._state.steps
+        if not (self._evaluator and every) or steps == self._evaluated_at:
+            return {}
+        if not final and steps // every == self._evaluated_at // every:
+            return {}
+        self._evaluated_at = steps
+        result = self._evaluator.run(self._state.policy)
+        return {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
+
+    def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> None:
+        failures = self._state.tally.failures
+        if failures and not self._monitor.counters["env_restarts"]:
+            self.display.warn(f"{failures[0]}. It was replaced; later ones are counted in env_restarts.")
+        self._state.tally.totals["env_restarts"] = len(failures)
+        row = self._monitor.add_row(batch, scores)
+        if self._folder:
+            self._folder.add_metrics(row)
+        if self._tensorboard:
+            self._tensorboard.write(row)
+        for finding in self._health.examine(self._monitor.rows):
+            self.findings.append(finding := dataclasses.replace(finding, steps=row["steps"]))
+            self.display.warn(str(finding))
+            if self._folder:
+                self._folder.add_finding(finding)
+
+    def checkpoint_is_due(self, scores: dict[str, Any]) -> bool:
+        if self._folder is None:
+            return False
+        improved = (
+            bool(scores) and scores["eval_return"] >= (self._folder.best() or {"score": -np.inf})["score"]
+        )
+        return improved or time.monotonic() - self._saved_at >= self._options.checkpoint_seconds
+
+    def checkpoint(self) -> None:
+        """The metrics must be up to date, so that a resumed run has no gap."""
+        if self._folder and np.isfinite(self._state.policy.weights).all():
+            self.policy()
+            latest = self._monitor.rows[-1] if self._monitor.rows else {}
+            score = latest.get("eval_return" if self._options.eval_every else "return_mean")
+            saved = saved_state.capture(self._state, self._monitor)
+            self._folder.add_checkpoint(self._state.steps, saved, score, self._options.keep_checkpoints)
+        self._saved_at = time.monotonic()
+
+    def show(self) -> None:
+        monitor, options, steps = self._monitor, self._options, self._state.steps
+        seconds = monitor.seconds
+        rate = (steps - self._first[0]) / max(seconds - self._first[1], 1e-9)
+        limits = [(options.steps - steps) / rate] if options.steps and rate else []
+        limits += [options.seconds - seconds] if options.seconds else []
+        left = max(0.0, min(limits)) if limits else None
+        history = [row["return_mean"] for row in monitor.rows if row["return_mean"] is not None]
+        fraction = monitor.progress.fraction if options.steps or options.seconds else None
+        self.display.show(Status(steps, seconds, monitor.return_mean, history, rate, fraction, left))
+
+    def _summary(self) -> str:
+        request, options, architecture = self._plan.request, self._options, self._plan.architecture
+        workers = (
+            f"{options.workers} {'Ray ' * (options.backend == 'ray')}worker{'s' * (options.workers != 1)}"
+        )
+        path = "compiled" if self._plan.compiled else "autograd"
+        lines = [
+            f"{registry.name_of(request.algorithm)} on {request.source.name}: {options.envs} environments, {workers}, {path}"
+        ]
+        for leaf in architecture.interface.observations.images:
+            channels, height, width = leaf.image or ()
+            order = "channels last" if leaf.channels_last else "channels first"
+            lines.append(
+                f"{leaf.name} {leaf.space.shape} is an image: {height} × {width}, {channels} deep, {order}"
+            )
+        if architecture.interface.masks:
+            lines.append(f"action masks come from the environment's {architecture.interface.masks}")
+        if self._state.steps:
+            lines.append(f"resuming at step {self._state.steps:,}; the environments start new episodes")
+        return "\n".join(lines)
+
+    def _facts(self) -> dict[str, Any]:
+        request = self._plan.request
+        return {"cores": usable_cores(), **vars(request.options), "algo": vars(request.algorithm)}

@@ -1,0 +1,50 @@
+"""What the user asked for, and its record in `config.toml`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sounder._algorithms import registry
+from sounder._algorithms.base import Algorithm
+from sounder._envs.source import Source, name_of
+from sounder._runs.config import is_plain
+from sounder._shared_values import SharedValue
+from sounder._training.options import Options
+from sounder.errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    source: Source
+    algorithm: Algorithm
+    options: Options
+    model: Any = None
+    eval_source: Source | None = None
+    shared: dict[str, SharedValue] = field(default_factory=dict)
+    on_update: Callable[[Any], Any] | None = None
+    extra_loss: Callable[[Any], Any] | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("on_update", "extra_loss"):
+            if (hook := getattr(self, name)) is not None and not callable(hook):
+                raise ConfigError(f"{name} must be a function, not {hook!r}.")
+
+    def config(self, model: dict[str, Any], model_code: dict[str, str]) -> dict[str, Any]:
+        """Every setting. The user's code is listed under `code`, by name only, to be asked for on resume."""
+        source, algo = self.source, registry.name_of(self.algorithm)
+        code: dict[str, Any] = dict(model_code)
+        config: dict[str, Any] = {}
+        for name, env in (("env", source), ("eval_env", self.eval_source)):
+            if env is not None:
+                (code if env.is_code else config)[name] = env.name
+        code |= {name: name_of(hook) for name in ("on_update", "extra_loss") if (hook := getattr(self, name))}
+        kwargs = dict(source.kwargs)
+        if not is_plain(kwargs):
+            code["env_kwargs"], kwargs = ", ".join(kwargs), {}
+        if self.shared:
+            code["shared"] = ", ".join(self.shared)
+        if algo not in registry.ALGORITHMS:
+            code["algo"] = algo
+        tables = {"model": model, "atari": source.atari_options, "env_kwargs": kwargs, "code": code}
+        return config | vars(self.options) | {"algo": {"name": algo, **vars(self.algorithm)}} | tables

@@ -1,0 +1,65 @@
+"""The settings of a resumed run: those it had, under those given now."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sounder import _settings
+from sounder._algorithms import registry
+from sounder._algorithms.base import Algorithm
+from sounder._runs.config import TABLES
+from sounder._runs.folder import RunFolder
+from sounder._training.options import STOPS, Options
+from sounder.errors import ConfigError
+
+
+def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if name not in (*TABLES, "env", "eval_env")}
+
+
+def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
+    """Ask, all at once, for the user's code that the run had and the caller has not named again."""
+    code = config["code"]
+    missing = [f"{name} ({code[name]})" for name, value in given.items() if name in code and value is None]
+    if absent := [name for name in str(code.get("shared", "")).split(", ") if name and name not in shared]:
+        missing.append(f"shared ({', '.join(absent)})")
+    if given["env"] is None and not (missing or "env" in config):
+        missing.append("env")
+    if missing:
+        raise ConfigError(
+            f"This run used your own code, which is never imported from a run folder. Pass it again: {'; '.join(missing)}."
+        )
+
+
+def settings(
+    folder: RunFolder, config: Mapping[str, Any], algo: Any, overrides: Mapping[str, Any]
+) -> tuple[Algorithm, Options]:
+    fields = dict(config["algo"])
+    name = fields.pop("name", None)
+    algorithm = registry.resolve(name if algo is None else algo)
+    if registry.name_of(algorithm) != name:
+        raise ConfigError(
+            f"This run is {name}, not {registry.name_of(algorithm)}. To change, train with init=."
+        )
+    _settings.require_known("setting", overrides, _settings.names(Options) + _settings.names(algorithm))
+    changed = {key: value for key, value in overrides.items() if value is not None}
+    fields |= {
+        field.name: value
+        for field in algorithm.__dataclass_fields__.values()
+        if (value := vars(algorithm).get(field.name)) not in (None, field.default)
+    }
+    fields |= {key: changed.pop(key) for key in changed.keys() & _settings.names(algorithm)}
+    options = options_in(config)
+    if changed.keys() & set(STOPS):  # To extend a run, set aside the limit that ended it.
+        last = (folder.metrics() or [{}])[-1]
+        reached = {
+            "steps": last.get("steps"),
+            "seconds": last.get("seconds"),
+            "target": last.get("return_mean"),
+        }
+        before = Options(**options)
+        for stop, value in reached.items():
+            if stop in options and value is not None and value >= getattr(before, stop):
+                del options[stop]
+    if "workers" in changed and "envs" not in changed:
+        options["envs"] = max(options.get("envs", 1), Options(workers=changed["workers"]).workers or 1)
+    return type(algorithm)(**fields), Options(**options | changed)

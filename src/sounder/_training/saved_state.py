@@ -1,0 +1,41 @@
+"""A checkpoint's contents: the agent, and all else that training needs to go on."""
+
+from sounder._models.policy import DAMAGE
+from sounder._runs.checkpoints import Saved, grouped
+from sounder._schemes.job import State
+from sounder._training.monitor import Monitor
+from sounder.errors import CheckpointError
+
+_MOMENTS = ("first", "second")
+
+
+def capture(state: State, monitor: Monitor) -> Saved:
+    description, arrays = state.policy.to_saved()
+    layout = state.policy.architecture.layout
+    for name in _MOMENTS:
+        arrays |= grouped(f"optimizer/{name}", layout.views(state.optimizer[name]))
+    if state.target is not None:
+        arrays |= grouped("target", layout.views(state.target))
+    run = {
+        "steps": state.steps,
+        "updates": state.updates,
+        "optimizer_steps": int(state.optimizer["counts"].sum()),
+        "variables": {name: float(value) for name, value in state.variables.items()},
+    }
+    return Saved(description | {"run": run | monitor.to_saved()}, arrays)
+
+
+def restore(saved: Saved, state: State, monitor: Monitor) -> None:
+    layout = state.policy.architecture.layout
+    try:
+        run = saved.state["run"]
+        for name in _MOMENTS:
+            state.optimizer[name][:] = layout.flatten(saved.group(f"optimizer/{name}"))
+        if state.target is not None:
+            state.target[:] = layout.flatten(saved.group("target"))
+        state.steps, state.updates = int(run["steps"]), int(run["updates"])
+        state.optimizer["counts"][0] = run["optimizer_steps"]
+        state.variables |= run["variables"]
+        monitor.restore(run)
+    except DAMAGE as error:
+        raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error

@@ -1,0 +1,51 @@
+"""Signals during a run: stop at once, but never in the middle of writing."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+from sounder._training.results import Interrupted, Terminated
+
+
+class Signals:
+    """SIGINT, SIGTERM and SIGHUP raise; SIGUSR1 sets `save_requested`. The user's own handlers are left in place."""
+
+    def __init__(self) -> None:
+        self.save_requested = False
+        self._previous: dict[int, Any] = {}
+        self._holding = 0
+        self._held: int | None = None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"):
+                number = getattr(signal, name, None)
+                if number and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """A signal that arrives in here takes effect at the end."""
+        self._holding += 1
+        try:
+            yield
+        finally:
+            self._holding -= 1
+        if self._held and not self._holding:
+            number, self._held = self._held, None
+            self._handle(number)
+
+    def _handle(self, number: int, frame: object = None) -> None:
+        if number == getattr(signal, "SIGUSR1", None):
+            self.save_requested = True
+        elif self._holding:
+            self._held = number
+        else:
+            raise Interrupted if number == signal.SIGINT else Terminated(128 + number)
