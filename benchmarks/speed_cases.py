@@ -167,7 +167,6 @@ _FLAGS = {
     "reward_scale": 0.1,
     "learning_rate": 1e-3,
     "value_bootstrap": True,
-    "batched_sampling": True,
     "worker_num_splits": 1,
 }
 SAMPLE_FACTORY = sides.peer_to_target(
@@ -183,7 +182,7 @@ SAMPLE_FACTORY_SERIAL = sides.peer_rate(
     "Sample Factory APPO, one process",
     "sample-factory",
     variables=ONE_THREAD,
-    flags=_FLAGS | {"serial_mode": True, "async_rl": False},
+    flags=_FLAGS | {"serial_mode": True, "async_rl": False, "batched_sampling": True},
 )
 
 # Goals.
