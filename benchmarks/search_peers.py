@@ -58,6 +58,8 @@ class Nevergrad:
     def __init__(self, problem: Problem, seed: int) -> None:
         import nevergrad as ng
 
+        # Its metamodel calls float() on an array of one element, which NumPy 2.4 no longer allows.
+        ng.optimization.metamodel.float = lambda value: float(np.asarray(value).item())
         self._ordering = problem.options is None
         if problem.options is None:
             space = ng.p.Array(shape=(problem.length,))
