@@ -72,6 +72,7 @@ class TwoNodes:
         agents = [child for child in raylet.children() if "Agent" in child.name()]
         for process in (raylet, *agents):
             process.kill()
+        raylet.wait()  # Its workers would take a zombie for alive.
 
     def shutdown(self):
         nodes = (self.first, self.second)
