@@ -17,7 +17,7 @@ LSTM = {"hidden": [64], "activation": "tanh", "memory": "lstm", "memory_size": 6
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 COMMON = {"rollout": 256, "minibatch": 64, "epochs": 10, "optimizer": "adam", "lr": 3e-4, "gamma": 0.99}
-RECURRENT = {"rollout": 32, "minibatch": 256, "epochs": 4, "lr": 2e-3, "gamma": 0.98, "gae_lambda": 0.9}
+RECURRENT = {"rollout": 32, "minibatch": 256, "epochs": 5, "lr": "linear:1e-3:0"}
 IMPALA = {"rollout": 32}
 """With 16 environments, a batch of 512."""
 
@@ -39,7 +39,13 @@ A3C_ONE, A3C_TWO = (
     for name, workers in (("A3C, 1 worker", 1), ("A3C, 2 workers", 2))
 )
 A3C_VECTORIZED = _sounder(
-    "A3C", NUMPY_VECTOR, "A3C", {"rollout": 5}, envs=256, steps=3_000_000, learns=SOLVED
+    "A3C",
+    NUMPY_VECTOR,
+    "A3C",
+    {"rollout": 5, "envs_per_update": 256},
+    envs=512,
+    steps=3_000_000,
+    learns=SOLVED,
 )
 IMPALA_LOCAL, IMPALA_RAY = (
     _sounder(name, CARTPOLE, "IMPALA", IMPALA, backend=backend, steps=500_000, learns=SOLVED)
@@ -52,7 +58,7 @@ IMPALA_LOCAL_TO_TARGET, IMPALA_RAY_TO_TARGET = (
 
 
 def _recurrent(env: str, learns: float) -> Side:
-    return _sounder("PPO", env, "PPO", RECURRENT | RAW, model=LSTM, steps=250_000, learns=learns)
+    return _sounder("PPO", env, "PPO", RECURRENT | NORMALIZED, model=LSTM, steps=250_000, learns=learns)
 
 
 def _dppo(settings: dict[str, Any], **options: Any) -> Goal:
@@ -70,7 +76,7 @@ def _quorum() -> Goal:
     settings = {"rollout": 64, "minibatch": 192, "epochs": 4, "quorum": 3}
     slow, healthy = (
         _sounder(
-            name, CARTPOLE, "DPPO", settings, sleep=0.001, envs=n, workers=n, seconds=3, slow_index=index
+            name, CARTPOLE, "DPPO", settings, sleep=0.001, envs=n, workers=n, steps=10_000, slow_index=index
         )
         for name, n, index in (("DPPO, quorum 3 of 4, one 10× slower", 4, 3), ("3 healthy workers", 3, None))
     )
@@ -79,7 +85,9 @@ def _quorum() -> Goal:
 
 def _many_actors(backend: str) -> Goal:
     many, one = (
-        _sounder(name, CARTPOLE, "IMPALA", IMPALA, sleep=0.005, envs=n, workers=n, seconds=4, backend=backend)
+        _sounder(
+            name, CARTPOLE, "IMPALA", IMPALA, sleep=0.005, envs=n, workers=n, steps=800 * n, backend=backend
+        )
         for name, n in (("IMPALA, 16 workers", 16), ("1 worker", 1))
     )
     return Goal(many, one, 13)
@@ -92,15 +100,20 @@ JAX_INLINE = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "JAX_CPU_ENABLE
 LIMIT = {env: sides.limit(env, envs) for env, envs in ((CARTPOLE, 16), (PENDULUM, 8), (CHEETAH, 8))}
 
 
-def _sb3(name: str, algorithm: str, like: Side, variables: dict[str, str] = ONE_THREAD) -> Side:
+def _sb3(
+    name: str, algorithm: str, like: Side, variables: dict[str, str] = ONE_THREAD, warm: float = 1
+) -> Side:
     """Stable-Baselines3 or a relative, on the environments and settings of one of Sounder's sides."""
-    ours = like.settings["settings"]
+    ours = dict(like.settings["settings"])
+    if isinstance(ours.get("lr"), str):  # The peer is timed early in its run, at a schedule's first value.
+        ours["lr"] = float(ours["lr"].split(":")[1])
     names = {"rollout": "n_steps", "minibatch": "batch_size", "epochs": "n_epochs", "lr": "learning_rate"}
     names |= {"gamma": "gamma", "gae_lambda": "gae_lambda"}
     return sides.peer_rate(
         name,
         "sb3",
         variables=variables,
+        warm=warm,
         algorithm=algorithm,
         env=like.settings["env"],
         envs=like.settings["envs"],
@@ -200,7 +213,9 @@ def _ppo(env: str, sb3: float, sbx: float, of_limit: float | None, *more: Goal) 
 
 def _lstm(env: str, learns: float, target: float) -> Case:
     ours = _recurrent(env, learns)
-    return Case(f"{env}, LSTM of 64", [Goal(ours, _sb3("RecurrentPPO", "RecurrentPPO", ours), target)])
+    # RecurrentPPO speeds up as episodes lengthen, so it first gets time to learn.
+    theirs = _sb3("RecurrentPPO", "RecurrentPPO", ours, warm=25)
+    return Case(f"{env}, LSTM of 64", [Goal(ours, theirs, target)])
 
 
 A3C_COMMAND, PPO_COMMAND = (sides.command_to_target(algo, SOLVED) for algo in ("a3c", "ppo"))

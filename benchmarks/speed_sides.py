@@ -68,11 +68,14 @@ def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, s
     )
 
 
-def peer_rate(name: str, peer: str, *, variables: Mapping[str, str] = {}, **settings: Any) -> Side:
+def peer_rate(
+    name: str, peer: str, *, variables: Mapping[str, str] = {}, warm: float = 1, **settings: Any
+) -> Side:
     """Successive windows of one training run, since a peer takes longer to start than to time."""
+    settings["meter"] = {"windows": TRIALS, "warm": warm}
 
     def measure() -> list[Trial]:
-        result = _call_peer(peer, settings | {"meter": {"windows": TRIALS}}, variables)
+        result = _call_peer(peer, settings, variables)
         return [{"rate": rate} for rate in result["rates"]]
 
     return Side(name, settings | {"variables": variables}, measure, peer=peer)
