@@ -151,18 +151,18 @@ def test_the_entropy_bonus_keeps_it_exploring():
 
 def test_an_early_collapse_is_reported():
     controller = teach(Controller([4] * 51, lr=5, seed=0), matches, 500)
-    assert codes(controller) == ["search-collapsed"]
+    assert codes(controller) == ["search_collapsed"]
     assert matches(controller.mode) < 51
 
 
 def test_a_stall_is_reported_and_withdrawn_when_scores_improve():
     controller = teach(Controller([4] * 51, seed=0), matches, 4800)
-    assert codes(controller) == ["search-stalled"]
+    assert codes(controller) == ["search_stalled"]
     assert codes(teach(controller, lambda choice: 60, 4832)) == []
 
 
 def test_scores_that_never_differ_are_reported():
-    assert codes(teach(Controller([4] * 9, seed=0), lambda choice: 0.1, 2000)) == ["search-flat"]
+    assert codes(teach(Controller([4] * 9, seed=0), lambda choice: 0.1, 2000)) == ["search_flat"]
 
 
 @pytest.mark.parametrize(

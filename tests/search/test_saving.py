@@ -195,7 +195,7 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
     out = shutil.copytree(FIXTURES / "format-1/search", tmp_path / "out")
     saved = read_search(out)
     assert (saved.best["score"], saved.curve[-1]["evaluations"]) == (33, 12)
-    assert [finding.code for finding in saved.findings] == ["search-failures"]
+    assert [finding.code for finding in saved.findings] == ["search_failures"]
     result = search(lambda choice: 0, out, NAMED, budget=13, resume=True)
     assert (result.best, result.evaluations) == ({"width": 32, "activation": "tanh"}, 13)
 

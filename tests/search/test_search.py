@@ -161,7 +161,7 @@ def test_a_failed_evaluation_is_recorded_and_the_search_goes_on(fail, error):
         == failed
     )
     assert all(error in each.error and each.choice[0] == 3 for each in result.failures)
-    assert error in next(each.message for each in result.findings if each.code == "search-failures")
+    assert error in next(each.message for each in result.findings if each.code == "search_failures")
 
 
 def test_a_hang_and_a_crash_each_fail_one_evaluation(tmp_path):

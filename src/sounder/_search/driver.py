@@ -207,7 +207,7 @@ class _Search:
             evidence = f"{len(self._failures):,} of {len(self._history):,} evaluations failed."
             cause = f"The first: {_gist(self._history[first].error or '')}"
             advice = "The controller learns to avoid them; every error is in result.failures and the log."
-            findings.append(Finding("search-failures", evidence, cause, advice, first + 1))
+            findings.append(Finding("search_failures", evidence, cause, advice, first + 1))
         return findings
 
     def _failure_error(self) -> WorkerError:

@@ -34,10 +34,10 @@ class Health:
         """`entropy` is a share of the most that there can be, and `told` counts the scores so far."""
         if self._improves(scores[~np.isnan(scores)]):
             self.improved_at = updates
-            self.findings = [finding for finding in self.findings if finding.code == "search-collapsed"]
+            self.findings = [finding for finding in self.findings if finding.code == "search_collapsed"]
         if entropy < _COLLAPSED_ENTROPY and told < _EARLY * budget:
             self._report(
-                "search-collapsed",
+                "search_collapsed",
                 f"After {told:,} of {budget:,} evaluations the controller proposes almost only one choice.",
                 "Unless the problem is this easy, it settled before it had explored.",
                 "Lower lr, or raise entropy or batch.",
@@ -46,7 +46,7 @@ class Health:
         if self.lowest == self.highest:
             if updates >= _FLAT_UPDATES:
                 self._report(
-                    "search-flat",
+                    "search_flat",
                     f"The first {told:,} evaluations all gave the same score.",
                     "The controller learns from differences between scores, and there are none.",
                     "Check that the function uses its choice, and give partial credit to near misses.",
@@ -54,7 +54,7 @@ class Health:
                 )
         elif (idle := updates - self.improved_at) >= max(_PATIENCE, updates / 2):
             self._report(
-                "search-stalled",
+                "search_stalled",
                 f"Neither the best nor the mean score improved in the last {idle:,} of {updates:,} updates.",
                 "It has found the optimum, is stuck near a lesser one, or sees only noise.",
                 "Compare another seed; raise entropy if it is stuck, or batch if scores are noisy.",
