@@ -76,6 +76,7 @@ class Architecture:
         self.has_user_code = not self.model or callable(self.model.encoder)
         self.buffers: dict[str, np.ndarray] = {}
         """A module's tensors that are not parameters. Every copy of the module gets these."""
+        self.mode_dependent_layers: dict[str, bool] = {}
         self.layout = Layout()
         if self.plain:
             self._lay_out_towers()

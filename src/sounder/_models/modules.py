@@ -38,6 +38,7 @@ def lay_out(architecture: Architecture) -> None:
         built_in_kernel = parameter.ndim == 4 and not architecture.has_user_code
         architecture.layout.add(name, tuple(parameter.shape), _CHANNELS_LAST if built_in_kernel else None)
     architecture.state = module.state_size
+    architecture.mode_dependent_layers = mode_dependent_layers(module)
 
 
 def users_weights(architecture: Architecture, seed: int) -> dict[str, np.ndarray]:
@@ -60,11 +61,11 @@ def bind(architecture: Architecture, weights: np.ndarray) -> Any:
     return module
 
 
-def mode_dependent_layers(module: nn.Module) -> list[str]:
-    """The layers that would act differently in training mode."""
+def mode_dependent_layers(module: nn.Module) -> dict[str, bool]:
+    """The layers that act differently in training mode, and whether each does so even now."""
     kinds = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
-    return [
-        f"{name} ({type(part).__name__})"
+    return {
+        f"{name} ({type(part).__name__})": part.training or not getattr(part, "track_running_stats", True)
         for name, part in module.named_modules()
         if isinstance(part, kinds) and getattr(part, "p", 1)
-    ]
+    }

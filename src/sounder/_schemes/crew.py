@@ -33,6 +33,9 @@ class Crew:
         self.pending: dict[int, int] = {}
         self._pool, self._factory, self._max_restarts, self._overseer = pool, factory, max_restarts, overseer
         self._restarts = 0
+        # Silence is measured on a clock that runs only while the caller listens.
+        self._listened = self._longest_wait = 0.0
+        self._awaited_since: dict[int, float] = {}
 
     def start(self, size: int) -> None:
         """Returns when every worker is ready, so that start-up does not count as training."""
@@ -47,6 +50,8 @@ class Crew:
     def submit(
         self, rank: int, method: str, *args: Any, send: Sequence[Block] = (), fetch: Sequence[Block] = ()
     ) -> None:
+        if not self.pending[rank]:
+            self._awaited_since[rank] = self._listened
         self.pending[rank] += 1
         self._pool.submit(rank, method, *args, send=send, fetch=fetch)
 
@@ -54,8 +59,12 @@ class Crew:
         """The next event, or None at the `time.monotonic` deadline. A lost worker's successor has no open calls."""
         while True:
             left = _PATIENCE_SECONDS if deadline is None else max(0.0, deadline - time.monotonic())
+            started = time.monotonic()
             event = self._pool.receive(min(left, _PATIENCE_SECONDS))
+            self._listened += time.monotonic() - started
             if isinstance(event, Reply):
+                self._longest_wait = max(self._longest_wait, self._listened - self._awaited_since[event.rank])
+                self._awaited_since[event.rank] = self._listened
                 self.pending[event.rank] -= 1
             elif event is not None:
                 self._replace(event)
@@ -63,6 +72,12 @@ class Crew:
                 self._overseer.waiting()
                 continue
             return event
+
+    def longest_silence(self) -> tuple[int, float, float]:
+        """The worker that has owed an answer longest, for how long, and the longest wait before now."""
+        owing = [(self._awaited_since[rank], rank) for rank, calls in self.pending.items() if calls]
+        since, rank = min(owing, default=(self._listened, 0))
+        return rank, self._listened - since, self._longest_wait
 
     def _replace(self, lost: Lost) -> None:
         self._restarts += 1

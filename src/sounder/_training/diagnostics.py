@@ -1,23 +1,88 @@
 """Measurements of a batch and of the weights, taken once for each row of metrics."""
 
+import math
 import statistics
+from collections import Counter
 from typing import Any
+
+import numpy as np
 
 from sounder._models.batch import Batch
 from sounder._models.policy import Policy
 
+_COMPARED_STEPS = 16
+
+
+def _mean_and_variance(values: np.ndarray) -> tuple[float, float]:
+    """Several times faster than NumPy's own on small arrays, and exact for a constant."""
+    shifted = np.subtract(values, values[0], dtype=np.float64)
+    mean = float(shifted.sum()) / len(shifted)
+    return float(values[0]) + mean, max(0.0, float(np.square(shifted).sum()) / len(shifted) - mean * mean)
+
+
+def _norm(vector: np.ndarray) -> float:
+    # Not a dot product, for which BLAS would start threads that then spin on the workers' cores.
+    return math.sqrt(np.einsum("i,i->", vector, vector))
+
 
 class Diagnostics:
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self._policy, self._weights = policy, policy.weights.copy()
+        self._observed: set[int] = set()
+        actions = policy.architecture.interface.actions
+        centre, half_range, low, high = actions.bounds.astype(np.float64)
+        self._bounded = bool(np.isfinite([low, high]).any())
+        self._limits = [(bound - centre) / np.maximum(half_range, 1e-30) for bound in (low, high)]
 
-    def measure(self, batch: Batch | None) -> dict[str, Any]:
+    def measure(self, batch: Batch | None, early: bool) -> dict[str, Any]:
         """`batch` is the latest, or None if a worker may already be writing to it again."""
+        row = self._weight_change() | self._scales()
         if batch is None or not (valid := batch.valid[:-1]).any():
-            return {}
-        returns, values = batch.returns[valid], batch.values[:-1][valid]
-        spread = float(returns.var())
-        return {"explained_variance": 1 - float((returns - values).var()) / spread if spread > 0 else None}
+            return row
+        returns = batch.returns[valid]
+        spread, unexplained = (
+            _mean_and_variance(x)[1] for x in (returns, returns - batch.values[:-1][valid])
+        )
+        row["explained_variance"] = 1 - unexplained / spread if spread > 0 else None
+        row["reward_mean"], variance = _mean_and_variance(batch.rewards[valid])
+        row["reward_std"] = math.sqrt(variance)
+        if self._bounded:
+            low, high = self._limits
+            draws = batch.actions[valid][:, -len(low) :]
+            row["actions_at_bounds"] = int(np.count_nonzero((draws <= low) | (draws >= high))) / draws.size
+        if early and batch.envs > 1:
+            row["duplicate_envs"] = self._duplicates(batch)
+        return row
+
+    def _weight_change(self) -> dict[str, Any]:
+        size = max(_norm(self._weights), 1.0)
+        self._weights -= self._policy.weights
+        change = _norm(self._weights) / size
+        self._weights[:] = self._policy.weights
+        return {"weight_change": change}
+
+    def _scales(self) -> dict[str, Any]:
+        """Root mean squares, over the whole run, of what the network is given."""
+        policy, moments = self._policy, self._policy.moments
+        count, features = max(moments.count, 1), policy.architecture.interface.observations.features
+        discounted = math.sqrt(moments.squares[-1] / count + moments.mean[-1] ** 2)
+        scales = {"reward_scale": discounted * float(policy.scaling.reward[0])}
+        if features and not policy.scaling.normalise:
+            squares = moments.squares[:features] / count + moments.mean[:features] ** 2
+            scales["observation_scale"] = math.sqrt(squares.max())
+        return scales
+
+    def _duplicates(self, batch: Batch) -> float:
+        """The share of environments with a twin. Paths that revisit a state may match by chance."""
+        steps = range(batch.steps + 1)[-_COMPARED_STEPS:]
+        features = batch.features[..., : batch.architecture.interface.observations.features]
+        paths = Counter(
+            tuple(hash(features[t, n].tobytes() + batch.pixels[t, n].tobytes()) for t in steps)
+            for n in range(min(batch.envs, 64))
+        )
+        twins = sum(n for path, n in paths.items() if n > 1 and len(set(path) - self._observed) == len(path))
+        self._observed.update(*paths)
+        return twins / paths.total()
 
 
 def pace(seconds_per_step: dict[int, float]) -> dict[str, Any]:

@@ -85,6 +85,7 @@ class Loop:
         return self._result(reason)
 
     def waiting(self) -> None:
+        self._recorder.examine_silence(*self._scheme.crew.longest_silence())
         if self._training:
             if self._signals.save_requested:
                 self._record(None, {}, save=True)
@@ -122,6 +123,7 @@ class Loop:
             save = self._signals.save_requested or recorder.checkpoint_is_due(scores)
             if reason or scores or save or monitor.row_is_due():
                 self._record(batch, scores, save)
+                recorder.examine_silence(*self._scheme.crew.longest_silence())
             if reason:
                 return reason
             if recorder.display.is_due():
@@ -161,6 +163,7 @@ class Loop:
                 self._training = False
                 self._monitor.stop_clock()
                 self._record(None, {}, save=True)
+                self._recorder.examine()
                 self._recorder.show()
 
     def _result(self, reason: str) -> Run:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sounder._kernels.records import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
 from sounder._models.batch import Batch
+from sounder._runs.health_setup import EARLY_ROWS
 from sounder._schedules import Progress, value_at
 from sounder._schemes.job import State
 from sounder._training import diagnostics
@@ -14,6 +15,7 @@ from sounder._training.request import Request
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
 """Rows thin out as a run grows, so that a long run's metrics stay small."""
+_FIRST_EPISODES = 20
 COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradients", "dropped_rollouts")
 
 
@@ -26,6 +28,8 @@ class Monitor:
         self.episodes = 0
         self.counters = dict.fromkeys(COUNTERS, 0)
         self.return_mean: float | None = None
+        self.first_returns: list[float] | None = None if state.policy.moments.count else []
+        """Of the first episodes, as a baseline; None if the run began with a trained agent."""
         self._seconds = 0.0
         self._started: float | None = None
         self._diagnostics = diagnostics.Diagnostics(state.policy)
@@ -56,6 +60,9 @@ class Monitor:
         tally = self._state.tally
         if tally.returns:
             self._add_episodes(tally.returns, tally.lengths)
+            if self.first_returns is not None:
+                wanted = max(_FIRST_EPISODES, self._request.options.envs or 0) - self.episodes
+                self.first_returns += tally.returns[: max(0, wanted)]
             self.episodes += len(tally.returns)
             tally.returns, tally.lengths = [], []
 
@@ -77,6 +84,7 @@ class Monitor:
             "steps": state.steps,
             "seconds": self.seconds,
             "return_mean": self.return_mean,
+            "return_std": self._return_std(),
             "length_mean": sum(self.lengths) / len(self.lengths) if self.lengths else None,
             "episodes": self.episodes,
             "updates": state.updates,
@@ -100,19 +108,25 @@ class Monitor:
         return _finite(row | {name: mean for name, mean in means.items() if name not in row})
 
     def add_row(self, batch: Batch | None, extra: dict[str, Any]) -> dict[str, Any]:
-        row = self.row() | _finite(self._diagnostics.measure(batch) | extra)
+        row = self.row() | _finite(self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | extra)
         self.counters = {name: row[name] for name in COUNTERS}
         self._state.tally.take()
         self.rows.append(row)
         return row
 
     def to_saved(self) -> dict[str, Any]:
-        window = {"returns": list(self.returns), "lengths": list(self.lengths)}
+        window = {
+            "returns": list(self.returns),
+            "lengths": list(self.lengths),
+            "first_returns": self.first_returns,
+        }
         return {"seconds": self.seconds, "episodes": self.episodes, "counters": self.counters, **window}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._seconds, self.episodes = float(saved["seconds"]), int(saved["episodes"])
         self.counters = {name: int(saved["counters"].get(name, 0)) for name in COUNTERS}
+        first = saved.get("first_returns")
+        self.first_returns = None if first is None else [float(value) for value in first]
         if saved["returns"]:
             self._add_episodes(saved["returns"], saved["lengths"])
 
@@ -120,6 +134,13 @@ class Monitor:
         self.returns.extend(returns)
         self.lengths.extend(lengths)
         self.return_mean = math.fsum(self.returns) / len(self.returns)
+
+    def _return_std(self) -> float | None:
+        if self.return_mean is None:
+            return None
+        if min(self.returns) == max(self.returns):  # The mean of equal numbers can be off by a rounding.
+            return 0.0
+        return math.dist(self.returns, [self.return_mean] * len(self.returns)) / math.sqrt(len(self.returns))
 
     def _since_last_row(self) -> tuple[int, float]:
         last = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
@@ -130,6 +151,8 @@ class Monitor:
         totals, workers = self._state.tally.totals, self._request.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
+        if self._request.options.eval_every:
+            busy["time_eval"] = totals.get("time_eval", 0.0)
         whole = max(seconds, sum(busy.values()), 1e-9)
         return {name: part / whole for name, part in busy.items()} | {
             "time_wait": 1 - sum(busy.values()) / whole

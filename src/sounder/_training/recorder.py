@@ -16,6 +16,7 @@ from sounder._rollouts.evaluation import Evaluator
 from sounder._runs.findings import Finding
 from sounder._runs.folder import RunFolder
 from sounder._runs.health import Health
+from sounder._runs.health_history import Facts
 from sounder._schemes.job import State
 from sounder._seeding import derive
 from sounder._training import saved_state
@@ -87,7 +88,9 @@ class Recorder:
         if not final and steps // every == self._evaluated_at // every:
             return {}
         self._evaluated_at = steps
+        started = time.perf_counter()
         result = self._evaluator.run(self._state.policy)
+        self._state.tally.totals["time_eval"] += time.perf_counter() - started
         return {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
 
     def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> None:
@@ -100,10 +103,22 @@ class Recorder:
             self._folder.add_metrics(row)
         if self._tensorboard:
             self._tensorboard.write(row)
-        for finding in self._health.examine(self._monitor.rows):
-            self.findings.append(finding := dataclasses.replace(finding, steps=row["steps"]))
+        if self._health.is_due(row):
+            self.examine()
+
+    def examine(self) -> None:
+        if self._monitor.rows:
+            self._report(self._health.examine(self._monitor.rows, self._monitor.first_returns))
+
+    def examine_silence(self, worker: int, seconds: float, usual: float) -> None:
+        if self._options.step_timeout is None:
+            self._report(self._health.examine_silence(worker, seconds, usual))
+
+    def _report(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self.findings.append(finding := dataclasses.replace(finding, steps=self._state.steps))
             self.display.warn(str(finding))
-            if self._folder:
+            if self._folder and self._folder.holds_run():
                 self._folder.add_finding(finding)
 
     def checkpoint_is_due(self, scores: dict[str, Any]) -> bool:
@@ -156,6 +171,19 @@ class Recorder:
             lines.append(f"resuming at step {self._state.steps:,}; the environments start new episodes")
         return "\n".join(lines)
 
-    def _facts(self) -> dict[str, Any]:
-        request = self._plan.request
-        return {"cores": usable_cores(), **vars(request.options), "algo": vars(request.algorithm)}
+    def _facts(self) -> Facts:
+        algorithm, architecture = self._plan.request.algorithm, self._plan.architecture
+        interface = architecture.interface
+        return Facts(
+            options=vars(self._options),
+            algorithm=vars(algorithm),
+            scheme=algorithm.scheme,
+            cores=usable_cores(),
+            pixels=bool(interface.observations.images),
+            own_code=architecture.has_user_code,
+            own_network=architecture.model is None,
+            uniform_entropy=float(np.log(interface.actions.sizes).sum()),
+            continuous_actions=interface.actions.continuous,
+            masked=bool(interface.masks),
+            layers=architecture.mode_dependent_layers,
+        )
