@@ -29,7 +29,7 @@ class Probe(NamedTuple):
     step_seconds: float
 
 
-def _blank_tape(interface: Interface) -> Tape:
+def blank_tape(interface: Interface) -> Tape:
     layout, tape = interface.observations, Tape()
     fields = {
         "features": ((2, 1, layout.features), np.float32),
@@ -45,7 +45,7 @@ def _blank_tape(interface: Interface) -> Tape:
 def probe(source: Source, placement: Placement, timed: bool) -> Probe:
     """Open one environment, look, and close it. If `timed`, also take a few steps with the first legal action."""
     with contextlib.closing(open_envs(source, placement)) as envs:
-        layout, tape = envs.interface.actions, _blank_tape(envs.interface)
+        layout, tape = envs.interface.actions, blank_tape(envs.interface)
         envs.begin(tape, 1)
         observation = np.nan_to_num(
             np.concatenate([tape.features[1, 0], tape.pixels[1, 0]]), posinf=0, neginf=0

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from sounder import _settings
 from sounder._algorithms.base import Algorithm, Task
+from sounder._algorithms.ppo import PPO
 from sounder._backends import open_pool
 from sounder._backends.machine import usable_cores
 from sounder._backends.pool import Lost
 from sounder._envs.base import Placement
+from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
 from sounder._envs.source import Source
 from sounder._models.architecture import Architecture
@@ -85,6 +87,13 @@ def _crew_size(
     if workers > envs:
         raise ConfigError(f"workers={workers} is more than envs={envs}. Every worker needs an environment.")
     return envs, workers
+
+
+def suggested_workers(interface: Interface, step_seconds: float) -> int:
+    """What a default run of PPO would choose on this machine."""
+    task = Task(bool(interface.observations.images), bool(interface.actions.continuous), False, False)
+    options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
+    return _crew_size(_with_defaults(PPO(), defaults, options), options, defaults, step_seconds)[1]
 
 
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:

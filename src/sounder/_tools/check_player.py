@@ -1,0 +1,106 @@
+"""One environment under random legal actions, through the same boundary as in training."""
+
+import copy
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from sounder._envs.base import Envs, Placement
+from sounder._envs.env_list import EnvList
+from sounder._envs.opening import blank_tape, open_envs
+from sounder._envs.source import Source
+
+
+class Step(NamedTuple):
+    """`features` and `pixels` are the observation that the action led to, before any reset."""
+
+    features: np.ndarray
+    pixels: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+    seconds: float
+
+
+class Inspected(EnvList):
+    """Also looks at what the environment returns, before it is copied."""
+
+    reuses_buffer = False
+    info: Any = None
+    _previous: tuple[Any, Any] | None = None
+
+    def _write(self, tape: Any, row: int, n: int, observation: Any, info: Any, final: bool = False) -> None:
+        super()._write(tape, row, n, observation, info, final)
+        if self.steps <= 50:  # Copies would spoil the timing.
+            self.reuses_buffer |= bool(self._previous and not data_equivalence(*self._previous, exact=True))
+            self._previous, self.info = (observation, copy.deepcopy(observation)), info
+
+
+class Player:
+    """Raises the EnvError that training would. `starts` has a hash of each episode's first observation."""
+
+    def __init__(self, source: Source, seed: int, index: int = 0, inspect: bool = False) -> None:
+        opener: Callable[..., Envs] = Inspected if inspect and not source.vectorized else open_envs
+        self.envs = opener(source, Placement(range(index, index + 1), seed, "probe"))
+        self.interface = self.envs.interface
+        self.starts: list[int] = []
+        self._tape, self._rng = blank_tape(self.interface), np.random.default_rng(index)
+        self._tape.valid[:] = True
+        try:
+            self.envs.begin(self._tape, 1)
+            self._note_start()
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self) -> Step:
+        step = self._advance()
+        if not self._tape.valid[1, 0]:  # This vector environment spends a step on the reset.
+            self._advance()
+        if step.terminated or step.truncated:
+            self._note_start()
+        return step
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _advance(self) -> Step:
+        tape, actions = self._tape, self._choose()
+        commands = self.interface.actions.commands(actions)
+        tape.terminated[:] = tape.truncated[:] = False
+        tape.valid[:] = True
+        started = time.perf_counter()
+        ended = self.envs.step(tape, 0, actions, commands)
+        seconds = time.perf_counter() - started
+        self._require_finite()
+        if not np.isfinite(reward := float(tape.rewards[0, 0])):
+            raise self.envs.fault(0, f"the reward is {reward}.")
+        observation = tape.features[1, 0].copy(), tape.pixels[1, 0].copy()
+        if ended:
+            started = time.perf_counter()
+            self.envs.reset(tape, 0)
+            seconds += time.perf_counter() - started
+        return Step(*observation, reward, bool(tape.terminated[0, 0]), bool(tape.truncated[0, 0]), seconds)
+
+    def _choose(self) -> np.ndarray:
+        layout, tape = self.interface.actions, self._tape
+        actions = self._rng.uniform(-1, 1, (1, layout.width)).astype(np.float32)
+        if self.interface.masks and tape.valid[1, 0]:
+            for part, legal in enumerate(np.split(tape.masks[1, 0], layout.sizes.cumsum()[:-1])):
+                if not legal.any():
+                    raise self.envs.fault(0, "the action mask allows no action.")
+                actions[0, part] = self._rng.choice(np.flatnonzero(legal))
+        else:
+            actions[0, : len(layout.sizes)] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
+        return actions
+
+    def _note_start(self) -> None:
+        self._require_finite()
+        self.starts.append(hash(self._tape.features[1].tobytes() + self._tape.pixels[1].tobytes()))
+
+    def _require_finite(self) -> None:
+        if problem := self.interface.observations.first_non_finite(self._tape.features[1, 0]):
+            raise self.envs.fault(0, f"{problem}.")
