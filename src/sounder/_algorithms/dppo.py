@@ -22,4 +22,4 @@ class DPPO(PPO):
     def defaults(self, task: Task) -> dict[str, Any]:
         # Every minibatch costs a round trip to the workers, so there are fewer and larger ones.
         small_minibatches = task.continuous and not (task.pixels or task.memory)
-        return super().defaults(task) | ({"minibatch": 256, "lr": Linear(6e-4)} if small_minibatches else {})
+        return super().defaults(task) | ({"minibatch": 256, "lr": Linear(1e-3)} if small_minibatches else {})

@@ -57,7 +57,8 @@ class PPO(ActorCritic):
                 "rollout": 256,
                 "minibatch": 64,
                 "epochs": 10,
-                "lr": Linear(3e-4),
+                "lr": Linear(5e-4),
+                "recompute_advantages": True,
                 "value_weight": 0.25,
             }
         else:
