@@ -168,6 +168,8 @@ class Agent:
                     "This agent was trained with feedback. Pass reward=..., or reset() it first."
                 )
             batch.features[0, :, -width:] = state[:, -width:]
+            if reward is not None and self._policy.atari.get("clip_rewards"):
+                reward = np.clip(reward, -1, 1)  # As it was in training.
             batch.features[0, :, feedback.REWARD] = np.where(
                 starts, 0, np.ravel(0 if reward is None else reward)
             )

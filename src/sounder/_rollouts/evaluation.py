@@ -45,8 +45,8 @@ class Evaluation:
 class Evaluator:
     """Episode `k` starts from `reset(seed=seed + k)`. Close it when done."""
 
-    def __init__(self, source: Source, episodes: int, seed: int) -> None:
-        rounds = math.ceil(episodes / _VECTOR_WIDTH) if source.vectorized else episodes
+    def __init__(self, source: Source, episodes: int, seed: int, at_once: int = _VECTOR_WIDTH) -> None:
+        rounds = math.ceil(episodes / at_once) if source.vectorized else episodes
         self._episodes, self._seed, self._width = episodes, seed, math.ceil(episodes / rounds)
         self.envs = open_envs(source, Placement(range(self._width), seed, "eval"))
 

@@ -90,6 +90,21 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
     return records
 
 
+def is_locked(path: Path) -> bool:
+    """Whether a process is writing to this folder. Asking does not get in a writer's way."""
+    if path.resolve() in _held:
+        return True
+    try:
+        with (path / ".lock").open("rb") as file:
+            try:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+            except OSError as error:
+                return error.errno in (errno.EACCES, errno.EAGAIN)
+    except (OSError, AttributeError):  # Windows has no lockf.
+        pass
+    return False
+
+
 @contextlib.contextmanager
 def lock_folder(path: Path) -> Iterator[None]:
     """Create the folder and be its only writer. The system releases the lock when this process dies."""

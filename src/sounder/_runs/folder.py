@@ -30,7 +30,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         if not self.config_file.exists():
-            raise CheckpointError(f"{self.path} is not a run folder: it has no config.toml.")
+            raise CheckpointError(f"{self.path} is not a run folder: it has no config.toml.{self._hint()}")
         return config.read(self.config_file)
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -58,7 +58,7 @@ class RunFolder:
         """ "best", one by its steps, or "latest": the newest that is whole."""
         available = self.checkpoint_steps()
         if not available:
-            raise CheckpointError(f"{self.path} holds no checkpoint.")
+            raise CheckpointError(f"{self.path} holds no checkpoint.{self._hint()}")
         if which == "best":
             best = self.best()
             which = best["steps"] if best else "latest"
@@ -112,6 +112,10 @@ class RunFolder:
             if file.exists():
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
                 files.write_atomic(file, files.encode_lines(kept))
+
+    def _hint(self) -> str:
+        inner = sorted(self.path.glob("*/config.toml")) or sorted(self.path.glob("*/*/config.toml"))
+        return f" Name one of the runs in it, such as {inner[0].parent}." if inner else ""
 
     def _checkpoint(self, steps: int) -> Path:
         return self._checkpoints / f"{steps:012d}"

@@ -1,5 +1,6 @@
 """Progress on stderr: a live line on a terminal or in a notebook, and plain lines elsewhere."""
 
+import html
 import logging
 import sys
 import time
@@ -55,9 +56,9 @@ def _line(status: Status, graphic: bool) -> str:
 
 
 class Display:
-    """Shows no progress. Warnings still go to the `sounder` logger, which prints them unless told otherwise."""
+    """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise."""
 
-    interval = float("inf")
+    interval, _graphic = float("inf"), False
 
     def __init__(self) -> None:
         self._shown = time.monotonic()
@@ -66,6 +67,9 @@ class Display:
         return time.monotonic() - self._shown >= self.interval
 
     def show(self, status: Status) -> None:
+        self.show_text(_line(status, self._graphic), status.fraction)
+
+    def show_text(self, line: str, fraction: float | None = None) -> None:
         self._shown = time.monotonic()
 
     def say(self, message: str) -> None: ...
@@ -79,9 +83,9 @@ class Display:
 class _Lines(Display):
     interval = 5.0
 
-    def show(self, status: Status) -> None:
-        super().show(status)
-        self.say(_line(status, graphic=False))
+    def show_text(self, line: str, fraction: float | None = None) -> None:
+        super().show_text(line)
+        self.say(line)
 
     def say(self, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
@@ -103,10 +107,11 @@ class _Terminal(Display):
             "starting...", console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
         )
         self._live.start(refresh=True)
+        self._graphic = self._console.encoding == "utf-8"
 
-    def show(self, status: Status) -> None:
-        super().show(status)
-        self._live.update(_line(status, graphic=self._console.encoding == "utf-8"), refresh=True)
+    def show_text(self, line: str, fraction: float | None = None) -> None:
+        super().show_text(line)
+        self._live.update(line, refresh=True)
 
     def say(self, message: str) -> None:
         self._console.print(message, style="dim")
@@ -119,17 +124,22 @@ class _Terminal(Display):
 
 
 class _Notebook(_Lines):
-    interval = 0.5
+    interval, _graphic = 0.5, True
 
     def __init__(self) -> None:
         super().__init__()
         self._handle: Any = None
 
-    def show(self, status: Status) -> None:
-        Display.show(self, status)
-        line = _line(status, graphic=True)
-        bar = "" if status.fraction is None else f'<progress value="{status.fraction:.3f}"></progress> '
-        bundle = {"text/plain": line, "text/html": f"{bar}<code>{line}</code>"}
+    def say(self, message: str) -> None:
+        print(message, flush=True)  # A notebook paints stderr red, which suits only warnings.
+
+    def warn(self, message: str) -> None:
+        super().say(f"warning: {message}")
+
+    def show_text(self, line: str, fraction: float | None = None) -> None:
+        Display.show_text(self, line)
+        bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress> '
+        bundle = {"text/plain": line, "text/html": f"{bar}<code>{html.escape(line)}</code>"}
         if self._handle is None:
             self._handle = sys.modules["IPython"].display.display(bundle, raw=True, display_id=True)
         else:

@@ -1,0 +1,29 @@
+"""What the commands that make several runs share."""
+
+import argparse
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from sounder import _settings
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", metavar="N", help="runs at once (default: usable cores / --workers)")
+
+
+def count(arguments: argparse.Namespace, name: str) -> int | None:
+    value = getattr(arguments, name)
+    return None if value is None else _settings.read(name, _settings.integer(), value)
+
+
+@contextlib.contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        again = f"--out {shlex.quote(str(out))} --resume auto"
+        print(f"Interrupted. To go on, run the same command with {again}", file=sys.stderr)
+        raise

@@ -1,0 +1,46 @@
+"""`sounder watch RUN`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from sounder import _settings
+from sounder._cli import saved_agent
+from sounder._envs.source import resolve
+from sounder._tools.screens import Closed, Video, Window
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    saved_agent.add_agent(parser)
+    saved_agent.add_env(parser)
+    parser.add_argument("--video", metavar="FILE", help="record an .mp4 or .gif, which needs no screen")
+    parser.add_argument("--episodes", help="episodes to play (default: 5, or 1 for a video)")
+    parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
+    parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
+    parser.add_argument("--fps", help="steps shown in a second (default: the environment's own pace)")
+    parser.add_argument(
+        "--deterministic",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="take the likeliest action",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sounder._rollouts.evaluation import MAX_STEPS  # It loads the kernels, which --help need not.
+    from sounder._tools.watch import watch
+
+    read, whole = _settings.read, _settings.integer()
+    episodes = read("episodes", whole, arguments.episodes or (1 if arguments.video else 5))
+    seed = read("seed", _settings.integer(0), arguments.seed)
+    cap = read("max_steps", whole, arguments.max_steps or MAX_STEPS)
+    fps = arguments.fps and read("fps", _settings.number(0.1, 1000), arguments.fps)
+    policy = saved_agent.agent(arguments)._policy
+    source = resolve(*saved_agent.env(arguments), policy.atari)
+    screen = Video(Path(arguments.video).expanduser(), fps) if arguments.video else Window(source.name, fps)
+    with contextlib.closing(screen), contextlib.suppress(Closed):
+        options = {"episodes": episodes, "seed": seed, "deterministic": arguments.deterministic}
+        print(watch(policy, source, screen.show, max_steps=cap, **options))
+    if arguments.video:
+        print(f"Wrote {arguments.video}")
+    return 0

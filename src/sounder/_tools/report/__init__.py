@@ -1,0 +1,1 @@
+"""`sounder report`: one page about runs and searches."""

@@ -1,0 +1,149 @@
+"""Curves, drawn with matplotlib."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder._tools.report.setups import Setup, by_task
+from sounder.errors import _import_extra
+
+_COLOURS = "#2563eb #e8710a #0d9467 #c2298a #7c4dcc #0aa2c0 #b08900 #d92d20 #5b6778 #6b9a00".split()  # noqa: SIM905
+_POINTS = 300
+_STYLE = {
+    "text.parse_math": False,  # Users' names are text, whatever dollar signs they hold.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sounder",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.edgecolor": "#b8c0cc",
+    "axes.labelcolor": "#5b6778",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.xmargin": 0.01,
+    "grid.color": "#e9ecf1",
+    "xtick.color": "#5b6778",
+    "ytick.color": "#5b6778",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+}
+_FLOORS = {"explained_variance": -1.0}
+"""Early values far below these would flatten the rest of a curve."""
+
+
+class Plot(NamedTuple):
+    """Two columns of the rows."""
+
+    title: str
+    x: str
+    y: str
+
+
+def colour(setup: Setup) -> str:
+    return _COLOURS[setup.number % len(_COLOURS)]
+
+
+def headline(setups: Sequence[Setup]) -> list[Plot]:
+    if setups[0].records[0].is_search:
+        return [
+            Plot("Best score so far", "evaluations", "best"),
+            Plot("Mean score of a batch", "evaluations", "mean"),
+        ]
+    return [
+        Plot("Mean return by steps", "steps", "return_mean"),
+        Plot("Mean return by time", "seconds", "return_mean"),
+    ]
+
+
+def _short(value: float, position: object = None) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1e12:
+            return f"{value / size:.6g}{suffix}"
+    return f"{value:.6g}"
+
+
+def _draw_setup(axes: Any, setup: Setup, plot: Plot, each_seed: bool) -> None:
+    curves = []
+    for record in setup.records:
+        x, y = record.column(plot.x), record.column(plot.y)
+        if (known := ~np.isnan(x + y)).any():
+            curves.append((x[known], y[known]))
+    style = {"color": colour(setup), "linewidth": 1.7 if each_seed else 1.2}
+    style["linestyle"] = ("-", "--", ":")[setup.number // len(_COLOURS) % 3]
+    start, end = max((x[0] for x, _ in curves), default=0), min((x[-1] for x, _ in curves), default=0)
+    together = len(curves) > 1 and start < end
+    if together:  # Only where every seed has data, or the mean would jump as each one ends.
+        grid = np.linspace(start, end, _POINTS)
+        values = np.array([np.interp(grid, *curve) for curve in curves])
+        axes.fill_between(grid, values.min(0), values.max(0), color=colour(setup), alpha=0.14, linewidth=0)
+        axes.plot(grid, values.mean(0), **style)
+    for x, y in curves:
+        if not together:
+            axes.plot(x, y, marker="o" if len(x) < 10 else "", markersize=3, **style)
+        else:
+            first = 0 if each_seed else np.searchsorted(x, end)
+            axes.plot(x[first:], y[first:], color=colour(setup), linewidth=0.6, alpha=0.45)
+
+
+def _draw(axes: Any, setups: Sequence[Setup], plot: Plot, each_seed: bool) -> None:
+    for setup in setups:
+        _draw_setup(axes, setup, plot, each_seed)
+    if not axes.lines:
+        axes.text(0.5, 0.5, "Nothing to draw yet", ha="center", color="#5b6778", transform=axes.transAxes)
+        axes.set(xticks=[], yticks=[])
+        return
+    if plot.y == "return_mean":
+        for target in {t for setup in setups if isinstance(t := setup.settings.get("target"), int | float)}:
+            axes.axhline(target, color="#5b6778", linewidth=0.8, linestyle="--")
+    low, high = axes.get_ylim()
+    if low < _FLOORS.get(plot.y, low) < high:
+        axes.set_ylim(_FLOORS[plot.y], 1.05)
+    axes.set_xlim(left=0)
+    axes.set_xlabel(plot.x)
+    axes.locator_params(nbins=6 if each_seed else 4)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_short)
+
+
+@contextlib.contextmanager
+def _figure(width: float, height: float, **options: Any) -> Iterator[Any]:
+    figures = _import_extra("matplotlib.figure", "report")
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        yield figures.Figure(figsize=(width, height), **options)
+
+
+def svg(setups: Sequence[Setup], plot: Plot, large: bool) -> bytes:
+    """With no title or legend: the page has those, as text."""
+    width, height = (5.6, 3.3) if large else (3.6, 2.1)
+    with _figure(width, height) as figure:
+        # Fixed margins line the charts up, and save laying each one out twice.
+        figure.subplots_adjust(0.62 / width, 0.42 / height, 1 - 0.2 / width, 1 - 0.08 / height)
+        _draw(figure.subplots(), setups, plot, each_seed=large)
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator")))
+    return buffer.getvalue()
+
+
+def png(setups: Sequence[Setup]) -> bytes:
+    """The learning curves, with a row for each task."""
+    tasks = by_task(setups)
+    with _figure(10, 3.6 * len(tasks), layout="constrained") as figure:
+        from matplotlib.lines import Line2D
+
+        rows = figure.subplots(len(tasks), 2, squeeze=False)
+        for row, (task, own) in zip(rows, tasks.items(), strict=True):
+            for axes, plot in zip(row, headline(own), strict=True):
+                _draw(axes, own, plot, each_seed=True)
+                title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
+                axes.set_title(title, loc="left", fontsize=10)
+            labels = [s.label + f", {len(s.records)} seeds" * (len(s.records) > 1) for s in own]
+            row[0].legend([Line2D([], [], color=colour(s)) for s in own], labels, frameon=False)
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
+    return buffer.getvalue()

@@ -1,0 +1,173 @@
+"""Finding runs and searches in folders, and grouping those that differ only in their seed."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sounder._runs import files
+from sounder._runs.findings import Finding
+from sounder._runs.folder import RunFolder
+from sounder._search.folder import SUMMARY, read_search
+from sounder.errors import CheckpointError, ConfigError
+
+_DEPTH = 3
+_INCIDENTAL = ("seed", "versions.", "checkpoint_seconds", "keep_checkpoints", "tensorboard", "address")
+"""Settings in which the seeds of one setup may differ."""
+_LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run or a search. `task` is the environment or the space; a search's `rows` are its batches."""
+
+    path: Path
+    is_search: bool
+    task: str
+    settings: dict[str, Any]
+    rows: list[dict[str, Any]]
+    findings: list[Finding]
+    state: str
+    best_choice: Any = None
+
+    def column(self, name: str) -> np.ndarray:
+        """NaN where a row has no number."""
+        values = (row.get(name) for row in self.rows)
+        return np.array(
+            [v if isinstance(v, int | float) and abs(v) < 1e300 else math.nan for v in values], float
+        )
+
+    def last(self, name: str) -> float | None:
+        values = self.column(name)
+        known = values[~np.isnan(values)]
+        return float(known[-1]) if len(known) else None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`number` counts the setups of a page, and picks the colour."""
+
+    number: int
+    label: str
+    records: list[Record]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return _essential(self.records[0].settings)
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)}
+
+
+def _run(path: Path) -> Record:
+    folder, running = RunFolder(path), files.is_locked(path)
+    settings, rows = dict(_flat(folder.config())), folder.metrics()
+    task, last = settings.get("env") or settings.get("code.env"), rows[-1] if rows else {}
+    state = "stopped early"
+    for stop, column in (("seconds", "seconds"), ("steps", "steps"), ("target", "return_mean")):
+        reached, limit = last.get(column), settings.get(stop)
+        if isinstance(reached, int | float) and isinstance(limit, int | float) and reached >= limit:
+            state = "reached the target" if stop == "target" else "finished"
+    return Record(
+        path, False, str(task), settings, rows, folder.findings(), "in progress" if running else state
+    )
+
+
+def _search(path: Path) -> Record:
+    running, search = files.is_locked(path), read_search(path)
+    settings = dict(_flat(search.settings))
+    state = "in progress" if running else f"stopped by {search.stop_reason or 'a kill'}"
+    best = search.best and search.best.get("options", search.best.get("choice"))
+    space = json.dumps(search.settings["space"])
+    return Record(path, True, space, settings, search.curve, search.findings, state, best)
+
+
+def _folders(path: Path, depth: int) -> Iterator[Path]:
+    if (path / SUMMARY).is_file() or (path / "config.toml").is_file():
+        yield path
+    elif depth:
+        for child in sorted(path.glob("[!.]*/"), key=lambda each: (len(each.name), each.name)):
+            yield from _folders(child, depth - 1)
+
+
+def read(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:
+    """What these folders are or hold, and why any was left out."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not (inside := list(_folders(path, _DEPTH))):
+            raise ConfigError(f"There is no run or search in {path}.")
+        found |= {each.resolve(): each for each in inside}
+    records, problems = [], []
+    for path in found.values():
+        try:
+            records.append(_search(path) if (path / SUMMARY).is_file() else _run(path))
+        except (CheckpointError, ConfigError) as error:
+            problems.append(str(error))
+    if not records:
+        raise CheckpointError(problems[0])
+    return records, problems
+
+
+def text(value: Any) -> str:
+    """A setting as a flag would give it."""
+    if isinstance(value, list):
+        return ",".join(f"({text(item)})" if isinstance(item, list) else text(item) for item in value)
+    return "–" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def differing(tables: Sequence[Mapping[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for table in tables for name in table)
+    return [name for name in names if len({text(table.get(name)) for table in tables}) > 1]
+
+
+def _label(group: list[Record], groups: list[list[Record]]) -> str:
+    """The algorithm, with what sets it apart from others of its kind on its task; or else its folder."""
+    first = group[0]
+    kind = first.settings.get("algo.name", "search")
+    peers = [
+        g[0] for g in groups if (g[0].task, g[0].settings.get("algo.name", "search")) == (first.task, kind)
+    ]
+    names = differing([_essential(peer.settings) for peer in peers])
+    in_tables = [name for name in names if "." in name]  # The algorithm's, the model's and the environment's.
+    if len({tuple(text(peer.settings.get(name)) for name in in_tables) for peer in peers}) == len(peers):
+        names = in_tables
+    label = " ".join([str(kind), *(f"{n.rpartition('.')[2]}={text(first.settings.get(n))}" for n in names)])
+    if len(names) <= _LABELLING_SETTINGS and len(label) <= _LONGEST_LABEL:
+        return label
+    return f"{kind} {Path(os.path.commonpath([record.path.absolute() for record in group])).name}"
+
+
+def group(records: Iterable[Record]) -> list[Setup]:
+    alike: dict[str, list[Record]] = {}
+    for record in records:
+        alike.setdefault(repr(sorted(_essential(record.settings).items())), []).append(record)
+    groups = list(alike.values())
+    labels = [_label(each, groups) for each in groups]
+    uses = Counter(labels)
+    return [
+        Setup(n, label if uses[label] == 1 else f"{label} ({n + 1})", each)
+        for n, (label, each) in enumerate(zip(labels, groups, strict=True))
+    ]
+
+
+def by_task(setups: Iterable[Setup]) -> dict[str, list[Setup]]:
+    """Only setups of one task have scores that belong on one axis."""
+    tasks: dict[str, list[Setup]] = {}
+    for setup in setups:
+        tasks.setdefault(setup.records[0].task, []).append(setup)
+    return tasks

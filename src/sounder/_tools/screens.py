@@ -1,0 +1,104 @@
+"""Where frames go: a window, or a video file."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sounder.errors import ConfigError, _import_extra
+
+_EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
+_PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_ENCODINGS: dict[str, dict[str, Any]] = {
+    ".mp4": {"codec": "libx264", "output_params": ["-vf", _EVEN_SIDES, "-crf", "20", "-preset", "veryfast"]},
+    ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE_PER_FRAME]},
+}
+_FASTEST_GIF = 50  # Browsers slow down a GIF whose frames are shorter than 20 ms.
+
+
+class Closed(BaseException):
+    """The user closed the window. It passes through the environment's `step` as Ctrl-C does."""
+
+
+class Window:
+    def __init__(self, title: str, fps: float | None) -> None:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        self._pygame: Any = _import_extra("pygame", "video")
+        self._title, self._fps, self._due = title, fps, 0.0
+        try:
+            self._pygame.display.init()
+            unseen = self._pygame.display.get_driver() in ("offscreen", "dummy")
+        except self._pygame.error:
+            unseen = None
+        if unseen is None or (unseen and "SDL_VIDEODRIVER" not in os.environ):
+            raise ConfigError("There is no screen to open a window on. Record instead, with --video out.mp4.")
+
+    def show(self, frame: np.ndarray, fps: float) -> None:
+        pygame, size = self._pygame, frame.shape[1::-1]
+        if pygame.display.get_surface() is None:
+            pygame.display.set_mode(size)
+            pygame.display.set_caption(self._title)
+        for event in pygame.event.get():
+            if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
+                raise Closed
+        time.sleep(max(0.0, self._due - time.monotonic()))
+        self._due = time.monotonic() + 1 / (self._fps or fps)
+        pygame.display.get_surface().blit(pygame.image.frombytes(frame.tobytes(), size, "RGB"), (0, 0))
+        pygame.display.flip()
+
+    def close(self) -> None:
+        self._pygame.display.quit()
+
+
+class Video:
+    """Frames stream to ffmpeg. Closing keeps those so far, and with none leaves any older file alone."""
+
+    def __init__(self, path: Path, fps: float | None) -> None:
+        self._suffix = path.suffix.lower()
+        if self._suffix not in _ENCODINGS:
+            raise ConfigError(f"The video's name must end in .mp4 or .gif, not {path.name!r}.")
+        self._ffmpeg = _import_extra("imageio_ffmpeg", "video")
+        self._path, self._fps = path, fps
+        self._partial = path.absolute().with_name(f".{os.getpid()}.partial{self._suffix}")
+        self._writer: Any = None
+        self._shape: tuple[int, ...] = ()
+        self._time, self._written = 0.0, 0
+        try:
+            if path.is_dir():
+                raise IsADirectoryError(0, "It is a folder")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._partial.touch()
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
+
+    def show(self, frame: np.ndarray, fps: float) -> None:
+        fps = self._fps or fps
+        rate = min(fps, _FASTEST_GIF) if self._suffix == ".gif" else fps
+        if self._writer is None:
+            self._shape = frame.shape
+            self._writer = self._ffmpeg.write_frames(
+                str(self._partial),
+                frame.shape[1::-1],
+                fps=rate,
+                quality=None,
+                macro_block_size=1,
+                ffmpeg_log_level="error",
+                **_ENCODINGS[self._suffix],
+            )
+            self._writer.send(None)
+        if frame.shape != self._shape:
+            raise ConfigError(f"The frames changed size, from {self._shape} to {frame.shape}.")
+        self._time += rate / fps
+        if self._time > self._written:
+            self._writer.send(frame.tobytes())
+            self._written += 1
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        if self._written:
+            self._partial.replace(self._path)
+        else:
+            self._partial.unlink()

@@ -1,0 +1,1 @@
+"""`sounder tune`: a search for settings, on Optuna."""

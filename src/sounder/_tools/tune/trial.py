@@ -1,0 +1,103 @@
+"""One trial, in a worker. Workers share the study through its journal, which is JSON."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sounder._api import train
+from sounder._seeding import derive
+from sounder._tools.tune import space as spaces
+from sounder.errors import ConfigError, SounderError, _import_extra
+
+if TYPE_CHECKING:
+    from sounder._training.results import Update
+
+_STAGES = 5
+_RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 5
+
+
+def open_study(journal: Path, seed: int = 0) -> Any:
+    optuna = _import_extra("optuna", "tune")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        return optuna.create_study(
+            study_name="tune",
+            storage=optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal))),
+            # Grouped, because the start and the defaults are trials with no parameters.
+            sampler=optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True, constant_liar=True
+            ),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS, n_warmup_steps=2),
+            direction="maximize",
+            load_if_exists=True,
+        )
+
+
+class _Referee:
+    """An `on_update` that stops a trial which is behind the median at the end of a stage."""
+
+    def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
+        self._trial, self._may_prune = trial, may_prune
+        self._steps, self._seconds = settings["steps"], settings["seconds"]
+        self._stage, self._started = 0, 0.0
+
+    def __call__(self, update: "Update") -> None:
+        self._started = self._started or time.perf_counter()
+        spent = (
+            update.steps / self._steps
+            if self._steps
+            else (time.perf_counter() - self._started) / self._seconds
+        )
+        if self._stage < (stage := int(spent * _STAGES)) < _STAGES:
+            self._stage = stage
+            if (score := update.metrics["return_mean"]) is not None:
+                self._trial.report(score, stage)
+                if self._may_prune and self._trial.should_prune():
+                    update.stop()
+
+
+def score_of(row: Mapping[str, Any]) -> float | None:
+    return row.get("return_mean") if row.get("eval_return") is None else row["eval_return"]
+
+
+def run_trial(
+    journal: Path, settings: Mapping[str, Any], space: Mapping[str, spaces.Dimension], kind: str, index: int
+) -> dict[str, Any]:
+    """`kind` is "start", "defaults" or "sampled". The outcome is returned, and kept in the study."""
+    from optuna.trial import TrialState
+
+    study = open_study(journal, derive(settings["seed"], "sampler", index))
+    trial = study.ask()
+    values = (
+        spaces.suggest(trial, space)
+        if kind == "sampled"
+        else dict.fromkeys(space if kind == "defaults" else ())
+    )
+    outcome = {"trial": trial.number, "kind": kind, "values": values, "score": None}
+    arguments = spaces.apply(settings, values) | {
+        "seed": derive(settings["seed"], "trial", index),
+        "workers": settings["workers"] or 1,
+        "on_update": _Referee(trial, settings, may_prune=kind == "sampled"),
+        "tensorboard": False,
+        "progress": False,
+    }
+    try:
+        run = train(**arguments)
+    except SounderError as error:
+        if kind == "start" and isinstance(error, ConfigError):
+            raise
+        outcome |= {"state": "failed", "error": str(error)}
+    else:
+        outcome["score"] = score_of(run.metrics[-1])
+        outcome["state"] = "pruned" if run.stop_reason == "stopped" else "complete"
+        if outcome["score"] is None:
+            outcome |= {"state": "failed", "error": "No episode ended. Give each trial more --steps."}
+    trial.set_user_attr("outcome", outcome)
+    if outcome["state"] == "complete":
+        study.tell(trial, outcome["score"])
+    else:  # The sampler learns to avoid pruned trials, and would ignore failed ones.
+        study.tell(trial, state=TrialState.PRUNED)
+    return outcome
