@@ -38,7 +38,7 @@ class GradientWorker(Actor):
     def _prepare(self) -> None:
         super()._prepare()
         self._network = self.job.learning_network(self.weights, self.scaling)
-        self._network.gradient, self._network.log = self._result["gradient"], self.tally.log
+        self._network.log = self.tally.log
 
     def differentiate(self) -> tuple[float, int, Any]:
         self._orders.read(self._order, -1)
@@ -53,6 +53,7 @@ class GradientWorker(Actor):
                 if len(rows)
                 else 0
             )
+        self._result["gradient"][:] = self._network.gradient
         return ticket, count, self.tally.take_notes() if self.tally.means else None
 
     def _begin_epoch(self, epoch: list[float]) -> None:
