@@ -170,9 +170,9 @@ class Agent:
             batch.features[0, :, -width:] = state[:, -width:]
             if reward is not None and self._policy.atari.get("clip_rewards"):
                 reward = np.clip(reward, -1, 1)  # As it was in training.
-            batch.features[0, :, feedback.REWARD] = np.where(
-                starts, 0, np.ravel(0 if reward is None else reward)
-            )
+            limit = 1 if self._policy.atari.get("clip_rewards") else np.inf
+            rewards = np.ravel(0 if reward is None else reward).clip(-limit, limit)
+            batch.features[0, :, feedback.REWARD] = np.where(starts, 0, rewards)
         if not np.isfinite(batch.features[0]).all():
             raise _cannot_act(batch, int(np.isfinite(batch.features[0]).all(1).argmin()))
 
