@@ -15,9 +15,9 @@ LAST_STEPS, ENDLESS = (LENGTH - 1, LENGTH), LENGTH + 1
 
 
 class Tiny(gym.Env):
-    """Even environments pay 1 on the last of LENGTH steps, for naming a cue. Odd ones pay 1 a step until cut off.
+    """Even environments pay 1 on the last of LENGTH steps, for naming a cue.
 
-    Each writes its first random numbers to `folder`.
+    Odd ones pay 1 a step until they are cut off. Each writes its first random numbers to `folder`.
     """
 
     observation_space = gym.spaces.Discrete(ENDLESS + 1)
