@@ -44,11 +44,10 @@ class ActorCritic(nn.Module):
         self.encoder = None
         if make is not None:
             self.encoder = (
-                make(encoders.users_space(layout)) if callable(make) else encoders.ImageEncoder(layout, make)
+                encoders.users_module(make(encoders.users_space(layout)), "encoder")
+                if callable(make)
+                else encoders.ImageEncoder(layout, make)
             )
-            if not isinstance(self.encoder, nn.Module):
-                raise ConfigError(f"The encoder function must return an nn.Module, not {self.encoder!r:.80}.")
-            self.encoder.eval()
             width = self._encode(torch.zeros(2, width), torch.zeros(2, layout.pixels)).shape[1]
         self.actor = Trunk(architecture, width)
         self.critic = Trunk(architecture, width) if architecture.plain and not architecture.q_values else None

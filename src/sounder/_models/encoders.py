@@ -1,5 +1,6 @@
 """From flat rows to the tensors that modules take, and the built-in convolutions."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,18 @@ from sounder.errors import ConfigError
 
 _NAMED = {"a3c": [(16, 8, 4), (32, 4, 2)], "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)]}
 """Channels, kernel and stride of each layer."""
+
+
+def users_module(made: Any, role: str) -> nn.Module:
+    """A copy, because the user's function may hand out one module to every network that asks."""
+    if not isinstance(made, nn.Module):
+        raise ConfigError(f"The {role} function must return an nn.Module, not {made!r:.80}.")
+    for name, parameter in made.named_parameters():
+        if parameter.dtype != torch.float32:
+            raise ConfigError(f"Parameters must be float32, and the {role}'s {name} is {parameter.dtype}.")
+    module = copy.deepcopy(made)
+    module.eval()
+    return module
 
 
 def users_space(layout: ObservationLayout) -> spaces.Space:

@@ -1,6 +1,5 @@
 """Building an architecture's PyTorch module, and pointing its parameters into a flat vector."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from torch import nn
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import ActorCritic
 from sounder._models.users_network import UsersNetwork
-from sounder.errors import ConfigError
 
 _USERS_PARTS = ("encoder.", "network.")
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -20,8 +18,6 @@ def _build(architecture: Architecture, seed: int = 0) -> Any:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
         module: nn.Module = ActorCritic(architecture) if architecture.model else UsersNetwork(architecture)
-    # The user's function may hand out one module every time, and each network needs parameters of its own.
-    module = copy.deepcopy(module) if architecture.has_user_code else module
     module.eval()  # Dropout and batch statistics would make the learner's policy differ from the actor's.
     for part in module.modules():
         if isinstance(part, nn.RNNBase) and not part.dropout:
@@ -33,8 +29,6 @@ def lay_out(architecture: Architecture) -> None:
     """Fill in the layout and the size of memory, which only the module knows."""
     module = _build(architecture)
     for name, parameter in module.named_parameters():
-        if parameter.dtype != torch.float32:
-            raise ConfigError(f"Parameters must be float32, and {name} is {parameter.dtype}.")
         built_in_kernel = parameter.ndim == 4 and not architecture.has_user_code
         architecture.layout.add(name, tuple(parameter.shape), _CHANNELS_LAST if built_in_kernel else None)
     architecture.state = module.state_size

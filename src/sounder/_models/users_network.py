@@ -20,10 +20,8 @@ class UsersNetwork(nn.Module):
         assert architecture.network is not None
         interface = architecture.interface
         self._layout, self._q_values = interface.observations, architecture.q_values
-        self.network: Any = architecture.network(encoders.users_space(self._layout), interface.actions.space)
-        if not isinstance(self.network, nn.Module):
-            raise ConfigError(f"The model function must return an nn.Module, not {self.network!r:.80}.")
-        self.network.eval()
+        made = architecture.network(encoders.users_space(self._layout), interface.actions.space)
+        self.network: Any = encoders.users_module(made, "model")
         two, self._nesting = pytree.tree_flatten(self._initial(2))
         three = pytree.tree_leaves(self._initial(3))
         self._axes = [_batch_axis(*pair) for pair in zip(two, three, strict=True)]
