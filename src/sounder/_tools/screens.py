@@ -13,7 +13,12 @@ _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
 _PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "output_params": ["-vf", _EVEN_SIDES, "-crf", "20", "-preset", "veryfast"]},
-    ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE_PER_FRAME]},
+    # Whole frames only: ffmpeg takes differences by palette index, which goes wrong when palettes change.
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "output_params": ["-vf", _PALETTE_PER_FRAME, "-gifflags", "0"],
+    },
 }
 _FASTEST_GIF = 50  # Browsers slow down a GIF whose frames are shorter than 20 ms.
 
@@ -60,6 +65,7 @@ class Video:
         if self._suffix not in _ENCODINGS:
             raise ConfigError(f"The video's name must end in .mp4 or .gif, not {path.name!r}.")
         self._ffmpeg = _import_extra("imageio_ffmpeg", "video")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen, and complains.
         self._path, self._fps = path, fps
         self._partial = path.absolute().with_name(f".{os.getpid()}.partial{self._suffix}")
         self._writer: Any = None

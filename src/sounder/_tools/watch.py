@@ -46,9 +46,7 @@ def _filmed(source: Source, show: Show, *count: int) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*render_mode")  # `_picture` says it better.
             env = source.make(*count, render_mode="rgb_array")
-    except TypeError as error:
-        if "render_mode" not in str(error):
-            raise
+    except TypeError:  # It takes no render_mode. Any other mistake comes up again.
         env = source.make(*count)
         with contextlib.suppress(AttributeError):
             getattr(env, "unwrapped", env).render_mode = "rgb_array"

@@ -35,6 +35,9 @@ class Interrupted(KeyboardInterrupt):
 
     run: Run
 
+    def __str__(self) -> str:
+        return "the run so far is this exception's `run`. In a notebook: import sys; run = sys.last_value.run"
+
 
 class Terminated(SystemExit):
     """A signal that asks the process to end, with the `run` so far. Its code is 128 + the signal."""

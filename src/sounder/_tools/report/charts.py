@@ -12,7 +12,7 @@ from sounder._tools.report.setups import Setup, by_task
 from sounder.errors import _import_extra
 
 _COLOURS = "#2563eb #e8710a #0d9467 #c2298a #7c4dcc #0aa2c0 #b08900 #d92d20 #5b6778 #6b9a00".split()  # noqa: SIM905
-_POINTS = 300
+_POINTS, _LEGEND_CHARACTERS = 300, 130
 _STYLE = {
     "text.parse_math": False,  # Users' names are text, whatever dollar signs they hold.
     "svg.fonttype": "none",
@@ -134,16 +134,18 @@ def svg(setups: Sequence[Setup], plot: Plot, large: bool) -> bytes:
 def png(setups: Sequence[Setup]) -> bytes:
     """The learning curves, with a row for each task."""
     tasks = by_task(setups)
-    with _figure(10, 3.6 * len(tasks), layout="constrained") as figure:
+    with _figure(10, 3.8 * len(tasks), layout="constrained") as figure:
         from matplotlib.lines import Line2D
 
-        rows = figure.subplots(len(tasks), 2, squeeze=False)
+        rows = figure.subfigures(len(tasks), squeeze=False)[:, 0]
         for row, (task, own) in zip(rows, tasks.items(), strict=True):
-            for axes, plot in zip(row, headline(own), strict=True):
+            for axes, plot in zip(row.subplots(1, 2), headline(own), strict=True):
                 _draw(axes, own, plot, each_seed=True)
                 title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)
             labels = [s.label + f", {len(s.records)} seeds" * (len(s.records) > 1) for s in own]
-            row[0].legend([Line2D([], [], color=colour(s)) for s in own], labels, frameon=False)
+            lines = [Line2D([], [], color=colour(s)) for s in own]
+            columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels)) + 8))
+            row.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
     return buffer.getvalue()

@@ -148,7 +148,7 @@ def _settings(setups: Sequence[Setup]) -> Iterator[Markup]:
 
 
 def _time(setups: Sequence[Setup]) -> Iterator[Markup]:
-    bars, used = [], set()
+    bars, used = [], set[str]()
     for setup in setups:
         spent = {
             name: sum(

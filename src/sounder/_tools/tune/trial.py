@@ -77,7 +77,7 @@ def run_trial(
         else dict.fromkeys(space if kind == "defaults" else ())
     )
     outcome = {"trial": trial.number, "kind": kind, "values": values, "score": None}
-    arguments = spaces.apply(settings, values) | {
+    arguments: dict[str, Any] = spaces.apply(settings, values) | {
         "seed": derive(settings["seed"], "trial", index),
         "workers": settings["workers"] or 1,
         "on_update": _Referee(trial, settings, may_prune=kind == "sampled"),

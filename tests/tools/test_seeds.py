@@ -1,0 +1,66 @@
+import json
+import signal
+import statistics
+from pathlib import Path
+
+import pytest
+
+import sounder
+from sounder._runs.folder import RunFolder
+from sounder._tools.interval import estimate
+
+
+@pytest.mark.parametrize(("count", "quantile"), [(2, 12.706), (3, 4.303), (10, 2.262), (121, 1.980)])
+def test_the_interval_is_that_of_a_t_table(count, quantile):
+    values = list(range(count))
+    error = statistics.stdev(values) / count**0.5
+    assert estimate([*values, None]) == pytest.approx(((count - 1) / 2, quantile * error), rel=5e-4)
+
+
+def test_one_value_has_no_interval():
+    assert (str(estimate([2.0])), estimate([None])) == ("2.00", None)
+
+
+def test_each_seed_is_the_run_that_it_would_be_alone(command):
+    words = "train a2c envs.py:Match --steps 1000 --seed 5 --seeds 3 --jobs 2 --out all"
+    code, out, _ = command(f"{words} --json")
+    result = json.loads(out)
+    alone = [sounder.train("envs.py:Match", "a2c", steps=1000, seed=s, workers=1) for s in (5, 6, 7)]
+    returns = [run.metrics[-1]["return_mean"] for run in alone]
+    assert code == 0
+    assert [(run["path"], run["return_mean"]) for run in result["runs"]] == [
+        (f"all/seed-{seed}", value) for seed, value in zip((5, 6, 7), returns, strict=True)
+    ]
+    assert result["interval"] == pytest.approx(estimate(returns).interval)
+
+    code, _, errors = command(words)
+    assert (code, "--resume auto" in errors) == (2, True)
+    assert "such as all/seed-5" in command("eval all")[2]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_every_seed_resumable(command, interrupt, number):
+    words = "train a2c envs.py:Match --seeds 3 --jobs 2 --out all"
+    begun = [RunFolder(f"all/seed-{seed}") for seed in (0, 1)]
+    code, errors = interrupt(f"{words} --steps 1G", lambda: all(run.metrics() for run in begun), number)
+    assert (code, "--out all --resume auto" in errors) == (128 + number, True)
+    earlier = [run.metrics() for run in begun]
+    assert [run.checkpoint_steps()[-1] for run in begun] == [rows[-1]["steps"] for rows in earlier]
+    assert not Path("all/seed-2").exists()
+
+    total = max(rows[-1]["steps"] for rows in earlier) + 128
+    code, out, _ = command(f"{words} --steps {total} --resume auto")
+    assert (code, out.count(f"{total:,}"), "95% t interval over 3 seeds" in out) == (0, 3, True)
+    assert [run.metrics()[: len(rows)] for run, rows in zip(begun, earlier, strict=True)] == earlier
+
+
+def test_a_failing_seed_shows_the_users_error(command):
+    code, _, errors = command("train a2c envs.py:Broken --seeds 2 --jobs 1 --out all")
+    assert code == 1
+    assert "In all/seed-0" in errors
+    assert "the belt snapped" in errors
+
+
+@pytest.mark.parametrize("flags", ["--seeds 0", "--seeds many", "--jobs 2"])
+def test_bad_counts_are_refused(command, flags):
+    assert command(f"train a2c envs.py:Match {flags}")[0] == 2
