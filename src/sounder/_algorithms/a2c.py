@@ -13,13 +13,30 @@ if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
     from sounder._models.batch import Batch
 
+CONTINUOUS_DEFAULTS = {
+    "optimizer": "rmsprop",
+    "lr": Linear(1.5e-3),
+    "gamma": 0.97,
+    "gae_lambda": 0.9,
+    "entropy": 0.02,
+}
+"""With one step for each batch, the critic lags and the deviation collapses before the mean finds its way.
+A short horizon, a bonus and ReLU, which fits sharp values sooner than tanh, keep both in step."""
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class A2C(ActorCritic):
     """Advantage actor-critic."""
 
+    _continuous_activation = "relu"
+
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"rollout": 20 if task.memory else 8, "lr": Linear(1e-3)}
+        own = {"rollout": 20 if task.memory else 8, "lr": Linear(1e-3)}
+        return (
+            super().defaults(task)
+            | own
+            | (CONTINUOUS_DEFAULTS if task.continuous and not task.pixels else {})
+        )
 
     def update(self, learner: Learner, batch: Batch) -> None:
         learner.estimate(batch, self.gae_lambda, self.normalize_advantages)

@@ -26,7 +26,8 @@ class APPO(IMPALA):
     clip: Schedule = inherit(PPO, "clip")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        own = {"rollout": 32, "epochs": 2, "minibatch": 128, "clip": 0.2, "lr": Linear(1e-3)}
+        own: dict[str, Any] = {"rollout": 32, "epochs": 2, "minibatch": 128, "clip": 0.2, "lr": Linear(1e-3)}
+        own |= {"optimizer": "adam", "entropy": 0.01} if task.continuous else {}
         return super().defaults(task) | own | ({"gae_lambda": 0.9} if task.pixels else {})
 
     def update(self, learner: Learner, batch: Batch) -> None:

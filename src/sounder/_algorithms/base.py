@@ -28,6 +28,7 @@ class Algorithm(Settings):
     """Who runs `update`, and when."""
     _needs_autograd: ClassVar[bool] = False
     _learns_q_values: ClassVar[bool] = False
+    _continuous_activation: ClassVar[str] = "tanh"
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, or a schedule such as linear:3e-4:0")
     gamma: float = setting(number(0, 1), "discount")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sounder._algorithms.a2c import CONTINUOUS_DEFAULTS
 from sounder._algorithms.base import ActorCritic, Task
 from sounder._models.loss import Loss
 from sounder._schedules import Linear
@@ -24,6 +25,7 @@ class IMPALA(ActorCritic):
     """Importance-weighted actor-learner architecture."""
 
     scheme = "actor_learner"
+    _continuous_activation = "relu"
 
     rho_max: float = setting(positive, "cap on the importance weight of each step's own error", 1.0)
     c_max: float = setting(positive, "cap on the importance weights along the trace", 1.0)
@@ -33,11 +35,12 @@ class IMPALA(ActorCritic):
     buffers: int = setting(integer(), "rollouts that an actor may be ahead of the learner", 2)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {
-            "envs": 16,
-            "rollout": 20,
-            "lr": Linear(1e-3 if task.pixels else 2e-3),
-        }
+        own = {"envs": 16, "rollout": 20, "lr": Linear(1e-3 if task.pixels else 2e-3)}
+        return (
+            super().defaults(task)
+            | own
+            | (CONTINUOUS_DEFAULTS if task.continuous and not task.pixels else {})
+        )
 
     def update(self, learner: Learner, batch: Batch) -> None:
         targets, advantages, _ = self._correct(learner, batch)

@@ -1,7 +1,7 @@
 """What an algorithm's update works with."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,12 @@ from sounder._kernels.records import KL, RATIO_ERROR, SAMPLE_COUNT
 from sounder._models.batch import Batch, flat
 from sounder._models.loss import Loss
 from sounder._models.network import Network
+from sounder._models.optimizer import Applies
 from sounder._rollouts.tally import Tally
 from sounder._schedules import Progress, Schedule, value_at
 
 if TYPE_CHECKING:
     from sounder._algorithms.base import Algorithm
-
-
-class Applies(Protocol):
-    def apply(self, gradient: np.ndarray, rate: float) -> None: ...
 
 
 class Prediction(NamedTuple):
@@ -41,8 +38,13 @@ def sequences(batch: Batch, minibatch: int) -> tuple[np.ndarray, int]:
     return batch.rows[:-1:length].ravel(), length
 
 
-def part_of(rows: np.ndarray, index: int, parts: int) -> np.ndarray:
-    return rows[index * len(rows) // parts : (index + 1) * len(rows) // parts]
+def minibatch_count(rows: np.ndarray, length: int, minibatch: int) -> int:
+    return max(1, min(len(rows), math.ceil(len(rows) * length / minibatch)))
+
+
+def edges(rows: np.ndarray, parts: int) -> np.ndarray:
+    """Where to cut `rows` into near-equal parts, both ends included."""
+    return np.arange(parts + 1) * len(rows) // parts
 
 
 class Learner:
@@ -121,9 +123,11 @@ class Learner:
 
     def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
         rows, length = sequences(batch, minibatch)
-        rows, parts = self._rng.permutation(rows), min(len(rows), math.ceil(len(rows) * length / minibatch))
-        for index in range(parts):
-            self._descend(batch, loss, part_of(rows, index, parts), length)
+        rows, cuts = self._rng.permutation(rows), edges(rows, minibatch_count(rows, length, minibatch))
+        if self._first_step:
+            self._descend(batch, loss, rows[: cuts[1]], length)
+            cuts = cuts[1:]
+        self._network.train(batch, loss, rows, cuts, length, self._tally.losses, self._optimizer, self._rate)
 
     def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int) -> None:
         before = self._tally.losses[RATIO_ERROR] if self._first_step else 0.0

@@ -1,7 +1,10 @@
 """What every backend offers: start a worker, call its methods, hear back."""
 
 import contextlib
+import io
+import marshal
 import traceback
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -72,10 +75,20 @@ class Pool(ABC):
         self.close()
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Keeps the file names in code, which cloudpickle drops, so that a worker's traceback shows the user's lines."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.CodeType):
+            return marshal.loads, (marshal.dumps(obj),)
+        return super().reducer_override(obj)
+
+
 def pack_factory(factory: Callable[[], Any]) -> bytes:
     """A factory as bytes, lambdas and classes from scripts and notebooks included."""
     try:
-        return cloudpickle.dumps(factory)
+        _Pickler(packed := io.BytesIO()).dump(factory)
+        return packed.getvalue()
     except Exception as error:
         raise errors.ConfigError(
             f"Your code cannot be sent to a worker: {type(error).__name__}: {error}. Create open files, "

@@ -11,7 +11,7 @@ import numpy as np
 from numba import float64, int64
 
 from sounder._kernels.activations import HALF, ZERO
-from sounder._kernels.jit import inner, kernel
+from sounder._kernels.jit import inlined, inner, kernel
 from sounder._kernels.records import COUNTERS, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
 
 LOG_ROOT_TWO_PI = np.float32(0.5 * math.log(2 * math.pi))
@@ -32,7 +32,7 @@ def _uniform(streams: np.ndarray, n: int) -> float:
     return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@inner
+@inlined
 def legal(masks: np.ndarray, row: int, option: int) -> bool:
     return masks.shape[1] == 0 or masks[row, option]
 
@@ -47,7 +47,7 @@ def _best(logits: np.ndarray, n: int, masks: np.ndarray, row: int, begin: int, e
     return best
 
 
-@inner
+@inlined
 def log_sum_exp(logits: np.ndarray, n: int, masks: np.ndarray, row: int, begin: int, end: int) -> np.float32:
     peak, total = np.float32(-np.inf), ZERO
     for j in range(begin, end):

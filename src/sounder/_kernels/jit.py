@@ -91,6 +91,11 @@ def inner(function: _F) -> _F:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def inlined(function: _F) -> _F:
+    """An `inner` function that is called for every step. A call copies each record that it is passed."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
 def record_type(kind: Any, *members: Any) -> Any:
     """The Numba type of a NamedTuple with these member types."""
     return numba.types.BaseTuple.from_types(members, kind)

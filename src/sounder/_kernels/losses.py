@@ -5,13 +5,13 @@ import numpy as np
 from sounder._kernels import records
 from sounder._kernels.activations import HALF, ONE, ZERO
 from sounder._kernels.distributions import LOG_ROOT_TWO_PI, legal, log_sum_exp
-from sounder._kernels.jit import inner
+from sounder._kernels.jit import inlined
 from sounder._kernels.records import Samples, Terms
 
 MAX_LOG_RATIO = np.float32(20)
 
 
-@inner
+@inlined
 def q_loss(
     samples: Samples,
     row: int,
@@ -32,7 +32,7 @@ def q_loss(
     sums[records.VALUE_LOSS] += error * error
 
 
-@inner
+@inlined
 def _policy_weight(
     terms: Terms, advantage: np.float32, log_prob: np.float32, old: np.float32, sums: np.ndarray
 ) -> np.float32:
@@ -52,7 +52,7 @@ def _policy_weight(
     return ZERO if flat else ratio * advantage
 
 
-@inner
+@inlined
 def policy_loss(
     samples: Samples,
     row: int,

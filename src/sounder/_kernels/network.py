@@ -5,14 +5,16 @@ a time. Without memory, `length` is 1.
 """
 
 import numpy as np
-from numba import int64
+from numba import float64, int64
 
 from sounder._kernels import records
 from sounder._kernels.activations import ZERO
+from sounder._kernels.descent import descend
 from sounder._kernels.jit import inner, kernel
 from sounder._kernels.layers import dense_backward, dense_forward, lstm_backward, lstm_forward
 from sounder._kernels.losses import policy_loss, q_loss
 from sounder._kernels.records import (
+    DESCENT,
     DOUBLES,
     INDICES,
     INPUTS,
@@ -21,6 +23,7 @@ from sounder._kernels.records import (
     SAMPLES,
     TERMS,
     VECTOR,
+    Descent,
     Inputs,
     Program,
     Samples,
@@ -158,3 +161,25 @@ def differentiate(
             else:
                 dense_backward(layer, program, gradient, len(part) * length)
     return valid
+
+
+@kernel((PROGRAM, INPUTS, SAMPLES, TERMS, INDICES, INDICES, int64, VECTOR, DOUBLES, DESCENT, float64))
+def train(
+    program: Program,
+    inputs: Inputs,
+    samples: Samples,
+    terms: Terms,
+    rows: np.ndarray,
+    edges: np.ndarray,
+    length: int,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+    optimizer: Descent,
+    rate: float,
+) -> None:
+    """A gradient and a step for each minibatch, `rows[edges[k] : edges[k + 1]]`, without returning to Python."""
+    for k in range(len(edges) - 1):
+        if differentiate(
+            program, inputs, samples, terms, rows[edges[k] : edges[k + 1]], length, gradient, sums
+        ):
+            descend(optimizer, gradient, rate)

@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     outputs: int
 
 
-def _with_defaults(model: Model, interface: Interface) -> Model:
+def _with_defaults(model: Model, interface: Interface, activation: str) -> Model:
     convolutions = bool(interface.observations.images) and not callable(model.encoder)
     if isinstance(model.encoder, str) and not convolutions:
         raise ConfigError(
@@ -35,7 +35,7 @@ def _with_defaults(model: Model, interface: Interface) -> Model:
     defaults: dict[str, Any] = (
         {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
         if convolutions
-        else {"hidden": (64, 64), "activation": "tanh"}
+        else {"hidden": (64, 64), "activation": activation}
     )
     defaults["memory_size"] = 128 if convolutions else 64
     return dataclasses.replace(model, **{k: v for k, v in defaults.items() if getattr(model, k) is None})
@@ -51,11 +51,16 @@ def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
 class Architecture:
     """`model` is the built-in network's settings, or is None and `network` makes the user's whole one.
 
-    With `q_values` the outputs are action values and there is no critic.
+    With `q_values` the outputs are action values and there is no critic. `activation` is the default one.
     """
 
     def __init__(
-        self, interface: Interface, model: Model | Callable[..., Any] | None, *, q_values: bool = False
+        self,
+        interface: Interface,
+        model: Model | Callable[..., Any] | None,
+        *,
+        q_values: bool = False,
+        activation: str = "tanh",
     ) -> None:
         is_module = hasattr(model, "state_dict") and not isinstance(model, type)
         if is_module or not (model is None or isinstance(model, Model) or callable(model)):
@@ -65,7 +70,7 @@ class Architecture:
             )
         self.interface, self.q_values = interface, q_values
         self.network = model if callable(model) else None
-        self.model: Any = None if callable(model) else _with_defaults(model or Model(), interface)
+        self.model: Any = None if callable(model) else _with_defaults(model or Model(), interface, activation)
         actions = interface.actions
         self.head = actions.logits + actions.continuous
         self.outputs = self.head + actions.continuous

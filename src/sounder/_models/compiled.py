@@ -13,6 +13,7 @@ from sounder._models.layout import aligned, zeros
 from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._models.network import Network
 from sounder._models.normaliser import Scaling
+from sounder._models.optimizer import Applies, Optimizer
 
 if TYPE_CHECKING:
     from sounder._models.autograd import AutogradNetwork
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _KINDS = {"linear": records.LINEAR, "tanh": records.TANH, "relu": records.RELU, "lstm": records.LSTM}
 _CHUNK = 64
 """Steps whose activations are held at once, few enough to stay in the first levels of cache."""
+_STEPS_IN_A_CALL = 4096
 _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
 
@@ -93,6 +95,34 @@ class CompiledNetwork(Network):
             self.gradient,
             sums,
         )
+
+    def train(
+        self,
+        batch: Batch,
+        loss: Loss,
+        rows: np.ndarray,
+        edges: np.ndarray,
+        length: int,
+        sums: np.ndarray,
+        optimizer: Applies,
+        rate: float,
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            return super().train(batch, loss, rows, edges, length, sums, optimizer, rate)
+        data = self._program_for(length), batch.inputs, batch.samples, _terms(loss)
+        # In short runs, since Ctrl-C is not noticed inside a kernel.
+        run = max(1, _STEPS_IN_A_CALL * (len(edges) - 1) // max(1, len(rows) * length))
+        for first in range(0, len(edges) - 1, run):
+            kernels.train(
+                *data,
+                rows,
+                edges[first : first + run + 1],
+                length,
+                self.gradient,
+                sums,
+                optimizer.descent,
+                rate,
+            )
 
 
 def _terms(loss: Loss) -> records.Terms:

@@ -35,7 +35,7 @@ class Model(_settings.Settings):
     )
     activation: str | None = setting(
         _settings.choice("activation", "tanh", "relu"),
-        "tanh or relu (default: tanh; after convolutions, relu)",
+        "tanh or relu (default: by algorithm and spaces)",
     )
     memory: str | None = setting(_settings.choice("memory", "lstm", "gru"), "lstm or gru")
     memory_size: int | None = setting(_settings.integer(), "units (default: 64; after convolutions, 128)")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from sounder._models.batch import Batch, flat
 from sounder._models.layout import zeros
 from sounder._models.loss import Loss
 from sounder._models.normaliser import Scaling
+from sounder._models.optimizer import Applies
 
 if TYPE_CHECKING:
     from sounder._models.autograd import AutogradNetwork
@@ -67,6 +69,22 @@ class Network(ABC):
         self._predict(batch, rows, length, outputs, values, states)
         if self.architecture.q_values:
             greedy_values(outputs, flat(batch.masks), self._actions.sizes, rows, length, batch.envs, values)
+
+    def train(
+        self,
+        batch: Batch,
+        loss: Loss,
+        rows: np.ndarray,
+        edges: np.ndarray,
+        length: int,
+        sums: np.ndarray,
+        optimizer: Applies,
+        rate: float,
+    ) -> None:
+        """One step for each minibatch, `rows[edges[k] : edges[k + 1]]`."""
+        for begin, end in pairwise(edges):
+            if self.differentiate(batch, loss, rows[begin:end], length, sums):
+                optimizer.apply(self.gradient, rate)
 
     def value(self, batch: Batch, t: int) -> np.ndarray:
         """Fill and return row `t` of the batch's values, without advancing memory."""

@@ -1,5 +1,7 @@
 """Adam, RMSprop and SGD on the flat vector, for both paths."""
 
+from typing import Protocol
+
 import numpy as np
 
 from sounder._backends.block import Fields
@@ -16,6 +18,10 @@ def optimizer_fields(size: int, writers: int = 1) -> Fields:
     }
 
 
+class Applies(Protocol):
+    def apply(self, gradient: np.ndarray, rate: float) -> None: ...
+
+
 class Optimizer:
     """Clips, refuses a non-finite gradient, and steps. See `records.Descent` for `slot` and `totals`."""
 
@@ -29,9 +35,9 @@ class Optimizer:
         slot: int = 0,
     ) -> None:
         weights, first, second, counts = (arrays[name] for name in ("weights", "first", "second", "counts"))
-        self._descent = records.Descent(
+        self.descent = records.Descent(
             _RULES[rule], epsilon, max_norm, weights, first, second, counts, slot, totals
         )
 
     def apply(self, gradient: np.ndarray, rate: float) -> None:
-        descend(self._descent, gradient, rate)
+        descend(self.descent, gradient, rate)

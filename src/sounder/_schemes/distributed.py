@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from sounder import _shared_values
-from sounder._algorithms.learner import Learner, part_of, sequences
+from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
 from sounder._backends.block import Block
 from sounder._backends.pool import Lost, Pool
 from sounder._kernels.records import RATIO_ERROR, STATISTICS
@@ -20,7 +20,6 @@ from sounder._schemes.board import Board
 from sounder._schemes.crew import Overseer
 from sounder._schemes.job import Job, State
 from sounder._schemes.synchronous import Synchronous
-from sounder._seeding import derive
 
 _ORDER_FIELDS = 5 + len(dataclasses.fields(Loss))
 """An order is a ticket, the minibatch's index, then the epoch's: seed, parts, minibatch size, and loss."""
@@ -45,7 +44,7 @@ class GradientWorker(Actor):
         ticket, index, *epoch = self._order["order"].tolist()
         if epoch != self._epoch:
             self._begin_epoch(epoch)
-        rows, sums = part_of(self._rows, int(index), int(epoch[1])), self._result["sums"]
+        rows, sums = self._parts[int(index)], self._result["sums"]
         sums[:] = 0
         with _shared_values.showing(self.values):
             count = (
@@ -58,11 +57,12 @@ class GradientWorker(Actor):
 
     def _begin_epoch(self, epoch: list[float]) -> None:
         self._epoch, batch = epoch, self.slots[0]
-        seed, _, minibatch, policy, *weights = epoch
+        seed, parts, minibatch, policy, *weights = epoch
         self._loss = Loss(POLICY_TERMS[int(policy)], *weights)  # type: ignore[arg-type]
         batch.set_targets(self._targets["advantages"], self._targets["returns"])
         rows, self._length = sequences(batch, int(minibatch))
-        self._rows = np.random.default_rng(derive(int(seed), "shuffle", self.rank)).permutation(rows)
+        rows = np.random.default_rng([int(seed), self.rank]).permutation(rows)
+        self._parts = [rows[begin:end] for begin, end in pairwise(edges(rows, int(parts)).tolist())]
 
 
 class Chief(Learner):
@@ -75,7 +75,7 @@ class Chief(Learner):
 
     def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
         rows, length = sequences(batch, minibatch)
-        parts = min(len(rows), math.ceil(len(rows) * length / minibatch))
+        parts = minibatch_count(rows, length, minibatch)
         self._scheme.deal_targets(batch)
         terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
         order = np.array([0, 0, self._rng.integers(2**52), parts, minibatch, *terms], np.float64)

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder import _shared_values
-from sounder._algorithms.learner import Applies, Learner
+from sounder._algorithms.learner import Learner
 from sounder._backends.block import Block
 from sounder._models.batch import Batch
 from sounder._models.layout import zeros
 from sounder._models.network import SAMPLE
 from sounder._models.normaliser import Moments
+from sounder._models.optimizer import Applies
 from sounder._rollouts.tally import Tally
 from sounder._schedules import value_at
 from sounder._schemes.actor import Actor, Posting

@@ -17,7 +17,7 @@ from sounder._runs import checkpoints, files
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._seeding import derive
-from sounder._training import planning
+from sounder._training import planning, resuming
 from sounder._training.request import Request
 from sounder.errors import CheckpointError, ConfigError
 
@@ -56,12 +56,20 @@ def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
             "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
         )
     if old.model and request.model is not None and not (callable(request.model) and old.has_user_code):
-        wanted = Architecture(interface, request.model, q_values=old.q_values).model
+        wanted = Architecture(
+            interface, request.model, q_values=old.q_values, activation=old.model.activation
+        ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
     if request.algorithm.normalize_observations not in (None, policy.scaling.normalise):
         raise ConfigError(f"The saved agent needs normalize_observations={policy.scaling.normalise}.")
     return policy
+
+
+def _new_architecture(request: Request, interface: Interface) -> Architecture:
+    algorithm = request.algorithm
+    activation = algorithm._continuous_activation if interface.actions.continuous else "tanh"
+    return Architecture(interface, request.model, q_values=algorithm._learns_q_values, activation=activation)
 
 
 def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
@@ -86,6 +94,8 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
         if folder and folder.path.exists():
             resources.enter_context(files.lock_folder(folder.path))
             saved = _checkpoint_to_resume(folder, resume)
+            if saved and folder.config_file.exists():
+                resuming.require_algorithm(folder.config()["algo"].get("name"), request.algorithm)
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
             from sounder._models.policy import saved_values
@@ -99,9 +109,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             )
             request, architecture = dataclasses.replace(request, algorithm=algorithm), policy.architecture
         else:
-            architecture = Architecture(
-                seen.interface, request.model, q_values=request.algorithm._learns_q_values
-            )
+            architecture = _new_architecture(request, seen.interface)
         plan = planning.plan(request, seen, architecture)
         options = plan.request.options
         workers, envs = options.workers or 1, options.envs or 1
