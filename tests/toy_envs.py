@@ -112,7 +112,7 @@ class Cue(gym.Env):
 
 
 class MaskedCue(Cue):
-    """Name the cue by a choice and by the sign of a number. One of two other, better choices is always masked."""
+    """Name the cue by a choice and by the sign of a number. A third choice is legal at first only."""
 
     action_space = spaces.Dict(choice=Discrete(3), number=Box(-1, 1, (1,)))
 

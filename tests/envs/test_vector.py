@@ -22,7 +22,7 @@ def wrapped_next_step(make):
 
 
 class Pool:
-    """EnvPool's Gymnasium interface: single spaces, a length, next-step resets, and a seed given when made."""
+    """EnvPool's Gymnasium interface: single spaces, a length, next-step resets, a seed given when made."""
 
     def __init__(self, make, n):
         self._env = SyncVectorEnv([make] * n)

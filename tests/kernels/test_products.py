@@ -1,0 +1,48 @@
+"""Matrix products with the tile sizes of processors other than this one."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+from llvmlite import binding
+
+SCRIPT = """
+import numba
+import numpy as np
+from sounder._kernels import linear, simd
+
+@numba.njit
+def products(a, b, bias, affine, outer, flipped):
+    linear.affine(affine, a, b, bias)
+    linear.add_outer(outer, a, affine)
+    linear.transpose(flipped, b)
+
+def guarded(rows, columns):
+    whole = np.ones((rows + 1, columns), "f")
+    return whole[:-1], whole[-1]
+
+rng = np.random.default_rng(0)
+for rows, depth, columns in rng.integers(1, 45, (200, 3)):
+    a, b, bias = (rng.standard_normal(size, "f") for size in ((rows, depth), (depth, columns), (1, columns)))
+    results, beyond = zip(guarded(rows, columns), guarded(depth, columns), guarded(columns, depth))
+    products(a, b, bias, *results)
+    for found, expected in zip(results, (a @ b + bias, 1 + a.T @ (a @ b + bias), b.T)):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert all((row == 1).all() for row in beyond)
+print(simd.LANES, simd.WIDE)
+"""
+
+
+def has_avx2():
+    return platform.machine() == "x86_64" and binding.get_host_cpu_features().get("avx2")
+
+
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
+def test_narrower_registers_give_the_same_products(name, features):
+    if features and not has_avx2():
+        pytest.skip("this processor has no AVX2")
+    variables = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    result = subprocess.run([sys.executable, "-c", SCRIPT], env=variables, capture_output=True, text=True)
+    assert result.stdout.split() == ["8", "16"], result.stderr
