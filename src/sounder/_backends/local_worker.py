@@ -26,6 +26,7 @@ class _Dismissed(BaseException):
 
 
 def _dismiss(*signal_arguments: object) -> None:
+    signal.signal(signal.SIGHUP, _ignore)
     raise _Dismissed
 
 
@@ -50,8 +51,12 @@ class _Sentry(threading.Thread):
             if self._timeout is not None and (place := watch.overdue(self._timeout)):
                 with contextlib.suppress(BrokenPipeError):
                     posix.write_message(self._replies, (HUNG, place))
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGHUP)
-        time.sleep(GRACE_SECONDS)
+        deadline = time.monotonic() + GRACE_SECONDS
+        while time.monotonic() < deadline:
+            # A signal that arrives just before a blocking call does not interrupt it, so it is repeated.
+            if signal.getsignal(signal.SIGHUP) is _dismiss:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGHUP)
+            time.sleep(0.02)
         os.killpg(0, signal.SIGKILL)
 
 

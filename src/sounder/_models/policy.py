@@ -72,7 +72,8 @@ class Policy:
         try:
             description = saved.state["agent"]
             interface, settings = Interface(**description["interface"]), description["model"]
-            code, q_values = description["code"], description["q_values"]
+            code, q_values = dict(description["code"]), bool(description["q_values"])
+            normalise = bool(description["normalise"])
             if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
                 raise ValueError("unknown encoder")
             recorded = Model(**settings) if settings else None
@@ -85,9 +86,7 @@ class Policy:
                 f"The saved weights do not fit the model: {difference}."
             )
         architecture.buffers = saved.group("buffers")
-        policy = cls.fresh(
-            architecture, architecture.layout.flatten(saved.group("weights")), description["normalise"]
-        )
+        policy = cls.fresh(architecture, architecture.layout.flatten(saved.group("weights")), normalise)
         try:
             for name, array in policy.scaling.block.arrays.items():
                 array[:] = saved.arrays[f"scaling/{name}"]

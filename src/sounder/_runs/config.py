@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -21,11 +22,16 @@ _RECORDED_PACKAGES = ("gymnasium", "numpy", "numba", "torch", "mujoco", "ale_py"
 def read(path: Path) -> dict[str, Any]:
     """A config with every table present. Keys may be spelt with hyphens, as flags are."""
     try:
-        config = _underscored(tomllib.loads(files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")))
+        text = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        config = _underscored(_parse(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}{f': {line!r:.80}' if line else ''}.") from None
     except CheckpointError as error:
         raise ConfigError(str(error)) from None
+    if not text.strip():
+        raise ConfigError(f"{path} is empty.")
     checkpoints.require_known_format(config.pop("format", checkpoints.FORMAT), path)
     if isinstance(config.get("algo"), str):
         config["algo"] = {"name": config["algo"]}
@@ -34,12 +40,19 @@ def read(path: Path) -> dict[str, Any]:
             raise ConfigError(f"In {path}, {table} must be a table, written [{table}].")
         if table != "env_kwargs":
             config[table] = _underscored(config[table])
-    for value in (config.get("env"), config.get("eval_env"), config["model"].get("encoder")):
+    for value in (*map(config.get, ("env", "eval_env", "encoder")), config["model"].get("encoder")):
         if ":" in str(value):
             raise ConfigError(
                 f"{path} names the code {value!r}. A config file runs no code: name it yourself."
             )
     return config
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # Text copied from a web page often has no-break spaces.
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _underscored(table: dict[str, Any]) -> dict[str, Any]:

@@ -77,8 +77,8 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
         return []
     records = []
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_TEXT_BYTES), b""), 1):
+            if not line.endswith(b"\n") and len(line) < MAX_TEXT_BYTES:
                 break
             try:
                 record = json.loads(line)

@@ -107,7 +107,7 @@ def _returned_objects(envs: Inspected) -> Iterator[Finding]:
             "Return a copy.",
         )
     for key in _MASK_LOOKALIKES:
-        if key in (envs.info or ()) and not envs.interface.masks:
+        if key in envs.info_keys and not envs.interface.masks:
             yield Finding(
                 "mask_unused",
                 f"info has {key!r}, which Sounder does not read.",

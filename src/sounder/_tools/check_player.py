@@ -29,14 +29,15 @@ class Inspected(EnvList):
     """Also looks at what the environment returns, before it is copied."""
 
     reuses_buffer = False
-    info: Any = None
+    info_keys: frozenset[Any] = frozenset()
     _previous: tuple[Any, Any] | None = None
 
     def _write(self, tape: Any, row: int, n: int, observation: Any, info: Any, final: bool = False) -> None:
         super()._write(tape, row, n, observation, info, final)
         if self.steps <= 50:  # Copies would spoil the timing.
             self.reuses_buffer |= bool(self._previous and not data_equivalence(*self._previous, exact=True))
-            self._previous, self.info = (observation, copy.deepcopy(observation)), info
+            self._previous = observation, copy.deepcopy(observation)
+            self.info_keys = self.info_keys.union(info or ())
 
 
 class Player:

@@ -82,7 +82,7 @@ class Monitor:
         steps, seconds = self._since_last_row()
         row: dict[str, Any] = {
             "steps": state.steps,
-            "seconds": self.seconds,
+            "seconds": seconds + (self.rows[-1]["seconds"] if self.rows else 0.0),
             "return_mean": self.return_mean,
             "return_std": self._return_std(),
             "length_mean": sum(self.lengths) / len(self.lengths) if self.lengths else None,
@@ -128,7 +128,7 @@ class Monitor:
         first = saved.get("first_returns")
         self.first_returns = None if first is None else [float(value) for value in first]
         if saved["returns"]:
-            self._add_episodes(saved["returns"], saved["lengths"])
+            self._add_episodes(list(map(float, saved["returns"])), list(map(int, saved["lengths"])))
 
     def _add_episodes(self, returns: list[float], lengths: list[int]) -> None:
         self.returns.extend(returns)

@@ -72,8 +72,8 @@ class Recorder:
     def open_folder(self) -> None:
         if self._folder:
             self._folder.rewind(self._state.steps)
+            self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
             self._folder.write_config(self._plan.request.config(*describe_model(self._plan.architecture)))
-            self.checkpoint()
 
     def policy(self) -> Policy:
         """The live policy, with the shared values as they now are."""

@@ -30,16 +30,18 @@ def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Ma
         )
 
 
+def require_algorithm(name: str | None, algorithm: Algorithm) -> None:
+    if (given := registry.name_of(algorithm)) != name:
+        raise ConfigError(f"This run is {name}, not {given}. To change, train with init=.")
+
+
 def settings(
     folder: RunFolder, config: Mapping[str, Any], algo: Any, overrides: Mapping[str, Any]
 ) -> tuple[Algorithm, Options]:
     fields = dict(config["algo"])
     name = fields.pop("name", None)
     algorithm = registry.resolve(name if algo is None else algo)
-    if registry.name_of(algorithm) != name:
-        raise ConfigError(
-            f"This run is {name}, not {registry.name_of(algorithm)}. To change, train with init=."
-        )
+    require_algorithm(name, algorithm)
     _settings.require_known("setting", overrides, _settings.names(Options) + _settings.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
     fields |= {
