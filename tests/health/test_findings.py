@@ -1,0 +1,174 @@
+import re
+from pathlib import Path
+
+import pytest
+from health.planted import Blind, Centre, OwnSeed, Sign, Slow, encoder_with
+
+import sounder
+from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
+from sounder._runs import health
+from sounder._runs.folder import RunFolder
+from sounder._training import recorder
+
+SMALL = Model(hidden=(16,))
+
+
+def train(env=Sign, algo="a2c", **settings):
+    return sounder.train(env, algo, **{"steps": 12_000, "workers": 1, "model": SMALL} | settings)
+
+
+def codes(run):
+    return [finding.code for finding in run.findings]
+
+
+def message(run, code):
+    assert codes(run).count(code) == 1
+    return run.findings[codes(run).index(code)].message
+
+
+def train_until(code, capsys, env, algo, **settings):
+    """For faults that take time rather than steps to show."""
+
+    def stop_once_shown(update):
+        if f"[{code}]" in capsys.readouterr().err:
+            update.stop()
+
+    return train(env, algo, steps=None, seconds=120, on_update=stop_once_shown, **settings)
+
+
+PLANTED = [
+    ("weights_not_changing", Sign, PPO(lr=0, epochs=1), {}),
+    ("weights_not_changing", Sign, A3C(lr=0), {}),
+    ("identical_environments", OwnSeed, "a2c", {}),
+    ("identical_environments", OwnSeed, "nstep-q", {}),
+    ("no_reward", lambda: Sign(reward=lambda *_: 0), "impala", {}),
+    ("constant_reward", lambda: Sign(reward=lambda *_: -0.1), "a3c", {}),
+    ("entropy_collapsed", "CartPole-v1", A2C(lr=0.3), {"model": None, "steps": 24_000}),
+    (
+        "critic_explains_nothing",
+        "CartPole-v1",
+        PPO(value_weight=0, epochs=2, gae_lambda=1),
+        {"steps": 44_000},
+    ),
+    ("updates_too_large", Blind, PPO(lr=1.0), {}),
+    ("updates_too_large", Blind, A2C(lr=3.0), {}),
+    ("actions_at_bounds", Centre, "a2c", {"model": Model(hidden=(16,), log_std=3), "steps": 18_000}),
+    (
+        "observation_scale",
+        lambda: Sign(observation_scale=1e4),
+        A2C(normalize_observations=False),
+        {"steps": 2000},
+    ),
+    (
+        "observation_scale",
+        lambda: Sign(observation_scale=1e-5),
+        A3C(normalize_observations=False),
+        {"steps": 2000},
+    ),
+    ("reward_scale", lambda: Sign(reward=lambda right, _: 1e5 * right), A2C(normalize_rewards=False), {}),
+    ("reward_scale", lambda: Sign(reward=lambda right, _: 1e-5 * right), NStepQ(normalize_rewards=False), {}),
+    ("episodes_never_end", lambda: Sign(length=None), A2C(rollout=64), {"envs": 2}),
+    (
+        "return_collapsed",
+        lambda: Sign(reward=lambda right, t: right * (t < 600)),
+        A2C(lr=0.02),
+        {"steps": 32_000},
+    ),
+    ("no_better_than_random", Blind, "impala", {"steps": 20_000}),
+]
+
+
+@pytest.mark.parametrize(("code", "env", "algo", "settings"), PLANTED, ids=[case[0] for case in PLANTED])
+def test_a_planted_fault_is_named(code, env, algo, settings):
+    assert code in codes(train(env, algo, **settings))
+
+
+@pytest.mark.parametrize("algo", [A2C(lr=0.02), A3C(lr=0.02), IMPALA(lr=0.02), PPO(lr=0.01)], ids=repr)
+def test_a_solved_task_raises_nothing_although_its_entropy_is_gone(algo):
+    run = train(lambda: Sign(observation_scale=1e4), algo, steps=24_000)
+    assert run.metrics[-1]["return_mean"] > 9.5
+    assert codes(run) == []
+
+
+def test_a_trained_agent_is_not_taken_for_a_random_one():
+    agent = train(algo=A2C(lr=0.02)).agent
+    assert codes(train(init=agent, model=None, steps=20_000)) == []
+
+
+def test_a_line_search_that_always_fails_is_named(monkeypatch):
+    monkeypatch.setattr(TRPO, "_step_policy", lambda *arguments: False)
+    assert "line search" in message(train(algo=TRPO(epochs=1), steps=22_000), "weights_not_changing")
+
+
+@pytest.mark.parametrize("algo", ["a2c", "dppo"])
+def test_batch_statistics_are_named_as_the_reason_for_the_first_ratio(algo):
+    model = encoder_with(lambda nn: nn.BatchNorm1d(8, track_running_stats=False))
+    settings = {"lr": 0.02, "rollout": 32} | ({"epochs": 1} if algo == "dppo" else {})
+    run = train(algo=getattr(sounder, algo.upper())(**settings), model=model, steps=6200, envs=16)
+    assert "1 (BatchNorm1d)" in message(run, "first_ratio_not_one")
+    assert "inactive_layers" not in codes(run)
+
+
+def test_dropout_is_said_to_be_inactive():
+    run = train(model=encoder_with(lambda nn: nn.Dropout(0.5)), steps=128)
+    assert "1 (Dropout)" in message(run, "inactive_layers")
+    assert run.metrics[0]["first_ratio_error"] < 1e-4
+
+
+def test_skipped_gradients_are_counted():
+    run = train(
+        extra_loss=lambda context: context.values.sum() * float("nan"),
+        steps=384,
+        envs=16,
+        algo=A2C(rollout=8),
+    )
+    assert "3 so far" in message(run, "non_finite_gradients")
+
+
+def test_a_long_queue_of_rollouts_is_named(capsys):
+    class SlowLearner(IMPALA):
+        def update(self, learner, batch):
+            for _ in range(30):
+                super().update(learner, batch)
+
+    run = train_until("stale_weights", capsys, Sign, SlowLearner(buffers=40, rollout=32), workers=2)
+    assert "buffers" in message(run, "stale_weights")
+
+
+@pytest.mark.parametrize("algo", [A2C(rollout=16), IMPALA(rollout=16)], ids=repr)
+def test_a_straggler_and_too_few_cores_are_named(algo, capsys, monkeypatch):
+    monkeypatch.setattr(recorder, "usable_cores", lambda: 1)
+    run = train_until("straggler", capsys, lambda: Slow(0.005), algo, workers=2, envs=32)
+    assert "Worker 0" in message(run, "straggler")
+    assert "workers=1" in message(run, "more_workers_than_cores")
+
+
+def test_a_stuck_worker_is_named_while_the_others_go_on(capsys, monkeypatch):
+    monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
+    run = train_until("worker_silent", capsys, lambda: Slow(1000), "a3c", workers=2)
+    assert re.match("Worker 0 .* step_timeout", message(run, "worker_silent"))
+
+
+def test_a_stuck_worker_is_named_while_all_wait_for_it(monkeypatch):
+    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.1)
+    assert "worker_silent" in codes(train(lambda: Slow(1000), workers=2, envs=2, steps=None, seconds=1.5))
+
+
+def test_findings_are_shown_stored_and_not_repeated_on_resume(tmp_path, capsys):
+    run = train(Blind, A2C(lr=0), out=tmp_path)
+    assert codes(run) == ["weights_not_changing"]
+    assert run.findings[0].message in capsys.readouterr().err
+    resumed = sounder.resume(tmp_path, env=Blind, steps=20_000)
+    assert codes(resumed) == ["weights_not_changing", "no_better_than_random"]  # The baseline was saved too.
+    assert RunFolder(tmp_path).findings() == resumed.findings
+
+
+def test_the_manual_has_a_cure_for_every_code_and_for_no_other():
+    root = Path(__file__).parents[2]
+    training, checking = (root / "docs/not-learning.md").read_text().split("## Check an environment")
+    assert sorted(re.findall(r"^### `(\w+)`", training, re.M)) == sorted(health.CODES)
+    source = "".join(path.read_text() for path in (root / "src/sounder/_tools").glob("check*.py"))
+    in_source = {
+        code for pair in re.findall(r'Finding\(\s*"(\w+)"(?: if \w+ else "(\w+)")?', source) for code in pair
+    }
+    assert set(re.findall(r"^\| `(\w+)`", checking, re.M)) == in_source - {""}
