@@ -65,14 +65,15 @@ class Centre(Sign):
 
 
 class Slow(Sign):
-    """The first environment takes `seconds` over each step."""
+    """The first environment takes `seconds` over each step, `after` so many."""
 
-    def __init__(self, seconds):
+    def __init__(self, seconds, after=0):
         super().__init__()
+        self.after = after
         self.seconds = seconds * (sounder.env_context()[::2] == (0, "train"))
 
     def step(self, action):
-        if self.seconds:
+        if self.seconds and self.steps >= self.after:
             time.sleep(self.seconds)
         return super().step(action)
 

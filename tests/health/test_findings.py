@@ -9,6 +9,7 @@ from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
 from sounder._runs import health
 from sounder._runs.folder import RunFolder
 from sounder._training import recorder
+from sounder._training.display import Display
 
 SMALL = Model(hidden=(16,))
 
@@ -143,15 +144,24 @@ def test_a_straggler_and_too_few_cores_are_named(algo, capsys, monkeypatch):
     assert "workers=1" in message(run, "more_workers_than_cores")
 
 
-def test_a_stuck_worker_is_named_while_the_others_go_on(capsys, monkeypatch):
-    monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
-    run = train_until("worker_silent", capsys, lambda: Slow(1000), "a3c", workers=2)
-    assert re.match("Worker 0 .* step_timeout", message(run, "worker_silent"))
+@pytest.mark.parametrize("algo", ["a2c", "a3c"], ids=["all wait for it", "the others go on"])
+def test_a_stuck_worker_is_named(algo, monkeypatch):
+    def interrupt(display, text):
+        if "[worker_silent]" in text:
+            raise KeyboardInterrupt
+
+    def lose_patience(update):  # Not before now, because workers are also silent while they start.
+        monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
+
+    monkeypatch.setattr(Display, "warn", interrupt)
+    settings = {"workers": 2, "steps": None, "seconds": 120, "on_update": lose_patience, "progress": False}
+    with pytest.raises(KeyboardInterrupt) as caught:
+        train(lambda: Slow(1000, after=50), algo, **settings)
+    assert re.match("Worker 0 .* step_timeout", message(caught.value.run, "worker_silent"))
 
 
-def test_a_stuck_worker_is_named_while_all_wait_for_it(monkeypatch):
-    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.1)
-    assert "worker_silent" in codes(train(lambda: Slow(1000), workers=2, envs=2, steps=None, seconds=1.5))
+def test_a_window_of_one_episode_is_no_cause_for_alarm():
+    assert codes(train("CartPole-v1", target_window=1, steps=19_000)) == []
 
 
 def test_findings_are_shown_stored_and_not_repeated_on_resume(tmp_path, capsys):

@@ -118,7 +118,8 @@ def return_collapsed(run: History) -> Words:
     best = max(settled, key=lambda row: row["return_mean"])
     peak, noise = best["return_mean"], best.get("return_std") or 0.0
     gain = peak - run.baseline.mean if run.baseline else abs(peak)
-    if gain <= max(noise, run.baseline.std if run.baseline else 0.0):
+    luck = max(1.0, math.sqrt(20 / run.facts.options["target_window"]))  # A short window peaks by chance.
+    if gain <= luck * max(noise, run.baseline.std if run.baseline else 0.0):
         return None
     if max(row["return_mean"] for row in lately) > peak - 0.75 * gain:
         return None

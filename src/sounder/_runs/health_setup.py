@@ -31,6 +31,8 @@ def constant_reward(run: History) -> Words:
     rewards = set(run.column("reward_mean"))
     if len(rewards) != 1 or 0 in rewards or any(run.column("reward_std")) or any(run.column("return_std")):
         return None
+    if len(set(run.column("return_mean"))) > 1:
+        return None
     if 0 < run.latest["episodes"] < 10 or (run.facts.pixels and not run.latest["episodes"]):
         return None
     return (
@@ -51,7 +53,7 @@ def episodes_never_end(run: History) -> Words:
         return None
     return (
         f"No episode has ended in the last {steps:,} steps of each environment.",
-        "The environment has no time limit, so there is no return to report and a stuck agent stays stuck.",
+        "Without a time limit there is no return to report, and a stuck agent stays stuck.",
         "Wrap it in gymnasium.wrappers.TimeLimit, or register it with max_episode_steps.",
     )
 
@@ -133,6 +135,8 @@ def stale_weights(run: History) -> Words:
 
 
 def straggler(run: History) -> Words:
+    if run.facts.options["workers"] == 1:
+        return None
     paces, worker = [], None
     for row in reversed(run.rows):
         if row.get("slowest_pace") is None:  # A slow worker does not report in every row.

@@ -46,6 +46,7 @@ class Crew:
         while any(self.pending.values()):
             if isinstance(event := self.receive(), Lost) and event.rank in self.pending:
                 self.submit(event.rank, "ready")
+        self._longest_wait = 0.0
 
     def submit(
         self, rank: int, method: str, *args: Any, send: Sequence[Block] = (), fetch: Sequence[Block] = ()
