@@ -10,7 +10,7 @@ import numpy as np
 
 from sounder._kernels.activations import ONE, ZERO, sigmoid, tanh
 from sounder._kernels.jit import inner
-from sounder._kernels.linear import add_outer, affine, transpose
+from sounder._kernels.linear import add_outer, add_row_sum, affine, transpose
 from sounder._kernels.records import RELU, TANH, Inputs, Program
 from sounder._kernels.simd import matrix
 
@@ -19,42 +19,54 @@ LSTM_BUFFERS = 4
 
 
 @inner
-def dense_forward(layer: Any, weights: np.ndarray, work: np.ndarray, steps: int) -> None:
-    y = matrix(work, layer.output_at, steps, layer.outputs)
-    bias = matrix(weights, layer.bias_at, 1, layer.outputs)
-    x = matrix(work, layer.input_at, steps, layer.inputs)
-    affine(y, x, matrix(weights, layer.weights_at, layer.inputs, layer.outputs), bias)
-    flat = matrix(y, 0, 1, y.size)
+def activate(layer: Any, work: np.ndarray, steps: int) -> None:
+    y = matrix(work, layer.output_at, 1, steps * layer.positions * layer.outputs)
     if layer.kind == TANH:
         for i in range(y.size):
-            flat[0, i] = tanh(flat[0, i])
+            y[0, i] = tanh(y[0, i])
     elif layer.kind == RELU:
         for i in range(y.size):
-            flat[0, i] = ZERO if flat[0, i] < ZERO else flat[0, i]
+            y[0, i] = ZERO if y[0, i] < ZERO else y[0, i]
+
+
+@inner
+def activate_backward(layer: Any, work: np.ndarray, back: np.ndarray, steps: int) -> None:
+    y = matrix(work, layer.output_at, 1, steps * layer.positions * layer.outputs)
+    dy = matrix(back, layer.output_at, 1, y.size)
+    if layer.kind == TANH:
+        for i in range(y.size):
+            dy[0, i] *= ONE - y[0, i] * y[0, i]
+    elif layer.kind == RELU:
+        for i in range(y.size):
+            dy[0, i] = dy[0, i] if y[0, i] > ZERO else ZERO
+
+
+@inner
+def dense_forward(layer: Any, weights: np.ndarray, work: np.ndarray, steps: int) -> None:
+    x, y = (
+        matrix(work, layer.input_at, steps, layer.inputs),
+        matrix(work, layer.output_at, steps, layer.outputs),
+    )
+    bias = matrix(weights, layer.bias_at, 1, layer.outputs)
+    affine(y, x, matrix(weights, layer.weights_at, layer.inputs, layer.outputs), bias)
 
 
 @inner
 def dense_backward(layer: Any, program: Program, gradient: np.ndarray, steps: int) -> None:
     inputs, outputs = layer.inputs, layer.outputs
-    y = matrix(program.work, layer.output_at, 1, steps * outputs)
-    flat = matrix(program.back, layer.output_at, 1, steps * outputs)
-    if layer.kind == TANH:
-        for i in range(y.size):
-            flat[0, i] *= ONE - y[0, i] * y[0, i]
-    elif layer.kind == RELU:
-        for i in range(y.size):
-            flat[0, i] = flat[0, i] if y[0, i] > ZERO else ZERO
-    dy = matrix(flat, 0, steps, outputs)
-    x = matrix(program.work, layer.input_at, steps, inputs)
+    x, dy = (
+        matrix(program.work, layer.input_at, steps, inputs),
+        matrix(program.back, layer.output_at, steps, outputs),
+    )
     add_outer(matrix(gradient, layer.weights_at, inputs, outputs), x, dy)
-    ones = matrix(program.scratch, 0, steps, 1)
-    for i in range(steps):
-        ones[i, 0] = ONE
-    add_outer(matrix(gradient, layer.bias_at, 1, outputs), ones, dy)
+    add_row_sum(matrix(gradient, layer.bias_at, 1, outputs), dy, program.scratch)
     if layer.input_at > 0:
-        flipped = matrix(program.scratch, 0, outputs, inputs)
+        flipped, dx = (
+            matrix(program.scratch, 0, outputs, inputs),
+            matrix(program.back, layer.input_at, steps, inputs),
+        )
         transpose(flipped, matrix(program.weights, layer.weights_at, inputs, outputs))
-        affine(matrix(program.back, layer.input_at, steps, inputs), dy, flipped, matrix(dy, 0, 0, 0))
+        affine(dx, dy, flipped, dx if layer.shares_input else matrix(dx, 0, 0, 0))
 
 
 @inner

@@ -3,8 +3,10 @@
 import numpy as np
 
 from sounder._kernels.jit import inner
-from sounder._kernels.simd import LANES, WIDE, tile, transpose_8x8
+from sounder._kernels.simd import LANES, WIDE, matrix, tile, transpose_8x8
 
+_SLAB = 128
+"""Rows of the right-hand matrix that are used at once, so that they stay in cache."""
 _four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
 _eight_narrow, _four_narrow, _one_narrow = (tile(rows, LANES, masked=True) for rows in (8, 4, 1))
 
@@ -32,13 +34,25 @@ def _product(
 @inner
 def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
     """`c = start + a @ b`, where `start` is a row, a matrix such as `c` itself, or has no rows."""
-    _product(c, a, b, start, a.shape[1], np.int64(1))  # type: ignore[arg-type]
+    depth, columns = b.shape
+    for k in range(0, max(depth, 1), _SLAB):
+        slab = matrix(b, k * columns, min(_SLAB, depth - k), columns)
+        _product(c, matrix(a, k, 0, 0), slab, c if k else start, depth, np.int64(1))  # type: ignore[arg-type]
 
 
 @inner
 def add_outer(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """`c += a.T @ b`."""
     _product(c, a, b, c, np.int64(1), a.shape[1])  # type: ignore[arg-type]
+
+
+@inner
+def add_row_sum(total: np.ndarray, rows: np.ndarray, scratch: np.ndarray) -> None:
+    """`total += rows.sum(0)`, as a product with ones, which go in `scratch`."""
+    ones = matrix(scratch, 0, len(rows), 1)
+    for i in range(len(rows)):
+        ones[i, 0] = 1
+    add_outer(total, ones, rows)
 
 
 @inner

@@ -9,9 +9,18 @@ from numba import float64, int64
 
 from sounder._kernels import records
 from sounder._kernels.activations import ZERO
+from sounder._kernels.convolution import convolution_backward, convolution_forward
 from sounder._kernels.descent import descend
 from sounder._kernels.jit import inner, kernel
-from sounder._kernels.layers import dense_backward, dense_forward, lstm_backward, lstm_forward
+from sounder._kernels.layers import (
+    activate,
+    activate_backward,
+    dense_backward,
+    dense_forward,
+    lstm_backward,
+    lstm_forward,
+)
+from sounder._kernels.linear import transpose
 from sounder._kernels.losses import policy_loss, q_loss
 from sounder._kernels.records import (
     DESCENT,
@@ -33,21 +42,38 @@ from sounder._kernels.simd import matrix
 
 
 @inner
-def _forward(program: Program, inputs: Inputs, rows: np.ndarray, length: int, first_layer: int) -> None:
-    count, limit = len(rows), np.float32(program.limit)
-    x = matrix(program.work, 0, count * length, inputs.features.shape[1])
+def _gather(program: Program, inputs: Inputs, rows: np.ndarray, length: int) -> None:
+    """Normalise either the features or the one image, which also becomes channels-last."""
+    limit, mean, scale = np.float32(program.limit), program.mean, program.scale
+    planes = matrix(program.scratch, 0, program.planes, len(mean) // program.planes)
     for t in range(length):
-        for s in range(count):
+        for s in range(len(rows)):
             row = rows[s] + t * inputs.envs
-            for j in range(x.shape[1]):
-                value = (inputs.features[row, j] - program.mean[j]) * program.scale[j]
-                x[t * count + s, j] = min(max(value, -limit), limit)
+            x = matrix(program.work, (t * len(rows) + s) * len(mean), 1, len(mean))
+            for j in range(inputs.features.shape[1]):
+                x[0, j] = min(max((inputs.features[row, j] - mean[j]) * scale[j], -limit), limit)
+            if inputs.pixels.size:
+                image = matrix(planes, 0, 1, len(mean))
+                for j in range(len(mean)):
+                    image[0, j] = min(
+                        max((np.float32(inputs.pixels[row, j]) - mean[j]) * scale[j], -limit), limit
+                    )
+                transpose(matrix(x, 0, planes.shape[1], program.planes), planes)
+
+
+@inner
+def _forward(program: Program, inputs: Inputs, rows: np.ndarray, length: int, first_layer: int) -> None:
+    steps = len(rows) * length
+    _gather(program, inputs, rows, length)
     for index in range(first_layer, len(program.layers)):
         layer = program.layers[index]
         if layer.kind == records.LSTM:
             lstm_forward(layer, program, inputs, rows, length)
+        elif layer.kernel:
+            convolution_forward(layer, program, steps)
         else:
-            dense_forward(layer, program.weights, program.work, count * length)
+            dense_forward(layer, program.weights, program.work, steps)
+        activate(layer, program.work, steps)
 
 
 @kernel((PROGRAM, INPUTS, INDICES, int64, MATRIX, VECTOR, MATRIX))
@@ -150,14 +176,18 @@ def differentiate(
     sums[records.SAMPLE_COUNT] += valid
     scale, chunk = np.float32(1 / max(valid, 1)), program.capacity // length
     first_layer = program.actor_layers if terms.policy == records.NO_POLICY else 0
+    shared = program.layers[program.actor_layers - 1].shares_input
     for begin in range(0, len(rows), chunk):
         part = rows[begin : begin + chunk]
-        _forward(program, inputs, part, length, first_layer)
+        _forward(program, inputs, part, length, 0 if shared else first_layer)
         _seed_backward(program, samples, terms, part, length, inputs.envs, scale, gradient, sums)
         for index in range(len(program.layers) - 1, first_layer - 1, -1):
             layer = program.layers[index]
+            activate_backward(layer, program.work, program.back, len(part) * length)
             if layer.kind == records.LSTM:
                 lstm_backward(layer, program, inputs, part, length, gradient)
+            elif layer.kernel:
+                convolution_backward(layer, program, gradient, len(part) * length)
             else:
                 dense_backward(layer, program, gradient, len(part) * length)
     return valid

@@ -3,32 +3,57 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32, float64, int64, typeof, uint64
+from numba import boolean, float32, float64, int64, typeof, uint8, uint64
 
 from sounder._kernels.jit import record_type
 
 FLAGS, FLAG_ROWS = boolean[::1], boolean[:, ::1]
 VECTOR, MATRIX = float32[::1], float32[:, ::1]
 DOUBLES, INDICES, COUNTERS = float64[::1], int64[::1], uint64[::1]
+BYTE_ROWS = uint8[:, ::1]
 
 LINEAR, TANH, RELU, LSTM = range(4)
-_LAYER_FIELDS = ("kind", "inputs", "outputs", "weights_at", "bias_at", "input_at", "output_at", "state_at")
-LAYER = np.dtype([(name, np.int64) for name in _LAYER_FIELDS])
-"""A layer, and where its parameters start in the flat vector, its activations in `Program.work`, and its
-memory in a row of `Inputs.states`."""
+
+
+class Layer(NamedTuple):
+    """A layer, and where its parameters start in the flat vector, its activations in `Program.work`, and its
+    memory in a row of `Inputs.states`.
+
+    A convolution has a `kernel`. It maps `inputs` to `outputs` at each of its `positions` in a `frame` of that
+    many floats. A layer that `shares_input` with a later one adds its gradient to the other's.
+    """
+
+    kind: int
+    inputs: int
+    outputs: int
+    weights_at: int
+    bias_at: int
+    input_at: int
+    output_at: int
+    state_at: int
+    shares_input: int
+    kernel: int = 0
+    stride: int = 0
+    width: int = 0
+    frame: int = 0
+    positions: int = 1
+
+
+LAYER = np.dtype([(name, np.int64) for name in Layer._fields])
 
 
 class Program(NamedTuple):
     """A network as a list of layers, with room for the activations of `capacity` steps.
 
-    The first `actor_layers` end in the policy head; the rest, if any, end in the value. Both start from the
-    normalised inputs at the beginning of `work`. `back` mirrors `work` with gradients.
+    The first `actor_layers` end in the policy head; the rest, if any, end in the value. The normalised
+    inputs are at the beginning of `work`, and `back` mirrors it with gradients. An image is stored in `planes`.
     """
 
     layers: np.ndarray
     actor_layers: int
     capacity: int
     log_std_at: int
+    planes: int
     weights: np.ndarray
     work: np.ndarray
     back: np.ndarray
@@ -38,19 +63,20 @@ class Program(NamedTuple):
     limit: float
 
 
-PROGRAM = record_type(Program, typeof(np.empty(0, LAYER)), int64, int64, int64, *[VECTOR] * 6, float64)
+PROGRAM = record_type(Program, typeof(np.empty(0, LAYER)), *[int64] * 4, *[VECTOR] * 6, float64)
 
 
 class Inputs(NamedTuple):
     """What a network reads, a row for each step. Rows `envs` apart follow each other in time."""
 
     features: np.ndarray
+    pixels: np.ndarray
     starts: np.ndarray
     states: np.ndarray
     envs: int
 
 
-INPUTS = record_type(Inputs, MATRIX, FLAGS, MATRIX, int64)
+INPUTS = record_type(Inputs, MATRIX, BYTE_ROWS, FLAGS, MATRIX, int64)
 
 
 class Samples(NamedTuple):

@@ -35,6 +35,12 @@ def _splat(builder: Any, scalar: Any, width: int) -> Any:
     )
 
 
+def _first_lanes(builder: Any, count: Any, width: int) -> Any:
+    return builder.icmp_signed(
+        "<", _indices(range(width)), _splat(builder, builder.trunc(count, _INT32), width)
+    )
+
+
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
@@ -94,10 +100,8 @@ def tile(rows: int, width: int, *, masked: bool = False) -> Any:
             i, j, a_row, a_depth = arguments[4:]
             depth, columns = cgutils.unpack_tuple(builder, b.shape)
             start_rows = builder.extract_value(start.shape, 0)
-            vector, mask = ir.VectorType(_FLOAT, width), None
-            if masked:
-                left = _splat(builder, builder.trunc(builder.sub(columns, j), _INT32), width)
-                mask = builder.icmp_signed("<", _indices(range(width)), left)
+            vector = ir.VectorType(_FLOAT, width)
+            mask = _first_lanes(builder, builder.sub(columns, j), width) if masked else None
 
             def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
                 return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
@@ -126,6 +130,24 @@ def tile(rows: int, width: int, *, masked: bool = False) -> Any:
         return types.void(c, a, b, start, *[types.int64] * 4), generate
 
     return multiply
+
+
+def _move(add: bool) -> Any:
+    @intrinsic
+    def move(typing: Any, target: Any, target_at: Any, source: Any, source_at: Any, count: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            to, of = (_address(context, builder, signature.args[n], *arguments[n : n + 2]) for n in (0, 2))
+            mask = _first_lanes(builder, arguments[4], LANES)
+            value = _load(builder, of, LANES, mask)
+            _store(builder, builder.fadd(value, _load(builder, to, LANES, mask)) if add else value, to, mask)
+
+        return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+    return move
+
+
+copy_lanes, add_lanes = _move(add=False), _move(add=True)
+"""`(target, target_at, source, source_at, count)` copy or add `min(count, LANES)` floats, at flat offsets."""
 
 
 @intrinsic

@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from numba import boolean, float64, int64, uint8
+from numba import boolean, float64, int64
 
 from sounder._kernels.jit import kernel
-from sounder._kernels.records import DOUBLES, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
+from sounder._kernels.records import BYTE_ROWS, DOUBLES, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
 
-_ROWS = (MATRIX, uint8[:, ::1])
+_ROWS = (MATRIX, BYTE_ROWS)
 
 
 @kernel(*((rows, FLAGS, int64, DOUBLES, DOUBLES) for rows in _ROWS))

@@ -1,4 +1,4 @@
-"""A network's shape, free of its weights and, for the built-in network on vectors, free of PyTorch."""
+"""A network's shape, free of its weights and, for the built-in network on plain inputs, free of PyTorch."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import numpy as np
 
 from sounder._backends.machine import require_memory
 from sounder._envs.interface import Interface
+from sounder._models.convolutions import Convolution, convolutions
 from sounder._models.layout import Layout, zeros
 from sounder._models.model import Model
 from sounder.errors import ConfigError
@@ -24,20 +25,21 @@ class Layer(NamedTuple):
     kind: str
     inputs: int
     outputs: int
+    convolution: Convolution | None = None
 
 
 def _with_defaults(model: Model, interface: Interface, activation: str) -> Model:
-    convolutions = bool(interface.observations.images) and not callable(model.encoder)
-    if isinstance(model.encoder, str) and not convolutions:
+    images = bool(interface.observations.images) and not callable(model.encoder)
+    if isinstance(model.encoder, str) and not images:
         raise ConfigError(
             f"encoder={model.encoder!r} needs images, and {interface.observations.space} has none."
         )
     defaults: dict[str, Any] = (
         {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
-        if convolutions
+        if images
         else {"hidden": (64, 64), "activation": activation}
     )
-    defaults["memory_size"] = 128 if convolutions else 64
+    defaults["memory_size"] = 128 if images else 64
     return dataclasses.replace(model, **{k: v for k, v in defaults.items() if getattr(model, k) is None})
 
 
@@ -76,9 +78,12 @@ class Architecture:
         self.outputs = self.head + actions.continuous
         self.feedback = self.head + 2 if self.model and self.model.feedback else 0
         self.features = interface.observations.features + self.feedback
-        self.plain = bool(self.model) and self.model.encoder is None
-        """Whether this is the built-in network with no encoder."""
         self.has_user_code = not self.model or callable(self.model.encoder)
+        self.separate = not self.has_user_code and self.model.encoder is None
+        """Whether actor and critic are built-in networks with nothing in common."""
+        lone_image = len(interface.observations.leaves) == 1 and not self.features
+        self.plain = self.separate or (lone_image and not self.has_user_code)
+        """Whether `towers` describes the whole network."""
         self.buffers: dict[str, np.ndarray] = {}
         """A module's tensors that are not parameters. Every copy of the module gets these."""
         self.mode_dependent_layers: dict[str, bool] = {}
@@ -99,7 +104,7 @@ class Architecture:
         if self.has_user_code:
             return "it contains your own nn.Module"
         if not self.plain:
-            return "it has convolutions"
+            return "its image is not uint8, or has other inputs beside it"
         return "its memory is a GRU; an LSTM compiles" if self.model.memory == "gru" else None
 
     def trunk(self, name: str, width: int) -> Iterator[Layer]:
@@ -115,21 +120,27 @@ class Architecture:
             width = size
 
     def towers(self) -> list[list[Layer]]:
-        """For a plain network, the actor's layers and then the critic's, each with its head."""
-        towers = []
-        for name, head, size in [("actor", "policy", self.head), ("critic", "value", 1)][: 2 - self.q_values]:
-            layers = list(self.trunk(name, self.features))
-            towers.append(
-                [*layers, Layer(head, "linear", layers[-1].outputs if layers else self.features, size)]
-            )
-        return towers
+        """For a plain network, the actor's layers and then the critic's, which after convolutions is just a head."""
+        encoder, width = [], self.features
+        for leaf in self.interface.observations.images:
+            for index, window in enumerate(convolutions(self.model.encoder, leaf.image or ())):
+                patch, width = window.channels * window.kernel**2, math.prod(window.output)
+                encoder.append(Layer(f"encoder.images.0.{2 * index}", "relu", patch, window.filters, window))
+        actor, critic = list(self.trunk("actor", width)), list(self.trunk("critic", width)) * self.separate
+        width = actor[-1].outputs if actor else width
+        towers = [[*encoder, *actor, Layer("policy", "linear", width, self.head)]]
+        return towers if self.q_values else [*towers, [*critic, Layer("value", "linear", width, 1)]]
 
     def _lay_out_towers(self) -> None:
         self.state = 0
         for layer in (layer for tower in self.towers() for layer in tower):
             recurrent = layer.kind in GATES
-            shape = (layer.inputs, layer.outputs) if recurrent else (layer.outputs, layer.inputs)
-            self.layout.add(f"{layer.name}.weight", shape, (1, 0))
+            shape: tuple[int, ...] = (
+                (layer.inputs, layer.outputs) if recurrent else (layer.outputs, layer.inputs)
+            )
+            if window := layer.convolution:
+                shape = window.filters, window.channels, window.kernel, window.kernel
+            self.layout.add(f"{layer.name}.weight", shape, (2, 3, 1, 0) if window else (1, 0))
             if layer.kind != "lstm":
                 self.layout.add(f"{layer.name}.bias", shape[:1])
             self.state += recurrent * layer.outputs * (2 if layer.kind == "lstm" else 1)

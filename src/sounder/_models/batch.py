@@ -101,7 +101,7 @@ class Batch(Tape):
 
     @cached_property
     def inputs(self) -> Inputs:
-        return Inputs(flat(self.features), flat(self.starts), flat(self.states), self.envs)
+        return Inputs(flat(self.features), flat(self.pixels), flat(self.starts), flat(self.states), self.envs)
 
     @cached_property
     def samples(self) -> Samples:

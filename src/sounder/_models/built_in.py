@@ -50,7 +50,7 @@ class ActorCritic(nn.Module):
             )
             width = self._encode(torch.zeros(2, width), torch.zeros(2, layout.pixels)).shape[1]
         self.actor = Trunk(architecture, width)
-        self.critic = Trunk(architecture, width) if architecture.plain and not architecture.q_values else None
+        self.critic = Trunk(architecture, width) if make is None and not architecture.q_values else None
         self.policy = nn.Linear(self.actor.width, architecture.head)
         self.value = None if architecture.q_values else nn.Linear(self.actor.width, 1)
         continuous = architecture.interface.actions.continuous

@@ -9,6 +9,7 @@ from sounder._kernels import records
 from sounder._kernels.layers import LSTM_BUFFERS
 from sounder._models.architecture import Architecture
 from sounder._models.batch import Batch
+from sounder._models.convolutions import Convolution
 from sounder._models.layout import aligned, zeros
 from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._models.network import Network
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _KINDS = {"linear": records.LINEAR, "tanh": records.TANH, "relu": records.RELU, "lstm": records.LSTM}
 _CHUNK = 64
 """Steps whose activations are held at once, few enough to stay in the first levels of cache."""
+_IMAGE_CHUNK = 160
+"""After convolutions the weights do not fit there anyway, and are best read as seldom as possible."""
 _STEPS_IN_A_CALL = 4096
 _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
@@ -29,7 +32,7 @@ _SEQUENCES = 4
 class CompiledNetwork(Network):
     def __init__(self, architecture: Architecture, weights: np.ndarray, scaling: Scaling) -> None:
         super().__init__(architecture, weights, scaling)
-        self._program = self._plan(_CHUNK)
+        self._program = self._plan(_CHUNK if architecture.separate else _IMAGE_CHUNK)
         self._loss, self._terms = Loss(), _terms(Loss())
         self._twin: AutogradNetwork | None = None
 
@@ -41,26 +44,35 @@ class CompiledNetwork(Network):
 
     def _plan(self, capacity: int) -> records.Program:
         architecture, offsets = self.architecture, self.architecture.layout.offsets
-        towers, layers = architecture.towers(), []
-        work_at, state_at = aligned(capacity * max(architecture.features, 1)), 0
+        towers, inputs = architecture.towers(), len(self.scaling.mean)
+        layers: list[records.Layer] = []
+        work_at, state_at = aligned(capacity * max(inputs, 1)), 0
         for tower in towers:
-            input_at = 0
-            for name, kind, inputs, outputs in tower:
+            input_at = layers[-1].input_at if layers and not architecture.separate else 0
+            for name, kind, width, outputs, window in tower:
                 parameters = offsets[f"{name}.weight"], offsets.get(f"{name}.bias", 0)
-                layers.append((_KINDS[kind], inputs, outputs, *parameters, input_at, work_at, state_at))
+                shares_input = name == "policy" and len(towers) == 2 and not architecture.separate
+                layer = records.Layer(
+                    _KINDS[kind], width, outputs, *parameters, input_at, work_at, state_at, shares_input
+                )
+                layers.append(layer := layer._replace(**_geometry(window)) if window else layer)
                 input_at = work_at
-                work_at += aligned(capacity * outputs * (LSTM_BUFFERS if kind == "lstm" else 1))
+                work_at += aligned(
+                    capacity * layer.positions * outputs * (LSTM_BUFFERS if kind == "lstm" else 1)
+                )
                 state_at += 2 * outputs * (kind == "lstm")
-        largest = max(layer.inputs * layer.outputs for tower in towers for layer in tower)
+        largest = max(layer.inputs * (layer.outputs + layer.positions) for layer in layers)
+        images = architecture.interface.observations.images
         return records.Program(
             layers=np.array(layers, records.LAYER),
             actor_layers=len(towers[0]),
             capacity=capacity,
             log_std_at=offsets.get("log_std", 0),
+            planes=next((leaf.image[0] for leaf in images if leaf.image and not leaf.channels_last), 1),
             weights=self.weights,
             work=zeros(work_at),
             back=zeros(work_at),
-            scratch=zeros(max(largest, capacity, 3 * architecture.outputs)),
+            scratch=zeros(max(largest, inputs, capacity, 3 * architecture.outputs)),
             mean=self.scaling.mean,
             scale=self.scaling.scale,
             limit=self.scaling.limit,
@@ -123,6 +135,17 @@ class CompiledNetwork(Network):
                 optimizer.descent,
                 rate,
             )
+
+
+def _geometry(window: Convolution) -> dict[str, int]:
+    frame, positions = window.channels * window.height * window.width, window.output[1] * window.output[2]
+    return {
+        "kernel": window.kernel,
+        "stride": window.stride,
+        "width": window.width,
+        "frame": frame,
+        "positions": positions,
+    }
 
 
 def _terms(loss: Loss) -> records.Terms:

@@ -1,6 +1,5 @@
 """From flat rows to the tensors that modules take, and the built-in convolutions."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,7 @@ from torch import Tensor, nn
 
 from sounder._envs import structure
 from sounder._envs.observations import Leaf, ObservationLayout
-from sounder.errors import ConfigError
-
-_NAMED = {"a3c": [(16, 8, 4), (32, 4, 2)], "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)]}
-"""Channels, kernel and stride of each layer."""
-
-
-def users_module(made: Any, role: str) -> nn.Module:
-    """A copy, because the user's function may hand out one module to every network that asks."""
-    if not isinstance(made, nn.Module):
-        raise ConfigError(f"The {role} function must return an nn.Module, not {made!r:.80}.")
-    for name, parameter in made.named_parameters():
-        if parameter.dtype != torch.float32:
-            raise ConfigError(f"Parameters must be float32, and the {role}'s {name} is {parameter.dtype}.")
-    module = copy.deepcopy(made)
-    module.eval()
-    return module
+from sounder._models.convolutions import convolutions
 
 
 def users_space(layout: ObservationLayout) -> spaces.Space:
@@ -52,25 +36,13 @@ def users_observation(layout: ObservationLayout, features: Tensor, pixels: Tenso
     )
 
 
-def _small(side: int) -> list[tuple[int, int, int]]:
-    """Two layers that leave about 9 × 9 of a large frame, and keep every cell of a small board."""
-    if side < 16:
-        return [(16, 3, 1), (32, 2 if side < 7 else 3, 1)]
-    stride = max(2, round(side / 21))
-    return [(16, 2 * stride, stride), (32, 4, 2)]
-
-
-def _convolutions(name: str, channels: int, height: int, width: int) -> nn.Sequential:
-    side = min(height, width)
+def _stack(name: str, image: tuple[int, ...]) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for outputs, kernel, stride in _NAMED.get(name) or _small(side):
-        side = (side - kernel) // stride + 1
-        if side < 1:
-            raise ConfigError(
-                f"Images of {height} × {width} are too small for encoder={name!r}. Use 'small'."
-            )
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
-        channels = outputs
+    for layer in convolutions(name, image):
+        layers += [
+            nn.Conv2d(layer.channels, layer.filters, layer.kernel, layer.stride),
+            nn.ReLU(inplace=True),
+        ]
     return nn.Sequential(*layers)
 
 
@@ -80,7 +52,7 @@ class ImageEncoder(nn.Module):
     def __init__(self, layout: ObservationLayout, name: str) -> None:
         super().__init__()
         self._layout = layout
-        self.images = nn.ModuleList(_convolutions(name, *leaf.image or ()) for leaf in layout.images)
+        self.images = nn.ModuleList(_stack(name, leaf.image or ()) for leaf in layout.images)
 
     def forward(self, observation: Any) -> Tensor:
         parts, stacks = [], iter(self.images)

@@ -213,7 +213,7 @@ def _learner_threads(plan: Plan) -> Iterator[None]:
 
     workers, cores, previous = options.workers or 1, usable_cores(), torch.get_num_threads()
     idle = {"synchronous": min(workers, cores), "actor_learner": cores - workers}.get(scheme, 1)
-    torch.set_num_threads(1 if plan.architecture.plain else max(1, idle))
+    torch.set_num_threads(1 if plan.architecture.separate else max(1, idle))
     try:
         yield
     finally:
