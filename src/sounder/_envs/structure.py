@@ -66,7 +66,9 @@ def build(description: dict[str, Any]) -> spaces.Space:
         )
         return spaces.Box(low, high, shape, dtype.type)
     if kind == "Discrete":
-        return spaces.Discrete(description["n"], start=description["start"], dtype=description["dtype"])
+        # Gymnasium 1.2.0 has only int64, and no argument for it.
+        typed = {} if description["dtype"] == "int64" else {"dtype": description["dtype"]}
+        return spaces.Discrete(description["n"], start=description["start"], **typed)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(description["nvec"], description["dtype"], start=description["start"])
     if kind == "MultiBinary":
