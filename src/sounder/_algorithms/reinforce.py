@@ -21,12 +21,16 @@ class REINFORCE(Algorithm):
     at the cap of `rollout` steps, where the batch ends.
     """
 
+    _continuous_activation = "relu"
+
     entropy: Schedule = inherit(ActorCritic, "entropy")
     value_weight: float = inherit(ActorCritic, "value_weight")
     normalize_advantages: bool = inherit(ActorCritic, "normalize_advantages")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"envs": 4, "rollout": 500, "lr": Linear(1e-3 if task.pixels else 5e-3)}
+        if task.continuous and not task.pixels:  # Whole returns are too noisy here without a short horizon.
+            own |= {"rollout": 200, "gamma": 0.97, "lr": Linear(3e-3)}
         return (
             super().defaults(task) | own | {"entropy": 0.0, "value_weight": 0.5, "normalize_advantages": True}
         )
