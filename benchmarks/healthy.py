@@ -1,0 +1,96 @@
+"""See that healthy default runs raise no finding: python -m benchmarks.healthy.
+
+Each run has one worker, so that one thread does all the work, and the share of it spent on health is known.
+"""
+
+import argparse
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import sounder
+from benchmarks import harness
+from sounder._algorithms.registry import ALGORITHMS
+from sounder._training.diagnostics import Diagnostics
+from sounder._training.monitor import Monitor
+from sounder._training.recorder import Recorder
+
+_STEPS = {"CartPole-v1": 100_000, "Pendulum-v1": 200_000}
+_SEEDS = (0, 1, 2)
+_HEALTH_WORK = (
+    (Diagnostics, "measure"),
+    (Monitor, "_return_std"),
+    (Recorder, "examine"),
+    (Recorder, "examine_silence"),
+)
+
+
+def measure(env: str, algo: str, seed: int) -> dict[str, Any]:
+    """`cost` is the CPU time spent on health, as a share of the CPU time of the training loop's thread."""
+    spent, marks = [], []
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def wrapper(*arguments: Any) -> Any:
+            started = time.thread_time()
+            result = method(*arguments)
+            spent.append(time.thread_time() - started)
+            return result
+
+        return wrapper
+
+    def mark_start(update: sounder.Update) -> None:
+        if not marks:
+            marks.append(time.thread_time())
+
+    for owner, name in _HEALTH_WORK:
+        mock.patch.object(owner, name, timed(getattr(owner, name))).start()
+    try:
+        settings = {"steps": _STEPS[env], "seed": seed, "workers": 1, "on_update": mark_start}
+        run = sounder.train(env, algo, progress=False, **settings)
+    finally:
+        mock.patch.stopall()
+    return {
+        "seed": seed,
+        "return": round(run.metrics[-1]["return_mean"], 1),
+        "findings": [finding.code for finding in run.findings],
+        "cost": round(sum(spent) / (time.thread_time() - marks[0]), 4),
+    }
+
+
+def table() -> str:
+    rows = [
+        [
+            case["algo"],
+            case["env"],
+            f"{case['steps']:,}",
+            ", ".join(f"{trial['return']:.0f}" for trial in case["trials"]),
+            ", ".join(code for trial in case["trials"] for code in trial["findings"]) or "none",
+            f"{max(trial['cost'] for trial in case['trials']):.1%}",
+        ]
+        for case in harness.load("healthy").values()
+    ]
+    return harness.table(["algorithm", "task", "steps", "returns", "findings", "share of time"], rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.healthy", description=__doc__)
+    parser.add_argument("algos", nargs="*", metavar="ALGO", default=list(ALGORITHMS))
+    alarms = 0
+    for algo in parser.parse_args().algos:
+        for env, steps in _STEPS.items():
+            if algo != "nstep-q" or env != "Pendulum-v1":
+                trials = [measure(env, algo, seed) for seed in _SEEDS]
+                harness.save(
+                    "healthy", f"{algo} {env}", {"algo": algo, "env": env, "steps": steps, "trials": trials}
+                )
+                alarms += sum(len(trial["findings"]) for trial in trials)
+    print(table())
+    return int(alarms > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
