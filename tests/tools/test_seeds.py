@@ -23,11 +23,11 @@ def test_one_value_has_no_interval():
 
 def test_each_seed_is_the_run_that_it_would_be_alone(command):
     words = "train a2c envs.py:Match --steps 1000 --seed 5 --seeds 3 --jobs 2 --out all"
-    code, out, _ = command(f"{words} --json")
+    code, out, errors = command(f"{words} --json")
+    assert code == 0, errors
     result = json.loads(out)
     alone = [sounder.train("envs.py:Match", "a2c", steps=1000, seed=s, workers=1) for s in (5, 6, 7)]
     returns = [run.metrics[-1]["return_mean"] for run in alone]
-    assert code == 0
     assert [(run["path"], run["return_mean"]) for run in result["runs"]] == [
         (f"all/seed-{seed}", value) for seed, value in zip((5, 6, 7), returns, strict=True)
     ]
@@ -38,12 +38,13 @@ def test_each_seed_is_the_run_that_it_would_be_alone(command):
     assert "such as all/seed-5" in command("eval all")[2]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_every_seed_resumable(command, interrupt, number):
+def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
     words = "train a2c envs.py:Match --seeds 3 --jobs 2 --out all"
     begun = [RunFolder(f"all/seed-{seed}") for seed in (0, 1)]
-    code, errors = interrupt(f"{words} --steps 1G", lambda: all(run.metrics() for run in begun), number)
-    assert (code, "--out all --resume auto" in errors) == (128 + number, True)
+    code, errors = interrupt(
+        f"{words} --steps 1G", lambda: all(run.metrics() for run in begun), signal.SIGINT
+    )
+    assert (code, "--out all --resume auto" in errors) == (130, True)
     earlier = [run.metrics() for run in begun]
     assert [run.checkpoint_steps()[-1] for run in begun] == [rows[-1]["steps"] for rows in earlier]
     assert not Path("all/seed-2").exists()

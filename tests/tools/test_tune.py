@@ -64,8 +64,10 @@ def test_it_rescues_a_bad_start_and_writes_a_config_that_trains(command):
     assert "pruned" in {trial["state"] for trial in result["trials"]}
     assert result["fresh"]["start"]["mean"] < 2.5
     assert result["fresh"]["best"]["mean"] > 3.7
-    assert "seed" not in tomllib.loads(Path("t/best.toml").read_text())
-    trained = command("train a2c envs.py:Match --config t/best.toml --seed 9 --workers 1 --json")[1]
+    assert not {"seed", "steps"} & tomllib.loads(Path("t/best.toml").read_text()).keys()
+    trained = command(
+        "train a2c envs.py:Match --config t/best.toml --steps 2500 --seed 9 --workers 1 --json"
+    )[1]
     assert json.loads(trained)["return_mean"] > 3.7
 
     assert "--resume auto" in command(words)[2]
@@ -90,7 +92,7 @@ def test_parallel_trials_go_on_after_a_kill(command, interrupt):
     assert all(record["user_attr"]["outcome"] in trials for record in kept)
     out = command(f"{words} --trials {total} --resume auto")[1]
     assert out.startswith(f"{total} trials:")
-    assert out.endswith("sounder train a2c envs.py:Match --config t/best.toml\n")
+    assert out.endswith("sounder train a2c envs.py:Match --config t/best.toml --steps 500\n")
 
 
 def test_it_gives_up_when_every_trial_fails_and_frees_the_folder(command):

@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,15 @@ def test_a_video_shows_each_step_of_the_episodes_that_eval_scores(command, train
     frames = frames_in(file)
     assert min(frames.shape[1:3]) >= 320
     np.testing.assert_allclose(frames[:, 100, 100], [(50 * t, 0, 200) for t in range(5)] * 2, atol=6)
+
+
+def test_ctrl_c_keeps_the_video_so_far(trained, interrupt):
+    def encoding():
+        return any(file.stat().st_size for file in Path().glob(".*.mp4"))
+
+    words = "watch run --env envs.py:Drawn --episodes 1M --video out.mp4"
+    assert interrupt(words, encoding, signal.SIGINT) == (130, "")
+    np.testing.assert_allclose(frames_in("out.mp4")[0, 100, 100], (0, 0, 200), atol=6)
 
 
 def test_the_window_shows_frames_until_it_is_closed(command, trained, monkeypatch):

@@ -47,6 +47,9 @@ def _print_seeds(runs: list[dict[str, Any]], out: Path, as_json: bool) -> None:
         codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
         spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
         print(f"{run['seed']:>6} {value:>12} {spent}  {run['stop_reason']}{codes}")
+    firsts = {each["code"]: (run["seed"], each) for run in reversed(runs) for each in run["findings"]}
+    for code, (seed, finding) in firsts.items():
+        print(f"Seed {seed}: [{code}] {finding['message']}")
     scored = sum(run["return_mean"] is not None for run in runs)
     spread = f" (95% t interval over {scored} seeds)" if scored > 1 else ""
     print(f"Mean return {score}{spread}." if score else "No episode ended.")

@@ -65,6 +65,8 @@ def _text(result: dict[str, Any], arguments: argparse.Namespace) -> str:
     if "start" in fresh and None not in (means := [each["mean"] for each in fresh.values()]):
         lines += ["The best trial was lucky: the start did as well."] * (means[0] <= means[1])
     command = ["sounder", "train", arguments.algo, arguments.env, "--config", result["config"]]
+    for flag, limit in result["budget"].items():
+        command += [f"--{flag}", str(limit)]
     for flag in ("model", "encoder", "init"):
         command += [f"--{flag}", value] if (value := getattr(arguments, flag, None)) else []
     return "\n".join([*lines, f"Train with: {shlex.join(command)}"])

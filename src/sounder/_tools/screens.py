@@ -1,30 +1,27 @@
 """Where frames go: a window, or a video file."""
 
 import os
+import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sounder.errors import ConfigError, _import_extra
+from sounder.errors import ConfigError, SounderError, _import_extra
 
 _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
 _PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-_ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "output_params": ["-vf", _EVEN_SIDES, "-crf", "20", "-preset", "veryfast"]},
+_ENCODINGS = {
+    ".mp4": f"-vf {_EVEN_SIDES} -c:v libx264 -pix_fmt yuv420p -crf 20 -preset veryfast",
     # Whole frames only: ffmpeg takes differences by palette index, which goes wrong when palettes change.
-    ".gif": {
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "output_params": ["-vf", _PALETTE_PER_FRAME, "-gifflags", "0"],
-    },
+    ".gif": f"-vf {_PALETTE_PER_FRAME} -gifflags 0",
 }
 _FASTEST_GIF = 50  # Browsers slow down a GIF whose frames are shorter than 20 ms.
 
 
 class Closed(BaseException):
-    """The user closed the window. It passes through the environment's `step` as Ctrl-C does."""
+    """The window or the encoder is gone. It passes through the environment's `step` as Ctrl-C does."""
 
 
 class Window:
@@ -64,11 +61,11 @@ class Video:
         self._suffix = path.suffix.lower()
         if self._suffix not in _ENCODINGS:
             raise ConfigError(f"The video's name must end in .mp4 or .gif, not {path.name!r}.")
-        self._ffmpeg = _import_extra("imageio_ffmpeg", "video")
+        self._ffmpeg = _import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen, and complains.
         self._path, self._fps = path, fps
         self._partial = path.absolute().with_name(f".{os.getpid()}.partial{self._suffix}")
-        self._writer: Any = None
+        self._encoder: Any = None
         self._shape: tuple[int, ...] = ()
         self._time, self._written = 0.0, 0
         try:
@@ -82,29 +79,30 @@ class Video:
     def show(self, frame: np.ndarray, fps: float) -> None:
         fps = self._fps or fps
         rate = min(fps, _FASTEST_GIF) if self._suffix == ".gif" else fps
-        if self._writer is None:
-            self._shape = frame.shape
-            self._writer = self._ffmpeg.write_frames(
-                str(self._partial),
-                frame.shape[1::-1],
-                fps=rate,
-                quality=None,
-                macro_block_size=1,
-                ffmpeg_log_level="error",
-                **_ENCODINGS[self._suffix],
-            )
-            self._writer.send(None)
+        if self._encoder is None:
+            height, width, _ = self._shape = frame.shape
+            raw = f"-y -v fatal -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i -"
+            words = [self._ffmpeg, *raw.split(), *_ENCODINGS[self._suffix].split(), str(self._partial)]
+            # In a session of its own, so that after Ctrl-C it still finishes the file.
+            self._encoder = subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True)
         if frame.shape != self._shape:
             raise ConfigError(f"The frames changed size, from {self._shape} to {frame.shape}.")
         self._time += rate / fps
         if self._time > self._written:
-            self._writer.send(frame.tobytes())
+            try:
+                self._encoder.stdin.write(frame.tobytes())
+            except BrokenPipeError:
+                raise Closed from None
             self._written += 1
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-        if self._written:
-            self._partial.replace(self._path)
-        else:
-            self._partial.unlink()
+        try:
+            if self._encoder is not None:
+                self._encoder.communicate()
+                if code := self._encoder.returncode:
+                    raise SounderError(
+                        f"ffmpeg could not write {self._path} (code {code}). Is the disk full?"
+                    )
+                self._partial.replace(self._path)
+        finally:
+            self._partial.unlink(missing_ok=True)

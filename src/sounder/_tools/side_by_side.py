@@ -1,6 +1,7 @@
 """Whole training runs side by side, each in a process of its own."""
 
 import contextlib
+import logging
 import os
 import signal
 import traceback
@@ -17,6 +18,10 @@ _POLL_SECONDS = 0.2
 
 
 class _Worker:
+    def __init__(self) -> None:
+        # A warning from here would name no run, and break the caller's live line. Results carry the findings.
+        logging.getLogger("sounder").setLevel(logging.ERROR)
+
     def process_id(self) -> int:
         return os.getpid()
 

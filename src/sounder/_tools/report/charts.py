@@ -60,11 +60,12 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
     ]
 
 
-def _short(value: float, position: object = None) -> str:
+def _short(value: float, least: float) -> str:
+    """With a suffix from `least` upwards."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < 1e12:
+        if max(size, least) <= abs(value) < 1e12:
             return f"{value / size:.6g}{suffix}"
-    return f"{value:.6g}"
+    return f"{value:,.6g}"
 
 
 def _draw_setup(axes: Any, setup: Setup, plot: Plot, each_seed: bool) -> None:
@@ -106,8 +107,8 @@ def _draw(axes: Any, setups: Sequence[Setup], plot: Plot, each_seed: bool) -> No
     axes.set_xlim(left=0)
     axes.set_xlabel(plot.x)
     axes.locator_params(nbins=6 if each_seed else 4)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(_short)
+    axes.xaxis.set_major_formatter(lambda value, _: _short(value, 1e3))
+    axes.yaxis.set_major_formatter(lambda value, _: _short(value, 1e4))
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from sounder.errors import CheckpointError, ConfigError, SounderError, _import_e
 TRIAL_STEPS = 100_000
 _SETUP, _JOURNAL, _BEST = "tune.json", "trials.jsonl", "best.toml"
 _FAILURES_AT_FIRST = 4
+_OF_ONE_RUN = ("seed", "workers", "steps", "seconds", "versions")
 _COMPARABLE = ("steps", "seconds", "target_window", "envs", "seed", "eval_every", "eval_episodes", "init")
 
 Space = Mapping[str, spaces.Dimension]
@@ -97,9 +98,8 @@ def _search(
         def done(outcome: dict[str, Any]) -> None:
             outcomes.append(outcome)
             result = "" if outcome["score"] is None else f"{outcome['score']:,.2f}"
-            display.say(
-                f"trial {outcome['trial']:>3} {outcome['state']:<8} {result:>10}  {describe(outcome)}"
-            )
+            what = describe(outcome) + "".join(f" [{code}]" for code in outcome.get("findings", ()))
+            display.say(f"trial {outcome['trial']:>3} {outcome['state']:<8} {result:>10}  {what}")
             if "error" in outcome:
                 display.say(f"          {outcome['error'].strip().splitlines()[-1]}")
             if best := _best(outcomes):
@@ -125,7 +125,7 @@ def _all_failed(outcomes: list[dict[str, Any]]) -> SounderError:
 
 def _write_best(run: Path, file: Path) -> None:
     """The run's own config, without what belongs to that run alone."""
-    kept = {k: v for k, v in RunFolder(run).config().items() if k not in ("seed", "workers", "versions")}
+    kept = {k: v for k, v in RunFolder(run).config().items() if k not in _OF_ONE_RUN}
     files.write_atomic(file, config.dumps({"format": checkpoints.FORMAT, **kept}).encode())
 
 
@@ -175,7 +175,9 @@ def tune(
     again = {"best": _summary(results[:fresh_seeds])}
     if len(entrants) > 1:
         again["start"] = _summary(results[fresh_seeds:])
-    return {"path": str(out), "config": str(out / _BEST), "best": best, "fresh": again, "trials": outcomes}
+    limits = {name: settings[name] for name in ("steps", "seconds") if settings[name]}
+    places = {"path": str(out), "config": str(out / _BEST)}
+    return places | {"budget": limits, "best": best, "fresh": again, "trials": outcomes}
 
 
 def _release_if_unused(out: Path) -> None:

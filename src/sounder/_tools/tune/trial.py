@@ -92,6 +92,7 @@ def run_trial(
         outcome |= {"state": "failed", "error": str(error)}
     else:
         outcome["score"] = score_of(run.metrics[-1])
+        outcome["findings"] = [finding.code for finding in run.findings]
         outcome["state"] = "pruned" if run.stop_reason == "stopped" else "complete"
         if outcome["score"] is None:
             outcome |= {"state": "failed", "error": "No episode ended. Give each trial more --steps."}
