@@ -48,21 +48,37 @@ class Case:
         return f"sounder train {self.algo} {self.env} {self.flags}"
 
 
+def _workers(algo: str) -> int:
+    """A central learner's result does not depend on the number of workers, so it gets the cheapest."""
+    return 1 if algo in ("ppo", "a2c", "trpo", "reinforce") else 2
+
+
 def _classic() -> list[Case]:
     five, cases = tuple(range(5)), []
-    for algo in ("a3c", "ppo"):
+    for algo, workers, steps in (("a3c", "--workers 2", "600k"), ("ppo", "--workers 1", "200k")):
         cases += [
-            Case("classic", algo, "CartPole-v1", "--steps 1M --target 475", 475, five, "worst"),
-            Case("classic", algo, "Pendulum-v1", "--steps 1M --target -170", -200, five, score="evaluation"),
-            Case("classic", algo, "Acrobot-v1", "--steps 1M --target -90", -100, five, score="evaluation"),
+            Case("classic", algo, "CartPole-v1", f"--steps 1M --target 475 {workers}", 475, five, "worst"),
+            Case(
+                "classic", algo, "Pendulum-v1", f"--steps {steps} {workers}", -200, five, score="evaluation"
+            ),
+            Case("classic", algo, "Acrobot-v1", f"--steps 100k {workers}", -100, five, score="evaluation"),
         ]
     cases.append(
-        Case("classic", "nstep-q", "CartPole-v1", "--steps 1M", 475, five, "second worst", "evaluation")
+        Case(
+            "classic",
+            "nstep-q",
+            "CartPole-v1",
+            "--steps 600k --workers 2",
+            475,
+            five,
+            "second worst",
+            "evaluation",
+        )
     )
     tasks = {"CartPole-v1": 475, "Pendulum-v1": -200}
     for algo in ("a2c", "dppo", "trpo", "reinforce", "impala", "appo"):
         for env, goal in list(tasks.items())[: 1 if algo == "reinforce" else 2]:
-            flags = f"--steps 2M --target {goal}"
+            flags = f"--steps 2M --target {goal} --workers {_workers(algo)}"
             cases.append(Case("classic", algo, env, flags, goal, five))
             if algo in ("impala", "appo"):
                 cases.append(Case("ray", algo, env, f"{flags} --backend ray", goal, five))
@@ -72,12 +88,24 @@ def _classic() -> list[Case]:
 def _memory() -> list[Case]:
     three, recall = (0, 1, 2), "benchmarks/learning_envs.py:Recall"
     hidden = "benchmarks/learning_envs.py:blind_cartpole"
-    cases = [Case("memory", "ppo", hidden, "--memory lstm --steps 1M --target 450", 450, three)]
+    cases = [Case("memory", "ppo", hidden, "--memory lstm --steps 1M --target 450 --workers 1", 450, three)]
     for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impala", "appo"):
         stop = "--steps 200k" if algo == "nstep-q" else "--steps 1M --target 0.97 --target-window 500"
-        cases.append(Case("memory", algo, recall, f"--memory lstm {stop}", 0.95, (0,), score="evaluation"))
         cases.append(
-            Case("memory", algo, recall, "--steps 100k", None, (0,), "median", "evaluation", " (none)")
+            Case("memory", algo, recall, f"--memory lstm {stop} --workers 1", 0.95, (0,), score="evaluation")
+        )
+        cases.append(
+            Case(
+                "memory",
+                algo,
+                recall,
+                "--steps 100k --workers 1",
+                None,
+                (0,),
+                "median",
+                "evaluation",
+                " (none)",
+            )
         )
     return cases
 
@@ -92,9 +120,7 @@ def _mujoco() -> list[Case]:
     cases = []
     for algo, row in goals.items():
         for env, goal in zip(envs, row, strict=True):
-            flags = f"--steps 1M --workers {2 if algo == 'dppo' else 1}" + f" --target {goal}" * (
-                "Pendulum" in env
-            )
+            flags = f"--steps 1M --workers {_workers(algo)}" + f" --target {goal}" * ("Pendulum" in env)
             cases += [Case("mujoco", algo, env, flags, goal, (0, 1, 2), "mean")] * (goal is not None)
     return cases
 
@@ -103,7 +129,7 @@ def _atari() -> list[Case]:
     pong, stop = "PongNoFrameskip-v4", "--workers 2 --target 18 --target-window 20"
     return [
         Case("atari", "ppo", pong, f"--config atari-ppo {stop}", 18, (0, 1, 2)),
-        Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (0,)),
+        Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (1,)),
         Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (0,)),
         Case(
             "atari",

@@ -1,6 +1,7 @@
 """`sounder resume RUN`."""
 
 import argparse
+from typing import Any
 
 import sounder
 from sounder import _user_code
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     RunFolder(arguments.run).config()
     env, kwargs = saved_agent.env(arguments)
-    settings = flags.given(arguments, Options, *ALGORITHMS.values()) | {
+    settings: dict[str, Any] = flags.given(arguments, Options, *ALGORITHMS.values()) | {
         "env": env,
         "env_kwargs": kwargs or None,
         "eval_env": arguments.eval_env,

@@ -163,7 +163,7 @@ def from_old_api(result: Any) -> tuple[Any, ...]:
 
 def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:
     return {
-        key: float(value)  # type: ignore[arg-type]
+        key: float(value)
         for key, value in info.items()
         if isinstance(value, numbers.Real | np.bool_) and not str(key).startswith("_")
     }

@@ -31,11 +31,12 @@ def _has_mask_method(env: Any) -> bool:
 
 
 class EnvVector(Envs):
+    env: Any = None
+
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
         self._count = len(placement.indices)
         self._ended = np.zeros(self._count, bool)
-        self.env: Any = None
         try:
             self._latest = self._open()
             self._mode = _autoreset_mode(self.env)
@@ -136,7 +137,7 @@ class EnvVector(Envs):
         if self._mode is AutoresetMode.SAME_STEP:
             if "final_obs" not in info:
                 raise Malformed("an episode was truncated, but info has no 'final_obs' to bootstrap from")
-            for n in np.flatnonzero(cut):
+            for n in np.flatnonzero(cut).tolist():
                 final = member(info["final_obs"], n)
                 self.interface.observations.write(final, tape.features[t + 1, n], tape.pixels[t + 1, n])
                 holder = (

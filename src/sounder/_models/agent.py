@@ -182,7 +182,7 @@ class Agent:
         streams = (
             np.zeros(batch.envs, np.uint64)
             if greedy
-            else self._rng.integers(2**63, size=batch.envs, dtype="u8")
+            else self._rng.integers(2**63, size=(batch.envs,), dtype=np.uint64)
         )
         commands = np.empty((batch.envs, layout.continuous), np.float32)
         if (failed := self._network.act(batch, 0, streams, GREEDY if greedy else SAMPLE, commands)) >= 0:

@@ -143,7 +143,7 @@ class Monitor:
         return math.dist(self.returns, [self.return_mean] * len(self.returns)) / math.sqrt(len(self.returns))
 
     def _since_last_row(self) -> tuple[int, float]:
-        last = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
+        last: dict[str, Any] = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
         return self._state.steps - last["steps"], self.seconds - last["seconds"]
 
     def _time_shares(self, seconds: float) -> dict[str, float]:

@@ -62,7 +62,8 @@ def look_at(source: Source, options: Options) -> Probe:
                 pass
             if not isinstance(event, Lost):
                 return event.value
-        raise WorkerError(f"The first environment of {source.name} {event.reason}")
+            reason = event.reason
+        raise WorkerError(f"The first environment of {source.name} {reason}")
 
 
 def _crew_size(
@@ -98,7 +99,7 @@ def suggested_workers(interface: Interface, step_seconds: float) -> int:
 
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:
     has_span = options.steps is not None or options.seconds is not None
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for name in _settings.names(algorithm):
         given = getattr(algorithm, name)
         value = defaults.get(name) if given is None else given

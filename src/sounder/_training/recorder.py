@@ -156,9 +156,8 @@ class Recorder:
             f"{options.workers} {'Ray ' * (options.backend == 'ray')}worker{'s' * (options.workers != 1)}"
         )
         path = "compiled" if self._plan.compiled else "autograd"
-        lines = [
-            f"{registry.name_of(request.algorithm)} on {request.source.name}: {options.envs} environments, {workers}, {path}"
-        ]
+        job = f"{registry.name_of(request.algorithm)} on {request.source.name}"
+        lines = [f"{job}: {options.envs} environments, {workers}, {path}"]
         for leaf in architecture.interface.observations.images:
             channels, height, width = leaf.image or ()
             order = "channels last" if leaf.channels_last else "channels first"

@@ -26,7 +26,8 @@ def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Ma
         missing.append("env")
     if missing:
         raise ConfigError(
-            f"This run used your own code, which is never imported from a run folder. Pass it again: {'; '.join(missing)}."
+            "This run used your own code, which is never imported from a run folder. "
+            f"Pass it again: {'; '.join(missing)}."
         )
 
 
