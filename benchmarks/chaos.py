@@ -180,7 +180,7 @@ def table() -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
-    parser.add_argument("--kills", type=int, default=100, help="in all, shared among the schemes")
+    parser.add_argument("--kills", type=int, default=100, help="in all; 0 retakes only the times of Ctrl-C")
     kills, faults = parser.parse_args().kills // len(SCHEMES), 0
     for index, (scheme, algo) in enumerate(SCHEMES.items()):
         kinds = itertools.cycle(itertools.product(("main", "worker"), (True, False)))
@@ -189,7 +189,7 @@ def main() -> int:
             trials = [trial(algo, *next(kinds), seed, Path(folder, str(seed))) for seed in seeds]
             ctrl_c = [interrupt(algo, Path(folder, f"interrupted-{n}")) for n in range(2)]
         result = {"algo": algo, "load_average": round(os.getloadavg()[0], 1), "ctrl_c_seconds": ctrl_c}
-        harness.save("chaos", scheme, result | {"trials": trials})
+        harness.save("chaos", scheme, result | {"trials": trials or harness.load("chaos")[scheme]["trials"]})
         faults += sum(trial[fault] for trial in trials for fault in FAULTS)
     print(table())
     return int(faults > 0)

@@ -93,7 +93,7 @@ def actions_at_bounds(run: History) -> Words:
 
 
 def critic_explains_nothing(run: History) -> Words:
-    if len(run.rows) < 20 or (run.spent < 0.3 and run.steps < 1_000_000) or "value_loss" not in run.latest:
+    if run.steps < 40_000 or (run.spent < 0.3 and run.steps < 1_000_000) or "value_loss" not in run.latest:
         return None
     # Where episodes last only a few steps, a good agent may have nothing to predict.
     if not (run.stalled or (run.untrained and (run.latest["length_mean"] or 0) >= 20)):
@@ -104,7 +104,7 @@ def critic_explains_nothing(run: History) -> Words:
     if len(explained) < 20 or any(statistics.median(stretch) > 0.2 for stretch in stretches):
         return None
     return (
-        f"The critic's explained variance has stayed near or below 0 ({statistics.median(explained):.2f}).",
+        f"The critic's explained variance has stayed low (median {statistics.median(explained):.2f}).",
         "It is not being trained, or the rewards depend on noise or on what the agent cannot see.",
         "Check value_weight, set normalize_rewards=True, lower gamma, or add memory='lstm' to the model.",
     )
