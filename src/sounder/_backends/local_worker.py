@@ -1,6 +1,7 @@
 """The main program of a local worker."""
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -15,6 +16,7 @@ from typing import Any
 from sounder._backends import posix
 from sounder._backends.pool import portable_error
 from sounder._backends.watch import watch
+from sounder._imports import without_collection
 
 REPLY, ERROR, HUNG = range(3)
 GRACE_SECONDS = 1.0
@@ -82,8 +84,10 @@ def main(
         with contextlib.suppress(_Dismissed):
             sentry.start()
             try:
-                for module in preload:
-                    importlib.import_module(module)
+                with without_collection():
+                    for module in preload:
+                        importlib.import_module(module)
+                    gc.freeze()
                 messages = _messages(calls)
                 sentry.pulses, factory = next(messages)
                 worker = pickle.loads(factory)()

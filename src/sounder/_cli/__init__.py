@@ -1,11 +1,14 @@
 """The `sounder` command. Each command is a module with `configure(parser)` and `run(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
 
+from sounder._imports import without_collection
 from sounder._version import __version__
 from sounder.errors import ConfigError, SounderError, _unknown
 
@@ -36,7 +39,8 @@ def _run(words: list[str]) -> int:
         parser.parse_args([word for word in words if word.startswith("-")] or ["--help"])
     if words[0] not in _COMMANDS:
         raise _unknown("command", words[0], _COMMANDS)
-    command, own = importlib.import_module(f"sounder._cli.{words[0]}"), parsers[words[0]]
+    with without_collection():
+        command, own = importlib.import_module(f"sounder._cli.{words[0]}"), parsers[words[0]]
     command.configure(own)
     arguments, extra = own.parse_known_intermixed_args(words[1:])
     if extra:
@@ -46,6 +50,7 @@ def _run(words: list[str]) -> int:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 failed, 2 wrong usage, 128 + the signal when stopped by one."""
+    atexit.register(gc.freeze)  # Spares a last collection over all that was imported, a fifth of a second.
     try:
         return _run(list(sys.argv[1:] if words is None else words))
     except SounderError as error:

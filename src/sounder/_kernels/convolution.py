@@ -10,9 +10,11 @@ from sounder._kernels.linear import add_outer, add_row_sum, affine, transpose
 from sounder._kernels.records import Program
 from sounder._kernels.simd import LANES, add_lanes, copy_lanes, matrix
 
+_GATHER, _SCATTER = np.False_, np.True_  # Numba would compile a copy for each Python literal.
+
 
 @inner
-def _move_patches(layer: Any, frame: np.ndarray, patches: np.ndarray, scatter: bool) -> None:
+def _move_patches(layer: Any, frame: np.ndarray, patches: np.ndarray, scatter: np.bool_) -> None:
     """Copy each patch of the frame into a row of `patches`; or, to `scatter`, add the rows onto the frame."""
     channels = layer.inputs // (layer.kernel * layer.kernel)
     run, line, hop = layer.kernel * channels, layer.width * channels, layer.stride * channels
@@ -35,7 +37,7 @@ def convolution_forward(layer: Any, program: Program, steps: int) -> None:
     bias = matrix(program.weights, layer.bias_at, 1, layer.outputs)
     for n in range(steps):
         frame = matrix(program.work, layer.input_at + n * layer.frame, 1, layer.frame)
-        _move_patches(layer, frame, patches, False)
+        _move_patches(layer, frame, patches, _GATHER)
         output_at = layer.output_at + n * layer.positions * layer.outputs
         affine(matrix(program.work, output_at, layer.positions, layer.outputs), patches, weights, bias)
 
@@ -50,7 +52,7 @@ def convolution_backward(layer: Any, program: Program, gradient: np.ndarray, ste
     for n in range(steps):
         frame_at = layer.input_at + n * layer.frame
         dy = matrix(program.back, layer.output_at + n * positions * outputs, positions, outputs)
-        _move_patches(layer, matrix(program.work, frame_at, 1, layer.frame), patches, False)
+        _move_patches(layer, matrix(program.work, frame_at, 1, layer.frame), patches, _GATHER)
         add_outer(matrix(gradient, layer.weights_at, inputs, outputs), patches, dy)
         add_row_sum(matrix(gradient, layer.bias_at, 1, outputs), dy, program.scratch)
         if layer.input_at > 0:
@@ -58,4 +60,4 @@ def convolution_backward(layer: Any, program: Program, gradient: np.ndarray, ste
             d_frame = matrix(program.back, frame_at, 1, layer.frame)
             for j in range(layer.frame):
                 d_frame[0, j] = ZERO
-            _move_patches(layer, d_frame, patches, True)
+            _move_patches(layer, d_frame, patches, _SCATTER)

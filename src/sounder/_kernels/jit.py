@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 import numba
 from llvmlite import binding
+from numba.core.runtime import rtsys
+
+from sounder.errors import SounderError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -70,6 +73,16 @@ def _first_compilation(stamp: Path) -> Iterator[None]:
         stamp.touch()
 
 
+def _load_without_compiler(dispatcher: Any) -> None:
+    """Before it reads its cache, Numba imports all that compiling needs: a third of a second in each process.
+
+    If another version of Numba lacks these private names, loading is merely slower.
+    """
+    with contextlib.suppress(AttributeError):
+        rtsys.initialize(dispatcher.targetctx)
+        dispatcher._cache.load_overload = dispatcher._cache._load_overload
+
+
 def kernel(*signatures: Any) -> Callable[[_F], _F]:
     """A function that Python calls, with these argument types only. It is compiled or loaded on import."""
 
@@ -78,10 +91,17 @@ def kernel(*signatures: Any) -> Callable[[_F], _F]:
         stamp = folder / f"{function.__module__}.{function.__name__}.ready"
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            with contextlib.nullcontext() if stamp.exists() else _first_compilation(stamp):
-                return numba.njit(list(signatures), cache=True, **_OPTIONS)(function)
+            compiled = numba.njit(cache=True, **_OPTIONS)(function)
         finally:
             numba.config.CACHE_DIR = previous
+        if numba.config.DISABLE_JIT:
+            raise SounderError("Sounder's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
+        _load_without_compiler(compiled)
+        with contextlib.nullcontext() if stamp.exists() else _first_compilation(stamp):
+            for signature in signatures:
+                compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
 
     return decorate
 

@@ -12,6 +12,7 @@ from sounder import _shared_values
 from sounder._backends import open_pool
 from sounder._backends.machine import require_memory, usable_memory
 from sounder._envs.interface import Interface
+from sounder._imports import without_collection
 from sounder._models.architecture import Architecture
 from sounder._runs import checkpoints, files
 from sounder._runs.checkpoints import Saved
@@ -131,8 +132,9 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
         )
         resources.enter_context(pool)
 
-        from sounder._models.policy import Policy
-        from sounder._training.loop import Loop
+        with without_collection():
+            from sounder._models.policy import Policy
+            from sounder._training.loop import Loop
 
         if policy is None:
             weights = architecture.initial_weights(derive(options.seed, "weights"))
