@@ -1,0 +1,93 @@
+"""`python -m benchmarks.page` rewrites the tables in docs/benchmarks.md and the curves in docs/images."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from benchmarks import chaos, harness, healthy, learning, memory, search, speed_cases, speed_table, tune
+
+_DOCS = harness.ROOT / "docs"
+_COLOURS = {
+    algo: f"C{n}"
+    for n, algo in enumerate(("ppo", "dppo", "trpo", "a3c", "appo", "impala", "a2c", "reinforce", "nstep-q"))
+}
+
+
+def _examples() -> str:
+    tour, optimiser = harness.load("tsp")["seed 0"], harness.load("blackbox")["seed 0"]
+    rows = [
+        (tour, "mean tour", tour["learned"], f"nearest neighbour: {tour['nearest_neighbour']:.3f}"),
+        (
+            optimiser,
+            "mean best value",
+            optimiser["learned"]["mean"],
+            f"random search: {optimiser['random_search']['mean']:.3f}",
+        ),
+    ]
+    return harness.table(
+        ["command", "on 1,000 unseen instances; lower is better", "against", "training"],
+        (
+            [f"`{r['command']}`", f"{name}: {value:.3f}", other, f"{r['training_seconds']:.0f} s"]
+            for r, name, value, other in rows
+        ),
+    )
+
+
+_TABLES: dict[str, Callable[[], str]] = {
+    "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
+    **{
+        suite: lambda suite=suite: learning.table(suite)
+        for suite in ("classic", "ray", "memory", "mujoco", "atari")
+    },
+    "examples": _examples,
+    "search": search.table,
+    "healthy": healthy.table,
+    "chaos": chaos.table,
+    "growth": memory.table,
+    "tune": tune.table,
+}
+
+
+def _draw(suite: str) -> None:
+    """A panel for each environment, and a line for each seed."""
+    cases = [case for case in learning.CASES.values() if case.suite == suite and learning.results(case)]
+    envs = list(dict.fromkeys(case.env for case in cases))
+    columns = min(3, len(envs))
+    rows = -(-len(envs) // columns)
+    figure = Figure(figsize=(11, 3.2 * rows + 0.4), layout="constrained")
+    panels = list(np.ravel(figure.subplots(rows, columns)))
+    lines = {}
+    for env, panel in zip(envs, panels, strict=False):
+        panel.set(title=env, xlabel="steps", ylabel="mean training return")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+        for case in (case for case in cases if case.env == env):
+            for result in learning.results(case).values():
+                (lines[case.algo],) = panel.plot(
+                    *learning.curve(result), color=_COLOURS[case.algo], linewidth=1.1
+                )
+    for unused in panels[len(envs) :]:
+        unused.remove()
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
+    (_DOCS / "images").mkdir(exist_ok=True)
+    figure.savefig(_DOCS / "images" / f"{suite}.png", dpi=100)
+
+
+def main() -> None:
+    page = _DOCS / "benchmarks.md"
+    between_markers = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+    page.write_text(
+        between_markers.sub(
+            lambda m: f"<!-- {m[1]} -->\n{_TABLES[m[1]]().strip()}\n<!-- end -->", page.read_text()
+        )
+    )
+    for suite in ("classic", "mujoco", "atari"):
+        _draw(suite)
+
+
+if __name__ == "__main__":
+    main()
