@@ -1,5 +1,6 @@
 """From flat rows to the tensors that modules take, and the built-in convolutions."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,19 @@ from torch import Tensor, nn
 from sounder._envs import structure
 from sounder._envs.observations import Leaf, ObservationLayout
 from sounder._models.convolutions import convolutions
+from sounder.errors import ConfigError
+
+
+def users_module(made: Any, role: str) -> nn.Module:
+    """A copy, because the user's function may hand out one module to every network that asks."""
+    if not isinstance(made, nn.Module):
+        raise ConfigError(f"The {role} function must return an nn.Module, not {made!r:.80}.")
+    for name, parameter in made.named_parameters():
+        if parameter.dtype != torch.float32:
+            raise ConfigError(f"Parameters must be float32, and the {role}'s {name} is {parameter.dtype}.")
+    module = copy.deepcopy(made)
+    module.eval()
+    return module
 
 
 def users_space(layout: ObservationLayout) -> spaces.Space:
