@@ -8,6 +8,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -89,7 +90,11 @@ class TwoNodes:
 @pytest.fixture(scope="module")
 def cluster():
     """A cluster that this process is connected to. A test that kills a node goes last in its file."""
-    with pytest.MonkeyPatch.context() as patch:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,  # Short, for sockets.
+    ):
+        patch.setenv("RAY_TMPDIR", folder)  # Or this would become the machine's cluster for address="auto".
         patch.setenv("RAY_worker_niceness", "0")  # Or a busy machine starves the workers.
         patch.setenv("RAY_health_check_period_ms", "500")  # A dead node is noticed after five checks.
         patch.setenv("RAY_enable_worker_prestart", "0")

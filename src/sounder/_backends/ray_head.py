@@ -1,6 +1,6 @@
 """A private Ray for one pool.
 
-It is kept by a process in a session of its own. Started from the caller, Ray would get the signals meant for
+It is kept by a process in a group of its own. Started from the caller, Ray would get the signals meant for
 the caller's process group, and its agents would outlive a caller that is killed.
 """
 
@@ -33,7 +33,7 @@ class Head:
             stdin=subprocess.PIPE,  # Nothing is written. The keeper sees it close, however this process ends.
             pass_fds=[theirs],
             env=os.environ | _SETTINGS,
-            start_new_session=True,
+            process_group=0,
         )
         os.close(theirs)
         try:
