@@ -12,9 +12,9 @@ from sounder._models.batch import Batch
 from sounder._models.normaliser import Scaling
 
 
-def architecture_for(features=3, sizes=(3,), continuous=0, masks=False, q_values=False, **model):
+def architecture_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):
     parts = [spaces.Discrete(size) for size in sizes] + [spaces.Box(-1, 1, (continuous,))] * bool(continuous)
-    described = map(structure.describe, (spaces.Box(-9, 9, (features,)), spaces.Tuple(parts)))
+    described = map(structure.describe, (observed, spaces.Tuple(parts)))
     return Architecture(Interface(*described, "info" if masks else None), Model(**model), q_values=q_values)
 
 
@@ -22,13 +22,16 @@ def random_weights(architecture, rng):
     """Weights far from a fresh network's, whose zero biases and flat policy would hide mistakes."""
     weights = architecture.initial_weights(0)
     for view in architecture.layout.views(weights).values():
-        view[...] = rng.normal(size=view.shape) / (np.sqrt(view.shape[1]) if view.ndim > 1 else 3)
+        view[...] = rng.normal(size=view.shape) / (np.sqrt(view[0].size) if view.ndim > 1 else 3)
     return weights
 
 
 def random_scaling(architecture, rng):
     scaling = Scaling(architecture, normalise=True)
     scaling.mean[:], scaling.scale[:] = rng.normal(size=len(scaling.mean)), rng.uniform(0.5, 1.5)
+    if architecture.interface.observations.pixels:
+        scaling.mean[:] = 128 + 30 * scaling.mean
+        scaling.scale[:] /= 64
     scaling.limit = 2.5  # Low enough to clip some inputs.
     return scaling
 
@@ -38,6 +41,7 @@ def random_batch(network, steps, envs, rng, invalid=0.15):
     layout, batch = network.architecture.interface.actions, Batch.blank(network.architecture, steps, envs)
     for array in (batch.features, batch.advantages, batch.returns, batch.rewards, batch.states):
         array[:] = rng.normal(size=array.shape)
+    batch.pixels[:] = rng.integers(256, size=batch.pixels.shape)
     batch.starts[:] = rng.random(batch.starts.shape) < 0.2
     batch.valid[:] = rng.random(batch.valid.shape) >= invalid
     batch.valid[0, 0] = True

@@ -55,6 +55,21 @@ def test_every_sample_is_used_once_an_epoch_against_fixed_old_probabilities(algo
     assert ratios[-1].any()
 
 
+@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("memory", [None, "lstm"])
+def test_both_paths_train_to_the_same_weights(algo, memory):
+    settings, model = pinned(algo, optimizer="sgd", lr=0.1), small(memory=memory)
+    compiled, autograd = (train(Walk, settings, model=model, compiled=flag).agent for flag in (True, False))
+    np.testing.assert_allclose(weights(compiled), weights(autograd), atol=2e-4)
+
+
+@pytest.mark.parametrize("minibatch", [700, 5000, 10**6])
+def test_a_long_epoch_in_the_fused_loop_takes_the_same_steps_as_autograd(minibatch):
+    settings = pinned("ppo", optimizer="sgd", lr=0.1, rollout=300, minibatch=minibatch)
+    compiled, autograd = (train(Walk, settings, 1, envs=32, compiled=flag) for flag in (True, False))
+    np.testing.assert_allclose(weights(compiled.agent), weights(autograd.agent), atol=1e-4)
+
+
 def test_clipping_holds_the_policy_near_the_old_one():
     def kl(clip):
         return train(Match, pinned("ppo", epochs=30, clip=clip, lr=3e-3), 64).metrics[-1]["kl"]

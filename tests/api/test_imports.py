@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ def run_without(packages, code, folder):
     """Run code in a process, and its workers, that die on importing any of these packages."""
     for package in packages:
         (folder / f"{package}.py").write_text(f"import os\nos.write(2, b'imported {package}')\nos._exit(9)")
-    variables = os.environ | {"PYTHONPATH": str(folder)}
+    variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{Path(__file__).parent.parent}"}
     result = subprocess.run(
         [sys.executable, "-c", code], env=variables, capture_output=True, text=True, cwd=folder
     )
@@ -37,6 +38,9 @@ import sounder
 for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "reinforce", "impala", "appo"):
     workers, model = 1 + (algo in ("a3c", "dppo")), sounder.Model(memory="lstm", memory_size=4)
     sounder.train("CartPole-v1", algo, steps=100, workers=workers, max_restarts=0, model=model, out=algo)
+from gymnasium.spaces import Box
+from toy_envs import Match
+sounder.train(Match(Box(0, 255, (2, 9, 9), "uint8")), "a2c", steps=1, workers=1)
 agent = sounder.load("ppo")
 agent.act([0, 0, 0, 0])
 print(sounder.evaluate(agent, "CartPole-v1", episodes=2))

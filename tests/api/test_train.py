@@ -66,6 +66,14 @@ def test_init_starts_from_an_agent_with_its_normaliser(form, tmp_path):
     assert second.steps == 64
 
 
+@pytest.mark.parametrize("then", ["a2c", "ppo"])
+def test_init_takes_what_the_model_leaves_unset_from_the_agent(then):
+    model = sounder.Model(hidden=(8,))
+    agent = train("Pendulum-v1", "a2c", 8, model=model).agent
+    run = train("Pendulum-v1", pinned(then, lr=0), 8, model=model, init=agent)
+    np.testing.assert_array_equal(weights(run.agent), weights(agent))
+
+
 def test_init_leaves_the_agent_as_it_was_and_refuses_what_does_not_fit():
     agent = train(Walk).agent
     before = agent.value([1, 1, 1])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from toy_batches import architecture_for, random_batch, random_scaling, random_weights
 
 from sounder import Loss
@@ -11,6 +12,15 @@ from sounder._models.batch import flat
 from sounder._models.compiled import CompiledNetwork
 
 WIDTHS = (1, 3, 7, 8, 15, 16, 17, 33, 63, 64, 65, 100, 130)
+IMAGES = [
+    ((5, 5), "small"),
+    ((7, 9, 3), "small"),
+    ((2, 17, 23), "small"),
+    ((4, 42, 42), "small"),
+    ((21, 30, 1), "a3c"),
+    ((3, 37, 45), "nature"),
+    ((45, 38, 3), "nature"),
+]
 POLICY_LOSSES = (
     Loss("likelihood"),
     Loss("likelihood", entropy=0.3, value=0.0),
@@ -23,13 +33,14 @@ POLICY_LOSSES = (
 )
 
 
-def random_case(seed, q_values=False):
+def random_case(seed, q_values=False, image=None, encoder=None):
     """Both networks, and a batch that slightly different weights collected."""
     rng = np.random.default_rng(seed)
     continuous = 0 if q_values else int(rng.choice([0, 0, 1, 2, 17]))
     sizes = rng.choice([1, 2, 3, 9, 70], rng.integers(0 if continuous else 1, 4)).tolist()
     architecture = architecture_for(
-        features=int(rng.choice(WIDTHS)),
+        Box(0, 255, image, np.uint8) if image else Box(-9, 9, (int(rng.choice(WIDTHS)),)),
+        encoder=encoder,
         sizes=sizes,
         continuous=continuous,
         masks=bool(sizes and rng.integers(2)),
@@ -70,17 +81,20 @@ def assert_same_gradient(compiled, reference, batch, loss, rows, length):
     assert_close(np.linalg.norm(compiled.gradient), np.linalg.norm(reference.gradient))
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_outputs_values_and_memory(seed):
-    *networks, batch, rows, length = random_case(seed, q_values=seed % 5 == 0)
+def assert_same_predictions(compiled, reference, batch, rows, length):
     results = []
-    for network in networks:
+    for network in (compiled, reference):
         outputs, values = np.zeros_like(flat(batch.outputs)), np.zeros_like(flat(batch.values))
         states = np.zeros((len(rows), network.architecture.state), np.float32)
         network.predict(batch, rows, length, outputs, values, states)
         results.append((outputs, values, states))
     for found, expected in zip(*results, strict=True):
         assert_close(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_outputs_values_and_memory(seed):
+    assert_same_predictions(*random_case(seed, q_values=seed % 5 == 0))
 
 
 @pytest.mark.parametrize("seed", range(100, 140))
@@ -94,6 +108,15 @@ def test_gradients_and_statistics_of_every_policy_loss(seed):
 def test_gradients_of_the_q_loss(seed):
     compiled, reference, batch, rows, length = random_case(seed, q_values=True)
     assert_same_gradient(compiled, reference, batch, Loss("q"), rows, length)
+
+
+@pytest.mark.parametrize(("index", "image", "encoder"), [(n, *case) for n, case in enumerate(IMAGES * 3)])
+def test_convolutions(index, image, encoder):
+    q_values = index % 4 == 3
+    compiled, reference, batch, rows, length = case = random_case(400 + index, q_values, image, encoder)
+    assert_same_predictions(*case)
+    for loss in [Loss("q")] if q_values else [Loss("ratio", clip=0.2, entropy=0.1), Loss(None)]:
+        assert_same_gradient(compiled, reference, batch, loss, rows, length)
 
 
 @pytest.mark.parametrize("seed", range(300, 306))
@@ -129,7 +152,7 @@ def test_a_huge_ratio_stays_finite():
 @pytest.mark.parametrize("kind", [CompiledNetwork, AutogradNetwork])
 def test_gradients_flow_back_through_time_but_not_across_an_episode_start(kind):
     rng = np.random.default_rng(0)
-    architecture = architecture_for(features=2, hidden=(), memory="lstm", memory_size=5)
+    architecture = architecture_for(Box(-9, 9, (2,)), hidden=(), memory="lstm", memory_size=5)
     network = kind(architecture, random_weights(architecture, rng), random_scaling(architecture, rng))
     network.scaling.mean[:] = 0
     batch = random_batch(network, 6, 1, rng)

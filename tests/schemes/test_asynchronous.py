@@ -3,10 +3,12 @@ import time
 import numpy as np
 import pytest
 from toy_envs import Endless, Match, Walk
-from toy_training import batches_of, pinned, train, weights
+from toy_training import batches_of, pinned, small, train, weights
 
 import sounder
 from sounder import ConfigError
+from sounder._backends.inline import InlinePool
+from sounder._models.optimizer import Optimizer
 from sounder._schemes.hogwild_worker import HogwildWorker
 
 PLAIN = {"normalize_observations": False, "normalize_rewards": False}
@@ -35,6 +37,36 @@ def test_a_hogwild_worker_computes_on_its_own_copy_of_the_weights(monkeypatch):
     monkeypatch.setattr(HogwildWorker, "_update", watched)
     train(Walk, "a3c", 256)
     assert moved == [True] * 4
+
+
+@pytest.mark.parametrize("lock", [False, True])
+def test_with_a_lock_every_read_and_update_of_the_shared_weights_is_inside_it(lock, monkeypatch):
+    events, apply = [], Optimizer.apply
+
+    class Recording:
+        def __enter__(self):
+            events.append("(")
+
+        def __exit__(self, *_):
+            events.append(")")
+
+    monkeypatch.setattr(InlinePool, "lock", lambda pool: Recording())
+    monkeypatch.setattr(Optimizer, "apply", lambda *arguments: (events.append("step"), apply(*arguments)))
+    train(Walk, pinned("a3c", lock=lock), 128)
+    assert "".join(events) == ("()(step)()(step)()" if lock else "stepstep")
+
+
+def test_workers_with_a_users_encoder_draw_different_numbers_from_pytorch():
+    import torch  # Not at the top: workers that import this module would take seconds longer.
+
+    class Noisy(Endless):
+        def step(self, action):
+            self.reward = torch.rand(()).item()
+            return super().step(action)
+
+    model = small(encoder=lambda space: torch.nn.Linear(1, 2))
+    batches = batches_of(Noisy, pinned("impala", buffers=1), 16, envs=2, workers=2, model=model)
+    assert len(np.unique(batches[0].rewards)) == 16
 
 
 @pytest.mark.parametrize(
