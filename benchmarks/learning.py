@@ -196,7 +196,7 @@ def table(suite: str) -> str:
         "worst": min,
         "second worst": lambda scores: sorted(scores)[:2][-1],
     }
-    rows = []
+    rows, timed = [], suite == "atari"
     for case in CASES.values():
         if case.suite == suite and (seeds := list(results(case).values())):
             scores = [seed["score"] for seed in seeds]
@@ -210,6 +210,8 @@ def table(suite: str) -> str:
             kind = ", ".join(
                 [case.summary] * (len(seeds) > 1) + ["evaluation"] * (case.score == "evaluation")
             )
+            minutes = statistics.median(seed["process_seconds"] for seed in seeds) / 60
+            rate = statistics.median(seed["steps"] / seed["seconds"] for seed in seeds) if timed else 0
             rows.append(
                 [
                     f"`{case.algo} {case.env.removeprefix('benchmarks/')} {case.flags}`",
@@ -217,9 +219,11 @@ def table(suite: str) -> str:
                     f"{overall:,.{digits}f}" + f" ({kind})" * bool(kind),
                     verdict,
                     f"{statistics.median(seed['steps'] for seed in seeds) / 1000:,.0f}k",
+                    *([f"{minutes:.1f} min", f"{rate:,.0f}"] if timed else []),
                 ]
             )
-    return harness.table(["`sounder train ...`", "each seed", "score", "goal", "median steps"], rows)
+    header = ["`sounder train ...`", "each seed", "score", "goal", "median steps"]
+    return harness.table(header + ["whole process", "steps a second"] * timed, rows)
 
 
 def main() -> None:

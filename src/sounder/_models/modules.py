@@ -61,5 +61,5 @@ def mode_dependent_layers(module: nn.Module) -> dict[str, bool]:
     return {
         f"{name} ({type(part).__name__})": part.training or not getattr(part, "track_running_stats", True)
         for name, part in module.named_modules()
-        if isinstance(part, kinds) and getattr(part, "p", 1)
+        if isinstance(part, kinds) and float(getattr(part, "p", 1))
     }
