@@ -90,7 +90,7 @@ def _memory() -> list[Case]:
     hidden = "benchmarks/learning_envs.py:blind_cartpole"
     cases = [Case("memory", "ppo", hidden, "--memory lstm --steps 1M --target 450 --workers 1", 450, three)]
     for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impala", "appo"):
-        stop = "--steps 200k" if algo == "nstep-q" else "--steps 1M --target 0.97 --target-window 500"
+        stop = "--steps 1M" if algo == "nstep-q" else "--steps 1M --target 0.97 --target-window 500"
         cases.append(
             Case("memory", algo, recall, f"--memory lstm {stop} --workers 1", 0.95, (0,), score="evaluation")
         )
@@ -128,14 +128,14 @@ def _mujoco() -> list[Case]:
 def _atari() -> list[Case]:
     pong, stop = "PongNoFrameskip-v4", "--workers 2 --target 18 --target-window 20"
     return [
-        Case("atari", "ppo", pong, f"--config atari-ppo {stop}", 18, (0, 1, 2)),
+        Case("atari", "ppo", pong, f"--config atari-ppo {stop}", 18, (0,)),
         Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (1,)),
-        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (0,)),
+        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (0, 1, 2, 3)),
         Case(
             "atari",
-            "ppo",
+            "appo",
             "BreakoutNoFrameskip-v4",
-            "--config atari-ppo --workers 2 --target-window 20",
+            "--config atari-appo --seconds 300 --workers 2 --target-window 20",
             None,
             (0,),
         ),

@@ -79,7 +79,7 @@ class Architecture:
         self.feedback = self.head + 2 if self.model and self.model.feedback else 0
         self.features = interface.observations.features + self.feedback
         self.has_user_code = not self.model or callable(self.model.encoder)
-        self.separate = not self.has_user_code and self.model.encoder is None
+        self.separate = self.model is not None and self.model.encoder is None
         """Whether actor and critic are built-in networks with nothing in common."""
         lone_image = len(interface.observations.leaves) == 1 and not self.features
         self.plain = self.separate or (lone_image and not self.has_user_code)
