@@ -130,6 +130,15 @@ def _atari() -> list[Case]:
     return [
         Case("atari", "ppo", pong, f"--config atari-ppo {stop}", 18, (0,)),
         Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (1,)),
+        Case(
+            "atari",
+            "a3c",
+            pong,
+            "--config atari-a3c --workers 2 --seconds 15",
+            None,
+            (0,),
+            variant=" (speed)",
+        ),
         Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (0, 1, 2, 3)),
         Case(
             "atari",

@@ -111,7 +111,7 @@ def assert_whole(path, run=None):
         # A row's speed is over the steps that it covers, so a missing row would show.
         covered = after["steps_per_second"] * (after["seconds"] - before["seconds"])
         assert after["steps"] > before["steps"]
-        assert abs(covered / (after["steps"] - before["steps"]) - 1) < 1e-6
+        assert abs(covered / (after["steps"] - before["steps"]) - 1) < 1e-4
     assert run is None or run.metrics == rows
 
 

@@ -44,12 +44,15 @@ class _Sentry(threading.Thread):
         self._rank, self._lifeline, self._replies, self._timeout = rank, lifeline, replies, timeout
         self.pulses: Any = None
 
+    def pulse(self) -> None:
+        if self.pulses is not None:
+            self.pulses["time"][self._rank] = time.monotonic()
+
     def run(self) -> None:
         lifeline = select.poll()
         lifeline.register(self._lifeline, select.POLLIN)
         while not lifeline.poll(None if self._timeout is None else 1000 * min(self._timeout / 4, 0.25)):
-            if self.pulses is not None:
-                self.pulses["time"][self._rank] = time.monotonic()
+            self.pulse()
             if self._timeout is not None and (place := watch.overdue(self._timeout)):
                 with contextlib.suppress(BrokenPipeError):
                     posix.write_message(self._replies, (HUNG, place))
@@ -90,6 +93,7 @@ def main(
                     gc.freeze()
                 messages = _messages(calls)
                 sentry.pulses, factory = next(messages)
+                sentry.pulse()  # Silence counts from the first pulse, so it must come before any work.
                 worker = pickle.loads(factory)()
                 for method, args in messages:
                     posix.write_message(replies, (REPLY, getattr(worker, method)(*args)))
