@@ -86,6 +86,9 @@ class LocalPool(Pool):
     def lock(self) -> posix.FileLock:
         return posix.FileLock(self._arena.descriptor)
 
+    def keep_in_step(self) -> None:
+        posix.schedule_side_by_side([process.process.pid for process in self._processes.values()])
+
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         packed = pack_factory(factory)
         if rank not in self._processes:

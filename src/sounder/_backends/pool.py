@@ -46,6 +46,9 @@ class Pool(ABC):
         """A lock among workers that share memory, released if its holder dies."""
         return contextlib.nullcontext()
 
+    def keep_in_step(self) -> None:  # noqa: B027
+        """Say that from now on the workers are woken together, for short calls that should run side by side."""
+
     @abstractmethod
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         """Begin making a worker, or replacing a lost one. False if there is no longer room for it."""

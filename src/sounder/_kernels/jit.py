@@ -27,6 +27,7 @@ _OPTIONS = {
     # Everything in fast-math except the promise that there is no NaN or infinity: kernels look for those.
     "fastmath": {"afn", "arcp", "contract", "nsz", "reassoc"},
     "error_model": "numpy",
+    "nogil": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,  # Without reference counts, a slice costs nothing.
 }

@@ -5,12 +5,11 @@ a time. Without memory, `length` is 1.
 """
 
 import numpy as np
-from numba import float64, int64
+from numba import int64
 
 from sounder._kernels import records
 from sounder._kernels.activations import ZERO
 from sounder._kernels.convolution import convolution_backward, convolution_forward
-from sounder._kernels.descent import descend
 from sounder._kernels.jit import inner, kernel
 from sounder._kernels.layers import (
     activate,
@@ -23,7 +22,6 @@ from sounder._kernels.layers import (
 from sounder._kernels.linear import transpose
 from sounder._kernels.losses import policy_loss, q_loss
 from sounder._kernels.records import (
-    DESCENT,
     DOUBLES,
     INDICES,
     INPUTS,
@@ -32,7 +30,6 @@ from sounder._kernels.records import (
     SAMPLES,
     TERMS,
     VECTOR,
-    Descent,
     Inputs,
     Program,
     Samples,
@@ -65,7 +62,7 @@ def _gather(program: Program, inputs: Inputs, rows: np.ndarray, length: int) -> 
 def _forward(program: Program, inputs: Inputs, rows: np.ndarray, length: int, first_layer: int) -> None:
     steps = len(rows) * length
     _gather(program, inputs, rows, length)
-    for index in range(first_layer, len(program.layers)):
+    for index in range(first_layer, program.last_layer):
         layer = program.layers[index]
         if layer.kind == records.LSTM:
             lstm_forward(layer, program, inputs, rows, length)
@@ -114,6 +111,13 @@ def predict(
 
 
 @inner
+def own_weights(program: Program) -> tuple[int, int]:
+    """The part of the flat vector that belongs to the layers which this program runs."""
+    end = len(program.weights) if program.last_layer == len(program.layers) else program.critic_at
+    return program.critic_at if program.first_layer else 0, end
+
+
+@inner
 def _seed_backward(
     program: Program,
     samples: Samples,
@@ -137,6 +141,8 @@ def _seed_backward(
     for k in range(spread.shape[1]):
         log_std = program.weights[program.log_std_at + k]
         spread[0, k], spread[1, k], spread[2, k] = log_std, np.exp(-log_std), ZERO
+    acts = program.first_layer == 0 and terms.policy != records.NO_POLICY
+    criticises = program.last_layer == len(program.layers)
     value_scale = scale * np.float32(terms.value)
     for t in range(length):
         for s in range(count):
@@ -146,12 +152,14 @@ def _seed_backward(
                 if valid:
                     q_loss(samples, row, head, d_head, n, value_scale, sums)
                 continue
-            error = program.work[critic.output_at + n] - samples.returns[row] if valid else ZERO
+            error = (
+                program.work[critic.output_at + n] - samples.returns[row] if valid and criticises else ZERO
+            )
             program.back[critic.output_at + n] = value_scale * (error + error)
             sums[records.VALUE_LOSS] += error * error
-            if valid and terms.policy != records.NO_POLICY:
+            if valid and acts:
                 policy_loss(samples, row, terms, head, d_head, n, spread, scale, sums)
-    for k in range(spread.shape[1]):
+    for k in range(spread.shape[1] if acts else 0):
         gradient[program.log_std_at + k] += spread[2, k]
 
 
@@ -167,21 +175,23 @@ def differentiate(
     sums: np.ndarray,
 ) -> int:
     """Set `gradient` to that of the mean loss over the valid steps, and return how many there were."""
-    for i in range(len(gradient)):
-        gradient[i] = ZERO
+    begin, end = own_weights(program)
+    own = gradient[begin:end]
+    for i in range(len(own)):
+        own[i] = ZERO
     valid = 0
     for first in rows:
         for t in range(length):
             valid += samples.valid[first + t * inputs.envs]
-    sums[records.SAMPLE_COUNT] += valid
+    sums[records.SAMPLE_COUNT] += valid if program.first_layer == 0 else 0
     scale, chunk = np.float32(1 / max(valid, 1)), program.capacity // length
-    first_layer = program.actor_layers if terms.policy == records.NO_POLICY else 0
+    first_layer = program.actor_layers if terms.policy == records.NO_POLICY else program.first_layer
     shared = program.layers[program.actor_layers - 1].shares_input
     for begin in range(0, len(rows), chunk):
         part = rows[begin : begin + chunk]
         _forward(program, inputs, part, length, 0 if shared else first_layer)
         _seed_backward(program, samples, terms, part, length, inputs.envs, scale, gradient, sums)
-        for index in range(len(program.layers) - 1, first_layer - 1, -1):
+        for index in range(program.last_layer - 1, first_layer - 1, -1):
             layer = program.layers[index]
             activate_backward(layer, program.work, program.back, len(part) * length)
             if layer.kind == records.LSTM:
@@ -191,25 +201,3 @@ def differentiate(
             else:
                 dense_backward(layer, program, gradient, len(part) * length)
     return valid
-
-
-@kernel((PROGRAM, INPUTS, SAMPLES, TERMS, INDICES, INDICES, int64, VECTOR, DOUBLES, DESCENT, float64))
-def train(
-    program: Program,
-    inputs: Inputs,
-    samples: Samples,
-    terms: Terms,
-    rows: np.ndarray,
-    edges: np.ndarray,
-    length: int,
-    gradient: np.ndarray,
-    sums: np.ndarray,
-    optimizer: Descent,
-    rate: float,
-) -> None:
-    """A gradient and a step for each minibatch, `rows[edges[k] : edges[k + 1]]`, without returning to Python."""
-    for k in range(len(edges) - 1):
-        if differentiate(
-            program, inputs, samples, terms, rows[edges[k] : edges[k + 1]], length, gradient, sums
-        ):
-            descend(optimizer, gradient, rate)

@@ -47,10 +47,16 @@ class Program(NamedTuple):
 
     The first `actor_layers` end in the policy head; the rest, if any, end in the value. The normalised
     inputs are at the beginning of `work`, and `back` mirrors it with gradients. An image is stored in `planes`.
+
+    It runs the layers from `first_layer` up to `last_layer`: all, the actor's, or the critic's, whose
+    parameters are those from `critic_at` on.
     """
 
     layers: np.ndarray
     actor_layers: int
+    first_layer: int
+    last_layer: int
+    critic_at: int
     capacity: int
     log_std_at: int
     planes: int
@@ -63,7 +69,7 @@ class Program(NamedTuple):
     limit: float
 
 
-PROGRAM = record_type(Program, typeof(np.empty(0, LAYER)), *[int64] * 4, *[VECTOR] * 6, float64)
+PROGRAM = record_type(Program, typeof(np.empty(0, LAYER)), *[int64] * 7, *[VECTOR] * 6, float64)
 
 
 class Inputs(NamedTuple):

@@ -133,6 +133,8 @@ class Architecture:
 
     def _lay_out_towers(self) -> None:
         self.state = 0
+        if self.interface.actions.continuous:  # First, so that the critic's parameters are the last.
+            self.layout.add("log_std", (self.interface.actions.continuous,))
         for layer in (layer for tower in self.towers() for layer in tower):
             recurrent = layer.kind in GATES
             shape: tuple[int, ...] = (
@@ -144,8 +146,6 @@ class Architecture:
             if layer.kind != "lstm":
                 self.layout.add(f"{layer.name}.bias", shape[:1])
             self.state += recurrent * layer.outputs * (2 if layer.kind == "lstm" else 1)
-        if self.interface.actions.continuous:
-            self.layout.add("log_std", (self.interface.actions.continuous,))
 
     def initial_weights(self, seed: int) -> np.ndarray:
         """Orthogonal weights with a nearly uniform first policy. The user's modules keep their own."""

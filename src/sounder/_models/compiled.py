@@ -1,11 +1,13 @@
 """The built-in network on Numba kernels."""
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sounder._kernels import network as kernels
 from sounder._kernels import records
+from sounder._kernels.epoch import MEETING_SHAPE, train
 from sounder._kernels.layers import LSTM_BUFFERS
 from sounder._models.architecture import Architecture
 from sounder._models.batch import Batch
@@ -15,6 +17,7 @@ from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._models.network import Network
 from sounder._models.normaliser import Scaling
 from sounder._models.optimizer import Applies, Optimizer
+from sounder._models.pair import Pair, Work
 
 if TYPE_CHECKING:
     from sounder._models.autograd import AutogradNetwork
@@ -66,6 +69,9 @@ class CompiledNetwork(Network):
         return records.Program(
             layers=np.array(layers, records.LAYER),
             actor_layers=len(towers[0]),
+            first_layer=0,
+            last_layer=len(layers),
+            critic_at=layers[len(towers[0])].weights_at if len(towers) == 2 else len(self.weights),
             capacity=capacity,
             log_std_at=offsets.get("log_std", 0),
             planes=next((leaf.image[0] for leaf in images if leaf.image and not leaf.channels_last), 1),
@@ -81,6 +87,7 @@ class CompiledNetwork(Network):
     def _program_for(self, length: int) -> records.Program:
         if length * _SEQUENCES > self._program.capacity:
             self._program = self._plan(length * _SEQUENCES)
+            vars(self).pop("_halves", None)
         return self._program
 
     def _predict(
@@ -121,20 +128,39 @@ class CompiledNetwork(Network):
     ) -> None:
         if not isinstance(optimizer, Optimizer):
             return super().train(batch, loss, rows, edges, length, sums, optimizer, rate)
-        data = self._program_for(length), batch.inputs, batch.samples, _terms(loss)
+        program, data, critic_sums = (
+            self._program_for(length),
+            (batch.inputs, batch.samples, _terms(loss)),
+            np.zeros_like(sums),
+        )
+
+        def work(program: records.Program, cuts: np.ndarray, sums: np.ndarray) -> Work:
+            return functools.partial(
+                train, program, *data, rows, cuts, length, self.gradient, sums, optimizer.descent, rate
+            )
+
+        paired = self.cores > 1 and self.architecture.separate and loss.policy in ("likelihood", "ratio")
         # In short runs, since Ctrl-C is not noticed inside a kernel.
         run = max(1, _STEPS_IN_A_CALL * (len(edges) - 1) // max(1, len(rows) * length))
         for first in range(0, len(edges) - 1, run):
-            kernels.train(
-                *data,
-                rows,
-                edges[first : first + run + 1],
-                length,
-                self.gradient,
-                sums,
-                optimizer.descent,
-                rate,
-            )
+            cuts = edges[first : first + run + 1]
+            if paired and (steps := (cuts[-1] - cuts[0]) * length):
+                actor, critic = self._halves
+                self._pair.run(
+                    work(program, cuts, sums), work(actor, cuts, sums), work(critic, cuts, critic_sums), steps
+                )
+            else:
+                work(program, cuts, sums)(np.zeros(MEETING_SHAPE))
+        sums += critic_sums
+
+    @functools.cached_property
+    def _pair(self) -> Pair:
+        return Pair()
+
+    @functools.cached_property
+    def _halves(self) -> tuple[records.Program, records.Program]:
+        whole, middle = self._program, self._program.actor_layers
+        return whole._replace(last_layer=middle), self._plan(whole.capacity)._replace(first_layer=middle)
 
 
 def _geometry(window: Convolution) -> dict[str, int]:

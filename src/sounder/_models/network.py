@@ -33,6 +33,8 @@ class Network(ABC):
         self.gradient = zeros(len(weights))
         self.log: Callable[[str, float], None] = lambda name, value: None
         """Receives what `extra_loss` logs."""
+        self.cores = 1
+        """How many cores `train` may use."""
         self._actions = architecture.interface.actions
 
     @abstractmethod

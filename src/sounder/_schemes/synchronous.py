@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from sounder._backends.machine import usable_cores
 from sounder._backends.pool import Lost, Reply
 from sounder._models.batch import Batch
 from sounder._schedules import Progress
@@ -14,6 +15,11 @@ _GRACE = 0.05
 
 
 class Synchronous(CentralScheme):
+    def start(self) -> None:
+        self.learner._network.cores = min(self.job.workers, usable_cores())  # Workers wait while it learns.
+        super().start()
+        self.pool.keep_in_step()
+
     def advance(self, progress: Progress, steps_left: float) -> Batch:
         self.publish(progress)
         self.contributors = self._collect()
