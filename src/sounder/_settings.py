@@ -71,8 +71,9 @@ class Settings:
 def require_known(kind: str, given: Iterable[str], valid: Collection[str]) -> None:
     for name in given:
         if name not in valid:
-            if _ELSEWHERE.get(name) in valid:
-                raise ConfigError(f"Unknown {kind} {name!r}. Did you mean {_ELSEWHERE[name]!r}?")
+            ours = _ELSEWHERE.get(name.lstrip("-").replace("-", "_"), name)
+            for spelling in {ours, f"--{ours}".replace("_", "-")}.intersection(valid):
+                raise ConfigError(f"Unknown {kind} {name!r}. Did you mean {spelling!r}?")
             raise _unknown(kind, name, valid)
 
 

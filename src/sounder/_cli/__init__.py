@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from sounder._imports import without_collection
+from sounder._settings import require_known
 from sounder._version import __version__
 from sounder.errors import ConfigError, SounderError, _unknown
 
@@ -44,7 +45,8 @@ def _run(words: list[str]) -> int:
     command.configure(own)
     arguments, extra = own.parse_known_intermixed_args(words[1:])
     if extra:
-        raise _unknown("flag", extra[0].partition("=")[0], own._option_string_actions)
+        require_known("flag", [extra[0].partition("=")[0]], own._option_string_actions)
+        own.error(f"unrecognised arguments: {' '.join(extra)}")
     return int(command.run(arguments) or 0)
 
 
