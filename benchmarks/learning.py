@@ -128,7 +128,6 @@ def _mujoco() -> list[Case]:
 def _atari() -> list[Case]:
     pong, stop = "PongNoFrameskip-v4", "--workers 2 --target 18 --target-window 20"
     return [
-        Case("atari", "ppo", pong, f"--config atari-ppo {stop}", 18, (0,)),
         Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (2,)),
         Case(
             "atari",

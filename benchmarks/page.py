@@ -53,7 +53,11 @@ _TABLES: dict[str, Callable[[], str]] = {
 
 def _draw(suite: str) -> None:
     """A panel for each environment, and a line for each seed."""
-    cases = [case for case in learning.CASES.values() if case.suite == suite and learning.results(case)]
+    cases = [
+        case
+        for case in learning.CASES.values()
+        if case.suite == suite and learning.results(case) and not case.variant
+    ]
     envs = list(dict.fromkeys(case.env for case in cases))
     columns = min(3, len(envs))
     rows = -(-len(envs) // columns)
@@ -70,6 +74,8 @@ def _draw(suite: str) -> None:
                 (lines[case.algo],) = panel.plot(
                     *learning.curve(result), color=_COLOURS[case.algo], linewidth=1.1
                 )
+        if suite == "classic":  # Most runs stop at their target, long before the few that do not.
+            panel.set_xlim(0, min(250_000, panel.get_xlim()[1]))
     for unused in panels[len(envs) :]:
         unused.remove()
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)

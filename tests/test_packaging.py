@@ -39,6 +39,6 @@ def test_an_installed_copy_is_whole(origin, tmp_path):
     assert Path(
         json.loads(output("-c", "import json, sounder; print(json.dumps(sounder.__file__))"))
     ).is_relative_to(site)
-    assert "atari-ppo" in "".join(output(site / "bin" / "sounder", "train", "--help").split())
+    assert "atari-appo" in "".join(output(site / "bin" / "sounder", "train", "--help").split())
     assert (site / "sounder" / "py.typed").exists()
     assert (site / "sounder" / "_tools" / "report" / "page.css").exists()
