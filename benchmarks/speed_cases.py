@@ -62,9 +62,9 @@ def _recurrent(env: str, learns: float) -> Side:
     return _sounder("PPO", env, "PPO", RECURRENT | NORMALIZED, model=LSTM, steps=250_000, learns=learns)
 
 
-def _dppo(settings: dict[str, Any], **options: Any) -> Goal:
+def _dppo(settings: dict[str, Any]) -> Goal:
     two, one = (
-        _sounder(name, CHEETAH, "DPPO", settings, workers=workers, steps=120_000, learns=0, **options)
+        _sounder(name, CHEETAH, "DPPO", settings, envs=8, workers=workers, steps=100_000, learns=0)
         for name, workers in (("DPPO, 2 workers", 2), ("1 worker", 1))
     )
     return Goal(two, one, 1.6)
@@ -240,8 +240,10 @@ CASES = {
     "vectorized": Case(NUMPY_VECTOR, [Goal(A3C_VECTORIZED, SB3_A2C, 50)]),
     "lstm": _lstm(CARTPOLE, SOLVED, 10),
     "lstm-hidden": _lstm(HIDDEN_VELOCITIES, 450, 4),
-    "dppo-common": Case(f"{CHEETAH}, common settings", [_dppo(COMMON | NORMALIZED, envs=8)]),
-    "dppo-defaults": Case(f"{CHEETAH}, default settings", [_dppo({}, envs=None)]),
+    "dppo-common": Case(f"{CHEETAH}, common settings", [_dppo(COMMON | NORMALIZED)]),
+    "dppo-large": Case(
+        f"{CHEETAH}, minibatch 512", [_dppo(COMMON | NORMALIZED | {"minibatch": 512, "lr": 1e-3})]
+    ),
     "command": Case(
         "whole process",
         [

@@ -14,7 +14,7 @@ def test_two_threads_give_the_weights_and_losses_of_one(env, memory, monkeypatch
     run_pair, calls = Pair.run, []
 
     def always_paired(pair, *arguments):
-        pair._wait = 0
+        pair._governor._wait = 0
         calls.append(run_pair(pair, *arguments))
 
     monkeypatch.setattr(Pair, "run", always_paired)
@@ -30,24 +30,6 @@ def test_two_threads_give_the_weights_and_losses_of_one(env, memory, monkeypatch
         assert one.metrics[-1][name] == pytest.approx(two.metrics[-1][name])
 
 
-def test_threads_that_lose_to_one_are_rested(monkeypatch):
-    clock, ways = [0.0], []
-
-    def takes(seconds, way):
-        def work(meeting):
-            clock[0] += seconds
-            ways.append(way)
-
-        return work
-
-    monkeypatch.setattr("sounder._models.pair.perf_counter", lambda: clock[0])
-    pair = Pair()
-    for _ in range(100):
-        pair.run(takes(1, "alone"), takes(10, "paired"), lambda meeting: None, steps=1)
-    assert ways[:2] == ["alone", "paired"]
-    assert ways.count("paired") == 2
-
-
 def test_an_interrupt_releases_the_other_thread():
     def interrupted(meeting):
         raise KeyboardInterrupt
@@ -57,7 +39,7 @@ def test_an_interrupt_releases_the_other_thread():
             time.sleep(0.001)
 
     pair = Pair()
-    pair._wait = 0
+    pair._governor._wait = 0
     with pytest.raises(KeyboardInterrupt):
         pair.run(interrupted, interrupted, wait_for_actor, steps=1)
     assert pair._partner.submit(lambda: "free").result(timeout=60) == "free"

@@ -11,14 +11,20 @@ import numpy as np
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
 from sounder._backends.block import Block
-from sounder._backends.pool import Lost, Pool
+from sounder._backends.governor import Governor
+from sounder._backends.machine import usable_cores
+from sounder._backends.pool import Lost, Pool, Reply
 from sounder._kernels.records import RATIO_ERROR, STATISTICS
 from sounder._models.batch import Batch
+from sounder._models.compiled import CompiledNetwork
 from sounder._models.loss import POLICY_TERMS, Loss
+from sounder._models.optimizer import optimizer_fields
+from sounder._rollouts.tally import Tally
 from sounder._schemes.actor import Actor, Posting
 from sounder._schemes.board import Board
 from sounder._schemes.crew import Overseer
 from sounder._schemes.job import Job, State
+from sounder._schemes.lockstep import Lockstep, copy_arrays, weighted_mean
 from sounder._schemes.synchronous import Synchronous
 
 _ORDER_FIELDS = 5 + len(dataclasses.fields(Loss))
@@ -28,8 +34,10 @@ _ORDER_FIELDS = 5 + len(dataclasses.fields(Loss))
 class GradientWorker(Actor):
     """Always works on the newest order, so that a worker which fell behind rejoins on fresh weights."""
 
-    def __init__(self, posting: Posting, orders: Board, targets: Block, result: Block) -> None:
-        self._orders, self._targets, self._result = orders, targets, result
+    def __init__(
+        self, posting: Posting, orders: Board, targets: Block, result: Block, lockstep: Lockstep | None
+    ) -> None:
+        self._orders, self._targets, self._result, self._lockstep = orders, targets, result, lockstep
         super().__init__(posting)
         self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
         self._epoch: list[float] = []
@@ -40,11 +48,8 @@ class GradientWorker(Actor):
         self._network.log = self.tally.log
 
     def differentiate(self) -> tuple[float, int, Any]:
-        self._orders.read(self._order, -1)
-        ticket, index, *epoch = self._order["order"].tolist()
-        if epoch != self._epoch:
-            self._begin_epoch(epoch)
-        rows, sums = self._parts[int(index)], self._result["sums"]
+        ticket, index = self._read_order()
+        rows, sums = self._parts[index], self._result["sums"]
         sums[:] = 0
         with _shared_values.showing(self.values):
             count = (
@@ -54,6 +59,32 @@ class GradientWorker(Actor):
             )
         self._result["gradient"][:] = self._network.gradient
         return ticket, count, self.tally.take_notes() if self.tally.means else None
+
+    def finish_epoch(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
+        """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
+        assert self._lockstep
+        (_, first), network, tally = self._read_order(), self._network, Tally()
+        own = Block(optimizer_fields(len(self.weights))).arrays | {"weights": self.weights}
+        copy_arrays(own, self._lockstep.optimizer.arrays)
+        optimizer = self.job.optimizer(own, tally)
+        for turn, rows in enumerate(self._parts[first:]):
+            count = network.differentiate(self.slots[0], self._loss, rows, self._length, tally.losses)
+            try:
+                count = self._lockstep.average(self.rank, turn, network.gradient, count)
+            except TimeoutError:
+                return None
+            if count:
+                optimizer.apply(network.gradient, rate)
+        if self.rank == 0:
+            copy_arrays(self._lockstep.optimizer.arrays, own)
+        return tally.losses, tally.descent
+
+    def _read_order(self) -> tuple[float, int]:
+        self._orders.read(self._order, -1)
+        ticket, index, *epoch = self._order["order"].tolist()
+        if epoch != self._epoch:
+            self._begin_epoch(epoch)
+        return ticket, int(index)
 
     def _begin_epoch(self, epoch: list[float]) -> None:
         self._epoch, batch = epoch, self.slots[0]
@@ -68,7 +99,7 @@ class GradientWorker(Actor):
 class Chief(Learner):
     def __init__(self, scheme: "Distributed", *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._scheme = scheme
+        self._scheme, self._governor = scheme, Governor()
 
     def step(self, batch: Batch, loss: Loss) -> None:
         self._epoch(batch, loss, batch.rewards.size)
@@ -79,10 +110,26 @@ class Chief(Learner):
         self._scheme.deal_targets(batch)
         terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
         order = np.array([0, 0, self._rng.integers(2**52), parts, minibatch, *terms], np.float64)
-        for order[1] in range(parts):
-            before = self._tally.losses[RATIO_ERROR]
-            if count := self._scheme.average_gradients(order, self._network.gradient):
-                self._apply(loss, count, before)
+
+        def direct(indices: range) -> None:
+            for order[1] in indices:
+                before = self._tally.losses[RATIO_ERROR]
+                if count := self._scheme.average_gradients(order, self._network.gradient):
+                    self._apply(loss, count, before)
+
+        def delegate() -> None:
+            order[1] = rest.start
+            if not self._scheme.finish_in_lockstep(order, self._rate):
+                direct(rest)
+
+        rest = range(parts)
+        while rest and self._first_step:  # The chief checks the first ratio of each update itself.
+            direct(rest[:1])
+            rest = rest[1:]
+        if len(rest) > 1 and self._scheme.lockstep:
+            self._governor.run(lambda: direct(rest), delegate, len(rest))
+        else:
+            direct(rest)
 
 
 class Distributed(Synchronous):
@@ -97,6 +144,10 @@ class Distributed(Synchronous):
             for (slot,) in self.slots
         ]
         self._columns: list[int] = []
+        # An epoch that is given up is made again, so it must not run any of the user's code.
+        repeatable = isinstance(self.learner._network, CompiledNetwork)
+        side_by_side = pool.shares_memory and self.quorum(job.workers) == job.workers <= usable_cores()
+        self.lockstep = Lockstep(pool, job.workers, len(weights)) if repeatable and side_by_side else None
 
     def _learner(self, *arguments: Any) -> Learner:
         return Chief(self, *arguments)
@@ -104,7 +155,7 @@ class Distributed(Synchronous):
     def _worker(self, posting: Posting) -> Callable[[], Any]:
         rank = posting.rank
         return functools.partial(
-            GradientWorker, posting, self._orders, self._targets[rank], self._results[rank]
+            GradientWorker, posting, self._orders, self._targets[rank], self._results[rank], self.lockstep
         )
 
     def _collect(self) -> list[int]:
@@ -125,9 +176,12 @@ class Distributed(Synchronous):
 
     def average_gradients(self, order: np.ndarray, out: np.ndarray) -> int:
         """Set `out` to the mean, by sample count, of a quorum of gradients. Returns the samples behind it."""
-        ticket = order[0] = self._orders.block.version
-        self._orders.publish({"weights": self.state.policy.weights, "order": order})
-        crew, tally, contributors = self.crew, self.state.tally, self.contributors
+        ticket, crew, tally, contributors = (
+            self._publish(order),
+            self.crew,
+            self.state.tally,
+            self.contributors,
+        )
         counts: dict[int, int] = {}
         while len(counts) < self.quorum(len(contributors)):
             for rank in contributors:
@@ -146,13 +200,35 @@ class Distributed(Synchronous):
                     tally.add(*notes)
             else:
                 self.drop(event)
-        total = sum(counts.values())
-        # In order of rank, not of arrival, so that rounding is the same in every run.
-        for position, rank in enumerate(sorted(rank for rank in counts if counts[rank])):
-            result = self._results[rank]
-            tally.losses += result["sums"]
-            if position == 0:
-                np.multiply(result["gradient"], counts[rank] / total, out=out)
-            else:
-                out += counts[rank] / total * result["gradient"]
-        return total
+        ranks = sorted(counts)  # Not in order of arrival, so that rounding is the same in every run.
+        for rank in ranks:
+            tally.losses += self._results[rank]["sums"]
+        return weighted_mean([self._results[r]["gradient"] for r in ranks], [counts[r] for r in ranks], out)
+
+    def finish_in_lockstep(self, order: np.ndarray, rate: float) -> bool:
+        """Leave the steps from `order` on to the workers. If they do not all finish, the state is unchanged."""
+        if not self.lockstep or len(self.contributors) < self.job.workers:
+            return False
+        self._publish(order)
+        self.lockstep.prepare(self.state.optimizer)
+        for rank in self.contributors:
+            self.crew.submit(rank, "finish_epoch", rate)
+        answers: dict[int, Any] = {}
+        while any(self.crew.pending.values()):
+            event = self.crew.receive()
+            if isinstance(event, Reply):
+                answers[event.rank] = event.value
+            elif event and event.rank in self.contributors:
+                self.contributors.remove(event.rank)
+        if not all(answers.get(rank) for rank in range(self.job.workers)):
+            return False
+        copy_arrays(self.state.optimizer, self.lockstep.optimizer.arrays)
+        self.state.tally.losses += sum(answers[rank][0] for rank in sorted(answers))
+        self.state.tally.descent += answers[0][1]
+        return True
+
+    def _publish(self, order: np.ndarray) -> int:
+        """Returns the order's ticket."""
+        ticket = order[0] = self._orders.block.version
+        self._orders.publish({"weights": self.state.policy.weights, "order": order})
+        return ticket
