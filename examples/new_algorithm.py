@@ -29,8 +29,7 @@ class AWR(sounder.Algorithm):
         weights = np.exp(np.minimum(batch.advantages / self.temperature, np.log(self.max_weight)))
         batch.advantages[:] = weights  # The "likelihood" loss is -advantage × log π.
         learner.log("mean_weight", weights.mean())
-        for _ in range(self.epochs):
-            learner.epoch(batch, sounder.Loss("likelihood"), minibatch=256)
+        learner.epoch(batch, sounder.Loss("likelihood"), minibatch=256, repeats=self.epochs)
 
 
 def main():

@@ -24,7 +24,7 @@ def test_two_threads_give_the_weights_and_losses_of_one(env, memory, monkeypatch
         sounder.train(env, algo, model=model, envs=8, steps=512, workers=workers, progress=False)
         for workers in (1, 2)
     )
-    assert len(calls) == 4
+    assert len(calls) == 2
     np.testing.assert_array_equal(one.agent._policy.weights, two.agent._policy.weights)
     for name in ("value_loss", "policy_loss", "gradient_norm"):
         assert one.metrics[-1][name] == pytest.approx(two.metrics[-1][name])

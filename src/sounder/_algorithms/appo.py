@@ -37,5 +37,4 @@ class APPO(IMPALA):
         loss = Loss(
             "ratio", clip=learner.now(self.clip), entropy=learner.now(self.entropy), value=self.value_weight
         )
-        for _ in range(self.epochs):
-            learner.epoch(batch, loss, self.minibatch)
+        learner.epoch(batch, loss, self.minibatch, self.epochs)

@@ -14,6 +14,7 @@ from sounder._models.network import Network
 from sounder._models.optimizer import Applies
 from sounder._rollouts.tally import Tally
 from sounder._schedules import Progress, Schedule, value_at
+from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._algorithms.base import Algorithm
@@ -107,11 +108,13 @@ class Learner:
         """One optimizer step on the whole batch."""
         self._descend(batch, loss, *sequences(batch, batch.steps))
 
-    def epoch(self, batch: Batch, loss: Loss, minibatch: int) -> float:
-        """Use every step once, in shuffled minibatches of near-equal size. Returns the mean KL that they met."""
+    def epoch(self, batch: Batch, loss: Loss, minibatch: int, repeats: int = 1) -> float:
+        """Use every step once a repeat, in shuffled minibatches of near-equal size. Returns their mean KL."""
+        if repeats < 1:
+            raise ConfigError(f"repeats must be at least 1, not {repeats}.")
         losses = self._tally.losses
         kl, samples = losses[KL], losses[SAMPLE_COUNT]
-        self._epoch(batch, loss, minibatch)
+        self._epochs(batch, loss, minibatch, repeats)
         return float((losses[KL] - kl) / max(losses[SAMPLE_COUNT] - samples, 1))
 
     def _learn(self, batch: Batch, progress: Progress) -> None:
@@ -121,9 +124,11 @@ class Learner:
         self._rate = self.now(self._algorithm.lr)
         self._algorithm.update(self, batch)
 
-    def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
+    def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
         rows, length = sequences(batch, minibatch)
-        rows, cuts = self._rng.permutation(rows), edges(rows, minibatch_count(rows, length, minibatch))
+        parts = repeats * minibatch_count(rows, length, minibatch)
+        rows = np.concatenate([self._rng.permutation(rows) for _ in range(repeats)])
+        cuts = edges(rows, parts)
         if self._first_step:
             self._descend(batch, loss, rows[: cuts[1]], length)
             cuts = cuts[1:]

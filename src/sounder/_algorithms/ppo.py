@@ -74,11 +74,12 @@ class PPO(ActorCritic):
             entropy=learner.now(self.entropy),
             value=self.value_weight,
         )
-        for epoch in range(self.epochs):
+        at_once = 1 if self.target_kl or self.recompute_advantages else self.epochs
+        for epoch in range(0, self.epochs, at_once):
             if epoch == 0 or self.recompute_advantages:
                 values = learner.predict(batch).values if epoch else None
                 learner.estimate(batch, self.gae_lambda, self.normalize_advantages, values)
-            kl = learner.epoch(batch, loss, self.minibatch)
+            kl = learner.epoch(batch, loss, self.minibatch, at_once)
             if self.target_kl and kl > (4 if penalised else 1.5) * self.target_kl:
                 break
         if penalised:

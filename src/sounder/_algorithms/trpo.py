@@ -65,8 +65,7 @@ class TRPO(Algorithm):
         learner.estimate(batch, self.gae_lambda, normalize=True)
         moved = self._step_policy(Surrogate(learner, batch, learner.now(self.entropy)))
         learner.log("line_search_failed", not moved)
-        for _ in range(self.epochs):
-            learner.epoch(batch, Loss(policy=None), self.minibatch)
+        learner.epoch(batch, Loss(policy=None), self.minibatch, self.epochs)
 
     def _step_policy(self, surrogate: Surrogate) -> bool:
         def damped_fisher(vector: np.ndarray) -> np.ndarray:

@@ -56,6 +56,8 @@ class ActionLayout:
         if self.width == 0:
             raise ConfigError(f"The action space {space} is empty.")
         self._offset = bool(self.starts.any())
+        self._plain_choice = type(space) is spaces.Discrete and not self._offset
+        self._plain_vector = type(space) is spaces.Box and space.dtype == np.float32 and space.low.ndim == 1
 
     def _decode(self, leaf: Any, columns: slice, actions: np.ndarray, commands: np.ndarray) -> np.ndarray:
         shape = (len(actions), *leaf.shape)
@@ -77,6 +79,10 @@ class ActionLayout:
 
     def separate(self, actions: np.ndarray, commands: np.ndarray) -> Iterable[Any]:
         """A member of the space for each row."""
+        if self._plain_choice:
+            return actions[:, 0].astype(self.space.dtype)
+        if self._plain_vector:
+            return commands.copy()
         leaf, columns = self.leaves[0]
         if leaf is self.space and (leaf.shape or type(leaf) is spaces.Discrete):
             return self._decode(leaf, columns, actions, commands)

@@ -27,9 +27,13 @@ _CHUNK = 64
 """Steps whose activations are held at once, few enough to stay in the first levels of cache."""
 _IMAGE_CHUNK = 160
 """After convolutions the weights do not fit there anyway, and are best read as seldom as possible."""
-_STEPS_IN_A_CALL = 4096
+_WORK_IN_A_CALL = 300_000_000
+"""Steps times weights, because Ctrl-C is not noticed inside a kernel. Tiny networks count as `_FEWEST_WEIGHTS`."""
+_FEWEST_WEIGHTS = 10_000
 _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
+_predict = kernels.predict.get_overload(kernels.predict.signatures[0])  # type: ignore[attr-defined]
+"""Called for every step, and matching the arguments' types would take twice as long as acting."""
 
 
 class CompiledNetwork(Network):
@@ -99,7 +103,7 @@ class CompiledNetwork(Network):
         values: np.ndarray,
         states: np.ndarray,
     ) -> None:
-        kernels.predict(self._program_for(length), batch.inputs, rows, length, outputs, values, states)
+        _predict(self._program_for(length), batch.inputs, rows, length, outputs, values, states)
 
     def differentiate(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int, sums: np.ndarray) -> int:
         if loss is not self._loss:
@@ -140,8 +144,8 @@ class CompiledNetwork(Network):
             )
 
         paired = self.cores > 1 and self.architecture.separate and loss.policy in ("likelihood", "ratio")
-        # In short runs, since Ctrl-C is not noticed inside a kernel.
-        run = max(1, _STEPS_IN_A_CALL * (len(edges) - 1) // max(1, len(rows) * length))
+        whole = len(rows) * length * max(len(self.weights), _FEWEST_WEIGHTS)
+        run = max(1, _WORK_IN_A_CALL * (len(edges) - 1) // max(1, whole))
         for first in range(0, len(edges) - 1, run):
             cuts = edges[first : first + run + 1]
             if paired and (steps := (cuts[-1] - cuts[0]) * length):

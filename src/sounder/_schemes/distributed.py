@@ -104,6 +104,10 @@ class Chief(Learner):
     def step(self, batch: Batch, loss: Loss) -> None:
         self._epoch(batch, loss, batch.rewards.size)
 
+    def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
+        for _ in range(repeats):
+            self._epoch(batch, loss, minibatch)
+
     def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
         rows, length = sequences(batch, minibatch)
         parts = minibatch_count(rows, length, minibatch)
