@@ -19,7 +19,8 @@ def test_two_threads_give_the_weights_and_losses_of_one(env, memory, monkeypatch
 
     monkeypatch.setattr(Pair, "run", always_paired)
     monkeypatch.setattr(synchronous, "usable_cores", lambda: 2)
-    algo, model = sounder.PPO(rollout=32, epochs=2, minibatch=64), sounder.Model(memory=memory)
+    algo = sounder.PPO(rollout=32, epochs=2, minibatch=64, recompute_advantages=False)
+    model = sounder.Model(memory=memory)
     one, two = (
         sounder.train(env, algo, model=model, envs=8, steps=512, workers=workers, progress=False)
         for workers in (1, 2)

@@ -39,7 +39,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         capped = f"; {self.capped} stopped at {max(self.lengths):,} steps" if self.capped else ""
-        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {len(self.returns)} episodes{capped}"
+        count = len(self.returns)
+        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} episode{'s' * (count != 1)}{capped}"
 
 
 class Evaluator:
