@@ -94,6 +94,11 @@ def _many_actors(backend: str) -> Goal:
     return Goal(many, one, 13)
 
 
+def _learner_cost(name: str, backend: str) -> Goal:
+    settings = {"rollout": 32, "envs": 16, "workers": 2, "steps": 200_000, "backend": backend}
+    return Goal(sides.sounder(name, function="learner_cost", **settings), quantity="seconds_per_rollout")
+
+
 # Peers, each in the fastest configuration found for it on two cores.
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
@@ -230,13 +235,7 @@ CASES = {
         f"{CARTPOLE}, 16 environments, rollout 5",
         [Goal(A3C_TWO, SB3_A2C, 8), Goal(A3C_TWO, A3C_ONE, 1.7), Goal(A3C_TWO, LIMIT[CARTPOLE], 0.5)],
     ),
-    "impala": Case(
-        f"{CARTPOLE}, batch 512",
-        [
-            Goal(IMPALA_LOCAL, LIMIT[CARTPOLE], 0.5),
-            Goal(IMPALA_LOCAL, quantity="learner_seconds_per_rollout"),
-        ],
-    ),
+    "impala": Case(f"{CARTPOLE}, batch 512", [Goal(IMPALA_LOCAL, LIMIT[CARTPOLE], 0.5)]),
     "vectorized": Case(NUMPY_VECTOR, [Goal(A3C_VECTORIZED, SB3_A2C, 50)]),
     "lstm": _lstm(CARTPOLE, SOLVED, 10),
     "lstm-hidden": _lstm(HIDDEN_VELOCITIES, 450, 4),
@@ -273,8 +272,12 @@ CASES = {
             Goal(IMPALA_RAY, RLLIB, 3),
             Goal(IMPALA_RAY, RLLIB_REMOTE, 3),
             Goal(IMPALA_RAY_TO_TARGET, RLLIB, None, "seconds"),
-            Goal(IMPALA_RAY, quantity="learner_seconds_per_rollout"),
         ],
+        extra=True,
+    ),
+    "learner-cost": Case(
+        "the learner's CPU time, 256 steps",
+        [_learner_cost("IMPALA", "local"), _learner_cost("IMPALA on Ray", "ray")],
         extra=True,
     ),
     "quorum": Case("1 ms a step", [_quorum()], extra=True),

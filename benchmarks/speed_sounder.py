@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def train(
     }
     if "target" in options:
         result["reached"] = run.stop_reason == "target"
-    for key in (*PHASES, "learner_seconds_per_rollout"):
+    for key in PHASES:
         spans = [
             (b["seconds"] - a["seconds"], b[key])
             for a, b in itertools.pairwise(rows)
@@ -71,6 +72,22 @@ def train(
         if spans:
             result[key] = sum(span * value for span, value in spans) / sum(span for span, _ in spans)
     return result
+
+
+def learner_cost(rollout: int, envs: int, workers: int, **options: Any) -> dict[str, Any]:
+    """CPU time of IMPALA's whole learning process, calls and bookkeeping included, for one actor's rollout."""
+    marks: list[tuple[int, float]] = []
+    sounder.train(
+        "CartPole-v1",
+        sounder.IMPALA(rollout=rollout),
+        envs=envs,
+        workers=workers,
+        on_update=lambda update: marks.append((update.steps, time.process_time())),
+        progress=False,
+        **options,
+    )
+    (first, started), (last, ended) = marks[len(marks) // 4], marks[-1]
+    return {"seconds_per_rollout": (ended - started) / ((last - first) / (rollout * envs / workers))}
 
 
 class _ReportsMemory(gym.Wrapper):

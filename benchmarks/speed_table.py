@@ -16,7 +16,7 @@ _QUANTITIES = {
     "seconds": ("{:.1f} s", 1, False),
     "process_seconds": ("{:.2f} s", 1, False),
     "megabytes": ("{:.0f} MB", 1, False),
-    "learner_seconds_per_rollout": ("{:,.0f} µs a rollout", 1e6, False),
+    "seconds_per_rollout": ("{:,.0f} µs a rollout", 1e6, False),
 }
 
 

@@ -31,6 +31,8 @@ class Monitor:
         self.first_returns: list[float] | None = None if state.policy.moments.count else []
         """Of the first episodes, as a baseline; None if the run began with a trained agent."""
         self._seconds = 0.0
+        self._surplus = 0.0
+        """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
         self._started: float | None = None
         self._diagnostics = diagnostics.Diagnostics(state.policy)
 
@@ -110,6 +112,8 @@ class Monitor:
     def add_row(self, batch: Batch | None, extra: dict[str, Any]) -> dict[str, Any]:
         row = self.row() | _finite(self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | extra)
         self.counters = {name: row[name] for name in COUNTERS}
+        _, seconds = self._since_last_row()
+        self._surplus = min(max(0.0, self._surplus + sum(self._busy_seconds().values()) - seconds), seconds)
         self._state.tally.take()
         self.rows.append(row)
         return row
@@ -146,17 +150,22 @@ class Monitor:
         last: dict[str, Any] = self.rows[-1] if self.rows else {"steps": 0, "seconds": 0.0}
         return self._state.steps - last["steps"], self.seconds - last["seconds"]
 
-    def _time_shares(self, seconds: float) -> dict[str, float]:
-        """The mean worker's time, and a central learner's. Where they overlap, they are scaled to add up to 1."""
+    def _busy_seconds(self) -> dict[str, float]:
+        """The mean worker's time since the last row, and a central learner's."""
         totals, workers = self._state.tally.totals, self._request.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
         if self._request.options.eval_every:
             busy["time_eval"] = totals.get("time_eval", 0.0)
-        whole = max(seconds, sum(busy.values()), 1e-9)
-        return {name: part / whole for name, part in busy.items()} | {
-            "time_wait": 1 - sum(busy.values()) / whole
-        }
+        return busy
+
+    def _time_shares(self, seconds: float) -> dict[str, float]:
+        """Where workers and a central learner overlap, the shares are scaled to add up to 1."""
+        busy = self._busy_seconds()
+        total = sum(busy.values())
+        working = min(1.0, (total + self._surplus) / max(seconds, 1e-9)) if total else 0.0
+        shares = {name: working * part / (total or 1) for name, part in busy.items()}
+        return shares | {"time_wait": 1 - working}
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:
