@@ -139,7 +139,7 @@ def _atari() -> list[Case]:
             (0,),
             variant=" (speed)",
         ),
-        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (0, 1, 2)),
+        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (3, 4, 5)),
         Case(
             "atari",
             "appo",

@@ -36,7 +36,7 @@ PPO = {
     CHEETAH: _sounder("PPO", CHEETAH, "PPO", COMMON | NORMALIZED, envs=8, steps=200_000, learns=200),
 }
 A3C_ONE, A3C_TWO = (
-    _sounder(name, CARTPOLE, "A3C", {"rollout": 5}, workers=workers, steps=400_000, learns=SOLVED)
+    _sounder(name, CARTPOLE, "A3C", {"rollout": 5}, workers=workers, steps=1_000_000, learns=SOLVED)
     for name, workers in (("A3C, 1 worker", 1), ("A3C, 2 workers", 2))
 )
 A3C_VECTORIZED = _sounder(

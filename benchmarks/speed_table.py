@@ -61,7 +61,7 @@ def _show(value: float, quantity: str, cut: bool = False) -> str:
 
 
 def _ratio(value: float, against: Side) -> str:
-    return f"{value:.0%}" if against.name == "the limit" or value < 1 else f"{round(value, 2):g}×"
+    return f"{value:.0%}" if against.name == "the limit" or value < 1 else f"{value:.3g}×"
 
 
 def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> list[object]:

@@ -1,7 +1,7 @@
 """The built-in network on Numba kernels."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,8 +32,14 @@ _WORK_IN_A_CALL = 300_000_000
 _FEWEST_WEIGHTS = 10_000
 _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
-_predict = kernels.predict.get_overload(kernels.predict.signatures[0])  # type: ignore[attr-defined]
-"""Called for every step, and matching the arguments' types would take twice as long as acting."""
+
+
+def _direct(kernel: Any) -> Any:
+    """The kernel without Numba's matching of argument types, which takes twice as long as acting."""
+    return kernel.get_overload(kernel.signatures[0])
+
+
+_predict, _differentiate = _direct(kernels.predict), _direct(kernels.differentiate)
 
 
 class CompiledNetwork(Network):
@@ -108,7 +114,7 @@ class CompiledNetwork(Network):
     def differentiate(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int, sums: np.ndarray) -> int:
         if loss is not self._loss:
             self._loss, self._terms = loss, _terms(loss)
-        return kernels.differentiate(
+        return _differentiate(
             self._program_for(length),
             batch.inputs,
             batch.samples,
