@@ -112,8 +112,8 @@ class Monitor:
     def add_row(self, batch: Batch | None, extra: dict[str, Any]) -> dict[str, Any]:
         row = self.row() | _finite(self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | extra)
         self.counters = {name: row[name] for name in COUNTERS}
-        _, seconds = self._since_last_row()
-        self._surplus = min(max(0.0, self._surplus + sum(self._busy_seconds().values()) - seconds), seconds)
+        (_, seconds), work = self._since_last_row(), sum(self._busy_seconds().values())
+        self._surplus = min(max(0.0, self._surplus + work - seconds), work)
         self._state.tally.take()
         self.rows.append(row)
         return row
