@@ -180,12 +180,8 @@ class Distributed(Synchronous):
 
     def average_gradients(self, order: np.ndarray, out: np.ndarray) -> int:
         """Set `out` to the mean, by sample count, of a quorum of gradients. Returns the samples behind it."""
-        ticket, crew, tally, contributors = (
-            self._publish(order),
-            self.crew,
-            self.state.tally,
-            self.contributors,
-        )
+        ticket = self._publish(order)
+        crew, tally, contributors = self.crew, self.state.tally, self.contributors
         counts: dict[int, int] = {}
         while len(counts) < self.quorum(len(contributors)):
             for rank in contributors:
