@@ -9,9 +9,10 @@ import pytest
 import sounder
 
 TRAIN = """
-import sounder
-run = sounder.train("CartPole-v1", "a3c", steps=500, workers=2, progress=False)
-print(sounder.__file__)
+import hashlib, sounder
+run = sounder.train("CartPole-v1", "ppo", model=sounder.Model(memory="lstm"), steps=6000, workers=1, progress=False)
+sounder.train("CartPole-v1", "a3c", steps=500, workers=2, progress=False)
+print(sounder.__file__, hashlib.sha256(run.agent._policy.weights).hexdigest())
 """
 ONE_KERNEL = "import sounder._kernels.descent"
 
@@ -47,6 +48,7 @@ def test_a_first_run_compiles_each_kernel_once_outside_a_read_only_package_and_s
     assert "compiling" not in second.stderr
     assert "data saved to" not in second.stdout + second.stderr
     assert sorted(copy.rglob("*")) == before
+    assert first.stdout.splitlines()[-1] == second.stdout.splitlines()[-1]
 
 
 def test_a_change_in_any_kernel_file_changes_the_cache_key(package):

@@ -6,6 +6,7 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 from sounder._envs.actions import ActionLayout
 from sounder._kernels.distributions import choose, score
+from sounder._kernels.records import Samples
 from sounder._models.autograd_loss import Distribution
 from sounder._models.network import GREEDY, SAMPLE
 
@@ -19,13 +20,9 @@ DRAWS = 40_000
 def draw(epsilon, outputs=OUTPUTS, mask=MASK, rows=DRAWS):
     actions, commands = np.zeros((rows, 4), "f"), np.zeros((rows, 2), "f")
     streams = np.random.default_rng(0).integers(2**30, size=rows, dtype="u8")
-    given = (
-        np.zeros((rows, 1), "f"),
-        np.tile(outputs, (rows, 1)),
-        np.tile(mask, (rows, 1)),
-        np.ones(rows, bool),
-    )
-    failed = choose(*given, LAYOUT.sizes, LAYOUT.bounds, streams, epsilon, actions, commands)
+    masks, outputs, unread = np.tile(mask, (rows, 1)), np.tile(outputs, (rows, 1)), [np.zeros(0, "f")] * 3
+    samples = Samples(LAYOUT.sizes, masks, actions, outputs, *unread, np.ones(rows, bool))
+    failed = choose(np.zeros((rows, 1), "f"), samples, 0, LAYOUT.bounds, streams, epsilon, commands)
     return actions, commands, failed
 
 

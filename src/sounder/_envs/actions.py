@@ -1,6 +1,6 @@
 """Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class ActionLayout:
             self.space, (self._decode(*leaf, actions, commands) for leaf in self.leaves)
         )
 
-    def separate(self, actions: np.ndarray, commands: np.ndarray) -> Iterable[Any]:
+    def separate(self, actions: np.ndarray, commands: np.ndarray) -> np.ndarray | list[Any]:
         """A member of the space for each row."""
         if self._plain_choice:
             return actions[:, 0].astype(self.space.dtype)

@@ -62,10 +62,11 @@ class EnvList(Envs):
     def step(self, tape: Tape, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
         features, rewards = tape.features[t + 1, :, self._columns], tape.rewards[t]
-        steps, plain_shape, outcome = self._steps, self._plain_shape, base.RUNNING
-        for n, action in enumerate(self.interface.actions.separate(actions, commands)):
+        plain_shape, outcome = self._plain_shape, base.RUNNING
+        separate = self.interface.actions.separate(actions, commands)
+        for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
             try:
-                result = steps[n](action)
+                result = step(separate[n])
                 observation, reward, terminated, truncated, info = (
                     result if len(result) == 5 else base.from_old_api(result)
                 )

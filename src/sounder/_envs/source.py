@@ -134,6 +134,7 @@ def _registered(env_id: str, kwargs: Mapping[str, Any], atari_options: Mapping[s
         spec = dataclasses.replace(
             spec, entry_point=gymnasium.envs.registration.load_env_creator(spec.entry_point)
         )
+    spec = dataclasses.replace(spec, order_enforce=False)  # Every environment is reset as soon as it is made.
     make = functools.partial(gymnasium.make, spec, **{"disable_env_checker": True, **kwargs})
     return Source(make, env_id, is_code=False, kwargs=kwargs)
 

@@ -12,7 +12,7 @@ from numba import float64, int64
 
 from sounder._kernels.activations import HALF, ZERO
 from sounder._kernels.jit import inlined, inner, kernel
-from sounder._kernels.records import COUNTERS, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
+from sounder._kernels.records import COUNTERS, FLAG_ROWS, INDICES, MATRIX, SAMPLES, VECTOR, Samples
 
 LOG_ROOT_TWO_PI = np.float32(0.5 * math.log(2 * math.pi))
 _GOLDEN, _MIX_1, _MIX_2 = (
@@ -86,27 +86,27 @@ def _explore(masks: np.ndarray, n: int, begin: int, end: int, uniform: float) ->
     return -1
 
 
-@kernel((MATRIX, MATRIX, FLAG_ROWS, FLAGS, INDICES, MATRIX, COUNTERS, float64, MATRIX, MATRIX))
+@kernel((MATRIX, SAMPLES, int64, MATRIX, COUNTERS, float64, MATRIX))
 def choose(
     features: np.ndarray,
-    outputs: np.ndarray,
-    masks: np.ndarray,
-    valid: np.ndarray,
-    sizes: np.ndarray,
+    samples: Samples,
+    t: int,
     bounds: np.ndarray,
     streams: np.ndarray,
     epsilon: float,
-    actions: np.ndarray,
     commands: np.ndarray,
 ) -> int:
-    """Pick an action for each row: a draw from the policy if `epsilon` is negative, else epsilon-greedy.
+    """Pick the actions of step `t`: a draw from the policy if `epsilon` is negative, else epsilon-greedy.
 
     `commands` gets the continuous actions as the environment wants them; `bounds` has rows of centre, half
     range, low and high. Rows that are not `valid` use up no random numbers. Returns the first valid row
     with a non-finite feature or output or with no legal action, and otherwise -1.
     """
-    continuous = commands.shape[1]
-    for n in range(len(outputs)):
+    (envs, continuous), sizes = commands.shape, samples.sizes
+    now = slice(t * envs, (t + 1) * envs)
+    features, outputs, masks = features[now], samples.outputs[now], samples.masks[now]
+    actions, valid = samples.actions[now], samples.valid[now]
+    for n in range(envs):
         sampling, begin, poison = epsilon < 0 and valid[n], 0, ZERO
         for j in range(features.shape[1]):
             poison += features[n, j] * ZERO

@@ -14,6 +14,7 @@ import numba
 from llvmlite import binding
 from numba.core.runtime import rtsys
 
+from sounder._kernels.linking import SelfContained
 from sounder.errors import SounderError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -92,7 +93,7 @@ def kernel(*signatures: Any) -> Callable[[_F], _F]:
         stamp = folder / f"{function.__module__}.{function.__name__}.ready"
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            compiled = numba.njit(cache=True, **_OPTIONS)(function)
+            compiled = numba.njit(cache=True, pipeline_class=SelfContained, **_OPTIONS)(function)
         finally:
             numba.config.CACHE_DIR = previous
         if numba.config.DISABLE_JIT:
@@ -105,6 +106,12 @@ def kernel(*signatures: Any) -> Callable[[_F], _F]:
         return compiled
 
     return decorate
+
+
+def direct(compiled: _F) -> _F:
+    """A kernel of one signature without the check of argument types, which takes longer than acting does."""
+    (overload,) = compiled.overloads.values()  # type: ignore[attr-defined]
+    return overload.entry_point
 
 
 def inner(function: _F) -> _F:

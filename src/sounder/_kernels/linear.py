@@ -43,6 +43,8 @@ def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> No
 @inner
 def add_outer(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """`c += a.T @ b`."""
+    if c.shape[1] == 1:  # A column lies in memory as its transpose does, and that fills the lanes.
+        c, a, b = matrix(c, 0, 1, len(c)), b, a
     _product(c, a, b, c, np.int64(1), a.shape[1])  # type: ignore[arg-type]
 
 

@@ -75,7 +75,7 @@ class Agent:
         """A member of the action space. With feedback, `reward` is the last one; the first step needs none."""
         batch = self._load_one(observation, mask, reward, needs_mask=True)
         commands, self._state = self._choose(batch, deterministic)
-        return next(iter(self._interface.actions.separate(batch.actions[0], commands)))
+        return self._interface.actions.separate(batch.actions[0], commands)[0]
 
     def act_batch(
         self,
@@ -168,9 +168,7 @@ class Agent:
                     "This agent was trained with feedback. Pass reward=..., or reset() it first."
                 )
             batch.features[0, :, -width:] = state[:, -width:]
-            if reward is not None and self._policy.atari.get("clip_rewards"):
-                reward = np.clip(reward, -1, 1)  # As it was in training.
-            limit = 1 if self._policy.atari.get("clip_rewards") else np.inf
+            limit = 1 if self._policy.atari.get("clip_rewards") else np.inf  # As it was in training.
             rewards = np.ravel(0 if reward is None else reward).clip(-limit, limit)
             batch.features[0, :, feedback.REWARD] = np.where(starts, 0, rewards)
         if not np.isfinite(batch.features[0]).all():

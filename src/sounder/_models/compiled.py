@@ -1,13 +1,14 @@
 """The built-in network on Numba kernels."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sounder._kernels import network as kernels
 from sounder._kernels import records
 from sounder._kernels.epoch import MEETING_SHAPE, train
+from sounder._kernels.jit import direct
 from sounder._kernels.layers import LSTM_BUFFERS
 from sounder._models.architecture import Architecture
 from sounder._models.batch import Batch
@@ -34,12 +35,7 @@ _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
 
 
-def _direct(kernel: Any) -> Any:
-    """The kernel without Numba's matching of argument types, which takes twice as long as acting."""
-    return kernel.get_overload(kernel.signatures[0])
-
-
-_predict, _differentiate = _direct(kernels.predict), _direct(kernels.differentiate)
+_predict, _differentiate = direct(kernels.predict), direct(kernels.differentiate)
 
 
 class CompiledNetwork(Network):

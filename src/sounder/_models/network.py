@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sounder._kernels.distributions import choose, greedy_values
+from sounder._kernels.jit import direct
 from sounder._models.architecture import Architecture
 from sounder._models.batch import Batch, flat
 from sounder._models.layout import zeros
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 SAMPLE, GREEDY = -1.0, 0.0
 """Values of `epsilon` that draw from the policy, and that take its best action."""
+_choose = direct(choose)
 
 
 class Network(ABC):
@@ -96,17 +98,8 @@ class Network(ABC):
     def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, commands: np.ndarray) -> int:
         """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
         self.predict(batch, batch.rows[t], 1, *batch.flat_outputs, batch.states[t + 1])
-        return choose(
-            batch.features[t],
-            batch.outputs[t],
-            batch.masks[t],
-            batch.valid[t],
-            self._actions.sizes,
-            self._actions.bounds,
-            streams,
-            epsilon,
-            batch.actions[t],
-            commands,
+        return _choose(
+            batch.inputs.features, batch.samples, t, self._actions.bounds, streams, epsilon, commands
         )
 
 
