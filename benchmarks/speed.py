@@ -4,9 +4,8 @@ Run it on an otherwise idle machine. Each case is saved to benchmarks/results/sp
 """
 
 import argparse
-import functools
+import itertools
 import sys
-import time
 from typing import Any
 
 from benchmarks import harness
@@ -20,13 +19,13 @@ _SETS = {
 }
 
 
-@functools.cache
-def _measure(side: Side) -> dict[str, Any]:
-    print(f"  {side.name}", end="", file=sys.stderr, flush=True)
-    start = time.perf_counter()
-    trials = side.measure()
-    print(f" ({time.perf_counter() - start:.0f} s)", file=sys.stderr)
-    return {"settings": side.settings, "trials": trials}
+def _measure(sides: list[Side]) -> dict[Side, dict[str, Any]]:
+    """The sides take turns, a trial each, so that a slow spell of the machine does not fall on one alone."""
+    rounds = list(itertools.zip_longest(*(side.measure() for side in sides)))
+    return {
+        side: {"settings": side.settings, "trials": [trials[n] for trials in rounds if trials[n]]}
+        for n, side in enumerate(sides)
+    }
 
 
 def main() -> int:
@@ -48,17 +47,19 @@ def main() -> int:
     cases = {name: CASES[name] for name in names}
 
     results, failed = harness.load("speed"), []
+    measured: dict[Side, dict[str, Any]] = {}
     for name, case in {} if options.table else cases.items():
         print(name, file=sys.stderr)
         saved = results.pop(name, {"sides": {}})["sides"] if options.only else {}
+        sides = [side for side in case.sides if side.ours or not options.only]
         try:
-            sides = {side.name: _measure(side) for side in case.sides if side.ours or not options.only}
+            measured |= _measure([side for side in sides if side not in measured])
         except harness.TrialError as error:
             print(f"\n{error}", file=sys.stderr)
             results.pop(name, None)
             failed.append(name)
             continue
-        results[name] = {"sides": saved | sides}
+        results[name] = {"sides": saved | {side.name: measured[side] for side in sides}}
         if not options.only:
             harness.save("speed", name, results[name], peers={side.peer for side in case.sides if side.peer})
     print(tables(cases, results))

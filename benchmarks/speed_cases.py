@@ -29,9 +29,9 @@ def _sounder(name: str, env: str, algo: str, settings: dict[str, Any], **options
 
 
 PPO = {
-    CARTPOLE: _sounder("PPO", CARTPOLE, "PPO", COMMON | RAW, envs=8, steps=250_000, learns=SOLVED),
+    CARTPOLE: _sounder("PPO", CARTPOLE, "PPO", COMMON | RAW, envs=8, steps=500_000, learns=SOLVED),
     PENDULUM: _sounder(
-        "PPO", PENDULUM, "PPO", COMMON | RAW | {"lr": 1e-3, "gamma": 0.9}, envs=8, steps=250_000, learns=-250
+        "PPO", PENDULUM, "PPO", COMMON | RAW | {"lr": 1e-3, "gamma": 0.9}, envs=8, steps=500_000, learns=-250
     ),
     CHEETAH: _sounder("PPO", CHEETAH, "PPO", COMMON | NORMALIZED, envs=8, steps=200_000, learns=200),
 }
@@ -120,6 +120,7 @@ def _sb3(
         "sb3",
         variables=variables,
         warm=warm,
+        runs=sides.TRIALS if algorithm in ("PPO", "A2C") else 1,
         algorithm=algorithm,
         env=like.settings["env"],
         envs=like.settings["envs"],

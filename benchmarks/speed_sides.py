@@ -7,7 +7,7 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ class Side:
     name: str
     settings: Mapping[str, Any]
     """Saved beside the trials."""
-    measure: Callable[[], list[Trial]]
+    measure: Callable[[], Iterable[Trial]]
+    """Lazy where it can be, so that sides take turns."""
     ours: bool = False
     peer: str | None = None
     learns: float | None = None
@@ -43,7 +44,7 @@ def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             return {"rate": sum(pool.map(step, [arguments] * 2))}
 
-    return Side("the limit", {"env": env, "envs": envs}, lambda: [trial() for _ in range(TRIALS)])
+    return Side("the limit", {"env": env, "envs": envs}, lambda: (trial() for _ in range(TRIALS)))
 
 
 def sounder(name: str, *, learns: float | None = None, function: str = "train", **settings: Any) -> Side:
@@ -54,7 +55,7 @@ def sounder(name: str, *, learns: float | None = None, function: str = "train", 
         arguments = settings | {"seed": seed}
         return harness.call(f"benchmarks.speed_sounder:{function}", arguments, env=_ENV, loopback=on_ray)
 
-    return Side(name, settings, lambda: [trial(seed) for seed in range(TRIALS)], ours=True, learns=learns)
+    return Side(name, settings, lambda: map(trial, range(TRIALS)), ours=True, learns=learns)
 
 
 def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, str]) -> Trial:
@@ -69,14 +70,20 @@ def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, s
 
 
 def peer_rate(
-    name: str, peer: str, *, variables: Mapping[str, str] = {}, warm: float = 1, **settings: Any
+    name: str,
+    peer: str,
+    *,
+    variables: Mapping[str, str] = {},
+    warm: float = 1,
+    runs: int = 1,
+    **settings: Any,
 ) -> Side:
-    """Successive windows of one training run, since a peer takes longer to start than to time."""
-    settings["meter"] = {"windows": TRIALS, "warm": warm}
+    """The trials are successive windows of a training run: of a single one, if the peer is slow to start."""
+    settings["meter"] = {"windows": TRIALS // runs, "warm": warm}
 
-    def measure() -> list[Trial]:
-        result = _call_peer(peer, settings, variables)
-        return [{"rate": rate} for rate in result["rates"]]
+    def measure() -> Iterator[Trial]:
+        for _ in range(runs):
+            yield from ({"rate": rate} for rate in _call_peer(peer, settings, variables)["rates"])
 
     return Side(name, settings | {"variables": variables}, measure, peer=peer)
 
@@ -100,9 +107,7 @@ def peer_to_target(
         result = _call_peer(peer, settings | {"seed": seed}, variables)
         return result | {"process_seconds": time.perf_counter() - start}
 
-    return Side(
-        name, settings | {"variables": variables}, lambda: [trial(seed) for seed in range(seeds)], peer=peer
-    )
+    return Side(name, settings | {"variables": variables}, lambda: map(trial, range(seeds)), peer=peer)
 
 
 def _command_seconds(*arguments: str, cache: str | None = None) -> float:
@@ -124,10 +129,11 @@ def command_to_target(algo: str, target: int, seeds: int = 5) -> Side:
     """The whole process of `sounder train`, with default settings and a warm cache."""
     command = f"train {algo} CartPole-v1 --target {target}"
 
-    def measure() -> list[Trial]:
+    def measure() -> Iterator[Trial]:
         _train_command(f"train {algo} CartPole-v1 --steps 5000", 0)
-        trials = [_train_command(command, seed) for seed in range(seeds)]
-        return [trial | {"reached": trial["return"] >= target} for trial in trials]
+        for seed in range(seeds):
+            trial = _train_command(command, seed)
+            yield trial | {"reached": trial["return"] >= target}
 
     return Side(f"`sounder {command}`", {"command": command}, measure, ours=True, learns=target)
 

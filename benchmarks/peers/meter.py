@@ -19,7 +19,7 @@ class Meter:
     def __init__(
         self,
         windows: int = 3,
-        seconds: float = 3,
+        seconds: float = 6,
         warm: float = 1,
         target: float | None = None,
         cap: float = 60,
