@@ -16,6 +16,7 @@ from sounder._backends import posix
 from sounder._backends.block import Block, Fields
 from sounder._backends.local_worker import ERROR, GRACE_SECONDS, HUNG
 from sounder._backends.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
+from sounder._backends.seating import Seating
 
 _BOOT = (
     "import json, sys; options = json.loads(sys.argv.pop()); sys.path[:] = options.pop('path'); "
@@ -72,6 +73,7 @@ class LocalPool(Pool):
         self._poll = select.poll()
         self._events: deque[Reply | Lost | Exception] = deque()
         self._patrolled = time.monotonic()
+        self._seating = Seating()
         self._closed = False
         try:
             for rank in range(size):
@@ -87,7 +89,10 @@ class LocalPool(Pool):
         return posix.FileLock(self._arena.descriptor)
 
     def keep_in_step(self) -> None:
-        posix.schedule_side_by_side([process.process.pid for process in self._processes.values()])
+        self._seating.seat(self._pids())
+
+    def expect(self, seconds: float) -> None:
+        self._seating.expect(seconds)
 
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         packed = pack_factory(factory)
@@ -105,9 +110,12 @@ class LocalPool(Pool):
         now = time.monotonic()
         deadline = now + timeout
         while not self._events:
-            for descriptor, _ in self._poll.poll(1000 * min(max(deadline - now, 0), _PATROL_SECONDS)):
+            until = min(deadline, now + _PATROL_SECONDS, self._seating.trade_at)
+            for descriptor, _ in self._poll.poll(1000 * max(until - now, 0)):
                 self._read(self._ranks[descriptor])
             now = time.monotonic()
+            if now >= self._seating.trade_at:
+                self._seating.trade(self._pids())
             if now - self._patrolled >= _PATROL_SECONDS:
                 self._patrol(now)
             if not self._events and now >= deadline:
@@ -127,6 +135,9 @@ class LocalPool(Pool):
             process.end(max(0.0, deadline - time.monotonic()))
         os.close(self._their_lifeline)
         self._arena.close()
+
+    def _pids(self) -> dict[int, int]:
+        return {rank: process.process.pid for rank, process in self._processes.items()}
 
     def _spawn(self, rank: int) -> None:
         self._pulses["time"][rank] = 0

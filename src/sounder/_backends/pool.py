@@ -49,6 +49,9 @@ class Pool(ABC):
     def keep_in_step(self) -> None:  # noqa: B027
         """Say that from now on the workers are woken together, for short calls that should run side by side."""
 
+    def expect(self, seconds: float) -> None:  # noqa: B027
+        """Say how long the next calls to workers that keep in step are likely to take."""
+
     @abstractmethod
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         """Begin making a worker, or replacing a lost one. False if there is no longer room for it."""

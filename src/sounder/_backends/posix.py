@@ -1,6 +1,5 @@
 """The system calls behind local workers. Nothing here has a name in the file system, so nothing can leak."""
 
-import contextlib
 import fcntl
 import mmap
 import os
@@ -98,21 +97,6 @@ class Inbox:
             messages.append(pickle.loads(data[_HEADER.size : end]))
             del data[:end]
         return messages
-
-
-def schedule_side_by_side(pids: list[int]) -> None:
-    """Linux tends to run a process that a pipe woke at once, on the waker's core, so workers would take turns.
-
-    Batch scheduling stops that. Workers that fill the machine also get a core each. Only their main threads
-    are affected, and what those start from now on.
-    """
-    if hasattr(os, "SCHED_BATCH"):
-        cores = sorted(os.sched_getaffinity(0))
-        for index, pid in enumerate(pids):
-            with contextlib.suppress(OSError):
-                os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
-                if len(pids) == len(cores):
-                    os.sched_setaffinity(pid, {cores[index]})
 
 
 def require_descriptors(count: int) -> None:

@@ -19,10 +19,14 @@ class Synchronous(CentralScheme):
         self.learner._network.cores = min(self.job.workers, usable_cores())  # Workers wait while it learns.
         super().start()
         self.pool.keep_in_step()
+        self._collection_seconds = 0.0
 
     def advance(self, progress: Progress, steps_left: float) -> Batch:
         self.publish(progress)
+        self.pool.expect(self._collection_seconds)
+        started = time.monotonic()
         self.contributors = self._collect()
+        self._collection_seconds = time.monotonic() - started
         return self.learn([self.slots[rank][0] for rank in self.contributors], progress)
 
     def quorum(self, among: int) -> int:
