@@ -7,7 +7,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import chaos, harness, healthy, learning, memory, search, speed_cases, speed_table, tune
+from benchmarks import (
+    chaos,
+    examples,
+    harness,
+    healthy,
+    learning,
+    memory,
+    search,
+    speed_cases,
+    speed_table,
+    tune,
+)
 
 _DOCS = harness.ROOT / "docs"
 _COLOURS = {
@@ -16,33 +27,13 @@ _COLOURS = {
 }
 
 
-def _examples() -> str:
-    tour, optimiser = harness.load("tsp")["seed 0"], harness.load("blackbox")["seed 0"]
-    rows = [
-        (tour, "mean tour", tour["learned"], f"nearest neighbour: {tour['nearest_neighbour']:.3f}"),
-        (
-            optimiser,
-            "mean best value",
-            optimiser["learned"]["mean"],
-            f"random search: {optimiser['random_search']['mean']:.3f}",
-        ),
-    ]
-    return harness.table(
-        ["command", "on 1,000 unseen instances; lower is better", "against", "training"],
-        (
-            [f"`{r['command']}`", f"{name}: {value:.3f}", other, f"{r['training_seconds']:.0f} s"]
-            for r, name, value, other in rows
-        ),
-    )
-
-
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
     **{
         suite: lambda suite=suite: learning.table(suite)
         for suite in ("classic", "ray", "memory", "mujoco", "atari")
     },
-    "examples": _examples,
+    "examples": examples.table,
     "search": search.table,
     "healthy": healthy.table,
     "chaos": chaos.table,
