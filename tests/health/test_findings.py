@@ -91,6 +91,12 @@ def test_a_solved_task_raises_nothing_although_its_entropy_is_gone(algo):
     assert codes(run) == []
 
 
+def test_a_baseline_that_lags_behind_a_learning_policy_is_no_fault():
+    run = sounder.train("CartPole-v1", "reinforce", steps=100_000, seed=0, workers=1, progress=False)
+    assert run.metrics[-1]["return_mean"] > 200
+    assert run.findings == []
+
+
 def test_a_trained_agent_is_not_taken_for_a_random_one():
     agent = train(algo=A2C(lr=0.02)).agent
     assert codes(train(init=agent, model=None, steps=20_000)) == []

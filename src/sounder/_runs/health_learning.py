@@ -95,8 +95,10 @@ def actions_at_bounds(run: History) -> Words:
 def critic_explains_nothing(run: History) -> Words:
     if run.steps < 40_000 or (run.spent < 0.3 and run.steps < 1_000_000) or "value_loss" not in run.latest:
         return None
-    # Where episodes last only a few steps, a good agent may have nothing to predict.
-    if not (run.stalled or (run.untrained and (run.latest["length_mean"] or 0) >= 20)):
+    # Where episodes last only a few steps, a good agent may have nothing to predict. And REINFORCE's critic is
+    # a mere baseline, which takes so few steps that the policy often outruns it.
+    matters = (run.latest["length_mean"] or 0) >= 20 and "gae_lambda" in run.facts.algorithm
+    if not (run.stalled or (run.untrained and matters)):
         return None
     # One good stretch clears it, because the returns of a solved task have no variance left to explain.
     explained = run.column("explained_variance")
