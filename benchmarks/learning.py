@@ -123,7 +123,9 @@ def _mujoco() -> list[Case]:
             flags = f"--steps 1M --workers {_workers(algo)}" + f" --target {goal}" * ("Pendulum" in env)
             seeds = (3, 4, 5) if algo == "dppo" else (0, 1, 2)
             cases += [Case("mujoco", algo, env, flags, goal, seeds, "mean")] * (goal is not None)
-    return cases
+    # One seed in Hopper's local optimum decides a mean of three.
+    flags, more = "--steps 1M --workers 1", tuple(range(3, 10))
+    return [*cases, Case("mujoco", "ppo", "Hopper-v5", flags, None, more, "mean", variant=" (more seeds)")]
 
 
 def _atari() -> list[Case]:
