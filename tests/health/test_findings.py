@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from health.planted import Blind, Centre, OwnSeed, Sign, Slow, encoder_with
 
@@ -95,6 +96,13 @@ def test_a_baseline_that_lags_behind_a_learning_policy_is_no_fault():
     run = sounder.train("CartPole-v1", "reinforce", steps=100_000, seed=0, workers=1, progress=False)
     assert run.metrics[-1]["return_mean"] > 200
     assert run.findings == []
+
+
+@pytest.mark.parametrize(("gain", "found"), [(3e-6, False), (0, True)])
+def test_a_steady_gain_counts_although_the_first_episodes_are_too_noisy_to_show_it(gain, found):
+    rng = np.random.default_rng(0)
+    run = train(lambda: Sign(reward=lambda _, steps: gain * steps + rng.normal(0, 0.3)), steps=150_000)
+    assert ("no_better_than_random" in codes(run)) == found
 
 
 def test_a_trained_agent_is_not_taken_for_a_random_one():

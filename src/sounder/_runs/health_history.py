@@ -90,3 +90,20 @@ class History:
         window = min(self.latest["episodes"], self.facts.options["target_window"])
         error = math.sqrt(std**2 / episodes + (self.latest.get("return_std") or 0.0) ** 2 / window)
         return self.score <= mean + _STANDARD_ERRORS * error
+
+    @cached_property
+    def rising(self) -> bool:
+        """Whether the last quarter of the rows beats the first: a gain that noise may hide from `stalled`."""
+        rows = [row for row in self.rows if row["return_mean"] is not None]
+        if (quarter := len(rows) // 4) < 2:
+            return False
+        (before, first_error), (after, last_error) = map(self._pooled, (rows[:quarter], rows[-quarter:]))
+        return after - before > _STANDARD_ERRORS * math.hypot(first_error, last_error)
+
+    def _pooled(self, rows: list[dict[str, Any]]) -> tuple[float, float]:
+        """The mean return and its standard error. Windows overlap unevenly, so half the episodes count."""
+        seen = rows[-1]["episodes"] - rows[0]["episodes"]
+        episodes = min(seen, len(rows) * self.facts.options["target_window"]) / 2
+        variance = statistics.fmean((row.get("return_std") or 0.0) ** 2 for row in rows)
+        error = math.sqrt(variance / episodes) if episodes >= 10 and variance else math.inf
+        return statistics.fmean(row["return_mean"] for row in rows), error

@@ -138,7 +138,7 @@ def no_better_than_random(run: History) -> Words:
         return None
     # Before the end this is a forecast, and needs more evidence.
     steps = run.steps / (10 if run.facts.pixels else 1)
-    if not ((run.spent >= 0.5 and steps >= 300_000) or (run.spent >= 1 and steps >= 20_000)):
+    if not ((run.spent >= 0.5 and steps >= 300_000) or (run.spent >= 1 and steps >= 20_000)) or run.rising:
         return None
     return (
         f"After {run.steps:,} steps the mean return is {run.score:,.4g}; the first {run.baseline.episodes} "
