@@ -26,7 +26,7 @@ def activate(layer: Any, work: np.ndarray, steps: int) -> None:
             y[0, i] = tanh(y[0, i])
     elif layer.kind == RELU:
         for i in range(y.size):
-            y[0, i] = ZERO if y[0, i] < ZERO else y[0, i]
+            y[0, i] *= np.float32(y[0, i] > ZERO)  # A choice would compile to a masked store.
 
 
 @inner
@@ -38,7 +38,7 @@ def activate_backward(layer: Any, work: np.ndarray, back: np.ndarray, steps: int
             dy[0, i] *= ONE - y[0, i] * y[0, i]
     elif layer.kind == RELU:
         for i in range(y.size):
-            dy[0, i] = dy[0, i] if y[0, i] > ZERO else ZERO
+            dy[0, i] *= np.float32(y[0, i] > ZERO)
 
 
 @inner

@@ -137,9 +137,15 @@ def _move(add: bool) -> Any:
     def move(typing: Any, target: Any, target_at: Any, source: Any, source_at: Any, count: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             to, of = (_address(context, builder, signature.args[n], *arguments[n : n + 2]) for n in (0, 2))
-            mask = _first_lanes(builder, arguments[4], LANES)
-            value = _load(builder, of, LANES, mask)
-            _store(builder, builder.fadd(value, _load(builder, to, LANES, mask)) if add else value, to, mask)
+            count = arguments[4]
+            masks = None, _first_lanes(builder, count, LANES)
+            # Before AVX-512, AMD's masked stores take many times as long as its plain ones.
+            with builder.if_else(builder.icmp_signed(">=", count, _INT64(LANES))) as branches:
+                for branch, mask in zip(branches, masks, strict=True):
+                    with branch:
+                        value = _load(builder, of, LANES, mask)
+                        value = builder.fadd(value, _load(builder, to, LANES, mask)) if add else value
+                        _store(builder, value, to, mask)
 
         return types.void(target, types.int64, source, types.int64, types.int64), generate
 
