@@ -72,7 +72,9 @@ def _processor() -> str:
         return platform.processor()
     info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     widest = [flag for flag in ("avx512f", "avx2") if flag in info.get("flags", "").split()][:1]
-    return ", ".join([info.get("model name", platform.machine()), *widest])
+    # A virtual machine's model name can be the same for several generations.
+    generation = [f"{key} {info[key]}" for key in ("cpu family", "model") if key in info]
+    return ", ".join([info.get("model name", platform.machine()), *generation, *widest])
 
 
 def _pins(peer: str) -> list[str]:
