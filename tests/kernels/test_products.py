@@ -1,19 +1,23 @@
-"""Matrix products with the tile sizes of processors other than this one."""
+"""Matrix products against NumPy's, also with the tile sizes of processors other than this one."""
 
 import os
 import platform
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
 from llvmlite import binding
+
+from sounder._kernels import linear, linking
 
 SCRIPT = """
 import numba
 import numpy as np
-from sounder._kernels import linear, simd
+from sounder._kernels import linear, linking, simd
 
-@numba.njit
+@numba.njit(pipeline_class=linking.KernelCompiler)
 def products(a, b, bias, affine, outer, flipped):
     linear.affine(affine, a, b, bias)
     linear.add_outer(outer, a, affine)
@@ -46,3 +50,17 @@ def test_narrower_registers_give_the_same_products(name, features):
     variables = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run([sys.executable, "-c", SCRIPT], env=variables, capture_output=True, text=True)
     assert result.stdout.split() == ["8", "16"], result.stderr
+
+
+def test_a_single_column_adds_to_no_start_to_a_row_or_to_a_matrix():
+    @numba.njit(pipeline_class=linking.KernelCompiler)
+    def affine(c, a, b, start):
+        linear.affine(c, a, b, start)
+
+    rng = np.random.default_rng(0)
+    for rows, depth in rng.integers(1, 200, (30, 2)):
+        a, b, start = (rng.standard_normal(size, "f") for size in ((rows, depth), (depth, 1), (rows, 1)))
+        for given, added in ((start[:0], 0), (start[:1], start[0]), (start, start)):
+            c = np.full((rows, 1), np.nan, "f")
+            affine(c, a, b, given)
+            np.testing.assert_allclose(c, a @ b + added, atol=1e-4)

@@ -14,7 +14,7 @@ import numba
 from llvmlite import binding
 from numba.core.runtime import rtsys
 
-from sounder._kernels.linking import SelfContained
+from sounder._kernels.linking import InnerCompiler, KernelCompiler
 from sounder.errors import SounderError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -93,7 +93,7 @@ def kernel(*signatures: Any) -> Callable[[_F], _F]:
         stamp = folder / f"{function.__module__}.{function.__name__}.ready"
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            compiled = numba.njit(cache=True, pipeline_class=SelfContained, **_OPTIONS)(function)
+            compiled = numba.njit(cache=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
         finally:
             numba.config.CACHE_DIR = previous
         if numba.config.DISABLE_JIT:
@@ -115,13 +115,15 @@ def direct(compiled: _F) -> _F:
 
 
 def inner(function: _F) -> _F:
-    """A function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """A function that only kernels call. Other Numba code could link to a kernel's copy of it, and crash."""
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=InnerCompiler, **_OPTIONS)(function)
 
 
 def inlined(function: _F) -> _F:
     """An `inner` function that is called for every step. A call copies each record that it is passed."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=InnerCompiler, forceinline=True, **_OPTIONS)(
+        function
+    )
 
 
 def record_type(kind: Any, *members: Any) -> Any:

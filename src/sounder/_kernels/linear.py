@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sounder._kernels.activations import ZERO
 from sounder._kernels.jit import inner
 from sounder._kernels.simd import LANES, WIDE, matrix, tile, transpose_8x8
 
@@ -32,9 +33,20 @@ def _product(
 
 
 @inner
+def _dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
+    for i in range(len(c)):
+        total = start[i if len(start) > 1 else 0, 0] if len(start) else ZERO
+        for k in range(len(b)):
+            total += a[i, k] * b[k, 0]
+        c[i, 0] = total
+
+
+@inner
 def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
     """`c = start + a @ b`, where `start` is a row, a matrix such as `c` itself, or has no rows."""
     depth, columns = b.shape
+    if columns == 1:  # A tile would use one of its lanes.
+        return _dots(c, a, b, start)
     for k in range(0, max(depth, 1), _SLAB):
         slab = matrix(b, k * columns, min(_SLAB, depth - k), columns)
         _product(c, matrix(a, k, 0, 0), slab, c if k else start, depth, np.int64(1))  # type: ignore[arg-type]
