@@ -45,7 +45,7 @@ PLANTED = [
     ("identical_environments", OwnSeed, "nstep-q", {}),
     ("no_reward", lambda: Sign(reward=lambda *_: 0), "impala", {}),
     ("constant_reward", lambda: Sign(reward=lambda *_: -0.1), "a3c", {}),
-    ("entropy_collapsed", "CartPole-v1", A2C(lr=0.3), {"model": None, "steps": 24_000}),
+    ("entropy_collapsed", Blind, A2C(lr=1.0, entropy=0), {"steps": 24_000}),
     (
         "critic_explains_nothing",
         "CartPole-v1",
