@@ -6,9 +6,10 @@ import numpy as np
 
 from sounder._kernels.activations import ZERO
 from sounder._kernels.jit import inner
-from sounder._kernels.linear import add_outer, add_row_sum, affine, transpose
+from sounder._kernels.linear import add_row_sum, affine, transpose
 from sounder._kernels.records import Program
 from sounder._kernels.simd import LANES, add_lanes, copy_lanes, matrix
+from sounder._kernels.sparse import sparse_affine
 
 _GATHER, _SCATTER = np.False_, np.True_  # Numba would compile a copy for each Python literal.
 
@@ -48,16 +49,22 @@ def convolution_backward(layer: Any, program: Program, gradient: np.ndarray, ste
     positions, inputs, outputs = layer.positions, layer.inputs, layer.outputs
     patches = matrix(program.scratch, 0, positions, inputs)
     flipped = matrix(program.scratch, patches.size, outputs, inputs)
+    d_flipped = matrix(flipped, flipped.size, outputs, inputs)
+    by_filter = matrix(d_flipped, d_flipped.size, outputs, positions)
+    d_weights = matrix(gradient, layer.weights_at, inputs, outputs)
     transpose(flipped, matrix(program.weights, layer.weights_at, inputs, outputs))
+    transpose(d_flipped, d_weights)
     for n in range(steps):
         frame_at = layer.input_at + n * layer.frame
         dy = matrix(program.back, layer.output_at + n * positions * outputs, positions, outputs)
         _move_patches(layer, matrix(program.work, frame_at, 1, layer.frame), patches, _GATHER)
-        add_outer(matrix(gradient, layer.weights_at, inputs, outputs), patches, dy)
+        transpose(by_filter, dy)
+        sparse_affine(d_flipped, by_filter, patches, d_flipped)
         add_row_sum(matrix(gradient, layer.bias_at, 1, outputs), dy, program.scratch)
         if layer.input_at > 0:
-            affine(patches, dy, flipped, matrix(dy, 0, 0, 0))
+            sparse_affine(patches, dy, flipped, matrix(dy, 0, 0, 0))
             d_frame = matrix(program.back, frame_at, 1, layer.frame)
             for j in range(layer.frame):
                 d_frame[0, j] = ZERO
             _move_patches(layer, d_frame, patches, _SCATTER)
+    transpose(d_weights, d_flipped)

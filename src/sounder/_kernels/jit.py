@@ -114,16 +114,14 @@ def direct(compiled: _F) -> _F:
     return overload.entry_point
 
 
-def inner(function: _F) -> _F:
+def inner(function: _F, **options: Any) -> _F:
     """A function that only kernels call. Other Numba code could link to a kernel's copy of it, and crash."""
-    return numba.njit(no_cpython_wrapper=True, pipeline_class=InnerCompiler, **_OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, pipeline_class=InnerCompiler, **_OPTIONS, **options)(function)
 
 
 def inlined(function: _F) -> _F:
     """An `inner` function that is called for every step. A call copies each record that it is passed."""
-    return numba.njit(no_cpython_wrapper=True, pipeline_class=InnerCompiler, forceinline=True, **_OPTIONS)(
-        function
-    )
+    return inner(function, forceinline=True)
 
 
 def record_type(kind: Any, *members: Any) -> Any:

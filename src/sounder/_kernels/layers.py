@@ -13,6 +13,7 @@ from sounder._kernels.jit import inner
 from sounder._kernels.linear import add_outer, add_row_sum, affine, transpose
 from sounder._kernels.records import RELU, TANH, Inputs, Program
 from sounder._kernels.simd import matrix
+from sounder._kernels.sparse import product_where, sparse_affine
 
 LSTM_BUFFERS = 4
 """An LSTM keeps its output, then the previous output, the previous cell, and the new cell."""
@@ -48,7 +49,11 @@ def dense_forward(layer: Any, weights: np.ndarray, work: np.ndarray, steps: int)
         matrix(work, layer.output_at, steps, layer.outputs),
     )
     bias = matrix(weights, layer.bias_at, 1, layer.outputs)
-    affine(y, x, matrix(weights, layer.weights_at, layer.inputs, layer.outputs), bias)
+    w = matrix(weights, layer.weights_at, layer.inputs, layer.outputs)
+    if layer.sparse:
+        sparse_affine(y, x, w, bias)
+    else:
+        affine(y, x, w, bias)
 
 
 @inner
@@ -58,14 +63,22 @@ def dense_backward(layer: Any, program: Program, gradient: np.ndarray, steps: in
         matrix(program.work, layer.input_at, steps, inputs),
         matrix(program.back, layer.output_at, steps, outputs),
     )
-    add_outer(matrix(gradient, layer.weights_at, inputs, outputs), x, dy)
+    w, dw = (
+        matrix(program.weights, layer.weights_at, inputs, outputs),
+        matrix(gradient, layer.weights_at, inputs, outputs),
+    )
+    dx = matrix(program.back, layer.input_at, steps, inputs)
     add_row_sum(matrix(gradient, layer.bias_at, 1, outputs), dy, program.scratch)
+    if layer.sparse:
+        flipped = matrix(program.scratch, 0, inputs, steps)
+        transpose(flipped, x)
+        sparse_affine(dw, flipped, dy, dw)
+        product_where(dx, dy, w, x)  # The ReLU below lets no other gradient through.
+        return
+    add_outer(dw, x, dy)
     if layer.input_at > 0:
-        flipped, dx = (
-            matrix(program.scratch, 0, outputs, inputs),
-            matrix(program.back, layer.input_at, steps, inputs),
-        )
-        transpose(flipped, matrix(program.weights, layer.weights_at, inputs, outputs))
+        flipped = matrix(program.scratch, 0, outputs, inputs)
+        transpose(flipped, w)
         affine(dx, dy, flipped, dx if layer.shares_input else matrix(dx, 0, 0, 0))
 
 

@@ -15,29 +15,31 @@ _FULL_WIDTH = '"prefer-vector-width"="512"'
 """Otherwise loops fill half of each register on Intel's processors."""
 
 
-class _InnerLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if not function.is_declaration:
                 set.add(function.attributes, _FULL_WIDTH)  # Its own `add` refuses attributes with a value.
         super().add_ir_module(module)
 
+
+class _InnerLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """This copy never runs."""
 
 
-class _KernelLibrary(_InnerLibrary):
+class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
-        JITCodeLibrary._optimize_final_module(self)
+        super()._optimize_final_module()
 
 
 class InnerCompiler(Compiler):
     """A `pipeline_class` for `numba.njit`."""
 
-    library = _InnerLibrary
+    library: type[_Library] = _InnerLibrary
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)

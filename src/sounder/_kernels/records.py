@@ -20,7 +20,8 @@ class Layer(NamedTuple):
     memory in a row of `Inputs.states`.
 
     A convolution has a `kernel`. It maps `inputs` to `outputs` at each of its `positions` in a `frame` of that
-    many floats. A layer that `shares_input` with a later one adds its gradient to the other's.
+    many floats. A layer that `shares_input` with a later one adds its gradient to the other's. A `sparse` one
+    reads a convolution's output.
     """
 
     kind: int
@@ -32,6 +33,7 @@ class Layer(NamedTuple):
     output_at: int
     state_at: int
     shares_input: int
+    sparse: int
     kernel: int = 0
     stride: int = 0
     width: int = 0

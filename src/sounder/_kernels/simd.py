@@ -1,5 +1,7 @@
 """The few operations that Numba cannot express, written as portable LLVM vector code."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -15,6 +17,8 @@ LANES = 16 if _AVX512 else 8
 """Columns in a narrow tile: one register."""
 WIDE = 64 if _AVX512 else 16
 """Columns in a wide tile: four rows of it fill half the registers."""
+SPAN = 64
+"""Floats whose zeros are found at once, as the bits of one integer."""
 
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
@@ -63,6 +67,31 @@ def _store(builder: Any, value: Any, pointer: Any, mask: Any = None) -> None:
         _call(builder, name, ir.VoidType(), value, pointer, _INT32(4), mask)
 
 
+def _nonzero_bits(builder: Any, pointer: Any, count: Any) -> Any:
+    values = _load(builder, pointer, SPAN, _first_lanes(builder, count, SPAN))
+    return builder.bitcast(builder.fcmp_unordered("!=", values, values.type(None)), _INT64)
+
+
+@contextlib.contextmanager
+def _each_below(builder: Any, count: Any) -> Iterator[Any]:
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+
+
+@contextlib.contextmanager
+def _each_set_bit(builder: Any, bits: Any) -> Iterator[Any]:
+    left = cgutils.alloca_once_value(builder, bits)
+    with builder.if_then(builder.icmp_unsigned("!=", bits, _INT64(0))):
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        bits = builder.load(left)
+        yield builder.cttz(bits, cgutils.true_bit)
+        builder.store(rest := builder.and_(bits, builder.sub(bits, _INT64(1))), left)
+        builder.cbranch(builder.icmp_unsigned("!=", rest, _INT64(0)), body, after)
+        builder.position_at_end(after)
+
+
 @intrinsic
 def matrix(typing: Any, flat: Any, offset: Any, rows: Any, columns: Any) -> Any:
     """`flat[offset:][: rows * columns].reshape(rows, columns)`, for a contiguous array of any shape."""
@@ -81,12 +110,33 @@ def matrix(typing: Any, flat: Any, offset: Any, rows: Any, columns: Any) -> Any:
     return result(flat, types.int64, types.int64, types.int64), generate
 
 
-def tile(rows: int, width: int, *, masked: bool = False) -> Any:
+@intrinsic
+def nonzero_bits(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """A bit for each of `count` floats, `SPAN` at most, from a flat offset. It is set unless they are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _nonzero_bits(
+            builder, _address(context, builder, signature.args[0], *arguments[:2]), arguments[2]
+        )
+
+    return types.int64(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -> Any:
     """An intrinsic that computes one `rows` × `width` tile of a matrix product in registers.
 
     It is called as `(c, a, b, start, i, j, a_row, a_depth)` and sets the tile of `c` at `[i, j]` to
     `start + a @ b`. `a_row` and `a_depth` are the strides of `a`. `start` has the shape of `c`, or one row,
-    or none for zero. A masked tile may overhang the right edge.
+    or none for zero. A masked tile may overhang the right edge. A sparse one skips the zeros of its one row
+    of `a`, which is contiguous and no longer than `SPAN`.
     """
 
     @intrinsic
@@ -114,12 +164,14 @@ def tile(rows: int, width: int, *, masked: bool = False) -> Any:
                 stride = builder.select(builder.icmp_signed(">", start_rows, _INT64(1)), columns, _INT64(0))
                 for row, total in sums.items():
                     builder.store(_load(builder, at(start, row, stride, j), width, mask), total)
-            with cgutils.for_range(builder, depth) as loop:
-                right = _load(builder, at(b, loop.index, columns, j), width, mask)
+            with (
+                _each_set_bit(builder, _nonzero_bits(builder, at(a, i, a_row, _INT64(0)), depth))
+                if sparse
+                else _each_below(builder, depth)
+            ) as k:
+                right = _load(builder, at(b, k, columns, j), width, mask)
                 for row, total in sums.items():
-                    left = _splat(
-                        builder, builder.load(at(a, row, a_row, builder.mul(loop.index, a_depth))), width
-                    )
+                    left = _splat(builder, builder.load(at(a, row, a_row, builder.mul(k, a_depth))), width)
                     fused = _call(
                         builder, f"llvm.fmuladd.v{width}f32", vector, left, right, builder.load(total)
                     )

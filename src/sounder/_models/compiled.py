@@ -61,8 +61,10 @@ class CompiledNetwork(Network):
             for name, kind, width, outputs, window in tower:
                 parameters = offsets[f"{name}.weight"], offsets.get(f"{name}.bias", 0)
                 shares_input = name == "policy" and len(towers) == 2 and not architecture.separate
+                sparse = bool(layers and layers[-1].kernel) and not window and name != "policy"
+                places = input_at, work_at, state_at
                 layer = records.Layer(
-                    _KINDS[kind], width, outputs, *parameters, input_at, work_at, state_at, shares_input
+                    _KINDS[kind], width, outputs, *parameters, *places, shares_input, sparse
                 )
                 layers.append(layer := layer._replace(**_geometry(window)) if window else layer)
                 input_at = work_at
@@ -70,7 +72,6 @@ class CompiledNetwork(Network):
                     capacity * layer.positions * outputs * (LSTM_BUFFERS if kind == "lstm" else 1)
                 )
                 state_at += 2 * outputs * (kind == "lstm")
-        largest = max(layer.inputs * (layer.outputs + layer.positions) for layer in layers)
         images = architecture.interface.observations.images
         return records.Program(
             layers=np.array(layers, records.LAYER),
@@ -84,7 +85,14 @@ class CompiledNetwork(Network):
             weights=self.weights,
             work=zeros(work_at),
             back=zeros(work_at),
-            scratch=zeros(max(largest, inputs, capacity, 3 * architecture.outputs)),
+            scratch=zeros(
+                max(
+                    *(_scratch(layer, capacity) for layer in layers),
+                    inputs,
+                    capacity,
+                    3 * architecture.outputs,
+                )
+            ),
             mean=self.scaling.mean,
             scale=self.scaling.scale,
             limit=self.scaling.limit,
@@ -167,6 +175,13 @@ class CompiledNetwork(Network):
     def _halves(self) -> tuple[records.Program, records.Program]:
         whole, middle = self._program, self._program.actor_layers
         return whole._replace(last_layer=middle), self._plan(whole.capacity)._replace(first_layer=middle)
+
+
+def _scratch(layer: records.Layer, capacity: int) -> int:
+    """Floats that the layer's backward pass needs for its patches and transposes."""
+    if layer.kernel:
+        return layer.positions * (layer.inputs + layer.outputs) + 2 * layer.inputs * layer.outputs
+    return layer.inputs * (capacity if layer.sparse else layer.outputs)
 
 
 def _geometry(window: Convolution) -> dict[str, int]:
