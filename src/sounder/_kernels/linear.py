@@ -9,6 +9,8 @@ from sounder._kernels.simd import LANES, WIDE, matrix, tile, transpose_8x8
 _SLAB = 128
 """Rows of the right-hand matrix that are used at once, so that they stay in cache."""
 _four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
+_MEDIUM = 2 * LANES
+_eight_medium = tile(8, _MEDIUM)
 _eight_narrow, _four_narrow, _one_narrow = (tile(rows, LANES, masked=True) for rows in (8, 4, 1))
 
 
@@ -23,8 +25,12 @@ def _product(
             _four_wide(c, a, b, start, i, j, a_row, a_depth)
         for i in range(fours, rows):
             _one_wide(c, a, b, start, i, j, a_row, a_depth)
-    for j in range(wide, columns, LANES):
+    medium = columns - columns % _MEDIUM
+    for j in range(wide, medium, _MEDIUM):
         for i in range(0, eights, 8):
+            _eight_medium(c, a, b, start, i, j, a_row, a_depth)
+    for j in range(wide, columns, LANES):
+        for i in range(0, eights if j >= medium else 0, 8):
             _eight_narrow(c, a, b, start, i, j, a_row, a_depth)
         if eights < fours:
             _four_narrow(c, a, b, start, eights, j, a_row, a_depth)
@@ -72,6 +78,12 @@ def add_row_sum(total: np.ndarray, rows: np.ndarray, scratch: np.ndarray) -> Non
 @inner
 def transpose(target: np.ndarray, source: np.ndarray) -> None:
     rows, columns = source.shape
+    if rows == 4:  # A stack of frames. With a constant stride, the loop vectorises.
+        flat = matrix(target, 0, 1, target.size)
+        for j in range(columns):
+            for i in range(4):
+                flat[0, 4 * j + i] = source[i, j]
+        return
     block_rows, block_columns = rows - rows % 8, columns - columns % 8
     for i in range(0, block_rows, 8):
         for j in range(0, block_columns, 8):
