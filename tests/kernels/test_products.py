@@ -10,18 +10,23 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
-from sounder._kernels import linear, linking
+from sounder._kernels import linear, linking, simd
 
 SCRIPT = """
 import numba
 import numpy as np
-from sounder._kernels import linear, linking, simd
+from sounder._kernels import linear, linking, simd, sparse
 
 @numba.njit(pipeline_class=linking.KernelCompiler)
 def products(a, b, bias, affine, outer, flipped):
     linear.affine(affine, a, b, bias)
     linear.add_outer(outer, a, affine)
     linear.transpose(flipped, b)
+
+@numba.njit(pipeline_class=linking.KernelCompiler)
+def sparse_products(a, b, bias, affine, sampled):
+    sparse.sparse_affine(affine, a, b, bias)
+    sparse.product_where(sampled, affine, b, a)
 
 def guarded(rows, columns):
     whole = np.ones((rows + 1, columns), "f")
@@ -35,6 +40,17 @@ for rows, depth, columns in rng.integers(1, 45, (200, 3)):
     for found, expected in zip(results, (a @ b + bias, 1 + a.T @ (a @ b + bias), b.T)):
         np.testing.assert_allclose(found, expected, atol=1e-3)
     assert all((row == 1).all() for row in beyond)
+for rows, depth, columns in rng.integers(1, [6, 200, 400], (200, 3)):
+    a, b, bias = (rng.standard_normal(size, "f") for size in ((rows, depth), (depth, columns), (1, columns)))
+    a *= rng.random(a.shape) < rng.choice([0, 0.05, 0.5, 1])
+    results, beyond = zip(guarded(rows, columns), guarded(rows, depth))
+    sparse_products(a, b, bias, *results)
+    for found, expected in zip(results, (a @ b + bias, (a @ b + bias) @ b.T * (a != 0))):
+        np.testing.assert_allclose(found, expected, atol=1e-2)
+    assert all((row == 1).all() for row in beyond)
+a[0, -1] = np.nan
+sparse_products(a, b, bias, *results)
+assert np.isnan(results[0][0]).all(), "a NaN was skipped as if it were zero"
 print(simd.LANES, simd.WIDE)
 """
 
@@ -50,6 +66,11 @@ def test_narrower_registers_give_the_same_products(name, features):
     variables = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run([sys.executable, "-c", SCRIPT], env=variables, capture_output=True, text=True)
     assert result.stdout.split() == ["8", "16"], result.stderr
+
+
+def test_this_processors_registers_give_the_same_products():
+    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert result.stdout.split() == [str(simd.LANES), str(simd.WIDE)], result.stderr
 
 
 def test_a_single_column_adds_to_no_start_to_a_row_or_to_a_matrix():
