@@ -46,3 +46,13 @@ def test_otherwise_they_stay(two_cores, seconds):
 def test_more_workers_than_cores_are_not_pinned(two_cores):
     anywhere = [set.union(*two_cores)] * 3
     assert seats_after_expecting(0.02, size=3) == (anywhere, anywhere)
+
+
+@pytest.mark.parametrize(("size", "gives_way"), [(1, False), (2, True)])
+def test_workers_give_way_to_the_caller_only_if_they_leave_it_no_core(two_cores, size, gives_way):
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    with open_pool("local", size) as pool:
+        pool.put_caller_first()
+        pool.start(0, Probe)
+        assert os.getpriority(os.PRIO_PROCESS, ask(pool, 0, "pid")) == min(own + 6 * gives_way, 19)
+    assert os.getpriority(os.PRIO_PROCESS, 0) == own

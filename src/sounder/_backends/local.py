@@ -15,6 +15,7 @@ from typing import Any
 from sounder._backends import posix
 from sounder._backends.block import Block, Fields
 from sounder._backends.local_worker import ERROR, GRACE_SECONDS, HUNG
+from sounder._backends.machine import usable_cores
 from sounder._backends.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
 from sounder._backends.seating import Seating
 
@@ -24,6 +25,7 @@ _BOOT = (
 )
 _DESCRIPTORS_PER_WORKER = 6  # Two pipes, and one for each block that a scheme maps.
 _PATROL_SECONDS = 0.25
+_NICENESS = 6  # A quarter of the caller's weight. Lower still, they would starve beside other programs.
 _FROZEN_MARGIN = 5.0  # Loading a large library holds the interpreter lock for seconds, and stops the pulse.
 
 
@@ -74,6 +76,7 @@ class LocalPool(Pool):
         self._events: deque[Reply | Lost | Exception] = deque()
         self._patrolled = time.monotonic()
         self._seating = Seating()
+        self._size, self._niceness = size, 0
         self._closed = False
         try:
             for rank in range(size):
@@ -94,10 +97,17 @@ class LocalPool(Pool):
     def expect(self, seconds: float) -> None:
         self._seating.expect(seconds)
 
+    def put_caller_first(self) -> None:
+        self._niceness = _NICENESS if self._size >= usable_cores() else 0
+
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         packed = pack_factory(factory)
         if rank not in self._processes:
             self._spawn(rank)
+        if self._niceness:  # Set before the factory runs, so that the threads which it starts inherit it.
+            with contextlib.suppress(OSError):
+                own = os.getpriority(os.PRIO_PROCESS, 0)
+                os.setpriority(os.PRIO_PROCESS, self._processes[rank].process.pid, own + self._niceness)
         self._write(rank, (self._pulses, packed))
         return True
 

@@ -52,6 +52,9 @@ class Pool(ABC):
     def expect(self, seconds: float) -> None:  # noqa: B027
         """Say how long the next calls to workers that keep in step are likely to take."""
 
+    def put_caller_first(self) -> None:  # noqa: B027
+        """Say, before they start, that workers should give way to the caller where they compete for a core."""
+
     @abstractmethod
     def start(self, rank: int, factory: Callable[[], Any]) -> bool:
         """Begin making a worker, or replacing a lost one. False if there is no longer room for it."""

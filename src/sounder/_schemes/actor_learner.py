@@ -15,6 +15,7 @@ class ActorLearner(CentralScheme):
 
     def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
         super().__init__(job, state, pool, max_restarts, overseer)
+        pool.put_caller_first()  # Or actors slow the learner, and then leave their cores idle waiting for it.
         self._free = [(rank, slot) for slot in range(len(self.slots[0])) for rank in range(job.workers)]
         self._full: deque[tuple[int, int]] = deque()
         envs = getattr(job.algorithm, "envs_per_update", None) or job.envs
