@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from toy_batches import architecture_for
 from toy_envs import Endless, Match, Walk
 from toy_training import joined, pinned, train, weights
+
+from sounder._models.normaliser import Moments, Scaling
 
 
 @pytest.mark.parametrize(("algo", "workers"), [("dppo", 2), ("impala", 1), ("a3c", 1)])
@@ -19,6 +22,14 @@ def test_statistics_are_those_of_every_step_of_every_worker(algo, workers):
     assert agent._policy.moments.count == 2048
     np.testing.assert_allclose(scaling.mean, observations.mean(0), atol=0.02 if algo == "a3c" else 1e-5)
     np.testing.assert_allclose(scaling.scale, 1 / observations.std(0), rtol=0.02 if algo == "a3c" else 1e-4)
+
+
+def test_a_pixel_is_scaled_by_its_own_variance_and_the_mean_of_all():
+    architecture = architecture_for(Box(0, 255, (1, 8, 8), np.uint8))
+    moments, scaling = Moments.empty(architecture), Scaling(architecture, normalise=True)
+    moments.count, moments.squares[:2] = 10, (10 * 63, 10 * 1)  # The mean variance of the 64 is 1.
+    scaling.fit_inputs(moments)
+    np.testing.assert_allclose(1 / scaling.scale, 2 * np.sqrt([64, 2] + [1] * 62), rtol=1e-6)
 
 
 def test_one_hot_inputs_are_left_alone_and_constants_are_only_centred():

@@ -13,7 +13,7 @@ from sounder._models.batch import Batch, flat
 
 LIMIT = 10.0
 """Normalised inputs are clipped to this many deviations."""
-_IMAGE_DEVIATIONS = 4  # Most pixels never change, so the few that do are far out.
+_IMAGE_DEVIATIONS = 2  # Most pixels seldom change, so those that do are far out.
 _STEP_COUNT_SCALE = 0.01
 
 
@@ -96,7 +96,9 @@ class Scaling:
         if self.normalise and moments.count > 1:
             variance = moments.squares[:-1] / moments.count
             for columns in self._images:
-                variance[columns] = variance[columns].mean() * _IMAGE_DEVIATIONS**2
+                # A pixel's own variance keeps a score or a flicker from drowning a small moving thing.
+                # The image's keeps a pixel that has hardly changed from being magnified without limit.
+                variance[columns] = (variance[columns] + variance[columns].mean()) * _IMAGE_DEVIATIONS**2
             np.copyto(self.mean, moments.mean[:-1], where=self._fitted)
             # What has never varied keeps its scale, so that its first change is not taken for an outlier.
             np.copyto(self.scale, 1 / np.sqrt(variance + 1e-20), where=self._fitted & (variance > 1e-20))
