@@ -77,6 +77,15 @@ def _processor() -> str:
     return ", ".join([info.get("model name", platform.machine()), *generation, *widest])
 
 
+def stolen_seconds() -> float:
+    """For how long so far the host has withheld this virtual machine's mean core. 0 where that is unknown."""
+    try:
+        ticks = int(Path("/proc/stat").read_text().split()[8])
+    except OSError:
+        return 0.0
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
+
+
 def _pins(peer: str) -> list[str]:
     lines = (REQUIREMENTS / f"{peer}.txt").read_text().splitlines()
     return [pin for line in lines if (pin := line.partition("#")[0].strip())]

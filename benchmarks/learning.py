@@ -141,7 +141,7 @@ def _atari() -> list[Case]:
             (0,),
             variant=" (speed)",
         ),
-        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (3, 4, 5)),
+        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (6, 7, 8)),
         Case(
             "atari",
             "appo",
@@ -168,9 +168,9 @@ def _train(case: Case, seed: int) -> dict[str, Any]:
             f"--seed={seed}",
             f"--out={folder.path}",
         ]
-        started = time.perf_counter()
+        started, stolen = time.perf_counter(), harness.stolen_seconds()
         harness.run(command, timeout=3600)
-        whole = time.perf_counter() - started
+        whole, stolen = time.perf_counter() - started, harness.stolen_seconds() - stolen
         rows = [row for row in folder.metrics() if row["return_mean"] is not None]
         last, score = rows[-1], rows[-1]["return_mean"]
         if case.score == "evaluation":
@@ -184,6 +184,7 @@ def _train(case: Case, seed: int) -> dict[str, Any]:
             "steps": last["steps"],
             "seconds": round(last["seconds"], 1),
             "process_seconds": round(whole, 1),
+            "stolen_seconds": round(stolen, 1),
             "workers": folder.config()["workers"],
             "findings": [finding.code for finding in folder.findings()],
             "curve": " ".join(f"{steps}:{row['return_mean']:.5g}" for steps, row in points.items()),
