@@ -148,7 +148,7 @@ def _atari() -> list[Case]:
             "BreakoutNoFrameskip-v4",
             "--config atari-appo --seconds 300 --workers 2 --target-window 20",
             None,
-            (0,),
+            (1,),
         ),
     ]
 
