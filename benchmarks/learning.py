@@ -141,7 +141,7 @@ def _atari() -> list[Case]:
             (0,),
             variant=" (speed)",
         ),
-        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (6, 7, 8)),
+        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (9, 10, 11)),
         Case(
             "atari",
             "appo",
