@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sounder._kernels.activations import ZERO
 from sounder._kernels.jit import inner
-from sounder._kernels.linear import add_row_sum, affine, transpose
+from sounder._kernels.linear import add_row_sum, affine, clear, transpose
 from sounder._kernels.records import Program
 from sounder._kernels.simd import LANES, add_lanes, copy_lanes, matrix
 from sounder._kernels.sparse import sparse_affine
@@ -64,7 +63,6 @@ def convolution_backward(layer: Any, program: Program, gradient: np.ndarray, ste
         if layer.input_at > 0:
             sparse_affine(patches, dy, flipped, matrix(dy, 0, 0, 0))
             d_frame = matrix(program.back, frame_at, 1, layer.frame)
-            for j in range(layer.frame):
-                d_frame[0, j] = ZERO
+            clear(d_frame)
             _move_patches(layer, d_frame, patches, _SCATTER)
     transpose(d_weights, d_flipped)

@@ -15,23 +15,31 @@ _eight_narrow, _four_narrow, _one_narrow = (tile(rows, LANES, masked=True) for r
 
 
 @inner
+def clear(target: np.ndarray) -> None:
+    flat = matrix(target, 0, 1, target.size)
+    for j in range(target.size):
+        flat[0, j] = ZERO
+
+
+@inner
 def _product(
     c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray, a_row: int, a_depth: int
 ) -> None:
     rows, columns = c.shape
-    wide, eights, fours = columns - columns % WIDE, rows - rows % 8, rows - rows % 4
+    wide, medium = columns - columns % WIDE, columns - columns % _MEDIUM
+    eights, fours = rows - rows % 8, rows - rows % 4
     for j in range(0, wide, WIDE):
         for i in range(0, fours, 4):
             _four_wide(c, a, b, start, i, j, a_row, a_depth)
         for i in range(fours, rows):
             _one_wide(c, a, b, start, i, j, a_row, a_depth)
-    medium = columns - columns % _MEDIUM
     for j in range(wide, medium, _MEDIUM):
         for i in range(0, eights, 8):
             _eight_medium(c, a, b, start, i, j, a_row, a_depth)
-    for j in range(wide, columns, LANES):
-        for i in range(0, eights if j >= medium else 0, 8):
+    for j in range(medium, columns, LANES):
+        for i in range(0, eights, 8):
             _eight_narrow(c, a, b, start, i, j, a_row, a_depth)
+    for j in range(wide, columns, LANES):  # The rows that the tiles of eight left.
         if eights < fours:
             _four_narrow(c, a, b, start, eights, j, a_row, a_depth)
         for i in range(fours, rows):

@@ -19,7 +19,7 @@ from sounder._kernels.layers import (
     lstm_backward,
     lstm_forward,
 )
-from sounder._kernels.linear import transpose
+from sounder._kernels.linear import clear, transpose
 from sounder._kernels.losses import policy_loss, q_loss
 from sounder._kernels.records import (
     DOUBLES,
@@ -134,9 +134,7 @@ def _seed_backward(
     count, steps = len(rows), len(rows) * length
     head = matrix(program.work, actor.output_at, steps, actor.outputs)
     d_head = matrix(program.back, actor.output_at, steps, actor.outputs)
-    flat = matrix(d_head, 0, 1, d_head.size)
-    for j in range(d_head.size):
-        flat[0, j] = ZERO
+    clear(d_head)
     spread = matrix(program.scratch, 0, 3, samples.outputs.shape[1] - actor.outputs)
     for k in range(spread.shape[1]):
         log_std = program.weights[program.log_std_at + k]
@@ -176,9 +174,7 @@ def differentiate(
 ) -> int:
     """Set `gradient` to that of the mean loss over the valid steps, and return how many there were."""
     begin, end = own_weights(program)
-    own = gradient[begin:end]
-    for i in range(len(own)):
-        own[i] = ZERO
+    clear(matrix(gradient, begin, 1, end - begin))
     valid = 0
     for first in rows:
         for t in range(length):

@@ -4,6 +4,7 @@ import numpy as np
 
 from sounder._kernels.activations import ZERO
 from sounder._kernels.jit import inner
+from sounder._kernels.linear import clear
 from sounder._kernels.simd import LANES, SPAN, WIDE, lowest_bit, matrix, nonzero_bits, tile
 
 _LONG = 4 * WIDE
@@ -32,9 +33,7 @@ def sparse_affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray
 def product_where(c: np.ndarray, a: np.ndarray, b: np.ndarray, wanted: np.ndarray) -> None:
     """`c = a @ b.T` where `wanted` is not zero, and zero elsewhere."""
     rows, columns = c.shape
-    flat = matrix(c, 0, 1, c.size)
-    for j in range(c.size):
-        flat[0, j] = ZERO
+    clear(c)
     for first in range(0, columns, SPAN):
         for i in range(rows):
             bits = nonzero_bits(wanted, i * columns + first, min(SPAN, columns - first))
