@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 
 from sounder._kernels.descent import count_step, squared_norm, step, steps_taken
 from sounder._kernels.jit import inner, kernel
+from sounder._kernels.linking import by_symbol
 from sounder._kernels.network import differentiate, own_weights
 from sounder._kernels.records import (
     DESCENT,
@@ -38,6 +39,7 @@ MEETING_SHAPE = (2, 16)
 GONE = 2.0**62
 """Written as a thread's count, it tells the other not to wait."""
 _SPINS = 2000
+_differentiate = by_symbol(differentiate)
 
 
 @intrinsic
@@ -120,7 +122,7 @@ def train(
     halves = meeting[side, 3:5]
     for k in range(len(edges) - 1):
         part = rows[edges[k] : edges[k + 1]]
-        valid = differentiate(program, inputs, samples, terms, part, length, gradient, sums)
+        valid = _differentiate(program, inputs, samples, terms, part, length, gradient, sums)
         # Stored, so that the compiler cannot merge the two sums and round them differently.
         halves[0], halves[1] = squared_norm(gradient[begin:middle]), squared_norm(gradient[middle:end])
         square = np.float32(halves[0] + halves[1])

@@ -59,7 +59,7 @@ def _cache_folder() -> Path:
 @functools.cache
 def _announce() -> None:
     if "SOUNDER_WORKER" not in os.environ:  # The caller needs the same kernels, and speaks for all.
-        print("sounder: compiling kernels for this machine (once, about half a minute)...", file=sys.stderr)
+        print("sounder: compiling kernels for this machine (once, about 20 seconds)...", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,11 @@ in those that read the cache, so that a machine's first run could not be repeate
 from typing import Any
 
 from llvmlite import binding
+from numba import types
+from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.extending import intrinsic
 
 _FULL_WIDTH = '"prefer-vector-width"="512"'
 """Otherwise loops fill half of each register on Intel's processors."""
@@ -49,3 +52,26 @@ class InnerCompiler(Compiler):
 
 class KernelCompiler(InnerCompiler):
     library = _KernelLibrary
+
+
+def by_symbol(compiled: Any) -> Any:
+    """A kernel of one signature, for another kernel to call where it is. A plain call would compile a copy."""
+    (overload,) = compiled.overloads.values()
+    result, parameters = overload.signature.return_type, overload.signature.args
+    symbol = f"{compiled.__module__}.{compiled.__name__}"  # Numba's own name differs between compilations.
+    binding.add_symbol(symbol, overload.library.get_pointer_to_function(overload.fndesc.mangled_name))
+
+    @intrinsic
+    def call(typing: Any, *arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            kind = context.call_conv.get_function_type(result, parameters)
+            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
+            values = cgutils.unpack_tuple(builder, packed[0])
+            status, value = context.call_conv.call_function(builder, function, result, parameters, values)
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return value
+
+        return result(types.StarArgTuple.from_types(parameters)), generate
+
+    return call
