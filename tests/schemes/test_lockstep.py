@@ -15,7 +15,7 @@ ALGO = pinned("dppo", minibatch=5, epochs=3)
 
 @pytest.fixture
 def outcomes(monkeypatch):
-    """Every epoch is tried in lockstep. The list says which of them the workers finished."""
+    """Lockstep is always tried. The list says which of the tries the workers finished."""
     finish, finished = Distributed.finish_in_lockstep, []
 
     def recorded(*arguments):
@@ -33,7 +33,7 @@ def through_the_chief(monkeypatch, env, **options):
     return train(env, ALGO, 240, envs=3, workers=2, **options)
 
 
-def before_the_second_epoch(monkeypatch, outcomes, signal_number):
+def before_the_second_try(monkeypatch, outcomes, signal_number):
     """Send a signal to a worker. One that was stopped goes on when the other has answered."""
     finish = Distributed.finish_in_lockstep
 
@@ -67,16 +67,17 @@ def test_lockstep_gives_the_chiefs_weights_and_statistics(env, memory, outcomes,
         assert together.metrics[-1][name] == pytest.approx(directed.metrics[-1][name])
 
 
-def test_an_epoch_that_a_stalled_worker_breaks_off_leaves_no_trace(outcomes, monkeypatch):
-    before_the_second_epoch(monkeypatch, outcomes, signal.SIGSTOP)
+def test_epochs_that_a_stalled_worker_breaks_off_leave_no_trace(outcomes, monkeypatch):
+    before_the_second_try(monkeypatch, outcomes, signal.SIGSTOP)
     stalled = train(Walk, ALGO, 240, envs=3, workers=2)
     assert outcomes[1] is False
     np.testing.assert_array_equal(weights(stalled.agent), weights(through_the_chief(monkeypatch, Walk).agent))
 
 
 def test_a_worker_that_dies_in_lockstep_is_replaced_and_rejoins(outcomes, monkeypatch):
-    before_the_second_epoch(monkeypatch, outcomes, signal.SIGKILL)
-    run = train(Walk, ALGO, 240, envs=3, workers=2)
+    before_the_second_try(monkeypatch, outcomes, signal.SIGKILL)
+    one_try_an_epoch = pinned("dppo", minibatch=5, epochs=3, recompute_advantages=True)
+    run = train(Walk, one_try_an_epoch, 240, envs=3, workers=2)
     assert outcomes[1:3] == [False, False]
     assert any(outcomes[3:])
     assert (run.stop_reason, run.metrics[-1]["worker_restarts"]) == ("steps", 1)

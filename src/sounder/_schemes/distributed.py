@@ -27,8 +27,8 @@ from sounder._schemes.job import Job, State
 from sounder._schemes.lockstep import Lockstep, copy_arrays, weighted_mean
 from sounder._schemes.synchronous import Synchronous
 
-_ORDER_FIELDS = 5 + len(dataclasses.fields(Loss))
-"""An order is a ticket, the minibatch's index, then the epoch's: seed, parts, minibatch size, and loss."""
+_ORDER_FIELDS = 6 + len(dataclasses.fields(Loss))
+"""An order is a ticket, the minibatch's index, then the plan: seed, epochs, parts of each, minibatch size, loss."""
 
 
 class GradientWorker(Actor):
@@ -40,7 +40,7 @@ class GradientWorker(Actor):
         self._orders, self._targets, self._result, self._lockstep = orders, targets, result, lockstep
         super().__init__(posting)
         self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
-        self._epoch: list[float] = []
+        self._plan: list[float] = []
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -60,7 +60,7 @@ class GradientWorker(Actor):
         self._result["gradient"][:] = self._network.gradient
         return ticket, count, self.tally.take_notes() if self.tally.means else None
 
-    def finish_epoch(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
+    def finish_epochs(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
         assert self._lockstep
         (_, first), network, tally = self._read_order(), self._network, Tally()
@@ -81,19 +81,20 @@ class GradientWorker(Actor):
 
     def _read_order(self) -> tuple[float, int]:
         self._orders.read(self._order, -1)
-        ticket, index, *epoch = self._order["order"].tolist()
-        if epoch != self._epoch:
-            self._begin_epoch(epoch)
+        ticket, index, *plan = self._order["order"].tolist()
+        if plan != self._plan:
+            self._adopt(plan)
         return ticket, int(index)
 
-    def _begin_epoch(self, epoch: list[float]) -> None:
-        self._epoch, batch = epoch, self.slots[0]
-        seed, parts, minibatch, policy, *weights = epoch
+    def _adopt(self, plan: list[float]) -> None:
+        self._plan, batch = plan, self.slots[0]
+        seed, repeats, parts, minibatch, policy, *weights = plan
         self._loss = Loss(POLICY_TERMS[int(policy)], *weights)  # type: ignore[arg-type]
         batch.set_targets(self._targets["advantages"], self._targets["returns"])
         rows, self._length = sequences(batch, int(minibatch))
-        rows = np.random.default_rng([int(seed), self.rank]).permutation(rows)
-        self._parts = [rows[begin:end] for begin, end in pairwise(edges(rows, int(parts)).tolist())]
+        rng, cuts = np.random.default_rng([int(seed), self.rank]), edges(rows, int(parts)).tolist()
+        shuffles = (rng.permutation(rows) for _ in range(int(repeats)))
+        self._parts = [shuffled[begin:end] for shuffled in shuffles for begin, end in pairwise(cuts)]
 
 
 class Chief(Learner):
@@ -102,18 +103,14 @@ class Chief(Learner):
         self._scheme, self._governor = scheme, Governor()
 
     def step(self, batch: Batch, loss: Loss) -> None:
-        self._epoch(batch, loss, batch.rewards.size)
+        self._epochs(batch, loss, batch.rewards.size, 1)
 
     def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
-        for _ in range(repeats):
-            self._epoch(batch, loss, minibatch)
-
-    def _epoch(self, batch: Batch, loss: Loss, minibatch: int) -> None:
         rows, length = sequences(batch, minibatch)
         parts = minibatch_count(rows, length, minibatch)
         self._scheme.deal_targets(batch)
         terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
-        order = np.array([0, 0, self._rng.integers(2**52), parts, minibatch, *terms], np.float64)
+        order = np.array([0, 0, self._rng.integers(2**52), repeats, parts, minibatch, *terms], np.float64)
 
         def direct(indices: range) -> None:
             for order[1] in indices:
@@ -126,7 +123,7 @@ class Chief(Learner):
             if not self._scheme.finish_in_lockstep(order, self._rate):
                 direct(rest)
 
-        rest = range(parts)
+        rest = range(repeats * parts)
         while rest and self._first_step:  # The chief checks the first ratio of each update itself.
             direct(rest[:1])
             rest = rest[1:]
@@ -148,7 +145,7 @@ class Distributed(Synchronous):
             for (slot,) in self.slots
         ]
         self._columns: list[int] = []
-        # An epoch that is given up is made again, so it must not run any of the user's code.
+        # Steps that are given up are made again, so they must not run any of the user's code.
         repeatable = isinstance(self.learner._network, CompiledNetwork)
         side_by_side = pool.shares_memory and self.quorum(job.workers) == job.workers <= usable_cores()
         self.lockstep = Lockstep(pool, job.workers, len(weights)) if repeatable and side_by_side else None
@@ -212,7 +209,7 @@ class Distributed(Synchronous):
         self._publish(order)
         self.lockstep.prepare(self.state.optimizer)
         for rank in self.contributors:
-            self.crew.submit(rank, "finish_epoch", rate)
+            self.crew.submit(rank, "finish_epochs", rate)
         answers: dict[int, Any] = {}
         while any(self.crew.pending.values()):
             event = self.crew.receive()

@@ -1,4 +1,4 @@
-"""Workers that share memory go through an epoch together, each repeating the chief's step for itself.
+"""Workers that share memory go through epochs together, each repeating the chief's step for itself.
 
 A round trip to the chief takes several times as long as a small network's gradient. Here the workers only
 swap gradients, and the same arithmetic in the same order leaves them all with the chief's weights.
