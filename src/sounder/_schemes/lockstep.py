@@ -14,7 +14,8 @@ from sounder._backends.block import Block
 from sounder._backends.pool import Pool
 from sounder._models.optimizer import optimizer_fields
 
-_PATIENCE_SECONDS = 0.05
+_PATIENCE_SECONDS = 0.5
+"""Long enough to sit out a stall: giving up loses all the steps so far, and the chief would have to wait too."""
 
 
 def weighted_mean(gradients: Sequence[np.ndarray], counts: Sequence[int], out: np.ndarray) -> int:
