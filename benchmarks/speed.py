@@ -6,11 +6,12 @@ Run it on an otherwise idle machine. Each case is saved to benchmarks/results/sp
 import argparse
 import itertools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import harness
 from benchmarks.speed_cases import CASES
-from benchmarks.speed_sides import Side
+from benchmarks.speed_sides import Side, Trial
 from benchmarks.speed_table import tables
 
 _SETS = {
@@ -19,9 +20,17 @@ _SETS = {
 }
 
 
+def _trials(side: Side) -> Iterator[Trial]:
+    """Each with the time that the host withheld meanwhile. Trials that share a run have it on the first."""
+    before = harness.stolen_seconds()
+    for trial in side.measure():
+        yield trial | {"stolen_seconds": round(harness.stolen_seconds() - before, 2)}
+        before = harness.stolen_seconds()
+
+
 def _measure(sides: list[Side]) -> dict[Side, dict[str, Any]]:
     """The sides take turns, a trial each, so that a slow spell of the machine does not fall on one alone."""
-    rounds = list(itertools.zip_longest(*(side.measure() for side in sides)))
+    rounds = list(itertools.zip_longest(*map(_trials, sides)))
     return {
         side: {"settings": side.settings, "trials": [trials[n] for trials in rounds if trials[n]]}
         for n, side in enumerate(sides)
