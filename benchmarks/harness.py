@@ -14,8 +14,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from sounder._backends.machine import usable_cores, usable_memory
 from sounder._runs.files import write_atomic
+from sounder._workers.machine import usable_cores, usable_memory
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"

@@ -16,7 +16,7 @@ import sounder
 from benchmarks import harness
 from benchmarks.search_peers import CPU_SECONDS, PEERS
 from benchmarks.search_problems import PROBLEMS, distances, match, shortest_tour
-from sounder._backends.pool import THREAD_VARIABLES
+from sounder._workers.pool import THREAD_VARIABLES
 
 NAME = "search"
 SEEDS = range(10)

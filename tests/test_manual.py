@@ -10,7 +10,7 @@ import pytest
 
 import sounder
 from sounder._algorithms.registry import ALGORITHMS
-from sounder._training.options import Options
+from sounder._config.options import Options
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,12 +4,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder import Model
+from sounder._data.batch import Batch
+from sounder._data.normaliser import Scaling
 from sounder._envs import structure
 from sounder._envs.interface import Interface
 from sounder._kernels.distributions import score
 from sounder._models.architecture import Architecture
-from sounder._models.batch import Batch
-from sounder._models.normaliser import Scaling
 
 
 def architecture_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):

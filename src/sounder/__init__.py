@@ -12,6 +12,7 @@ from sounder.errors import CheckpointError, ConfigError, EnvError, SounderError,
 
 if TYPE_CHECKING:
     from sounder import optim, returns, tasks
+    from sounder._agent.agent import Agent
     from sounder._algorithms.a2c import A2C
     from sounder._algorithms.a3c import A3C
     from sounder._algorithms.appo import APPO
@@ -24,17 +25,16 @@ if TYPE_CHECKING:
     from sounder._algorithms.reinforce import REINFORCE
     from sounder._algorithms.trpo import TRPO
     from sounder._api import evaluate, load, resume, train
+    from sounder._collect.evaluation import Evaluation
+    from sounder._config.schedules import Linear
     from sounder._envs.source import Atari, Vectorized, env_context
-    from sounder._models.agent import Agent
-    from sounder._models.loss import Loss
-    from sounder._models.model import Model
-    from sounder._rollouts.evaluation import Evaluation
-    from sounder._schedules import Linear
+    from sounder._networks.loss import Loss
+    from sounder._networks.model import Model
     from sounder._search.controller import Controller
     from sounder._search.driver import search
     from sounder._search.spaces import Permutation
     from sounder._shared_values import SharedValue
-    from sounder._tools.check import check
+    from sounder._tools.check.driver import check
     from sounder._training.results import Run, Update
     from sounder.optim import seed_worker
 
@@ -48,22 +48,22 @@ _HOMES = {
     "PPO": "_algorithms.ppo",
     "REINFORCE": "_algorithms.reinforce",
     "TRPO": "_algorithms.trpo",
-    "Agent": "_models.agent",
+    "Agent": "_agent.agent",
     "Algorithm": "_algorithms.base",
     "Atari": "_envs.source",
     "Controller": "_search.controller",
-    "Evaluation": "_rollouts.evaluation",
+    "Evaluation": "_collect.evaluation",
     "Learner": "_algorithms.learner",
-    "Linear": "_schedules",
-    "Loss": "_models.loss",
-    "Model": "_models.model",
+    "Linear": "_config.schedules",
+    "Loss": "_networks.loss",
+    "Model": "_networks.model",
     "NStepQ": "_algorithms.nstep_q",
     "Permutation": "_search.spaces",
     "Run": "_training.results",
     "SharedValue": "_shared_values",
     "Update": "_training.results",
     "Vectorized": "_envs.source",
-    "check": "_tools.check",
+    "check": "_tools.check.driver",
     "env_context": "_envs.source",
     "evaluate": "_api",
     "load": "_api",

@@ -6,22 +6,23 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from sounder import _settings, _shared_values
+from sounder import _shared_values
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
+from sounder._config import schema
+from sounder._config.options import Options
 from sounder._envs.source import resolve
-from sounder._models.model import Model
+from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming
 from sounder._training.launch import launch, read_saved
-from sounder._training.options import Options
 from sounder._training.request import Request
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
-    from sounder._models.agent import Agent
-    from sounder._rollouts.evaluation import Evaluation
+    from sounder._agent.agent import Agent
+    from sounder._collect.evaluation import Evaluation
     from sounder._training.results import Run, Update
 
 PathLike = str | os.PathLike[str]
@@ -73,14 +74,14 @@ def train(
     """
     arguments = locals()
     algorithm = registry.resolve(algo)
-    for name in misspelt.keys() & _settings.names(algorithm):
+    for name in misspelt.keys() & schema.names(algorithm):
         raise ConfigError(
             f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
         )
-    _settings.require_known("argument", misspelt, [name for name in arguments if name != "misspelt"])
+    schema.require_known("argument", misspelt, [name for name in arguments if name != "misspelt"])
     if resume not in (None, False, "auto") or (resume and out is None):
         raise ConfigError("resume must be None, or 'auto' together with out.")
-    options = Options(**{name: arguments[name] for name in _settings.names(Options)})
+    options = Options(**{name: arguments[name] for name in schema.names(Options)})
     start = (
         None if init is None else init._policy.to_saved() if hasattr(init, "_policy") else read_saved(init)
     )
@@ -154,8 +155,8 @@ def load(
     """
     saved = read_saved(path, checkpoint)
 
-    from sounder._models.agent import Agent
-    from sounder._models.policy import Policy, saved_values
+    from sounder._agent.agent import Agent
+    from sounder._agent.policy import Policy, saved_values
 
     _shared_values.restore(_shared_values.by_name(shared), saved_values(saved))
     return Agent(Policy.from_saved(saved, model))
@@ -172,16 +173,16 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> "Evaluation":
     """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000)."""
-    from sounder._models.agent import Agent
-    from sounder._rollouts.evaluation import MAX_STEPS, Evaluator
+    from sounder._agent.agent import Agent
+    from sounder._collect.evaluation import MAX_STEPS, Evaluator
 
     if not isinstance(agent, Agent):
         raise ConfigError(
             f"evaluate takes an Agent, such as run.agent or sounder.load(path), not {agent!r:.80}."
         )
-    episodes = _settings.read("episodes", _settings.integer(), episodes)
-    seed = _settings.read("seed", _settings.integer(0), seed or 0)
-    cap = _settings.read("max_steps", _settings.integer(), MAX_STEPS if max_steps is None else max_steps)
+    episodes = schema.read("episodes", schema.integer(), episodes)
+    seed = schema.read("seed", schema.integer(0), seed or 0)
+    cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)
     with contextlib.closing(
         Evaluator(resolve(env, env_kwargs, agent._policy.atari), episodes, seed)
     ) as evaluator:

@@ -22,20 +22,20 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
-from sounder import _settings
-from sounder._backends.posix import FileLock
+from sounder._config import schema
 from sounder._seeding import derive, seed_globals
+from sounder._workers.local.posix import FileLock
 from sounder.errors import ConfigError
 
 __all__ = ["SharedAdam", "SharedRMSprop", "seed_worker"]
 
-_AT_LEAST_ZERO = _settings.number(0)
+_AT_LEAST_ZERO = schema.number(0)
 
 
 def seed_worker(seed: int, rank: int) -> int:
     """Seed `random`, `np.random` and PyTorch for this worker, and return a seed for its environment."""
-    seed = _settings.read("seed", _settings.integer(0), seed)
-    rank = _settings.read("rank", _settings.integer(0), rank)
+    seed = schema.read("seed", schema.integer(0), seed)
+    rank = schema.read("rank", schema.integer(0), rank)
     seed_globals(derive(seed, "worker", rank))
     return derive(seed, "environment", rank)
 
@@ -86,7 +86,7 @@ class _SharedOptimizer(torch.optim.Optimizer):
     def __init__(self, params: ParamsT, lock: bool, lr: float, eps: float, weight_decay: float, **more: Any):
         self._lock = _Lock() if lock else contextlib.nullcontext()
         numbers = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {k: _settings.read(k, _AT_LEAST_ZERO, v) for k, v in numbers.items()} | more)
+        super().__init__(params, {k: schema.read(k, _AT_LEAST_ZERO, v) for k, v in numbers.items()} | more)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_lock": self._lock}
@@ -225,7 +225,7 @@ class SharedAdam(_SharedOptimizer):
         *,
         lock: bool = False,
     ) -> None:
-        first, second = (_settings.read("Each of betas", _decay, beta) for beta in betas)
+        first, second = (schema.read("Each of betas", _decay, beta) for beta in betas)
         super().__init__(params, lock, lr, eps, weight_decay, betas=(first, second))
 
     def _update(self, group: Mapping[str, Any], parameters: list[Tensor], gradients: list[Tensor]) -> None:
@@ -267,7 +267,7 @@ class SharedRMSprop(_SharedOptimizer):
         eps_inside: bool = False,
         lock: bool = False,
     ) -> None:
-        alpha = _settings.read("alpha", _decay, alpha)
+        alpha = schema.read("alpha", _decay, alpha)
         super().__init__(params, lock, lr, eps, weight_decay, alpha=alpha, eps_inside=eps_inside)
 
     def _update(self, group: Mapping[str, Any], parameters: list[Tensor], gradients: list[Tensor]) -> None:

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from health.planted import Blind, Centre, OwnSeed, Sign, Slow, encoder_with
+from planted import Blind, Centre, OwnSeed, Sign, Slow, encoder_with
 
 import sounder
 from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
-from sounder._runs import health
+from sounder._health import health
 from sounder._runs.folder import RunFolder
 from sounder._training import recorder
 from sounder._training.display import Display

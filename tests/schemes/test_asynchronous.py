@@ -7,9 +7,9 @@ from toy_training import batches_of, pinned, small, train, weights
 
 import sounder
 from sounder import ConfigError
-from sounder._backends.inline import InlinePool
 from sounder._models.optimizer import Optimizer
 from sounder._schemes.hogwild_worker import HogwildWorker
+from sounder._workers.inline import InlinePool
 
 PLAIN = {"normalize_observations": False, "normalize_rewards": False}
 

@@ -6,9 +6,9 @@ import pytest
 from toy_envs import MaskedCue, Walk
 from toy_training import pinned, small, train, weights
 
-from sounder._backends.governor import Governor
 from sounder._schemes import distributed
 from sounder._schemes.distributed import Distributed
+from sounder._schemes.governor import Governor
 
 ALGO = pinned("dppo", minibatch=5, epochs=3)
 
@@ -39,17 +39,17 @@ def before_the_second_try(monkeypatch, outcomes, signal_number):
 
     def disturbed(scheme, *arguments):
         if len(outcomes) == 1:
-            pid, receive = scheme.pool._processes[1].process.pid, scheme.crew.receive
+            pid, receive = scheme.pool._processes[1].process.pid, scheme.supervisor.receive
             os.kill(pid, signal_number)
 
             def receive_then_continue():
-                del scheme.crew.receive
+                del scheme.supervisor.receive
                 event = receive()
                 if signal_number == signal.SIGSTOP:
                     os.kill(pid, signal.SIGCONT)
                 return event
 
-            scheme.crew.receive = receive_then_continue
+            scheme.supervisor.receive = receive_then_continue
         return finish(scheme, *arguments)
 
     monkeypatch.setattr(Distributed, "finish_in_lockstep", disturbed)

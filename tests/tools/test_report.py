@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import sounder
+from sounder._health.findings import Finding
 from sounder._runs import files
-from sounder._runs.findings import Finding
 from sounder._runs.folder import RunFolder
 from sounder._tools.report import charts, setups
 

@@ -6,7 +6,7 @@ import pytest
 
 import sounder
 from sounder._envs.source import resolve
-from sounder._tools.watch import watch
+from sounder._tools.video.watch import watch
 
 ffmpeg = pytest.importorskip("imageio_ffmpeg")
 

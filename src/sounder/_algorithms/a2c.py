@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import ActorCritic, Task
-from sounder._models.loss import Loss
-from sounder._schedules import Linear
+from sounder._config.schedules import Linear
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 CONTINUOUS_DEFAULTS = {
     "optimizer": "rmsprop",

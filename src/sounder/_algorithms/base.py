@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from sounder._schedules import Schedule, read_schedule
-from sounder._settings import Settings, choice, flag, integer, number, positive, setting
+from sounder._config.schedules import Schedule, read_schedule
+from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 
 class Task(NamedTuple):

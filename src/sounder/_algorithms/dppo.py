@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sounder._algorithms.ppo import PPO
-from sounder._settings import integer, setting
+from sounder._config.schema import integer, setting
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -9,13 +9,13 @@ import numpy as np
 
 from sounder._algorithms.a2c import CONTINUOUS_DEFAULTS
 from sounder._algorithms.base import ActorCritic, Task
-from sounder._models.loss import Loss
-from sounder._schedules import Linear
-from sounder._settings import integer, positive, setting
+from sounder._config.schedules import Linear
+from sounder._config.schema import integer, positive, setting
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 _LOG_RATIO_LIMIT = 30
 

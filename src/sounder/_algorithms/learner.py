@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sounder import returns
+from sounder._config.schedules import Progress, Schedule, value_at
+from sounder._data.batch import Batch, flat
+from sounder._data.metrics import Metrics
 from sounder._kernels.distributions import score
 from sounder._kernels.records import KL, RATIO_ERROR, SAMPLE_COUNT
-from sounder._models.batch import Batch, flat
-from sounder._models.loss import Loss
 from sounder._models.network import Network
 from sounder._models.optimizer import Applies
-from sounder._rollouts.tally import Tally
-from sounder._schedules import Progress, Schedule, value_at
+from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -59,12 +59,17 @@ class Learner:
         algorithm: "Algorithm",
         network: Network,
         optimizer: Applies,
-        tally: Tally,
+        metrics: Metrics,
         seed: int,
         clip_rewards: bool,
     ) -> None:
         self.state: dict[str, float] = {}
-        self._algorithm, self._network, self._optimizer, self._tally = algorithm, network, optimizer, tally
+        self._algorithm, self._network, self._optimizer, self._metrics = (
+            algorithm,
+            network,
+            optimizer,
+            metrics,
+        )
         self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
         self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
         network.log = self.log
@@ -75,7 +80,7 @@ class Learner:
 
     def log(self, name: str, value: float) -> None:
         """Add a number to the run's metrics, averaged over each row's interval."""
-        self._tally.log(name, float(value))
+        self._metrics.log(name, float(value))
 
     def predict(self, batch: Batch) -> Prediction:
         """What the current weights make of the batch."""
@@ -112,7 +117,7 @@ class Learner:
         """Use every step once a repeat, in shuffled minibatches of near-equal size. Returns their mean KL."""
         if repeats < 1:
             raise ConfigError(f"repeats must be at least 1, not {repeats}.")
-        losses = self._tally.losses
+        losses = self._metrics.losses
         kl, samples = losses[KL], losses[SAMPLE_COUNT]
         self._epochs(batch, loss, minibatch, repeats)
         return float((losses[KL] - kl) / max(losses[SAMPLE_COUNT] - samples, 1))
@@ -132,15 +137,17 @@ class Learner:
         if self._first_step:
             self._descend(batch, loss, rows[: cuts[1]], length)
             cuts = cuts[1:]
-        self._network.train(batch, loss, rows, cuts, length, self._tally.losses, self._optimizer, self._rate)
+        self._network.train(
+            batch, loss, rows, cuts, length, self._metrics.losses, self._optimizer, self._rate
+        )
 
     def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int) -> None:
-        before = self._tally.losses[RATIO_ERROR] if self._first_step else 0.0
-        if count := self._network.differentiate(batch, loss, rows, length, self._tally.losses):
+        before = self._metrics.losses[RATIO_ERROR] if self._first_step else 0.0
+        if count := self._network.differentiate(batch, loss, rows, length, self._metrics.losses):
             self._apply(loss, count, before)
 
     def _apply(self, loss: Loss, samples: int, ratio_error_before: float) -> None:
         if self._first_step and loss.policy is not None:
-            self.log("first_ratio_error", (self._tally.losses[RATIO_ERROR] - ratio_error_before) / samples)
+            self.log("first_ratio_error", (self._metrics.losses[RATIO_ERROR] - ratio_error_before) / samples)
         self._first_step = False
         self._optimizer.apply(self._network.gradient, self._rate)

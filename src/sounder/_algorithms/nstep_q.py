@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import Hogwild, Task
-from sounder._models.loss import Loss
-from sounder._schedules import Linear
-from sounder._settings import integer, number, setting, several
+from sounder._config.schedules import Linear
+from sounder._config.schema import integer, number, setting, several
+from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import ActorCritic, Task
-from sounder._models.loss import Loss
-from sounder._schedules import Linear, Schedule, read_schedule
-from sounder._settings import choice, flag, integer, positive, setting
+from sounder._config.schedules import Linear, Schedule, read_schedule
+from sounder._config.schema import choice, flag, integer, positive, setting
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 _PENALTY_RANGE = (1e-4, 1e4)
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import ActorCritic, Algorithm, Task
-from sounder._models.loss import Loss
-from sounder._schedules import Linear, Schedule
-from sounder._settings import inherit
+from sounder._config.schedules import Linear, Schedule
+from sounder._config.schema import inherit
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

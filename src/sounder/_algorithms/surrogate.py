@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from sounder._algorithms.learner import Learner, sequences
+from sounder._data.batch import Batch
 from sounder._models.autograd import AutogradNetwork
 from sounder._models.autograd_loss import Distribution, mean_loss
-from sounder._models.batch import Batch
-from sounder._models.loss import Loss
+from sounder._networks.loss import Loss
 
 
 class Surrogate:

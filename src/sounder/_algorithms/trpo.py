@@ -11,14 +11,14 @@ import numpy as np
 
 from sounder._algorithms.base import ActorCritic, Algorithm, Task
 from sounder._algorithms.ppo import PPO
-from sounder._models.loss import Loss
-from sounder._schedules import Linear, Schedule
-from sounder._settings import inherit, integer, number, positive, setting
+from sounder._config.schedules import Linear, Schedule
+from sounder._config.schema import inherit, integer, number, positive, setting
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
     from sounder._algorithms.surrogate import Surrogate
-    from sounder._models.batch import Batch
+    from sounder._data.batch import Batch
 
 _BACKTRACK = 0.8
 

@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from sounder._config.schema import require_known
 from sounder._imports import without_collection
-from sounder._settings import require_known
 from sounder._version import __version__
 from sounder.errors import ConfigError, SounderError, _unknown
 

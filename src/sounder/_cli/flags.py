@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from sounder import _settings, _user_code
 from sounder._algorithms.registry import ALGORITHMS
+from sounder._config import schema, user_code
 from sounder.errors import ConfigError
 
 
@@ -24,7 +24,7 @@ def add_settings(parser: Any, title: str, kinds: Iterable[Any], prefix: str = ""
         flag, summary = f"{prefix}{name}".replace("_", "-"), field.metadata["help"]
         summary += f" (default: {field.default})" if field.default not in (None, False) else ""
         common = {"dest": f"{prefix}{name}", "default": argparse.SUPPRESS}
-        if field.metadata["reader"] is _settings.flag:
+        if field.metadata["reader"] is schema.flag:
             group.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=summary, **common)
             group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
         else:
@@ -38,7 +38,7 @@ def add_algorithm_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def given(arguments: argparse.Namespace, *kinds: Any, prefix: str = "") -> dict[str, Any]:
-    names = {name for kind in kinds for name in _settings.names(kind)}
+    names = {name for kind in kinds for name in schema.names(kind)}
     return {name: getattr(arguments, prefix + name) for name in names if hasattr(arguments, prefix + name)}
 
 
@@ -71,7 +71,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def model(arguments: argparse.Namespace) -> Any:
-    return None if arguments.model is None else _user_code.import_object(arguments.model)
+    return None if arguments.model is None else user_code.import_object(arguments.model)
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,11 @@ import argparse
 from typing import Any
 
 import sounder
-from sounder import _user_code
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._cli import flags, outcome, saved_agent
+from sounder._config import user_code
+from sounder._config.options import Options
 from sounder._runs.folder import RunFolder
-from sounder._training.options import Options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         "env": env,
         "env_kwargs": kwargs or None,
         "eval_env": arguments.eval_env,
-        "algo": arguments.algo and _user_code.import_object(arguments.algo),
+        "algo": arguments.algo and user_code.import_object(arguments.algo),
         "model": flags.model(arguments),
         "progress": arguments.progress,
     }

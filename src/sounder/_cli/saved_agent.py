@@ -9,7 +9,7 @@ from sounder._runs.folder import RunFolder
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
-    from sounder._models.agent import Agent
+    from sounder._agent.agent import Agent
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sounder import _settings
+from sounder._config import schema
+from sounder._config.user_code import import_module, import_object
 from sounder._search.driver import search
 from sounder._search.results import SearchResult
 from sounder._search.settings import ControllerSettings, SearchSettings
 from sounder._search.spaces import Permutation, label
-from sounder._user_code import import_module, import_object
 from sounder.errors import ConfigError
 
 _FIELDS = (*dataclasses.fields(ControllerSettings), *dataclasses.fields(SearchSettings))
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 "--minimize", dest="maximize", action="store_false", help="lower scores are better"
             )
             parser.add_argument(flag, action="store_true", default=True, help="higher ones are (the default)")
-        elif field.metadata["reader"] is _settings.flag:
+        elif field.metadata["reader"] is schema.flag:
             parser.add_argument(flag, action="store_true", help=summary)
         else:
             default = "" if field.default is None else f" (default: {field.default})"
@@ -92,7 +92,7 @@ def _read_space(words: str | None, function: str) -> Any:
     if ":" in words:
         return import_object(words)
     try:
-        return _settings.several(_settings.integer())(words)
+        return schema.several(schema.integer())(words)
     except ValueError:
         raise ConfigError(f"--space must be {_SPACE_FORMS}, not {words!r}.") from None
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from sounder import _settings
+from sounder._config import schema
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
 
 def count(arguments: argparse.Namespace, name: str) -> int | None:
     value = getattr(arguments, name)
-    return None if value is None else _settings.read(name, _settings.integer(), value)
+    return None if value is None else schema.read(name, schema.integer(), value)
 
 
 @contextlib.contextmanager

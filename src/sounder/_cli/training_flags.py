@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sounder import _settings, _user_code
 from sounder._algorithms import registry
 from sounder._cli import flags
+from sounder._config import schema, user_code
+from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
-from sounder._models.model import Model
+from sounder._networks.model import Model
 from sounder._runs import config as config_file
-from sounder._training.options import Options
 from sounder._training.resuming import options_in
 from sounder.errors import ConfigError, _unknown
 
@@ -60,7 +60,7 @@ def _read_config(name: str | None) -> dict[str, Any]:
 def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     """All but `out`. `algo` is an Algorithm, and `env` is resolved."""
     config = _read_config(arguments.config)
-    named = _user_code.import_object(arguments.algo) if ":" in arguments.algo else arguments.algo
+    named = user_code.import_object(arguments.algo) if ":" in arguments.algo else arguments.algo
     algorithm = registry.resolve(named)
     kind, fields = type(algorithm), dict(config["algo"])
     if (written_for := fields.pop("name", None)) not in (None, registry.name_of(algorithm)):
@@ -69,11 +69,11 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         )
     options, model = options_in(config), dict(config["model"])
     # A short file may leave out the tables' headings.
-    _settings.require_known(
-        "setting", options, [n for part in (Options, kind, Model) for n in _settings.names(part)]
+    schema.require_known(
+        "setting", options, [n for part in (Options, kind, Model) for n in schema.names(part)]
     )
     for table, owner in ((fields, kind), (model, Model)):
-        table |= {name: options.pop(name) for name in options.keys() & _settings.names(owner)}
+        table |= {name: options.pop(name) for name in options.keys() & schema.names(owner)}
     fields |= flags.given(arguments, *registry.ALGORITHMS.values())
     model |= flags.given(arguments, Model)
     options |= flags.given(arguments, Options)

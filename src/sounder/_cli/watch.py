@@ -4,10 +4,10 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from sounder import _settings
 from sounder._cli import saved_agent
+from sounder._config import schema
 from sounder._envs.source import resolve
-from sounder._tools.screens import Closed, Video, Window
+from sounder._tools.video.screens import Closed, Video, Window
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,14 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sounder._rollouts.evaluation import MAX_STEPS  # It loads the kernels, which --help need not.
-    from sounder._tools.watch import watch
+    from sounder._collect.evaluation import MAX_STEPS  # It loads the kernels, which --help need not.
+    from sounder._tools.video.watch import watch
 
-    read, whole = _settings.read, _settings.integer()
+    read, whole = schema.read, schema.integer()
     episodes = read("episodes", whole, arguments.episodes or (1 if arguments.video else 5))
-    seed = read("seed", _settings.integer(0), arguments.seed)
+    seed = read("seed", schema.integer(0), arguments.seed)
     cap = read("max_steps", whole, arguments.max_steps or MAX_STEPS)
-    fps = arguments.fps and read("fps", _settings.number(0.1, 1000), arguments.fps)
+    fps = arguments.fps and read("fps", schema.number(0.1, 1000), arguments.fps)
     policy = saved_agent.agent(arguments)._policy
     source = resolve(*saved_agent.env(arguments), policy.atari)
     screen = Video(Path(arguments.video).expanduser(), fps) if arguments.video else Window(source.name, fps)

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from sounder._backends.watch import watch
 from sounder._envs import structure
-from sounder._envs.interface import MASK_KEY, Interface, MaskSource, Tape
+from sounder._envs.interface import MASK_KEY, Interface, MaskSource, Rollout
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._envs.structure import Malformed
 from sounder._seeding import derive
+from sounder._workers.watch import watch
 from sounder.errors import ConfigError, EnvError
 
 RUNNING, ENDED, TRUNCATED = range(3)
@@ -38,7 +38,7 @@ class Placement:
 
 
 class Envs(ABC):
-    """Several environments that write their steps into a tape. Making them also resets them."""
+    """Several environments that write their steps into a rollout. Making them also resets them."""
 
     interface: Interface
 
@@ -53,15 +53,15 @@ class Envs(ABC):
         self._last_failure: dict[int, tuple[int, int]] = {}
 
     @abstractmethod
-    def begin(self, tape: Tape, row: int) -> None:
+    def begin(self, rollout: Rollout, row: int) -> None:
         """Write the first observations."""
 
     @abstractmethod
-    def step(self, tape: Tape, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         """Take step `t`. Where an episode ends, row `t + 1` holds its final observation until `reset`."""
 
     @abstractmethod
-    def reset(self, tape: Tape, t: int) -> None:
+    def reset(self, rollout: Rollout, t: int) -> None:
         """Start new episodes where step `t` ended one."""
 
     @abstractmethod

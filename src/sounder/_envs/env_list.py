@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sounder._envs import base
 from sounder._envs.base import Envs, Placement
-from sounder._envs.interface import MASK_KEY, Tape
+from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
 from sounder._envs.structure import Malformed
 from sounder.errors import ConfigError
@@ -54,14 +54,14 @@ class EnvList(Envs):
         self._plain_shape = layout.space.shape if plain else None
         self._columns = slice(0, layout.features)
 
-    def begin(self, tape: Tape, row: int) -> None:
+    def begin(self, rollout: Rollout, row: int) -> None:
         for n, first in enumerate(self._first):
-            self._write_first(tape, row, n, first)
+            self._write_first(rollout, row, n, first)
         self._first.clear()
 
-    def step(self, tape: Tape, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
-        features, rewards = tape.features[t + 1, :, self._columns], tape.rewards[t]
+        features, rewards = rollout.features[t + 1, :, self._columns], rollout.rewards[t]
         plain_shape, outcome = self._plain_shape, base.RUNNING
         separate = self.interface.actions.separate(actions, commands)
         for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
@@ -72,33 +72,33 @@ class EnvList(Envs):
                 )
                 rewards[n] = reward if isinstance(reward, float) else _scalar(reward)
                 if terminated or truncated:
-                    tape.terminated[t, n], tape.truncated[t, n] = bool(terminated), not terminated
+                    rollout.terminated[t, n], rollout.truncated[t, n] = bool(terminated), not terminated
                     outcome = max(outcome, base.ENDED if terminated else base.TRUNCATED)
-                    self._write(tape, t + 1, n, observation, info, final=True)
+                    self._write(rollout, t + 1, n, observation, info, final=True)
                     if info:
                         self.infos.append(base.numbers_in(info))
                     self._ended.append(n)
                 elif type(observation) is np.ndarray and observation.shape == plain_shape:
                     features[n] = observation
                 else:
-                    self._write(tape, t + 1, n, observation, info)
+                    self._write(rollout, t + 1, n, observation, info)
             except Exception as error:
                 self._discard(n, error)
-                rewards[n], tape.valid[t, n] = 0.0, False
+                rewards[n], rollout.valid[t, n] = 0.0, False
                 outcome = max(outcome, base.ENDED)
                 self._ended.append(n)
         return outcome
 
-    def reset(self, tape: Tape, t: int) -> None:
+    def reset(self, rollout: Rollout, t: int) -> None:
         for n in self._ended:
             if self.envs[n] is not None:
                 try:
-                    self._write(tape, t + 1, n, *self._reset(self.envs[n]))
+                    self._write(rollout, t + 1, n, *self._reset(self.envs[n]))
                 except Exception as error:
                     self._discard(n, error)
             if self.envs[n] is None:
-                self._write_first(tape, t + 1, n, self._open(n))
-            tape.starts[t + 1, n] = True
+                self._write_first(rollout, t + 1, n, self._open(n))
+            rollout.starts[t + 1, n] = True
         self._ended.clear()
 
     def reseed(self, seed: int) -> None:
@@ -127,9 +127,9 @@ class EnvList(Envs):
         base.close_quietly(self.envs[n])
         self.envs[n] = None
 
-    def _write_first(self, tape: Tape, row: int, n: int, first: tuple[Any, Any]) -> None:
+    def _write_first(self, rollout: Rollout, row: int, n: int, first: tuple[Any, Any]) -> None:
         try:
-            self._write(tape, row, n, *first)
+            self._write(rollout, row, n, *first)
         except Exception as error:
             raise self._blame(n, error) from None
 
@@ -145,16 +145,18 @@ class EnvList(Envs):
             )
         self._steps[n], self._mask_methods[n] = self._watched(env.step), _mask_method(env)
 
-    def _write(self, tape: Tape, row: int, n: int, observation: Any, info: Any, final: bool = False) -> None:
+    def _write(
+        self, rollout: Rollout, row: int, n: int, observation: Any, info: Any, final: bool = False
+    ) -> None:
         if type(observation) is np.ndarray and observation.shape == self._plain_shape:
-            tape.features[row, n, self._columns] = observation
+            rollout.features[row, n, self._columns] = observation
             return
         interface = self.interface
-        interface.observations.write(observation, tape.features[row, n], tape.pixels[row, n])
+        interface.observations.write(observation, rollout.features[row, n], rollout.pixels[row, n])
         if interface.masks == "method":
-            tape.masks[row, n] = interface.actions.flat_mask(self._mask_methods[n]())
+            rollout.masks[row, n] = interface.actions.flat_mask(self._mask_methods[n]())
         elif interface.masks:
             holder = info if interface.masks == "info" else observation
             if MASK_KEY not in holder and not final:
                 raise Malformed(f"the {interface.masks} has no {MASK_KEY!r}, although the first one had")
-            tape.masks[row, n] = interface.actions.flat_mask(holder.get(MASK_KEY))
+            rollout.masks[row, n] = interface.actions.flat_mask(holder.get(MASK_KEY))

@@ -49,7 +49,7 @@ class Interface:
         return None
 
 
-class Tape:
+class Rollout:
     """Time-major arrays. Step `t` starts from row `t` of those with `time + 1` rows and writes row `t + 1`."""
 
     features: np.ndarray

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sounder._backends.block import Block
 from sounder._envs.base import Envs, Placement
 from sounder._envs.env_list import EnvList
-from sounder._envs.interface import Interface, Tape
+from sounder._envs.interface import Interface, Rollout
 from sounder._envs.source import Source
 from sounder._envs.vector import EnvVector
+from sounder._workers.block import Block
 from sounder.errors import EnvError
 
 _TIMED_STEPS, _TIMED_SECONDS = 12, 0.02
@@ -29,8 +29,8 @@ class Probe(NamedTuple):
     step_seconds: float
 
 
-def blank_tape(interface: Interface) -> Tape:
-    layout, tape = interface.observations, Tape()
+def blank_rollout(interface: Interface) -> Rollout:
+    layout, rollout = interface.observations, Rollout()
     fields = {
         "features": ((2, 1, layout.features), np.float32),
         "pixels": ((2, 1, layout.pixels), np.uint8),
@@ -38,27 +38,27 @@ def blank_tape(interface: Interface) -> Tape:
         "rewards": ((1, 1), np.float32),
         **dict.fromkeys(("starts", "valid", "terminated", "truncated"), ((2, 1), bool)),
     }
-    vars(tape).update(Block(fields).arrays)
-    return tape
+    vars(rollout).update(Block(fields).arrays)
+    return rollout
 
 
 def probe(source: Source, placement: Placement, timed: bool) -> Probe:
     """Open one environment, look, and close it. If `timed`, also take a few steps with the first legal action."""
     with contextlib.closing(open_envs(source, placement)) as envs:
-        layout, tape = envs.interface.actions, blank_tape(envs.interface)
-        envs.begin(tape, 1)
+        layout, rollout = envs.interface.actions, blank_rollout(envs.interface)
+        envs.begin(rollout, 1)
         observation = np.nan_to_num(
-            np.concatenate([tape.features[1, 0], tape.pixels[1, 0]]), posinf=0, neginf=0
+            np.concatenate([rollout.features[1, 0], rollout.pixels[1, 0]]), posinf=0, neginf=0
         )
         durations: list[float] = []
         with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
             while timed and len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
                 actions = np.zeros((1, layout.width), np.float32)
                 if envs.interface.masks:
-                    parts = np.split(tape.masks[1, 0], layout.sizes.cumsum()[:-1])
+                    parts = np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])
                     actions[0, : len(parts)] = [part.argmax() for part in parts]
                 started = time.perf_counter()
-                ended = envs.step(tape, 0, actions, layout.commands(actions))
+                ended = envs.step(rollout, 0, actions, layout.commands(actions))
                 durations.append(time.perf_counter() - started)
                 if ended:
                     break

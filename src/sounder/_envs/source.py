@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from sounder import _settings, _user_code
-from sounder._settings import setting
+from sounder._config import schema, user_code
+from sounder._config.schema import setting
 from sounder.errors import ConfigError, _import_extra, _unknown
 
 Role = Literal["train", "eval", "probe", "direct"]
@@ -59,14 +59,14 @@ class Vectorized:
 
 
 @dataclass(frozen=True)
-class Atari(_settings.Settings):
+class Atari(schema.Settings):
     """An Atari game with standard preprocessing. Returns are always true scores of whole games."""
 
     id: str
-    size: int = setting(_settings.integer(8), "side of the grey frames, in pixels", 84)
-    stack: int = setting(_settings.integer(), "frames in an observation", 4)
-    clip_rewards: bool = setting(_settings.flag, "learn from rewards clipped to -1..1", True)
-    episodic_life: bool = setting(_settings.flag, "learn as if a lost life ended the episode", False)
+    size: int = setting(schema.integer(8), "side of the grey frames, in pixels", 84)
+    stack: int = setting(schema.integer(), "frames in an observation", 4)
+    clip_rewards: bool = setting(schema.flag, "learn from rewards clipped to -1..1", True)
+    episodic_life: bool = setting(schema.flag, "learn as if a lost life ended the episode", False)
 
 
 @dataclass(frozen=True)
@@ -158,9 +158,9 @@ def resolve(
         if not place:
             return _registered(name, kwargs, atari_options or {})
         if name.isidentifier():
-            found = _user_code.import_object(env.strip())
+            found = user_code.import_object(env.strip())
         else:  # Gymnasium's form: a module that registers the id.
-            _user_code.import_module(place)
+            user_code.import_module(place)
             found = name
         return dataclasses.replace(resolve(found, kwargs, atari_options), name=env.strip(), is_code=True)
     if isinstance(env, Atari):

@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from sounder._envs import base
 from sounder._envs.base import Envs, Placement
-from sounder._envs.interface import MASK_KEY, Tape
+from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
 from sounder._envs.structure import Malformed, member
 from sounder.errors import ConfigError
@@ -50,32 +50,32 @@ class EnvVector(Envs):
             self.close()
             raise
 
-    def begin(self, tape: Tape, row: int) -> None:
+    def begin(self, rollout: Rollout, row: int) -> None:
         try:
-            self._write(tape, row, *self._latest)
+            self._write(rollout, row, *self._latest)
         except Exception as error:
             raise self._blame(None, error) from None
 
-    def step(self, tape: Tape, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
         try:
-            return self._step(tape, t, self.interface.actions.batched(actions, commands))
+            return self._step(rollout, t, self.interface.actions.batched(actions, commands))
         except Exception as error:
             self._discard(error)
-            tape.valid[t], tape.rewards[t] = False, 0.0
+            rollout.valid[t], rollout.rewards[t] = False, 0.0
             return base.ENDED
 
-    def reset(self, tape: Tape, t: int) -> None:
+    def reset(self, rollout: Rollout, t: int) -> None:
         if self.env is not None:
             try:
-                self._start_episodes(tape, t + 1)
+                self._start_episodes(rollout, t + 1)
             except Exception as error:
                 self._discard(error)
-                tape.valid[t] &= self._ended  # The others' episodes are lost with it.
+                rollout.valid[t] &= self._ended  # The others' episodes are lost with it.
         if self.env is None:
             self._latest = self._open()
-            self.begin(tape, t + 1)
-            tape.starts[t + 1] = True
+            self.begin(rollout, t + 1)
+            rollout.starts[t + 1] = True
 
     def reseed(self, seed: int) -> None:
         try:
@@ -114,22 +114,22 @@ class EnvVector(Envs):
         self._survive(None, error)
         self.close()
 
-    def _step(self, tape: Tape, t: int, actions: Any) -> int:
+    def _step(self, rollout: Rollout, t: int, actions: Any) -> int:
         observation, rewards, terminated, truncated, info = self._step_all(actions)
         if np.size(rewards) != self._count:
             raise Malformed(f"the rewards have shape {np.shape(rewards)}, not ({self._count},)")
-        tape.rewards[t] = np.ravel(rewards)
+        rollout.rewards[t] = np.ravel(rewards)
         self._latest = observation, info
-        self._write(tape, t + 1, observation, info)
-        tape.terminated[t], tape.starts[t + 1] = terminated, self._idle
+        self._write(rollout, t + 1, observation, info)
+        rollout.terminated[t], rollout.starts[t + 1] = terminated, self._idle
         ended = self._ended = np.logical_or(terminated, truncated)
         if self._lives is not None:
-            tape.terminated[t] |= (info["lives"] < self._lives) & ~ended
+            rollout.terminated[t] |= (info["lives"] < self._lives) & ~ended
             self._lives = np.where(ended, 0, info["lives"])
         if not ended.any():
             self._idle = ended
             return base.RUNNING
-        cut = tape.truncated[t] = ended & ~tape.terminated[t]
+        cut = rollout.truncated[t] = ended & ~rollout.terminated[t]
         if info and not self.source.atari:
             self._note_infos(info)
         if not cut.any():
@@ -139,26 +139,27 @@ class EnvVector(Envs):
                 raise Malformed("an episode was truncated, but info has no 'final_obs' to bootstrap from")
             for n in np.flatnonzero(cut).tolist():
                 final = member(info["final_obs"], n)
-                self.interface.observations.write(final, tape.features[t + 1, n], tape.pixels[t + 1, n])
+                self.interface.observations.write(final, rollout.features[t + 1, n], rollout.pixels[t + 1, n])
                 holder = (
                     final if self.interface.masks == "observation" else member(info.get("final_info", {}), n)
                 )
                 if self.interface.masks:
-                    tape.masks[t + 1, n] = self.interface.actions.flat_mask(holder.get(MASK_KEY))
+                    rollout.masks[t + 1, n] = self.interface.actions.flat_mask(holder.get(MASK_KEY))
         return base.TRUNCATED
 
-    def _start_episodes(self, tape: Tape, row: int) -> None:
+    def _start_episodes(self, rollout: Rollout, row: int) -> None:
         ended = self._ended
-        tape.starts[row] |= ended
+        rollout.starts[row] |= ended
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._idle, tape.valid[row] = ended, ~ended
+            self._idle, rollout.valid[row] = ended, ~ended
         elif self._mode is AutoresetMode.SAME_STEP:
-            self._write(tape, row, *self._latest)
+            self._write(rollout, row, *self._latest)
         else:
             kept = [
-                (array, array[~ended]) for array in (tape.features[row], tape.pixels[row], tape.masks[row])
+                (array, array[~ended])
+                for array in (rollout.features[row], rollout.pixels[row], rollout.masks[row])
             ]
-            self._write(tape, row, *self._reset(self.env, options={"reset_mask": ended.copy()}))
+            self._write(rollout, row, *self._reset(self.env, options={"reset_mask": ended.copy()}))
             for array, running in kept:
                 array[~ended] = running
 
@@ -169,9 +170,9 @@ class EnvVector(Envs):
             own = {key: value[n] for key, value in columns.items() if columns.get(f"_{key}", self._ended)[n]}
             self.infos.append(base.numbers_in(own))
 
-    def _write(self, tape: Tape, row: int, observation: Any, info: Any) -> None:
+    def _write(self, rollout: Rollout, row: int, observation: Any, info: Any) -> None:
         interface = self.interface
-        interface.observations.write(observation, tape.features[row], tape.pixels[row])
+        interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
         if not interface.masks:
             return
         if interface.masks == "method":
@@ -179,8 +180,10 @@ class EnvVector(Envs):
             masks = list(inner.call("action_masks")) if hasattr(inner, "call") else inner.action_masks()
         else:
             masks = (info if interface.masks == "info" else observation).get(MASK_KEY)
-        if isinstance(masks, np.ndarray) and masks.shape == tape.masks[row].shape:
-            tape.masks[row] = masks
+        if isinstance(masks, np.ndarray) and masks.shape == rollout.masks[row].shape:
+            rollout.masks[row] = masks
         else:
             for n in range(self._count):
-                tape.masks[row, n] = interface.actions.flat_mask(None if masks is None else member(masks, n))
+                rollout.masks[row, n] = interface.actions.flat_mask(
+                    None if masks is None else member(masks, n)
+                )

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._backends.machine import require_memory
 from sounder._envs.interface import Interface
 from sounder._models.convolutions import Convolution, convolutions
-from sounder._models.layout import Layout, zeros
-from sounder._models.model import Model
+from sounder._networks.layout import Layout, zeros
+from sounder._networks.model import Model
+from sounder._workers.machine import require_memory
 from sounder.errors import ConfigError
 
 GATES = {"lstm": 4, "gru": 3}

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sounder._data.batch import Batch, flat
+from sounder._data.normaliser import Scaling
 from sounder._kernels.records import SAMPLE_COUNT, STATISTICS
 from sounder._kernels.statistics import gather_normalised
 from sounder._models import modules
 from sounder._models.architecture import Architecture
 from sounder._models.autograd_loss import Steps, mean_loss
-from sounder._models.batch import Batch, flat
-from sounder._models.loss import Loss
 from sounder._models.loss_context import LossContext
 from sounder._models.network import Network
-from sounder._models.normaliser import Scaling
+from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
 _PREDICTED_AT_ONCE = 256

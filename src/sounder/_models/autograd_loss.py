@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sounder._envs.actions import ActionLayout
 from sounder._kernels.losses import MAX_LOG_RATIO
-from sounder._models.loss import Loss
+from sounder._networks.loss import Loss
 
 IMPOSSIBLE = -1e30
 """The logit of a masked action: finite, so that 0 × log 0 is 0."""

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sounder._data.batch import Batch
+from sounder._data.normaliser import Scaling
 from sounder._kernels import network as kernels
 from sounder._kernels import records
 from sounder._kernels.epoch import MEETING_SHAPE, train
 from sounder._kernels.jit import direct
 from sounder._kernels.layers import LSTM_BUFFERS
 from sounder._models.architecture import Architecture
-from sounder._models.batch import Batch
 from sounder._models.convolutions import Convolution
-from sounder._models.layout import aligned, zeros
-from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._models.network import Network
-from sounder._models.normaliser import Scaling
 from sounder._models.optimizer import Applies, Optimizer
 from sounder._models.pair import Pair, Work
+from sounder._networks.layout import aligned, zeros
+from sounder._networks.loss import POLICY_TERMS, Loss
 
 if TYPE_CHECKING:
     from sounder._models.autograd import AutogradNetwork

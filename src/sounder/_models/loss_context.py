@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from sounder._data.batch import Batch
+from sounder._data.experience import Experience
 from sounder._models import encoders
 from sounder._models.autograd_loss import Distribution, Steps
-from sounder._models.batch import Batch
-from sounder._models.experience import Experience
 
 
 class LossContext:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sounder._data.batch import Batch, flat
+from sounder._data.normaliser import Scaling
 from sounder._kernels.distributions import choose, greedy_values
 from sounder._kernels.jit import direct
 from sounder._models.architecture import Architecture
-from sounder._models.batch import Batch, flat
-from sounder._models.layout import zeros
-from sounder._models.loss import Loss
-from sounder._models.normaliser import Scaling
 from sounder._models.optimizer import Applies
+from sounder._networks.layout import zeros
+from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._models.autograd import AutogradNetwork

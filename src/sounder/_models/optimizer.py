@@ -4,9 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
-from sounder._backends.block import Fields
 from sounder._kernels import records
 from sounder._kernels.descent import descend
+from sounder._workers.block import Fields
 
 _RULES = {"adam": records.ADAM, "rmsprop": records.RMSPROP, "sgd": records.SGD}
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from sounder._backends.governor import Governor
 from sounder._kernels.epoch import GONE, MEETING_SHAPE
+from sounder._schemes.governor import Governor
 
 Work = Callable[[np.ndarray], None]
 """Runs the epoch kernel with the given meeting place."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from sounder._data.normaliser import Scaling
 from sounder._models.architecture import Architecture
 from sounder._models.compiled import CompiledNetwork
 from sounder._models.network import Network
-from sounder._models.normaliser import Scaling
 
 
 def make_network(

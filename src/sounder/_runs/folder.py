@@ -9,9 +9,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from sounder._health.findings import Finding
 from sounder._runs import checkpoints, config, files
 from sounder._runs.checkpoints import Saved
-from sounder._runs.findings import Finding
 from sounder.errors import CheckpointError, ConfigError
 
 

@@ -7,31 +7,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder import _shared_values
-from sounder._backends.block import Block
+from sounder._collect.collector import Collector
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
+from sounder._data.normaliser import Scaling
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
-from sounder._models.batch import Batch
-from sounder._models.layout import zeros
 from sounder._models.network import SAMPLE, Network
-from sounder._models.normaliser import Scaling
-from sounder._rollouts.collector import Collector
-from sounder._rollouts.tally import Tally
-from sounder._schedules import Progress
-from sounder._schemes.board import Board
+from sounder._networks.layout import zeros
+from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
 from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
+from sounder._workers.block import Block
 from sounder.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class Posting:
+class WorkerSetup:
     """One worker's place in a run. `seed` differs after a restart and after a resume."""
 
     job: Job
     rank: int
     seed: int
-    board: Board
+    broadcast: Broadcast
     slots: list[Block]
     values: dict[str, Snapshot]
 
@@ -54,23 +54,23 @@ def context_arrays(
 class Actor:
     """Collects into the slot that it is told to, under the newest weights."""
 
-    def __init__(self, posting: Posting) -> None:
-        job = self.job = posting.job
-        self.rank, self.posting, self.values = posting.rank, posting, dict(posting.values)
+    def __init__(self, setup: WorkerSetup) -> None:
+        job = self.job = setup.job
+        self.rank, self.setup, self.values = setup.rank, setup, dict(setup.values)
         self.weights = zeros(job.architecture.layout.size)
         self.scaling = Scaling(job.architecture, job.algorithm.normalize_observations)
-        self.tally = Tally()
-        self.slots = [Batch(job.architecture, block) for block in posting.slots]
+        self.metrics = Metrics()
+        self.slots = [Batch(job.architecture, block) for block in setup.slots]
         context = context_arrays(self.scaling, self.values, 0, Progress(0, 0))
         self.inbox = {name: array.copy() for name, array in context.items()}
         self.inbox |= {"scaling": self.scaling.block.bytes, "weights": self.weights}
         self._seen = -1
         self._opened = contextlib.ExitStack()
         try:
-            seed_globals(derive(posting.seed, "making", self.rank))
+            seed_globals(derive(setup.seed, "making", self.rank))
             with _shared_values.showing(self.values):
                 self._prepare()
-            seed_globals(derive(posting.seed, "worker", self.rank))  # Preparing may have imported PyTorch.
+            seed_globals(derive(setup.seed, "worker", self.rank))  # Preparing may have imported PyTorch.
         except BaseException:
             self.close()
             raise
@@ -82,7 +82,7 @@ class Actor:
 
     def open(self, indices: range, network: Network, critic: Network | None = None) -> Collector:
         job = self.job
-        placement = Placement(indices, self.posting.seed, "train", self.rank, job.restart_envs, job.watched)
+        placement = Placement(indices, self.setup.seed, "train", self.rank, job.restart_envs, job.watched)
         envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
         if problem := job.architecture.interface.mismatch(envs.interface):
             raise ConfigError(
@@ -92,7 +92,7 @@ class Actor:
 
     def refresh(self) -> None:
         """Adopt the newest publication."""
-        seen, self._seen = self._seen, self.posting.board.read(self.inbox, self._seen)
+        seen, self._seen = self._seen, self.setup.broadcast.read(self.inbox, self._seen)
         if seen != self._seen:
             updates, steps, fraction, *versions = self.inbox["clock"].tolist()
             self.updates, self.progress = int(updates), Progress(int(steps), fraction)
@@ -107,9 +107,9 @@ class Actor:
         self.refresh()
         batch = self.slots[slot]
         with _shared_values.showing(self.values):
-            self._collector.collect(batch, SAMPLE, self.job.algorithm.gamma, self.tally)
+            self._collector.collect(batch, SAMPLE, self.job.algorithm.gamma, self.metrics)
         batch.versions[:] = self.updates
-        return Collected(slot, self.tally.take_notes())
+        return Collected(slot, self.metrics.take_notes())
 
     def close(self) -> None:
         self._opened.close()

@@ -2,19 +2,19 @@
 
 from collections import deque
 
-from sounder._backends.pool import Pool, Reply
-from sounder._models.batch import Batch
-from sounder._schedules import Progress
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch
 from sounder._schemes.base import CentralScheme
-from sounder._schemes.crew import Overseer
 from sounder._schemes.job import Job, State
+from sounder._schemes.supervisor import Listener
+from sounder._workers.pool import Pool, Reply
 
 
 class ActorLearner(CentralScheme):
     """An actor waits only when all of its buffers are full, which bounds both memory and policy lag."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
-        super().__init__(job, state, pool, max_restarts, overseer)
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
+        super().__init__(job, state, pool, max_restarts, listener)
         pool.put_caller_first()  # Or actors slow the learner, and then leave their cores idle waiting for it.
         self._free = [(rank, slot) for slot in range(len(self.slots[0])) for rank in range(job.workers)]
         self._full: deque[tuple[int, int]] = deque()
@@ -27,24 +27,24 @@ class ActorLearner(CentralScheme):
 
     def advance(self, progress: Progress, steps_left: float) -> Batch:
         self.publish(progress)
-        crew = self.crew
+        supervisor = self.supervisor
         while True:
             for rank, slot in self._free:
-                crew.submit(
-                    rank, "collect", slot, send=[self.board.block], fetch=[self.slots[rank][slot].block]
+                supervisor.submit(
+                    rank, "collect", slot, send=[self.broadcast.block], fetch=[self.slots[rank][slot].block]
                 )
             self._free.clear()
-            wanted = min(self._rollouts_per_update, len(crew.pending) * len(self.slots[0]))
+            wanted = min(self._rollouts_per_update, len(supervisor.pending) * len(self.slots[0]))
             if len(self._full) >= wanted:
                 break
-            event = crew.receive()
+            event = supervisor.receive()
             assert event is not None
             if isinstance(event, Reply):
                 self._full.append((event.rank, event.value.slot))
                 self.note(event.rank, event.value.notes, self.slots[event.rank][0].rewards.size)
             else:
                 self._full = deque(entry for entry in self._full if entry[0] != event.rank)
-                if event.rank in crew.pending:
+                if event.rank in supervisor.pending:
                     self._free = [(event.rank, slot) for slot in range(len(self.slots[0]))]
         self._free = [self._full.popleft() for _ in range(wanted)]
         return self.learn([self.slots[rank][slot] for rank, slot in self._free], progress)

@@ -10,23 +10,23 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner
-from sounder._backends.pool import Pool
-from sounder._models.batch import Batch, batch_fields
-from sounder._schedules import Progress
-from sounder._schemes.actor import Actor, Posting, context_arrays
-from sounder._schemes.board import Board
-from sounder._schemes.crew import Crew, Overseer
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch, batch_fields
+from sounder._schemes.actor import Actor, WorkerSetup, context_arrays
+from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job, State
+from sounder._schemes.supervisor import Listener, Supervisor
 from sounder._seeding import derive
+from sounder._workers.pool import Pool
 
 
 class Scheme(ABC):
     """Each worker has a few `slots`: batches that it fills and the caller reads."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
         self.job, self.state, self.pool = job, state, pool
         self.seed = derive(job.seed, "run", state.steps)  # A resumed run must not replay its first episodes.
-        self.crew = Crew(pool, self._factory, max_restarts, overseer)
+        self.supervisor = Supervisor(pool, self._factory, max_restarts, listener)
         self.slots = [
             [
                 Batch(
@@ -36,14 +36,14 @@ class Scheme(ABC):
             ]
             for rank in range(job.workers)
         ]
-        self.board = Board(pool, self._publication(Progress(0, 0)))
+        self.broadcast = Broadcast(pool, self._publication(Progress(0, 0)))
 
     @classmethod
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
         return [len(job.indices(rank))]
 
     def start(self) -> None:
-        self.crew.start(self.job.workers)
+        self.supervisor.start(self.job.workers)
 
     @abstractmethod
     def advance(self, progress: Progress, steps_left: float) -> Batch:
@@ -53,7 +53,7 @@ class Scheme(ABC):
         """Bring home any part of the state that lives elsewhere, before it is saved."""
 
     def publish(self, progress: Progress) -> None:
-        self.board.publish(self._publication(progress))
+        self.broadcast.publish(self._publication(progress))
 
     def fit_rewards(self) -> None:
         if self.job.algorithm.normalize_rewards:
@@ -62,14 +62,14 @@ class Scheme(ABC):
     def note(self, rank: int, notes: Any, steps: int) -> None:
         """Take in what an actor counted while it took these steps."""
         totals = notes[0]
-        self.state.tally.add(*notes)
-        self.state.tally.log(f"pace/{rank}", (totals["time_env"] + totals["time_act"]) / steps, steps)
+        self.state.metrics.add(*notes)
+        self.state.metrics.log(f"pace/{rank}", (totals["time_env"] + totals["time_act"]) / steps, steps)
 
     def _vectors(self) -> dict[str, np.ndarray]:
         return {"weights": self.state.policy.weights}
 
-    def _worker(self, posting: Posting) -> Callable[[], Any]:
-        return functools.partial(Actor, posting)
+    def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
+        return functools.partial(Actor, setup)
 
     def _publication(self, progress: Progress) -> dict[str, np.ndarray]:
         values = _shared_values.snapshots(self.state.shared)
@@ -83,18 +83,18 @@ class Scheme(ABC):
             _shared_values.snapshots(self.state.shared),
         )
         return self._worker(
-            Posting(self.job, rank, derive(self.seed, "envs", restarts), self.board, slots, values)
+            WorkerSetup(self.job, rank, derive(self.seed, "envs", restarts), self.broadcast, slots, values)
         )
 
 
 class CentralScheme(Scheme):
     """A scheme whose updates are made in the caller's process."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
-        super().__init__(job, state, pool, max_restarts, overseer)
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
+        super().__init__(job, state, pool, max_restarts, listener)
         network = job.learning_network(state.policy.weights, state.policy.scaling, job.device)
-        optimizer, seed = job.optimizer(state.optimizer, state.tally), derive(self.seed, "learner")
-        self.learner = self._learner(job.algorithm, network, optimizer, state.tally, seed, job.clip_rewards)
+        optimizer, seed = job.optimizer(state.optimizer, state.metrics), derive(self.seed, "learner")
+        self.learner = self._learner(job.algorithm, network, optimizer, state.metrics, seed, job.clip_rewards)
         self.learner.state = state.variables
         self._joined: Batch | None = None
 
@@ -109,14 +109,14 @@ class CentralScheme(Scheme):
             self.fit_rewards()
         if steps := int(np.count_nonzero(batch.valid[:-1])):
             self.learner._learn(batch, progress)
-        state.tally.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
-        state.tally.add_episodes(batch)
+        state.metrics.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
+        state.metrics.add_episodes(batch)
         state.steps, state.updates = state.steps + steps, state.updates + 1
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         seconds = perf_counter() - started
-        state.tally.totals["time_learner"] += seconds
-        state.tally.log("learner_seconds_per_rollout", seconds / len(parts), len(parts))
+        state.metrics.totals["time_learner"] += seconds
+        state.metrics.log("learner_seconds_per_rollout", seconds / len(parts), len(parts))
         return batch
 
     def _join(self, parts: Sequence[Batch]) -> Batch:

@@ -10,22 +10,22 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
-from sounder._backends.block import Block
-from sounder._backends.governor import Governor
-from sounder._backends.machine import usable_cores
-from sounder._backends.pool import Lost, Pool, Reply
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
 from sounder._kernels.records import RATIO_ERROR, STATISTICS
-from sounder._models.batch import Batch
 from sounder._models.compiled import CompiledNetwork
-from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._models.optimizer import optimizer_fields
-from sounder._rollouts.tally import Tally
-from sounder._schemes.actor import Actor, Posting
-from sounder._schemes.board import Board
-from sounder._schemes.crew import Overseer
+from sounder._networks.loss import POLICY_TERMS, Loss
+from sounder._schemes.actor import Actor, WorkerSetup
+from sounder._schemes.broadcast import Broadcast
+from sounder._schemes.governor import Governor
 from sounder._schemes.job import Job, State
 from sounder._schemes.lockstep import Lockstep, copy_arrays, weighted_mean
+from sounder._schemes.supervisor import Listener
 from sounder._schemes.synchronous import Synchronous
+from sounder._workers.block import Block
+from sounder._workers.machine import usable_cores
+from sounder._workers.pool import Lost, Pool, Reply
 
 _ORDER_FIELDS = 6 + len(dataclasses.fields(Loss))
 """An order is a ticket, the minibatch's index, then the plan: seed, epochs, parts of each, minibatch size, loss."""
@@ -35,17 +35,17 @@ class GradientWorker(Actor):
     """Always works on the newest order, so that a worker which fell behind rejoins on fresh weights."""
 
     def __init__(
-        self, posting: Posting, orders: Board, targets: Block, result: Block, lockstep: Lockstep | None
+        self, setup: WorkerSetup, orders: Broadcast, targets: Block, result: Block, lockstep: Lockstep | None
     ) -> None:
         self._orders, self._targets, self._result, self._lockstep = orders, targets, result, lockstep
-        super().__init__(posting)
+        super().__init__(setup)
         self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
         self._plan: list[float] = []
 
     def _prepare(self) -> None:
         super()._prepare()
         self._network = self.job.learning_network(self.weights, self.scaling)
-        self._network.log = self.tally.log
+        self._network.log = self.metrics.log
 
     def differentiate(self) -> tuple[float, int, Any]:
         ticket, index = self._read_order()
@@ -58,17 +58,17 @@ class GradientWorker(Actor):
                 else 0
             )
         self._result["gradient"][:] = self._network.gradient
-        return ticket, count, self.tally.take_notes() if self.tally.means else None
+        return ticket, count, self.metrics.take_notes() if self.metrics.means else None
 
     def finish_epochs(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
         assert self._lockstep
-        (_, first), network, tally = self._read_order(), self._network, Tally()
+        (_, first), network, metrics = self._read_order(), self._network, Metrics()
         own = Block(optimizer_fields(len(self.weights))).arrays | {"weights": self.weights}
         copy_arrays(own, self._lockstep.optimizer.arrays)
-        optimizer = self.job.optimizer(own, tally)
+        optimizer = self.job.optimizer(own, metrics)
         for turn, rows in enumerate(self._parts[first:]):
-            count = network.differentiate(self.slots[0], self._loss, rows, self._length, tally.losses)
+            count = network.differentiate(self.slots[0], self._loss, rows, self._length, metrics.losses)
             try:
                 count = self._lockstep.average(self.rank, turn, network.gradient, count)
             except TimeoutError:
@@ -77,7 +77,7 @@ class GradientWorker(Actor):
                 optimizer.apply(network.gradient, rate)
         if self.rank == 0:
             copy_arrays(self._lockstep.optimizer.arrays, own)
-        return tally.losses, tally.descent
+        return metrics.losses, metrics.descent
 
     def _read_order(self) -> tuple[float, int]:
         self._orders.read(self._order, -1)
@@ -114,7 +114,7 @@ class Chief(Learner):
 
         def direct(indices: range) -> None:
             for order[1] in indices:
-                before = self._tally.losses[RATIO_ERROR]
+                before = self._metrics.losses[RATIO_ERROR]
                 if count := self._scheme.average_gradients(order, self._network.gradient):
                     self._apply(loss, count, before)
 
@@ -134,10 +134,10 @@ class Chief(Learner):
 
 
 class Distributed(Synchronous):
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
-        super().__init__(job, state, pool, max_restarts, overseer)
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
+        super().__init__(job, state, pool, max_restarts, listener)
         weights = state.policy.weights
-        self._orders = Board(pool, {"weights": weights, "order": np.zeros(_ORDER_FIELDS)})
+        self._orders = Broadcast(pool, {"weights": weights, "order": np.zeros(_ORDER_FIELDS)})
         result = {"gradient": (weights.shape, np.float32), "sums": ((len(STATISTICS),), np.float64)}
         self._results = [pool.block(result) for _ in self.slots]
         self._targets = [
@@ -153,10 +153,10 @@ class Distributed(Synchronous):
     def _learner(self, *arguments: Any) -> Learner:
         return Chief(self, *arguments)
 
-    def _worker(self, posting: Posting) -> Callable[[], Any]:
-        rank = posting.rank
+    def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
+        rank = setup.rank
         return functools.partial(
-            GradientWorker, posting, self._orders, self._targets[rank], self._results[rank], self.lockstep
+            GradientWorker, setup, self._orders, self._targets[rank], self._results[rank], self.lockstep
         )
 
     def _collect(self) -> list[int]:
@@ -178,14 +178,14 @@ class Distributed(Synchronous):
     def average_gradients(self, order: np.ndarray, out: np.ndarray) -> int:
         """Set `out` to the mean, by sample count, of a quorum of gradients. Returns the samples behind it."""
         ticket = self._publish(order)
-        crew, tally, contributors = self.crew, self.state.tally, self.contributors
+        supervisor, metrics, contributors = self.supervisor, self.state.metrics, self.contributors
         counts: dict[int, int] = {}
         while len(counts) < self.quorum(len(contributors)):
             for rank in contributors:
-                if not crew.pending[rank] and rank not in counts:
+                if not supervisor.pending[rank] and rank not in counts:
                     send = [self._orders.block, self._targets[rank]]
-                    crew.submit(rank, "differentiate", send=send, fetch=[self._results[rank]])
-            event = crew.receive()
+                    supervisor.submit(rank, "differentiate", send=send, fetch=[self._results[rank]])
+            event = supervisor.receive()
             assert event is not None
             if isinstance(event, Lost):
                 if event.rank in contributors:
@@ -194,12 +194,12 @@ class Distributed(Synchronous):
             elif event.rank in contributors and event.value[0] == ticket:
                 _, counts[event.rank], notes = event.value
                 if notes:
-                    tally.add(*notes)
+                    metrics.add(*notes)
             else:
                 self.drop(event)
         ranks = sorted(counts)  # Not in order of arrival, so that rounding is the same in every run.
         for rank in ranks:
-            tally.losses += self._results[rank]["sums"]
+            metrics.losses += self._results[rank]["sums"]
         return weighted_mean([self._results[r]["gradient"] for r in ranks], [counts[r] for r in ranks], out)
 
     def finish_in_lockstep(self, order: np.ndarray, rate: float) -> bool:
@@ -209,10 +209,10 @@ class Distributed(Synchronous):
         self._publish(order)
         self.lockstep.prepare(self.state.optimizer)
         for rank in self.contributors:
-            self.crew.submit(rank, "finish_epochs", rate)
+            self.supervisor.submit(rank, "finish_epochs", rate)
         answers: dict[int, Any] = {}
-        while any(self.crew.pending.values()):
-            event = self.crew.receive()
+        while any(self.supervisor.pending.values()):
+            event = self.supervisor.receive()
             if isinstance(event, Reply):
                 answers[event.rank] = event.value
             elif event and event.rank in self.contributors:
@@ -220,8 +220,8 @@ class Distributed(Synchronous):
         if not all(answers.get(rank) for rank in range(self.job.workers)):
             return False
         copy_arrays(self.state.optimizer, self.lockstep.optimizer.arrays)
-        self.state.tally.losses += sum(answers[rank][0] for rank in sorted(answers))
-        self.state.tally.descent += answers[0][1]
+        self.state.metrics.losses += sum(answers[rank][0] for rank in sorted(answers))
+        self.state.metrics.descent += answers[0][1]
         return True
 
     def _publish(self, order: np.ndarray) -> int:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sounder._backends.pool import Pool, Reply
-from sounder._models.batch import Batch
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch
 from sounder._models.optimizer import optimizer_fields
-from sounder._schedules import Progress
-from sounder._schemes.actor import Posting
+from sounder._schemes.actor import WorkerSetup
 from sounder._schemes.base import Scheme
-from sounder._schemes.crew import Overseer
 from sounder._schemes.hogwild_worker import HogwildWorker, Shift, groups
 from sounder._schemes.job import Job, State
+from sounder._schemes.supervisor import Listener
+from sounder._workers.pool import Pool, Reply
 
 _SLOTS = 2
 """One shift is queued behind another, so that a worker never waits for the caller."""
@@ -26,14 +26,14 @@ _SHIFT_SHARE = 0.02
 class Hogwild(Scheme):
     """Where workers share no memory, each gradient comes here instead, as to a parameter server."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, overseer: Overseer) -> None:
-        super().__init__(job, state, pool, max_restarts, overseer)
+    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
+        super().__init__(job, state, pool, max_restarts, listener)
         size = len(state.policy.weights)
         self._shared = pool.block(optimizer_fields(size, job.workers)) if pool.shares_memory else None
         if self._shared:
             for name, array in state.optimizer.items():
                 self._shared[name][: len(array)] = array
-        self._server = job.optimizer(state.optimizer, state.tally)
+        self._server = job.optimizer(state.optimizer, state.metrics)
         self._vectors_of = [
             [pool.block({"vector": ((size,), np.float32)}) for _ in slots] for slots in self.slots
         ]
@@ -48,7 +48,7 @@ class Hogwild(Scheme):
         self.publish(progress)
         while True:
             self._grant(steps_left)
-            event = self.crew.receive()
+            event = self.supervisor.receive()
             assert event is not None
             if isinstance(event, Reply):
                 return self._absorb(event.rank, event.value)
@@ -68,14 +68,16 @@ class Hogwild(Scheme):
         if not self._shared or (self.pool.in_process and job.extra_loss and self.state.shared):
             quota = 1  # After one update the gradient, or a value that the loss has set, must come home.
         for slot in range(self._depth):
-            for rank in self.crew.pending:
+            for rank in self.supervisor.pending:
                 left, batch = steps_left - sum(self._granted.values()), self.slots[rank][slot]
                 if (rank, slot) not in self._granted and left > 0:
                     steps = self._granted[rank, slot] = batch.rewards.size * int(
                         -(-min(quota, left) // batch.rewards.size)
                     )
                     fetch = [batch.block, self._vectors_of[rank][slot]]
-                    self.crew.submit(rank, "work", slot, steps, send=[self.board.block], fetch=fetch)
+                    self.supervisor.submit(
+                        rank, "work", slot, steps, send=[self.broadcast.block], fetch=fetch
+                    )
 
     def _absorb(self, rank: int, shift: Shift) -> Batch:
         state, policy, batch = self.state, self.state.policy, self.slots[rank][shift.slot]
@@ -84,10 +86,10 @@ class Hogwild(Scheme):
         if self._shared:
             policy.weights[:] = vector
         elif shift.rate is not None:
-            state.tally.log("policy_lag", state.updates - int(batch.versions[0, 0]))
+            state.metrics.log("policy_lag", state.updates - int(batch.versions[0, 0]))
             self._server.apply(vector, shift.rate)
-        self.note(rank, shift.tally.take_notes(), max(shift.moments.count, 1))
-        state.tally.merge(shift.tally)
+        self.note(rank, shift.metrics.take_notes(), max(shift.moments.count, 1))
+        state.metrics.merge(shift.metrics)
         before, state.steps, state.updates = (
             state.steps,
             state.steps + shift.moments.count,
@@ -106,7 +108,7 @@ class Hogwild(Scheme):
         target = {} if self.state.target is None else {"target": self.state.target}
         return target if self.pool.shares_memory else target | super()._vectors()
 
-    def _worker(self, posting: Posting) -> Callable[[], Any]:
+    def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
         lock = self.pool.lock() if self._shared and getattr(self.job.algorithm, "lock", False) else None
-        vectors = self._vectors_of[posting.rank]
-        return functools.partial(HogwildWorker, posting, self._shared, vectors, lock, self.pool.in_process)
+        vectors = self._vectors_of[setup.rank]
+        return functools.partial(HogwildWorker, setup, self._shared, vectors, lock, self.pool.in_process)

@@ -11,17 +11,17 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner
-from sounder._backends.block import Block
-from sounder._models.batch import Batch
-from sounder._models.layout import zeros
+from sounder._config.schedules import value_at
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
+from sounder._data.normaliser import Moments
 from sounder._models.network import SAMPLE
-from sounder._models.normaliser import Moments
 from sounder._models.optimizer import Applies
-from sounder._rollouts.tally import Tally
-from sounder._schedules import value_at
-from sounder._schemes.actor import Actor, Posting
+from sounder._networks.layout import zeros
+from sounder._schemes.actor import Actor, WorkerSetup
 from sounder._schemes.job import Job, split
 from sounder._seeding import derive
+from sounder._workers.block import Block
 
 _SHIFT_SECONDS = 0.25
 
@@ -39,7 +39,7 @@ class Shift(NamedTuple):
 
     slot: int
     updates: int
-    tally: Tally
+    metrics: Metrics
     moments: Moments
     rate: float | None
 
@@ -73,7 +73,7 @@ class HogwildWorker(Actor):
 
     def __init__(
         self,
-        posting: Posting,
+        setup: WorkerSetup,
         shared: Block | None,
         vectors: list[Block],
         lock: AbstractContextManager[Any] | None,
@@ -81,7 +81,7 @@ class HogwildWorker(Actor):
     ) -> None:
         self._shared, self._vectors, self._in_caller = shared, vectors, in_caller
         self._lock = lock or contextlib.nullcontext()
-        super().__init__(posting)
+        super().__init__(setup)
 
     def _prepare(self) -> None:
         job, architecture = self.job, self.job.architecture
@@ -96,9 +96,9 @@ class HogwildWorker(Actor):
         optimizer: Applies = self._outbox
         if self._shared:
             del self.inbox["weights"]
-            optimizer = _Locked(job.optimizer(self._shared.arrays, self.tally, self.rank), self._lock)
-        seed = derive(self.posting.seed, "learner", self.rank)
-        self._learner = Learner(job.algorithm, network, optimizer, self.tally, seed, job.clip_rewards)
+            optimizer = _Locked(job.optimizer(self._shared.arrays, self.metrics, self.rank), self._lock)
+        seed = derive(self.setup.seed, "learner", self.rank)
+        self._learner = Learner(job.algorithm, network, optimizer, self.metrics, seed, job.clip_rewards)
         self._groups = itertools.cycle(
             [
                 (
@@ -120,9 +120,9 @@ class HogwildWorker(Actor):
         for name, array in self.slots[slot].block.arrays.items():
             array[:] = batch.block[name][:, : array.shape[1]]
         if self._shared:
-            self.tally.log("policy_lag", max(0, self._pull() - batch.versions[0, 0] - 1))
+            self.metrics.log("policy_lag", max(0, self._pull() - batch.versions[0, 0] - 1))
         self._vectors[slot]["vector"][:] = self.weights if self._shared else self._outbox.gradient
-        return Shift(slot, updates, self.tally.take(), moments, self._outbox.rate)
+        return Shift(slot, updates, self.metrics.take(), moments, self._outbox.rate)
 
     def _pull(self) -> int:
         """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""
@@ -137,7 +137,7 @@ class HogwildWorker(Actor):
         self.refresh()
         batch.versions[:] = self._pull()
         epsilon = value_at(self._epsilon, self.progress) if self._epsilon else SAMPLE
-        collector.collect(batch, epsilon, self.job.algorithm.gamma, self.tally)
+        collector.collect(batch, epsilon, self.job.algorithm.gamma, self.metrics)
         started = perf_counter()
         if self._in_caller and self.values:
             with _shared_values.showing(None):
@@ -145,6 +145,6 @@ class HogwildWorker(Actor):
         else:
             self._learner._learn(batch, self.progress)
         moments.add(batch)
-        self.tally.add_episodes(batch)
-        self.tally.totals["time_learn"] += perf_counter() - started
+        self.metrics.add_episodes(batch)
+        self.metrics.totals["time_learn"] += perf_counter() - started
         return batch

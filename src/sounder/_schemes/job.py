@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from sounder._agent.policy import Policy
 from sounder._algorithms.base import Algorithm
-from sounder._backends.block import Block
+from sounder._data.metrics import Metrics
+from sounder._data.normaliser import Scaling
 from sounder._envs.source import Source
 from sounder._models.architecture import Architecture
 from sounder._models.network import Network
-from sounder._models.normaliser import Scaling
 from sounder._models.optimizer import Optimizer, optimizer_fields
 from sounder._models.paths import make_network
-from sounder._models.policy import Policy
-from sounder._rollouts.tally import Tally
 from sounder._shared_values import SharedValue
+from sounder._workers.block import Block
 
 
 def split(indices: range, parts: int) -> list[range]:
@@ -52,10 +52,10 @@ class Job:
     def learning_network(self, weights: np.ndarray, scaling: Scaling, device: str = "cpu") -> Network:
         return make_network(self.architecture, weights, scaling, self.compiled, device, self.extra_loss)
 
-    def optimizer(self, arrays: dict[str, np.ndarray], tally: Tally, slot: int = 0) -> Optimizer:
+    def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
         settings: Algorithm = self.algorithm
         rule, epsilon, max_norm = settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm
-        return Optimizer(arrays, rule, epsilon, max_norm, tally.descent, slot)
+        return Optimizer(arrays, rule, epsilon, max_norm, metrics.descent, slot)
 
 
 class State:
@@ -69,4 +69,4 @@ class State:
         self.target = policy.weights.copy() if policy.architecture.q_values else None
         self.variables: dict[str, float] = {}
         self.steps = self.updates = 0
-        self.tally = Tally()
+        self.metrics = Metrics()

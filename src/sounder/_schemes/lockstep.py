@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sounder._backends.block import Block
-from sounder._backends.pool import Pool
 from sounder._models.optimizer import optimizer_fields
+from sounder._workers.block import Block
+from sounder._workers.pool import Pool
 
 _PATIENCE_SECONDS = 0.5
 """Long enough to sit out a stall: giving up loses all the steps so far, and the chief would have to wait too."""

@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from sounder._backends.machine import usable_cores
-from sounder._backends.pool import Lost, Reply
-from sounder._models.batch import Batch
-from sounder._schedules import Progress
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch
 from sounder._schemes.actor import Collected
 from sounder._schemes.base import CentralScheme
+from sounder._workers.machine import usable_cores
+from sounder._workers.pool import Lost, Reply
 
 _GRACE = 0.05
 """Once a quorum has arrived, the others get this share of the time it took: a healthy worker is not far behind."""
@@ -36,28 +36,28 @@ class Synchronous(CentralScheme):
         """Count an answer that came too late."""
         if isinstance(reply.value, Collected):
             self.note(reply.rank, reply.value.notes, self.slots[reply.rank][0].rewards.size)
-            self.state.tally.totals["dropped_rollouts"] += 1
+            self.state.metrics.totals["dropped_rollouts"] += 1
         else:
-            self.state.tally.totals["dropped_gradients"] += 1
+            self.state.metrics.totals["dropped_gradients"] += 1
 
     def _collect(self) -> list[int]:
         """The workers whose slots hold a rollout of the current weights."""
-        crew, started, deadline = self.crew, time.monotonic(), None
+        supervisor, started, deadline = self.supervisor, time.monotonic(), None
         asked: set[int] = set()
         arrived: dict[int, Any] = {}
         late: set[int] = set()
-        while len(arrived) < len(asked) or len(arrived) < self.quorum(len(crew.pending)):
-            quorum = self.quorum(len(crew.pending))
-            for rank, pending in crew.pending.items():
+        while len(arrived) < len(asked) or len(arrived) < self.quorum(len(supervisor.pending)):
+            quorum = self.quorum(len(supervisor.pending))
+            for rank, pending in supervisor.pending.items():
                 # A worker that set out in mid-collection would be late again, so it waits unless it is needed.
                 if not pending and rank not in asked and (rank not in late or len(asked) < quorum):
                     asked.add(rank)
-                    crew.submit(
-                        rank, "collect", 0, send=[self.board.block], fetch=[self.slots[rank][0].block]
+                    supervisor.submit(
+                        rank, "collect", 0, send=[self.broadcast.block], fetch=[self.slots[rank][0].block]
                     )
             if deadline is None and len(arrived) >= quorum:
                 deadline = (now := time.monotonic()) + _GRACE * (now - started)
-            event = crew.receive(deadline)
+            event = supervisor.receive(deadline)
             if event is None:
                 break
             if isinstance(event, Lost):

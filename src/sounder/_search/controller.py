@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sounder import _settings
-from sounder._runs.findings import Finding
+from sounder._config import schema
+from sounder._health.findings import Finding
 from sounder._search import saving
-from sounder._search.health import Health
-from sounder._search.networks import Network, PositionTable, SuccessorTable
+from sounder._search.health import SearchHealth
+from sounder._search.networks import ControllerNetwork, PositionTable, SuccessorTable
 from sounder._search.reinforce import Adam, Baseline, logit_gradient
 from sounder._search.scores import read_scores
 from sounder._search.settings import ControllerSettings
@@ -61,7 +61,7 @@ class Controller:
         self._space = read_space(space)
         self._kind = "module"
         if isinstance(network, str):
-            self._kind = network = _settings.choice("network", "independent", "lstm")(network)
+            self._kind = network = schema.choice("network", "independent", "lstm")(network)
         if self._kind != "module" and (inputs is not None or outputs is not None):
             raise ConfigError(
                 "inputs and outputs describe your own module. Pass it as network=, or leave them out."
@@ -75,7 +75,7 @@ class Controller:
         self._settings = settings
         self._adam = Adam(self._network.size)
         self._baseline = Baseline(moving=self._settings.baseline == "moving-average")
-        self._health = Health()
+        self._health = SearchHealth()
         self._sign = 1.0 if self._settings.maximize else -1.0
         self._random_entropy = math.log(self._space.count())
         self._told = self._updates = 0
@@ -88,9 +88,7 @@ class Controller:
 
     def ask(self, count: int | None = None) -> list[Any]:
         """`count` new choices; by default, a batch. None of them has to be told."""
-        count = (
-            self._settings.batch if count is None else _settings.read("count", _settings.integer(0), count)
-        )
+        count = self._settings.batch if count is None else schema.read("count", schema.integer(0), count)
         return list(self._space.decode(self._propose(count))) if count else []
 
     def tell(self, choices: Iterable[Any], scores: Iterable[Any]) -> None:
@@ -240,7 +238,7 @@ class Controller:
         self._seek(proposals)
         if self._baseline.moving:
             self._baseline.mean, self._baseline.spread = header["baseline"]
-        self._health = Health(**header["health"])
+        self._health = SearchHealth(**header["health"])
         self._health.findings = [Finding(**finding) for finding in header["health"]["findings"]]
         if header["best"] is not None:
             self._best_row, self._best_score = (
@@ -272,7 +270,7 @@ def _default_lr(budget: int) -> float:
 
 def _make_network(
     space: Space, network: Any, inputs: Any, settings: ControllerSettings
-) -> tuple[Network, float]:
+) -> tuple[ControllerNetwork, float]:
     """The network, and how many times smaller than a table's its learning rate should be."""
     if network == "independent":
         by_successor = isinstance(space, Orders) and space.by == "successor"

@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sounder import _settings
-from sounder._backends import open_pool
-from sounder._runs.findings import Finding
+from sounder._config import schema
+from sounder._health.findings import Finding
 from sounder._search.controller import Controller
-from sounder._search.evaluation import Evaluation, Evaluators
+from sounder._search.evaluation import Evaluators, Scored
 from sounder._search.folder import Folder, open_folder, saved_seed
-from sounder._search.progress import Display
+from sounder._search.progress import SearchDisplay
 from sounder._search.results import Failure, SearchResult, score_curve
 from sounder._search.schedule import Schedule
 from sounder._search.settings import ControllerSettings, SearchSettings
+from sounder._workers import open_pool
 from sounder.errors import ConfigError, WorkerError, _unknown
 
 _WAIT_SECONDS = 0.2
@@ -65,7 +65,7 @@ def search(
         skip_repeats: `function` is deterministic, so evaluate no choice twice.
         synchronous: finish each batch before the next, so that the number of workers changes nothing.
     """
-    own, controllers = _settings.names(SearchSettings), _settings.names(ControllerSettings)
+    own, controllers = schema.names(SearchSettings), schema.names(ControllerSettings)
     if unknown := [name for name in settings if name not in own + controllers]:
         raise _unknown(
             "search setting", unknown[0], [*own, *controllers, "network", "inputs", "out", "resume"]
@@ -75,19 +75,19 @@ def search(
             f"search takes the function first and then the space; {function!r:.100} cannot be called."
         )
     if resume != "auto":
-        resume = _settings.read("resume, unless it is 'auto',", _settings.flag, resume)
+        resume = schema.read("resume, unless it is 'auto',", schema.flag, resume)
     if resume and out is None:
         raise ConfigError("resume needs out, the folder of the search.")
     path = None if out is None else Path(out).expanduser()
     if resume and path and settings.get("seed") is None:
         settings["seed"] = saved_seed(path)
-    budget = _settings.read("budget", _settings.integer(), budget)
+    budget = schema.read("budget", schema.integer(), budget)
     options = SearchSettings(**{name: settings.pop(name) for name in own if name in settings})
     controller = Controller(space, network=network, inputs=inputs, budget=budget, **settings)
 
     with contextlib.ExitStack() as stack:
         folder: Folder | None = None
-        history: list[Evaluation] = []
+        history: list[Scored] = []
         if path is not None:
             recorded = dataclasses.asdict(options)
             folder, history = stack.enter_context(open_folder(path, resume, controller, recorded))
@@ -102,7 +102,7 @@ def search(
         evaluators = Evaluators(
             stack.enter_context(pool), options.workers, function, controller._space, options.batched
         )
-        display = stack.enter_context(Display(controller, history)) if progress else None
+        display = stack.enter_context(SearchDisplay(controller, history)) if progress else None
         return _Search(controller, options, evaluators, history, folder, display).run()
 
 
@@ -112,9 +112,9 @@ class _Search:
         controller: Controller,
         options: SearchSettings,
         evaluators: Evaluators,
-        history: list[Evaluation],
+        history: list[Scored],
         folder: Folder | None,
-        display: Display | None,
+        display: SearchDisplay | None,
     ) -> None:
         self._controller, self._options, self._evaluators = controller, options, evaluators
         self._history, self._folder, self._display = history, folder, display
@@ -182,7 +182,7 @@ class _Search:
                 break
             self._evaluators.send(proposals)
 
-    def _record(self, evaluations: list[Evaluation]) -> None:
+    def _record(self, evaluations: list[Scored]) -> None:
         if self._folder and evaluations:
             self._folder.append(evaluations)
         for evaluation in evaluations:

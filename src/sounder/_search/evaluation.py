@@ -1,4 +1,4 @@
-"""Calling the user's function on workers, so that whatever happens to a call becomes an `Evaluation`."""
+"""Calling the user's function on workers, so that whatever happens to a call becomes a `Scored`."""
 
 import functools
 import math
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._backends.pool import Lost, Pool
-from sounder._backends.watch import watch
 from sounder._search.scores import read_score, read_scores
 from sounder._search.spaces import Space
+from sounder._workers.pool import Lost, Pool
+from sounder._workers.watch import watch
 from sounder.errors import ConfigError, WorkerError
 
 _MAX_ERROR_LENGTH = 10_000
@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
     row: np.ndarray
 
 
-class Evaluation(NamedTuple):
+class Scored(NamedTuple):
     proposal: int
     row: np.ndarray
     score: float
@@ -90,7 +90,7 @@ class Evaluators:
         self._calls[rank] = (proposals, time.perf_counter())
         self.running += len(proposals)
 
-    def collect(self, timeout: float) -> list[Evaluation]:
+    def collect(self, timeout: float) -> list[Scored]:
         """The evaluations of the next call to end; none if that takes more than `timeout` seconds."""
         event = self._pool.receive(timeout)
         if event is None:
@@ -110,7 +110,7 @@ class Evaluators:
             score, error = (math.nan, outcome) if isinstance(outcome, str) else (outcome[index], None)
             if error is None and not math.isfinite(score):
                 score, error = math.nan, f"The function returned {score}."
-            evaluations.append(Evaluation(number, row, score, seconds / len(proposals), error))
+            evaluations.append(Scored(number, row, score, seconds / len(proposals), error))
         return evaluations
 
     def _start(self, rank: int) -> None:

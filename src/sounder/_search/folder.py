@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from sounder._health.findings import Finding
 from sounder._runs import files
-from sounder._runs.findings import Finding
 from sounder._search import saving
 from sounder._search.controller import Controller
-from sounder._search.evaluation import Evaluation
+from sounder._search.evaluation import Scored
 from sounder._search.results import score_curve
 from sounder._search.spaces import Named, Space
 from sounder._version import __version__
@@ -69,7 +69,7 @@ def _score(record: Mapping[str, Any]) -> float:
     return math.nan if record["score"] is None else float(record["score"])
 
 
-def _to_record(evaluation: Evaluation, space: Space) -> dict[str, Any]:
+def _to_record(evaluation: Scored, space: Space) -> dict[str, Any]:
     record = {
         "proposal": evaluation.proposal,
         "score": None if evaluation.error else evaluation.score,
@@ -93,7 +93,7 @@ class Folder:
         self._log, self._controller, self._settings = log, controller, settings
         self._synced = -math.inf
 
-    def append(self, evaluations: Sequence[Evaluation]) -> None:
+    def append(self, evaluations: Sequence[Scored]) -> None:
         """Once this returns they outlive a kill. Against a power cut, they are synced about once a second."""
         space = self._controller._space
         with self._writing():
@@ -131,12 +131,12 @@ class Folder:
 @contextlib.contextmanager
 def open_folder(
     path: Path, resume: bool | str, controller: Controller, settings: Mapping[str, Any]
-) -> Iterator[tuple[Folder, list[Evaluation]]]:
+) -> Iterator[tuple[Folder, list[Scored]]]:
     """The folder, locked, and the evaluations already in it, from which `controller` has then learnt."""
     if resume is True and not (path / SUMMARY).exists():
         raise ConfigError(f"There is no search in {path} to resume. With resume='auto' it would start one.")
     with files.lock_folder(path):
-        past: list[Evaluation] = []
+        past: list[Scored] = []
         if (path / SUMMARY).exists():
             if not resume:
                 raise ConfigError(f"{path} already holds a search. Resume it, or choose another folder.")
@@ -153,7 +153,7 @@ def open_folder(
             yield Folder(path, log, controller, settings), past
 
 
-def _catch_up(path: Path, controller: Controller) -> list[Evaluation]:
+def _catch_up(path: Path, controller: Controller) -> list[Scored]:
     """Bring a new controller to where the search was: its last save, and then the rest of the log."""
     with saving.reading(path / SUMMARY):
         controller._require_like(_read_summary(path), path)
@@ -161,7 +161,7 @@ def _catch_up(path: Path, controller: Controller) -> list[Evaluation]:
         records = files.read_lines(path / LOG)
         rows = controller._space.check([record["choice"] for record in records])
         past = [
-            Evaluation(int(record["proposal"]), row, _score(record), record["seconds"], record.get("error"))
+            Scored(int(record["proposal"]), row, _score(record), record["seconds"], record.get("error"))
             for record, row in zip(records, rows, strict=True)
         ]
     try:

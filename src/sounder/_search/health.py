@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sounder._runs.findings import Finding
+from sounder._health.findings import Finding
 
 _COLLAPSED_ENTROPY = 0.05
 """As a share of the entropy of choosing at random."""
@@ -20,7 +20,7 @@ _FLAT_UPDATES = 3
 
 
 @dataclass
-class Health:
+class SearchHealth:
     """Sees each update. Scores are signed so that higher is better."""
 
     findings: list[Finding] = field(default_factory=list)

@@ -9,7 +9,7 @@ from sounder._search.reinforce import pick_from_table, pick_in_turn, previous_op
 from sounder._search.spaces import Space
 
 
-class Network(Protocol):
+class ControllerNetwork(Protocol):
     size: int
     """The number of weights that it learns."""
 

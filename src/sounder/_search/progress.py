@@ -9,16 +9,16 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from sounder._runs.findings import Finding
+from sounder._health.findings import Finding
 from sounder._search.controller import Controller
-from sounder._search.evaluation import Evaluation
+from sounder._search.evaluation import Scored
 
 _REDRAW_SECONDS = 0.2
 _LINE_SECONDS = 10.0
 
 
-class Display:
-    def __init__(self, controller: Controller, history: Sequence[Evaluation]) -> None:
+class SearchDisplay:
+    def __init__(self, controller: Controller, history: Sequence[Scored]) -> None:
         """It reads `history` as that grows."""
         self._controller, self._history = controller, history
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)

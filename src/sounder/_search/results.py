@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._runs.findings import Finding
+from sounder._health.findings import Finding
 from sounder._search.controller import Controller
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sounder._search.controller import Controller
-from sounder._search.evaluation import Evaluation, Proposal
+from sounder._search.evaluation import Proposal, Scored
 from sounder._seeding import derive
 
 _MAX_BATCHES_OF_REPEATS = 500
@@ -21,7 +21,7 @@ class Schedule:
     """
 
     def __init__(
-        self, controller: Controller, past: Sequence[Evaluation], *, skip_repeats: bool, synchronous: bool
+        self, controller: Controller, past: Sequence[Scored], *, skip_repeats: bool, synchronous: bool
     ) -> None:
         self._controller, self._skip_repeats, self._synchronous = controller, skip_repeats, synchronous
         self._drawn: deque[Proposal] = deque()
@@ -52,7 +52,7 @@ class Schedule:
                 break  # It keeps proposing one that is still running, and will until it hears the score.
         return taken
 
-    def finish(self, evaluation: Evaluation) -> None:
+    def finish(self, evaluation: Scored) -> None:
         times = 1
         if self._skip_repeats:
             key = evaluation.row.tobytes()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sounder._settings import choice, flag, integer, number, positive, read_fields, setting, text
+from sounder._config.schema import choice, flag, integer, number, positive, read_fields, setting, text
 from sounder.errors import ConfigError
 
 

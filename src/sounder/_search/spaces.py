@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sounder import _settings
-from sounder._backends.machine import require_memory
+from sounder._config import schema
+from sounder._workers.machine import require_memory
 from sounder.errors import ConfigError
 
 
@@ -26,8 +26,8 @@ class Permutation:
     by: str = "successor"
 
     def __post_init__(self) -> None:
-        by = _settings.choice("Permutation by=", "successor", "position")
-        object.__setattr__(self, "n", _settings.read("A Permutation's n", _settings.integer(1), self.n))
+        by = schema.choice("Permutation by=", "successor", "position")
+        object.__setattr__(self, "n", schema.read("A Permutation's n", schema.integer(1), self.n))
         object.__setattr__(self, "by", by(self.by))
 
 
@@ -204,7 +204,7 @@ def read_space(space: Any) -> Space:
     if isinstance(space, Mapping) and space:
         return Named(space)
     if isinstance(space, Sequence | np.ndarray) and not isinstance(space, str | bytes) and len(space):
-        return Space([_settings.read("Each size in a space", _settings.integer(1), size) for size in space])
+        return Space([schema.read("Each size in a space", schema.integer(1), size) for size in space])
     raise ConfigError(
         "A space is a list of sizes such as [4, 4, 3], a dict of name to options, or "
         f"sounder.Permutation(n), not {space!r:.200}."

@@ -28,7 +28,7 @@ def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
 
 
 class _Autograd:
-    """Lets a module stand behind the NumPy interface of `Network`."""
+    """Lets a module stand behind the NumPy interface of `ControllerNetwork`."""
 
     _output: torch.Tensor
     """The logits of the last `forward`, with their graph."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import cloudpickle
 
-from sounder._backends.machine import usable_cores
-from sounder._backends.pool import Lost, Pool, pack_factory
+from sounder._workers.machine import usable_cores
+from sounder._workers.pool import Lost, Pool, pack_factory
 from sounder.errors import SounderError, WorkerError
 
 _POLL_SECONDS = 0.2
@@ -55,7 +55,7 @@ def run_all(
 
     Whatever ends this early, the runs under way save themselves first.
     """
-    from sounder._backends.local import LocalPool
+    from sounder._workers.local.pool import LocalPool
 
     with LocalPool(width, timeout=None, preload=["sounder._training.loop"]) as pool:
         from sounder._training.signals import Signals  # It loads the kernels, as the workers now do too.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sounder._models.batch import Batch
-from sounder._models.policy import Policy
+from sounder._agent.policy import Policy
+from sounder._data.batch import Batch
 
 _COMPARED_STEPS = 16
 

@@ -9,8 +9,6 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
-from sounder._backends import open_pool
-from sounder._backends.machine import require_memory, usable_memory
 from sounder._envs.interface import Interface
 from sounder._imports import without_collection
 from sounder._models.architecture import Architecture
@@ -20,10 +18,12 @@ from sounder._runs.folder import RunFolder
 from sounder._seeding import derive
 from sounder._training import planning, resuming
 from sounder._training.request import Request
+from sounder._workers import open_pool
+from sounder._workers.machine import require_memory, usable_memory
 from sounder.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:
-    from sounder._models.policy import Policy
+    from sounder._agent.policy import Policy
     from sounder._training.results import Run
 
 _WORKER_MODULES = ("sounder._schemes.actor",)
@@ -46,7 +46,7 @@ def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
 
 def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
     """The saved policy, if it suits this request."""
-    from sounder._models.policy import Policy
+    from sounder._agent.policy import Policy
 
     policy = Policy.from_saved(saved, request.model)
     old = policy.architecture
@@ -99,7 +99,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
                 resuming.require_algorithm(folder.config()["algo"].get("name"), request.algorithm)
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
-            from sounder._models.policy import saved_values
+            from sounder._agent.policy import saved_values
 
             _shared_values.restore(request.shared, saved_values(start))
         seen = planning.look_at(request.source, request.options)
@@ -133,7 +133,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
         resources.enter_context(pool)
 
         with without_collection():
-            from sounder._models.policy import Policy
+            from sounder._agent.policy import Policy
             from sounder._training.loop import Loop
 
         if policy is None:

@@ -5,12 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from sounder._backends.block import size_of
-from sounder._backends.machine import require_memory, usable_cores
-from sounder._backends.pool import Pool
-from sounder._models.agent import Agent
-from sounder._models.batch import Batch, batch_fields
-from sounder._models.policy import Policy
+from sounder._agent.agent import Agent
+from sounder._agent.policy import Policy
+from sounder._data.batch import Batch, batch_fields
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._schemes.actor_learner import ActorLearner
@@ -25,6 +22,9 @@ from sounder._training.planning import Plan
 from sounder._training.recorder import Recorder
 from sounder._training.results import Interrupted, Run, Terminated, Update
 from sounder._training.signals import Signals
+from sounder._workers.block import size_of
+from sounder._workers.machine import require_memory, usable_cores
+from sounder._workers.pool import Pool
 from sounder.errors import CheckpointError
 
 _SCHEMES: dict[str, type[Scheme]] = {
@@ -85,7 +85,7 @@ class Loop:
         return self._result(reason)
 
     def waiting(self) -> None:
-        self._recorder.examine_silence(*self._scheme.crew.longest_silence())
+        self._recorder.examine_silence(*self._scheme.supervisor.longest_silence())
         if self._training:
             if self._signals.save_requested:
                 self._record(None, {}, save=True)
@@ -95,7 +95,7 @@ class Loop:
                 raise _OutOfTime
 
     def lost(self, rank: int, reason: str, replaced: bool) -> None:
-        self._state.tally.totals["worker_restarts"] += 1
+        self._state.metrics.totals["worker_restarts"] += 1
         outcome = (
             "It was replaced." if replaced else "There is no room for another, so the run goes on without it."
         )
@@ -123,7 +123,7 @@ class Loop:
             save = self._signals.save_requested or recorder.checkpoint_is_due(scores)
             if reason or scores or save or monitor.row_is_due():
                 self._record(batch, scores, save)
-                recorder.examine_silence(*self._scheme.crew.longest_silence())
+                recorder.examine_silence(*self._scheme.supervisor.longest_silence())
             if reason:
                 return reason
             if recorder.display.is_due():

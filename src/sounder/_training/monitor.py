@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import Any
 
+from sounder._config.schedules import Progress, value_at
+from sounder._data.batch import Batch
+from sounder._health.setup import EARLY_ROWS
 from sounder._kernels.records import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
-from sounder._models.batch import Batch
-from sounder._runs.health_setup import EARLY_ROWS
-from sounder._schedules import Progress, value_at
 from sounder._schemes.job import State
 from sounder._training import diagnostics
 from sounder._training.request import Request
@@ -59,14 +59,14 @@ class Monitor:
         self._seconds, self._started = self.seconds, None
 
     def absorb_episodes(self) -> None:
-        tally = self._state.tally
-        if tally.returns:
-            self._add_episodes(tally.returns, tally.lengths)
+        metrics = self._state.metrics
+        if metrics.returns:
+            self._add_episodes(metrics.returns, metrics.lengths)
             if self.first_returns is not None:
                 wanted = max(_FIRST_EPISODES, self._request.options.envs or 0) - self.episodes
-                self.first_returns += tally.returns[: max(0, wanted)]
-            self.episodes += len(tally.returns)
-            tally.returns, tally.lengths = [], []
+                self.first_returns += metrics.returns[: max(0, wanted)]
+            self.episodes += len(metrics.returns)
+            metrics.returns, metrics.lengths = [], []
 
     def reached(self, target: float) -> bool:
         return len(self.returns) == self.returns.maxlen and (self.return_mean or 0.0) >= target
@@ -80,7 +80,7 @@ class Monitor:
 
     def row(self) -> dict[str, Any]:
         """The state of the run, with means over the time since the last row."""
-        state, tally = self._state, self._state.tally
+        state, metrics = self._state, self._state.metrics
         steps, seconds = self._since_last_row()
         row: dict[str, Any] = {
             "steps": state.steps,
@@ -93,7 +93,7 @@ class Monitor:
             "steps_per_second": steps / max(seconds, 1e-9),
             "lr": value_at(self._request.algorithm.lr, self.progress),
         }
-        losses, (applied, norms, refused) = tally.losses.tolist(), tally.descent.tolist()
+        losses, (applied, norms, refused) = metrics.losses.tolist(), metrics.descent.tolist()
         if samples := losses[SAMPLE_COUNT]:
             # A loss without a policy term has only the one statistic.
             names = (
@@ -102,9 +102,9 @@ class Monitor:
             row |= {name: losses[STATISTICS.index(name)] / samples for name in names}
         if applied:
             row["gradient_norm"] = norms / applied
-        means = {name: total / weight for name, (total, weight) in tally.means.items()}
+        means = {name: total / weight for name, (total, weight) in metrics.means.items()}
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
-        counts = tally.totals | {"skipped_updates": refused}
+        counts = metrics.totals | {"skipped_updates": refused}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
         row |= self._time_shares(seconds) | diagnostics.pace(paces)
         return _finite(row | {name: mean for name, mean in means.items() if name not in row})
@@ -114,7 +114,7 @@ class Monitor:
         self.counters = {name: row[name] for name in COUNTERS}
         (_, seconds), work = self._since_last_row(), sum(self._busy_seconds().values())
         self._surplus = min(max(0.0, self._surplus + work - seconds), work)
-        self._state.tally.take()
+        self._state.metrics.take()
         self.rows.append(row)
         return row
 
@@ -152,7 +152,7 @@ class Monitor:
 
     def _busy_seconds(self) -> dict[str, float]:
         """The mean worker's time since the last row, and a central learner's."""
-        totals, workers = self._state.tally.totals, self._request.options.workers or 1
+        totals, workers = self._state.metrics.totals, self._request.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
         if self._request.options.eval_every:

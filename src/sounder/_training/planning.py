@@ -4,21 +4,21 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-from sounder import _settings
 from sounder._algorithms.base import Algorithm, Task
 from sounder._algorithms.ppo import PPO
-from sounder._backends import open_pool
-from sounder._backends.machine import usable_cores
-from sounder._backends.pool import Lost
+from sounder._config import schema
+from sounder._config.options import DEFAULT_STEPS, STOPS, Options
+from sounder._config.schedules import Linear
 from sounder._envs.base import Placement
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
 from sounder._envs.source import Source
 from sounder._models.architecture import Architecture
-from sounder._schedules import Linear
 from sounder._seeding import derive
-from sounder._training.options import DEFAULT_STEPS, STOPS, Options
 from sounder._training.request import Request
+from sounder._workers import open_pool
+from sounder._workers.machine import usable_cores
+from sounder._workers.pool import Lost
 from sounder.errors import ConfigError, WorkerError, _unknown
 
 SCHEMES = ("synchronous", "distributed", "actor_learner", "hogwild")
@@ -100,7 +100,7 @@ def suggested_workers(interface: Interface, step_seconds: float) -> int:
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:
     has_span = options.steps is not None or options.seconds is not None
     chosen: dict[str, Any] = {}
-    for name in _settings.names(algorithm):
+    for name in schema.names(algorithm):
         given = getattr(algorithm, name)
         value = defaults.get(name) if given is None else given
         if isinstance(value, Linear) and not (has_span or value.over):

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.policy import Policy, describe_model
 from sounder._algorithms import registry
-from sounder._backends.machine import usable_cores
-from sounder._models.batch import Batch
-from sounder._models.policy import Policy, describe_model
-from sounder._rollouts.evaluation import Evaluator
-from sounder._runs.findings import Finding
+from sounder._collect.evaluation import Evaluator
+from sounder._data.batch import Batch
+from sounder._health.findings import Finding
+from sounder._health.health import Health
+from sounder._health.history import Facts
 from sounder._runs.folder import RunFolder
-from sounder._runs.health import Health
-from sounder._runs.health_history import Facts
 from sounder._schemes.job import State
 from sounder._seeding import derive
 from sounder._training import saved_state
@@ -24,6 +23,7 @@ from sounder._training.display import Status, open_display
 from sounder._training.monitor import Monitor
 from sounder._training.planning import Plan
 from sounder._training.tensorboard import TensorBoard
+from sounder._workers.machine import usable_cores
 from sounder.errors import ConfigError
 
 
@@ -90,14 +90,14 @@ class Recorder:
         self._evaluated_at = steps
         started = time.perf_counter()
         result = self._evaluator.run(self._state.policy)
-        self._state.tally.totals["time_eval"] += time.perf_counter() - started
+        self._state.metrics.totals["time_eval"] += time.perf_counter() - started
         return {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
 
     def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> None:
-        failures = self._state.tally.failures
+        failures = self._state.metrics.failures
         if failures and not self._monitor.counters["env_restarts"]:
             self.display.warn(f"{failures[0]}. It was replaced; later ones are counted in env_restarts.")
-        self._state.tally.totals["env_restarts"] = len(failures)
+        self._state.metrics.totals["env_restarts"] = len(failures)
         row = self._monitor.add_row(batch, scores)
         if self._folder:
             self._folder.add_metrics(row)

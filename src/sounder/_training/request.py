@@ -6,10 +6,10 @@ from typing import Any
 
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
+from sounder._config.options import Options
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
-from sounder._training.options import Options
 from sounder.errors import ConfigError
 
 

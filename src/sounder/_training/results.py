@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sounder._models.agent import Agent
-from sounder._models.batch import Batch
-from sounder._models.experience import Experience
-from sounder._models.policy import Policy
-from sounder._runs.findings import Finding
+from sounder._agent.agent import Agent
+from sounder._agent.policy import Policy
+from sounder._data.batch import Batch
+from sounder._data.experience import Experience
+from sounder._health.findings import Finding
 from sounder.errors import SounderError
 
 

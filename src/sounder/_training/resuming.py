@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sounder import _settings
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
+from sounder._config import schema
+from sounder._config.options import STOPS, Options
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
-from sounder._training.options import STOPS, Options
 from sounder.errors import ConfigError
 
 
@@ -43,14 +43,14 @@ def settings(
     name = fields.pop("name", None)
     algorithm = registry.resolve(name if algo is None else algo)
     require_algorithm(name, algorithm)
-    _settings.require_known("setting", overrides, _settings.names(Options) + _settings.names(algorithm))
+    schema.require_known("setting", overrides, schema.names(Options) + schema.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
     fields |= {
         field.name: value
         for field in algorithm.__dataclass_fields__.values()
         if (value := vars(algorithm).get(field.name)) not in (None, field.default)
     }
-    fields |= {key: changed.pop(key) for key in changed.keys() & _settings.names(algorithm)}
+    fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
     options = options_in(config)
     if changed.keys() & set(STOPS):  # To extend a run, set aside the limit that ended it.
         last = (folder.metrics() or [{}])[-1]

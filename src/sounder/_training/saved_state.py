@@ -1,6 +1,6 @@
 """A checkpoint's contents: the agent, and all else that training needs to go on."""
 
-from sounder._models.policy import DAMAGE
+from sounder._agent.policy import DAMAGE
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
 from sounder._training.monitor import Monitor

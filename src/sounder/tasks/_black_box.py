@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from sounder import _settings
+from sounder._config import schema
 from sounder.errors import ConfigError
 
 _RIPPLE_HEIGHT, _RIPPLE_FREQUENCY = 0.05, 10.0
@@ -26,8 +26,8 @@ class BlackBox(gymnasium.Env[np.ndarray, np.ndarray]):
     """
 
     def __init__(self, dimensions: int = 2, budget: int = 20) -> None:
-        self._dimensions = _settings.read("dimensions", _settings.integer(), dimensions)
-        self._budget = _settings.read("budget", _settings.integer(), budget)
+        self._dimensions = schema.read("dimensions", schema.integer(), dimensions)
+        self._budget = schema.read("budget", schema.integer(), budget)
         # A point is at most 1.8 from the centre along each axis, and the steepest bowl is 1.5 z².
         highest = 1 + self._dimensions * (1.5 * 1.8**2 + 2 * _RIPPLE_HEIGHT)
         self.observation_space = gymnasium.spaces.Box(-1, highest, (2,), np.float32)

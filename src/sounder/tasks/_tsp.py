@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from sounder import _settings
+from sounder._config import schema
 from sounder.errors import ConfigError
 
 _VISITED, _CURRENT = 2, 3
@@ -24,7 +24,7 @@ class TSP(gymnasium.Env[np.ndarray, Any]):
     """
 
     def __init__(self, cities: int = 20) -> None:
-        self._count = _settings.read("cities", _settings.integer(2), cities)
+        self._count = schema.read("cities", schema.integer(2), cities)
         self.observation_space = gymnasium.spaces.Box(0, 1, (self._count, 4), np.float32)
         self.action_space = gymnasium.spaces.Discrete(self._count)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._runs.findings import Finding
+from sounder._health.findings import Finding
 from sounder._tools.interval import estimate
 from sounder._tools.report import charts
 from sounder._tools.report.charts import Plot

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from sounder._health.findings import Finding
 from sounder._runs import files
-from sounder._runs.findings import Finding
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search
 from sounder.errors import CheckpointError, ConfigError

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sounder import _settings
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
-from sounder._models.model import Model
-from sounder._schedules import Linear
-from sounder._training.options import Options
+from sounder._config import schema
+from sounder._config.options import Options
+from sounder._config.schedules import Linear
+from sounder._networks.model import Model
 from sounder.errors import ConfigError
 
 FORMS = "log:LOW:HIGH, uniform:LOW:HIGH, or choices such as 16,32,64 or 64,64/256,256"
@@ -44,7 +44,7 @@ Dimension = Range | list[str]
 """Choices stay text, which is what both a flag and Optuna's journal can hold."""
 
 
-def _readers(algorithm: Algorithm) -> dict[str, _settings.Reader]:
+def _readers(algorithm: Algorithm) -> dict[str, schema.Reader]:
     fields = (
         *dataclasses.fields(algorithm),
         *dataclasses.fields(Model),
@@ -53,14 +53,14 @@ def _readers(algorithm: Algorithm) -> dict[str, _settings.Reader]:
     return {field.name: field.metadata["reader"] for field in fields if "reader" in field.metadata}
 
 
-def _parse(name: str, text: str, reader: _settings.Reader) -> Dimension:
+def _parse(name: str, text: str, reader: schema.Reader) -> Dimension:
     form, *ends = text.split(":")
     if form not in ("log", "uniform"):
         choices = [choice.strip() for choice in text.split("/" if "/" in text else ",")]
         for choice in choices:
-            _settings.read(name, reader, choice)
+            schema.read(name, reader, choice)
         return choices
-    values = [_settings.read(name, reader, end) for end in ends]
+    values = [schema.read(name, reader, end) for end in ends]
     numeric = len(values) == 2 and all(type(value) in (int, float) for value in values)
     if not numeric or not values[0] < values[1] < float("inf") or (form == "log" and values[0] <= 0):
         raise ConfigError(f"{name}={text} needs two rising numbers, above 0 for log. The forms are {FORMS}.")
@@ -75,14 +75,14 @@ def build(algorithm: Algorithm, vary: Iterable[str], fix: Iterable[str], only: b
     if getattr(algorithm, "objective", None) == "kl":
         texts.pop("clip", None)
     fixed = [name.strip().replace("-", "_") for names in fix for name in names.split(",")]
-    _settings.require_known("setting", fixed, readers)
+    schema.require_known("setting", fixed, readers)
     texts = {name: text for name, text in texts.items() if name not in fixed}
     for item in vary:
         name, equals, text = item.partition("=")
         if not equals:
             raise ConfigError(f"--vary takes NAME=FORM, not {item!r}. The forms are {FORMS}.")
         texts[name.replace("-", "_")] = text
-    _settings.require_known("setting", texts, readers)
+    schema.require_known("setting", texts, readers)
     if not texts:
         raise ConfigError("Nothing is left to search. Add a setting with --vary NAME=FORM.")
     return {name: _parse(name, text, readers[name]) for name, text in texts.items()}
@@ -108,7 +108,7 @@ def apply(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, A
     if "lr" in own and isinstance(changed.lr, float) and not isinstance(algorithm.lr, float):
         # Like the default, the rate falls over the run, unless the start has a constant one.
         changed = dataclasses.replace(changed, lr=Linear(changed.lr))
-    if shape := {name: value for name, value in values.items() if name in _settings.names(Model)}:
+    if shape := {name: value for name, value in values.items() if name in schema.names(Model)}:
         if callable(model):
             raise ConfigError(f"--model is a whole network, so {', '.join(shape)} cannot vary.")
         model = dataclasses.replace(model or Model(), **shape)

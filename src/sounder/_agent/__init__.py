@@ -1,0 +1,1 @@
+"""A trained agent: acting, saving and exporting."""

@@ -1,0 +1,224 @@
+"""A trained policy, ready to act."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sounder._agent.policy import Policy
+from sounder._data import feedback
+from sounder._data.batch import Batch
+from sounder._envs.interface import MASK_KEY
+from sounder._envs.structure import Malformed, member
+from sounder._models.network import GREEDY, SAMPLE, Network, diagnose
+from sounder._models.paths import make_network
+from sounder._runs import checkpoints
+from sounder.errors import CheckpointError, ConfigError, SounderError
+
+if TYPE_CHECKING:
+    import gymnasium
+    import torch
+
+
+class Agent:
+    """Weights and normalisation together. Get one from `train` or `load`.
+
+    An agent with memory or feedback follows one episode through `act`: call `reset` before each.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._architecture = policy, policy.architecture
+        self._interface = policy.architecture.interface
+        self._batch = Batch.blank(self._architecture, 1, 1)
+        self._rng = np.random.default_rng()
+        self._state = self.initial_state(1)
+
+    @property
+    def observation_space(self) -> "gymnasium.Space":
+        return self._interface.observations.space
+
+    @property
+    def action_space(self) -> "gymnasium.Space":
+        return self._interface.actions.space
+
+    @cached_property
+    def module(self) -> "torch.nn.Module":
+        """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""
+        from sounder._models import modules
+
+        module = getattr(self._network, "module", None) or modules.bind(
+            self._architecture, self._policy.weights
+        )
+        return getattr(module, "network", module)
+
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """A copy of the module's weights."""
+        return {name: tensor.clone().contiguous() for name, tensor in self.module.state_dict().items()}
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start a new episode. `seed` fixes the draws of `deterministic=False`."""
+        self._state = self.initial_state(1)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def initial_state(self, n: int) -> np.ndarray:
+        """The state for `act_batch` at the start of `n` episodes. It is all zeros."""
+        return np.zeros((n, 1 + self._architecture.state + self._architecture.feedback), np.float32)
+
+    def act(
+        self, observation: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
+    ) -> Any:
+        """A member of the action space. With feedback, `reward` is the last one; the first step needs none."""
+        batch = self._load_one(observation, mask, reward, needs_mask=True)
+        commands, self._state = self._choose(batch, deterministic)
+        return self._interface.actions.separate(batch.actions[0], commands)[0]
+
+    def act_batch(
+        self,
+        observations: Any,
+        state: np.ndarray | None = None,
+        *,
+        deterministic: bool = True,
+        mask: Any = None,
+        reward: Any = None,
+    ) -> tuple[Any, np.ndarray]:
+        """Actions and the next state, for observations batched as a vector environment batches them.
+
+        `state` has a row for each environment. Set a row to zero when its episode ends.
+        """
+        layout = self._interface.observations
+        with _as_config_error():
+            count = layout.count(observations)
+            batch = self._batch_of(count)
+            layout.write(observations, batch.features[0], batch.pixels[0])
+            mask = self._mask_for(observations, mask, needed=True)
+            for n in range(count if mask is not None else 0):
+                batch.masks[0, n] = self._interface.actions.flat_mask(member(mask, n))
+        self._load_state(batch, self.initial_state(count) if state is None else np.asarray(state), reward)
+        commands, state = self._choose(batch, deterministic)
+        return self._interface.actions.batched(batch.actions[0], commands), state
+
+    def value(self, observation: Any, *, mask: Any = None, reward: Any = None) -> float:
+        """The expected discounted return, in the environment's units. Memory does not advance."""
+        batch = self._load_one(observation, mask, reward, needs_mask=self._architecture.q_values)
+        return float(self._network.value(batch, 0)[0] / self._policy.scaling.reward[0])
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one safetensors file, which `sounder.load` reads."""
+        file = _file_at(path)
+        checkpoints.write_file(file, self._policy.to_saved())
+        return file
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write an ONNX model of deterministic `act`, with normalisation, memory, masks and bounds inside."""
+        from sounder._agent.export import export
+
+        file = _file_at(path)
+        export(self, file)
+        return file
+
+    @cached_property
+    def _network(self) -> Network:
+        return make_network(self._architecture, self._policy.weights, self._policy.scaling)
+
+    def _batch_of(self, count: int) -> Batch:
+        if self._batch.envs != count:
+            self._batch = Batch.blank(self._architecture, 1, count)
+        self._batch.valid[:] = True
+        return self._batch
+
+    def _mask_for(self, observation: Any, mask: Any, needed: bool) -> Any:
+        source = self._interface.masks
+        if source is None and mask is not None:
+            raise ConfigError("This agent was trained without action masks, so it cannot take one.")
+        if mask is None and source == "observation":
+            return observation[MASK_KEY]
+        if mask is None and source and needed:
+            where = f"info[{MASK_KEY!r}]" if source == "info" else "env.action_masks()"
+            raise ConfigError(f"This agent was trained with action masks. Pass mask={where}.")
+        return mask
+
+    def _load_one(self, observation: Any, mask: Any, reward: Any, needs_mask: bool) -> Batch:
+        batch = self._batch_of(1)
+        with _as_config_error():
+            self._interface.observations.write(observation, batch.features[0, 0], batch.pixels[0, 0])
+            if self._interface.masks:
+                batch.masks[0, 0] = self._interface.actions.flat_mask(
+                    self._mask_for(observation, mask, needs_mask)
+                )
+            else:
+                self._mask_for(observation, mask, needs_mask)
+        self._load_state(batch, self._state, reward)
+        return batch
+
+    def _load_state(self, batch: Batch, state: np.ndarray, reward: Any) -> None:
+        """A row of `state` is a flag that the episode is under way, then memory, then feedback."""
+        memory, width = self._architecture.state, self._architecture.feedback
+        if state.shape != (batch.envs, 1 + memory + width):
+            raise ConfigError(f"state must have shape {(batch.envs, 1 + memory + width)}, not {state.shape}.")
+        starts = batch.starts[0] = state[:, 0] == 0
+        batch.states[0] = state[:, 1 : 1 + memory]
+        if width:
+            if reward is None and not starts.all():
+                raise ConfigError(
+                    "This agent was trained with feedback. Pass reward=..., or reset() it first."
+                )
+            batch.features[0, :, -width:] = state[:, -width:]
+            limit = 1 if self._policy.atari.get("clip_rewards") else np.inf  # As it was in training.
+            rewards = np.ravel(0 if reward is None else reward).clip(-limit, limit)
+            batch.features[0, :, feedback.REWARD] = np.where(starts, 0, rewards)
+        if not np.isfinite(batch.features[0]).all():
+            raise _cannot_act(batch, int(np.isfinite(batch.features[0]).all(1).argmin()))
+
+    def _choose(self, batch: Batch, deterministic: bool) -> tuple[np.ndarray, np.ndarray]:
+        layout, width = self._interface.actions, self._architecture.feedback
+        greedy = deterministic or self._architecture.q_values
+        streams = (
+            np.zeros(batch.envs, np.uint64)
+            if greedy
+            else self._rng.integers(2**63, size=(batch.envs,), dtype=np.uint64)
+        )
+        commands = np.empty((batch.envs, layout.continuous), np.float32)
+        if (failed := self._network.act(batch, 0, streams, GREEDY if greedy else SAMPLE, commands)) >= 0:
+            raise _cannot_act(batch, failed)
+        state = self.initial_state(batch.envs)
+        state[:, 0], state[:, 1 : 1 + self._architecture.state] = 1, batch.states[1]
+        if width:
+            feedback.advance(layout, batch.features[0, :, -width:], batch.actions[0], state[:, -width:])
+        return commands, state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Agent, (self._policy,), {"_state": self._state}
+
+    def __repr__(self) -> str:
+        return f"Agent({self.observation_space} -> {self.action_space})"
+
+
+def _cannot_act(batch: Batch, n: int) -> SounderError:
+    problem = diagnose(batch, 0, n)
+    return (
+        ConfigError(f"Cannot act: {problem}.")
+        if problem
+        else SounderError("The network's output is not finite.")
+    )
+
+
+@contextmanager
+def _as_config_error() -> Iterator[None]:
+    try:
+        yield
+    except Malformed as error:
+        raise ConfigError(f"Cannot act: {error}.") from None
+
+
+def _file_at(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CheckpointError(f"Could not write {file}: {error.strerror}.") from error
+    return file

@@ -1,0 +1,120 @@
+"""Holding an ONNX model to the agent it was made from, on ordinary and on extreme inputs."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._agent.portable import Portable
+from sounder._envs import structure
+from sounder._envs.actions import ActionLayout
+from sounder._envs.observations import Leaf
+from sounder.errors import SounderError
+
+if TYPE_CHECKING:
+    from sounder._agent.agent import Agent
+
+_ROUNDS = ((1, 1.0), (16, 1.0), (16, 1e4))
+"""The size of a batch, and the spread of its observations in the agent's own deviations."""
+_STEPS = 3
+_TOLERANCE, _TIE = 5e-3, 1e-4
+
+
+def _observations(
+    agent: "Agent", leaf: Leaf, count: int, spread: float, rng: np.random.Generator
+) -> np.ndarray:
+    space, scaling = leaf.space, agent._policy.scaling
+    if not isinstance(space, spaces.Box):
+        sizes, first = leaf.options
+        values = first + rng.integers(sizes, size=(count, len(sizes)))
+    elif leaf.in_pixels:
+        values = (128 + 64 * spread * rng.standard_normal((count, space.low.size))).clip(0, 255)
+    else:
+        noise = spread * rng.standard_normal((count, space.low.size))
+        values = scaling.mean[leaf.columns] + noise / scaling.scale[leaf.columns]
+        if space.low.dtype.kind == "f":
+            values = values.clip(np.finfo(space.low.dtype).min, np.finfo(space.low.dtype).max)
+        else:
+            values = values.clip(space.low.ravel(), space.high.ravel())
+    return values.astype(space.dtype).reshape(count, *space.shape)
+
+
+def _masks(layout: ActionLayout, count: int, rng: np.random.Generator) -> np.ndarray:
+    masks = rng.random((count, layout.logits)) < 0.5
+    one_each = layout.sizes.cumsum() - 1 - rng.integers(layout.sizes, size=(count, len(layout.sizes)))
+    np.put_along_axis(masks, one_each, True, axis=1)
+    return masks
+
+
+def sample_inputs(
+    agent: "Agent", graph: Portable, count: int, spread: float, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The graph's inputs at the start of `count` episodes."""
+    interface = agent._interface
+    inputs = {
+        name: _observations(agent, leaf, count, spread, rng)
+        for name, leaf in zip(graph.observation_names, interface.observations.leaves, strict=True)
+    }
+    if interface.masks:
+        inputs["mask"] = rest = _masks(interface.actions, count, rng)
+        for name in graph.mask_names:
+            part, rest = np.split(rest, [inputs[name][0].size], axis=1)
+            inputs[name] = part.reshape(inputs[name].shape).astype(inputs[name].dtype)
+    inputs["state"], inputs["reward"] = agent.initial_state(count), rng.standard_normal(count, np.float32)
+    return {name: inputs[name] for name in graph.input_names}
+
+
+def _decided(agent: "Agent") -> np.ndarray:
+    """The rows of the agent's last batch in which rounding cannot decide between two legal options."""
+    batch, layout = agent._batch, agent._interface.actions
+    logits = batch.outputs[0, :, : layout.logits]
+    margin = _TIE * np.abs(logits).max(1, keepdims=True, initial=0)
+    logits = np.where(batch.masks[0], logits, -np.inf) if batch.masks.size else logits
+    decided = np.ones(batch.envs, bool)
+    for part in np.split(logits, layout.sizes.cumsum()[:-1], axis=1) if layout.logits else ():
+        decided &= (part >= part.max(1, keepdims=True) - margin).sum(1) == 1
+    return decided
+
+
+def _allowances(layout: ActionLayout) -> list[Any]:
+    """How far each part of an action may be off. A Box of integers may round the other way."""
+    return [
+        (_TOLERANCE * layout.bounds[1, columns] + (leaf.low.dtype.kind != "f")).reshape(leaf.shape)
+        if isinstance(leaf, spaces.Box)
+        else None
+        for leaf, columns in layout.leaves
+    ]
+
+
+def check(agent: "Agent", graph: Portable, session: Any) -> None:
+    """Raise unless an onnxruntime session acts as the agent does."""
+    rng, layout = np.random.default_rng(0), agent._interface.actions
+    for count, spread in _ROUNDS:
+        state = agent.initial_state(count)
+        for _ in range(_STEPS):
+            inputs = sample_inputs(agent, graph, count, spread, rng)
+            inputs |= {"state": state} if "state" in inputs else {}
+            observations = structure.assemble(
+                agent.observation_space, map(inputs.get, graph.observation_names)
+            )
+            actions, state = agent.act_batch(
+                observations, state, mask=inputs.get("mask"), reward=inputs.get("reward")
+            )
+            wanted = [*(structure.at(actions, path) for path, _ in structure.leaves(layout.space)), state]
+            found, rows = session.run(None, inputs), _decided(agent)
+            allowances = [*_allowances(layout), _TOLERANCE]
+            for name, got, want, allowed in zip(graph.output_names, found, wanted, allowances, strict=False):
+                if got.shape != want.shape or got.dtype != want.dtype:
+                    raise _differs(name, f"{got.dtype}{list(got.shape)}", f"{want.dtype}{list(want.shape)}")
+                got, want = got[rows].astype(float), want[rows].astype(float)
+                close = got == want if allowed is None else abs(got - want) <= allowed + 1e-3 * abs(want)
+                if not close.all():
+                    raise _differs(name, f"{got[~close][0]:g}", f"{want[~close][0]:g}")
+            state[::3] = 0 if count > 1 else state[::3]
+
+
+def _differs(name: str, got: str, wanted: str) -> SounderError:
+    return SounderError(
+        f"The ONNX model's {name} is {got} where the agent's is {wanted}, so nothing was written. A module "
+        "that draws random numbers, or keeps state outside its `state`, cannot be exported."
+    )

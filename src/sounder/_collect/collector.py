@@ -1,0 +1,111 @@
+"""Acting in environments. Time limits, memory, feedback and episode totals are settled here, once."""
+
+from time import perf_counter
+
+import numpy as np
+
+from sounder._data import feedback
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
+from sounder._envs.base import TRUNCATED, Envs
+from sounder._kernels.distributions import score
+from sounder._kernels.statistics import follow_episodes
+from sounder._models.network import Network, diagnose
+from sounder._seeding import derive
+from sounder.errors import SounderError
+
+
+class Collector:
+    """Fills batches, each beginning where the last one ended. `critic` values the states to bootstrap from."""
+
+    def __init__(self, envs: Envs, network: Network, critic: Network | None = None) -> None:
+        self.envs, self._network, self._critic = envs, network, critic or network
+        self._layout, self._feedback = envs.interface.actions, network.architecture.feedback
+        indices, seed = envs.placement.indices, envs.placement.seed
+        self._streams = np.array([derive(seed, "actions", index) for index in indices], np.uint64)
+        self._commands = np.zeros((len(indices), self._layout.continuous), np.float32)
+        self._running = np.zeros((len(indices), 3))
+        self._clip = bool(envs.source.atari and envs.source.atari.clip_rewards)
+        self._previous: Batch | None = None
+        self._env_seconds = 0.0
+
+    def begin(self, batch: Batch) -> None:
+        """Put the environments' first observations in row 0."""
+        batch.features[-1] = 0
+        self.envs.begin(batch, batch.steps)
+        batch.starts[-1] = batch.valid[-1] = True
+        batch.continue_from(batch)
+
+    def step(self, batch: Batch, t: int, epsilon: float) -> None:
+        if (failed := self._network.act(batch, t, self._streams, epsilon, self._commands)) >= 0:
+            raise self._cannot_act(batch, t, failed)
+        started = perf_counter()
+        outcome = self.envs.step(batch, t, batch.actions[t], self._commands)
+        self._env_seconds += perf_counter() - started
+        if width := self._feedback:
+            after = batch.features[t + 1, :, -width:]
+            feedback.advance(self._layout, batch.features[t, :, -width:], batch.actions[t], after)
+            after[:, feedback.REWARD] = batch.rewards[t].clip(-1, 1) if self._clip else batch.rewards[t]
+        if outcome:
+            self._require_finite(batch, t + 1)
+            if outcome == TRUNCATED:
+                batch.final_values[t] = self._critic.value(batch, t + 1)
+            started = perf_counter()
+            self.envs.reset(batch, t)
+            self._env_seconds += perf_counter() - started
+        if width:
+            batch.features[t + 1, batch.starts[t + 1], -width:] = 0
+
+    def collect(self, batch: Batch, epsilon: float, gamma: float, metrics: Metrics) -> None:
+        started, self._env_seconds = perf_counter(), 0.0
+        if self._previous is None:
+            self.begin(batch)
+        else:
+            batch.continue_from(self._previous)
+        self._previous = batch
+        for t in range(batch.steps):
+            self.step(batch, t, epsilon)
+        self._require_finite(batch, batch.steps)
+        self._critic.value(batch, batch.steps)
+        samples = batch.samples
+        score(samples.outputs, samples.masks, samples.sizes, samples.actions, samples.log_probs)
+        episodes = self._running, batch.discounted, batch.episode_returns, batch.episode_lengths
+        if not follow_episodes(batch.rewards, batch.starts, batch.valid, gamma, self._clip, *episodes):
+            t, n = np.argwhere(~np.isfinite(batch.rewards))[0]
+            raise self.envs.fault(
+                n, f"the reward is {batch.rewards[t, n]}.", self.envs.steps - batch.steps + t + 1
+            )
+        if self.envs.failures:
+            _cut_before_failures(batch)
+        self._report(metrics, perf_counter() - started)
+
+    def _report(self, metrics: Metrics, seconds: float) -> None:
+        envs = self.envs
+        metrics.totals["time_env"] += self._env_seconds
+        metrics.totals["time_act"] += seconds - self._env_seconds
+        while envs.infos:
+            for name, value in envs.infos.pop().items():
+                metrics.log(f"info/{name}", value)
+        if envs.failures:
+            metrics.failures += envs.failures
+            envs.failures.clear()
+
+    def _require_finite(self, batch: Batch, t: int) -> None:
+        finite = np.isfinite(batch.features[t])
+        if np.count_nonzero(finite) < finite.size:
+            raise self._cannot_act(batch, t, int(finite.all(1).argmin()))
+
+    def _cannot_act(self, batch: Batch, t: int, n: int) -> SounderError:
+        if problem := diagnose(batch, t, n):
+            return self.envs.fault(n, f"{problem}.")
+        return SounderError(
+            "The network's output is not finite, although its input is. Lower lr, or look for a division by "
+            "zero or the log of zero in your module."
+        )
+
+
+def _cut_before_failures(batch: Batch) -> None:
+    """An environment that raised never finished its episode, so the step before is like a time limit."""
+    cut = batch.valid[:-2] & ~batch.valid[1:-1] & ~batch.starts[1:-1]
+    batch.truncated[:-1] |= cut
+    np.copyto(batch.final_values[:-1], batch.values[1:-1], where=cut)

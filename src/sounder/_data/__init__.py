@@ -1,0 +1,1 @@
+"""What is collected, and what is measured of it."""

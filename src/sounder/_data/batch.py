@@ -1,0 +1,123 @@
+"""The one time-major buffer: collectors fill it, algorithms add targets, networks read it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sounder._envs.interface import Rollout
+from sounder._kernels.records import Inputs, Samples
+from sounder._models.architecture import Architecture
+from sounder._workers.block import Block, Fields
+
+_CARRIED = ("features", "pixels", "masks", "starts", "valid", "states")
+
+
+def batch_fields(architecture: Architecture, steps: int, envs: int) -> Fields:
+    interface, rows, step_rows = architecture.interface, (steps + 1, envs), (steps, envs)
+    return {
+        "features": ((*rows, architecture.features), np.float32),
+        "pixels": ((*rows, interface.observations.pixels), np.uint8),
+        "masks": ((*rows, interface.actions.logits if interface.masks else 0), bool),
+        "states": ((*rows, architecture.state), np.float32),
+        "outputs": ((*rows, architecture.outputs), np.float32),
+        "values": (rows, np.float32),
+        "starts": (rows, bool),
+        "valid": (rows, bool),
+        "actions": ((*step_rows, interface.actions.width), np.float32),
+        "terminated": (step_rows, bool),
+        "truncated": (step_rows, bool),
+        "episode_returns": (step_rows, np.float64),
+        "episode_lengths": (step_rows, np.int64),
+        "versions": ((1, envs), np.int64),
+        **dict.fromkeys(
+            ("rewards", "scaled_rewards", "discounted", "log_probs", "final_values", "advantages", "returns"),
+            (step_rows, np.float32),
+        ),
+    }
+
+
+def flat(array: np.ndarray) -> np.ndarray:
+    """A view with one row for each step: row `t * envs + n` is environment `n` at time `t`."""
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+class Batch(Rollout):
+    """`steps` steps of `envs` environments. An algorithm fills `advantages` and `returns`."""
+
+    states: np.ndarray
+    """`[time + 1, env, state]`: memory before each step. A network disregards it where `starts` is set."""
+    outputs: np.ndarray
+    """`[time + 1, env, output]`: the acting policy's logits, means and log deviations."""
+    values: np.ndarray
+    """`[time + 1, env]`."""
+    actions: np.ndarray
+    """`[time, env, part]`: choices counted from 0, then Gaussian draws before scaling and clipping."""
+    log_probs: np.ndarray
+    final_values: np.ndarray
+    """The value of the episode's last observation, where `truncated`."""
+    scaled_rewards: np.ndarray
+    """Rewards in the units of `values`."""
+    advantages: np.ndarray
+    returns: np.ndarray
+    discounted: np.ndarray
+    """The discounted sum of the episode's rewards so far, whose spread scales the rewards."""
+    episode_returns: np.ndarray
+    episode_lengths: np.ndarray
+    """Above zero at an episode's last step, where `episode_returns` has its total."""
+    versions: np.ndarray
+    """`[1, env]`: how many updates the acting weights had had."""
+
+    def __init__(self, architecture: Architecture, block: Block) -> None:
+        self.architecture, self.block = architecture, block
+        vars(self).update(block.arrays)
+        self.steps, self.envs = self.rewards.shape
+
+    @classmethod
+    def blank(cls, architecture: Architecture, steps: int, envs: int) -> "Batch":
+        return cls(architecture, Block(batch_fields(architecture, steps, envs)))
+
+    def next_values(self, values: np.ndarray | None = None) -> np.ndarray:
+        """The value of the observation that each step led to, from `[time + 1, env]` values."""
+        return np.where(self.truncated, self.final_values, (self.values if values is None else values)[1:])
+
+    def set_targets(self, advantages: np.ndarray, returns: np.ndarray, normalize: bool = False) -> None:
+        """If `normalize`, the advantages are standardised over the valid steps."""
+        if normalize and len(valid := advantages[self.valid[:-1]]) > 1:
+            mean = valid.sum() / len(valid)
+            valid -= mean
+            advantages = (advantages - mean) / (np.sqrt(np.square(valid).sum() / len(valid)) + 1e-8)
+        self.advantages[:], self.returns[:] = advantages, returns
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """`[time + 1, env]`: each step's row in a `flat` view."""
+        return np.arange((self.steps + 1) * self.envs).reshape(-1, self.envs)
+
+    @cached_property
+    def flat_outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        return flat(self.outputs), flat(self.values)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(flat(self.features), flat(self.pixels), flat(self.starts), flat(self.states), self.envs)
+
+    @cached_property
+    def samples(self) -> Samples:
+        arrays: Any = (flat(getattr(self, name)) for name in Samples._fields[1:])
+        return Samples(self.architecture.interface.actions.sizes, *arrays)
+
+    def continue_from(self, previous: "Batch") -> None:
+        """Begin a rollout where `previous`, which may be this batch, ended."""
+        for name in _CARRIED:
+            if (array := self.block[name]).size:
+                array[0] = previous.block[name][-1]
+        self.starts[1:] = self.terminated[:] = self.truncated[:] = False
+        self.valid[1:] = True
+
+    def join(self, parts: Sequence["Batch"]) -> None:
+        """Copy batches in side by side."""
+        for name, array in self.block.arrays.items():
+            if array.size:
+                np.concatenate([part.block[name] for part in parts], axis=1, out=array)

@@ -1,0 +1,109 @@
+"""Running statistics of observations and rewards, and the frozen scaling that networks apply."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._data.batch import Batch, flat
+from sounder._kernels.statistics import add_moments
+from sounder._models.architecture import Architecture
+from sounder._workers.block import Block, Fields
+
+LIMIT = 10.0
+"""Normalised inputs are clipped to this many deviations."""
+_IMAGE_DEVIATIONS = 2  # Most pixels seldom change, so those that do are far out.
+_STEP_COUNT_SCALE = 0.01
+
+
+@dataclass
+class Moments:
+    """Count, mean and summed squared deviations of the features, the pixels, and the discounted reward."""
+
+    count: int
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def empty(cls, architecture: Architecture) -> "Moments":
+        width = architecture.features + architecture.interface.observations.pixels + 1
+        return cls(0, np.zeros(width), np.zeros(width))
+
+    def add(self, batch: Batch) -> None:
+        valid, features = batch.samples.valid[: batch.rewards.size], batch.features.shape[2]
+        add_moments(batch.inputs.features, valid, self.count, self.mean[:features], self.squares[:features])
+        if batch.pixels.size:
+            add_moments(
+                flat(batch.pixels), valid, self.count, self.mean[features:-1], self.squares[features:-1]
+            )
+        rewards = batch.discounted.reshape(-1, 1)
+        self.count = add_moments(rewards, valid, self.count, self.mean[-1:], self.squares[-1:])
+
+    def merge(self, other: "Moments") -> None:
+        if other.count:
+            total, delta = self.count + other.count, other.mean - self.mean
+            self.squares += other.squares + delta * delta * (self.count * other.count / total)
+            self.mean += delta * (other.count / total)
+            self.count = total
+
+
+class Scaling:
+    """Networks read `clip((x - mean) * scale)` of the features and pixels; rewards are multiplied by `reward`."""
+
+    def __init__(self, architecture: Architecture, normalise: bool) -> None:
+        """The scaling before any data: pixels to 0..1, and the rest nearly as it is."""
+        self.normalise = normalise
+        self.limit = LIMIT if normalise else math.inf
+        self.block = Block(self.fields(architecture))
+        features = architecture.features
+        self.scale[:features], self.scale[features:], self.reward[:] = 1, 1 / 255, 1
+        if architecture.feedback:
+            self.scale[features - 1] = _STEP_COUNT_SCALE
+        self._images: list[slice] = []
+        self._fitted = np.zeros(len(self.mean), bool)  # One-hot and binary inputs are left alone.
+        self._fitted[features - min(architecture.feedback, 2) : features] = True
+        for leaf in architecture.interface.observations.leaves:
+            shift = features * leaf.in_pixels
+            columns = slice(leaf.columns.start + shift, leaf.columns.stop + shift)
+            self._fitted[columns] = isinstance(leaf.space, spaces.Box)
+            self._images += [columns] * bool(leaf.image)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.block.arrays["mean"]
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.block.arrays["scale"]
+
+    @property
+    def reward(self) -> np.ndarray:
+        return self.block.arrays["reward"]
+
+    @staticmethod
+    def fields(architecture: Architecture) -> Fields:
+        inputs = ((architecture.features + architecture.interface.observations.pixels,), np.float32)
+        return {"mean": inputs, "scale": inputs, "reward": ((1,), np.float32)}
+
+    def centre_on(self, features_then_pixels: np.ndarray, features: int) -> None:
+        """Until there are statistics, one observation is a better centre than zero."""
+        if self.normalise:
+            feedback = np.zeros(len(self.mean) - len(features_then_pixels))
+            self.mean[:] = np.insert(features_then_pixels, features, feedback) * self._fitted
+
+    def fit_inputs(self, moments: Moments) -> None:
+        if self.normalise and moments.count > 1:
+            variance = moments.squares[:-1] / moments.count
+            for columns in self._images:
+                # A pixel's own variance keeps a score or a flicker from drowning a small moving thing.
+                # The image's keeps a pixel that has hardly changed from being magnified without limit.
+                variance[columns] = (variance[columns] + variance[columns].mean()) * _IMAGE_DEVIATIONS**2
+            np.copyto(self.mean, moments.mean[:-1], where=self._fitted)
+            # What has never varied keeps its scale, so that its first change is not taken for an outlier.
+            np.copyto(self.scale, 1 / np.sqrt(variance + 1e-20), where=self._fitted & (variance > 1e-20))
+
+    def fit_rewards(self, moments: Moments) -> None:
+        """Divide by the discounted sum's deviation. A tenth of its mean is added, for constant rewards."""
+        spread = math.sqrt(moments.squares[-1] / max(moments.count, 1) + (0.1 * moments.mean[-1]) ** 2)
+        self.reward[0] = 1 / spread if spread > 1e-20 else 1

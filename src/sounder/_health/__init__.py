@@ -1,0 +1,1 @@
+"""Findings: why a run is not learning, read from its settings and metrics."""

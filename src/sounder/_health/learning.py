@@ -1,0 +1,160 @@
+"""Symptoms of an optimisation that has gone wrong."""
+
+import math
+import statistics
+
+from sounder._health.history import History, Words
+
+_NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
+"""The entropy of an action whose noise is 3% of half its range."""
+
+
+def non_finite_gradients(run: History) -> Words:
+    if not (skipped := run.latest.get("skipped_updates")):
+        return None
+    return (
+        f"Gradients that held NaN or infinity were skipped, {skipped:,} so far. The weights are unharmed.",
+        "A loss overflowed, or your module or extra_loss takes the log or root of zero, or divides by it.",
+        "Look there first; then lower lr, and set normalize_rewards=True.",
+    )
+
+
+def weights_not_changing(run: History) -> Words:
+    failures = run.recent("line_search_failed", 10)
+    if failures and min(failures) == 1 and run.stalled:
+        return (
+            "The line search has refused every recent step, so the policy is not changing.",
+            "The curvature estimate is poor, or the advantages are all zero.",
+            "Raise damping, or lower target_kl.",
+        )
+    changes = run.recent("weight_change", 4)
+    if not changes or max(changes) > 1e-6:
+        return None
+    # A schedule ends near zero, and an agent that has converged may come to rest.
+    if max(run.column("weight_change")) > 1e-6 and (
+        run.spent > 0.9 or not (run.stalled or run.latest["lr"] == 0)
+    ):
+        return None
+    return (
+        f"The weights move by {max(changes):.1g} of their size between rows of metrics, with lr at "
+        f"{run.latest['lr']:g}.",
+        "The learning rate is next to zero, or no gradient reaches the parameters.",
+        "Raise lr and max_grad_norm. In your own module, look for detach, no_grad and requires_grad=False.",
+    )
+
+
+def updates_too_large(run: History) -> Words:
+    rows = run.rows[-10:]
+    kls, clipped = ([row.get(name) or 0.0 for row in rows] for name in ("kl", "clip_fraction"))
+    large = sum(kl > 0.2 or share > 0.5 for kl, share in zip(kls, clipped, strict=True))
+    # One huge step can end all change, and an algorithm that takes one step on a batch has no KL to show.
+    jump = max(row.get("weight_change") or 0.0 for row in rows) if len(run.rows) <= 20 else 0.0
+    if sum(kl > 1 for kl in kls) >= 8 or (run.stalled and (large >= 3 or max(kls) > 1)):
+        evidence = (
+            f"Updates reach a KL of {max(kls):.2g}, with up to {max(clipped):.0%} of the ratios clipped."
+        )
+    elif run.stalled and jump > 1:
+        evidence = f"The weights moved by {jump:.1f} times their own size between two rows of metrics."
+    else:
+        return None
+    return (
+        evidence,
+        "Each update takes the policy far beyond what its batch can tell.",
+        "Divide lr by 10"
+        + (", lower epochs, or set target_kl=0.02." if "objective" in run.facts.algorithm else "."),
+    )
+
+
+def entropy_collapsed(run: History) -> Words:
+    entropies, facts = run.recent("entropy", 5), run.facts
+    if not (entropies and run.stalled):
+        return None
+    # Under masks the most that is possible is unknown, so the first row stands in for it.
+    most = min(facts.uniform_entropy, run.column("entropy")[0]) if facts.masked else facts.uniform_entropy
+    if max(entropies) >= 0.05 * most + facts.continuous_actions * _NARROW_GAUSSIAN:
+        return None
+    return (
+        f"The policy's entropy is down to {entropies[0]:.2g}, and the return has not improved.",
+        "It stopped exploring before it found anything good.",
+        "Lower lr, and set entropy=0.01 or more."
+        + " Raise the model's log_std." * bool(facts.continuous_actions),
+    )
+
+
+def actions_at_bounds(run: History) -> Words:
+    shares = run.recent("actions_at_bounds", 8)
+    if not shares or min(shares) < 0.8 or not run.stalled:
+        return None
+    return (
+        f"{statistics.mean(shares):.0%} of the actions are at a bound, and the return has not improved.",
+        "The policy's mean or its noise is far outside the range, where all actions have the same effect.",
+        "Lower lr, entropy and the model's log_std, and check that the bounds leave room for good actions.",
+    )
+
+
+def critic_explains_nothing(run: History) -> Words:
+    if run.steps < 40_000 or (run.spent < 0.3 and run.steps < 1_000_000) or "value_loss" not in run.latest:
+        return None
+    # Where episodes last only a few steps, a good agent may have nothing to predict. And REINFORCE's critic is
+    # a mere baseline, which takes so few steps that the policy often outruns it.
+    matters = (run.latest["length_mean"] or 0) >= 20 and "gae_lambda" in run.facts.algorithm
+    if not (run.stalled or (run.untrained and matters)):
+        return None
+    # One good stretch clears it, because the returns of a solved task have no variance left to explain.
+    explained = run.column("explained_variance")
+    stretches = (explained[first : first + 9] for first in range(0, len(explained) - 8, 4))
+    if len(explained) < 20 or any(statistics.median(stretch) > 0.2 for stretch in stretches):
+        return None
+    return (
+        f"The critic's explained variance has stayed low (median {statistics.median(explained):.2f}).",
+        "It is not being trained, or the rewards depend on noise or on what the agent cannot see.",
+        "Check value_weight, set normalize_rewards=True, lower gamma, or add memory='lstm' to the model.",
+    )
+
+
+def return_collapsed(run: History) -> Words:
+    lately = [row for row in run.rows[-max(8, len(run.rows) // 8) :] if row["return_mean"] is not None]
+    settled = [row for row in run.rows if row["episodes"] >= 20 and row["return_mean"] is not None]
+    if not settled or (run.untrained and not run.baseline):
+        return None
+    best = max(settled, key=lambda row: row["return_mean"])
+    peak, noise = best["return_mean"], best.get("return_std") or 0.0
+    gain = peak - run.baseline.mean if run.baseline else abs(peak)
+    luck = max(1.0, math.sqrt(20 / run.facts.options["target_window"]))  # A short window peaks by chance.
+    if gain <= luck * max(noise, run.baseline.std if run.baseline else 0.0):
+        return None
+    if max(row["return_mean"] for row in lately) > peak - 0.75 * gain:
+        return None
+    return (
+        f"The mean return fell from {peak:,.4g} at step {best['steps']:,} to "
+        f"{lately[-1]['return_mean']:,.4g}.",
+        "Updates that were too large undid what had been learnt, or the environment changed.",
+        "Lower lr, or let it fall with a schedule. Load checkpoint='best' for the best saved agent.",
+    )
+
+
+def no_better_than_random(run: History) -> Words:
+    if run.facts.own_network or not run.stalled or run.baseline is None:
+        return None
+    # Before the end this is a forecast, and needs more evidence.
+    steps = run.steps / (10 if run.facts.pixels else 1)
+    if not ((run.spent >= 0.5 and steps >= 300_000) or (run.spent >= 1 and steps >= 20_000)) or run.rising:
+        return None
+    return (
+        f"After {run.steps:,} steps the mean return is {run.score:,.4g}; the first {run.baseline.episodes} "
+        f"episodes, played nearly at random, averaged {run.baseline.mean:,.4g}.",
+        "The observation may not show what the reward depends on, or the task needs more steps.",
+        "Mend any other finding first. Then run `sounder check`, try memory='lstm', or raise steps.",
+    )
+
+
+SYMPTOMS = (
+    non_finite_gradients,
+    weights_not_changing,
+    updates_too_large,
+    entropy_collapsed,
+    actions_at_bounds,
+    critic_explains_nothing,
+    return_collapsed,
+    no_better_than_random,
+)

@@ -1,0 +1,185 @@
+"""Symptoms of a fault in the environment, the model or the machine."""
+
+import itertools
+import statistics
+
+from sounder._health.history import History, Words
+
+EARLY_ROWS = 5
+"""Environments are compared only at first: a trained policy may well take them all the same way."""
+_STRAGGLER_PACE, _STRAGGLER_SECONDS = 4.0, 2.0
+_LONGEST_EPISODE = 30_000  # Atari games are cut at 27,000 steps.
+
+
+def _had_time_to_find_reward(run: History) -> bool:
+    return run.steps >= 200_000 or (run.steps >= 10_000 and run.spent >= 0.25)
+
+
+def no_reward(run: History) -> Words:
+    if run.latest.get("reward_scale") != 0 or not _had_time_to_find_reward(run):
+        return None
+    return (
+        f"Every reward in {run.steps:,} steps was 0.",
+        "Either the environment never returns its reward, or random actions never reach it.",
+        "Run `sounder check` on it. If the reward is that rare, add one for progress.",
+    )
+
+
+def constant_reward(run: History) -> Words:
+    if not (run.untrained and _had_time_to_find_reward(run)) or run.latest.get("return_std"):
+        return None
+    rewards = set(run.column("reward_mean"))
+    if len(rewards) != 1 or 0 in rewards or any(run.column("reward_std")) or any(run.column("return_std")):
+        return None
+    if len(set(run.column("return_mean"))) > 1:
+        return None
+    if 0 < run.latest["episodes"] < 10 or (run.facts.pixels and not run.latest["episodes"]):
+        return None
+    return (
+        f"The reward has always been {rewards.pop():g}, and no episode has scored differently from another.",
+        "Nothing that the agent has tried makes a difference, so there is nothing to learn from.",
+        "Add a reward for progress, or raise the time limit so that random actions can reach the goal.",
+    )
+
+
+def episodes_never_end(run: History) -> Words:
+    episodes, envs = run.latest["episodes"], run.facts.options["envs"]
+    since = list(itertools.takewhile(lambda row: row["episodes"] == episodes, reversed(run.rows)))[-1]
+    steps = (run.steps - since["steps"] * bool(episodes)) // envs
+    limit = _LONGEST_EPISODE if episodes or not run.untrained else 5_000
+    if not (episodes or run.facts.pixels) and run.spent >= 1:
+        limit = 1_200  # Most time limits are 1,000 or less.
+    if steps < limit:
+        return None
+    return (
+        f"No episode has ended in the last {steps:,} steps of each environment.",
+        "Without a time limit there is no return to report, and a stuck agent stays stuck.",
+        "Wrap it in gymnasium.wrappers.TimeLimit, or register it with max_episode_steps.",
+    )
+
+
+def identical_environments(run: History) -> Words:
+    shares = [row.get("duplicate_envs", 0) for row in run.rows[:EARLY_ROWS]]
+    if len(shares) < EARLY_ROWS or min(shares) < 0.5:
+        return None
+    return (
+        f"{min(shares):.0%} of the environments produced exactly the same observations as another.",
+        "They ignore the seed that reset gives them, or all replay the same data from the same place.",
+        "Call super().reset(seed=seed) and draw from self.np_random; `sounder check` tests this.",
+    )
+
+
+def observation_scale(run: History) -> Words:
+    scale = run.latest.get("observation_scale")
+    if not scale or 1e-3 <= scale <= 100 or run.facts.algorithm["normalize_observations"]:
+        return None
+    if run.facts.own_code and not (run.stalled and run.spent >= 0.25):  # It may scale them itself.
+        return None
+    return (
+        f"The largest input of the network is typically {scale:.3g} in size.",
+        "Networks learn slowly or not at all from inputs that are far from 1.",
+        "Set normalize_observations=True, or scale them in the environment.",
+    )
+
+
+def reward_scale(run: History) -> Words:
+    scale = run.latest.get("reward_scale")
+    if not scale or 1e-3 <= scale <= 2000 or run.facts.algorithm["normalize_rewards"] or len(run.rows) < 3:
+        return None
+    return (
+        f"The discounted return is typically {scale:.3g} in size.",
+        "The critic learns values that are far from 1 badly, and its loss is out of balance.",
+        "Set normalize_rewards=True, or scale the rewards in the environment.",
+    )
+
+
+def inactive_layers(run: History) -> Words:
+    if not (names := [name for name, active in run.facts.layers.items() if not active]):
+        return None
+    return (
+        f"These layers of your module stay in evaluation mode: {', '.join(names)}.",
+        "In training mode they would make the learner's policy differ from the actor's, so dropout drops "
+        "nothing and batch norm gathers no statistics.",
+        "Unless they are pretrained, remove them or use LayerNorm.",
+    )
+
+
+def first_ratio_not_one(run: History) -> Words:
+    errors = run.recent("first_ratio_error", 3)
+    # A GPU rounds convolutions more coarsely than the CPUs that acted.
+    if not errors or min(errors) < (1e-3 if run.facts.options["device"] == "cpu" else 2e-2):
+        return None
+    layers = run.facts.layers
+    suspects = [name for name, active in layers.items() if active] or list(layers)
+    return (
+        f"Before any update, the learner's action probabilities differ from the actor's by {errors[0]:.2%}.",
+        "The model is random, keeps state of its own, or mixes the rows of a batch"
+        + (f": see {', '.join(suspects)}." if suspects else "."),
+        "Make each row's output depend only on its own observation and state.",
+    )
+
+
+def stale_weights(run: History) -> Words:
+    lags = run.recent("policy_lag", 8)
+    # With many workers, each one's rollout spans that many updates by design.
+    if not lags or sorted(lags)[1] < max(16, 4 * run.facts.options["workers"]):
+        return None
+    evidence = f"Workers act on weights that are {statistics.median(lags):,.0f} updates old."
+    if run.facts.scheme == "hogwild":
+        return (
+            evidence,
+            "Some take far longer over a rollout than others.",
+            "Lower rollout or workers, or use a2c.",
+        )
+    return evidence, "Rollouts queue up for the learner.", "Lower buffers, or raise envs_per_update."
+
+
+def straggler(run: History) -> Words:
+    if run.facts.options["workers"] == 1:
+        return None
+    paces, worker = [], None
+    for row in reversed(run.rows):
+        if row.get("slowest_pace") is None:  # A slow worker does not report in every row.
+            continue
+        if row["slowest_pace"] < _STRAGGLER_PACE or worker not in (None, row["slowest_worker"]):
+            return None
+        worker = row["slowest_worker"]
+        paces.append(row["slowest_pace"])
+        if len(paces) >= 5 and run.latest["seconds"] - row["seconds"] >= _STRAGGLER_SECONDS:
+            waits = run.facts.scheme in ("synchronous", "distributed") and not run.facts.algorithm.get(
+                "quorum"
+            )
+            return (
+                f"Worker {worker} takes {statistics.median(paces):,.0f} times as long as the others.",
+                "Its environments are slower, or it shares its core with something else.",
+                "Free that core, or use impala, appo, or dppo with a quorum, which do not wait for it."
+                if waits
+                else "Free that core or even out the environments: the agent sees little of this worker's.",
+            )
+    return None
+
+
+def more_workers_than_cores(run: History) -> Words:
+    workers, cores = run.facts.options["workers"], run.facts.cores
+    if run.facts.options["backend"] != "local" or workers <= cores:
+        return None
+    return (
+        f"There are {workers} workers, and this process may use {cores} core{'s' * (cores != 1)}.",
+        "They take turns, which is slower unless the environment mostly waits.",
+        f"Set workers={cores}, or leave it unset. envs decides the size of a batch.",
+    )
+
+
+SYMPTOMS = (
+    no_reward,
+    constant_reward,
+    episodes_never_end,
+    identical_environments,
+    observation_scale,
+    reward_scale,
+    inactive_layers,
+    first_ratio_not_one,
+    stale_weights,
+    straggler,
+    more_workers_than_cores,
+)

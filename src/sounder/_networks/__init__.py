@@ -1,0 +1,1 @@
+"""A network is a graph: its operations, their derivatives, and the graphs that `Model` and `Loss` describe."""

@@ -1,0 +1,45 @@
+"""The settings of the built-in network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sounder._config import schema, user_code
+from sounder._config.schema import setting
+
+CONVOLUTIONS = ("small", "a3c", "nature")
+
+
+def _read_encoder(value: Any) -> Any:
+    if isinstance(value, str):
+        return (
+            user_code.import_object(value) if ":" in value else schema.choice("encoder", *CONVOLUTIONS)(value)
+        )
+    if not callable(value) or hasattr(value, "state_dict") and not isinstance(value, type):  # noqa: RUF021
+        raise ValueError("a name, or a function from the observation space to a new nn.Module")
+    return value
+
+
+@dataclass(frozen=True)
+class Model(schema.Settings):
+    """An encoder, then `hidden` layers, then memory, then the heads.
+
+    Actor and critic are separate networks, unless there is an encoder or an image, which they share.
+    `encoder(observation_space)` returns an `nn.Module` that maps a float32 batch to `[batch, features]`.
+    """
+
+    hidden: tuple[int, ...] | None = setting(
+        schema.several(schema.integer()), "layer widths (default: 64,64; after convolutions, 256)"
+    )
+    activation: str | None = setting(
+        schema.choice("activation", "tanh", "relu"),
+        "tanh or relu (default: by algorithm and spaces)",
+    )
+    memory: str | None = setting(schema.choice("memory", "lstm", "gru"), "lstm or gru")
+    memory_size: int | None = setting(schema.integer(), "units (default: 64; after convolutions, 128)")
+    memory_layers: int = setting(schema.integer(), "layers of memory", 1)
+    feedback: bool = setting(schema.flag, "also input the last action, last reward and step count", False)
+    encoder: str | Callable[..., Any] | None = setting(
+        _read_encoder, "convolutions (small, a3c, nature), or your own as file.py:name"
+    )
+    log_std: float = setting(schema.number(-20, 5), "first log deviation of continuous actions", -0.5)

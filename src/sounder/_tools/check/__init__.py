@@ -1,0 +1,1 @@
+"""`sounder check`: faults of an environment that would waste a long run."""

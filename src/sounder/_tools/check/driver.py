@@ -1,0 +1,91 @@
+"""`check`: a few seconds of tests on an environment, before a long run."""
+
+import contextlib
+import re
+import traceback
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.utils import env_checker, passive_env_checker
+
+from sounder._config import schema
+from sounder._envs.source import Source, resolve
+from sounder._health.findings import Finding
+from sounder._tools.check import copies, play
+from sounder._tools.check.player import Inspected, Player
+from sounder._tools.check.report import CheckReport
+from sounder._training.planning import suggested_workers
+from sounder.errors import ConfigError, EnvError
+
+_COMPARED_STEPS = 300
+_HARMLESS = re.compile("infinity|symmetric and normalized|unconventional shape|not having a spec")
+"""Gymnasium's advice about things that Sounder handles."""
+
+
+def check(
+    env: Any,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    seconds: float = 2.0,
+    seed: int = 0,
+    show: bool = True,
+) -> CheckReport:
+    """Test an environment, named in any way that `train` takes, and print the report unless `show` is False.
+
+    `seconds` limits the random play. A fault in the environment is in the report's `errors`, and not raised.
+    """
+    seconds = schema.read("seconds", schema.positive, seconds)
+    seed = schema.read("seed", schema.integer(0), seed)
+    source = resolve(env, env_kwargs)
+    report = CheckReport(source.name)
+    try:
+        _examine(source, seconds, seed, report)
+    except (EnvError, ConfigError) as error:
+        report.errors.append(
+            Finding("env_error", f"{error}\n", "Training would stop here.", "Mend this first.")
+        )
+    if show:
+        print(report)
+    return report
+
+
+def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
+    with contextlib.closing(Player(source, seed, inspect=True)) as player:
+        interface = player.interface
+        report.observation_space = str(interface.observations.space)
+        report.action_space, report.masks = str(interface.actions.space), interface.masks
+        play.play(player, seconds, report)
+        if isinstance(player.envs, Inspected):
+            report.warnings += _ask_gymnasium(player.envs.envs[0])
+    assert report.steps_per_second
+    report.workers = suggested_workers(interface, 1 / report.steps_per_second)
+    steps = int(min(_COMPARED_STEPS, max(3, report.steps_per_second * seconds / 6)))
+    copies.compare(source, steps, seed, report)
+    copies.send_to_worker(source, seed, report)
+
+
+def _ask_gymnasium(env: Any) -> list[Finding]:
+    complaints = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            bare = env.unwrapped if isinstance(env, gymnasium.Env) else env
+            env_checker.check_env(bare, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            # The checker ignores masks, so what the environment itself raises may be the checker's fault.
+            place = traceback.extract_tb(error.__traceback__)[-1].filename
+            if place in (env_checker.__file__, passive_env_checker.__file__):
+                complaints.append(str(error))
+    complaints += [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught]
+    return [
+        Finding(
+            "gymnasium_checker",
+            f"Gymnasium's checker says: {complaint.rstrip('.')}.",
+            "It departs from Gymnasium's API.",
+            "Wrappers and other libraries may need this mended.",
+        )
+        for complaint in dict.fromkeys(complaints)
+        if not _HARMLESS.search(complaint)
+    ]

@@ -1,0 +1,116 @@
+"""What a spell of random play shows about an environment."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._envs.interface import MASK_KEY
+from sounder._envs.observations import ObservationLayout
+from sounder._health.findings import Finding
+from sounder._tools.check.player import Inspected, Player
+from sounder._tools.check.report import CheckReport
+
+_MOST_STEPS, _ENOUGH_STEPS, _ENOUGH_EPISODES = 30_000, 2_000, 100
+_MASK_LOOKALIKES = ("mask", "masks", "action_masks", "legal_actions", "legal_moves", "valid_actions")
+
+
+def play(player: Player, seconds: float, report: CheckReport) -> None:
+    """Fill in the report's measurements, and what is wrong with them."""
+    layout, deadline = player.interface.observations, time.monotonic() + seconds
+    lowest, highest = np.full(layout.features, np.inf), np.full(layout.features, -np.inf)
+    rewards: set[float] = set()
+    terminated_after: list[int] = []
+    total, length, busy = 0.0, 0, 0.0
+    while report.steps < (_ENOUGH_STEPS if len(report.returns) >= _ENOUGH_EPISODES else _MOST_STEPS):
+        step = player.step()
+        np.minimum(lowest, step.features, out=lowest)
+        np.maximum(highest, step.features, out=highest)
+        rewards.add(step.reward)
+        report.steps, total, length, busy = (
+            report.steps + 1,
+            total + step.reward,
+            length + 1,
+            busy + step.seconds,
+        )
+        if step.terminated or step.truncated:
+            report.returns.append(total)
+            report.lengths.append(length)
+            terminated_after += [length] * step.terminated
+            total, length = 0.0, 0
+        if time.monotonic() > deadline:
+            break
+    report.steps_per_second = report.steps / max(busy, 1e-9)
+    report.errors += _outside_space(layout, lowest, highest)
+    report.warnings += _episodes(report, terminated_after)
+    report.warnings += _rewards(report, rewards)
+    if isinstance(player.envs, Inspected):
+        report.warnings += _returned_objects(player.envs)
+
+
+def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
+    for leaf in layout.leaves:
+        if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
+            low, high = (bound.ravel().astype(float) for bound in (leaf.space.low, leaf.space.high))
+            least, most = lowest[leaf.columns], highest[leaf.columns]
+            # Observations were rounded to float32 on the way here.
+            below, above = least < low - 1e-6 * abs(low), most > high + 1e-6 * abs(high)
+            for n in np.flatnonzero(below | above)[:1]:
+                yield Finding(
+                    "observation_outside_space",
+                    f"{leaf.name} reached {least[n] if below[n] else most[n]:g} at index {n}, but its space "
+                    f"is from {low[n]:g} to {high[n]:g}.",
+                    "Either the space or the observation is wrong.",
+                    "Widen observation_space, or clip the observation.",
+                )
+
+
+def _episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:
+    longest = max(report.lengths, default=0)
+    at_limit = terminated_after.count(longest)
+    # Short or masked episodes of one length are usually a fixed number of choices.
+    if longest >= 10 and at_limit >= max(3, len(report.lengths) / 5) and not report.masks:
+        yield Finding(
+            "time_limit_as_termination",
+            f"{at_limit} of {len(report.lengths)} episodes were terminated at exactly step {longest}, and "
+            "none ran longer.",
+            "If that is a time limit, the agent learns that the world ends there for no reason it can see.",
+            "Return truncated=True instead, unless the time left is part of the observation.",
+        )
+    if not report.lengths and report.steps >= 5_000:
+        yield Finding(
+            "episodes_never_end",
+            f"No episode ended in {report.steps:,} steps.",
+            "Without a time limit there is no return to report, and a stuck agent stays stuck.",
+            "Wrap it in gymnasium.wrappers.TimeLimit, or register it with max_episode_steps.",
+        )
+
+
+def _rewards(report: CheckReport, rewards: set[float]) -> Iterator[Finding]:
+    if len(rewards) == 1 and len(set(report.returns)) <= 1 and report.steps >= _ENOUGH_STEPS:
+        (reward,) = rewards
+        yield Finding(
+            "constant_reward" if reward else "no_reward",
+            f"Every reward in {report.steps:,} random steps was {reward:g}.",
+            "Until something that it tries makes a difference, an agent has nothing to learn from.",
+            "Add a reward for progress, or start nearer the goal.",
+        )
+
+
+def _returned_objects(envs: Inspected) -> Iterator[Finding]:
+    if envs.reuses_buffer:
+        yield Finding(
+            "reused_buffer",
+            "An observation changed after it was returned.",
+            "The environment reuses its array. Sounder copies it, but wrappers and your own code may not.",
+            "Return a copy.",
+        )
+    for key in _MASK_LOOKALIKES:
+        if key in envs.info_keys and not envs.interface.masks:
+            yield Finding(
+                "mask_unused",
+                f"info has {key!r}, which Sounder does not read.",
+                "If it says which actions are legal, the agent will still take illegal ones.",
+                f"Put a flag for each action in info[{MASK_KEY!r}].",
+            )

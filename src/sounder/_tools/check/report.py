@@ -1,0 +1,69 @@
+"""What `check` returns."""
+
+import statistics
+import textwrap
+from dataclasses import dataclass, field
+
+from sounder._health.findings import Finding
+
+
+@dataclass(repr=False)
+class CheckReport:
+    """`errors` should be mended before training; `warnings` may be as intended.
+
+    `returns` and `lengths` are those of a random policy's episodes. `workers` is the number that suits PPO
+    on this machine. What could not be measured is None.
+    """
+
+    env: str
+    observation_space: str | None = None
+    action_space: str | None = None
+    masks: str | None = None
+    steps: int = 0
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    steps_per_second: float | None = None
+    workers: int | None = None
+    errors: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.errors + self.warnings
+
+    @property
+    def random_return(self) -> float | None:
+        return statistics.fmean(self.returns) if self.returns else None
+
+    def __repr__(self) -> str:
+        score = self.steps and f"no episode ended in {self.steps:,} steps"
+        if self.returns:
+            score = (
+                f"return {self.random_return:,.4g} ± {statistics.pstdev(self.returns):,.3g}, length "
+                f"{statistics.fmean(self.lengths):,.0f}, over {len(self.returns):,} episodes"
+            )
+        facts = {
+            "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
+            "actions": self.action_space and textwrap.shorten(self.action_space, 200),
+            "masks": self.masks and f"from the {self.masks}",
+            "random policy": score,
+            "speed": self.steps_per_second and f"{self.steps_per_second:,.0f} steps a second on one core",
+            "workers to use": self.workers,
+        }
+        counts = (
+            f"{len(found)} {kind}{'s' * (len(found) != 1)}"
+            for kind, found in (("error", self.errors), ("warning", self.warnings))
+        )
+        return "\n".join(
+            [
+                self.env,
+                *(f"  {name:16}{value}" for name, value in facts.items() if value),
+                *(f"error: {finding}" for finding in self.errors),
+                *(f"warning: {finding}" for finding in self.warnings),
+                f"{', '.join(counts)}." if self.findings else "No problems found.",
+            ]
+        )

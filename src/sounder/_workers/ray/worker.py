@@ -1,0 +1,154 @@
+"""The Ray actor that holds one worker, and the blocks that it keeps copies of."""
+
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ray.experimental import internal_kv
+
+from sounder._version import __version__
+from sounder._workers.block import Block, Fields
+from sounder._workers.pool import portable_error
+from sounder._workers.ray.code import Importer, ModuleSource
+from sounder._workers.watch import watch
+from sounder.errors import ConfigError, SounderError
+
+_TICK_SECONDS = 0.25
+
+replicas: dict[str, "ReplicatedBlock"] = {}
+"""This process's copy of each block, by identity."""
+
+
+class ReplicatedBlock(Block):
+    """A block that pickles as its identity. A process that has not met it before gets a zeroed copy."""
+
+    def __init__(self, fields: Fields, identity: str | None = None) -> None:
+        super().__init__(fields)
+        self.identity = identity or uuid.uuid4().hex
+        replicas[self.identity] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _replica, (self.fields, self.identity)
+
+
+def _replica(fields: Fields, identity: str) -> ReplicatedBlock:
+    return replicas.get(identity) or ReplicatedBlock(fields, identity)
+
+
+class Note:
+    """Text in the cluster's key-value store, which reaches or leaves an actor while a call blocks it."""
+
+    def __init__(self) -> None:
+        self._key = f"sounder-{uuid.uuid4().hex}"
+
+    def read(self) -> str:
+        return (internal_kv._internal_kv_get(self._key) or b"").decode()
+
+    def write(self, text: str) -> None:
+        internal_kv._internal_kv_put(self._key, text.encode(errors="replace"))
+
+    def erase(self) -> None:
+        internal_kv._internal_kv_del(self._key)
+
+
+class _Dismissed(BaseException):
+    """Raised in a call that is still running when the pool closes."""
+
+
+class Host:
+    """Every answer is a pickled `(error, value)`, then the bytes of each fetched block."""
+
+    def __init__(self, rank: int, timeout: float | None, dismissal: Note, pulse: Note, hang: Note) -> None:
+        self._rank = rank
+        self._worker: Any = None
+        self._failure: SounderError | None = None
+        self._busy = self._dismissed = False
+        signal.signal(signal.SIGHUP, self._dismiss)
+        threading.Thread(target=self._guard, args=(timeout, dismissal, pulse, hang), daemon=True).start()
+
+    def preload(self, modules: Sequence[str], version: str) -> tuple[Any, ...]:
+        def run() -> None:
+            if version != __version__:
+                raise ConfigError(
+                    f"Worker {self._rank} is on a node with Sounder {__version__}, and this is {version}. "
+                    "Install the same version on every node."
+                )
+            for module in modules:
+                importlib.import_module(module)
+
+        return self._answer(run)
+
+    def make(self, factory: bytes, sources: Mapping[str, ModuleSource]) -> tuple[Any, ...]:
+        def run() -> None:
+            sys.meta_path.insert(0, Importer(sources))
+            self._worker = pickle.loads(factory)()
+
+        return self._answer(run)
+
+    def call(self, message: bytes, *large: np.ndarray) -> tuple[Any, ...]:
+        """`message` lists the blocks sent with their bytes, or with None for the next of `large`."""
+        fetched: list[Block] = []
+
+        def run() -> Any:
+            method, args, sent, fetch = pickle.loads(message)
+            stored = iter(large)
+            for block, version, data in sent:
+                block.bytes[:] = next(stored) if data is None else np.frombuffer(data, np.uint8)
+                block.version = version
+            fetched.extend(fetch)
+            return getattr(self._worker, method)(*args)
+
+        return (*self._answer(run), *(block.bytes for block in fetched))
+
+    def ping(self) -> tuple[Any, ...]:
+        return (pickle.dumps((None, None)),)
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+    def _answer(self, run: Callable[[], Any]) -> tuple[Any, ...]:
+        error = self._failure
+        try:
+            try:
+                self._busy = True
+                if error is None and not self._dismissed:
+                    return (pickle.dumps((None, run()), pickle.HIGHEST_PROTOCOL),)
+            finally:
+                self._busy = False
+        except _Dismissed:
+            pass
+        except Exception as raised:
+            error = portable_error(raised, self._rank)
+            if self._worker is None:  # The calls queued behind a failed start fail for the same reason.
+                self._failure = error
+        return (pickle.dumps((error, None)),)
+
+    def _dismiss(self, *signal_arguments: object) -> None:
+        self._dismissed = True
+        if self._busy:
+            raise _Dismissed
+
+    def _guard(self, timeout: float | None, dismissal: Note, pulse: Note, hang: Note) -> None:
+        """Show the caller a pulse, end the process on a hang, and cut the calls short when dismissed."""
+        while True:
+            time.sleep(_TICK_SECONDS)
+            if not self._busy:
+                continue
+            if dismissal.read():
+                return signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGHUP)
+            if timeout is not None:
+                pulse.write(str(time.monotonic()))
+                if place := watch.overdue(timeout):
+                    hang.write(place)
+                    os._exit(1)

@@ -1,0 +1,231 @@
+import contextlib
+import json
+import os
+import resource
+import shutil
+
+import pytest
+from victims import Victim, assert_whole, train
+
+import sounder
+from sounder._cli import main
+from sounder._runs.folder import RunFolder
+from sounder._training.launch import read_saved
+
+A2C = sounder.A2C(rollout=25)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A folder with checkpoints at steps 100, 200 and 300."""
+    return train("CartPole-v1", A2C, steps=300, checkpoint_seconds=0, out=tmp_path / "run").path
+
+
+def checkpoint(run, steps=300):
+    return run / "checkpoints" / f"{steps:012d}"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def replace(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """No file, shared memory included, can grow past `size` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_kill_at_any_moment_of_a_save_leaves_a_run_that_goes_on(tmp_path, monkeypatch):
+    live, copies = tmp_path / "run", []
+
+    def after_a_copy(function):
+        def wrapper(*arguments, **named):
+            copies.append(shutil.copytree(live, tmp_path / str(len(copies))))
+            return function(*arguments, **named)
+
+        return wrapper
+
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "rename", "replace", "unlink"):
+            patch.setattr(os, name, after_a_copy(getattr(os, name)))
+        train(algo=A2C, steps=100, keep_checkpoints=1, out=live)
+    assert len(copies) > 15
+    for copy in copies:
+        for steps in RunFolder(copy).checkpoint_steps():
+            sounder.load(copy, checkpoint=steps)
+        if (copy / "config.toml").exists():
+            resumed = sounder.resume(copy, env=Victim, steps=200)
+        else:
+            resumed = train(algo=A2C, steps=200, out=copy, resume="auto")
+        assert_whole(copy, resumed)
+        assert resumed.agent.module.state_dict()["policy.weight"].shape == (2, 8)
+        assert not list(copy.rglob("*.partial"))
+
+
+def test_a_full_disk_is_an_error_and_the_last_checkpoint_stands(run):
+    with pytest.raises(sounder.CheckpointError, match="Could not write"), contextlib.ExitStack() as stack:
+        sounder.resume(run, steps=1000, on_update=lambda update: stack.enter_context(room_for(2000)))
+    assert RunFolder(run).checkpoint_steps() == [100, 200, 300]
+    assert_whole(run, sounder.resume(run, steps=500, on_update=lambda update: None))
+
+
+def flip_last_byte(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+DAMAGE = {
+    "cut short": lambda folder: os.truncate(folder / "arrays.safetensors", 500),
+    "one bit": lambda folder: flip_last_byte(folder / "arrays.safetensors"),
+    "no arrays": lambda folder: (folder / "arrays.safetensors").unlink(),
+    "empty state": lambda folder: (folder / "state.json").write_text(""),
+    "other json": lambda folder: (folder / "state.json").write_text("[1]"),
+    "huge state": lambda folder: os.truncate(folder / "state.json", 10**9),
+    "huge arrays": lambda folder: os.truncate(folder / "arrays.safetensors", 10**13),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(run, damage):
+    damage(checkpoint(run))
+    with pytest.raises(sounder.CheckpointError):
+        sounder.load(run, checkpoint=300)
+    with pytest.warns(UserWarning, match="Using the checkpoint at step 200"):
+        resumed = sounder.resume(run, steps=400)
+    assert [row["steps"] for row in resumed.metrics] == [100, 200, 300, 400]
+    assert_whole(run, resumed)
+    assert read_saved(run, 300).state["run"]["steps"] == 300
+
+
+def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(run):
+    for steps in (100, 200, 300):
+        DAMAGE["one bit"](checkpoint(run, steps))
+    before = contents(run)
+    with (
+        pytest.warns(UserWarning, match="checksum"),
+        pytest.raises(sounder.CheckpointError, match="checksum"),
+    ):
+        train("CartPole-v1", A2C, out=run, resume="auto")
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("part", ["agent", "run"])
+@pytest.mark.parametrize("value", [None, "text", [], {}])
+def test_any_field_of_a_checkpoint_may_be_wrong_without_a_traceback(run, part, value, capsys):
+    file = checkpoint(run) / "state.json"
+    state, codes = json.loads(file.read_text()), set()
+    for key in state[part]:
+        copy = shutil.copytree(run, run.with_name(key))
+        (checkpoint(copy) / file.name).write_text(json.dumps(state | {part: state[part] | {key: value}}))
+        codes.add(main(["resume", str(copy), "--steps", "400"]))
+    assert 1 in codes
+    assert "damaged" in capsys.readouterr().err
+
+
+def test_a_row_that_was_cut_short_is_dropped(run):
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"steps": 4')
+    assert_whole(run, sounder.resume(run, steps=400))
+
+
+def test_a_newer_format_is_refused_and_not_passed_over(run):
+    replace(checkpoint(run) / "state.json", '"format": 1', '"format": 99')
+    for opener in (sounder.load, sounder.resume):
+        with pytest.raises(sounder.CheckpointError, match=r"format 99.*Upgrade"):
+            opener(run)
+    replace(run / "config.toml", "format = 1", "format = 98")
+    with pytest.raises(sounder.CheckpointError, match=r"format 98.*Upgrade"):
+        sounder.resume(run)
+
+
+def test_an_oversized_config_is_refused_with_its_size(run):
+    os.truncate(run / "config.toml", 2 * 10**9)
+    with pytest.raises(sounder.ConfigError, match="2,000 MB"):
+        sounder.resume(run)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_from_windows_or_a_web_page_means_the_same(run, encoding):
+    folder = RunFolder(run)
+    clean, text = folder.config(), folder.config_file.read_text()
+    folder.config_file.write_text(text.replace(" = ", "\N{NO-BREAK SPACE}= "), encoding, newline="\r\n")
+    assert folder.config() == clean
+
+
+@pytest.mark.parametrize(("text", "words"), [("\n", "is empty"), ("seed = 1\nsteps = 1M\n", "'steps = 1M'")])
+def test_a_damaged_config_is_refused_with_its_line(run, text, words):
+    (run / "config.toml").write_text(text)
+    with pytest.raises(sounder.ConfigError, match=words):
+        sounder.resume(run)
+
+
+def test_oversized_metrics_are_refused_without_being_read(run):
+    os.truncate(run / "metrics.jsonl", 10**11)
+    with pytest.raises(sounder.CheckpointError, match="damaged at line 4"):
+        sounder.resume(run, steps=400)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": sounder.PPO(rollout=10**12)},
+        {"envs": 10**12},
+        {"workers": 10**6, "envs": 10**6},
+        {"model": sounder.Model(hidden=(10**7, 10**7))},
+    ],
+    ids=["rollout", "envs", "workers", "model"],
+)
+def test_what_cannot_fit_in_memory_is_refused_with_the_figure(settings, tmp_path):
+    with pytest.raises(sounder.ConfigError, match=r"would take [\d,.]+ GB of memory, and there is"):
+        train(**settings, out=tmp_path)
+    assert not RunFolder(tmp_path).holds_run()
+
+
+def test_too_little_shared_memory_is_refused_with_the_figure():
+    with pytest.raises(sounder.ConfigError, match=r"[\d.]+ MB of shared memory"), room_for(5_000_000):
+        train(algo=sounder.A2C(rollout=100_000), workers=2)
+
+
+def test_a_folder_that_holds_a_run_is_not_overwritten(run):
+    before = contents(run)
+    with pytest.raises(sounder.ConfigError, match="already holds a run"):
+        train(out=run)
+    assert contents(run) == before
+
+
+def test_a_folder_cannot_be_resumed_while_it_is_being_written(run):
+    with pytest.raises(sounder.ConfigError, match="Another run is writing"):
+        sounder.resume(run, steps=400, on_update=lambda update: sounder.resume(run, on_update=print))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("config.toml", 'env = "CartPole-v1"', 'env = "TRAP"'),
+        ("config.toml", 'env = "CartPole-v1"', 'env = "CartPole-v1"\neval_env = "TRAP"'),
+        ("config.toml", 'env = "CartPole-v1"', 'env = "CartPole-v1"\nencoder = "TRAP"'),
+        ("config.toml", 'env = "CartPole-v1"', 'code = {env = "TRAP"}'),
+        ("config.toml", "[model]", '[model]\nencoder = "TRAP"'),
+        ("config.toml", 'name = "a2c"', 'name = "TRAP"'),
+        ("checkpoints/000000000300/state.json", '"encoder": null', '"encoder": "TRAP"'),
+        ("checkpoints/000000000300/state.json", '"code": {}', '"code": {"model": "TRAP"}'),
+    ],
+)
+def test_opening_someone_elses_run_runs_no_code_that_it_names(run, file, old, new):
+    (run / "trap.py").write_text(f"open({str(run / 'sprung')!r}, 'w')\nmake = None")
+    replace(run / file, old, new.replace("TRAP", f"{run / 'trap.py'}:make"))
+    config = ["--config", str(run / "config.toml"), "--out", str(run / "new"), "--steps", "1"]
+    assert main(["resume", str(run), "--steps", "400"]) != 0
+    main(["eval", str(run), "--episodes", "1"])
+    main(["train", "a2c", "CartPole-v1", *config])
+    assert not (run / "sprung").exists()

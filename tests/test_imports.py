@@ -1,0 +1,54 @@
+"""Heavy packages are imported only when they are used."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sounder
+
+
+def run_without(packages, code, folder):
+    """Run code in a process, and its workers, that die on importing any of these packages."""
+    for package in packages:
+        (folder / f"{package}.py").write_text(f"import os\nos.write(2, b'imported {package}')\nos._exit(9)")
+    variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{Path(__file__).parent}"}
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=variables, capture_output=True, text=True, cwd=folder
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_importing_sounder_and_its_help_need_nothing_heavy(tmp_path):
+    code = "import sounder._cli; sounder._cli.main(['--help'])"
+    assert "train an agent" in run_without(["torch", "numba", "gymnasium", "numpy", "rich"], code, tmp_path)
+
+
+def test_settings_and_the_help_of_train_need_no_kernels(tmp_path):
+    code = "import sounder._cli; sounder.PPO(lr=1); sounder.Model(); sounder._cli.main(['train', '--help'])"
+    assert "--gae-lambda" in run_without(["torch", "numba"], code, tmp_path)
+
+
+def test_compiled_training_imports_pytorch_in_no_process(tmp_path):
+    code = """
+import sounder
+for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "reinforce", "impala", "appo"):
+    workers, model = 1 + (algo in ("a3c", "dppo")), sounder.Model(memory="lstm", memory_size=4)
+    sounder.train("CartPole-v1", algo, steps=100, workers=workers, max_restarts=0, model=model, out=algo)
+from gymnasium.spaces import Box
+from toy_envs import Match
+sounder.train(Match(Box(0, 255, (2, 9, 9), "uint8")), "a2c", steps=1, workers=1)
+agent = sounder.load("ppo")
+agent.act([0, 0, 0, 0])
+print(sounder.evaluate(agent, "CartPole-v1", episodes=2))
+"""
+    assert "over 2 episodes" in run_without(["torch"], code, tmp_path)
+
+
+def test_every_public_name_exists():
+    assert all(getattr(sounder, name) is not None for name in sounder.__all__)
+    with pytest.raises(AttributeError, match="trian"):
+        sounder.trian  # noqa: B018

@@ -1,0 +1,28 @@
+from types import SimpleNamespace
+
+import pytest
+from toy_training import train
+
+from sounder._schemes.job import State
+from sounder._training.monitor import Monitor
+
+
+def waits(reports):
+    """`time_wait` of each row, when one of two workers reports (seconds since the last row, seconds worked)."""
+    state = State(train("CartPole-v1", steps=64).agent._policy, {})
+    options = SimpleNamespace(target_window=10, workers=2, steps=None, seconds=None, eval_every=None)
+    monitor = Monitor(SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1)), state)
+    for seconds, work in reports:
+        monitor._seconds += seconds
+        state.metrics.totals["time_env"] += work
+        row = monitor.add_row(None, {})
+        assert sum(value for name, value in row.items() if name.startswith("time_")) == pytest.approx(1)
+    return [row["time_wait"] for row in monitor.rows]
+
+
+def test_busy_workers_that_report_one_just_after_the_other_do_not_seem_to_wait():
+    assert waits([(0.99, 1), (0.01, 1)] * 3)[1:] == pytest.approx([0] * 5, abs=1e-9)
+
+
+def test_workers_that_are_idle_half_of_the_time_are_seen_to_wait():
+    assert waits([(0.5, 0.5)] * 4) == pytest.approx([0.5] * 4)

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from sounder import ConfigError
+from sounder._workers import machine
+
+
+@pytest.fixture
+def cgroups(tmp_path, monkeypatch):
+    """Writes the control files of a 64-core machine on which this process is in the group `job/step`."""
+    (tmp_path / "membership").write_text("1:name=systemd:/other\n0::/job/step\n")
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu.max": "350000 100000"}, 3),
+        ({"cpu.max": "20000 100000"}, 1),
+        ({"cpu.max": "12800000 100000"}, 64),
+        ({"job/cpu.max": "400000 100000", "job/step/cpu.max": "800000 100000"}, 4),
+        ({"other/cpu.max": "100000 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": 100000, "cpu/cpu.cfs_period_us": 50000}, 2),
+        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 64),
+    ],
+)
+def test_the_tightest_quota_sets_the_cores(cgroups, files, cores):
+    cgroups(files)
+    assert machine.usable_cores() == cores
+
+
+@pytest.mark.parametrize("file", ["job/memory.max", "memory/memory.limit_in_bytes"])
+def test_what_exceeds_the_memory_limit_is_refused(cgroups, file):
+    cgroups({"job/step/memory.max": "max", file: 500_000_000})
+    machine.require_memory(500_000_000, "The buffer", "Use less.")
+    with pytest.raises(ConfigError, match=r"The buffer would take 2\.0 GB .* there is 0\.5 GB\. Use less\."):
+        machine.require_memory(2_000_000_000, "The buffer", "Use less.")
