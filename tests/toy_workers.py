@@ -88,3 +88,9 @@ def gone(*pids):
             return True
 
     return eventually(lambda: all(map(ended, pids)))
+
+
+def importing_tests():
+    """Environment variables for a process that imports these helpers, and the same Sounder as this one."""
+    folders = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}

@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 from gymnasium import spaces
+from toy_workers import importing_tests
 
 import sounder
 from sounder._runs.folder import RunFolder
@@ -127,7 +128,7 @@ class Command(subprocess.Popen):
     def __init__(self, *words):
         super().__init__(
             [sys.executable, "-m", "sounder", *map(str, words)],
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+            env=importing_tests(),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -154,5 +155,5 @@ def alive(processes):
 def workers():
     """Those of this process."""
     return [
-        child for child in alive(psutil.Process().children()) if "local_worker" in " ".join(child.cmdline())
+        child for child in alive(psutil.Process().children()) if "local.worker" in " ".join(child.cmdline())
     ]

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from sounder import ConfigError
-from sounder._workers import machine
+from sounder._workers import capacity, machine
 
 
 @pytest.fixture
@@ -47,3 +47,10 @@ def test_what_exceeds_the_memory_limit_is_refused(cgroups, file):
     machine.require_memory(500_000_000, "The buffer", "Use less.")
     with pytest.raises(ConfigError, match=r"The buffer would take 2\.0 GB .* there is 0\.5 GB\. Use less\."):
         machine.require_memory(2_000_000_000, "The buffer", "Use less.")
+
+
+def test_local_capacity_is_the_usable_cores(cgroups):
+    cgroups({"cpu.max": "350000 100000"})
+    assert capacity("local", None, 1) == 3
+    with pytest.raises(ConfigError, match="needs backend='ray'"):
+        capacity("local", "auto", 1)

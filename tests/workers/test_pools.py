@@ -5,11 +5,10 @@ import sys
 import textwrap
 import threading
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
-from toy_workers import PATIENCE, Probe, ask, eventually, gone
+from toy_workers import PATIENCE, Probe, ask, eventually, gone, importing_tests
 
 from sounder import ConfigError, EnvError, WorkerError
 from sounder._workers import open_pool
@@ -24,7 +23,7 @@ def script(code):
     """Start a program that has no `__main__` guard and can import the probe."""
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        env=importing_tests(),
         stdout=subprocess.PIPE,
         text=True,
     )

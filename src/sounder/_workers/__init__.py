@@ -2,8 +2,28 @@
 
 from collections.abc import Sequence
 
+from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Pool
 from sounder.errors import ConfigError, _import_extra, _unknown
+
+
+def _require_backend(backend: str, address: str | None) -> None:
+    if backend == "ray":
+        _import_extra("ray", "ray")
+    elif backend != "local":
+        raise _unknown("backend", backend, ["local", "ray"])
+    elif address is not None:
+        raise ConfigError("address names a Ray cluster, so it needs backend='ray'.")
+
+
+def capacity(backend: str, address: str | None, cpus_per_worker: float) -> int:
+    """How many workers there is room for. At least 1: with less, `open_pool` says what is missing."""
+    _require_backend(backend, address)
+    if backend == "local":
+        return usable_cores()
+    from sounder._workers.ray.cluster import room_for_workers
+
+    return max(1, room_for_workers(address, cpus_per_worker))
 
 
 def open_pool(
@@ -20,17 +40,13 @@ def open_pool(
     `timeout` limits each stretch of code that a worker runs inside `with watch:`. Workers import the
     `preload` modules at once, so that they start up while the caller prepares their jobs.
     """
+    _require_backend(backend, address)
     if backend == "ray":
-        _import_extra("ray", "ray")
         from sounder._workers.ray.pool import RayPool
 
         return RayPool(
             size, timeout=timeout, address=address, cpus_per_worker=cpus_per_worker, preload=preload
         )
-    if backend != "local":
-        raise _unknown("backend", backend, ["local", "ray"])
-    if address is not None:
-        raise ConfigError("address names a Ray cluster, so it needs backend='ray'.")
     if size == 1 and timeout is None:
         from sounder._workers.inline import InlinePool
 

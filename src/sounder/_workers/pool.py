@@ -32,6 +32,10 @@ class Lost(NamedTuple):
     reason: str
 
 
+class Dismissed(BaseException):
+    """Raised in a worker's main thread, wherever it is, when the pool closes or the caller is gone."""
+
+
 class Pool(ABC):
     """Workers numbered from 0. Each is an object, made by a factory, whose `close()` is called at the end."""
 

@@ -3,6 +3,8 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -11,7 +13,7 @@ import ray
 from toy_workers import PATIENCE, Probe, ask, eventually, gone
 
 from sounder import ConfigError, EnvError, WorkerError
-from sounder._workers import open_pool
+from sounder._workers import capacity, open_pool
 from sounder._workers.pool import THREAD_VARIABLES, Lost, Reply
 from sounder._workers.ray import cluster as ray_cluster
 from sounder._workers.ray import pool as ray_backend
@@ -66,6 +68,21 @@ def test_a_shortfall_is_named(pool, monkeypatch):
     monkeypatch.setattr(ray_cluster, "_START_SECONDS", 0.5)
     with pytest.raises(ConfigError, match=r"4 workers need 4 CPUs.*other jobs"):
         open_pool("ray", 4)
+
+
+def test_capacity_is_what_is_free_on_each_node(pool):
+    """One node has one CPU free, and the other two."""
+    assert [capacity("ray", None, cpus) for cpus in (1, 0.5, 1.5, 3)] == [3, 6, 1, 1]
+    assert ray.is_initialized()
+
+
+def test_capacity_joins_a_named_cluster_and_leaves_it(cluster, pool):
+    code = f"""
+import ray
+from sounder._workers import capacity
+print(capacity("ray", {cluster.address!r}, 1), ray.is_initialized())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["3", "False"]
 
 
 def test_another_address_is_refused_while_connected(cluster):

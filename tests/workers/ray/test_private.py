@@ -5,16 +5,17 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
 import ray
-from toy_workers import Probe, ask, gone
+from toy_workers import Probe, ask, gone, importing_tests
 
 from sounder import ConfigError
-from sounder._workers import open_pool
+from sounder._workers import capacity, open_pool
+from sounder._workers.machine import usable_cores
 
 
 def descendants(pid):
@@ -61,7 +62,7 @@ def test_it_ends_when_the_caller_is_killed():
     """
     with subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        env=importing_tests(),
         stdout=subprocess.PIPE,
     ) as caller:
         child = caller.stdout.readline()
@@ -69,6 +70,35 @@ def test_it_ends_when_the_caller_is_killed():
         caller.kill()
     assert int(child) in pids
     assert gone(*pids)
+
+
+def test_its_capacity_is_this_machines_cores(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert capacity("ray", None, 1) == usable_cores()
+    assert not ray.is_initialized()
+
+
+def test_uv_run_uploads_nothing(tmp_path):
+    """Ray knows `uv run` by an ancestor's command line, which Python has here under the name `uv`."""
+    code = """
+        import os, ray
+        from toy_workers import Probe, ask
+        from sounder._workers import open_pool
+        with open_pool("ray", 1) as pool:
+            assert not ray.get_runtime_context().runtime_env
+            pool.start(0, Probe)
+            assert ask(pool, 0, "echo", 7) == 7
+            session = os.path.join(os.environ["RAY_TMPDIR"], "ray", "session_latest")
+            assert not any("_ray_pkg" in folder for folder, _, _ in os.walk(session))
+    """
+    (tmp_path / "job.py").write_text(textwrap.dedent(code))
+    (tmp_path / "run").write_text(
+        f"import subprocess; subprocess.run([{sys.executable!r}, 'job.py'], check=True)"
+    )
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:  # Short, for sockets.
+        variables = importing_tests() | {"RAY_TMPDIR": folder}
+        command = ["uv", "run", "job.py"]
+        subprocess.run(command, executable=sys.executable, cwd=tmp_path, env=variables, check=True)
 
 
 def test_a_bad_address_is_refused_at_once():

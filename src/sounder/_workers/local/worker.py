@@ -15,7 +15,7 @@ from typing import Any
 
 from sounder._imports import without_collection
 from sounder._workers.local import posix
-from sounder._workers.pool import portable_error
+from sounder._workers.pool import Dismissed, portable_error
 from sounder._workers.watch import watch
 
 REPLY, ERROR, HUNG = range(3)
@@ -23,13 +23,9 @@ GRACE_SECONDS = 1.0
 """How long a worker has to close its environments once the caller is done or gone."""
 
 
-class _Dismissed(BaseException):
-    """Raised in the main thread, wherever it is, when the lifeline closes."""
-
-
 def _dismiss(*signal_arguments: object) -> None:
     signal.signal(signal.SIGHUP, _ignore)
-    raise _Dismissed
+    raise Dismissed
 
 
 def _ignore(*signal_arguments: object) -> None:
@@ -84,7 +80,7 @@ def main(
     sentry = _Sentry(rank, lifeline, replies, timeout)
     worker = None
     try:
-        with contextlib.suppress(_Dismissed):
+        with contextlib.suppress(Dismissed):
             sentry.start()
             try:
                 with without_collection():

@@ -9,21 +9,22 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
 from ray.util import placement_group, placement_group_table, remove_placement_group
 
+from sounder._workers.machine import usable_cores
+from sounder._workers.ray import internals
 from sounder._workers.ray.head import Head
 from sounder.errors import ConfigError
 
 _START_SECONDS = 10.0
 _REPLACE_SECONDS = 3.0
 _CONNECT_SECONDS = 3.0
+_SETTLE_SECONDS = 1.0
 
 
 @contextlib.contextmanager
@@ -32,8 +33,7 @@ def _signals_kept() -> Iterator[None]:
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     dumps_faults = faulthandler.is_enabled()
     try:
-        with mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True):
-            yield
+        yield
     finally:
         if not dumps_faults:
             faulthandler.disable()
@@ -49,6 +49,10 @@ def _answers(host: str, port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def _named_address(address: str | None) -> str | None:
+    return address or os.environ.get("RAY_ADDRESS")
 
 
 def _check_address(address: str) -> None:
@@ -101,15 +105,13 @@ class Cluster:
                     f"This process is already connected to the Ray cluster at {current}, not {address}. "
                     "Leave address out, or call ray.shutdown() first."
                 )
-        elif address := address or os.environ.get("RAY_ADDRESS"):
+        elif address := _named_address(address):
             if address != "auto":
                 _check_address(address)
             self._join(address)
         else:
             self._head = Head(math.ceil(workers * cpus_per_worker))
-            # Or Ray would swap 127.0.0.1 for the machine's own address, and this process would listen there.
-            with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-                self._join(self._head.address)
+            self._join(self._head.address)
 
     def reserve(self, count: int) -> list[Reservation]:
         """Room for every worker, or an error that says how much is missing."""
@@ -144,6 +146,16 @@ class Cluster:
         reservation.release()
         return None
 
+    def free_room(self) -> int:
+        """How many workers fit beside the other jobs."""
+        # CPUs that a pool has just given back are listed as held for a moment longer.
+        whole, deadline = self._capacity(), time.monotonic() + _SETTLE_SECONDS
+        while (
+            room := self._workers_in(internals.free_cpus().values())
+        ) < whole and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return min(room, whole)
+
     def nodes(self) -> dict[str, Any]:
         """The nodes that are alive, by id."""
         alive = (node for node in ray.nodes() if node["Alive"])
@@ -160,22 +172,35 @@ class Cluster:
         """Disconnect, unless the caller had connected, and stop the Ray that was started here, if any."""
         try:
             if self._connected_here:
-                with _signals_kept():
+                with _signals_kept(), internals.driver_settings():
                     ray.shutdown()
         finally:
             if self._head is not None:
                 self._head.stop()
 
     def _capacity(self) -> int:
-        cpus = (node["Resources"].get("CPU", 0) for node in self.nodes().values())
-        return sum(int(count / self._cpus + 1e-9) for count in cpus)
+        return self._workers_in(node["Resources"].get("CPU", 0) for node in self.nodes().values())
+
+    def _workers_in(self, cpus_by_node: Iterable[float]) -> int:
+        return sum(int(cpus / self._cpus + 1e-9) for cpus in cpus_by_node)
 
     def _join(self, address: str) -> None:
         try:
-            with _signals_kept():
+            with _signals_kept(), internals.driver_settings(loopback=self._head is not None):
                 ray.init(address, logging_level=logging.ERROR)
         except BaseException as error:
             self.leave()
             if isinstance(error, Exception):
                 raise ConfigError(f"Could not join the Ray cluster at {address!r}: {error}") from error
             raise
+
+
+def room_for_workers(address: str | None, cpus_per_worker: float) -> int:
+    """On the cluster that a pool would use. A private one is not started to ask: it has this machine's cores."""
+    if not ray.is_initialized() and not _named_address(address):
+        return usable_cores()
+    cluster = Cluster(address, 0, cpus_per_worker)
+    try:
+        return cluster.free_room()
+    finally:
+        cluster.leave()

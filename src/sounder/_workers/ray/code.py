@@ -1,4 +1,8 @@
-"""Carries the source of the user's own modules to nodes that lack the files."""
+"""Carries the source of the user's own modules to nodes that lack the files.
+
+Ray's `runtime_env` does not do this job. It takes local files only in `ray.init`, which the user may have called
+already; it uploads whole folders; and its copy would hide a node's own, with the data and extensions beside it.
+"""
 
 import ast
 import importlib.abc

@@ -17,6 +17,7 @@ _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from sounder._workers.ray.head 
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this is what keeps Ray on 127.0.0.1.
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or `uv run` makes Ray upload the working folder.
     "RAY_worker_niceness": "0",
     # Workers have environment variables of their own, so they could not use processes started ahead.
     "RAY_enable_worker_prestart": "0",

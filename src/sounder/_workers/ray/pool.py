@@ -16,14 +16,15 @@ from sounder._workers.local.worker import GRACE_SECONDS
 from sounder._workers.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
 from sounder._workers.ray.cluster import Cluster, Reservation
 from sounder._workers.ray.code import LocalModules
-from sounder._workers.ray.worker import Host, Note, ReplicatedBlock, replicas
+from sounder._workers.ray.internals import Note
+from sounder._workers.ray.worker import Host, ReplicatedBlock, replicas
 
 _INLINE_BYTES = 90_000  # Past 100 KB Ray would itself put an argument in its store, once for every call.
 _PATROL_SECONDS = 1.0
 _FROZEN_MARGIN = 10.0  # Loading a large library holds the interpreter lock for seconds, and stops the pulse.
 
 
-class _Actor:
+class _RemoteWorker:
     """The caller's record of one worker."""
 
     def __init__(self, reservation: Reservation) -> None:
@@ -74,12 +75,12 @@ class RayPool(Pool):
         self._sources: Any = {}
         self._blocks: list[ReplicatedBlock] = []
         self._stored: dict[Block, tuple[int, Any]] = {}
-        self._actors: dict[int, _Actor] = {}
+        self._actors: dict[int, _RemoteWorker] = {}
         self._patrolled = time.monotonic()
         self._closed = False
         self._cluster = Cluster(address, size, cpus_per_worker)
         try:
-            self._actors = dict(enumerate(map(_Actor, self._cluster.reserve(size))))
+            self._actors = dict(enumerate(map(_RemoteWorker, self._cluster.reserve(size))))
             for rank in range(size):
                 self._spawn(rank)
         except BaseException:
@@ -96,7 +97,7 @@ class RayPool(Pool):
             reservation = self._cluster.reserve_another(len(self._actors))
             if reservation is None:
                 return False
-            self._actors[rank] = _Actor(reservation)
+            self._actors[rank] = _RemoteWorker(reservation)
             self._spawn(rank)
         if self._modules.extend(packed):
             self._sources = ray.put(self._modules.sources)

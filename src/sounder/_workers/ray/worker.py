@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ray.experimental import internal_kv
 
 from sounder._version import __version__
 from sounder._workers.block import Block, Fields
-from sounder._workers.pool import portable_error
+from sounder._workers.pool import Dismissed, portable_error
 from sounder._workers.ray.code import Importer, ModuleSource
+from sounder._workers.ray.internals import Note
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, SounderError
 
@@ -41,26 +41,6 @@ class ReplicatedBlock(Block):
 
 def _replica(fields: Fields, identity: str) -> ReplicatedBlock:
     return replicas.get(identity) or ReplicatedBlock(fields, identity)
-
-
-class Note:
-    """Text in the cluster's key-value store, which reaches or leaves an actor while a call blocks it."""
-
-    def __init__(self) -> None:
-        self._key = f"sounder-{uuid.uuid4().hex}"
-
-    def read(self) -> str:
-        return (internal_kv._internal_kv_get(self._key) or b"").decode()
-
-    def write(self, text: str) -> None:
-        internal_kv._internal_kv_put(self._key, text.encode(errors="replace"))
-
-    def erase(self) -> None:
-        internal_kv._internal_kv_del(self._key)
-
-
-class _Dismissed(BaseException):
-    """Raised in a call that is still running when the pool closes."""
 
 
 class Host:
@@ -126,7 +106,7 @@ class Host:
                     return (pickle.dumps((None, run()), pickle.HIGHEST_PROTOCOL),)
             finally:
                 self._busy = False
-        except _Dismissed:
+        except Dismissed:
             pass
         except Exception as raised:
             error = portable_error(raised, self._rank)
@@ -137,7 +117,7 @@ class Host:
     def _dismiss(self, *signal_arguments: object) -> None:
         self._dismissed = True
         if self._busy:
-            raise _Dismissed
+            raise Dismissed
 
     def _guard(self, timeout: float | None, dismissal: Note, pulse: Note, hang: Note) -> None:
         """Show the caller a pulse, end the process on a hang, and cut the calls short when dismissed."""
