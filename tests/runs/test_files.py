@@ -155,11 +155,27 @@ def test_an_oversized_config_is_refused_with_its_size(run):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_config_from_windows_or_a_web_page_means_the_same(run, encoding):
+@pytest.mark.parametrize("comment", ["", "# naïve ×\N{NO-BREAK SPACE}学习 ▁▂▃ §§¶¶ \n"])
+def test_a_config_from_windows_means_the_same(run, encoding, comment):
     folder = RunFolder(run)
     clean, text = folder.config(), folder.config_file.read_text()
-    folder.config_file.write_text(text.replace(" = ", "\N{NO-BREAK SPACE}= "), encoding, newline="\r\n")
+    folder.config_file.write_text(comment + text, encoding, newline="\r\n")
     assert folder.config() == clean
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("seed\N{NO-BREAK SPACE}= 1".encode(), "line 1.*without the no-break space"),
+        ("\nseed = \N{ZERO WIDTH SPACE}1\n".encode(), "line 2.*without the zero width space"),
+        ("seed = 1 # naïve".encode("latin-1"), "is not UTF-8 text"),
+        (b"", "is empty"),
+    ],
+)
+def test_a_config_that_only_looks_right_is_refused_with_the_cause(tmp_path, data, words):
+    (tmp_path / "config.toml").write_bytes(data)
+    with pytest.raises(sounder.ConfigError, match=words):
+        RunFolder(tmp_path).config()
 
 
 @pytest.mark.parametrize(("text", "words"), [("\n", "is empty"), ("seed = 1\nsteps = 1M\n", "'steps = 1M'")])

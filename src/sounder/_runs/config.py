@@ -5,6 +5,7 @@ import platform
 import re
 import sys
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,9 @@ def read(path: Path) -> dict[str, Any]:
     """A config with every table present. Keys may be spelt with hyphens, as flags are."""
     try:
         text = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")
-        config = _underscored(_parse(text))
+        config = _underscored(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else ""
-        raise ConfigError(f"{path} is not valid TOML: {error}{f': {line!r:.80}' if line else ''}.") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}{_bad_line(text, error)}.") from None
     except CheckpointError as error:
         raise ConfigError(str(error)) from None
     if not text.strip():
@@ -48,11 +47,13 @@ def read(path: Path) -> dict[str, Any]:
     return config
 
 
-def _parse(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:  # Text copied from a web page often has no-break spaces.
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
+def _bad_line(text: str, error: Exception) -> str:
+    """The line that a TOML error points to, with the names of the characters in it that cannot be seen."""
+    if not (place := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    unseen = {unicodedata.name(each, "").lower() for each in line if not each.isprintable()} - {""}
+    return f": {line!r:.80}" + "".join(f". Retype it without the {name}" for name in sorted(unseen))
 
 
 def _underscored(table: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import json
+import logging
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,7 +14,10 @@ from typing import Any
 from sounder.errors import CheckpointError, ConfigError
 
 MAX_TEXT_BYTES = 16_000_000
+_CONTENDED = (errno.EACCES, errno.EAGAIN)
 _held: set[Path] = set()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_held.clear)
 
 
 def sync_folder(path: Path) -> None:
@@ -41,25 +46,31 @@ def write_atomic(path: Path, data: bytes) -> None:
         raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
 
 
-def read_text(path: Path) -> str:
-    """A small text file, in UTF-8 or, as Windows PowerShell writes it, UTF-16."""
+def _read_small(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > MAX_TEXT_BYTES:
             raise CheckpointError(
                 f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_TEXT_BYTES / 1e6:.0f} MB."
             )
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES)
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            return file.read(MAX_TEXT_BYTES)
     except OSError as error:
         raise CheckpointError(f"Could not read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise CheckpointError(f"{path} is not UTF-8 text ({error.reason} at byte {error.start}).") from error
+
+
+def read_text(path: Path) -> str:
+    """A small file that a person may have written, in UTF-8 or, as Windows PowerShell does, UTF-16."""
+    from charset_normalizer import from_bytes
+
+    text = from_bytes(_read_small(path), cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
+    if text is None:
+        raise CheckpointError(f"{path} is not UTF-8 text. Save it in that encoding.")
+    return str(text)
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(read_text(path))
+        value = json.loads(_read_small(path))
     except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{path} is damaged: {error}.") from error
     if not isinstance(value, dict):
@@ -99,7 +110,7 @@ def is_locked(path: Path) -> bool:
             try:
                 os.lockf(file.fileno(), os.F_TEST, 0)
             except OSError as error:
-                return error.errno in (errno.EACCES, errno.EAGAIN)
+                return error.errno in _CONTENDED
     except (OSError, AttributeError):  # Windows has no lockf.
         pass
     return False
@@ -107,9 +118,12 @@ def is_locked(path: Path) -> bool:
 
 @contextlib.contextmanager
 def lock_folder(path: Path) -> Iterator[None]:
-    """Create the folder and be its only writer. The system releases the lock when this process dies."""
+    """Create the folder and be its only writer. The system releases the lock when this process dies.
+
+    It is a POSIX record lock, as every version of Sounder takes. The `flock` that `filelock` offers neither sees
+    one nor can be tested without being taken. A record lock cannot exclude its own process, so `_held` does.
+    """
     busy = ConfigError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
-    # A record lock, unlike flock, is not inherited by forked children; but it cannot exclude its own process.
     key = path.resolve()
     if key in _held:
         raise busy
@@ -129,8 +143,13 @@ def lock_folder(path: Path) -> Iterator[None]:
 
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS):  # A cluster file system may have no locks.
+            if error.errno in _CONTENDED:
                 raise busy from None
+            logging.getLogger("sounder").warning(
+                "sounder: %s cannot be locked (%s), so nothing stops another run from writing there too.",
+                path,
+                error.strerror,
+            )
         _held.add(key)
         try:
             yield
