@@ -7,18 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import (
-    chaos,
-    examples,
-    harness,
-    healthy,
-    learning,
-    memory,
-    search,
-    speed_cases,
-    speed_table,
-    tune,
-)
+from benchmarks import chaos, examples, harness, healthy, memory, tune
+from benchmarks.learning import table as learning
+from benchmarks.learning.cases import CASES as LEARNING_CASES
+from benchmarks.search import table as search
+from benchmarks.speed import cases as speed_cases
+from benchmarks.speed import table as speed_table
 
 _DOCS = harness.ROOT / "docs"
 _COLOURS = {
@@ -46,7 +40,7 @@ def _draw(suite: str) -> None:
     """A panel for each environment, and a line for each seed."""
     cases = [
         case
-        for case in learning.CASES.values()
+        for case in LEARNING_CASES.values()
         if case.suite == suite and learning.results(case) and not case.variant
     ]
     envs = list(dict.fromkeys(case.env for case in cases))

@@ -9,8 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, VecNormalize
 
-from benchmarks import speed_envs
 from benchmarks.peers.meter import Meter
+from benchmarks.speed import envs as speed_envs
 
 
 class _Timed(BaseCallback):

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import harness
-from benchmarks.speed_cases import CASES
-from benchmarks.speed_sides import Side, Trial
-from benchmarks.speed_table import tables
+from benchmarks.speed.cases import CASES
+from benchmarks.speed.sides import Side, Trial
+from benchmarks.speed.table import tables
 
 _SETS = {
     "default": [name for name, case in CASES.items() if not case.extra],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.search_problems import PROBLEMS, Problem
+from benchmarks.search.problems import PROBLEMS, Problem
 
 CPU_SECONDS = 60
 """What a peer gets for a seed. Process CPU time, so that a busy machine takes nothing from it."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from benchmarks import harness
-from benchmarks.speed_sides import Side
-from benchmarks.speed_sounder import PHASES
+from benchmarks.speed.sides import Side
+from benchmarks.speed.trials import PHASES
 
 # For each quantity: its format, the scale that it is shown in, and whether more is better.
 _QUANTITIES = {

@@ -1,4 +1,4 @@
-"""How each side of a comparison is measured. What is compared, and with which settings, is in speed_cases."""
+"""How each side of a comparison is measured. What is compared, and with which settings, is in cases.py."""
 
 import concurrent.futures
 import dataclasses
@@ -40,7 +40,7 @@ def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
 
     def trial() -> Trial:
         arguments = {"name": env, "envs": envs // 2, "seconds": seconds, "start": time.time() + 1}
-        step = functools.partial(harness.call, "benchmarks.speed_envs:step_only", env=_ENV)
+        step = functools.partial(harness.call, "benchmarks.speed.envs:step_only", env=_ENV)
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             return {"rate": sum(pool.map(step, [arguments] * 2))}
 
@@ -48,12 +48,12 @@ def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
 
 
 def sounder(name: str, *, learns: float | None = None, function: str = "train", **settings: Any) -> Side:
-    """A function of speed_sounder, once for each seed."""
+    """A function of trials.py, once for each seed."""
 
     def trial(seed: int) -> Trial:
         on_ray = settings.get("backend") == "ray"
         arguments = settings | {"seed": seed}
-        return harness.call(f"benchmarks.speed_sounder:{function}", arguments, env=_ENV, loopback=on_ray)
+        return harness.call(f"benchmarks.speed.trials:{function}", arguments, env=_ENV, loopback=on_ray)
 
     return Side(name, settings, lambda: map(trial, range(TRIALS)), ours=True, learns=learns)
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from benchmarks import speed_sides as sides
-from benchmarks.speed_envs import HIDDEN_VELOCITIES, NUMPY_VECTOR
-from benchmarks.speed_sides import Side
-from benchmarks.speed_table import Case, Goal
+from benchmarks.speed import sides
+from benchmarks.speed.envs import HIDDEN_VELOCITIES, NUMPY_VECTOR
+from benchmarks.speed.sides import Side
+from benchmarks.speed.table import Case, Goal
 
 CARTPOLE, PENDULUM, CHEETAH = "CartPole-v1", "Pendulum-v1", "HalfCheetah-v5"
 SOLVED = 475

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 import sounder
-from benchmarks import speed_envs
+from benchmarks.speed import envs as speed_envs
 
 PHASES = ("time_env", "time_act", "time_learn", "time_wait")
 

@@ -1,0 +1,137 @@
+"""Every case of the learning benchmark: a `sounder train` command, its seeds and its goal."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    """`score` is "return" (the final window of training episodes) or "evaluation" (100 greedy episodes).
+
+    The `goal` is for the `summary` of the seeds' scores: "mean", "median", "worst" or "second worst".
+    """
+
+    suite: str
+    algo: str
+    env: str
+    flags: str
+    goal: float | None
+    seeds: tuple[int, ...]
+    summary: str = "median"
+    score: str = "return"
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.suite}/{self.algo}/{self.env}{self.variant}"
+
+    @property
+    def command(self) -> str:
+        return f"sounder train {self.algo} {self.env} {self.flags}"
+
+
+def _workers(algo: str) -> int:
+    """A central learner's result does not depend on the number of workers, so it gets the cheapest."""
+    return 1 if algo in ("ppo", "a2c", "trpo", "reinforce") else 2
+
+
+def _classic() -> list[Case]:
+    five, cases = tuple(range(5)), []
+    for algo, workers, steps in (("a3c", "--workers 2", "600k"), ("ppo", "--workers 1", "200k")):
+        cases += [
+            Case("classic", algo, "CartPole-v1", f"--steps 1M --target 475 {workers}", 475, five, "worst"),
+            Case(
+                "classic", algo, "Pendulum-v1", f"--steps {steps} {workers}", -200, five, score="evaluation"
+            ),
+            Case("classic", algo, "Acrobot-v1", f"--steps 100k {workers}", -100, five, score="evaluation"),
+        ]
+    cases.append(
+        Case(
+            "classic",
+            "nstep-q",
+            "CartPole-v1",
+            "--steps 600k --workers 2",
+            475,
+            five,
+            "second worst",
+            "evaluation",
+        )
+    )
+    tasks = {"CartPole-v1": 475, "Pendulum-v1": -200}
+    for algo in ("a2c", "dppo", "trpo", "reinforce", "impala", "appo"):
+        for env, goal in list(tasks.items())[: 1 if algo == "reinforce" else 2]:
+            flags = f"--steps 2M --target {goal} --workers {_workers(algo)}"
+            cases.append(Case("classic", algo, env, flags, goal, five))
+            if algo in ("impala", "appo"):
+                cases.append(Case("ray", algo, env, f"{flags} --backend ray", goal, five))
+    return cases
+
+
+def _memory() -> list[Case]:
+    three, recall = (0, 1, 2), "benchmarks/learning/envs.py:Recall"
+    hidden = "benchmarks/learning/envs.py:blind_cartpole"
+    cases = [Case("memory", "ppo", hidden, "--memory lstm --steps 1M --target 450 --workers 1", 450, three)]
+    for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impala", "appo"):
+        stop = "--steps 1M" if algo == "nstep-q" else "--steps 1M --target 0.97 --target-window 500"
+        cases.append(
+            Case("memory", algo, recall, f"--memory lstm {stop} --workers 1", 0.95, (0,), score="evaluation")
+        )
+        cases.append(
+            Case(
+                "memory",
+                algo,
+                recall,
+                "--steps 100k --workers 1",
+                None,
+                (0,),
+                "median",
+                "evaluation",
+                " (none)",
+            )
+        )
+    return cases
+
+
+def _mujoco() -> list[Case]:
+    envs = ("InvertedPendulum-v5", "InvertedDoublePendulum-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
+    goals = {
+        "ppo": (980, 8500, 4500, 2400, 3000),
+        "dppo": (980, 8500, 4000, 2200, 2700),
+        "trpo": (950, None, 3000, 2000, None),
+    }
+    cases = []
+    for algo, row in goals.items():
+        for env, goal in zip(envs, row, strict=True):
+            flags = f"--steps 1M --workers {_workers(algo)}" + f" --target {goal}" * ("Pendulum" in env)
+            seeds = (3, 4, 5) if algo == "dppo" else (0, 1, 2)
+            cases += [Case("mujoco", algo, env, flags, goal, seeds, "mean")] * (goal is not None)
+    # One seed in Hopper's local optimum decides a mean of three.
+    flags, more = "--steps 1M --workers 1", tuple(range(3, 10))
+    return [*cases, Case("mujoco", "ppo", "Hopper-v5", flags, None, more, "mean", variant=" (more seeds)")]
+
+
+def _atari() -> list[Case]:
+    pong, stop = "PongNoFrameskip-v4", "--workers 2 --target 18 --target-window 20"
+    return [
+        Case("atari", "a3c", pong, f"--config atari-a3c {stop}", 18, (2,)),
+        Case(
+            "atari",
+            "a3c",
+            pong,
+            "--config atari-a3c --workers 2 --seconds 15",
+            None,
+            (0,),
+            variant=" (speed)",
+        ),
+        Case("atari", "appo", pong, f"--config atari-appo {stop}", 18, (9, 10, 11)),
+        Case(
+            "atari",
+            "appo",
+            "BreakoutNoFrameskip-v4",
+            "--config atari-appo --seconds 300 --workers 2 --target-window 20",
+            None,
+            (1,),
+        ),
+    ]
+
+
+CASES = {case.name: case for case in (*_classic(), *_memory(), *_mujoco(), *_atari())}

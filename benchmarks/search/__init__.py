@@ -1,0 +1,1 @@
+"""Black-box search beside other optimisers."""

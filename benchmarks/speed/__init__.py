@@ -1,0 +1,1 @@
+"""Sounder's speed beside its peers'."""
