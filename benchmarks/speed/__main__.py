@@ -4,37 +4,18 @@ Run it on an otherwise idle machine. Each case is saved to benchmarks/results/sp
 """
 
 import argparse
-import itertools
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from benchmarks import harness
 from benchmarks.speed.cases import CASES
-from benchmarks.speed.sides import Side, Trial
+from benchmarks.speed.sides import Side, take_turns
 from benchmarks.speed.table import tables
 
 _SETS = {
     "default": [name for name, case in CASES.items() if not case.extra],
     "extra": [name for name, case in CASES.items() if case.extra],
 }
-
-
-def _trials(side: Side) -> Iterator[Trial]:
-    """Each with the time that the host withheld meanwhile. Trials that share a run have it on the first."""
-    before = harness.stolen_seconds()
-    for trial in side.measure():
-        yield trial | {"stolen_seconds": round(harness.stolen_seconds() - before, 2)}
-        before = harness.stolen_seconds()
-
-
-def _measure(sides: list[Side]) -> dict[Side, dict[str, Any]]:
-    """The sides take turns, a trial each, so that a slow spell of the machine does not fall on one alone."""
-    rounds = list(itertools.zip_longest(*map(_trials, sides)))
-    return {
-        side: {"settings": side.settings, "trials": [trials[n] for trials in rounds if trials[n]]}
-        for n, side in enumerate(sides)
-    }
 
 
 def main() -> int:
@@ -62,7 +43,7 @@ def main() -> int:
         saved = results.pop(name, {"sides": {}})["sides"] if options.only else {}
         sides = [side for side in case.sides if side.ours or not options.only]
         try:
-            measured |= _measure([side for side in sides if side not in measured])
+            measured |= take_turns([side for side in sides if side not in measured])
         except harness.TrialError as error:
             print(f"\n{error}", file=sys.stderr)
             results.pop(name, None)

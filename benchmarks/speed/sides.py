@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import functools
+import itertools
 import json
 import sys
 import tempfile
@@ -14,10 +15,11 @@ from typing import Any
 from benchmarks import harness
 
 Trial = dict[str, Any]
+Variables = dict[str, str | None]
 
 TRIALS = 3
 # Some machines force an older BLAS kernel through these, which slows NumPy for every side.
-_ENV: dict[str, str | None] = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
+VARIABLES: Variables = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,12 +37,29 @@ class Side:
     """The return that the median trial must reach for its speed to count."""
 
 
+def _trials(side: Side) -> Iterator[Trial]:
+    """Each with the time that the host withheld meanwhile. Trials that share a run have it on the first."""
+    before = harness.stolen_seconds()
+    for trial in side.measure():
+        yield trial | {"stolen_seconds": round(harness.stolen_seconds() - before, 2)}
+        before = harness.stolen_seconds()
+
+
+def take_turns(sides: list[Side]) -> dict[Side, dict[str, Any]]:
+    """The sides take turns, a trial each, so that a slow spell of the machine does not fall on one alone."""
+    rounds = list(itertools.zip_longest(*map(_trials, sides)))
+    return {
+        side: {"settings": side.settings, "trials": [trials[n] for trials in rounds if trials[n]]}
+        for n, side in enumerate(sides)
+    }
+
+
 def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
     """Two processes that only step environments, half of them each."""
 
     def trial() -> Trial:
         arguments = {"name": env, "envs": envs // 2, "seconds": seconds, "start": time.time() + 1}
-        step = functools.partial(harness.call, "benchmarks.speed.envs:step_only", env=_ENV)
+        step = functools.partial(harness.call, "benchmarks.speed.envs:step_only", env=VARIABLES)
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             return {"rate": sum(pool.map(step, [arguments] * 2))}
 
@@ -53,7 +72,7 @@ def sounder(name: str, *, learns: float | None = None, function: str = "train", 
     def trial(seed: int) -> Trial:
         on_ray = settings.get("backend") == "ray"
         arguments = settings | {"seed": seed}
-        return harness.call(f"benchmarks.speed.trials:{function}", arguments, env=_ENV, loopback=on_ray)
+        return harness.call(f"benchmarks.speed.trials:{function}", arguments, env=VARIABLES, loopback=on_ray)
 
     return Side(name, settings, lambda: map(trial, range(TRIALS)), ours=True, learns=learns)
 
@@ -64,7 +83,7 @@ def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, s
         f"benchmarks.peers.{module}:train",
         settings,
         python=harness.peer_python(peer),
-        env={**_ENV, **variables},
+        env={**VARIABLES, **variables},
         loopback=peer == "rllib",
     )
 
@@ -110,17 +129,18 @@ def peer_to_target(
     return Side(name, settings | {"variables": variables}, lambda: map(trial, range(seeds)), peer=peer)
 
 
-def _command_seconds(*arguments: str, cache: str | None = None) -> float:
+def command_seconds(*arguments: str, variables: Variables = VARIABLES) -> float:
     start = time.perf_counter()
-    variables = _ENV | ({"SOUNDER_CACHE": cache} if cache else {})
     harness.run([Path(sys.executable).with_name("sounder"), *arguments], env=variables)
     return time.perf_counter() - start
 
 
-def _train_command(command: str, seed: int, cache: str | None = None) -> Trial:
+def train_command(command: str, seed: int, variables: Variables = VARIABLES) -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        seconds = _command_seconds(*command.split(), "--seed", str(seed), "--out", str(out), cache=cache)
+        seconds = command_seconds(
+            *command.split(), "--seed", str(seed), "--out", str(out), variables=variables
+        )
         last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
     return {"process_seconds": seconds, "steps": last["steps"], "return": last["return_mean"]}
 
@@ -130,9 +150,9 @@ def command_to_target(algo: str, target: int, seeds: int = 5) -> Side:
     command = f"train {algo} CartPole-v1 --target {target}"
 
     def measure() -> Iterator[Trial]:
-        _train_command(f"train {algo} CartPole-v1 --steps 5000", 0)
+        train_command(f"train {algo} CartPole-v1 --steps 5000", 0)
         for seed in range(seeds):
-            trial = _train_command(command, seed)
+            trial = train_command(command, seed)
             yield trial | {"reached": trial["return"] >= target}
 
     return Side(f"`sounder {command}`", {"command": command}, measure, ours=True, learns=target)
@@ -140,7 +160,7 @@ def command_to_target(algo: str, target: int, seeds: int = 5) -> Side:
 
 def help_command() -> Side:
     def measure() -> list[Trial]:
-        return [{"process_seconds": _command_seconds("--help")} for _ in range(TRIALS)]
+        return [{"process_seconds": command_seconds("--help")} for _ in range(TRIALS)]
 
     return Side("`sounder --help`", {}, measure, ours=True)
 
@@ -151,7 +171,8 @@ def compilation(algo: str) -> Side:
 
     def measure() -> list[Trial]:
         with tempfile.TemporaryDirectory() as cache:
-            first, second = (_train_command(command, 0, cache)["process_seconds"] for _ in range(2))
+            variables = VARIABLES | {"SOUNDER_CACHE": cache}
+            first, second = (train_command(command, 0, variables)["process_seconds"] for _ in range(2))
         return [{"process_seconds": first - second, "first_run": first, "second_run": second}]
 
     return Side("first-run compilation", {"command": command}, measure, ours=True)

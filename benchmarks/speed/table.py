@@ -16,6 +16,8 @@ _QUANTITIES = {
     "seconds": ("{:.1f} s", 1, False),
     "process_seconds": ("{:.2f} s", 1, False),
     "megabytes": ("{:.0f} MB", 1, False),
+    "cores": ("{:.2f} cores busy", 1, True),
+    "flops": ("{:,.1f} GFLOP/s", 1e-9, True),
     "seconds_per_rollout": ("{:,.0f} µs a rollout", 1e6, False),
 }
 
@@ -41,7 +43,7 @@ class Case:
         return list(dict.fromkeys(side for goal in self.goals for side in (goal.side, goal.against) if side))
 
 
-def _median(side: Mapping[str, Any], quantity: str) -> float | None:
+def median(side: Mapping[str, Any], quantity: str) -> float | None:
     values = [trial[quantity] for trial in side["trials"] if trial.get(quantity) is not None]
     return statistics.median(values) if values else None
 
@@ -49,13 +51,13 @@ def _median(side: Mapping[str, Any], quantity: str) -> float | None:
 def _measured(side: Mapping[str, Any], quantity: str) -> tuple[float | None, bool]:
     """The median, and whether it is only a lower bound since the median trial stopped short of its target."""
     if not quantity.endswith("seconds"):
-        return _median(side, quantity), False
+        return median(side, quantity), False
     trials = side["trials"]
     finished = statistics.median(t[quantity] if t.get("reached", True) else math.inf for t in trials)
-    return (finished, False) if finished < math.inf else (_median(side, quantity), True)
+    return (finished, False) if finished < math.inf else (median(side, quantity), True)
 
 
-def _show(value: float, quantity: str, cut: bool = False) -> str:
+def show(value: float, quantity: str, cut: bool = False) -> str:
     form, scale, _ = _QUANTITIES[quantity]
     return "over " * cut + form.format(value * scale)
 
@@ -69,16 +71,16 @@ def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> list[object]:
     value, cut = _measured(ours, goal.quantity)
     if value is None:
         return [title, goal.side.name, "not reported", *[None] * 5]
-    reached = _median(ours, "return")
+    reached = median(ours, "return")
     peer = ratio = target = met = None
     if goal.against is None:
         if goal.target is not None:
-            target, met = f"under {_show(goal.target, goal.quantity)}", value < goal.target
+            target, met = f"under {show(goal.target, goal.quantity)}", value < goal.target
     elif goal.against.name in sides:
         theirs, they_were_cut = _measured(sides[goal.against.name], goal.quantity)
         assert theirs is not None
         gain = value / theirs if _QUANTITIES[goal.quantity][2] else theirs / value
-        peer = f"{goal.against.name}: {_show(theirs, goal.quantity, they_were_cut)}"
+        peer = f"{goal.against.name}: {show(theirs, goal.quantity, they_were_cut)}"
         ratio = "over " * they_were_cut + _ratio(gain, goal.against)
         if goal.target is not None:
             target, met = _ratio(goal.target, goal.against), gain >= goal.target
@@ -86,12 +88,12 @@ def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> list[object]:
     if cut or (goal.side.learns is not None and (reached is None or reached < goal.side.learns)):
         verdict = "**missed**: did not learn"
     shown = None if reached is None else f"{reached:,.0f}"
-    return [title, goal.side.name, _show(value, goal.quantity, cut), shown, peer, ratio, target, verdict]
+    return [title, goal.side.name, show(value, goal.quantity, cut), shown, peer, ratio, target, verdict]
 
 
 def _phase_rows(title: str, sides: Mapping[str, Any]) -> Iterator[list[object]]:
     for name, side in sides.items():
-        shares = [_median(side, phase) for phase in PHASES]
+        shares = [median(side, phase) for phase in PHASES]
         if any(shares):
             yield [title, name, *(None if share is None else f"{share:.0%}" for share in shares)]
 

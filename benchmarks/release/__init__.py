@@ -1,0 +1,1 @@
+"""This version's speed beside a release's."""
