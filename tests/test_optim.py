@@ -179,6 +179,56 @@ def test_a_saved_state_continues_in_the_same_shared_memory(kind, twin, own):
     assert step == 6
 
 
+@pytest.mark.parametrize(
+    ("kind", "twin", "options"),
+    [
+        (SharedAdam, torch.optim.Adam, {"maximize": True}),
+        (SharedAdam, torch.optim.Adam, {"decoupled_weight_decay": True}),
+        (SharedAdam, torch.optim.AdamW, {"maximize": True}),
+        (SharedRMSprop, torch.optim.RMSprop, {"maximize": True}),
+    ],
+)
+def test_the_options_in_a_loaded_state_apply(kind, twin, options):
+    first, second, local = models(3)
+    optimizer = twin(first.parameters(), lr=0.01, weight_decay=0.5, **options)
+    train_alone(first, optimizer, range(3))
+    second.load_state_dict(first.state_dict())
+    restored = kind(second.parameters())
+    restored.load_state_dict(optimizer.state_dict())
+    train_alone(first, optimizer, range(3, 6))
+    train_by_push(local, restored, range(3, 6))
+    assert_same(second, first)
+
+
+@TWINS
+def test_a_groups_option_applies_until_a_state_without_it_is_loaded(kind, twin):
+    shared, reference = models(2)
+    optimizer = kind([{"params": shared.parameters(), "maximize": True}])
+    train_alone(shared, optimizer, range(3))
+    train_alone(reference, twin(reference.parameters(), maximize=True), range(3))
+    assert_same(shared, reference)
+    optimizer.load_state_dict(kind(models(1)[0].parameters()).state_dict())
+    train_alone(shared, optimizer, range(3))
+    train_alone(reference, twin(reference.parameters()), range(3))
+    assert_same(shared, reference)
+
+
+@pytest.mark.parametrize(
+    ("kind", "twin", "name", "value"),
+    [
+        (SharedAdam, torch.optim.Adam, "amsgrad", True),
+        (SharedRMSprop, torch.optim.RMSprop, "momentum", 0.9),
+        (SharedRMSprop, torch.optim.RMSprop, "centered", True),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(kind, twin, name, value):
+    (model,) = models(1)
+    with pytest.raises(ConfigError, match=f"has no {name}"):
+        kind(model.parameters()).load_state_dict(twin(model.parameters(), **{name: value}).state_dict())
+    with pytest.raises(ConfigError, match=f"has no {name}"):
+        kind([{"params": model.parameters(), name: value}])
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "schedule",

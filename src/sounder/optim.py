@@ -30,6 +30,8 @@ from sounder.errors import ConfigError
 __all__ = ["SharedAdam", "SharedRMSprop", "seed_worker"]
 
 _AT_LEAST_ZERO = schema.number(0)
+_SWITCHES = ("maximize", "decoupled_weight_decay")
+"""Options that a parameter group or a loaded state may turn on. Where one is not named, it is off."""
 
 
 def seed_worker(seed: int, rank: int) -> int:
@@ -82,6 +84,8 @@ class _SharedOptimizer(torch.optim.Optimizer):
     """Makes all state at construction: state made at the first step would be private to each process."""
 
     _MOMENTS: ClassVar[tuple[str, ...]]
+    _LACKS: ClassVar[tuple[str, ...]]
+    """Options of the `torch.optim` twin that need more state than this class has."""
 
     def __init__(self, params: ParamsT, lock: bool, lr: float, eps: float, weight_decay: float, **more: Any):
         self._lock = _Lock() if lock else contextlib.nullcontext()
@@ -93,6 +97,7 @@ class _SharedOptimizer(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters. Only workers started afterwards see them."""
+        self._refuse_lacking(param_group)
         super().add_param_group(param_group)
         parameters = param_group["params"]
         if any(parameter.device.type != "cpu" for parameter in parameters):
@@ -174,11 +179,20 @@ class _SharedOptimizer(torch.optim.Optimizer):
                         f"exactly {', '.join(own)}, for the shape {tuple(parameter.shape)}."
                     )
                 copies += [(own[name], torch.as_tensor(state[name])) for name in own]
+            self._refuse_lacking(saved)
         with self._lock:
             for tensor, value in copies:
                 tensor.copy_(value)
             for group, saved in zip(self.param_groups, groups, strict=True):
+                group.update({name: False for name in _SWITCHES if name in group})
                 group.update({key: value for key, value in saved.items() if not key.startswith("param")})
+
+    def _refuse_lacking(self, group: Mapping[str, Any]) -> None:
+        for name in self._LACKS:
+            if group.get(name):
+                raise ConfigError(
+                    f"{type(self).__name__} has no {name}, so it cannot take {name}={group[name]}."
+                )
 
     def _pairs(self, local_model: nn.Module | Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Each shared parameter with its local twin: by name if the optimizer has names, else by order."""
@@ -214,6 +228,7 @@ class SharedAdam(_SharedOptimizer):
     """
 
     _MOMENTS = ("exp_avg", "exp_avg_sq")
+    _LACKS = ("amsgrad",)
 
     def __init__(
         self,
@@ -244,7 +259,8 @@ class SharedAdam(_SharedOptimizer):
             lr=group["lr"],
             weight_decay=group["weight_decay"],
             eps=group["eps"],
-            maximize=False,
+            maximize=group.get("maximize", False),
+            decoupled_weight_decay=group.get("decoupled_weight_decay", False),
         )
 
 
@@ -255,6 +271,7 @@ class SharedRMSprop(_SharedOptimizer):
     """
 
     _MOMENTS = ("square_avg",)
+    _LACKS = ("momentum", "centered", "decoupled_weight_decay")
 
     def __init__(
         self,
@@ -275,6 +292,8 @@ class SharedRMSprop(_SharedOptimizer):
         for parameter, gradient in zip(parameters, gradients, strict=True):
             state = self.state[parameter]
             state["step"].add_(1)
+            if group.get("maximize"):
+                gradient = -gradient
             if group["weight_decay"]:
                 gradient = gradient.add(parameter, alpha=group["weight_decay"])
             average = state["square_avg"].mul_(alpha).addcmul_(gradient, gradient, value=1 - alpha)
