@@ -9,7 +9,9 @@ from sounder._workers import capacity, machine
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
     """Writes the control files of a 64-core machine on which this process is in the group `job/step`."""
-    (tmp_path / "membership").write_text("1:name=systemd:/other\n0::/job/step\n")
+    (tmp_path / "membership").write_text(
+        "3:cpu,cpuacct:/job/step\n2:memory:/job/step\n1:name=systemd:/other\n0::/job/step\n"
+    )
     monkeypatch.setattr(machine, "_CGROUP", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
@@ -34,6 +36,12 @@ def cgroups(tmp_path, monkeypatch):
         ({"other/cpu.max": "100000 100000"}, 64),
         ({"cpu/cpu.cfs_quota_us": 100000, "cpu/cpu.cfs_period_us": 50000}, 2),
         ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 64),
+        ({"cpu/job/step/cpu.cfs_quota_us": 300, "cpu/job/step/cpu.cfs_period_us": 100}, 3),
+        ({"cpu/job/cpu.cfs_quota_us": 500, "cpu/job/cpu.cfs_period_us": 100, "cpu/job/step/tasks": 1}, 5),
+        ({"cpu/other/cpu.cfs_quota_us": 100, "cpu/other/cpu.cfs_period_us": 100}, 64),
+        # In a container whose own group is `job`.
+        ({"cpu/step/cpu.cfs_quota_us": 600, "cpu/step/cpu.cfs_period_us": 100}, 6),
+        ({"step/cpu.max": "700 100"}, 7),
     ],
 )
 def test_the_tightest_quota_sets_the_cores(cgroups, files, cores):
@@ -41,7 +49,15 @@ def test_the_tightest_quota_sets_the_cores(cgroups, files, cores):
     assert machine.usable_cores() == cores
 
 
-@pytest.mark.parametrize("file", ["job/memory.max", "memory/memory.limit_in_bytes"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "job/memory.max",
+        "memory/memory.limit_in_bytes",
+        "memory/job/memory.limit_in_bytes",
+        "memory/job/step/memory.limit_in_bytes",
+    ],
+)
 def test_what_exceeds_the_memory_limit_is_refused(cgroups, file):
     cgroups({"job/step/memory.max": "max", file: 500_000_000})
     machine.require_memory(500_000_000, "The buffer", "Use less.")

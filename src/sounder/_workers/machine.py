@@ -19,21 +19,27 @@ def _numbers(*files: Path) -> list[int]:
     return numbers if all(number > 0 for number in numbers) else []
 
 
-def _groups() -> list[Path]:
-    """This process's version 2 control group and its ancestors, any of which can set a limit."""
+def _groups(controller: str = "") -> list[Path]:
+    """This process's control group and its ancestors, any of which can set a limit.
+
+    Version 1 has a tree for each `controller`. Version 2 has one tree, which has no name.
+    """
     try:
-        lines = _MEMBERSHIP.read_text().splitlines()
+        lines = [line.split(":", 2) for line in _MEMBERSHIP.read_text().splitlines()]
     except OSError:
         lines = []
-    own = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
-    return [_CGROUP / part for part in (own, *own.parents)]
+    tree = _CGROUP / controller
+    parts = next((Path(own).parts[1:] for _, names, own in lines if controller in names.split(",")), ())
+    while parts and not (tree / parts[0]).is_dir():  # A container sees only the tree below its own group.
+        parts = parts[1:]
+    return [tree.joinpath(*parts[:depth]) for depth in range(len(parts) + 1)]
 
 
 def usable_cores() -> int:
     """The cores left by the affinity mask and any CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_numbers(group / "cpu.max") for group in _groups()]
-    quotas.append(_numbers(_CGROUP / "cpu/cpu.cfs_quota_us", _CGROUP / "cpu/cpu.cfs_period_us"))
+    quotas += [_numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us") for group in _groups("cpu")]
     return min([cores, *(max(1, quota[0] // quota[1]) for quota in quotas if quota)])
 
 
@@ -42,7 +48,8 @@ def usable_memory() -> float:
     physical = (
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
     )
-    files = [*(group / "memory.max" for group in _groups()), _CGROUP / "memory/memory.limit_in_bytes"]
+    files = [group / "memory.max" for group in _groups()]
+    files += [group / "memory.limit_in_bytes" for group in _groups("memory")]
     return min([physical, *(limit for file in files for limit in _numbers(file))])
 
 
