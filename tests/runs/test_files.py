@@ -3,12 +3,15 @@ import json
 import os
 import resource
 import shutil
+import warnings
 
 import pytest
 from victims import Victim, assert_whole, train
 
 import sounder
 from sounder._cli import main
+from sounder._runs import seal
+from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._training.launch import read_saved
 
@@ -32,6 +35,11 @@ def contents(folder):
 def replace(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
+
+
+def remove_seal(file):
+    """As the first release wrote it, or as someone would who means an edit to go unnoticed."""
+    file.write_text(json.dumps(seal.unsealed(json.loads(file.read_text()), file)))
 
 
 @contextlib.contextmanager
@@ -90,6 +98,7 @@ DAMAGE = {
     "no arrays": lambda folder: (folder / "arrays.safetensors").unlink(),
     "empty state": lambda folder: (folder / "state.json").write_text(""),
     "other json": lambda folder: (folder / "state.json").write_text("[1]"),
+    "one digit": lambda folder: replace(folder / "state.json", '"steps": 300', '"steps": 100'),
     "huge state": lambda folder: os.truncate(folder / "state.json", 10**9),
     "huge arrays": lambda folder: os.truncate(folder / "arrays.safetensors", 10**13),
 }
@@ -122,7 +131,7 @@ def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(run):
 @pytest.mark.parametrize("part", ["agent", "run"])
 @pytest.mark.parametrize("value", [None, "text", [], {}])
 def test_any_field_of_a_checkpoint_may_be_wrong_without_a_traceback(run, part, value, capsys):
-    file = checkpoint(run) / "state.json"
+    remove_seal(file := checkpoint(run) / "state.json")
     state, codes = json.loads(file.read_text()), set()
     for key in state[part]:
         copy = shutil.copytree(run, run.with_name(key))
@@ -130,6 +139,47 @@ def test_any_field_of_a_checkpoint_may_be_wrong_without_a_traceback(run, part, v
         codes.add(main(["resume", str(copy), "--steps", "400"]))
     assert 1 in codes
     assert "damaged" in capsys.readouterr().err
+
+
+def test_a_changed_digit_in_a_saved_agent_is_noticed(run):
+    sounder.load(run).save(file := run / "agent.safetensors")
+    assert b"[8]" in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(b"[8]", b"[9]", 1))
+    with pytest.raises(sounder.CheckpointError, match="checksum"):
+        sounder.load(file)
+
+
+def add_checkpoints(folder, scores):
+    for steps, score in scores.items():
+        folder.add_checkpoint(steps, Saved({"at": steps}, {}), score, keep=2)
+
+
+BEST_DAMAGE = {
+    "cut short": lambda file: os.truncate(file, 9),
+    "score": lambda file: replace(file, "7.5", "0.5"),
+    "steps": lambda file: replace(file, '"steps": 1', '"steps": 3'),
+    "no such checkpoint": lambda file: file.write_text('{"steps": 8, "score": 7.5}'),
+    "no score": lambda file: file.write_text('{"steps": 1}'),
+}
+
+
+@pytest.mark.parametrize("damage", BEST_DAMAGE.values(), ids=BEST_DAMAGE)
+def test_damage_to_best_json_is_noticed_and_does_not_lose_the_best(tmp_path, damage):
+    add_checkpoints(folder := RunFolder(tmp_path), {1: 7.5, 2: 3.0, 3: 4.0})
+    damage(tmp_path / "checkpoints" / "best.json")
+    with pytest.warns(UserWarning, match="best.json is damaged"):
+        assert folder.read_checkpoint("best", 1e9).state["at"] == 1
+    with pytest.warns(UserWarning, match="best.json is damaged"):
+        folder.rewind(3)
+    with warnings.catch_warnings(action="error"):
+        add_checkpoints(folder, {4: 5.0, 5: 6.0})
+        assert (folder.best(), folder.checkpoint_steps()) == ({"steps": 1, "score": 7.5}, [1, 4, 5])
+
+
+def test_the_next_best_takes_over_from_a_checkpoint_that_is_set_aside(tmp_path):
+    add_checkpoints(folder := RunFolder(tmp_path), {1: 3.0, 2: 7.5})
+    folder.rewind(1)
+    assert folder.best() == {"steps": 1, "score": 3.0}
 
 
 def test_a_row_that_was_cut_short_is_dropped(run):
@@ -239,6 +289,7 @@ def test_a_folder_cannot_be_resumed_while_it_is_being_written(run):
 )
 def test_opening_someone_elses_run_runs_no_code_that_it_names(run, file, old, new):
     (run / "trap.py").write_text(f"open({str(run / 'sprung')!r}, 'w')\nmake = None")
+    remove_seal(checkpoint(run) / "state.json")
     replace(run / file, old, new.replace("TRAP", f"{run / 'trap.py'}:make"))
     config = ["--config", str(run / "config.toml"), "--out", str(run / "new"), "--steps", "1"]
     assert main(["resume", str(run), "--steps", "400"]) != 0

@@ -158,9 +158,18 @@ def test_a_killed_search_repeats_no_evaluation_that_had_ended(tmp_path):
     assert read_search(tmp_path / "out").curve == result.curve
 
 
-def test_a_damaged_controller_is_rebuilt_from_the_log(tmp_path):
-    first = search(sum, tmp_path, budget=96)
-    (tmp_path / "controller.safetensors").write_bytes(b"")
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+        lambda data: data.replace(b'logged\\": 96', b'logged\\": 16'),
+    ],
+    ids=["empty", "array", "header"],
+)
+def test_a_damaged_controller_is_rebuilt_from_the_log(tmp_path, damage):
+    first, file = search(sum, tmp_path, budget=96), tmp_path / "controller.safetensors"
+    file.write_bytes(damage(file.read_bytes()))
     with pytest.warns(UserWarning, match="Rebuilding the controller"):
         rebuilt = search(interrupted_after(0), tmp_path, budget=96, resume=True)
     assert np.array_equal(rebuilt.controller.ask(), first.controller.ask())

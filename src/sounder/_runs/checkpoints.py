@@ -6,7 +6,6 @@ the JSON in its header.
 
 import json
 import shutil
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from sounder._runs import files
+from sounder._runs import files, seal
 from sounder.errors import CheckpointError
 
 FORMAT = 1
@@ -49,16 +48,9 @@ def require_known_format(version: Any, path: Path) -> None:
         )
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> int:
-    total = 0
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].tobytes(), total)
-    return total
-
-
 def _encode(saved: Saved) -> tuple[str, dict[str, np.ndarray]]:
     arrays = {name: np.array(array, order="C") for name, array in saved.arrays.items()}
-    return json.dumps({"format": FORMAT, "checksum": _checksum(arrays), **saved.state}), arrays
+    return seal.sealed({"format": FORMAT, "checksum": seal.checksum(arrays), **saved.state}), arrays
 
 
 def write_file(path: Path, saved: Saved) -> None:
@@ -87,11 +79,19 @@ def is_checkpoint(path: Path) -> bool:
     return (path / _STATE).exists()
 
 
+def _checked(state: dict[str, Any], file: Path) -> dict[str, Any]:
+    require_known_format(state.get("format"), file)
+    return seal.unsealed(state, file)
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """A checkpoint's description, without its arrays."""
+    return _checked(files.read_json(folder / _STATE), folder / _STATE)
+
+
 def read(path: Path, memory: float) -> Saved:
     """A checkpoint folder or a saved agent, if it is whole and smaller than `memory` bytes."""
-    state = files.read_json(path / _STATE) if path.is_dir() else None
-    if state is not None:
-        require_known_format(state.get("format"), path)
+    state = read_state(path) if path.is_dir() else None
     file = path if state is None else path / _ARRAYS
     try:
         if (size := file.stat().st_size) > memory / 2:
@@ -100,11 +100,10 @@ def read(path: Path, memory: float) -> Saved:
             )
         with safetensors.safe_open(file, "numpy") as opened:
             if state is None:
-                state = dict(json.loads((opened.metadata() or {}).get(_HEADER_KEY, "{}")))
-                require_known_format(state.get("format"), path)
+                state = _checked(dict(json.loads((opened.metadata() or {}).get(_HEADER_KEY, "{}"))), path)
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"{file} is damaged or is not Sounder's: {error}.") from error
-    if state.get("checksum") != _checksum(arrays):
+    if state.get("checksum") != seal.checksum(arrays):
         raise CheckpointError(f"{file} is damaged: its checksum does not match.")
     return Saved(state, arrays)

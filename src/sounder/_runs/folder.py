@@ -1,7 +1,7 @@
 """A run folder: `config.toml`, `metrics.jsonl`, `findings.jsonl` and `checkpoints/`."""
 
+import contextlib
 import dataclasses
-import json
 import os
 import shutil
 import time
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sounder._health.findings import Finding
-from sounder._runs import checkpoints, config, files
+from sounder._runs import checkpoints, config, files, seal
 from sounder._runs.checkpoints import Saved
 from sounder.errors import CheckpointError, ConfigError
 
@@ -47,12 +47,17 @@ class RunFolder:
         return sorted(int(path.name) for path in self._checkpoints.glob("[0-9]" * 12))
 
     def best(self) -> dict[str, Any] | None:
-        """The `steps` and `score` of the best checkpoint."""
-        try:
-            best = files.read_json(self._best)
-            return {"steps": int(best["steps"]), "score": float(best["score"])}
-        except (CheckpointError, KeyError, TypeError, ValueError):
-            return None
+        """The `steps` and `score` of the best checkpoint. Without a whole `best.json`, by their own scores."""
+        if self._best.exists():
+            try:
+                return self._read_best()
+            except CheckpointError as error:
+                warnings.warn(f"{error} Going by any scores in the checkpoints themselves.", stacklevel=2)
+        scored = []
+        for steps in self.checkpoint_steps():
+            with contextlib.suppress(CheckpointError, KeyError, TypeError, ValueError):
+                scored.append((float(checkpoints.read_state(self._checkpoint(steps))["score"]), steps))
+        return dict(zip(("score", "steps"), max(scored), strict=True)) if scored else None
 
     def read_checkpoint(self, which: str | int, memory: float) -> Saved:
         """ "best", one by its steps, or "latest": the newest that is whole."""
@@ -88,30 +93,46 @@ class RunFolder:
 
     def add_checkpoint(self, steps: int, saved: Saved, score: float | None, keep: int) -> None:
         """Then delete all but the latest `keep` and the one with the best `score`."""
-        if steps not in self.checkpoint_steps():
-            checkpoints.write_folder(self._checkpoint(steps), saved)
         best = self.best()
+        if steps not in self.checkpoint_steps():
+            checkpoints.write_folder(
+                self._checkpoint(steps), Saved(saved.state | {"score": score}, saved.arrays)
+            )
         if score is not None and (best is None or score >= best["score"]):
-            best = {"steps": steps, "score": score}
-            files.write_atomic(self._best, json.dumps(best).encode())
+            self._write_best(best := {"steps": steps, "score": score})
         for old in self.checkpoint_steps()[:-keep]:
             if best is None or old != best["steps"]:
                 # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
                 shutil.rmtree(self._checkpoint(old).rename(self._checkpoints / f".{old}.partial"))
 
     def rewind(self, steps: int) -> None:
-        """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside."""
+        """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside.
+
+        `best.json` is written afresh, which mends it.
+        """
         for leftover in self._checkpoints.glob(".*.partial"):
             shutil.rmtree(leftover, ignore_errors=True)
+        if (best := self.best()) is None or best["steps"] > steps:
+            self._best.unlink(missing_ok=True)
+            best = None
         for later in self.checkpoint_steps():
             if later > steps:
                 self._checkpoint(later).rename(self._checkpoints / f"damaged-{later}-{time.time_ns()}")
-        if (best := self.best()) and best["steps"] > steps:
-            self._best.unlink()
+        if best := best or self.best():
+            self._write_best(best)
         for file in (self._metrics, self._findings):
             if file.exists():
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
                 files.write_atomic(file, files.encode_lines(kept))
+
+    def _read_best(self) -> dict[str, Any]:
+        best = seal.unsealed(files.read_json(self._best), self._best)
+        if best.get("steps") not in self.checkpoint_steps() or not isinstance(best.get("score"), int | float):
+            raise CheckpointError(f"{self._best} is damaged: it does not give a checkpoint and its score.")
+        return {"steps": int(best["steps"]), "score": float(best["score"])}
+
+    def _write_best(self, best: dict[str, Any]) -> None:
+        files.write_atomic(self._best, seal.sealed(best).encode())
 
     def _hint(self) -> str:
         inner = sorted(self.path.glob("*/config.toml")) or sorted(self.path.glob("*/*/config.toml"))

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from sounder._runs import seal
 from sounder._runs.files import write_atomic
 from sounder.errors import CheckpointError, SounderError
 
@@ -43,11 +44,16 @@ def write_controller(path: Path, header: Mapping[str, Any], arrays: Mapping[str,
     with contextlib.suppress(OSError):  # The write then fails too, and says why.
         path.parent.mkdir(parents=True, exist_ok=True)
     contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
-    write_atomic(path, safetensors.numpy.save(contiguous, {_KEY: json.dumps({"format": FORMAT, **header})}))
+    text = seal.sealed({"format": FORMAT, **header, "checksum": seal.checksum(contiguous)})
+    write_atomic(path, safetensors.numpy.save(contiguous, {_KEY: text}))
 
 
 def read_controller(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with reading(path), safetensors.safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()[_KEY])
         check_format(header, path)
-        return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        header = seal.unsealed(header, path)
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if "checksum" in header and header.pop("checksum") != seal.checksum(arrays):
+        raise CheckpointError(f"{path} is damaged: its checksum does not match.")
+    return header, arrays
