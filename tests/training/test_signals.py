@@ -1,10 +1,13 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
+from toy_workers import importing_tests
 from victims import (
     SCHEMES,
     Command,
@@ -153,3 +156,13 @@ def test_a_failure_exits_with_1(tmp_path, capsys):
     assert main(["train", "a2c", "victims:explode", "--out", str(tmp_path / "run")]) == 1
     assert "the simulator broke" in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_script_that_ctrl_c_stops_ends_by_the_signal():
+    code = """
+import signal, victims
+signal.signal(signal.SIGINT, signal.default_int_handler)
+victims.train(on_update=lambda update: signal.raise_signal(signal.SIGINT))
+"""
+    script = subprocess.run([sys.executable, "-c", code], env=importing_tests(), capture_output=True)
+    assert script.returncode == -signal.SIGINT

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
 import signal
@@ -10,6 +11,8 @@ from collections.abc import Sequence
 
 from sounder._config.schema import require_known
 from sounder._imports import without_collection
+from sounder._process import streams
+from sounder._process.save_signal import SaveSignal
 from sounder._version import __version__
 from sounder.errors import ConfigError, SounderError, _unknown
 
@@ -24,6 +27,8 @@ _COMMANDS = {
     "tune": "search for good settings",
     "search": "optimise a function of discrete choices",
 }
+_UNATTENDED = ("train", "resume", "tune", "search")
+"""Their work is long and is kept in a folder, so it outlasts their output and a scheduler's warning."""
 
 
 def _run(words: list[str]) -> int:
@@ -53,10 +58,15 @@ def _run(words: list[str]) -> int:
 def main(words: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 failed, 2 wrong usage, 128 + the signal when stopped by one."""
     atexit.register(gc.freeze)  # Spares a last collection over all that was imported, a fifth of a second.
-    try:
-        return _run(list(sys.argv[1:] if words is None else words))
-    except SounderError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    words = list(sys.argv[1:] if words is None else words)
+    with contextlib.ExitStack() as stack:
+        if words and words[0] in _UNATTENDED:
+            stack.enter_context(streams.forgiving())
+            stack.enter_context(SaveSignal())  # Also for when there is nothing to save yet.
+        try:
+            return _run(words)
+        except SounderError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2 if isinstance(error, ConfigError) else 1
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT

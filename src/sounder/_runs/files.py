@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from sounder._process import streams
 from sounder.errors import CheckpointError, ConfigError
 
 MAX_TEXT_BYTES = 16_000_000
@@ -124,6 +125,7 @@ def lock_folder(path: Path) -> Iterator[None]:
     one nor can be tested without being taken. A record lock cannot exclude its own process, so `_held` does.
     """
     busy = ConfigError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
+    streams.occupy_descriptors()
     key = path.resolve()
     if key in _held:
         raise busy

@@ -13,6 +13,8 @@ import numpy as np
 
 from sounder._config import schema
 from sounder._health.findings import Finding
+from sounder._process import streams
+from sounder._process.save_signal import SaveSignal
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Evaluators, Scored
 from sounder._search.folder import Folder, open_folder, saved_seed
@@ -86,6 +88,8 @@ def search(
     controller = Controller(space, network=network, inputs=inputs, budget=budget, **settings)
 
     with contextlib.ExitStack() as stack:
+        stack.enter_context(streams.forgiving())
+        signal = stack.enter_context(SaveSignal())
         folder: Folder | None = None
         history: list[Scored] = []
         if path is not None:
@@ -103,7 +107,7 @@ def search(
             stack.enter_context(pool), options.workers, function, controller._space, options.batched
         )
         display = stack.enter_context(SearchDisplay(controller, history)) if progress else None
-        return _Search(controller, options, evaluators, history, folder, display).run()
+        return _Search(controller, options, evaluators, history, folder, display).run(signal)
 
 
 class _Search:
@@ -127,10 +131,10 @@ class _Search:
         self._failures_in_a_row = 0
         self._started = self._saved = time.monotonic()
 
-    def run(self) -> SearchResult:
+    def run(self, signal: SaveSignal) -> SearchResult:
         self._save(None)
         try:
-            stop_reason = self._evaluate_until_stopped()
+            stop_reason = self._evaluate_until_stopped(signal)
         except KeyboardInterrupt as interrupt:
             # It may have come in the middle of an update, so the controller is left for the log to rebuild.
             if self._folder:
@@ -146,7 +150,7 @@ class _Search:
             self._display.report(self._findings())
         return self._result(stop_reason)
 
-    def _evaluate_until_stopped(self) -> str:
+    def _evaluate_until_stopped(self, signal: SaveSignal) -> str:
         """Once there is a reason to stop it starts nothing, but still waits for what is running."""
         stop_reason = None
         while True:
@@ -160,7 +164,8 @@ class _Search:
             if self._display and self._display.due:
                 self._display.show()
                 self._display.report(self._findings())
-            if time.monotonic() - self._saved >= _SAVE_SECONDS:
+            if signal.save_requested or time.monotonic() - self._saved >= _SAVE_SECONDS:
+                signal.save_requested = False
                 self._save(None)
 
     def _stop_reason(self) -> str | None:

@@ -53,7 +53,7 @@ def run_all(
 ) -> None:
     """Call the jobs, `width` at a time, and give `done` what each returns.
 
-    Whatever ends this early, the runs under way save themselves first.
+    Whatever ends this early, the runs under way save themselves first. SIGUSR1 is passed on to them.
     """
     from sounder._workers.local.pool import LocalPool
 
@@ -84,16 +84,23 @@ def run_all(
                             if (job := next(pending, None)) is not None:
                                 pool.submit(event.rank, "call", pack_factory(job))
                                 busy.add(event.rank)
+                    if signals.save_requested:
+                        signals.save_requested = False
+                        _send(signal.SIGUSR1, (process_ids[rank] for rank in busy))
                     waiting()
             finally:
                 _stop(pool, {rank: process_ids[rank] for rank in busy})
 
 
+def _send(number: int, process_ids: Iterable[int]) -> None:
+    for process_id in process_ids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process_id, number)
+
+
 def _stop(pool: Pool, process_ids: dict[int, int]) -> None:
     """Closing the pool gives a worker one second, and a large checkpoint can take longer."""
-    for process_id in process_ids.values():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(process_id, signal.SIGTERM)
+    _send(signal.SIGTERM, process_ids.values())
     while process_ids:
         if (event := pool.receive(_POLL_SECONDS)) is not None:
             process_ids.pop(event.rank, None)

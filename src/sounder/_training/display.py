@@ -1,11 +1,14 @@
 """Progress on stderr: a live line on a terminal or in a notebook, and plain lines elsewhere."""
 
+import contextlib
 import html
 import logging
 import sys
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from sounder._process import streams
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _TREND_POINTS = 16
@@ -56,12 +59,17 @@ def _line(status: Status, graphic: bool) -> str:
 
 
 class Display:
-    """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise."""
+    """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise.
+
+    Until a display is closed, output that cannot be written is dropped.
+    """
 
     interval, _graphic = float("inf"), False
 
     def __init__(self) -> None:
         self._shown = time.monotonic()
+        self._resources = contextlib.ExitStack()
+        self._resources.enter_context(streams.forgiving())
 
     def is_due(self) -> bool:
         return time.monotonic() - self._shown >= self.interval
@@ -77,7 +85,8 @@ class Display:
     def warn(self, message: str) -> None:
         logging.getLogger("sounder").warning("sounder: %s", message)
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._resources.close()
 
 
 class _Lines(Display):
@@ -107,6 +116,7 @@ class _Terminal(Display):
             "starting...", console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
         )
         self._live.start(refresh=True)
+        self._resources.callback(self._live.stop)
         self._graphic = self._console.encoding == "utf-8"
 
     def show_text(self, line: str, fraction: float | None = None) -> None:
@@ -118,9 +128,6 @@ class _Terminal(Display):
 
     def warn(self, message: str) -> None:
         self._console.print(f"warning: {message}", style="yellow")
-
-    def close(self) -> None:
-        self._live.stop()
 
 
 class _Notebook(_Lines):
@@ -152,4 +159,6 @@ def open_display(progress: bool) -> Display:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "kernel"):
         return _Notebook()
-    return _Terminal() if sys.stderr.isatty() else _Lines()
+    with streams.forgiving():
+        on_terminal = sys.stderr.isatty()
+    return _Terminal() if on_terminal else _Lines()

@@ -31,12 +31,17 @@ class Run:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with the `run` so far."""
+    """Makes the exception for Ctrl-C, which is then given the `run` so far.
+
+    It is a `KeyboardInterrupt` itself, since for a subclass Python exits with 1 and not by the signal.
+    """
 
     run: Run
 
-    def __str__(self) -> str:
-        return "the run so far is this exception's `run`. In a notebook: import sys; run = sys.last_value.run"
+    def __new__(cls) -> Any:
+        return KeyboardInterrupt(
+            "the run so far is this exception's `run`. In a notebook: import sys; run = sys.last_value.run"
+        )
 
 
 class Terminated(SystemExit):

@@ -4,31 +4,27 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
-from sounder._training.results import Interrupted, Terminated
+from sounder._process.save_signal import SaveSignal
+from sounder._training.results import Terminated
 
 
-class Signals:
+class Signals(SaveSignal):
     """SIGINT, SIGTERM and SIGHUP raise; SIGUSR1 sets `save_requested`. The user's own handlers are left in place."""
 
     def __init__(self) -> None:
-        self.save_requested = False
-        self._previous: dict[int, Any] = {}
+        super().__init__()
         self._holding = 0
         self._held: int | None = None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"):
+            for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 number = getattr(signal, name, None)
                 if number and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    self._previous[number] = signal.signal(number, self._handle)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+                    self._replaced[number] = signal.signal(number, self._handle)
+        return super().__enter__()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -43,9 +39,7 @@ class Signals:
             self._handle(number)
 
     def _handle(self, number: int, frame: object = None) -> None:
-        if number == getattr(signal, "SIGUSR1", None):
-            self.save_requested = True
-        elif self._holding:
+        if self._holding:
             self._held = number
         else:
-            raise Interrupted if number == signal.SIGINT else Terminated(128 + number)
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sounder._process import streams
 from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Pool
 from sounder.errors import ConfigError, _import_extra, _unknown
@@ -41,6 +42,7 @@ def open_pool(
     `preload` modules at once, so that they start up while the caller prepares their jobs.
     """
     _require_backend(backend, address)
+    streams.occupy_descriptors()
     if backend == "ray":
         from sounder._workers.ray.pool import RayPool
 

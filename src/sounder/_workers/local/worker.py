@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sounder._imports import without_collection
+from sounder._process import streams
+from sounder._process.save_signal import SaveSignal
 from sounder._workers.local import posix
 from sounder._workers.pool import Dismissed, portable_error
 from sounder._workers.watch import watch
@@ -68,6 +70,7 @@ def _messages(descriptor: int) -> Iterator[Any]:
             yield from inbox.read()
 
 
+@streams.forgiving()
 def main(
     rank: int, calls: int, replies: int, lifeline: int, timeout: float | None, preload: list[str]
 ) -> None:
@@ -75,7 +78,7 @@ def main(
         os.set_inheritable(descriptor, False)
     # A scheduler signals every process of a job; the caller acts on these.
     signal.signal(signal.SIGINT, _ignore)
-    signal.signal(signal.SIGUSR1, _ignore)
+    signal.signal(signal.SIGUSR1, SaveSignal())  # It gives way to a whole run in this worker, which saves.
     signal.signal(signal.SIGHUP, _dismiss)
     sentry = _Sentry(rank, lifeline, replies, timeout)
     worker = None

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
 
+from sounder._process import streams
 from sounder._workers.machine import usable_cores
 from sounder._workers.ray import internals
 from sounder._workers.ray.head import Head
@@ -184,6 +185,7 @@ class Cluster:
     def _workers_in(self, cpus_by_node: Iterable[float]) -> int:
         return sum(int(cpus / self._cpus + 1e-9) for cpus in cpus_by_node)
 
+    @streams.forgiving()
     def _join(self, address: str) -> None:
         try:
             with _signals_kept(), internals.driver_settings(loopback=self._head is not None):

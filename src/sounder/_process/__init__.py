@@ -1,0 +1,1 @@
+"""Living in a process that nobody attends: its output may go away, and a scheduler may signal it."""
