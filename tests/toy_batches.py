@@ -4,41 +4,42 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder import Model
-from sounder._data.batch import Batch
-from sounder._data.normaliser import Scaling
+from sounder._algorithms.objectives import Objectives
+from sounder._data.metrics import STATISTICS
 from sounder._envs import structure
 from sounder._envs.interface import Interface
-from sounder._kernels.distributions import score
-from sounder._models.architecture import Architecture
+from sounder._networks.architecture import architecture_for
+from sounder._networks.network import build_network
 
 
-def architecture_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):
+def network_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):
     parts = [spaces.Discrete(size) for size in sizes] + [spaces.Box(-1, 1, (continuous,))] * bool(continuous)
     described = map(structure.describe, (observed, spaces.Tuple(parts)))
-    return Architecture(Interface(*described, "info" if masks else None), Model(**model), q_values=q_values)
+    interface = Interface(*described, "info" if masks else None)
+    return build_network(architecture_for(interface, Model(**model), q_values=q_values))
 
 
-def random_weights(architecture, rng):
+def random_weights(network, rng):
     """Weights far from a fresh network's, whose zero biases and flat policy would hide mistakes."""
-    weights = architecture.initial_weights(0)
-    for view in architecture.layout.views(weights).values():
+    weights = network.initial_weights(0)
+    for view in network.graph.layout.views(weights).values():
         view[...] = rng.normal(size=view.shape) / (np.sqrt(view[0].size) if view.ndim > 1 else 3)
     return weights
 
 
-def random_scaling(architecture, rng):
-    scaling = Scaling(architecture, normalise=True)
+def random_scaling(network, rng):
+    scaling, pixels = network.new_scaling(normalise=True), slice(network.architecture.features, None)
     scaling.mean[:], scaling.scale[:] = rng.normal(size=len(scaling.mean)), rng.uniform(0.5, 1.5)
-    if architecture.interface.observations.pixels:
-        scaling.mean[:] = 128 + 30 * scaling.mean
-        scaling.scale[:] /= 64
-    scaling.limit = 2.5  # Low enough to clip some inputs.
+    scaling.mean[pixels] = 128 + 30 * scaling.mean[pixels]
+    scaling.scale[pixels] /= 64
+    scaling.limit[:] = 2.5  # Low enough to clip some inputs.
     return scaling
 
 
-def random_batch(network, steps, envs, rng, invalid=0.15):
-    """Steps acted by `network`, from random observations, memory, episode starts and masks."""
-    layout, batch = network.architecture.interface.actions, Batch.blank(network.architecture, steps, envs)
+def random_batch(runner, steps, envs, rng, invalid=0.15):
+    """Steps acted by `runner`, from random observations, memory, episode starts and masks."""
+    batch = runner.network.blank_batch(steps, envs)
+    layout = batch.interface.actions
     for array in (batch.features, batch.advantages, batch.returns, batch.rewards, batch.states):
         array[:] = rng.normal(size=array.shape)
     batch.pixels[:] = rng.integers(256, size=batch.pixels.shape)
@@ -51,8 +52,20 @@ def random_batch(network, steps, envs, rng, invalid=0.15):
             np.put_along_axis(part, rng.integers(part.shape[2], size=(steps + 1, envs, 1)), True, axis=2)
     streams, commands = rng.integers(2**63, size=envs, dtype="u8"), np.zeros((envs, layout.continuous), "f")
     for t in range(steps):
-        assert network.act(batch, t, streams, -1.0, commands) == -1
-    network.value(batch, steps)
-    samples = batch.samples
-    score(samples.outputs, samples.masks, samples.sizes, samples.actions, samples.log_probs)
+        assert runner.act(batch, t, streams, -1.0, commands) == -1
+    runner.value(batch, steps)
+    runner.score(batch)
     return batch
+
+
+def differentiate(runner, batch, loss, rows, length):
+    """Sets the engine's gradient, and returns the sums by name."""
+    objective, sums = Objectives(runner, None, print).of(loss, batch), np.zeros(len(STATISTICS))
+    count = runner.engine.differentiate(objective, runner.arguments(batch), rows, length, sums)
+    assert count == sums[0]
+    return dict(zip(STATISTICS, sums, strict=True))
+
+
+def assert_close(found, expected, name="", tolerance=2e-4):
+    allowed = tolerance * np.abs(expected).max(initial=0) + tolerance / 100
+    np.testing.assert_allclose(found, expected, rtol=0, atol=allowed, err_msg=name)

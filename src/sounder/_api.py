@@ -1,6 +1,7 @@
 """`train`, `resume`, `load` and `evaluate`: wiring only."""
 
 import contextlib
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -72,16 +73,36 @@ def train(
 
     Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
     """
-    arguments = locals()
     algorithm = registry.resolve(algo)
     for name in misspelt.keys() & schema.names(algorithm):
         raise ConfigError(
             f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
         )
-    schema.require_known("argument", misspelt, [name for name in arguments if name != "misspelt"])
+    schema.require_known("argument", misspelt, [*inspect.signature(train).parameters][:-1])
     if resume not in (None, False, "auto") or (resume and out is None):
         raise ConfigError("resume must be None, or 'auto' together with out.")
-    options = Options(**{name: arguments[name] for name in schema.names(Options)})
+    options = Options(
+        steps=steps,
+        seconds=seconds,
+        target=target,
+        target_window=target_window,
+        envs=envs,
+        workers=workers,
+        seed=seed,
+        backend=backend,
+        address=address,
+        cpus_per_worker=cpus_per_worker,
+        compiled=compiled,
+        device=device,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        checkpoint_seconds=checkpoint_seconds,
+        keep_checkpoints=keep_checkpoints,
+        on_env_error=on_env_error,
+        step_timeout=step_timeout,
+        max_restarts=max_restarts,
+        tensorboard=tensorboard,
+    )
     start = (
         None if init is None else init._policy.to_saved() if hasattr(init, "_policy") else read_saved(init)
     )

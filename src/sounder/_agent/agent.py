@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sounder._agent import probabilities
 from sounder._agent.policy import Policy
+from sounder._agent.runner import Runner
 from sounder._data import feedback
-from sounder._data.batch import Batch
+from sounder._data.batch import Batch, diagnose
 from sounder._envs.interface import MASK_KEY
 from sounder._envs.structure import Malformed, member
-from sounder._models.network import GREEDY, SAMPLE, Network, diagnose
-from sounder._models.paths import make_network
+from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
 from sounder.errors import CheckpointError, ConfigError, SounderError
 
@@ -33,7 +34,7 @@ class Agent:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._architecture = policy, policy.architecture
         self._interface = policy.architecture.interface
-        self._batch = Batch.blank(self._architecture, 1, 1)
+        self._batch = self._policy.network.blank_batch(1, 1)
         self._rng = np.random.default_rng()
         self._state = self.initial_state(1)
 
@@ -48,12 +49,12 @@ class Agent:
     @cached_property
     def module(self) -> "torch.nn.Module":
         """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""
-        from sounder._models import modules
+        from sounder._engines.pytorch.engine import PyTorchEngine
+        from sounder._engines.pytorch.module import module_on
 
-        module = getattr(self._network, "module", None) or modules.bind(
-            self._architecture, self._policy.weights
-        )
-        return getattr(module, "network", module)
+        engine = self._runner.engine
+        on_pytorch = isinstance(engine, PyTorchEngine)
+        return (engine.module if on_pytorch else module_on(self._policy.network, self._policy.weights)).public  # type: ignore[attr-defined]
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
         """A copy of the module's weights."""
@@ -67,13 +68,13 @@ class Agent:
 
     def initial_state(self, n: int) -> np.ndarray:
         """The state for `act_batch` at the start of `n` episodes. It is all zeros."""
-        return np.zeros((n, 1 + self._architecture.state + self._architecture.feedback), np.float32)
+        return np.zeros((n, 1 + self._policy.network.state + self._architecture.feedback), np.float32)
 
     def act(
         self, observation: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
     ) -> Any:
         """A member of the action space. With feedback, `reward` is the last one; the first step needs none."""
-        batch = self._load_one(observation, mask, reward, needs_mask=True)
+        batch = self._load_one(observation, mask, reward)
         commands, self._state = self._choose(batch, deterministic)
         return self._interface.actions.separate(batch.actions[0], commands)[0]
 
@@ -90,11 +91,10 @@ class Agent:
 
         `state` has a row for each environment. Set a row to zero when its episode ends.
         """
-        layout = self._interface.observations
         with _as_config_error():
-            count = layout.count(observations)
+            count = self._architecture.visible[0].count(observations)
             batch = self._batch_of(count)
-            layout.write(observations, batch.features[0], batch.pixels[0])
+            self._write(observations, batch.features[0], batch.pixels[0])
             mask = self._mask_for(observations, mask, needed=True)
             for n in range(count if mask is not None else 0):
                 batch.masks[0, n] = self._interface.actions.flat_mask(member(mask, n))
@@ -104,8 +104,25 @@ class Agent:
 
     def value(self, observation: Any, *, mask: Any = None, reward: Any = None) -> float:
         """The expected discounted return, in the environment's units. Memory does not advance."""
-        batch = self._load_one(observation, mask, reward, needs_mask=self._architecture.q_values)
-        return float(self._network.value(batch, 0)[0] / self._policy.scaling.reward[0])
+        batch = self._load_one(observation, mask, reward, valuing=True)
+        return float(self._runner.value(batch, 0)[0] / self._policy.scaling.reward[0])
+
+    def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
+        """What `act(deterministic=False)` draws from, nested as the action space is. Memory does not advance.
+
+        A discrete part has an array whose last axis is its options. A continuous one has `(mean, deviation)` in
+        the environment's units; a Gaussian's are from before it is clipped to the bounds.
+        """
+        batch = self._load_one(observation, mask, reward)
+        self._choose(batch, deterministic=True)
+        return probabilities.probabilities(self._runner, batch)
+
+    def log_prob(self, observation: Any, action: Any, *, mask: Any = None, reward: Any = None) -> float:
+        """Of an action, by `probabilities`; a density is in the environment's units. Memory does not advance."""
+        batch = self._load_one(observation, mask, reward)
+        self._choose(batch, deterministic=True)
+        with _as_config_error():
+            return probabilities.log_prob(self._runner, batch, action)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file, which `sounder.load` reads."""
@@ -122,12 +139,12 @@ class Agent:
         return file
 
     @cached_property
-    def _network(self) -> Network:
-        return make_network(self._architecture, self._policy.weights, self._policy.scaling)
+    def _runner(self) -> Runner:
+        return Runner(self._policy.network, self._policy.weights, self._policy.scaling)
 
     def _batch_of(self, count: int) -> Batch:
         if self._batch.envs != count:
-            self._batch = Batch.blank(self._architecture, 1, count)
+            self._batch = self._policy.network.blank_batch(1, count)
         self._batch.valid[:] = True
         return self._batch
 
@@ -142,10 +159,22 @@ class Agent:
             raise ConfigError(f"This agent was trained with action masks. Pass mask={where}.")
         return mask
 
-    def _load_one(self, observation: Any, mask: Any, reward: Any, needs_mask: bool) -> Batch:
+    def _write(
+        self, observation: Any, features: np.ndarray, pixels: np.ndarray, valuing: bool = False
+    ) -> None:
+        """Acting needs nothing that only the critic sees. If it is given, the critic's memory follows it."""
+        for leaf in self._interface.observations.leaves:
+            rows = pixels if leaf.in_pixels else features
+            if leaf in self._architecture.visible or valuing or leaf.path[0] in observation:
+                leaf.write(observation, rows)
+            else:
+                rows[..., leaf.columns] = 0
+
+    def _load_one(self, observation: Any, mask: Any, reward: Any, valuing: bool = False) -> Batch:
+        needs_mask = not valuing or self._architecture.q_values
         batch = self._batch_of(1)
         with _as_config_error():
-            self._interface.observations.write(observation, batch.features[0, 0], batch.pixels[0, 0])
+            self._write(observation, batch.features[0, 0], batch.pixels[0, 0], valuing)
             if self._interface.masks:
                 batch.masks[0, 0] = self._interface.actions.flat_mask(
                     self._mask_for(observation, mask, needs_mask)
@@ -157,7 +186,7 @@ class Agent:
 
     def _load_state(self, batch: Batch, state: np.ndarray, reward: Any) -> None:
         """A row of `state` is a flag that the episode is under way, then memory, then feedback."""
-        memory, width = self._architecture.state, self._architecture.feedback
+        memory, width = self._policy.network.state, self._architecture.feedback
         if state.shape != (batch.envs, 1 + memory + width):
             raise ConfigError(f"state must have shape {(batch.envs, 1 + memory + width)}, not {state.shape}.")
         starts = batch.starts[0] = state[:, 0] == 0
@@ -183,10 +212,10 @@ class Agent:
             else self._rng.integers(2**63, size=(batch.envs,), dtype=np.uint64)
         )
         commands = np.empty((batch.envs, layout.continuous), np.float32)
-        if (failed := self._network.act(batch, 0, streams, GREEDY if greedy else SAMPLE, commands)) >= 0:
+        if (failed := self._runner.act(batch, 0, streams, GREEDY if greedy else SAMPLE, commands)) >= 0:
             raise _cannot_act(batch, failed)
         state = self.initial_state(batch.envs)
-        state[:, 0], state[:, 1 : 1 + self._architecture.state] = 1, batch.states[1]
+        state[:, 0], state[:, 1 : 1 + self._policy.network.state] = 1, batch.states[1]
         if width:
             feedback.advance(layout, batch.features[0, :, -width:], batch.actions[0], state[:, -width:])
         return commands, state

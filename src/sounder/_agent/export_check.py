@@ -53,7 +53,7 @@ def sample_inputs(
     interface = agent._interface
     inputs = {
         name: _observations(agent, leaf, count, spread, rng)
-        for name, leaf in zip(graph.observation_names, interface.observations.leaves, strict=True)
+        for name, leaf in zip(graph.observation_names, agent._architecture.visible, strict=True)
     }
     if interface.masks:
         inputs["mask"] = rest = _masks(interface.actions, count, rng)
@@ -95,7 +95,7 @@ def check(agent: "Agent", graph: Portable, session: Any) -> None:
             inputs = sample_inputs(agent, graph, count, spread, rng)
             inputs |= {"state": state} if "state" in inputs else {}
             observations = structure.assemble(
-                agent.observation_space, map(inputs.get, graph.observation_names)
+                agent._architecture.visible_space, map(inputs.get, graph.observation_names)
             )
             actions, state = agent.act_batch(
                 observations, state, mask=inputs.get("mask"), reward=inputs.get("reward")

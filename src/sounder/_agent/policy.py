@@ -11,9 +11,10 @@ import numpy as np
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
 from sounder._envs.source import name_of
-from sounder._models.architecture import Architecture
+from sounder._networks.architecture import Architecture, architecture_for
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
+from sounder._networks.network import Network, build_network
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._shared_values import Snapshot
 from sounder.errors import CheckpointError, ConfigError
@@ -26,7 +27,7 @@ DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, Me
 class Policy:
     """`atari` has the preprocessing that the weights expect, if they play an Atari game."""
 
-    architecture: Architecture
+    network: Network
     weights: np.ndarray
     scaling: Scaling
     moments: Moments
@@ -34,11 +35,16 @@ class Policy:
     atari: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def fresh(cls, architecture: Architecture, weights: np.ndarray, normalise: bool) -> "Policy":
-        return cls(architecture, weights, Scaling(architecture, normalise), Moments.empty(architecture))
+    def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
+        scaling = network.new_scaling(normalise)
+        return cls(network, weights, scaling, Moments.empty(len(scaling.mean)))
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.architecture
 
     def copy(self) -> "Policy":
-        twin = self.fresh(self.architecture, zeros(len(self.weights)), self.scaling.normalise)
+        twin = self.fresh(self.network, zeros(len(self.weights)), self.scaling.normalise)
         twin.weights[:], twin.scaling.block.bytes[:] = self.weights, self.scaling.block.bytes
         return dataclasses.replace(
             twin, moments=copy.deepcopy(self.moments), shared=self.shared, atari=self.atari
@@ -56,10 +62,11 @@ class Policy:
             "observed": self.moments.count,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
+            "code_seed": architecture.own.seed if architecture.own else 0,
         }
         arrays = (
-            grouped("weights", architecture.layout.views(self.weights))
-            | grouped("buffers", architecture.buffers)
+            grouped("weights", self.network.graph.layout.views(self.weights))
+            | grouped("buffers", architecture.own.buffers if architecture.own else {})
             | grouped("scaling", self.scaling.block.arrays)
             | grouped("moments", {"mean": self.moments.mean, "squares": self.moments.squares})
             | grouped("shared", {name: snapshot.array for name, snapshot in self.shared.items()})
@@ -73,20 +80,22 @@ class Policy:
             description = saved.state["agent"]
             interface, settings = Interface(**description["interface"]), description["model"]
             code, q_values = dict(description["code"]), bool(description["q_values"])
-            normalise = bool(description["normalise"])
+            normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
             if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
                 raise ValueError("unknown encoder")
             recorded = Model(**settings) if settings else None
             interface.mismatch(interface)  # Builds both spaces.
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
-        architecture = Architecture(interface, _with_code(recorded, code, model), q_values=q_values)
-        if difference := architecture.layout.difference(saved.group("weights")):
+        architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
+        if architecture.own:
+            architecture.own.seed, architecture.own.buffers = code_seed, saved.group("buffers")
+        network = build_network(architecture)
+        if difference := network.graph.layout.difference(saved.group("weights")):
             raise (ConfigError if model else CheckpointError)(
                 f"The saved weights do not fit the model: {difference}."
             )
-        architecture.buffers = saved.group("buffers")
-        policy = cls.fresh(architecture, architecture.layout.flatten(saved.group("weights")), normalise)
+        policy = cls.fresh(network, network.graph.layout.flatten(saved.group("weights")), normalise)
         try:
             for name, array in policy.scaling.block.arrays.items():
                 array[:] = saved.arrays[f"scaling/{name}"]
@@ -111,7 +120,7 @@ def saved_values(saved: Saved) -> dict[str, Snapshot]:
 def describe_model(architecture: Architecture) -> tuple[dict[str, Any], dict[str, str]]:
     """The built-in network's settings, and the name of the user's `model` or `encoder` if there is one."""
     if architecture.model is None:
-        return {}, {"model": name_of(architecture.network)}
+        return {}, {"model": name_of(architecture.own and architecture.own.make)}
     settings = dict(vars(architecture.model))
     if callable(settings["encoder"]):
         return settings | {"encoder": None}, {"encoder": name_of(settings["encoder"])}

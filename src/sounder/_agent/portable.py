@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from sounder._agent.policy import Policy
 from sounder._data import feedback
+from sounder._data.normaliser import LIMIT
+from sounder._engines.pytorch.module import module_on
 from sounder._envs import structure
 from sounder._envs.interface import MASK_KEY
 from sounder._envs.observations import Leaf
-from sounder._models import modules
+from sounder._kernels.sampling import INSIDE
 
 
 def _name(root: str, path: structure.Path) -> str:
@@ -44,11 +46,11 @@ class Portable(nn.Module):
         self._policy, self._architecture = policy, policy.architecture
         interface = self._architecture.interface
         self._observations, self._actions = interface.observations, interface.actions
-        self.network = modules.bind(self._architecture, policy.weights)
+        self.network = module_on(policy.network, policy.weights)
         for parameter in self.network.parameters():  # The exporter wants each to own its memory.
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
 
-        leaves = self._observations.leaves
+        leaves = self._architecture.visible
         self.observation_names = [_name("observation", leaf.path) for leaf in leaves]
         holders = [n for n, leaf in enumerate(leaves) if leaf.path[:1] == (MASK_KEY,)]
         flat = sum(math.prod(leaves[n].space.shape) for n in holders) == self._actions.logits
@@ -56,7 +58,7 @@ class Portable(nn.Module):
             self.observation_names[n] for n in holders if interface.masks == "observation" and flat
         ]
         """The parts of the observation that are the mask, if they can serve as they are."""
-        self._stateful = bool(self._architecture.state or self._architecture.feedback)
+        self._stateful = bool(self._policy.network.state or self._architecture.feedback)
         self.input_names = [
             *self.observation_names,
             *["mask"] * bool(interface.masks and not self.mask_names),
@@ -68,7 +70,7 @@ class Portable(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.input_names, tensors, strict=True))
-        count, memory = tensors[0].shape[0], self._architecture.state
+        count, memory = tensors[0].shape[0], self._policy.network.state
         state = inputs["state"] if self._stateful else torch.zeros(count, 1)
         starts = state[:, 0] == 0
         earlier = state[:, 1 + memory :]
@@ -95,8 +97,10 @@ class Portable(nn.Module):
         scaling, split, results = self._policy.scaling, self._architecture.features, []
         for in_pixels, columns in ((False, slice(split)), (True, slice(split, None))):
             parts = [
-                _columns(leaf, inputs[name])
-                for leaf, name in zip(self._observations.leaves, self.observation_names, strict=True)
+                _columns(leaf, inputs[_name("observation", leaf.path)])
+                if leaf in self._architecture.visible
+                else torch.zeros(earlier.shape[0], leaf.columns.stop - leaf.columns.start)
+                for leaf in self._observations.leaves
                 if leaf.in_pixels == in_pixels
             ]
             parts += [earlier] * bool(self._architecture.feedback and not in_pixels)
@@ -106,7 +110,7 @@ class Portable(nn.Module):
             rows = (torch.cat(parts, 1) - _constant(scaling.mean[columns])) * _constant(
                 scaling.scale[columns]
             )
-            results.append(rows.clamp(-scaling.limit, scaling.limit) if scaling.normalise else rows)
+            results.append(rows.clamp(-LIMIT, LIMIT) if scaling.normalise else rows)
         return results
 
     def _choices(self, outputs: Tensor, inputs: dict[str, Tensor]) -> Any:
@@ -129,6 +133,8 @@ class Portable(nn.Module):
             return None
         centre, half_range, low, high = map(_constant, self._actions.bounds)
         means = outputs[:, self._actions.logits : self._architecture.head]
+        if self._architecture.distribution != "gaussian":
+            means = means.tanh().clamp(-INSIDE, INSIDE)
         return torch.minimum(torch.maximum(centre + half_range * means, low), high)
 
     def _decode(self, leaf: Any, columns: slice, choices: Tensor, commands: Tensor) -> Tensor:

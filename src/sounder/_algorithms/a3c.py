@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sounder._algorithms.a2c import A2C
-from sounder._algorithms.base import Hogwild, Task
+from sounder._algorithms.base import Asynchronous, Task
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class A3C(Hogwild, A2C):
+class A3C(Asynchronous, A2C):
     """Asynchronous advantage actor-critic."""
 
     def defaults(self, task: Task) -> dict[str, Any]:

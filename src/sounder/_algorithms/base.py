@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Schedule, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from sounder._algorithms.learner import Learner
     from sounder._data.batch import Batch
 
@@ -20,15 +23,23 @@ class Task(NamedTuple):
     own_model: bool
 
 
+class Parallelism(NamedTuple):
+    envs_per_update: int | None = None
+    buffers: int = 2
+    quorum: int | None = None
+    lock: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Settings):
     """Subclass this, as a frozen dataclass, and write `update`. A setting left as None comes from `defaults`."""
 
     scheme: ClassVar[Literal["synchronous", "distributed", "actor_learner", "hogwild"]] = "synchronous"
     """Who runs `update`, and when."""
-    _needs_autograd: ClassVar[bool] = False
     _learns_q_values: ClassVar[bool] = False
     _continuous_activation: ClassVar[str] = "tanh"
+    _shortest_rollout: ClassVar[float] = 32
+    """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, or a schedule such as linear:3e-4:0")
     gamma: float = setting(number(0, 1), "discount")
@@ -38,6 +49,7 @@ class Algorithm(Settings):
     max_grad_norm: float = setting(positive, "gradients are scaled down to this norm; inf for no limit")
     normalize_observations: bool = setting(flag, "standardise observations by their running statistics")
     normalize_rewards: bool = setting(flag, "divide rewards by the running deviation of their discounted sum")
+    weight_decay: float = setting(number(0, 1e6), "each step takes lr times this share off the weights", 0.0)
 
     def defaults(self, task: Task) -> dict[str, Any]:
         """Values for unset settings, and for the run's `envs`."""
@@ -56,6 +68,15 @@ class Algorithm(Settings):
     def update(self, learner: "Learner", batch: "Batch") -> None:
         """Set `batch.advantages` and `batch.returns`, then take steps with the learner."""
         raise NotImplementedError(f"{type(self).__name__} must define update(self, learner, batch).")
+
+    def _new_state(self, weights: "np.ndarray") -> AlgorithmState:
+        return AlgorithmState()
+
+    def _parallelism(self) -> Parallelism:
+        """The settings that are for the scheme, from the fields of the same names."""
+        return Parallelism(
+            **{k: v for k, v in vars(self).items() if k in Parallelism._fields and v is not None}
+        )
 
     def __repr__(self) -> str:
         chosen = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
@@ -79,7 +100,7 @@ class ActorCritic(Algorithm):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Hogwild(Algorithm):
+class Asynchronous(Algorithm):
     scheme = "hogwild"
 
     lock: bool = setting(flag, "serialise reads and updates, so that no worker sees torn weights", False)

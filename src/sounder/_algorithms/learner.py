@@ -1,18 +1,17 @@
 """What an algorithm's update works with."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sounder import returns
+from sounder._agent.runner import Runner
+from sounder._algorithms.objectives import Objectives
 from sounder._config.schedules import Progress, Schedule, value_at
-from sounder._data.batch import Batch, flat
-from sounder._data.metrics import Metrics
-from sounder._kernels.distributions import score
-from sounder._kernels.records import KL, RATIO_ERROR, SAMPLE_COUNT
-from sounder._models.network import Network
-from sounder._models.optimizer import Applies
+from sounder._data.batch import Batch
+from sounder._data.metrics import KL, RATIO_ERROR, SAMPLE_COUNT, Metrics
 from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
@@ -33,7 +32,7 @@ def sequences(batch: Batch, minibatch: int) -> tuple[np.ndarray, int]:
     Without memory they are single valid steps. With it they are whole rollouts, or else the shortest equal
     parts of one that fill a minibatch.
     """
-    if not batch.architecture.state:
+    if not batch.states.size:
         return np.flatnonzero(batch.valid[:-1]), 1
     length = next(n for n in range(min(minibatch, batch.steps), batch.steps + 1) if batch.steps % n == 0)
     return batch.rows[:-1:length].ravel(), length
@@ -49,30 +48,33 @@ def edges(rows: np.ndarray, parts: int) -> np.ndarray:
 
 
 class Learner:
-    """Computes gradients and applies them, wherever the scheme keeps the weights.
-
-    `state` is a dict of floats that lasts from one update to the next, and is saved in checkpoints.
-    """
+    """Computes gradients and applies them, wherever the scheme keeps the weights."""
 
     def __init__(
         self,
         algorithm: "Algorithm",
-        network: Network,
-        optimizer: Applies,
+        runner: Runner,
+        extra_loss: Callable[[Any], Any] | None,
+        state: dict[str, float],
         metrics: Metrics,
         seed: int,
         clip_rewards: bool,
     ) -> None:
-        self.state: dict[str, float] = {}
-        self._algorithm, self._network, self._optimizer, self._metrics = (
-            algorithm,
-            network,
-            optimizer,
-            metrics,
-        )
+        self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
+        self._objectives = Objectives(runner, extra_loss, self.log)
         self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
         self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
-        network.log = self.log
+
+    @property
+    def state(self) -> dict[str, float]:
+        """Floats that last from one update to the next, and are saved in checkpoints."""
+        return self._state
+
+    @state.setter
+    def state(self, floats: dict[str, float]) -> None:
+        floats = dict(floats)
+        self._state.clear()
+        self._state.update(floats)
 
     def now(self, schedule: Schedule) -> float:
         """The current value of a setting that may be a schedule."""
@@ -84,14 +86,7 @@ class Learner:
 
     def predict(self, batch: Batch) -> Prediction:
         """What the current weights make of the batch."""
-        outputs, values = np.empty_like(batch.outputs), np.empty_like(batch.values)
-        rows, length = (
-            (batch.rows[0], batch.steps + 1) if batch.architecture.state else (batch.rows.ravel(), 1)
-        )
-        self._network.predict(batch, rows, length, flat(outputs), flat(values))
-        log_probs, samples = np.empty_like(batch.log_probs), batch.samples
-        score(flat(outputs), samples.masks, samples.sizes, samples.actions, flat(log_probs))
-        return Prediction(log_probs, values)
+        return Prediction(*self._runner.predict(batch))
 
     def estimate(
         self, batch: Batch, gae_lambda: float, normalize: bool, values: np.ndarray | None = None
@@ -111,7 +106,8 @@ class Learner:
 
     def step(self, batch: Batch, loss: Loss) -> None:
         """One optimizer step on the whole batch."""
-        self._descend(batch, loss, *sequences(batch, batch.steps))
+        rows, length = sequences(batch, batch.steps)
+        self._descend(batch, loss, rows, np.array([0, len(rows)]), length)
 
     def epoch(self, batch: Batch, loss: Loss, minibatch: int, repeats: int = 1) -> float:
         """Use every step once a repeat, in shuffled minibatches of near-equal size. Returns their mean KL."""
@@ -122,32 +118,38 @@ class Learner:
         self._epochs(batch, loss, minibatch, repeats)
         return float((losses[KL] - kl) / max(losses[SAMPLE_COUNT] - samples, 1))
 
-    def _learn(self, batch: Batch, progress: Progress) -> None:
+    def _learn(self, batch: Batch, progress: Progress, on_policy: bool) -> None:
+        """`on_policy` says that the present weights collected the batch, so that the first ratio must be 1."""
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
-        np.multiply(rewards, self._network.scaling.reward, out=batch.scaled_rewards)
-        self._progress, self._first_step = progress, self._algorithm.scheme in ("synchronous", "distributed")
+        np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
+        self._progress, self._first_step = progress, on_policy
         self._rate = self.now(self._algorithm.lr)
+        self.log("lr", self._rate)
         self._algorithm.update(self, batch)
 
     def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
         rows, length = sequences(batch, minibatch)
         parts = repeats * minibatch_count(rows, length, minibatch)
         rows = np.concatenate([self._rng.permutation(rows) for _ in range(repeats)])
-        cuts = edges(rows, parts)
-        if self._first_step:
-            self._descend(batch, loss, rows[: cuts[1]], length)
-            cuts = cuts[1:]
-        self._network.train(
-            batch, loss, rows, cuts, length, self._metrics.losses, self._optimizer, self._rate
+        self._descend(batch, loss, rows, edges(rows, parts), length)
+
+    def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, cuts: np.ndarray, length: int) -> None:
+        objective, arguments, sums = (
+            self._objectives.of(loss, batch),
+            self._runner.arguments(batch),
+            self._metrics.losses,
         )
+        if self._first_step:
+            before = sums.copy()
+            self._runner.engine.train(objective, arguments, rows, cuts[:2], length, sums, self._rate)
+            self._check_first_ratio(loss, before)
+            cuts = cuts[1:]
+        if len(cuts) > 1:
+            self._runner.engine.train(objective, arguments, rows, cuts, length, sums, self._rate)
 
-    def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, length: int) -> None:
-        before = self._metrics.losses[RATIO_ERROR] if self._first_step else 0.0
-        if count := self._network.differentiate(batch, loss, rows, length, self._metrics.losses):
-            self._apply(loss, count, before)
-
-    def _apply(self, loss: Loss, samples: int, ratio_error_before: float) -> None:
-        if self._first_step and loss.policy is not None:
-            self.log("first_ratio_error", (self._metrics.losses[RATIO_ERROR] - ratio_error_before) / samples)
-        self._first_step = False
-        self._optimizer.apply(self._network.gradient, self._rate)
+    def _check_first_ratio(self, loss: Loss, sums_before: np.ndarray) -> None:
+        added = (self._metrics.losses - sums_before).tolist()
+        if added[SAMPLE_COUNT]:
+            self._first_step = False
+            if loss.policy is not None:
+                self.log("first_ratio_error", added[RATIO_ERROR] / added[SAMPLE_COUNT])

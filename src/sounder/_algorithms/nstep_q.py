@@ -5,19 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Hogwild, Task
-from sounder._config.schedules import Linear
+from sounder._algorithms.base import Asynchronous, Task
+from sounder._algorithms.state import AlgorithmState
+from sounder._config.schedules import Linear, Progress, value_at
 from sounder._config.schema import integer, number, setting, several
 from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from sounder._algorithms.learner import Learner
     from sounder._data.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class NStepQ(Hogwild):
+class NStepQ(Asynchronous):
     """Asynchronous n-step Q-learning. An action of several parts is valued as the mean of its parts."""
 
     _learns_q_values = True
@@ -43,10 +46,28 @@ class NStepQ(Hogwild):
             "exploration_steps": 500_000 if task.pixels else 50_000,
         }
 
-    def _epsilon(self, worker: int) -> Linear:
-        return Linear(1, self.final_epsilons[worker % len(self.final_epsilons)], self.exploration_steps)
+    def _new_state(self, weights: np.ndarray) -> AlgorithmState:
+        return _TargetAndEpsilon(self, weights)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         # With λ = 1 only the values at the cuts count, and the collector took those from the target network.
         learner.estimate(batch, gae_lambda=1.0, normalize=False)
         learner.step(batch, Loss("q"))
+
+
+class _TargetAndEpsilon(AlgorithmState):
+    def __init__(self, settings: NStepQ, weights: np.ndarray) -> None:
+        super().__init__()
+        self._interval, self.longest_lag = settings.target_interval, settings.target_interval / 2
+        self._epsilons = [Linear(1, last, settings.exploration_steps) for last in settings.final_epsilons]
+        self.vectors["target"] = weights.copy()
+
+    def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:
+        if after // self._interval > before // self._interval:
+            self.vectors["target"][:] = weights
+
+    def epsilon(self, worker: int, progress: Progress) -> float:
+        return value_at(self._epsilons[worker % len(self._epsilons)], progress)
+
+    def bootstrap_weights(self) -> np.ndarray:
+        return self.vectors["target"]

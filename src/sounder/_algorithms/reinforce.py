@@ -1,5 +1,6 @@
 """REINFORCE (Williams 1992) with a learnt baseline."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ class REINFORCE(Algorithm):
     """
 
     _continuous_activation = "relu"
+    _shortest_rollout = math.inf
 
     entropy: Schedule = inherit(ActorCritic, "entropy")
     value_weight: float = inherit(ActorCritic, "value_weight")

@@ -43,8 +43,6 @@ def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], b: np.ndarra
 class TRPO(Algorithm):
     """Trust region policy optimisation. `lr`, `epochs` and `minibatch` are the critic's."""
 
-    _needs_autograd = True
-
     gae_lambda: float = inherit(ActorCritic, "gae_lambda")
     entropy: Schedule = inherit(ActorCritic, "entropy")
     target_kl: float = setting(positive, "the trust region: the largest mean KL of a step", 0.01)
@@ -60,7 +58,7 @@ class TRPO(Algorithm):
         return super().defaults(task) | batch | critic | {"gae_lambda": 0.95, "entropy": 0.0}
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        from sounder._algorithms.surrogate import Surrogate  # Second derivatives need PyTorch.
+        from sounder._algorithms.surrogate import Surrogate  # Settings must load without the kernels.
 
         learner.estimate(batch, self.gae_lambda, normalize=True)
         moved = self._step_policy(Surrogate(learner, batch, learner.now(self.entropy)))

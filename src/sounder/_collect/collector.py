@@ -4,13 +4,12 @@ from time import perf_counter
 
 import numpy as np
 
+from sounder._agent.runner import Runner
 from sounder._data import feedback
-from sounder._data.batch import Batch
+from sounder._data.batch import Batch, diagnose
 from sounder._data.metrics import Metrics
 from sounder._envs.base import TRUNCATED, Envs
-from sounder._kernels.distributions import score
 from sounder._kernels.statistics import follow_episodes
-from sounder._models.network import Network, diagnose
 from sounder._seeding import derive
 from sounder.errors import SounderError
 
@@ -18,9 +17,9 @@ from sounder.errors import SounderError
 class Collector:
     """Fills batches, each beginning where the last one ended. `critic` values the states to bootstrap from."""
 
-    def __init__(self, envs: Envs, network: Network, critic: Network | None = None) -> None:
-        self.envs, self._network, self._critic = envs, network, critic or network
-        self._layout, self._feedback = envs.interface.actions, network.architecture.feedback
+    def __init__(self, envs: Envs, runner: Runner, critic: Runner | None = None) -> None:
+        self.envs, self._runner, self._critic = envs, runner, critic or runner
+        self._layout, self._feedback = envs.interface.actions, runner.network.architecture.feedback
         indices, seed = envs.placement.indices, envs.placement.seed
         self._streams = np.array([derive(seed, "actions", index) for index in indices], np.uint64)
         self._commands = np.zeros((len(indices), self._layout.continuous), np.float32)
@@ -37,7 +36,7 @@ class Collector:
         batch.continue_from(batch)
 
     def step(self, batch: Batch, t: int, epsilon: float) -> None:
-        if (failed := self._network.act(batch, t, self._streams, epsilon, self._commands)) >= 0:
+        if (failed := self._runner.act(batch, t, self._streams, epsilon, self._commands)) >= 0:
             raise self._cannot_act(batch, t, failed)
         started = perf_counter()
         outcome = self.envs.step(batch, t, batch.actions[t], self._commands)
@@ -67,8 +66,7 @@ class Collector:
             self.step(batch, t, epsilon)
         self._require_finite(batch, batch.steps)
         self._critic.value(batch, batch.steps)
-        samples = batch.samples
-        score(samples.outputs, samples.masks, samples.sizes, samples.actions, samples.log_probs)
+        self._runner.score(batch)
         episodes = self._running, batch.discounted, batch.episode_returns, batch.episode_lengths
         if not follow_episodes(batch.rewards, batch.starts, batch.valid, gamma, self._clip, *episodes):
             t, n = np.argwhere(~np.isfinite(batch.rewards))[0]

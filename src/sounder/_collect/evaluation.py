@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sounder._agent.policy import Policy
+from sounder._agent.runner import Runner
 from sounder._collect.collector import Collector
 from sounder._data.batch import Batch
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Source
-from sounder._models.network import GREEDY, SAMPLE
-from sounder._models.paths import make_network
+from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder.errors import ConfigError
 
 MAX_STEPS = 30_000
@@ -55,8 +55,8 @@ class Evaluator:
         architecture = policy.architecture
         if problem := architecture.interface.mismatch(self.envs.interface):
             raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
-        collector = Collector(self.envs, make_network(architecture, policy.weights, policy.scaling))
-        batch = Batch.blank(architecture, _BUFFERED_STEPS, self._width)
+        collector = Collector(self.envs, Runner(policy.network, policy.weights, policy.scaling))
+        batch = policy.network.blank_batch(_BUFFERED_STEPS, self._width)
         epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE
         rounds = []
         for first in range(0, self._episodes, self._width):

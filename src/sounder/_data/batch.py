@@ -1,27 +1,29 @@
 """The one time-major buffer: collectors fill it, algorithms add targets, networks read it."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from sounder._envs.interface import Rollout
-from sounder._kernels.records import Inputs, Samples
-from sounder._models.architecture import Architecture
+from sounder._envs.interface import Interface, Rollout
 from sounder._workers.block import Block, Fields
+from sounder.errors import ConfigError
 
 _CARRIED = ("features", "pixels", "masks", "starts", "valid", "states")
+_EMPTY = Block({})
 
 
-def batch_fields(architecture: Architecture, steps: int, envs: int) -> Fields:
-    interface, rows, step_rows = architecture.interface, (steps + 1, envs), (steps, envs)
+def batch_fields(interface: Interface, feedback: int, state: int, steps: int, envs: int) -> Fields:
+    """`feedback` counts the features beside the observation's, and `state` the floats of memory."""
+    rows, step_rows = (steps + 1, envs), (steps, envs)
     return {
-        "features": ((*rows, architecture.features), np.float32),
+        "features": ((*rows, interface.observations.features + feedback), np.float32),
         "pixels": ((*rows, interface.observations.pixels), np.uint8),
         "masks": ((*rows, interface.actions.logits if interface.masks else 0), bool),
-        "states": ((*rows, architecture.state), np.float32),
-        "outputs": ((*rows, architecture.outputs), np.float32),
+        "states": ((*rows, state), np.float32),
+        "outputs": ((*rows, interface.actions.logits + 2 * interface.actions.continuous), np.float32),
         "values": (rows, np.float32),
         "starts": (rows, bool),
         "valid": (rows, bool),
@@ -38,9 +40,9 @@ def batch_fields(architecture: Architecture, steps: int, envs: int) -> Fields:
     }
 
 
-def flat(array: np.ndarray) -> np.ndarray:
-    """A view with one row for each step: row `t * envs + n` is environment `n` at time `t`."""
-    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+def as_table(array: np.ndarray) -> np.ndarray:
+    """A matrix that views one row for each step: row `t * envs + n` is environment `n` at time `t`."""
+    return array.reshape(array.shape[0] * array.shape[1], math.prod(array.shape[2:]))
 
 
 class Batch(Rollout):
@@ -53,7 +55,7 @@ class Batch(Rollout):
     values: np.ndarray
     """`[time + 1, env]`."""
     actions: np.ndarray
-    """`[time, env, part]`: choices counted from 0, then Gaussian draws before scaling and clipping."""
+    """`[time, env, part]`: choices counted from 0, then continuous draws before scaling and clipping."""
     log_probs: np.ndarray
     final_values: np.ndarray
     """The value of the episode's last observation, where `truncated`."""
@@ -69,14 +71,18 @@ class Batch(Rollout):
     versions: np.ndarray
     """`[1, env]`: how many updates the acting weights had had."""
 
-    def __init__(self, architecture: Architecture, block: Block) -> None:
-        self.architecture, self.block = architecture, block
+    def __init__(self, interface: Interface, block: Block) -> None:
+        self.interface, self.block = interface, block
+        self.steps, self.envs = block["rewards"].shape
         vars(self).update(block.arrays)
-        self.steps, self.envs = self.rewards.shape
 
-    @classmethod
-    def blank(cls, architecture: Architecture, steps: int, envs: int) -> "Batch":
-        return cls(architecture, Block(batch_fields(architecture, steps, envs)))
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Engines read the arrays in place, so `batch.advantages = x` fills the one that is there."""
+        if name not in vars(self).get("block", _EMPTY).arrays:
+            return super().__setattr__(name, value)
+        if np.shape(value) not in ((), self.block[name].shape):
+            raise ConfigError(f"batch.{name} has shape {self.block[name].shape}, not {np.shape(value)}.")
+        self.block[name][...] = value
 
     def next_values(self, values: np.ndarray | None = None) -> np.ndarray:
         """The value of the observation that each step led to, from `[time + 1, env]` values."""
@@ -92,21 +98,8 @@ class Batch(Rollout):
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """`[time + 1, env]`: each step's row in a `flat` view."""
+        """`[time + 1, env]`: each step's row in a table."""
         return np.arange((self.steps + 1) * self.envs).reshape(-1, self.envs)
-
-    @cached_property
-    def flat_outputs(self) -> tuple[np.ndarray, np.ndarray]:
-        return flat(self.outputs), flat(self.values)
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        return Inputs(flat(self.features), flat(self.pixels), flat(self.starts), flat(self.states), self.envs)
-
-    @cached_property
-    def samples(self) -> Samples:
-        arrays: Any = (flat(getattr(self, name)) for name in Samples._fields[1:])
-        return Samples(self.architecture.interface.actions.sizes, *arrays)
 
     def continue_from(self, previous: "Batch") -> None:
         """Begin a rollout where `previous`, which may be this batch, ended."""
@@ -121,3 +114,17 @@ class Batch(Rollout):
         for name, array in self.block.arrays.items():
             if array.size:
                 np.concatenate([part.block[name] for part in parts], axis=1, out=array)
+
+
+def diagnose(batch: Batch, t: int, n: int) -> str | None:
+    """What is wrong with an observation on which acting failed; None if the fault is the network's."""
+    interface = batch.interface
+    if problem := interface.observations.first_non_finite(batch.features[t, n]):
+        return problem
+    if not np.isfinite(batch.features[t, n]).all():
+        return f"the reward is {batch.features[t, n, -2]}"
+    if interface.masks:
+        parts = np.split(batch.masks[t, n], interface.actions.sizes.cumsum()[:-1])
+        if not all(part.any() for part in parts):
+            return "the action mask allows no action"
+    return None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._data.batch import Batch, flat
+from sounder._data.batch import Batch, as_table
 from sounder._envs import structure
 
 
@@ -17,9 +17,9 @@ class Experience:
     """
 
     def __init__(self, batch: Batch) -> None:
-        interface, shape = batch.architecture.interface, batch.rewards.shape
+        interface, shape = batch.interface, batch.rewards.shape
         layout = interface.actions
-        actions = layout.batched(flat(batch.actions), layout.commands(flat(batch.actions)))
+        actions = layout.batched(as_table(batch.actions), layout.commands(as_table(batch.actions)))
         parts = (structure.at(actions, path) for path, _ in structure.leaves(layout.space))
         self.observations: Any = interface.observations.read(batch.features[:-1], batch.pixels[:-1])
         self.actions: Any = structure.assemble(

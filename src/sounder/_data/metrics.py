@@ -5,7 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from sounder._data.batch import Batch
-from sounder._kernels.records import STATISTICS
+
+STATISTICS = ("samples", "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "ratio_error")
+"""The sums over samples that a gradient computation adds to."""
+SAMPLE_COUNT, KL, RATIO_ERROR = map(STATISTICS.index, ("samples", "kl", "ratio_error"))
 
 
 class Metrics:

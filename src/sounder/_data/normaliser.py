@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from sounder._data.batch import Batch, flat
+from sounder._data.batch import Batch, as_table
+from sounder._envs.observations import ObservationLayout
 from sounder._kernels.statistics import add_moments
-from sounder._models.architecture import Architecture
-from sounder._workers.block import Block, Fields
+from sounder._workers.block import Block
 
 LIMIT = 10.0
 """Normalised inputs are clipped to this many deviations."""
@@ -26,19 +26,21 @@ class Moments:
     squares: np.ndarray
 
     @classmethod
-    def empty(cls, architecture: Architecture) -> "Moments":
-        width = architecture.features + architecture.interface.observations.pixels + 1
-        return cls(0, np.zeros(width), np.zeros(width))
+    def empty(cls, inputs: int) -> "Moments":
+        return cls(0, np.zeros(inputs + 1), np.zeros(inputs + 1))
 
     def add(self, batch: Batch) -> None:
-        valid, features = batch.samples.valid[: batch.rewards.size], batch.features.shape[2]
-        add_moments(batch.inputs.features, valid, self.count, self.mean[:features], self.squares[:features])
+        valid, features = batch.valid[:-1].ravel(), batch.features.shape[2]
+        add_moments(
+            as_table(batch.features), valid, self.count, self.mean[:features], self.squares[:features]
+        )
         if batch.pixels.size:
             add_moments(
-                flat(batch.pixels), valid, self.count, self.mean[features:-1], self.squares[features:-1]
+                as_table(batch.pixels), valid, self.count, self.mean[features:-1], self.squares[features:-1]
             )
-        rewards = batch.discounted.reshape(-1, 1)
-        self.count = add_moments(rewards, valid, self.count, self.mean[-1:], self.squares[-1:])
+        self.count = add_moments(
+            as_table(batch.discounted), valid, self.count, self.mean[-1:], self.squares[-1:]
+        )
 
     def merge(self, other: "Moments") -> None:
         if other.count:
@@ -51,19 +53,20 @@ class Moments:
 class Scaling:
     """Networks read `clip((x - mean) * scale)` of the features and pixels; rewards are multiplied by `reward`."""
 
-    def __init__(self, architecture: Architecture, normalise: bool) -> None:
+    def __init__(self, observations: ObservationLayout, feedback: int, normalise: bool) -> None:
         """The scaling before any data: pixels to 0..1, and the rest nearly as it is."""
         self.normalise = normalise
-        self.limit = LIMIT if normalise else math.inf
-        self.block = Block(self.fields(architecture))
-        features = architecture.features
+        self.limit = np.array([LIMIT if normalise else math.inf], np.float32)
+        features = observations.features + feedback
+        inputs = ((features + observations.pixels,), np.float32)
+        self.block = Block({"mean": inputs, "scale": inputs, "reward": ((1,), np.float32)})
         self.scale[:features], self.scale[features:], self.reward[:] = 1, 1 / 255, 1
-        if architecture.feedback:
+        if feedback:
             self.scale[features - 1] = _STEP_COUNT_SCALE
         self._images: list[slice] = []
         self._fitted = np.zeros(len(self.mean), bool)  # One-hot and binary inputs are left alone.
-        self._fitted[features - min(architecture.feedback, 2) : features] = True
-        for leaf in architecture.interface.observations.leaves:
+        self._fitted[features - min(feedback, 2) : features] = True
+        for leaf in observations.leaves:
             shift = features * leaf.in_pixels
             columns = slice(leaf.columns.start + shift, leaf.columns.stop + shift)
             self._fitted[columns] = isinstance(leaf.space, spaces.Box)
@@ -80,11 +83,6 @@ class Scaling:
     @property
     def reward(self) -> np.ndarray:
         return self.block.arrays["reward"]
-
-    @staticmethod
-    def fields(architecture: Architecture) -> Fields:
-        inputs = ((architecture.features + architecture.interface.observations.pixels,), np.float32)
-        return {"mean": inputs, "scale": inputs, "reward": ((1,), np.float32)}
 
     def centre_on(self, features_then_pixels: np.ndarray, features: int) -> None:
         """Until there are statistics, one observation is a better centre than zero."""

@@ -21,7 +21,7 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
     return shape[0] == shape[1] or shape[2] < shape[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Leaf:
     """One array of an observation, and its columns in a row. Discrete values are stored one-hot."""
 
@@ -92,6 +92,13 @@ class Leaf:
             raise Malformed(f"{self.name} has values that are not from 0 to 255, but its space is uint8")
         rows[..., self.columns] = value
 
+    def count(self, observations: Any) -> int:
+        """How many observations a batch holds."""
+        try:
+            return len(structure.at(observations, self.path))
+        except (LookupError, TypeError, AttributeError):
+            raise Malformed(f"{self.name} is missing or is not a batch") from None
+
     def read(self, rows: np.ndarray) -> np.ndarray:
         value = rows[..., self.columns]
         if self.one_hot:
@@ -114,13 +121,6 @@ class ObservationLayout:
                 self.leaves.append(Leaf(path, part, self.features))
                 self.features = self.leaves[-1].columns.stop
         self.images = [leaf for leaf in self.leaves if leaf.image]
-
-    def count(self, observations: Any) -> int:
-        """How many observations a batch holds."""
-        try:
-            return len(structure.at(observations, self.leaves[0].path))
-        except (LookupError, TypeError):
-            raise Malformed(f"{self.leaves[0].name} is missing or is not a batch") from None
 
     def write(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
         """Store one observation in two rows, or a batch of them in two matrices."""

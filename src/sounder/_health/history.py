@@ -21,7 +21,9 @@ class Facts:
 
     options: dict[str, Any]
     algorithm: dict[str, Any]
-    scheme: str
+    in_step: bool
+    central: bool
+    """These two are as the run's `SchemeKind` has them."""
     cores: int
     pixels: bool
     own_code: bool

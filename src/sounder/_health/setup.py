@@ -125,7 +125,7 @@ def stale_weights(run: History) -> Words:
     if not lags or sorted(lags)[1] < max(16, 4 * run.facts.options["workers"]):
         return None
     evidence = f"Workers act on weights that are {statistics.median(lags):,.0f} updates old."
-    if run.facts.scheme == "hogwild":
+    if not run.facts.central:
         return (
             evidence,
             "Some take far longer over a rollout than others.",
@@ -146,9 +146,7 @@ def straggler(run: History) -> Words:
         worker = row["slowest_worker"]
         paces.append(row["slowest_pace"])
         if len(paces) >= 5 and run.latest["seconds"] - row["seconds"] >= _STRAGGLER_SECONDS:
-            waits = run.facts.scheme in ("synchronous", "distributed") and not run.facts.algorithm.get(
-                "quorum"
-            )
+            waits = run.facts.in_step and not run.facts.algorithm.get("quorum")
             return (
                 f"Worker {worker} takes {statistics.median(paces):,.0f} times as long as the others.",
                 "Its environments are slower, or it shares its core with something else.",

@@ -1,37 +1,54 @@
-"""Gradient clipping and an optimizer step, in two passes over the flat vector."""
+"""Gradient clipping and an optimizer step, in two passes over ranges of the flat vector."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numba import float64
+from numba import float64, int64
 
-from sounder._kernels import records
-from sounder._kernels.activations import ONE, ZERO
-from sounder._kernels.jit import inner, kernel
-from sounder._kernels.records import Descent
+from sounder._kernels.jit import DOUBLES, INDEX_ROWS, INDICES, VECTOR, ZERO, inner, kernel, record_type
 
-_BETA_1, _BETA_2, _DECAY = 0.9, 0.999, 0.99
+RULES = ("adam", "rmsprop", "sgd")
+ADAM, RMSPROP, SGD = range(len(RULES))
+BETA_1, BETA_2, RMSPROP_DECAY = 0.9, 0.999, 0.99
+NORM_EPSILON = 1e-6
 _TINY = np.float32(1e-30)  # The moments of an unused weight would decay into denormals, which are slow.
 
 
+class Descent(NamedTuple):
+    """An optimizer. Each writer counts its steps in its own `slot` of `counts`, so that none is lost.
+
+    `totals` collects this writer's steps taken, their gradient norms, and the steps refused as non-finite.
+    """
+
+    rule: int
+    epsilon: float
+    max_norm: float
+    weight_decay: float
+    weights: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    counts: np.ndarray
+    slot: int
+    totals: np.ndarray
+
+
+DESCENT = record_type(Descent, int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES)
+_NONE = np.zeros(0, np.float32)
+NO_DESCENT = Descent(SGD, 0.0, 0.0, 0.0, _NONE, _NONE, _NONE, np.zeros(0, np.int64), 0, np.zeros(0))
+"""For a kernel that may take steps, when it is to take none."""
+
+
 @inner
-def squared_norm(vector: np.ndarray) -> np.float32:
-    square = ZERO
+def squared_norm(whole: np.ndarray, begin: int, end: int) -> float:
+    square, vector = ZERO, whole[begin:end]
     for i in range(len(vector)):
         square += vector[i] * vector[i]
-    return square
+    return float(square)
 
 
 @inner
-def steps_taken(optimizer: Descent) -> int:
-    count = 0
-    for own in optimizer.counts:
-        count += own
-    return count
-
-
-@inner
-def count_step(optimizer: Descent, square: np.float32) -> None:
+def count_step(optimizer: Descent, square: float) -> None:
     if math.isfinite(square):
         optimizer.totals[0] += 1
         optimizer.totals[1] += math.sqrt(square)
@@ -42,39 +59,42 @@ def count_step(optimizer: Descent, square: np.float32) -> None:
 
 @inner
 def step(
-    optimizer: Descent, whole: np.ndarray, begin: int, end: int, square: np.float32, count: int, rate: float
+    optimizer: Descent, whole: np.ndarray, begin: int, end: int, square: float, count: int, rate: float
 ) -> None:
-    """Make step number `count` on a part of the weights. `square` is of the `whole` gradient's norm."""
+    """Make step number `count` on a range of the weights. `square` is of the norm of all that is stepped."""
     weights, gradient = optimizer.weights[begin:end], whole[begin:end]
     first, second = optimizer.first[begin:end], optimizer.second[begin:end]
-    clip, epsilon = (
-        np.float32(min(1.0, optimizer.max_norm / (math.sqrt(square) + 1e-6))),
-        np.float32(optimizer.epsilon),
-    )
-    if optimizer.rule == records.ADAM:
-        size = np.float32(rate / (1 - _BETA_1 ** float(count)))
-        correction = np.float32(1 / (1 - _BETA_2 ** float(count)))
+    clip = np.float32(min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON)))
+    epsilon, kept = np.float32(optimizer.epsilon), np.float32(1 - rate * optimizer.weight_decay)
+    if optimizer.rule == ADAM:
+        size = np.float32(rate / (1 - BETA_1 ** float(count)))
+        correction = np.float32(1 / (1 - BETA_2 ** float(count)))
         for i in range(len(gradient)):
             g = clip * gradient[i]
-            m = first[i] + np.float32(1 - _BETA_1) * (g - first[i])
-            v = second[i] + np.float32(1 - _BETA_2) * (g * g - second[i])
+            m = first[i] + np.float32(1 - BETA_1) * (g - first[i])
+            v = second[i] + np.float32(1 - BETA_2) * (g * g - second[i])
             first[i], second[i] = ZERO if abs(m) < _TINY else m, ZERO if v < _TINY else v
-            weights[i] -= size * m / (np.sqrt(v * correction) + epsilon)
-    elif optimizer.rule == records.RMSPROP:
+            weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + epsilon)
+    elif optimizer.rule == RMSPROP:
         for i in range(len(gradient)):
             g = clip * gradient[i]
-            v = second[i] + (ONE - np.float32(_DECAY)) * (g * g - second[i])
+            v = second[i] + np.float32(1 - RMSPROP_DECAY) * (g * g - second[i])
             second[i] = ZERO if v < _TINY else v
-            weights[i] -= np.float32(rate) * g / np.sqrt(v + epsilon)
+            weights[i] = kept * weights[i] - np.float32(rate) * g / np.sqrt(v + epsilon)
     else:
         for i in range(len(gradient)):
-            weights[i] -= np.float32(rate) * clip * gradient[i]
+            weights[i] = kept * weights[i] - np.float32(rate) * clip * gradient[i]
 
 
-@kernel((records.DESCENT, records.VECTOR, float64))
-def descend(optimizer: Descent, gradient: np.ndarray, rate: float) -> None:
+@kernel((DESCENT, VECTOR, INDEX_ROWS, float64))
+def descend(optimizer: Descent, gradient: np.ndarray, ranges: np.ndarray, rate: float) -> None:
     """Take one step, unless the gradient is not finite. RMSprop has epsilon inside the root, as in A3C."""
-    square = squared_norm(gradient)
+    square, count = 0.0, 0
+    for k in range(len(ranges)):
+        square += squared_norm(gradient, ranges[k, 0], ranges[k, 1])
     count_step(optimizer, square)
     if math.isfinite(square):
-        step(optimizer, gradient, np.int64(0), len(gradient), square, steps_taken(optimizer), rate)  # type: ignore[arg-type]
+        for slot in range(len(optimizer.counts)):
+            count += optimizer.counts[slot]
+        for k in range(len(ranges)):
+            step(optimizer, gradient, ranges[k, 0], ranges[k, 1], square, count, rate)

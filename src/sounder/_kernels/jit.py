@@ -1,23 +1,30 @@
-"""How kernels are compiled, and the cache that makes it happen once."""
+"""How kernels are declared, and compiled or loaded when they are first needed."""
 
 import contextlib
 import functools
 import hashlib
-import os
+import inspect
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from llvmlite import binding
-from numba.core.runtime import rtsys
 
-from sounder._kernels.linking import InnerCompiler, KernelCompiler
+from sounder._kernels import cache, numba_internals
+from sounder._kernels.numba_internals import InnerCompiler, KernelCompiler
 from sounder.errors import SounderError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+FLAGS, FLAG_ROWS = numba.boolean[::1], numba.boolean[:, ::1]
+VECTOR, MATRIX = numba.float32[::1], numba.float32[:, ::1]
+INDICES, INDEX_ROWS = numba.int64[::1], numba.int64[:, ::1]
+DOUBLES = numba.float64[::1]
+ZERO, ONE = np.float32(0), np.float32(1)
+"""A Python literal would make Numba compute in float64."""
 
 CPU_FEATURES: str = numba.config.CPU_FEATURES or ""
 if not numba.config.CPU_NAME:
@@ -32,86 +39,71 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # Without reference counts, a slice costs nothing.
 }
-
-
-def _cache_key() -> str:
-    """Numba notices a change in a kernel's own file only, so the key covers all of them."""
-    digest = hashlib.sha256(f"{sys.version}{numba.__version__}{CPU_FEATURES}".encode())
-    for file in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(f"{file}{file.stat().st_mtime}".encode() + file.read_bytes())
-    return digest.hexdigest()[:16]
+_declared: list["Kernel"] = []
 
 
 @functools.cache
-def _cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    root = Path(os.environ.get("SOUNDER_CACHE") or home / "sounder")
-    folder = root / f"kernels-{_cache_key()}"
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        return folder
-    print(f"sounder: cannot write to {root}. Set SOUNDER_CACHE to keep compiled kernels.", file=sys.stderr)
-    os.environ["SOUNDER_CACHE"] = tempfile.mkdtemp(prefix="sounder-")  # Workers inherit it.
-    return _cache_folder.__wrapped__()
+def _digest(source: Path) -> bytes:
+    files = sorted(source.glob("*.py")) if source.is_dir() else [source]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
-@functools.cache
-def _announce() -> None:
-    if "SOUNDER_WORKER" not in os.environ:  # The caller needs the same kernels, and speaks for all.
-        print("sounder: compiling kernels for this machine (once, about 20 seconds)...", file=sys.stderr)
+class Kernel:
+    """A compiled function that Python calls, with the argument types of its `signatures` only."""
 
+    def __init__(
+        self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path]
+    ) -> None:
+        self._function, self.signatures = function, signatures
+        self._sources = Path(__file__).parent, Path(inspect.getfile(function)), *calls
+        _declared.append(self)
 
-@contextlib.contextmanager
-def _first_compilation(stamp: Path) -> Iterator[None]:
-    """Let one process compile a kernel while the others wait for it to reach the cache."""
-    _announce()
-    with stamp.with_suffix(".lock").open("ab") as lock:
-        with contextlib.suppress(ImportError, OSError):
-            import fcntl
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
 
-            fcntl.lockf(lock, fcntl.LOCK_EX)
-        yield
-        stamp.touch()
+    @property
+    def cache_entry(self) -> str:
+        machine = f"{sys.version}{numba.__version__}{numba.config.CPU_NAME}{CPU_FEATURES}".encode()
+        key = hashlib.sha256(machine + b"".join(map(_digest, self._sources))).hexdigest()
+        return f"{self._function.__name__}-{key[:16]}"
 
-
-def _load_without_compiler(dispatcher: Any) -> None:
-    """Before it reads its cache, Numba imports all that compiling needs: a third of a second in each process.
-
-    If another version of Numba lacks these private names, loading is merely slower.
-    """
-    with contextlib.suppress(AttributeError):
-        rtsys.initialize(dispatcher.targetctx)
-        dispatcher._cache.load_overload = dispatcher._cache._load_overload
-
-
-def kernel(*signatures: Any) -> Callable[[_F], _F]:
-    """A function that Python calls, with these argument types only. It is compiled or loaded on import."""
-
-    def decorate(function: _F) -> _F:
-        folder = _cache_folder()
-        stamp = folder / f"{function.__module__}.{function.__name__}.ready"
-        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            compiled = numba.njit(cache=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-        finally:
-            numba.config.CACHE_DIR = previous
+    @functools.cached_property
+    def compiled(self) -> Any:
         if numba.config.DISABLE_JIT:
             raise SounderError("Sounder's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
-        _load_without_compiler(compiled)
-        with contextlib.nullcontext() if stamp.exists() else _first_compilation(stamp):
-            for signature in signatures:
-                compiled.compile(signature)
-        compiled.disable_compile()
-        return compiled
+        dispatcher = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
+        entry = self.cache_entry
+        if (code := cache.read(entry)) is None:
+            with cache.turn_to_write(entry):
+                if (code := cache.read(entry)) is None:
+                    for signature in self.signatures:
+                        dispatcher.compile(signature)
+                    cache.write(entry, numba_internals.machine_code(dispatcher))
+        if code:
+            numba_internals.install(dispatcher, code)
+        dispatcher.disable_compile()
+        return dispatcher
 
-    return decorate
+    @functools.cached_property
+    def unchecked(self) -> Callable[..., Any]:
+        """A kernel of one signature without the check of argument types, which takes longer than acting does."""
+        return numba_internals.entry_point(self.compiled)
+
+    @functools.cached_property
+    def address(self) -> int:
+        """For another kernel to call this one where it is. A plain call would compile a copy."""
+        return numba_internals.address_of(self.compiled)
 
 
-def direct(compiled: _F) -> _F:
-    """A kernel of one signature without the check of argument types, which takes longer than acting does."""
-    (overload,) = compiled.overloads.values()  # type: ignore[attr-defined]
-    return overload.entry_point
+def kernel(*signatures: Any, calls: Sequence[Path] = ()) -> Callable[[Callable[..., Any]], Kernel]:
+    """`calls` lists the folders, other than this one, that hold code which is compiled into the kernel."""
+    return lambda function: Kernel(function, signatures, calls)
+
+
+def load_kernels() -> None:
+    """Make ready every kernel that has been imported, so that none is compiled while a run is being timed."""
+    for declared in _declared:
+        declared.compiled  # noqa: B018
 
 
 def inner(function: _F, **options: Any) -> _F:
@@ -120,7 +112,7 @@ def inner(function: _F, **options: Any) -> _F:
 
 
 def inlined(function: _F) -> _F:
-    """An `inner` function that is called for every step. A call copies each record that it is passed."""
+    """An `inner` function that is called for every step. A call copies each array's description."""
     return inner(function, forceinline=True)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sounder._kernels.activations import ZERO
-from sounder._kernels.jit import inner
-from sounder._kernels.simd import LANES, WIDE, matrix, tile, transpose_8x8
+from sounder._kernels.jit import ZERO, inlined, inner
+from sounder._kernels.simd import LANES, WIDE, add_lanes, copy_lanes, tile, transpose_8x8
+from sounder._kernels.views import matrix
 
 _SLAB = 128
 """Rows of the right-hand matrix that are used at once, so that they stay in cache."""
@@ -19,6 +19,19 @@ def clear(target: np.ndarray) -> None:
     flat = matrix(target, 0, 1, target.size)
     for j in range(target.size):
         flat[0, j] = ZERO
+
+
+@inlined
+def copy_floats(target: np.ndarray, target_at: int, source: np.ndarray, source_at: int, count: int) -> None:
+    """From one flat offset to another."""
+    for j in range(0, count, LANES):
+        copy_lanes(target, target_at + j, source, source_at + j, count - j)
+
+
+@inlined
+def add_floats(target: np.ndarray, target_at: int, source: np.ndarray, source_at: int, count: int) -> None:
+    for j in range(0, count, LANES):
+        add_lanes(target, target_at + j, source, source_at + j, count - j)
 
 
 @inner
@@ -67,20 +80,11 @@ def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> No
 
 
 @inner
-def add_outer(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    """`c += a.T @ b`."""
+def outer(c: np.ndarray, a: np.ndarray, b: np.ndarray, fresh: bool) -> None:
+    """`c = a.T @ b` if `fresh`, and otherwise `c += a.T @ b`."""
     if c.shape[1] == 1:  # A column lies in memory as its transpose does, and that fills the lanes.
         c, a, b = matrix(c, 0, 1, len(c)), b, a
-    _product(c, a, b, c, np.int64(1), a.shape[1])  # type: ignore[arg-type]
-
-
-@inner
-def add_row_sum(total: np.ndarray, rows: np.ndarray, scratch: np.ndarray) -> None:
-    """`total += rows.sum(0)`, as a product with ones, which go in `scratch`."""
-    ones = matrix(scratch, 0, len(rows), 1)
-    for i in range(len(rows)):
-        ones[i, 0] = 1
-    add_outer(total, ones, rows)
+    _product(c, a, b, matrix(c, 0, 0 if fresh else len(c), c.shape[1]), np.int64(1), a.shape[1])  # type: ignore[arg-type]
 
 
 @inner

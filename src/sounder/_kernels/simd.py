@@ -6,11 +6,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from sounder._kernels.jit import CPU_FEATURES
+from sounder._kernels.numba_internals import array_parts, call_named, for_range, stack_slot, unpack_tuple
+from sounder._kernels.views import element
 
 _AVX512 = "+avx512f" in CPU_FEATURES
 LANES = 16 if _AVX512 else 8
@@ -21,10 +21,7 @@ SPAN = 64
 """Floats whose zeros are found at once, as the bits of one integer."""
 
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+_TRUE = ir.IntType(1)(1)
 
 
 def _indices(values: Any) -> Any:
@@ -32,82 +29,61 @@ def _indices(values: Any) -> Any:
     return ir.Constant(ir.VectorType(_INT32, len(values)), values)
 
 
-def _splat(builder: Any, scalar: Any, width: int) -> Any:
+def splat(builder: Any, scalar: Any, width: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     return builder.shuffle_vector(
         builder.insert_element(empty, scalar, _INT32(0)), empty, _indices([0] * width)
     )
 
 
-def _first_lanes(builder: Any, count: Any, width: int) -> Any:
+def first_lanes(builder: Any, count: Any, width: int) -> Any:
     return builder.icmp_signed(
-        "<", _indices(range(width)), _splat(builder, builder.trunc(count, _INT32), width)
+        "<", _indices(range(width)), splat(builder, builder.trunc(count, _INT32), width)
     )
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _load(builder: Any, pointer: Any, width: int, mask: Any = None) -> Any:
+def load(builder: Any, pointer: Any, width: int, mask: Any = None) -> Any:
     vector = ir.VectorType(_FLOAT, width)
     pointer = builder.bitcast(pointer, vector.as_pointer())
     if mask is None:
         return builder.load(pointer, align=4)
-    return _call(builder, f"llvm.masked.load.v{width}f32.p0", vector, pointer, _INT32(4), mask, vector(None))
+    return call_named(
+        builder, f"llvm.masked.load.v{width}f32.p0", vector, pointer, _INT32(4), mask, vector(None)
+    )
 
 
-def _store(builder: Any, value: Any, pointer: Any, mask: Any = None) -> None:
+def store(builder: Any, value: Any, pointer: Any, mask: Any = None) -> None:
     pointer = builder.bitcast(pointer, value.type.as_pointer())
     if mask is None:
         builder.store(value, pointer, align=4)
     else:
         name = f"llvm.masked.store.v{value.type.count}f32.p0"
-        _call(builder, name, ir.VoidType(), value, pointer, _INT32(4), mask)
+        call_named(builder, name, ir.VoidType(), value, pointer, _INT32(4), mask)
 
 
 def _nonzero_bits(builder: Any, pointer: Any, count: Any) -> Any:
-    values = _load(builder, pointer, SPAN, _first_lanes(builder, count, SPAN))
+    values = load(builder, pointer, SPAN, first_lanes(builder, count, SPAN))
     return builder.bitcast(builder.fcmp_unordered("!=", values, values.type(None)), _INT64)
 
 
 @contextlib.contextmanager
 def _each_below(builder: Any, count: Any) -> Iterator[Any]:
-    with cgutils.for_range(builder, count) as loop:
+    with for_range(builder, count) as loop:
         yield loop.index
 
 
 @contextlib.contextmanager
 def _each_set_bit(builder: Any, bits: Any) -> Iterator[Any]:
-    left = cgutils.alloca_once_value(builder, bits)
+    left = stack_slot(builder, bits)
     with builder.if_then(builder.icmp_unsigned("!=", bits, _INT64(0))):
         body, after = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         bits = builder.load(left)
-        yield builder.cttz(bits, cgutils.true_bit)
+        yield builder.cttz(bits, _TRUE)
         builder.store(rest := builder.and_(bits, builder.sub(bits, _INT64(1))), left)
         builder.cbranch(builder.icmp_unsigned("!=", rest, _INT64(0)), body, after)
         builder.position_at_end(after)
-
-
-@intrinsic
-def matrix(typing: Any, flat: Any, offset: Any, rows: Any, columns: Any) -> Any:
-    """`flat[offset:][: rows * columns].reshape(rows, columns)`, for a contiguous array of any shape."""
-    result = types.Array(types.float32, 2, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, offset, rows, columns = arguments
-        view = context.make_array(result)(context, builder)
-        data = _address(context, builder, signature.args[0], array, offset)
-        strides = [builder.mul(columns, _INT64(4)), _INT64(4)]
-        populate_array(
-            view, data=data, shape=[rows, columns], strides=strides, itemsize=_INT64(4), meminfo=None
-        )
-        return view._getvalue()
-
-    return result(flat, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -116,7 +92,7 @@ def nonzero_bits(typing: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _nonzero_bits(
-            builder, _address(context, builder, signature.args[0], *arguments[:2]), arguments[2]
+            builder, element(context, builder, signature.args[0], *arguments[:2]), arguments[2]
         )
 
     return types.int64(array, types.int64, types.int64), generate
@@ -125,7 +101,7 @@ def nonzero_bits(typing: Any, array: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
+        return builder.cttz(arguments[0], _TRUE)
 
     return types.int64(types.int64), generate
 
@@ -145,39 +121,36 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
     ) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             c, a, b, start = (
-                context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(4)
+                array_parts(context, builder, signature.args[n], arguments[n]) for n in range(4)
             )
             i, j, a_row, a_depth = arguments[4:]
-            depth, columns = cgutils.unpack_tuple(builder, b.shape)
+            depth, columns = unpack_tuple(builder, b.shape)
             start_rows = builder.extract_value(start.shape, 0)
             vector = ir.VectorType(_FLOAT, width)
-            mask = _first_lanes(builder, builder.sub(columns, j), width) if masked else None
+            mask = first_lanes(builder, builder.sub(columns, j), width) if masked else None
 
             def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
                 return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
 
-            sums = {
-                builder.add(i, _INT64(r)): cgutils.alloca_once_value(builder, vector(None))
-                for r in range(rows)
-            }
+            sums = {builder.add(i, _INT64(r)): stack_slot(builder, vector(None)) for r in range(rows)}
             with builder.if_then(builder.icmp_signed(">", start_rows, _INT64(0))):
                 stride = builder.select(builder.icmp_signed(">", start_rows, _INT64(1)), columns, _INT64(0))
                 for row, total in sums.items():
-                    builder.store(_load(builder, at(start, row, stride, j), width, mask), total)
+                    builder.store(load(builder, at(start, row, stride, j), width, mask), total)
             with (
                 _each_set_bit(builder, _nonzero_bits(builder, at(a, i, a_row, _INT64(0)), depth))
                 if sparse
                 else _each_below(builder, depth)
             ) as k:
-                right = _load(builder, at(b, k, columns, j), width, mask)
+                right = load(builder, at(b, k, columns, j), width, mask)
                 for row, total in sums.items():
-                    left = _splat(builder, builder.load(at(a, row, a_row, builder.mul(k, a_depth))), width)
-                    fused = _call(
+                    left = splat(builder, builder.load(at(a, row, a_row, builder.mul(k, a_depth))), width)
+                    fused = call_named(
                         builder, f"llvm.fmuladd.v{width}f32", vector, left, right, builder.load(total)
                     )
                     builder.store(fused, total)
             for row, total in sums.items():
-                _store(builder, builder.load(total), at(c, row, columns, j), mask)
+                store(builder, builder.load(total), at(c, row, columns, j), mask)
 
         return types.void(c, a, b, start, *[types.int64] * 4), generate
 
@@ -188,16 +161,16 @@ def _move(add: bool) -> Any:
     @intrinsic
     def move(typing: Any, target: Any, target_at: Any, source: Any, source_at: Any, count: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            to, of = (_address(context, builder, signature.args[n], *arguments[n : n + 2]) for n in (0, 2))
+            to, of = (element(context, builder, signature.args[n], *arguments[n : n + 2]) for n in (0, 2))
             count = arguments[4]
-            masks = None, _first_lanes(builder, count, LANES)
+            masks = None, first_lanes(builder, count, LANES)
             # Before AVX-512, AMD's masked stores take many times as long as its plain ones.
             with builder.if_else(builder.icmp_signed(">=", count, _INT64(LANES))) as branches:
                 for branch, mask in zip(branches, masks, strict=True):
                     with branch:
-                        value = _load(builder, of, LANES, mask)
-                        value = builder.fadd(value, _load(builder, to, LANES, mask)) if add else value
-                        _store(builder, value, to, mask)
+                        value = load(builder, of, LANES, mask)
+                        value = builder.fadd(value, load(builder, to, LANES, mask)) if add else value
+                        store(builder, value, to, mask)
 
         return types.void(target, types.int64, source, types.int64, types.int64), generate
 
@@ -214,16 +187,16 @@ def transpose_8x8(typing: Any, target: Any, target_at: Any, source: Any, source_
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def block_rows(n: int) -> list[Any]:
-            array = context.make_array(signature.args[n])(context, builder, arguments[n])
+            array = array_parts(context, builder, signature.args[n], arguments[n])
             stride = builder.extract_value(array.shape, 1)
             offsets = [builder.add(arguments[n + 1], builder.mul(stride, _INT64(r))) for r in range(8)]
             return [builder.gep(array.data, [offset]) for offset in offsets]
 
-        rows = [_load(builder, pointer, 8) for pointer in block_rows(2)]
+        rows = [load(builder, pointer, 8) for pointer in block_rows(2)]
         halves = [_indices([half + k // 2 + 8 * (k % 2) for k in range(8)]) for half in (0, 4)]
         for _ in range(3):
             rows = [builder.shuffle_vector(rows[r], rows[r + 4], half) for r in range(4) for half in halves]
         for row, pointer in zip(rows, block_rows(0), strict=True):
-            _store(builder, row, pointer)
+            store(builder, row, pointer)
 
     return types.void(target, types.int64, source, types.int64), generate

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sounder._kernels.activations import ZERO
-from sounder._kernels.jit import inner
+from sounder._kernels.jit import ZERO, inner
 from sounder._kernels.linear import clear
-from sounder._kernels.simd import LANES, SPAN, WIDE, lowest_bit, matrix, nonzero_bits, tile
+from sounder._kernels.simd import LANES, SPAN, WIDE, lowest_bit, nonzero_bits, tile
+from sounder._kernels.views import matrix
 
 _LONG = 4 * WIDE
 _long, _wide = tile(1, _LONG, sparse=True), tile(1, WIDE, sparse=True)
@@ -17,7 +17,7 @@ def sparse_affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray
     """`c = start + a @ b`, as `linear.affine`."""
     depth, columns = b.shape
     long, wide = columns - columns % _LONG, columns - columns % WIDE
-    for k in range(0, depth, SPAN):
+    for k in range(0, max(depth, 1), SPAN):
         left, slab = matrix(a, k, 0, 0), matrix(b, k * columns, min(SPAN, depth - k), columns)
         so_far = c if k else start
         for i in range(len(c)):

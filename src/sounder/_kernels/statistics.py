@@ -1,17 +1,14 @@
-"""Bookkeeping that touches every step: running moments, episode totals, and input normalisation."""
+"""Bookkeeping that touches every step: running moments and episode totals."""
 
 import math
 
 import numpy as np
-from numba import boolean, float64, int64
+from numba import boolean, float64, int64, uint8
 
-from sounder._kernels.jit import kernel
-from sounder._kernels.records import BYTE_ROWS, DOUBLES, FLAG_ROWS, FLAGS, INDICES, MATRIX, VECTOR
-
-_ROWS = (MATRIX, BYTE_ROWS)
+from sounder._kernels.jit import DOUBLES, FLAG_ROWS, FLAGS, MATRIX, kernel
 
 
-@kernel(*((rows, FLAGS, int64, DOUBLES, DOUBLES) for rows in _ROWS))
+@kernel(*((rows, FLAGS, int64, DOUBLES, DOUBLES) for rows in (MATRIX, uint8[:, ::1])))
 def add_moments(
     rows: np.ndarray, valid: np.ndarray, count: int, mean: np.ndarray, squares: np.ndarray
 ) -> int:
@@ -25,18 +22,6 @@ def add_moments(
                 mean[j] += share * delta
                 squares[j] += (1 - share) * delta * delta
     return count
-
-
-@kernel(*((rows, INDICES, VECTOR, VECTOR, float64, MATRIX) for rows in _ROWS))
-def gather_normalised(
-    rows: np.ndarray, picks: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float, out: np.ndarray
-) -> None:
-    """`out = clip((rows[picks] - mean) * scale)`: the one conversion that a frame goes through."""
-    bound = np.float32(limit)
-    for n in range(len(picks)):
-        row = rows[picks[n]]
-        for j in range(len(mean)):
-            out[n, j] = min(max((np.float32(row[j]) - mean[j]) * scale[j], -bound), bound)
 
 
 @kernel(

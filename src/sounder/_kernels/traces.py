@@ -3,8 +3,7 @@
 import numpy as np
 from numba import float32, float64
 
-from sounder._kernels.jit import kernel
-from sounder._kernels.records import FLAG_ROWS
+from sounder._kernels.jit import FLAG_ROWS, kernel
 
 
 @kernel(

@@ -1,7 +1,8 @@
 """Where each named parameter lies in the flat float32 vector."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -26,20 +27,34 @@ class Layout:
         self.size = 0
         self.offsets: dict[str, int] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._orders: dict[str, tuple[int, ...]] = {}
+        self.orders: dict[str, tuple[int, ...]] = {}
 
-    def add(self, name: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> int:
+    def add(self, name: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> None:
         self.offsets[name], self.shapes[name] = self.size, shape
-        self._orders[name] = order or tuple(range(len(shape)))
+        self.orders[name] = order or tuple(range(len(shape)))
         self.size += aligned(math.prod(shape))
-        return self.offsets[name]
 
-    def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+    def count(self, name: str) -> int:
+        return math.prod(self.shapes[name])
+
+    def ranges(self, names: Iterable[str]) -> np.ndarray:
+        """Rows of a beginning and an end, as few as cover these parameters and the padding after them."""
+        ranges: list[list[int]] = []
+        for begin, size in sorted((self.offsets[name], aligned(self.count(name))) for name in names):
+            if ranges and ranges[-1][1] == begin:
+                ranges[-1][1] += size
+            else:
+                ranges.append([begin, begin + size])
+        return np.array(ranges, np.int64).reshape(-1, 2)
+
+    def views(self, flat: Any) -> dict[str, Any]:
+        """Of an array, or of a tensor."""
         views = {}
         for name, shape in self.shapes.items():
-            order = self._orders[name]
+            order = self.orders[name]
             stored = flat[self.offsets[name] :][: math.prod(shape)].reshape([shape[axis] for axis in order])
-            views[name] = stored.transpose([order.index(axis) for axis in range(len(shape))])
+            axes = [order.index(axis) for axis in range(len(shape))]
+            views[name] = stored.transpose(axes) if isinstance(stored, np.ndarray) else stored.permute(axes)
         return views
 
     def difference(self, named: Mapping[str, np.ndarray]) -> str | None:

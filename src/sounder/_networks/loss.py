@@ -1,4 +1,4 @@
-"""The family of losses that both paths can differentiate."""
+"""The family of losses that an algorithm can ask for. `losses.py` has their graphs."""
 
 import math
 from dataclasses import dataclass

@@ -8,6 +8,7 @@ from sounder._config import schema, user_code
 from sounder._config.schema import setting
 
 CONVOLUTIONS = ("small", "a3c", "nature")
+ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu")
 
 
 def _read_encoder(value: Any) -> Any:
@@ -20,11 +21,16 @@ def _read_encoder(value: Any) -> Any:
     return value
 
 
+def _read_key(value: Any) -> str:
+    return str(value).strip()
+
+
 @dataclass(frozen=True)
 class Model(schema.Settings):
     """An encoder, then `hidden` layers, then memory, then the heads.
 
     Actor and critic are separate networks, unless there is an encoder or an image, which they share.
+    They share the layers after it too, unless `critic_hidden` or `critic_only` is set.
     `encoder(observation_space)` returns an `nn.Module` that maps a float32 batch to `[batch, features]`.
     """
 
@@ -32,8 +38,8 @@ class Model(schema.Settings):
         schema.several(schema.integer()), "layer widths (default: 64,64; after convolutions, 256)"
     )
     activation: str | None = setting(
-        schema.choice("activation", "tanh", "relu"),
-        "tanh or relu (default: by algorithm and spaces)",
+        schema.choice("activation", *ACTIVATIONS),
+        "tanh, relu, elu, gelu or silu (default: by algorithm and spaces)",
     )
     memory: str | None = setting(schema.choice("memory", "lstm", "gru"), "lstm or gru")
     memory_size: int | None = setting(schema.integer(), "units (default: 64; after convolutions, 128)")
@@ -43,3 +49,18 @@ class Model(schema.Settings):
         _read_encoder, "convolutions (small, a3c, nature), or your own as file.py:name"
     )
     log_std: float = setting(schema.number(-20, 5), "first log deviation of continuous actions", -0.5)
+    distribution: str = setting(
+        schema.choice("distribution", "gaussian", "squashed", "beta"),
+        "of continuous actions: gaussian or, if they are bounded, squashed or beta",
+        "gaussian",
+    )
+    layer_norm: bool = setting(schema.flag, "normalise each hidden layer before its activation", False)
+    residual: bool = setting(
+        schema.flag, "add its input to each hidden layer as wide as the one before", False
+    )
+    critic_hidden: tuple[int, ...] | None = setting(
+        schema.several(schema.integer()), "the critic's layer widths (default: as hidden)"
+    )
+    critic_only: tuple[str, ...] = setting(
+        schema.several(_read_key), "keys of a Dict observation that the policy never sees", ()
+    )

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.runner import Runner
+from sounder._algorithms.state import AlgorithmState
 from sounder._collect.collector import Collector
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
@@ -14,7 +16,8 @@ from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
-from sounder._models.network import SAMPLE, Network
+from sounder._kernels.jit import load_kernels
+from sounder._kernels.sampling import SAMPLE
 from sounder._networks.layout import zeros
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
@@ -42,13 +45,15 @@ class Collected(NamedTuple):
 
 
 def context_arrays(
-    scaling: Scaling, values: dict[str, Snapshot], updates: int, progress: Progress
+    scaling: Scaling, algorithm: AlgorithmState, values: dict[str, Snapshot], updates: int, progress: Progress
 ) -> dict[str, Any]:
     """What travels with the weights. `clock` is the updates, steps and fraction done, then each value's version."""
     clock = np.array([updates, *progress, *(snapshot.version for snapshot in values.values())], np.float64)
-    return {"clock": clock, "scaling": scaling.block.bytes} | {
-        f"shared/{n}": s.array for n, s in values.items()
-    }
+    return (
+        {"clock": clock, "scaling": scaling.block.bytes}
+        | {f"algorithm/{name}": vector for name, vector in algorithm.vectors.items()}
+        | {f"shared/{name}": snapshot.array for name, snapshot in values.items()}
+    )
 
 
 class Actor:
@@ -57,13 +62,16 @@ class Actor:
     def __init__(self, setup: WorkerSetup) -> None:
         job = self.job = setup.job
         self.rank, self.setup, self.values = setup.rank, setup, dict(setup.values)
-        self.weights = zeros(job.architecture.layout.size)
-        self.scaling = Scaling(job.architecture, job.algorithm.normalize_observations)
-        self.metrics = Metrics()
-        self.slots = [Batch(job.architecture, block) for block in setup.slots]
-        context = context_arrays(self.scaling, self.values, 0, Progress(0, 0))
-        self.inbox = {name: array.copy() for name, array in context.items()}
-        self.inbox |= {"scaling": self.scaling.block.bytes, "weights": self.weights}
+        load_kernels()
+        self.weights = zeros(job.network.graph.layout.size)
+        self.scaling = job.network.new_scaling(job.algorithm.normalize_observations)
+        self.algorithm, self.metrics = job.algorithm._new_state(self.weights), Metrics()
+        self.slots = [job.batch(block) for block in setup.slots]
+        context = context_arrays(self.scaling, self.algorithm, self.values, 0, Progress(0, 0))
+        self.inbox = {
+            name: array if array.flags.writeable else array.copy() for name, array in context.items()
+        }
+        self.inbox["weights"] = self.weights
         self._seen = -1
         self._opened = contextlib.ExitStack()
         try:
@@ -77,18 +85,28 @@ class Actor:
 
     def _prepare(self) -> None:
         self._collector = self.open(
-            self.job.indices(self.rank), self.job.acting_network(self.weights, self.scaling)
+            self.job.indices(self.rank), self.job.acting_runner(self.weights, self.scaling)
         )
 
-    def open(self, indices: range, network: Network, critic: Network | None = None) -> Collector:
-        job = self.job
-        placement = Placement(indices, self.setup.seed, "train", self.rank, job.restart_envs, job.watched)
+    def open(self, indices: range, runner: Runner) -> Collector:
+        job, options = self.job, self.job.options
+        restart, watched = options.on_env_error == "restart", options.step_timeout is not None
+        placement = Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
         envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
-        if problem := job.architecture.interface.mismatch(envs.interface):
+        if problem := job.network.architecture.interface.mismatch(envs.interface):
             raise ConfigError(
                 f"Environment {indices[0]} differs from the first, so the agent cannot play it: {problem}."
             )
-        return Collector(envs, network, critic)
+        bootstrap = self.algorithm.bootstrap_weights()
+        return Collector(
+            envs, runner, None if bootstrap is None else job.acting_runner(bootstrap, self.scaling)
+        )
+
+    def fill(self, collector: Collector, batch: Batch) -> None:
+        epsilon = self.algorithm.epsilon(self.rank, self.progress)
+        collector.collect(
+            batch, SAMPLE if epsilon is None else float(epsilon), self.job.algorithm.gamma, self.metrics
+        )
 
     def refresh(self) -> None:
         """Adopt the newest publication."""
@@ -107,7 +125,7 @@ class Actor:
         self.refresh()
         batch = self.slots[slot]
         with _shared_values.showing(self.values):
-            self._collector.collect(batch, SAMPLE, self.job.algorithm.gamma, self.metrics)
+            self.fill(self._collector, batch)
         batch.versions[:] = self.updates
         return Collected(slot, self.metrics.take_notes())
 

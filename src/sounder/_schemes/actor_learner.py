@@ -13,17 +13,17 @@ from sounder._workers.pool import Pool, Reply
 class ActorLearner(CentralScheme):
     """An actor waits only when all of its buffers are full, which bounds both memory and policy lag."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
-        super().__init__(job, state, pool, max_restarts, listener)
+    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
+        super().__init__(job, state, pool, listener)
         pool.put_caller_first()  # Or actors slow the learner, and then leave their cores idle waiting for it.
         self._free = [(rank, slot) for slot in range(len(self.slots[0])) for rank in range(job.workers)]
         self._full: deque[tuple[int, int]] = deque()
-        envs = getattr(job.algorithm, "envs_per_update", None) or job.envs
+        envs = job.algorithm._parallelism().envs_per_update or job.envs
         self._rollouts_per_update = max(1, round(envs * job.workers / job.envs))
 
     @classmethod
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
-        return [len(job.indices(rank))] * getattr(job.algorithm, "buffers", 2)
+        return [len(job.indices(rank))] * job.algorithm._parallelism().buffers
 
     def advance(self, progress: Progress, steps_left: float) -> Batch:
         self.publish(progress)

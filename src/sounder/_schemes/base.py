@@ -11,29 +11,28 @@ import numpy as np
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner
 from sounder._config.schedules import Progress
-from sounder._data.batch import Batch, batch_fields
+from sounder._data.batch import Batch
 from sounder._schemes.actor import Actor, WorkerSetup, context_arrays
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job, State
+from sounder._schemes.registry import scheme_of
 from sounder._schemes.supervisor import Listener, Supervisor
 from sounder._seeding import derive
+from sounder._workers.block import Block
 from sounder._workers.pool import Pool
 
 
 class Scheme(ABC):
     """Each worker has a few `slots`: batches that it fills and the caller reads."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
+    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
         self.job, self.state, self.pool = job, state, pool
-        self.seed = derive(job.seed, "run", state.steps)  # A resumed run must not replay its first episodes.
-        self.supervisor = Supervisor(pool, self._factory, max_restarts, listener)
+        self.seed = derive(
+            job.options.seed, "run", state.steps
+        )  # A resumed run must not replay its first episodes.
+        self.supervisor = Supervisor(pool, self._factory, job.options.max_restarts, listener)
         self.slots = [
-            [
-                Batch(
-                    job.architecture, pool.block(batch_fields(job.architecture, job.algorithm.rollout, envs))
-                )
-                for envs in self.slot_widths(job, rank)
-            ]
+            [job.batch(pool.block(job.batch_fields(envs))) for envs in self.slot_widths(job, rank)]
             for rank in range(job.workers)
         ]
         self.broadcast = Broadcast(pool, self._publication(Progress(0, 0)))
@@ -72,9 +71,10 @@ class Scheme(ABC):
         return functools.partial(Actor, setup)
 
     def _publication(self, progress: Progress) -> dict[str, np.ndarray]:
-        values = _shared_values.snapshots(self.state.shared)
+        state, values = self.state, _shared_values.snapshots(self.state.shared)
         return (
-            context_arrays(self.state.policy.scaling, values, self.state.updates, progress) | self._vectors()
+            context_arrays(state.policy.scaling, state.algorithm, values, state.updates, progress)
+            | self._vectors()
         )
 
     def _factory(self, rank: int, restarts: int) -> Callable[[], Any]:
@@ -90,12 +90,23 @@ class Scheme(ABC):
 class CentralScheme(Scheme):
     """A scheme whose updates are made in the caller's process."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
-        super().__init__(job, state, pool, max_restarts, listener)
-        network = job.learning_network(state.policy.weights, state.policy.scaling, job.device)
-        optimizer, seed = job.optimizer(state.optimizer, state.metrics), derive(self.seed, "learner")
-        self.learner = self._learner(job.algorithm, network, optimizer, state.metrics, seed, job.clip_rewards)
-        self.learner.state = state.variables
+    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
+        super().__init__(job, state, pool, listener)
+        runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
+        self.engine, self._on_policy = runner.engine, scheme_of(job.algorithm).in_step
+        self.engine.optimizer, seed = (
+            job.optimizer(state.optimizer, state.metrics),
+            derive(self.seed, "learner"),
+        )
+        self.learner = self._learner(
+            job.algorithm,
+            runner,
+            job.extra_loss,
+            state.algorithm.scalars,
+            state.metrics,
+            seed,
+            job.clip_rewards,
+        )
         self._joined: Batch | None = None
 
     def _learner(self, *arguments: Any) -> Learner:
@@ -108,10 +119,11 @@ class CentralScheme(Scheme):
         if state.updates == 0:  # There were no statistics to scale the first rewards by.
             self.fit_rewards()
         if steps := int(np.count_nonzero(batch.valid[:-1])):
-            self.learner._learn(batch, progress)
+            with self.engine.updating():
+                self.learner._learn(batch, progress, self._on_policy)
         state.metrics.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
         state.metrics.add_episodes(batch)
-        state.steps, state.updates = state.steps + steps, state.updates + 1
+        state.count(steps, updates=1)
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         seconds = perf_counter() - started
@@ -122,6 +134,6 @@ class CentralScheme(Scheme):
     def _join(self, parts: Sequence[Batch]) -> Batch:
         envs = sum(part.envs for part in parts)
         if self._joined is None or self._joined.envs != envs:
-            self._joined = Batch.blank(self.job.architecture, self.job.algorithm.rollout, envs)
+            self._joined = self.job.batch(Block(self.job.batch_fields(envs)))
         self._joined.join(parts)
         return self._joined

@@ -1,10 +1,11 @@
 """The newest weights and all that goes with them: one writer, many readers, and no lock to die holding."""
 
-import os
+import time
 from collections.abc import Mapping
 
 import numpy as np
 
+from sounder._kernels.atomics import read_sequence, write_sequence
 from sounder._workers.pool import Pool
 
 Arrays = Mapping[str, np.ndarray]
@@ -19,18 +20,18 @@ class Broadcast:
 
     def publish(self, arrays: Arrays) -> None:
         own = self.block.arrays
-        own["sequence"][0] = 2 * self.block.version + 1
+        write_sequence.unchecked(own["sequence"], 2 * self.block.version + 1)
         for name, array in arrays.items():
             own[name][...] = array
         self.block.version += 1
-        own["sequence"][0] = 2 * self.block.version
+        write_sequence.unchecked(own["sequence"], 2 * self.block.version)
 
     def read(self, into: Arrays, seen: int) -> int:
         """Copy out one whole publication, unless it is the one `seen`. Returns its number."""
         own = self.block.arrays
-        while (sequence := int(own["sequence"][0])) != seen:
+        while (sequence := read_sequence.unchecked(own["sequence"])) != seen:
             if sequence % 2:
-                os.sched_yield()
+                time.sleep(0)
                 seen = -1
                 continue
             for name, array in into.items():

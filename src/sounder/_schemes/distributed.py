@@ -10,11 +10,10 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
+from sounder._algorithms.objectives import Objectives
 from sounder._data.batch import Batch
-from sounder._data.metrics import Metrics
-from sounder._kernels.records import RATIO_ERROR, STATISTICS
-from sounder._models.compiled import CompiledNetwork
-from sounder._models.optimizer import optimizer_fields
+from sounder._data.metrics import STATISTICS, Metrics
+from sounder._engines.optimizer import optimizer_fields
 from sounder._networks.loss import POLICY_TERMS, Loss
 from sounder._schemes.actor import Actor, WorkerSetup
 from sounder._schemes.broadcast import Broadcast
@@ -44,37 +43,34 @@ class GradientWorker(Actor):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._network = self.job.learning_network(self.weights, self.scaling)
-        self._network.log = self.metrics.log
+        runner = self.job.learning_runner(self.weights, self.scaling)
+        self._engine, self._arguments = runner.engine, runner.arguments(self.slots[0])
+        self._objectives = Objectives(runner, self.job.extra_loss, self.metrics.log)
 
     def differentiate(self) -> tuple[float, int, Any]:
         ticket, index = self._read_order()
         rows, sums = self._parts[index], self._result["sums"]
         sums[:] = 0
         with _shared_values.showing(self.values):
-            count = (
-                self._network.differentiate(self.slots[0], self._loss, rows, self._length, sums)
-                if len(rows)
-                else 0
-            )
-        self._result["gradient"][:] = self._network.gradient
+            count = self._engine.differentiate(self._objective, self._arguments, rows, self._length, sums)
+        self._result["gradient"][:] = self._engine.gradient
         return ticket, count, self.metrics.take_notes() if self.metrics.means else None
 
     def finish_epochs(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
         assert self._lockstep
-        (_, first), network, metrics = self._read_order(), self._network, Metrics()
+        (_, first), engine, metrics = self._read_order(), self._engine, Metrics()
         own = Block(optimizer_fields(len(self.weights))).arrays | {"weights": self.weights}
         copy_arrays(own, self._lockstep.optimizer.arrays)
         optimizer = self.job.optimizer(own, metrics)
         for turn, rows in enumerate(self._parts[first:]):
-            count = network.differentiate(self.slots[0], self._loss, rows, self._length, metrics.losses)
+            count = engine.differentiate(self._objective, self._arguments, rows, self._length, metrics.losses)
             try:
-                count = self._lockstep.average(self.rank, turn, network.gradient, count)
+                mean = self._lockstep.average(self.rank, turn, engine.gradient, count)
             except TimeoutError:
                 return None
-            if count:
-                optimizer.apply(network.gradient, rate)
+            if mean is not None:
+                optimizer.apply(mean, str(self._objective.group), rate)
         if self.rank == 0:
             copy_arrays(self._lockstep.optimizer.arrays, own)
         return metrics.losses, metrics.descent
@@ -89,7 +85,7 @@ class GradientWorker(Actor):
     def _adopt(self, plan: list[float]) -> None:
         self._plan, batch = plan, self.slots[0]
         seed, repeats, parts, minibatch, policy, *weights = plan
-        self._loss = Loss(POLICY_TERMS[int(policy)], *weights)  # type: ignore[arg-type]
+        self._objective = self._objectives.of(Loss(POLICY_TERMS[int(policy)], *weights), batch)  # type: ignore[arg-type]
         batch.set_targets(self._targets["advantages"], self._targets["returns"])
         rows, self._length = sequences(batch, int(minibatch))
         rng, cuts = np.random.default_rng([int(seed), self.rank]), edges(rows, int(parts)).tolist()
@@ -101,6 +97,7 @@ class Chief(Learner):
     def __init__(self, scheme: "Distributed", *arguments: Any) -> None:
         super().__init__(*arguments)
         self._scheme, self._governor = scheme, Governor()
+        self._mean = np.zeros_like(self._runner.engine.weights)
 
     def step(self, batch: Batch, loss: Loss) -> None:
         self._epochs(batch, loss, batch.rewards.size, 1)
@@ -109,14 +106,17 @@ class Chief(Learner):
         rows, length = sequences(batch, minibatch)
         parts = minibatch_count(rows, length, minibatch)
         self._scheme.deal_targets(batch)
+        group = str(self._objectives.of(loss, batch).group)
         terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
         order = np.array([0, 0, self._rng.integers(2**52), repeats, parts, minibatch, *terms], np.float64)
 
         def direct(indices: range) -> None:
             for order[1] in indices:
-                before = self._metrics.losses[RATIO_ERROR]
-                if count := self._scheme.average_gradients(order, self._network.gradient):
-                    self._apply(loss, count, before)
+                before = self._metrics.losses.copy()
+                if self._scheme.average_gradients(order, self._mean):
+                    self._runner.engine.optimizer.apply(self._mean, group, self._rate)
+                if self._first_step:
+                    self._check_first_ratio(loss, before)
 
         def delegate() -> None:
             order[1] = rest.start
@@ -134,8 +134,8 @@ class Chief(Learner):
 
 
 class Distributed(Synchronous):
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
-        super().__init__(job, state, pool, max_restarts, listener)
+    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
+        super().__init__(job, state, pool, listener)
         weights = state.policy.weights
         self._orders = Broadcast(pool, {"weights": weights, "order": np.zeros(_ORDER_FIELDS)})
         result = {"gradient": (weights.shape, np.float32), "sums": ((len(STATISTICS),), np.float64)}
@@ -145,10 +145,10 @@ class Distributed(Synchronous):
             for (slot,) in self.slots
         ]
         self._columns: list[int] = []
+        everyone = (job.algorithm._parallelism().quorum or job.workers) == job.workers
+        side_by_side = pool.shares_memory and everyone and job.workers <= usable_cores()
         # Steps that are given up are made again, so they must not run any of the user's code.
-        repeatable = isinstance(self.learner._network, CompiledNetwork)
-        side_by_side = pool.shares_memory and self.quorum(job.workers) == job.workers <= usable_cores()
-        self.lockstep = Lockstep(pool, job.workers, len(weights)) if repeatable and side_by_side else None
+        self.lockstep = Lockstep(pool, job.workers, len(weights)) if job.compiled and side_by_side else None
 
     def _learner(self, *arguments: Any) -> Learner:
         return Chief(self, *arguments)

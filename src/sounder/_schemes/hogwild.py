@@ -8,10 +8,10 @@ import numpy as np
 
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
-from sounder._models.optimizer import optimizer_fields
+from sounder._engines.optimizer import optimizer_fields
 from sounder._schemes.actor import WorkerSetup
 from sounder._schemes.base import Scheme
-from sounder._schemes.hogwild_worker import HogwildWorker, Shift, groups
+from sounder._schemes.hogwild_worker import HogwildWorker, WorkerReport, groups
 from sounder._schemes.job import Job, State
 from sounder._schemes.supervisor import Listener
 from sounder._workers.pool import Pool, Reply
@@ -26,8 +26,8 @@ _SHIFT_SHARE = 0.02
 class Hogwild(Scheme):
     """Where workers share no memory, each gradient comes here instead, as to a parameter server."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, max_restarts: int, listener: Listener) -> None:
-        super().__init__(job, state, pool, max_restarts, listener)
+    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
+        super().__init__(job, state, pool, listener)
         size = len(state.policy.weights)
         self._shared = pool.block(optimizer_fields(size, job.workers)) if pool.shares_memory else None
         if self._shared:
@@ -63,8 +63,7 @@ class Hogwild(Scheme):
     def _grant(self, steps_left: float) -> None:
         job = self.job
         quota = min(max(_SHORTEST_SHIFT, self.state.steps * _SHIFT_SHARE / job.workers), _LONGEST_SHIFT)
-        if self.state.target is not None:
-            quota = min(quota, job.algorithm.target_interval / job.workers / 2)
+        quota = min(quota, self.state.algorithm.longest_lag / job.workers)
         if not self._shared or (self.pool.in_process and job.extra_loss and self.state.shared):
             quota = 1  # After one update the gradient, or a value that the loss has set, must come home.
         for slot in range(self._depth):
@@ -79,36 +78,36 @@ class Hogwild(Scheme):
                         rank, "work", slot, steps, send=[self.broadcast.block], fetch=fetch
                     )
 
-    def _absorb(self, rank: int, shift: Shift) -> Batch:
-        state, policy, batch = self.state, self.state.policy, self.slots[rank][shift.slot]
-        del self._granted[rank, shift.slot]
-        vector = self._vectors_of[rank][shift.slot]["vector"]
+    def _absorb(self, rank: int, report: WorkerReport) -> Batch:
+        state, policy, batch = self.state, self.state.policy, self.slots[rank][report.slot]
+        del self._granted[rank, report.slot]
+        vector = self._vectors_of[rank][report.slot]["vector"]
         if self._shared:
             policy.weights[:] = vector
-        elif shift.rate is not None:
+        elif report.step:
             state.metrics.log("policy_lag", state.updates - int(batch.versions[0, 0]))
-            self._server.apply(vector, shift.rate)
-        self.note(rank, shift.metrics.take_notes(), max(shift.moments.count, 1))
-        state.metrics.merge(shift.metrics)
-        before, state.steps, state.updates = (
-            state.steps,
-            state.steps + shift.moments.count,
-            state.updates + shift.updates,
-        )
-        if state.target is not None:
-            interval = self.job.algorithm.target_interval
-            if state.steps // interval > before // interval:
-                state.target[:] = policy.weights
-        policy.moments.merge(shift.moments)
+            self._server.apply(vector, *report.step)
+        self.note(rank, report.metrics.take_notes(), max(report.moments.count, 1))
+        state.metrics.merge(report.metrics)
+        state.algorithm.scalars = report.scalars  # Each worker has its own. A new one starts from the latest.
+        state.count(report.moments.count, report.updates)
+        policy.moments.merge(report.moments)
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         return batch
 
     def _vectors(self) -> dict[str, np.ndarray]:
-        target = {} if self.state.target is None else {"target": self.state.target}
-        return target if self.pool.shares_memory else target | super()._vectors()
+        return {} if self.pool.shares_memory else super()._vectors()
 
     def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
-        lock = self.pool.lock() if self._shared and getattr(self.job.algorithm, "lock", False) else None
+        lock = self.pool.lock() if self._shared and self.job.algorithm._parallelism().lock else None
         vectors = self._vectors_of[setup.rank]
-        return functools.partial(HogwildWorker, setup, self._shared, vectors, lock, self.pool.in_process)
+        return functools.partial(
+            HogwildWorker,
+            setup,
+            self._shared,
+            vectors,
+            lock,
+            self.pool.in_process,
+            dict(self.state.algorithm.scalars),
+        )

@@ -11,12 +11,10 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner
-from sounder._config.schedules import value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Moments
-from sounder._models.network import SAMPLE
-from sounder._models.optimizer import Applies
+from sounder._engines.optimizer import Applies
 from sounder._networks.layout import zeros
 from sounder._schemes.actor import Actor, WorkerSetup
 from sounder._schemes.job import Job, split
@@ -30,39 +28,40 @@ def groups(job: Job, rank: int) -> list[range]:
     """A worker's environments, in the groups that it takes in turn."""
     indices = job.indices(rank)
     return split(
-        indices, math.ceil(len(indices) / (getattr(job.algorithm, "envs_per_update", None) or len(indices)))
+        indices, math.ceil(len(indices) / (job.algorithm._parallelism().envs_per_update or len(indices)))
     )
 
 
-class Shift(NamedTuple):
-    """What a worker reports after a stretch of updates. `rate` is for a gradient that it could not apply."""
+class WorkerReport(NamedTuple):
+    """What a worker reports after a stretch of updates. `step` is for a gradient that it could not apply."""
 
     slot: int
     updates: int
     metrics: Metrics
     moments: Moments
-    rate: float | None
+    scalars: dict[str, float]
+    step: tuple[str, float] | None
 
 
 class _Locked:
     def __init__(self, optimizer: Applies, lock: AbstractContextManager[Any]) -> None:
         self._optimizer, self._lock = optimizer, lock
 
-    def apply(self, gradient: np.ndarray, rate: float) -> None:
+    def apply(self, gradient: np.ndarray, group: str, rate: float) -> None:
         with self._lock:
-            self._optimizer.apply(gradient, rate)
+            self._optimizer.apply(gradient, group, rate)
 
 
 class _Outbox:
-    """Holds the gradient for a parameter server."""
+    """Holds the gradient for a parameter server, with the group and the rate of its step."""
 
     def __init__(self, size: int) -> None:
         self.gradient = zeros(size)
-        self.rate: float | None = None
+        self.step: tuple[str, float] | None = None
 
-    def apply(self, gradient: np.ndarray, rate: float) -> None:
-        self.gradient[:] = gradient if self.rate is None else self.gradient + gradient
-        self.rate = rate
+    def apply(self, gradient: np.ndarray, group: str, rate: float) -> None:
+        self.gradient[:] = gradient if self.step is None else self.gradient + gradient
+        self.step = group if self.step is None or self.step[0] == group else "all", rate
 
 
 class HogwildWorker(Actor):
@@ -78,41 +77,44 @@ class HogwildWorker(Actor):
         vectors: list[Block],
         lock: AbstractContextManager[Any] | None,
         in_caller: bool,
+        scalars: dict[str, float],
     ) -> None:
         self._shared, self._vectors, self._in_caller = shared, vectors, in_caller
         self._lock = lock or contextlib.nullcontext()
         super().__init__(setup)
+        self.algorithm.scalars |= scalars
 
     def _prepare(self) -> None:
-        job, architecture = self.job, self.job.architecture
-        network, critic, self._epsilon = job.learning_network(self.weights, self.scaling), None, None
-        if architecture.q_values:
-            self.inbox["target"] = zeros(len(self.weights))
-            critic, self._epsilon = (
-                job.acting_network(self.inbox["target"], self.scaling),
-                job.algorithm._epsilon(self.rank),
-            )
-        self._outbox = _Outbox(0 if self._shared else len(self.weights))
-        optimizer: Applies = self._outbox
+        job = self.job
+        runner = job.learning_runner(self.weights, self.scaling)
+        runner.engine.optimizer = self._outbox = _Outbox(0 if self._shared else len(self.weights))
         if self._shared:
             del self.inbox["weights"]
-            optimizer = _Locked(job.optimizer(self._shared.arrays, self.metrics, self.rank), self._lock)
+            runner.engine.optimizer = _Locked(
+                job.optimizer(self._shared.arrays, self.metrics, self.rank), self._lock
+            )
         seed = derive(self.setup.seed, "learner", self.rank)
-        self._learner = Learner(job.algorithm, network, optimizer, self.metrics, seed, job.clip_rewards)
+        self._learner = Learner(
+            job.algorithm,
+            runner,
+            job.extra_loss,
+            self.algorithm.scalars,
+            self.metrics,
+            seed,
+            job.clip_rewards,
+        )
+        acting = runner if job.compiled else job.acting_runner(self.weights, self.scaling)
         self._groups = itertools.cycle(
             [
-                (
-                    self.open(indices, network, critic),
-                    Batch.blank(architecture, job.algorithm.rollout, len(indices)),
-                )
-                for indices in groups(job, self.rank)
+                (self.open(part, acting), job.batch(Block(job.batch_fields(len(part)))))
+                for part in groups(job, self.rank)
             ]
         )
 
-    def work(self, slot: int, quota: int) -> Shift:
+    def work(self, slot: int, quota: int) -> WorkerReport:
         """Update until `quota` steps are taken, or for a quarter of a second."""
-        moments, updates, deadline = Moments.empty(self.job.architecture), 0, perf_counter() + _SHIFT_SECONDS
-        self._outbox.rate = None
+        moments, updates, deadline = Moments.empty(len(self.scaling.mean)), 0, perf_counter() + _SHIFT_SECONDS
+        self._outbox.step = None
         with _shared_values.showing(self.values):
             while not updates or (self._shared and moments.count < quota and perf_counter() < deadline):
                 batch = self._update(moments)
@@ -122,7 +124,9 @@ class HogwildWorker(Actor):
         if self._shared:
             self.metrics.log("policy_lag", max(0, self._pull() - batch.versions[0, 0] - 1))
         self._vectors[slot]["vector"][:] = self.weights if self._shared else self._outbox.gradient
-        return Shift(slot, updates, self.metrics.take(), moments, self._outbox.rate)
+        return WorkerReport(
+            slot, updates, self.metrics.take(), moments, dict(self.algorithm.scalars), self._outbox.step
+        )
 
     def _pull(self) -> int:
         """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""
@@ -136,14 +140,13 @@ class HogwildWorker(Actor):
         collector, batch = next(self._groups)
         self.refresh()
         batch.versions[:] = self._pull()
-        epsilon = value_at(self._epsilon, self.progress) if self._epsilon else SAMPLE
-        collector.collect(batch, epsilon, self.job.algorithm.gamma, self.metrics)
+        self.fill(collector, batch)
         started = perf_counter()
         if self._in_caller and self.values:
             with _shared_values.showing(None):
-                self._learner._learn(batch, self.progress)
+                self._learner._learn(batch, self.progress, on_policy=False)
         else:
-            self._learner._learn(batch, self.progress)
+            self._learner._learn(batch, self.progress, on_policy=False)
         moments.add(batch)
         self.metrics.add_episodes(batch)
         self.metrics.totals["time_learn"] += perf_counter() - started

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from sounder._agent.policy import Policy
+from sounder._agent.runner import Runner
 from sounder._algorithms.base import Algorithm
+from sounder._config.options import Options
+from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
+from sounder._engines.optimizer import Optimizer, Rule, optimizer_fields
 from sounder._envs.source import Source
-from sounder._models.architecture import Architecture
-from sounder._models.network import Network
-from sounder._models.optimizer import Optimizer, optimizer_fields
-from sounder._models.paths import make_network
+from sounder._networks.network import Network
 from sounder._shared_values import SharedValue
-from sounder._workers.block import Block
+from sounder._workers.block import Block, Fields
 
 
 def split(indices: range, parts: int) -> list[range]:
@@ -27,46 +28,76 @@ def split(indices: range, parts: int) -> list[range]:
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
-    architecture: Architecture
-    algorithm: Any
-    envs: int
-    workers: int
-    seed: int
-    compiled: bool
-    device: str
-    extra_loss: Callable[[Any], Any] | None
-    restart_envs: bool
-    watched: bool
+    """Every setting of `algorithm` and `options` has its value. A central learner splits its work for `cores`."""
 
-    def indices(self, rank: int) -> range:
-        return split(range(self.envs), self.workers)[rank]
+    source: Source
+    network: Network
+    algorithm: Algorithm
+    options: Options
+    extra_loss: Callable[[Any], Any] | None
+    cores: int
+
+    @property
+    def envs(self) -> int:
+        return self.options.envs or 1
+
+    @property
+    def workers(self) -> int:
+        return self.options.workers or 1
 
     @property
     def clip_rewards(self) -> bool:
         return bool(self.source.atari and self.source.atari.clip_rewards)
 
-    def acting_network(self, weights: np.ndarray, scaling: Scaling) -> Network:
-        return make_network(self.architecture, weights, scaling, self.compiled)
+    @property
+    def why_not_compiled(self) -> str | None:
+        """What keeps the learner from the compiled engine, whether or not the user wants it."""
+        if not self.network.graph.compiles:
+            return "it contains your own nn.Module"
+        if self.extra_loss:
+            return "extra_loss needs autograd"
+        return None if self.options.device == "cpu" else f"it is to run on {self.options.device}"
 
-    def learning_network(self, weights: np.ndarray, scaling: Scaling, device: str = "cpu") -> Network:
-        return make_network(self.architecture, weights, scaling, self.compiled, device, self.extra_loss)
+    @property
+    def compiled(self) -> bool:
+        return self.options.compiled is not False and not self.why_not_compiled
+
+    def indices(self, rank: int) -> range:
+        return split(range(self.envs), self.workers)[rank]
+
+    def batch_fields(self, envs: int) -> Fields:
+        return self.network.batch_fields(self.algorithm.rollout, envs)
+
+    def batch(self, block: Block) -> Batch:
+        return Batch(self.network.architecture.interface, block)
+
+    def acting_runner(self, weights: np.ndarray, scaling: Scaling) -> Runner:
+        return Runner(self.network, weights, scaling, self.options.compiled is not False)
+
+    def learning_runner(self, weights: np.ndarray, scaling: Scaling, cores: int = 1) -> Runner:
+        return Runner(self.network, weights, scaling, self.compiled, self.options.device, cores)
 
     def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
-        settings: Algorithm = self.algorithm
-        rule, epsilon, max_norm = settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm
-        return Optimizer(arrays, rule, epsilon, max_norm, metrics.descent, slot)
+        settings = self.algorithm
+        rule = Rule(
+            settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm, settings.weight_decay
+        )
+        return Optimizer(self.network.graph, arrays, rule, metrics.descent, slot)
 
 
 class State:
-    """`optimizer` holds the policy's weights and their moments. `variables` are the algorithm's own."""
+    """`optimizer` holds the policy's weights and their moments."""
 
-    def __init__(self, policy: Policy, shared: dict[str, SharedValue]) -> None:
+    def __init__(self, policy: Policy, algorithm: Algorithm, shared: dict[str, SharedValue]) -> None:
         self.optimizer = Block(optimizer_fields(len(policy.weights))).arrays
         self.optimizer["weights"][:] = policy.weights
         policy.weights = self.optimizer["weights"]
         self.policy, self.shared = policy, shared
-        self.target = policy.weights.copy() if policy.architecture.q_values else None
-        self.variables: dict[str, float] = {}
+        self.algorithm = algorithm._new_state(policy.weights)
         self.steps = self.updates = 0
         self.metrics = Metrics()
+
+    def count(self, steps: int, updates: int) -> None:
+        """Call it once the weights have had those updates."""
+        self.steps, self.updates = self.steps + steps, self.updates + updates
+        self.algorithm.after_steps(self.policy.weights, self.steps - steps, self.steps)

@@ -7,7 +7,6 @@ from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._schemes.actor import Collected
 from sounder._schemes.base import CentralScheme
-from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Lost, Reply
 
 _GRACE = 0.05
@@ -16,21 +15,17 @@ _GRACE = 0.05
 
 class Synchronous(CentralScheme):
     def start(self) -> None:
-        self.learner._network.cores = min(self.job.workers, usable_cores())  # Workers wait while it learns.
         super().start()
         self.pool.keep_in_step()
-        self._collection_seconds = 0.0
+        self._quorum = self.job.algorithm._parallelism().quorum
 
     def advance(self, progress: Progress, steps_left: float) -> Batch:
         self.publish(progress)
-        self.pool.expect(self._collection_seconds)
-        started = time.monotonic()
         self.contributors = self._collect()
-        self._collection_seconds = time.monotonic() - started
         return self.learn([self.slots[rank][0] for rank in self.contributors], progress)
 
     def quorum(self, among: int) -> int:
-        return min(getattr(self.job.algorithm, "quorum", None) or among, among)
+        return min(self._quorum or among, among)
 
     def drop(self, reply: Reply) -> None:
         """Count an answer that came too late."""

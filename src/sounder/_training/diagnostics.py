@@ -75,7 +75,7 @@ class Diagnostics:
     def _duplicates(self, batch: Batch) -> float:
         """The share of environments with a twin. Paths that revisit a state may match by chance."""
         steps = range(batch.steps + 1)[-_COMPARED_STEPS:]
-        features = batch.features[..., : batch.architecture.interface.observations.features]
+        features = batch.features[..., : batch.interface.observations.features]
         paths = Counter(
             tuple(hash(features[t, n].tobytes() + batch.pixels[t, n].tobytes()) for t in steps)
             for n in range(min(batch.envs, 64))

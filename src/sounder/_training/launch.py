@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
 from sounder._envs.interface import Interface
+from sounder._envs.opening import Probe
 from sounder._imports import without_collection
-from sounder._models.architecture import Architecture
+from sounder._networks.architecture import Architecture, architecture_for
+from sounder._process import streams
+from sounder._process.save_signal import SaveSignal
 from sounder._runs import checkpoints, files
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
@@ -20,13 +23,15 @@ from sounder._training import planning, resuming
 from sounder._training.request import Request
 from sounder._workers import open_pool
 from sounder._workers.machine import require_memory, usable_memory
+from sounder._workers.pool import Pool
 from sounder.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.policy import Policy
+    from sounder._networks.network import Network
     from sounder._training.results import Run
 
-_WORKER_MODULES = ("sounder._schemes.actor",)
+_WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
 _WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
 """Lower bounds on the private memory of a worker and of an environment."""
 
@@ -56,8 +61,8 @@ def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
         raise ConfigError(
             "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
         )
-    if old.model and request.model is not None and not (callable(request.model) and old.has_user_code):
-        wanted = Architecture(
+    if old.model and request.model is not None and not (callable(request.model) and old.own):
+        wanted = architecture_for(
             interface, request.model, q_values=old.q_values, activation=old.model.activation
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
@@ -67,10 +72,48 @@ def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
     return policy
 
 
-def _new_architecture(request: Request, interface: Interface) -> Architecture:
-    algorithm = request.algorithm
+def _new_architecture(request: Request, seen: Probe) -> Architecture:
+    algorithm, interface = request.algorithm, seen.interface
     activation = algorithm._continuous_activation if interface.actions.continuous else "tanh"
-    return Architecture(interface, request.model, q_values=algorithm._learns_q_values, activation=activation)
+    architecture = architecture_for(
+        interface, request.model, q_values=algorithm._learns_q_values, activation=activation
+    )
+    if architecture.own:
+        architecture.own.seed = derive(request.options.seed, "weights")
+        architecture.own.examples = seen.observation[None]
+    return architecture
+
+
+def _new_policy(request: Request, network: "Network", seen: Probe) -> "Policy":
+    from sounder._agent.policy import Policy
+
+    weights = network.initial_weights(derive(request.options.seed, "weights"))
+    policy = Policy.fresh(network, weights, request.algorithm.normalize_observations)
+    policy.scaling.centre_on(seen.observation, seen.interface.observations.features)
+    return policy
+
+
+def _build(architecture: Architecture) -> "Network":
+    with without_collection():
+        from sounder._networks.network import build_network
+
+    return build_network(architecture)
+
+
+def _open_workers(request: Request) -> Pool:
+    options = request.options
+    workers, envs = options.workers or 1, options.envs or 1
+    if options.backend == "local":
+        size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
+        require_memory(size, f"{workers:,} workers with {envs:,} environments", "Use fewer.")
+    return open_pool(
+        options.backend,
+        workers,
+        timeout=options.step_timeout,
+        address=options.address,
+        cpus_per_worker=options.cpus_per_worker,
+        preload=_WORKER_MODULES,
+    )
 
 
 def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
@@ -91,6 +134,8 @@ def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
 
 def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved | None) -> "Run":
     with contextlib.ExitStack() as resources:
+        resources.enter_context(streams.forgiving())
+        resources.enter_context(SaveSignal())
         saved = None
         if folder and folder.path.exists():
             resources.enter_context(files.lock_folder(folder.path))
@@ -108,37 +153,29 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             algorithm = dataclasses.replace(
                 request.algorithm, normalize_observations=policy.scaling.normalise
             )
-            request, architecture = dataclasses.replace(request, algorithm=algorithm), policy.architecture
-        else:
-            architecture = _new_architecture(request, seen.interface)
-        plan = planning.plan(request, seen, architecture)
-        options = plan.request.options
-        workers, envs = options.workers or 1, options.envs or 1
-        if options.backend == "local":
-            size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
-            require_memory(size, f"{workers:,} workers with {envs:,} environments", "Use fewer.")
+            request = dataclasses.replace(request, algorithm=algorithm)
+        architecture = policy.architecture if policy else _new_architecture(request, seen)
+        # Only the user's whole network must be built to learn whether it has memory.
+        network = policy.network if policy else None if architecture.model else _build(architecture)
+        memory = bool(network.state if network else architecture.model and architecture.model.memory)
+        cores = planning.learner_cores(request.algorithm, request.options)
+        request = planning.resolve(request, architecture, memory, seen.step_seconds)
+        pool = resources.enter_context(_open_workers(request))
+
+        with without_collection():
+            from sounder._schemes.job import Job
+            from sounder._training.loop import Loop
+
+        policy = policy or _new_policy(request, network or _build(architecture), seen)
+        policy.atari = request.source.atari_options
+        job = Job(
+            request.source, policy.network, request.algorithm, request.options, request.extra_loss, cores
+        )
+        if request.options.compiled and job.why_not_compiled:
+            raise ConfigError(f"compiled=True, but the model cannot be compiled: {job.why_not_compiled}.")
         if (
             folder and not claimed
         ):  # Not before now, so that a mistake in the settings leaves no folder behind.
             resources.enter_context(files.lock_folder(folder.path))
             _checkpoint_to_resume(folder, resume=False)
-        pool = open_pool(
-            options.backend,
-            workers,
-            timeout=options.step_timeout,
-            address=options.address,
-            cpus_per_worker=options.cpus_per_worker,
-            preload=_WORKER_MODULES,
-        )
-        resources.enter_context(pool)
-
-        with without_collection():
-            from sounder._agent.policy import Policy
-            from sounder._training.loop import Loop
-
-        if policy is None:
-            weights = architecture.initial_weights(derive(options.seed, "weights"))
-            policy = Policy.fresh(architecture, weights, plan.request.algorithm.normalize_observations)
-            policy.scaling.centre_on(seen.observation, seen.interface.observations.features)
-        policy.atari = request.source.atari_options
-        return Loop(plan, policy, saved, folder, resources).run(pool)
+        return Loop(request, job, policy, saved, folder, resources).run(pool)

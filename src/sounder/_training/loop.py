@@ -7,19 +7,16 @@ from typing import Any
 
 from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
-from sounder._data.batch import Batch, batch_fields
+from sounder._data.batch import Batch
+from sounder._kernels.jit import load_kernels
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
-from sounder._schemes.actor_learner import ActorLearner
-from sounder._schemes.base import Scheme
-from sounder._schemes.distributed import Distributed
-from sounder._schemes.hogwild import Hogwild
 from sounder._schemes.job import Job, State
-from sounder._schemes.synchronous import Synchronous
+from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
 from sounder._training.monitor import Monitor
-from sounder._training.planning import Plan
 from sounder._training.recorder import Recorder
+from sounder._training.request import Request
 from sounder._training.results import Interrupted, Run, Terminated, Update
 from sounder._training.signals import Signals
 from sounder._workers.block import size_of
@@ -27,12 +24,7 @@ from sounder._workers.machine import require_memory, usable_cores
 from sounder._workers.pool import Pool
 from sounder.errors import CheckpointError
 
-_SCHEMES: dict[str, type[Scheme]] = {
-    "synchronous": Synchronous,
-    "distributed": Distributed,
-    "actor_learner": ActorLearner,
-    "hogwild": Hogwild,
-}
+_LARGE_NETWORK = 50_000
 
 
 class _OutOfTime(Exception):
@@ -44,26 +36,24 @@ class Loop:
 
     def __init__(
         self,
-        plan: Plan,
+        request: Request,
+        job: Job,
         policy: Policy,
         saved: Saved | None,
         folder: RunFolder | None,
         resources: contextlib.ExitStack,
     ) -> None:
-        self._plan, self._request, self._options, self._folder = (
-            plan,
-            plan.request,
-            plan.request.options,
-            folder,
-        )
-        self._state = State(policy, plan.request.shared)
-        self._monitor = Monitor(plan.request, self._state)
+        self._request, self._job, self._options, self._folder = request, job, job.options, folder
+        self._state = State(policy, job.algorithm, request.shared)
+        self._monitor = Monitor(request, self._state)
         if saved:
             saved_state.restore(saved, self._state, self._monitor)
-        self._job = _job(plan)
+        self._make_scheme = scheme_of(job.algorithm).load()
+        _require_room(job, buffers=1 + len(self._make_scheme.slot_widths(job, 0)))
+        load_kernels()
         self._signals = resources.enter_context(Signals())
-        resources.enter_context(_learner_threads(plan))
-        self._recorder = Recorder(plan, self._state, self._monitor, folder, resources)
+        resources.enter_context(_pytorch_threads(job))
+        self._recorder = Recorder(request, job, self._state, self._monitor, folder, resources)
         self._training = False
 
     def run(self, pool: Pool) -> Run:
@@ -104,9 +94,7 @@ class Loop:
     def _train(self, pool: Pool) -> str:
         options, state, monitor, recorder = self._options, self._state, self._monitor, self._recorder
         recorder.prepare()
-        self._scheme = _SCHEMES[self._job.algorithm.scheme](
-            self._job, state, pool, options.max_restarts, self
-        )
+        self._scheme = self._make_scheme(self._job, state, pool, self)
         self._scheme.start()
         with self._signals.held():
             recorder.open_folder()
@@ -179,41 +167,23 @@ class Loop:
         )
 
 
-def _job(plan: Plan) -> Job:
-    request, options = plan.request, plan.request.options
-    assert options.envs is not None and options.workers is not None  # noqa: PT018
-    job = Job(
-        source=request.source,
-        architecture=plan.architecture,
-        algorithm=request.algorithm,
-        envs=options.envs,
-        workers=options.workers,
-        seed=options.seed,
-        compiled=options.compiled is not False,
-        device=options.device,
-        extra_loss=request.extra_loss,
-        restart_envs=options.on_env_error == "restart",
-        watched=options.step_timeout is not None,
-    )
-    copies = 1 + len(_SCHEMES[job.algorithm.scheme].slot_widths(job, 0))
-    size = copies * size_of(batch_fields(plan.architecture, job.algorithm.rollout, job.envs))
+def _require_room(job: Job, buffers: int) -> None:
     what = f"The buffers for {job.envs:,} environments and a rollout of {job.algorithm.rollout:,}"
+    size = buffers * size_of(job.batch_fields(job.envs))
     require_memory(size, what, "Use fewer environments or a shorter rollout.")
-    return job
 
 
 @contextlib.contextmanager
-def _learner_threads(plan: Plan) -> Iterator[None]:
+def _pytorch_threads(job: Job) -> Iterator[None]:
     """A large network's learner takes the cores that workers leave idle. Threads only slow a small one."""
-    options, scheme = plan.request.options, plan.request.algorithm.scheme
-    if plan.compiled and not plan.request.algorithm._needs_autograd:
+    if job.compiled:
         yield
         return
     import torch
 
-    workers, cores, previous = options.workers or 1, usable_cores(), torch.get_num_threads()
-    idle = {"synchronous": min(workers, cores), "actor_learner": cores - workers}.get(scheme, 1)
-    torch.set_num_threads(1 if plan.architecture.separate else max(1, idle))
+    cores, previous = min(job.cores, usable_cores()), torch.get_num_threads()
+    idle = cores if scheme_of(job.algorithm).in_step else usable_cores() - job.workers
+    torch.set_num_threads(max(1, min(cores, idle)) if job.network.graph.layout.size >= _LARGE_NETWORK else 1)
     try:
         yield
     finally:

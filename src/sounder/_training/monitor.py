@@ -7,8 +7,8 @@ from typing import Any
 
 from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
+from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
 from sounder._health.setup import EARLY_ROWS
-from sounder._kernels.records import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
 from sounder._schemes.job import State
 from sounder._training import diagnostics
 from sounder._training.request import Request
@@ -97,12 +97,15 @@ class Monitor:
         if samples := losses[SAMPLE_COUNT]:
             # A loss without a policy term has only the one statistic.
             names = (
-                STATISTICS[1:RATIO_ERROR] if any(losses[STATISTICS.index("entropy") :]) else ["value_loss"]
+                STATISTICS[STATISTICS.index("policy_loss") : RATIO_ERROR]
+                if any(losses[STATISTICS.index("entropy") :])
+                else ["value_loss"]
             )
             row |= {name: losses[STATISTICS.index(name)] / samples for name in names}
         if applied:
             row["gradient_norm"] = norms / applied
         means = {name: total / weight for name, (total, weight) in metrics.means.items()}
+        row["lr"] = means.pop("lr", row["lr"])
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
         counts = metrics.totals | {"skipped_updates": refused}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}

@@ -1,8 +1,9 @@
-"""From a request to a plan in which every setting has a value, and nothing is known to be impossible."""
+"""From a request to one in which every setting has a value, and nothing is known to be impossible."""
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+import os
+from typing import Any
 
 from sounder._algorithms.base import Algorithm, Task
 from sounder._algorithms.ppo import PPO
@@ -13,30 +14,20 @@ from sounder._envs.base import Placement
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
 from sounder._envs.source import Source
-from sounder._models.architecture import Architecture
+from sounder._networks.architecture import Architecture
+from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
 from sounder._training.request import Request
-from sounder._workers import open_pool
+from sounder._workers import capacity, open_pool
 from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Lost
-from sounder.errors import ConfigError, WorkerError, _unknown
+from sounder.errors import ConfigError, WorkerError
 
-SCHEMES = ("synchronous", "distributed", "actor_learner", "hogwild")
 _STEP_OVERHEAD = 4e-6
 _WORTH_STARTING = 1.0
 """Seconds of stepping below which starting workers takes longer than it saves."""
 _WORTH_A_MESSAGE = 250e-6
 """Seconds of stepping in a worker's rollout below which handing it over costs more than it saves."""
-_MOST_HOGWILD_WORKERS = 8
-
-
-class Plan(NamedTuple):
-    """The request with its defaults filled in, what the first environment showed, the network and its path."""
-
-    request: Request
-    probe: Probe
-    architecture: Architecture
-    compiled: bool
 
 
 class _Prober:
@@ -66,35 +57,40 @@ def look_at(source: Source, options: Options) -> Probe:
         raise WorkerError(f"The first environment of {source.name} {reason}")
 
 
-def _crew_size(
-    algorithm: Any, options: Options, defaults: dict[str, Any], step_seconds: float
-) -> tuple[int, int]:
-    """Environments and workers. The size of a batch never depends on the machine."""
-    hogwild = algorithm.scheme == "hogwild"
-    group = (getattr(algorithm, "envs_per_update", None) or 1) if hogwild else 1
-    envs, workers = options.envs or defaults["envs"], options.workers
-    if workers is None:
-        workers = min(
-            usable_cores(), _MOST_HOGWILD_WORKERS if hogwild and not options.envs else max(1, envs // group)
-        )
-        # How the work is split changes a distributed result, so there it must not depend on a timing.
-        if algorithm.scheme != "distributed" and options.backend == "local" and step_seconds:
+def _size(algorithm: Algorithm, options: Options, default_envs: int, step_seconds: float) -> tuple[int, int]:
+    """Environments and workers. Only the workers may depend on a timing, and only where no result depends on them."""
+    scheme = scheme_of(algorithm)
+    independent = not (scheme.in_step or scheme.central)
+    group = (algorithm._parallelism().envs_per_update or 1) if independent else 1
+    workers = options.workers or capacity(options.backend, options.address, options.cpus_per_worker)
+    envs = options.envs or max(default_envs, workers * group)
+    if options.workers is None:
+        workers = min(workers, max(1, envs // group))
+        if (scheme.central or independent) and options.backend == "local" and step_seconds:
             seconds = step_seconds + _STEP_OVERHEAD
             if min((options.steps or math.inf) * seconds, options.seconds or math.inf) < _WORTH_STARTING:
                 workers = 1
-            elif not hogwild:
+            elif not independent:
                 workers = max(1, min(workers, round(algorithm.rollout * envs * seconds / _WORTH_A_MESSAGE)))
-    envs = options.envs or max(envs, workers * group)
+        if independent:
+            envs = options.envs or max(default_envs, workers * group)
     if workers > envs:
         raise ConfigError(f"workers={workers} is more than envs={envs}. Every worker needs an environment.")
     return envs, workers
+
+
+def learner_cores(algorithm: Algorithm, options: Options) -> int:
+    """For how many cores the caller's learner splits its work, from the options as the user gave them."""
+    if not scheme_of(algorithm).central:
+        return 1
+    return min(options.workers, os.cpu_count() or 1) if options.workers else usable_cores()
 
 
 def suggested_workers(interface: Interface, step_seconds: float) -> int:
     """What a default run of PPO would choose on this machine."""
     task = Task(bool(interface.observations.images), bool(interface.actions.continuous), False, False)
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
-    return _crew_size(_with_defaults(PPO(), defaults, options), options, defaults, step_seconds)[1]
+    return _size(_with_defaults(PPO(), defaults, options), options, defaults["envs"], step_seconds)[1]
 
 
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:
@@ -113,49 +109,38 @@ def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Opti
     return dataclasses.replace(algorithm, **chosen)
 
 
-def _check_path(request: Request, architecture: Architecture) -> bool:
-    """Whether the learner will be compiled."""
-    options, scheme = request.options, request.algorithm.scheme
+def _check(algorithm: Algorithm, options: Options) -> None:
     if options.device != "cpu":
-        from sounder._models.autograd import check_device
+        from sounder._engines.pytorch.engine import check_device
 
-        if scheme in ("hogwild", "distributed"):
+        if not scheme_of(algorithm).central:
             raise ConfigError(
                 f"device={options.device!r} is for a central learner, and here every worker computes gradients "
                 "on its CPU. Use ppo, a2c, impala or appo."
             )
         check_device(options.device)
-    obstacle = architecture.why_not_compiled
-    obstacle = obstacle or ("extra_loss needs autograd" if request.extra_loss else None)
-    obstacle = obstacle or (f"it is to run on {options.device}" if options.device != "cpu" else None)
-    if options.compiled and obstacle:
-        raise ConfigError(f"compiled=True, but the model cannot be compiled: {obstacle}.")
-    return options.compiled is not False and not obstacle
-
-
-def plan(request: Request, seen: Probe, architecture: Architecture) -> Plan:
-    options, algorithm = request.options, request.algorithm
-    if algorithm.scheme not in SCHEMES:
-        raise _unknown("scheme", algorithm.scheme, SCHEMES)
-    if all(getattr(options, stop) is None for stop in STOPS):
-        options = dataclasses.replace(options, steps=DEFAULT_STEPS)
-    if request.eval_source and options.eval_every is None:
-        options = dataclasses.replace(options, eval_every=max(1, (options.steps or DEFAULT_STEPS) // 20))
-    if quorum := getattr(algorithm, "quorum", None):
+    if quorum := algorithm._parallelism().quorum:
         if options.workers is None:
             raise ConfigError("quorum needs workers to be set, so that it means the same on every machine.")
         if quorum > options.workers:
             raise ConfigError(f"quorum={quorum} is more than workers={options.workers}.")
-    compiled = _check_path(request, architecture)
 
+
+def resolve(request: Request, architecture: Architecture, memory: bool, step_seconds: float) -> Request:
+    options, given = request.options, request.algorithm
+    _check(given, options)
+    if all(vars(options)[stop] is None for stop in STOPS):
+        options = dataclasses.replace(options, steps=DEFAULT_STEPS)
+    if request.eval_source and options.eval_every is None:
+        options = dataclasses.replace(options, eval_every=max(1, (options.steps or DEFAULT_STEPS) // 20))
     interface = architecture.interface
     images, continuous = bool(interface.observations.images), bool(interface.actions.continuous)
-    defaults = algorithm.defaults(
-        Task(images, continuous, architecture.state > 0, architecture.has_user_code)
-    )
-    algorithm = _with_defaults(algorithm, defaults, options)
-    envs, workers = _crew_size(algorithm, options, defaults, seen.step_seconds)
-    options = dataclasses.replace(options, envs=envs, workers=workers)
-    return Plan(
-        dataclasses.replace(request, algorithm=algorithm, options=options), seen, architecture, compiled
+    defaults = given.defaults(Task(images, continuous, memory, architecture.own is not None))
+    algorithm = _with_defaults(given, defaults, options)
+    envs, workers = _size(algorithm, options, defaults["envs"], step_seconds)
+    if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
+        kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm._shortest_rollout)
+        algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))  # type: ignore[type-var, arg-type]
+    return dataclasses.replace(
+        request, algorithm=algorithm, options=dataclasses.replace(options, envs=envs, workers=workers)
     )

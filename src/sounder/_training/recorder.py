@@ -16,12 +16,13 @@ from sounder._health.findings import Finding
 from sounder._health.health import Health
 from sounder._health.history import Facts
 from sounder._runs.folder import RunFolder
-from sounder._schemes.job import State
+from sounder._schemes.job import Job, State
+from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
 from sounder._training import saved_state
 from sounder._training.display import Status, open_display
 from sounder._training.monitor import Monitor
-from sounder._training.planning import Plan
+from sounder._training.request import Request
 from sounder._training.tensorboard import TensorBoard
 from sounder._workers.machine import usable_cores
 from sounder.errors import ConfigError
@@ -32,14 +33,16 @@ class Recorder:
 
     def __init__(
         self,
-        plan: Plan,
+        request: Request,
+        job: Job,
         state: State,
         monitor: Monitor,
         folder: RunFolder | None,
         resources: contextlib.ExitStack,
     ) -> None:
-        self._plan, self._state, self._monitor, self._folder = plan, state, monitor, folder
-        self._resources, self._options = resources, plan.request.options
+        self._request, self._job, self._architecture = request, job, job.network.architecture
+        self._state, self._monitor, self._folder = state, monitor, folder
+        self._resources, self._options = resources, request.options
         self.findings: list[Finding] = []
         if folder and state.steps:
             monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
@@ -50,18 +53,18 @@ class Recorder:
         self._saved_at = time.monotonic()
         self._first = state.steps, monitor.seconds
         self._evaluated_at = state.steps
-        self.display = resources.enter_context(contextlib.closing(open_display(plan.request.progress)))
+        self.display = resources.enter_context(contextlib.closing(open_display(request.progress)))
 
     def prepare(self) -> None:
         """All that can still fail before the run folder is touched."""
-        request, options = self._plan.request, self._options
+        request, options = self._request, self._options
         self.display.say(self._summary())
         if options.eval_every:
             evaluator = Evaluator(
                 request.eval_source or request.source, options.eval_episodes, derive(options.seed, "eval")
             )
             self._evaluator = self._resources.enter_context(contextlib.closing(evaluator))
-            if problem := self._plan.architecture.interface.mismatch(evaluator.envs.interface):
+            if problem := self._architecture.interface.mismatch(evaluator.envs.interface):
                 raise ConfigError(f"The agent cannot play eval_env: {problem}.")
         if options.tensorboard:
             if self._folder is None:
@@ -73,7 +76,7 @@ class Recorder:
         if self._folder:
             self._folder.rewind(self._state.steps)
             self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
-            self._folder.write_config(self._plan.request.config(*describe_model(self._plan.architecture)))
+            self._folder.write_config(self._request.config(*describe_model(self._architecture)))
 
     def policy(self) -> Policy:
         """The live policy, with the shared values as they now are."""
@@ -151,11 +154,11 @@ class Recorder:
         self.display.show(Status(steps, seconds, monitor.return_mean, history, rate, fraction, left))
 
     def _summary(self) -> str:
-        request, options, architecture = self._plan.request, self._options, self._plan.architecture
+        request, options, architecture = self._request, self._options, self._architecture
         workers = (
             f"{options.workers} {'Ray ' * (options.backend == 'ray')}worker{'s' * (options.workers != 1)}"
         )
-        path = "compiled" if self._plan.compiled else "autograd"
+        path = "compiled" if self._job.compiled else "autograd"
         job = f"{registry.name_of(request.algorithm)} on {request.source.name}"
         lines = [f"{job}: {options.envs} environments, {workers}, {path}"]
         for leaf in architecture.interface.observations.images:
@@ -171,18 +174,19 @@ class Recorder:
         return "\n".join(lines)
 
     def _facts(self) -> Facts:
-        algorithm, architecture = self._plan.request.algorithm, self._plan.architecture
+        algorithm, architecture = self._request.algorithm, self._architecture
         interface = architecture.interface
         return Facts(
             options=vars(self._options),
             algorithm=vars(algorithm),
-            scheme=algorithm.scheme,
+            in_step=scheme_of(algorithm).in_step,
+            central=scheme_of(algorithm).central,
             cores=usable_cores(),
             pixels=bool(interface.observations.images),
-            own_code=architecture.has_user_code,
+            own_code=architecture.own is not None,
             own_network=architecture.model is None,
             uniform_entropy=float(np.log(interface.actions.sizes).sum()),
             continuous_actions=interface.actions.continuous,
             masked=bool(interface.masks),
-            layers=architecture.mode_dependent_layers,
+            layers=self._job.network.mode_dependent_layers,
         )

@@ -11,31 +11,31 @@ _MOMENTS = ("first", "second")
 
 def capture(state: State, monitor: Monitor) -> Saved:
     description, arrays = state.policy.to_saved()
-    layout = state.policy.architecture.layout
+    layout = state.policy.network.graph.layout
     for name in _MOMENTS:
         arrays |= grouped(f"optimizer/{name}", layout.views(state.optimizer[name]))
-    if state.target is not None:
-        arrays |= grouped("target", layout.views(state.target))
+    for name, vector in state.algorithm.vectors.items():
+        arrays |= grouped(name, layout.views(vector))
     run = {
         "steps": state.steps,
         "updates": state.updates,
         "optimizer_steps": int(state.optimizer["counts"].sum()),
-        "variables": {name: float(value) for name, value in state.variables.items()},
+        "variables": {name: float(value) for name, value in state.algorithm.scalars.items()},
     }
     return Saved(description | {"run": run | monitor.to_saved()}, arrays)
 
 
 def restore(saved: Saved, state: State, monitor: Monitor) -> None:
-    layout = state.policy.architecture.layout
+    layout = state.policy.network.graph.layout
     try:
         run = saved.state["run"]
         for name in _MOMENTS:
             state.optimizer[name][:] = layout.flatten(saved.group(f"optimizer/{name}"))
-        if state.target is not None:
-            state.target[:] = layout.flatten(saved.group("target"))
+        for name, vector in state.algorithm.vectors.items():
+            vector[:] = layout.flatten(saved.group(name))
         state.steps, state.updates = int(run["steps"]), int(run["updates"])
         state.optimizer["counts"][0] = run["optimizer_steps"]
-        state.variables |= run["variables"]
+        state.algorithm.scalars |= run["variables"]
         monitor.restore(run)
     except DAMAGE as error:
         raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error

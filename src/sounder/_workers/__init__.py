@@ -38,8 +38,8 @@ def open_pool(
 ) -> Pool:
     """A pool for `size` workers. One local worker with no `timeout` lives in this process.
 
-    `timeout` limits each stretch of code that a worker runs inside `with watch:`. Workers import the
-    `preload` modules at once, so that they start up while the caller prepares their jobs.
+    `timeout` limits each stretch of code that a worker runs inside `with watch:`. Workers `load_ahead`
+    what `preload` names at once, so that they start up while the caller prepares their jobs.
     """
     _require_backend(backend, address)
     streams.occupy_descriptors()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import marshal
+import pkgutil
 import traceback
 import types
 from abc import ABC, abstractmethod
@@ -53,9 +54,6 @@ class Pool(ABC):
     def keep_in_step(self) -> None:  # noqa: B027
         """Say that from now on the workers are woken together, for short calls that should run side by side."""
 
-    def expect(self, seconds: float) -> None:  # noqa: B027
-        """Say how long the next calls to workers that keep in step are likely to take."""
-
     def put_caller_first(self) -> None:  # noqa: B027
         """Say, before they start, that workers should give way to the caller where they compete for a core."""
 
@@ -86,6 +84,13 @@ class Pool(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def load_ahead(names: Sequence[str]) -> None:
+    """Import each `package.module`, and call each `package.module:function`."""
+    for name in names:
+        if callable(found := pkgutil.resolve_name(name)):
+            found()
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -14,7 +14,7 @@ from typing import Any
 
 from sounder._workers.block import Block, Fields
 from sounder._workers.local import posix
-from sounder._workers.local.pinning import Seating
+from sounder._workers.local.pinning import pin
 from sounder._workers.local.worker import ERROR, GRACE_SECONDS, HUNG
 from sounder._workers.machine import usable_cores
 from sounder._workers.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
@@ -75,7 +75,6 @@ class LocalPool(Pool):
         self._poll = select.poll()
         self._events: deque[Reply | Lost | Exception] = deque()
         self._patrolled = time.monotonic()
-        self._seating = Seating()
         self._size, self._niceness = size, 0
         self._closed = False
         try:
@@ -92,10 +91,7 @@ class LocalPool(Pool):
         return posix.FileLock(self._arena.descriptor)
 
     def keep_in_step(self) -> None:
-        self._seating.seat(self._pids())
-
-    def expect(self, seconds: float) -> None:
-        self._seating.expect(seconds)
+        pin({rank: process.process.pid for rank, process in self._processes.items()})
 
     def put_caller_first(self) -> None:
         self._niceness = _NICENESS if self._size >= usable_cores() else 0
@@ -120,12 +116,10 @@ class LocalPool(Pool):
         now = time.monotonic()
         deadline = now + timeout
         while not self._events:
-            until = min(deadline, now + _PATROL_SECONDS, self._seating.trade_at)
+            until = min(deadline, now + _PATROL_SECONDS)
             for descriptor, _ in self._poll.poll(1000 * max(until - now, 0)):
                 self._read(self._ranks[descriptor])
             now = time.monotonic()
-            if now >= self._seating.trade_at:
-                self._seating.trade(self._pids())
             if now - self._patrolled >= _PATROL_SECONDS:
                 self._patrol(now)
             if not self._events and now >= deadline:
@@ -145,9 +139,6 @@ class LocalPool(Pool):
             process.end(max(0.0, deadline - time.monotonic()))
         os.close(self._their_lifeline)
         self._arena.close()
-
-    def _pids(self) -> dict[int, int]:
-        return {rank: process.process.pid for rank, process in self._processes.items()}
 
     def _spawn(self, rank: int) -> None:
         self._pulses["time"][rank] = 0

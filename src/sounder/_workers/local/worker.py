@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import pickle
 import select
@@ -17,7 +16,7 @@ from sounder._imports import without_collection
 from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
 from sounder._workers.local import posix
-from sounder._workers.pool import Dismissed, portable_error
+from sounder._workers.pool import Dismissed, load_ahead, portable_error
 from sounder._workers.watch import watch
 
 REPLY, ERROR, HUNG = range(3)
@@ -87,8 +86,7 @@ def main(
             sentry.start()
             try:
                 with without_collection():
-                    for module in preload:
-                        importlib.import_module(module)
+                    load_ahead(preload)
                     gc.freeze()
                 messages = _messages(calls)
                 sentry.pulses, factory = next(messages)

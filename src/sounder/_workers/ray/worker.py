@@ -1,6 +1,5 @@
 """The Ray actor that holds one worker, and the blocks that it keeps copies of."""
 
-import importlib
 import os
 import pickle
 import signal
@@ -15,7 +14,7 @@ import numpy as np
 
 from sounder._version import __version__
 from sounder._workers.block import Block, Fields
-from sounder._workers.pool import Dismissed, portable_error
+from sounder._workers.pool import Dismissed, load_ahead, portable_error
 from sounder._workers.ray.code import Importer, ModuleSource
 from sounder._workers.ray.internals import Note
 from sounder._workers.watch import watch
@@ -61,8 +60,7 @@ class Host:
                     f"Worker {self._rank} is on a node with Sounder {__version__}, and this is {version}. "
                     "Install the same version on every node."
                 )
-            for module in modules:
-                importlib.import_module(module)
+            load_ahead(modules)
 
         return self._answer(run)
 

@@ -1,0 +1,93 @@
+"""What a policy thinks of the actions, in the environment's own terms."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._agent.runner import Runner
+from sounder._data.batch import Batch
+from sounder._engines.engine import Arguments
+from sounder._envs import structure
+from sounder._envs.actions import ActionLayout
+from sounder._envs.structure import Malformed
+from sounder._kernels.sampling import INSIDE
+from sounder._networks.losses import policy_of
+from sounder._networks.operations.elementwise import exp
+from sounder._networks.operations.rows import load
+
+
+def probabilities(runner: Runner, batch: Batch) -> Any:
+    """Of the batch's one step, on which the runner has acted greedily."""
+    architecture, layout = runner.network.architecture, batch.interface.actions
+    policy = policy_of(architecture, load("outputs", architecture.outputs))
+    values = {"chances": exp(policy.discrete.log_probs)} if policy.discrete else {}
+    values |= (
+        dict(zip(("centres", "deviations"), policy.continuous.moments(), strict=True))
+        if policy.continuous
+        else {}
+    )
+    found = {name: np.zeros((1, value.width), np.float32) for name, value in values.items()}
+    arguments = Arguments({**runner.arguments(batch).arrays, **found}, 1)
+    runner.scorer.forward(tuple(values.items()), arguments, batch.rows[0])
+    ends = layout.sizes.cumsum()
+    if architecture.q_values:  # Its policy is the greedy one.
+        found["chances"][:] = 0
+        found["chances"][0, ends - layout.sizes + batch.actions[0, 0].astype(int)] = 1
+
+    def part(leaf: Any, columns: slice) -> Any:
+        if isinstance(leaf, spaces.Box):
+            centre, half_range = layout.bounds[:2, columns]
+            mean, deviation = (
+                centre + half_range * found["centres"][0, columns],
+                half_range * found["deviations"][0, columns],
+            )
+            return mean.reshape(leaf.shape), deviation.reshape(leaf.shape)
+        chances = np.zeros((columns.stop - columns.start, layout.sizes[columns].max()), np.float32)
+        for row, end, size in zip(chances, ends[columns], layout.sizes[columns], strict=True):
+            row[:size] = found["chances"][0, end - size : end]
+        return chances.reshape(*leaf.shape, -1)
+
+    return structure.assemble(layout.space, (part(*leaf) for leaf in layout.leaves))
+
+
+def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
+    """Of an action at the batch's one step, on which the runner has acted greedily."""
+    architecture, layout = runner.network.architecture, batch.interface.actions
+    row, choices = _stored(layout, action), len(layout.sizes)
+    if architecture.q_values:
+        return 0.0 if (row == batch.actions[0, 0]).all() else -np.inf
+    if (
+        batch.masks.size
+        and not batch.masks[0, 0, layout.sizes.cumsum() - layout.sizes + row[:choices].astype(int)].all()
+    ):
+        return -np.inf
+    if architecture.distribution != "gaussian":
+        if (np.abs(row[choices:]) > 1 + 1e-6).any():
+            return -np.inf
+        row[choices:] = row[choices:].clip(-INSIDE, INSIDE)
+    batch.actions[0, 0] = row
+    runner.score(batch)
+    half_range = layout.bounds[1]
+    return float(batch.log_probs[0, 0] - np.log(half_range[half_range > 0]).sum())
+
+
+def _stored(layout: ActionLayout, action: Any) -> np.ndarray:
+    """An action as a batch holds it."""
+    row = np.zeros(layout.width)
+    choices, numbers = row[: len(layout.sizes)], row[len(layout.sizes) :]
+    for (path, _), (leaf, columns) in zip(structure.leaves(layout.space), layout.leaves, strict=True):
+        try:
+            value = np.asarray(structure.at(action, path), float).reshape(columns.stop - columns.start)
+        except (LookupError, TypeError, ValueError):
+            value = np.full(1, np.nan)
+        if isinstance(leaf, spaces.Box):
+            centre, half_range = layout.bounds[:2, columns]
+            numbers[columns] = (value - centre) / np.where(half_range > 0, half_range, 1)
+            fits = np.isfinite(value).all()
+        else:
+            chosen = choices[columns] = value - layout.starts[columns]
+            fits = ((chosen >= 0) & (chosen < layout.sizes[columns]) & (chosen % 1 == 0)).all()
+        if not fits:
+            raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
+    return row

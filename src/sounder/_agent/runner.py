@@ -1,0 +1,119 @@
+"""A network at work on batches: acting, valuing and scoring, on whichever engine can run it."""
+
+import functools
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from sounder._data.batch import Batch, as_table
+from sounder._data.normaliser import Scaling
+from sounder._engines.compiled.engine import CompiledEngine
+from sounder._engines.engine import Arguments, Engine
+from sounder._kernels.sampling import DISTRIBUTIONS, Choices, choose
+from sounder._networks.losses import COEFFICIENTS, policy_of
+from sounder._networks.network import Network
+from sounder._networks.operations.rows import load
+
+
+class _Views(NamedTuple):
+    """Of one batch. `rows` has the rows of each time, and `steps` those of all but the last."""
+
+    arguments: Arguments
+    choices: Choices
+    rows: list[np.ndarray]
+    steps: np.ndarray
+
+
+class Runner:
+    """Reads `weights` and `scaling` in place, so that writing to those arrays changes what it does.
+
+    PyTorch is imported only if the graph is not `compiled`, or cannot be. `cores` is how many an engine may use.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        weights: np.ndarray,
+        scaling: Scaling,
+        compiled: bool = True,
+        device: str = "cpu",
+        cores: int = 1,
+    ) -> None:
+        self.network, self.scaling = network, scaling
+        architecture, graph = network.architecture, network.graph
+        self.engine: Engine = CompiledEngine(graph, weights, cores)
+        self.scorer = self.engine  # Distributions hold none of the user's code, and are quicker compiled.
+        if not (compiled and graph.compiles and device == "cpu"):
+            from sounder._engines.pytorch.engine import PyTorchEngine
+            from sounder._engines.pytorch.module import NetworkModule
+
+            self.engine = PyTorchEngine(graph, weights, functools.partial(NetworkModule, network), device)
+        self.coefficients = np.zeros(len(COEFFICIENTS), np.float32)
+        self._views: weakref.WeakKeyDictionary[Batch, _Views] = weakref.WeakKeyDictionary()
+        self._distribution = DISTRIBUTIONS.index(architecture.distribution)
+
+        outputs, values, states = (graph.outputs[name] for name in ("outputs", "values", "states"))
+        self._valuing = (("values", values),)
+        self._acting = ("outputs", outputs), *self._valuing, ("next_states", states)
+        self._predicting = ("predicted_outputs", outputs), ("predicted_values", values)
+        actions = load("actions", architecture.interface.actions.width)
+        self._scoring, self._rescoring = (
+            (
+                (
+                    f"{prefix}log_probs",
+                    policy_of(architecture, load(f"{prefix}outputs", outputs.width)).log_prob(actions),
+                ),
+            )
+            for prefix in ("", "predicted_")
+        )
+
+    def arguments(self, batch: Batch) -> Arguments:
+        return self._of(batch).arguments
+
+    def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, commands: np.ndarray) -> int:
+        """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
+        arguments, choices, rows, _ = self._of(batch)
+        self.engine.forward(self._acting, arguments, rows[t])
+        return choose.unchecked(choices, t, streams, epsilon, commands)
+
+    def value(self, batch: Batch, t: int) -> np.ndarray:
+        """Fill and return row `t` of the batch's values, without advancing memory."""
+        views = self._of(batch)
+        self.engine.forward(self._valuing, views.arguments, views.rows[t])
+        return batch.values[t]
+
+    def score(self, batch: Batch) -> None:
+        """Fill the log-probabilities of the batch's actions, under its outputs."""
+        views = self._of(batch)
+        self.scorer.forward(self._scoring, views.arguments, views.steps)
+
+    def predict(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The log-probabilities and values that the present weights give."""
+        arguments, _, rows, steps = self._of(batch)
+        sequences = (rows[0], batch.steps + 1) if self.network.state else (batch.rows.ravel(), 1)
+        self.engine.forward(self._predicting, arguments, *sequences)
+        self.scorer.forward(self._rescoring, arguments, steps)
+        log_probs, values = (arguments.arrays[f"predicted_{name}"] for name in ("log_probs", "values"))
+        return log_probs.reshape(-1, batch.envs).copy(), values.reshape(-1, batch.envs).copy()
+
+    def _of(self, batch: Batch) -> _Views:
+        if (views := self._views.get(batch)) is None:
+            tables, layout = (
+                {name: as_table(array) for name, array in batch.block.arrays.items()},
+                batch.interface.actions,
+            )
+            tables |= {
+                f"predicted_{name}": np.empty_like(tables[name])
+                for name in ("outputs", "values", "log_probs")
+            }
+            tables["next_states"] = tables["states"][batch.envs :]
+            shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}
+            shared |= dict(zip(COEFFICIENTS, self.coefficients[:, None], strict=True))
+            arrays = (tables[name] for name in ("features", "masks", "outputs", "actions"))
+            choices = Choices(layout.sizes, layout.bounds, self._distribution, *arrays, batch.valid.ravel())  # type: ignore[call-arg]
+            views = _Views(
+                Arguments(tables | shared, batch.envs), choices, list(batch.rows), batch.rows[:-1].ravel()
+            )
+            self._views[batch] = views
+        return views

@@ -1,0 +1,242 @@
+"""Any graph on PyTorch, with autograd for its derivatives."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from sounder._engines.engine import Arguments, Engine, Outputs
+from sounder._engines.optimizer import Optimizer
+from sounder._engines.pytorch.evaluation import Evaluation
+from sounder._engines.pytorch.resident import ResidentOptimizer
+from sounder._networks.graph import Graph
+from sounder._networks.layout import zeros
+from sounder._networks.objective import Objective
+from sounder._networks.operations.rows import load
+from sounder._networks.values import Value
+from sounder.errors import ConfigError
+
+_STEPS_AT_ONCE, _FEWEST_SEQUENCES = 256, 16
+_FIXED_IN_AN_UPDATE = ("features", "pixels", "states")
+"""The large tables. An algorithm may change the others between its calls."""
+
+
+def check_device(device: str) -> None:
+    try:
+        parsed = torch.device(device)
+    except RuntimeError:
+        parsed = None
+    if parsed is None or parsed.type not in ("cpu", "cuda"):
+        raise ConfigError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if parsed.type == "cuda" and (parsed.index or 0) >= torch.cuda.device_count():
+        raise ConfigError(
+            f"device={device!r}, but PyTorch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices. "
+            "Use device='cpu', or a CUDA build of PyTorch on a machine with a GPU."
+        )
+
+
+class PyTorchEngine(Engine):
+    """`bind` makes the module whose `named` parameters view a flat tensor, and whose `own` a graph may call.
+
+    On a GPU the weights, the optimizer's state and the observations go up once in an update, and come down once.
+    """
+
+    def __init__(
+        self, graph: Graph, weights: np.ndarray, bind: Callable[[Tensor], Any], device: str = "cpu"
+    ) -> None:
+        super().__init__(graph, weights)
+        self._device = torch.device(device)
+        self._flat, self._flat_gradient = self._upload(weights), self._upload(zeros(len(weights)))
+        self._is_remote = self._flat.data_ptr() != weights.ctypes.data and len(weights) > 0
+        self.module = bind(self._flat)
+        self._gradients = graph.layout.views(self._flat_gradient)
+        self._constants: dict[bytes, Tensor] = {}
+        self._resident: ResidentOptimizer | None = None
+        self._uploaded: dict[tuple[Arguments, str], Tensor] = {}
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self._flat_gradient.cpu().numpy()
+
+    def forward(self, outputs: Outputs, arguments: Arguments, rows: np.ndarray, length: int = 1) -> None:
+        outputs = tuple((name, value) for name, value in outputs if value.width)
+        chunk = max(_FEWEST_SEQUENCES, _STEPS_AT_ONCE // length)
+        with torch.no_grad(), self._call():
+            for begin in range(0, len(rows), chunk):
+                picks = _picks(rows[begin : begin + chunk], length, arguments)
+                results = self._evaluation(arguments, self._upload(picks), length)(
+                    *(value for _, value in outputs)
+                )
+                for (name, _), result in zip(outputs, results, strict=True):
+                    arguments.arrays[name][picks] = result.detach().cpu().numpy()
+
+    def differentiate(
+        self, objective: Objective, arguments: Arguments, rows: np.ndarray, length: int, sums: np.ndarray
+    ) -> int:
+        picks = _picks(rows, length, arguments)
+        with self._call():
+            count, added = self._differentiate(objective, arguments, picks, self._upload(picks), length)
+        sums += added.cpu().numpy()
+        return count
+
+    def train(
+        self,
+        objective: Objective,
+        arguments: Arguments,
+        rows: np.ndarray,
+        edges: np.ndarray,
+        length: int,
+        sums: np.ndarray,
+        rate: float,
+    ) -> None:
+        assert objective.group
+        minibatches = [_picks(rows[begin:end], length, arguments) for begin, end in pairwise(edges)]
+        if not minibatches:
+            return
+        uploaded = self._upload(np.concatenate(minibatches)).split([len(picks) for picks in minibatches])
+        total: Any = 0
+        with self._call():
+            for picks, on_device in zip(minibatches, uploaded, strict=True):
+                count, added = self._differentiate(objective, arguments, picks, on_device, length)
+                total = total + added
+                if count:
+                    self.step(objective.group, rate)
+        sums += total.cpu().numpy()
+
+    def step(self, group: str, rate: float) -> None:
+        if self._resident:
+            self._resident.apply(self._flat_gradient, group, rate)
+        else:
+            super().step(group, rate)
+
+    def curvature(
+        self,
+        divergence: Value,
+        outputs: Value,
+        group: str,
+        arguments: Arguments,
+        rows: np.ndarray,
+        length: int,
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        picks, names = self._upload(_picks(rows, length, arguments)), self.graph.groups[group]
+        parameters = [self.module.named[name] for name in names]
+        # The fused forms of attention and of recurrent layers have no second derivative.
+        with (
+            torch.enable_grad(),
+            self._call(),
+            sdpa_kernel(SDPBackend.MATH),
+            torch.backends.cudnn.flags(enabled=False),
+        ):
+            each, valid = self._evaluation(arguments, picks, length)(divergence, load("valid", of_bytes=True))
+            mean = each.where(valid != 0, 0).sum() / valid.sum()
+            slopes = torch.autograd.grad(mean, parameters, create_graph=True, materialize_grads=True)
+
+        def product(vector: np.ndarray) -> np.ndarray:
+            directions = self.graph.layout.views(self._upload(vector.astype(np.float32)))
+            with torch.enable_grad():
+                along = sum(
+                    (slope * directions[name]).sum() for name, slope in zip(names, slopes, strict=True)
+                )
+                self._backward(along, names, [], retain_graph=True)
+            return self.gradient.copy()
+
+        return product
+
+    def assign(self, weights: np.ndarray) -> None:
+        super().assign(weights)
+        self._flat.copy_(torch.from_numpy(self.weights))
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        if not self._is_remote:
+            yield
+            return
+        assert isinstance(self.optimizer, Optimizer)
+        self._flat.copy_(self._upload(self.weights))
+        self._resident = ResidentOptimizer(self.optimizer, self._flat, self._upload)
+        try:
+            yield
+        finally:
+            self.weights[:] = self._flat.cpu().numpy()
+            self._resident.put_back()
+            self._resident, self._uploaded = None, {}
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    @contextlib.contextmanager
+    def _call(self) -> Iterator[None]:
+        """Surrounds one call from outside, through which no argument changes."""
+        if self._is_remote and not self._resident:
+            self._flat.copy_(self._upload(self.weights))
+        try:
+            yield
+        finally:
+            kept = _FIXED_IN_AN_UPDATE if self._resident else ()
+            self._uploaded = {key: tensor for key, tensor in self._uploaded.items() if key[1] in kept}
+
+    def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> Evaluation:
+        def argument(name: str) -> Tensor:
+            if (arguments, name) not in self._uploaded:
+                array = arguments.arrays[name]
+                self._uploaded[arguments, name] = self._upload(
+                    array.reshape(1, -1) if array.ndim == 1 else array
+                )
+            return self._uploaded[arguments, name]
+
+        module, count = self.module, len(picks) // length
+        return Evaluation(
+            module.stored, argument, module.own, self._device, length, count, picks, self._constants
+        )
+
+    def _differentiate(
+        self, objective: Objective, arguments: Arguments, picks: np.ndarray, on_device: Tensor, length: int
+    ) -> tuple[int, Tensor]:
+        """The valid steps, and what to add to the sums."""
+        count = int(np.count_nonzero(arguments.arrays["valid"][picks]))
+        added = torch.zeros(2 + len(objective.reports), dtype=torch.float64, device=self._device)
+        if not count:
+            self._flat_gradient.zero_()
+            return 0, added
+        reported = {index: value for index, value in enumerate(objective.reports, 2) if value is not None}
+        with torch.set_grad_enabled(bool(objective.group or objective.inputs)):
+            evaluation = self._evaluation(arguments, on_device, length)
+            inputs = [x.requires_grad_() for x in evaluation(*objective.inputs.values())]
+            valid, *terms = evaluation(load("valid", of_bytes=True), *objective.terms)
+            loss = sum(terms[1:], terms[0])
+            loss = (loss if count == len(picks) else loss.where(valid != 0, 0)).sum() / count
+            if objective.extra:
+                loss = loss + objective.extra(evaluation, picks)
+            slopes = self._backward(
+                loss, self.graph.groups[objective.group] if objective.group else (), inputs
+            )
+        for name, slope in zip(objective.inputs, slopes, strict=True):
+            arguments.arrays[name][picks] = slope.cpu().numpy()
+        with torch.no_grad():
+            each = torch.cat(
+                [valid, loss * valid, *(x.expand_as(valid) for x in evaluation(*reported.values()))], dim=1
+            )
+            added[[0, 1, *reported]] = each.where(valid != 0, 0).sum(0).double()
+        return count, added
+
+    def _backward(
+        self, loss: Any, names: tuple[str, ...], inputs: list[Tensor], **options: Any
+    ) -> list[Tensor]:
+        """Set the gradient of the named parameters, and return that of the inputs."""
+        self._flat_gradient.zero_()
+        wanted = [*(self.module.named[name] for name in names), *inputs]
+        if not (wanted and loss.requires_grad):
+            return [torch.zeros_like(x) for x in inputs]
+        found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)
+        for name, gradient in zip(names, found, strict=False):
+            self._gradients[name].copy_(gradient.to_dense())
+        return list(found[len(names) :])
+
+
+def _picks(rows: np.ndarray, length: int, arguments: Arguments) -> np.ndarray:
+    return (rows + arguments.envs * np.arange(length)[:, None]).ravel()

@@ -1,0 +1,141 @@
+"""A network as an `nn.Module`: a tree of PyTorch's own layers, whose parameters view the flat vector."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sounder._engines.pytorch.evaluation import Evaluation
+from sounder._envs import structure
+from sounder._networks.modules.own import OwnModule
+from sounder._networks.network import Network
+from sounder._networks.operations.convolution import convolution
+from sounder._networks.operations.sources import parameter
+from sounder._networks.order import reachable
+from sounder._networks.values import Value
+
+_PARTS = ("encoder", "network", "actor", "critic", "policy", "value")
+
+
+class _Branch(nn.Module):
+    """Holds layers by their names. Its root computes with them."""
+
+
+def _layer(name: str, shapes: dict[str, tuple[int, ...]], strides: dict[str, int]) -> nn.Module:
+    shape, biased = shapes[f"{name}.weight"], f"{name}.bias" in shapes
+    if len(shape) == 1:
+        return nn.LayerNorm(shape[0], device="meta")
+    if len(shape) == 2:
+        return nn.Linear(shape[1], shape[0], biased, device="meta")
+    return nn.Conv2d(shape[1], shape[0], shape[2], strides[name], device="meta")
+
+
+def _branch(children: dict[str, Any]) -> nn.Module:
+    """From nested dicts of layers."""
+    made = {key: _branch(child) if isinstance(child, dict) else child for key, child in children.items()}
+    if isinstance(next(iter(made.values())), nn.Conv2d):
+        return nn.Sequential(*(each for layer in made.values() for each in (layer, nn.ReLU(inplace=True))))
+    if "0" in made:
+        return nn.ModuleList(made.values())
+    branch = _Branch()
+    for key, child in made.items():
+        branch.add_module(key, child)
+    return branch
+
+
+class NetworkModule(nn.Module):
+    """Its parameters are views of `weights`, a flat tensor. `own` is the user's part of it, if any."""
+
+    def __init__(self, network: Network, weights: Tensor) -> None:
+        super().__init__()
+        self._network, self._layout = network, network.graph.layout
+        self.own = OwnModule(network.architecture) if network.architecture.own else None
+        tree: dict[str, Any] = {self.own.role: self.own.module.to(weights.device)} if self.own else {}
+        for name in self._layout.shapes:
+            *path, last = name.split(".")
+            if last == "weight" and not (self.own and name in self.own.parameters):
+                parent = functools.reduce(lambda branch, key: branch.setdefault(key, {}), path[:-1], tree)
+                parent[path[-1]] = _layer(".".join(path), self._layout.shapes, _strides(network))
+        for part in _PARTS:
+            child = tree.get(part)
+            setattr(self, part, _branch(child) if isinstance(child, dict) else child)
+        self.log_std: nn.Parameter | None = None
+        self.named: dict[str, nn.Parameter] = {}
+        """Every parameter of the layout."""
+        for name, view in self._layout.views(weights).items():
+            if self.own and name in self.own.parameters:
+                self.named[name] = self.own.parameters[name]
+                self.named[name].data = view
+            else:
+                self.named[name] = nn.Parameter(view)
+                path, _, last = name.rpartition(".")
+                setattr(self.get_submodule(path), last, self.named[name])
+        if isinstance(tree.get("encoder"), dict):
+            self.encoder.forward = self._encode  # type: ignore[union-attr]
+        self.training = False
+
+    @property
+    def public(self) -> nn.Module:
+        """What the user is shown: their own class, if they gave a whole network."""
+        return self.own.module if self.own and self.own.role == "network" else self
+
+    def forward(self, features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, ...]:
+        """Outputs, values and the last state, from normalised `[time × batch, ...]` rows.
+
+        `state` is `[batch, state]` and `starts` is `[time, batch]`.
+        """
+        graph = self._network.graph.outputs
+        wanted = graph["outputs"], graph["values"], *[graph["states"]] * bool(self._network.state)
+        outputs, values, *states = self._evaluate(wanted, features, pixels, state, starts)
+        return outputs, values.squeeze(1), states[0].unflatten(0, starts.shape)[-1] if states else state
+
+    def stored(self, name: str) -> Tensor:
+        """A parameter as a graph sees it."""
+        return self.named[name].permute(self._layout.orders[name]).reshape(1, -1)
+
+    def _evaluate(
+        self, values: tuple[Value, ...], features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor
+    ) -> list[Tensor]:
+        ones = features.new_ones(1, features.shape[1] + pixels.shape[1])
+        arguments = {"features": features, "pixels": pixels, "states": state, "starts": starts.reshape(-1, 1)}
+        arguments |= {"mean": 0 * ones, "scale": ones, "limit": features.new_full((1, 1), math.inf)}
+        arguments["masks"] = features.new_ones(
+            features.shape[0], self._network.architecture.interface.actions.logits
+        )
+        return Evaluation(self.stored, arguments.__getitem__, self.own, features.device, *starts.shape)(
+            *values
+        )
+
+    def _encode(self, observation: Any) -> Tensor:
+        """The built-in encoder, on what the user's own would be given."""
+        architecture = self._network.architecture
+        first = structure.at(observation, architecture.visible[0].path)
+        features, pixels = (
+            first.new_zeros(len(first), width)
+            for width in (architecture.features, architecture.interface.observations.pixels)
+        )
+        for leaf in architecture.visible:
+            x = structure.at(observation, leaf.path)
+            (pixels if leaf.in_pixels else features)[:, leaf.columns] = (
+                x.movedim(1, 3) if leaf.channels_last else x
+            ).flatten(1)
+        encoded = self._network.graph.outputs["encoded"]
+        return self._evaluate((encoded,), features, pixels, features[:, :0], first.new_zeros(1, len(first)))[
+            0
+        ]
+
+
+def _strides(network: Network) -> dict[str, int]:
+    """Of each built-in convolution, by its name."""
+    return {
+        value.inputs[1].settings[0].removesuffix(".weight"): value.settings[0].stride_down
+        for value in reachable(network.graph.outputs.values())
+        if value.operation is convolution and value.inputs[1].operation is parameter
+    }
+
+
+def module_on(network: Network, weights: np.ndarray) -> NetworkModule:
+    return NetworkModule(network, torch.from_numpy(weights))

@@ -1,0 +1,120 @@
+"""All that Sounder uses of Numba's insides. `pyproject.toml` bounds Numba to the versions this was run on."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils, serialize
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.runtime import rtsys
+
+for_range, stack_slot, unpack_tuple = cgutils.for_range, cgutils.alloca_once_value, cgutils.unpack_tuple
+
+_FULL_WIDTH = '"prefer-vector-width"="512"'
+"""Otherwise loops fill half of each register on Intel's processors."""
+
+
+class _Library(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                set.add(function.attributes, _FULL_WIDTH)  # Its own `add` refuses attributes with a value.
+        super().add_ir_module(module)
+
+
+class _InnerLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        """This copy never runs."""
+
+
+class _KernelLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == binding.Linkage.linkonce_odr:
+                function.linkage = binding.Linkage.internal
+        super()._optimize_final_module()
+
+
+class InnerCompiler(Compiler):
+    """A `pipeline_class` for the functions that kernels call."""
+
+    library: type[_Library] = _InnerLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class KernelCompiler(InnerCompiler):
+    """Gives a kernel its own copy of the functions that it calls, optimised once, where it is used.
+
+    Left alone, Numba optimises a function by itself and again in every caller, and fast-math lets the copies
+    round differently. All callers would run whichever copy was loaded first: another one in the process that
+    compiles than in those that read the cache, so that a machine's first run could not be repeated.
+    """
+
+    library = _KernelLibrary
+
+
+def machine_code(dispatcher: Any) -> bytes:
+    """A compiled function as bytes. Numba's own cache is tied to a file's path and time, and to that file alone."""
+    return serialize.dumps([overload._reduce() for overload in dispatcher.overloads.values()])
+
+
+def install(dispatcher: Any, code: bytes) -> None:
+    """Undo `machine_code`, without importing all that compiling needs: a third of a second in each process."""
+    rtsys.initialize(dispatcher.targetctx)
+    for reduced in pickle.loads(code):
+        dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *reduced))
+
+
+def entry_point(dispatcher: Any) -> Callable[..., Any]:
+    """The function of one signature, without the check of its arguments' types."""
+    (overload,) = dispatcher.overloads.values()
+    return overload.entry_point
+
+
+def address_of(dispatcher: Any) -> int:
+    """Where the function of one signature is, for `call_address`."""
+    (overload,) = dispatcher.overloads.values()
+    return overload.library.get_pointer_to_function(overload.fndesc.mangled_name)
+
+
+def call_address(context: Any, builder: Any, address: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+    """Emit a call of a function that is compiled already and raises nothing."""
+    result, parameters = signature.return_type, signature.args
+    function = builder.inttoptr(address, context.call_conv.get_function_type(result, parameters).as_pointer())
+    return context.call_conv.call_function(builder, function, result, parameters, arguments)[1]
+
+
+def call_inner(
+    context: Any, builder: Any, function: Any, kinds: Sequence[Any], arguments: Sequence[Any]
+) -> None:
+    """Emit a call of an `inner` function, which is compiled for these kinds of argument."""
+    callee = types.Dispatcher(function)
+    signature = callee.get_call_type(context.typing_context, tuple(kinds), {})
+    context.get_function(callee, signature)(builder, arguments)
+
+
+def call_named(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of one of LLVM's intrinsics, or of the C library."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def array_parts(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    """The `data` and `shape` of an array."""
+    return context.make_array(kind)(context, builder, array)
+
+
+def make_array(context: Any, builder: Any, kind: Any, data: Any, shape: Sequence[Any]) -> Any:
+    """A contiguous array of one or two axes that does not own its memory."""
+    size = ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    strides = [*(builder.mul(length, size) for length in shape[1:]), size]
+    view = context.make_array(kind)(context, builder)
+    context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    return view._getvalue()

@@ -1,0 +1,155 @@
+"""Which network an agent has: its spaces, and its `Model` or the user's own code."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._envs import structure
+from sounder._envs.interface import Interface
+from sounder._envs.observations import Leaf
+from sounder._networks.model import Model
+from sounder.errors import ConfigError, _unknown
+
+
+@dataclass(eq=False)
+class OwnCode:
+    """The user's encoder or whole network. Every copy of it is made under one `seed`, and gets the `buffers`.
+
+    Those are its arrays that are not parameters. `examples` are rows of features and pixels to try it on.
+    """
+
+    make: Callable[..., Any]
+    role: str
+    seed: int = 0
+    buffers: dict[str, np.ndarray] = field(default_factory=dict)
+    examples: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    """`model` has every setting filled in, or is None for the user's whole network.
+
+    With `q_values` the outputs are action values, and there is no critic.
+    """
+
+    interface: Interface
+    model: Model | None
+    own: OwnCode | None = None
+    q_values: bool = False
+
+    @property
+    def head(self) -> int:
+        """Logits and means."""
+        return self.interface.actions.logits + self.interface.actions.continuous
+
+    @property
+    def outputs(self) -> int:
+        """Logits, means and log deviations."""
+        return self.head + self.interface.actions.continuous
+
+    @cached_property
+    def feedback(self) -> int:
+        return self.head + 2 if self.model and self.model.feedback else 0
+
+    @property
+    def features(self) -> int:
+        return self.interface.observations.features + self.feedback
+
+    @property
+    def distribution(self) -> str:
+        return self.model.distribution if self.model else "gaussian"
+
+    @cached_property
+    def visible_space(self) -> spaces.Space:
+        """What the policy sees of an observation."""
+        space, hidden = self.interface.observations.space, self.model.critic_only if self.model else ()
+        if not (hidden and isinstance(space, spaces.Dict)):
+            return space
+        return spaces.Dict([(key, part) for key, part in space.items() if str(key) not in hidden])
+
+    @cached_property
+    def visible(self) -> list[Leaf]:
+        paths = {path for path, _ in structure.leaves(self.visible_space)}
+        return [leaf for leaf in self.interface.observations.leaves if leaf.path in paths]
+
+
+def architecture_for(
+    interface: Interface,
+    model: Model | Callable[..., Any] | None,
+    *,
+    q_values: bool = False,
+    activation: str = "tanh",
+) -> Architecture:
+    """From what the user gave. `activation` is the default one."""
+    is_module = hasattr(model, "state_dict") and not isinstance(model, type)
+    if is_module or not (model is None or isinstance(model, Model) or callable(model)):
+        raise ConfigError(
+            "model must be a sounder.Model, or a function make(observation_space, action_space) that "
+            f"returns an nn.Module, not a {type(model).__name__}."
+        )
+    if callable(model):
+        return Architecture(interface, None, OwnCode(model, "network"), q_values)
+    model = model or Model()
+    own = OwnCode(model.encoder, "encoder") if callable(model.encoder) else None
+    unfilled = Architecture(interface, model, own, q_values)
+    architecture = dataclasses.replace(unfilled, model=_with_defaults(model, unfilled, activation))
+    _check(architecture)
+    return architecture
+
+
+def _with_defaults(model: Model, architecture: Architecture, activation: str) -> Model:
+    images = any(leaf.image for leaf in architecture.visible) and not architecture.own
+    if isinstance(model.encoder, str) and not architecture.interface.observations.images:
+        space = architecture.interface.observations.space
+        raise ConfigError(f"encoder={model.encoder!r} needs images, and {space} has none.")
+    defaults: dict[str, Any] = (
+        {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
+        if images
+        else {"hidden": (64, 64), "activation": activation}
+    )
+    defaults["memory_size"] = 128 if images else 64
+    return dataclasses.replace(model, **{k: v for k, v in defaults.items() if getattr(model, k) is None})
+
+
+def _check(architecture: Architecture) -> None:
+    """Refuse a setting that could not apply."""
+    model, observed, actions = (
+        architecture.model,
+        architecture.interface.observations.space,
+        architecture.interface.actions,
+    )
+    assert model is not None
+    for key in model.critic_only:
+        if not isinstance(observed, spaces.Dict):
+            raise ConfigError(f"critic_only names keys of a Dict observation, and this one is {observed}.")
+        if key not in (keys := [str(each) for each in observed]):
+            raise _unknown("critic_only key", key, keys)
+    if not architecture.visible:
+        raise ConfigError("critic_only leaves the policy nothing to see.")
+    if architecture.q_values and (model.critic_only or model.critic_hidden is not None):
+        raise ConfigError(
+            "critic_only and critic_hidden are for a critic, and a network of action values has none."
+        )
+    centre, half_range, low, high = actions.bounds
+    bounded = actions.continuous and np.allclose(
+        [centre - half_range, centre + half_range], [low, high], atol=1e-3
+    )
+    if model.distribution != "gaussian" and not bounded:
+        raise ConfigError(
+            f"distribution={model.distribution!r} is for continuous actions with two bounds, not {actions.space}."
+        )
+    pairs = (
+        pair for widths in (model.hidden, model.critic_hidden) for pair in itertools.pairwise(widths or ())
+    )
+    if model.residual and all(before != after for before, after in pairs):
+        raise ConfigError(
+            f"residual=True needs two hidden layers in a row of one width, not hidden={model.hidden}."
+        )
+    if model.layer_norm and not (model.hidden or model.critic_hidden):
+        raise ConfigError("layer_norm=True normalises the hidden layers, and there are none.")

@@ -1,0 +1,64 @@
+"""A network as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sounder._networks.layout import Layout
+from sounder._networks.operations.convolution import Window
+from sounder._networks.operations.foreign import call_module
+from sounder._networks.operations.rows import recall
+from sounder._networks.operations.sources import parameter
+from sounder._networks.order import reachable, within_a_step
+from sounder._networks.values import OPERATIONS, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Named `outputs`, computed from named arguments and from parameters that view one flat vector.
+
+    `groups` lists the parameters that are stepped together. A frozen one is in none.
+    """
+
+    outputs: dict[str, Value]
+    layout: Layout
+    groups: dict[str, tuple[str, ...]]
+
+    @property
+    def compiles(self) -> bool:
+        return all(value.operation is not call_module for value in reachable(self.outputs.values()))
+
+    def parameter(self, name: str) -> Value:
+        return parameter(name, self.layout.count(name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (describe(self.outputs), self.layout, self.groups)
+
+
+def parameters_of(*roots: Value) -> set[str]:
+    return {value.settings[0] for value in reachable(roots) if value.operation is parameter}
+
+
+def describe(outputs: dict[str, Value]) -> dict[str, Any]:
+    """Each value as its operation's name, the places of its inputs in the list, and its settings."""
+    places = {value: place for place, value in enumerate(reachable(outputs.values()))}
+    return {
+        "values": [(v.operation.name, [places[x] for x in v.inputs], v.settings) for v in places],
+        "outputs": {name: places[value] for name, value in outputs.items()},
+    }
+
+
+def rebuild(description: dict[str, Any]) -> dict[str, Value]:
+    """Undo `describe`. Every operation checks its inputs again."""
+    values: list[Value] = []
+    for name, places, settings in description["values"]:
+        inputs = tuple(values[place] for place in places[: 1 if name == recall.name else None])
+        settings = (Window(*each) if isinstance(each, list | tuple) else each for each in settings)
+        values.append(OPERATIONS[name].node(inputs, tuple(settings)))
+    for value, (_, places, _) in zip(values, description["values"], strict=True):
+        if len(within_a_step(value)) < len(places):
+            recall.feed(value, values[places[1]])
+    return {name: values[place] for name, place in description["outputs"].items()}
+
+
+def _unpickle(description: dict[str, Any], layout: Layout, groups: dict[str, tuple[str, ...]]) -> Graph:
+    return Graph(rebuild(description), layout, groups)

@@ -1,0 +1,88 @@
+"""The graph of a `Loss`. It reads the network's outputs, and knows nothing else of it."""
+
+from functools import cached_property
+
+from sounder._data.metrics import STATISTICS
+from sounder._networks.architecture import Architecture
+from sounder._networks.distributions import Distribution
+from sounder._networks.inputs import masks
+from sounder._networks.objective import Objective
+from sounder._networks.operations.elementwise import absolute, clamp, exp, minimum, where
+from sounder._networks.operations.rows import load
+from sounder._networks.operations.sources import argument
+from sounder._networks.values import Value
+
+COEFFICIENTS = ("clip", "kl", "entropy", "value")
+"""The numbers of a `Loss`. They are arguments, so that a schedule needs no new graph."""
+_MAX_LOG_RATIO = 20
+
+
+def policy_of(architecture: Architecture, outputs: Value) -> Distribution:
+    interface = architecture.interface
+    return Distribution(interface.actions, architecture.distribution, outputs, masks(interface))
+
+
+def recorded(name: str, width: int = 1) -> Value:
+    """A table of the batch. What it holds for a step that is not valid, such as a NaN, has no effect."""
+    return where(load("valid", of_bytes=True), load(name, width), 0)
+
+
+class Losses:
+    """Of a network's `outputs` and `values`, against what a batch recorded."""
+
+    def __init__(self, architecture: Architecture, outputs: Value, values: Value) -> None:
+        self._architecture, self.outputs, self.values = architecture, outputs, values
+        self.policy = policy_of(architecture, outputs)
+        self.actions = load("actions", architecture.interface.actions.width)
+        self.advantages, self.returns = recorded("advantages"), recorded("returns")
+
+    @cached_property
+    def log_probs(self) -> Value:
+        return self.policy.log_prob(self.actions)
+
+    @cached_property
+    def entropy(self) -> Value:
+        return self.policy.entropy()
+
+    @cached_property
+    def divergence(self) -> Value:
+        """KL(old ‖ new), exactly."""
+        return self.policy.kl_from(policy_of(self._architecture, load("outputs", self.outputs.width)))
+
+    def objective(self, policy: str | None, penalised: bool, with_bonus: bool) -> Objective:
+        """For a `Loss` with this policy term, and with or without a `kl` and an `entropy`."""
+        values = (
+            self.policy.discrete.q_value(self.actions)
+            if policy == "q" and self.policy.discrete
+            else self.values
+        )
+        error = values - self.returns
+        reports = {"value_loss": error * error}
+        terms = [argument("value", 1) * reports["value_loss"]]
+        if policy in ("likelihood", "ratio"):
+            term, own = self._policy_term(policy, penalised, with_bonus)
+            terms, reports = [term, *terms], reports | own
+        return _objective(terms, "all" if policy else "critic", reports)
+
+    def surrogate(self, group: str | None) -> Objective:
+        """The policy's term alone, reported with the exact KL: what a trust region works with."""
+        term, reports = self._policy_term("ratio", penalised=False, with_bonus=True)
+        return _objective([term], group, reports | {"kl": self.divergence})
+
+    def _policy_term(self, kind: str, penalised: bool, with_bonus: bool) -> tuple[Value, dict[str, Value]]:
+        clip, log_probs, entropy = argument("clip", 1), self.log_probs, self.entropy
+        log_ratios = clamp(log_probs - recorded("log_probs"), -float("inf"), _MAX_LOG_RATIO)
+        ratios = exp(log_ratios)
+        if kind == "likelihood":
+            term = -(self.advantages * log_probs)
+        else:
+            term = -minimum(ratios * self.advantages, clamp(ratios, 1 - clip, 1 + clip) * self.advantages)
+        reports = {"policy_loss": term, "entropy": entropy, "ratio_error": absolute(ratios - 1)}
+        reports["clip_fraction"] = reports["ratio_error"] > clip
+        reports["kl"] = self.divergence if penalised else ratios - 1 - log_ratios
+        term = term - argument("entropy", 1) * entropy if with_bonus else term
+        return term + argument("kl", 1) * self.divergence if penalised else term, reports
+
+
+def _objective(terms: list[Value], group: str | None, reports: dict[str, Value]) -> Objective:
+    return Objective(tuple(terms), group, tuple(reports.get(name) for name in STATISTICS[2:]))

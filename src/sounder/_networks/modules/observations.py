@@ -1,0 +1,56 @@
+"""From flat rows to the spaces and tensors that the user's modules take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from sounder._envs import structure
+from sounder._envs.observations import Leaf
+from sounder._networks.architecture import Architecture
+
+
+def users_space(architecture: Architecture) -> spaces.Space:
+    """What the policy sees of the observation space, with its images channels-first."""
+
+    def turned(box: spaces.Box) -> spaces.Box:
+        return spaces.Box(np.moveaxis(box.low, 2, 0), np.moveaxis(box.high, 2, 0), dtype=box.low.dtype.type)
+
+    parts = (turned(leaf.space) if leaf.channels_last else leaf.space for leaf in architecture.visible)
+    return structure.assemble(architecture.visible_space, parts, spaces.Dict, spaces.Tuple)
+
+
+def _shaped(leaf: Leaf, rows: Tensor) -> Tensor:
+    if leaf.one_hot or not leaf.space.shape:
+        return rows
+    value = rows.reshape(-1, *leaf.space.shape)
+    return value.permute(0, 3, 1, 2) if leaf.channels_last else value
+
+
+def users_observation(architecture: Architecture, leaves: Sequence[Tensor]) -> Any:
+    """From each visible leaf's rows, as they are stored."""
+    parts = (
+        _shaped(leaf, rows).contiguous() for leaf, rows in zip(architecture.visible, leaves, strict=True)
+    )
+    return structure.assemble(architecture.visible_space, parts)
+
+
+def example_rows(architecture: Architecture, count: int) -> list[Tensor]:
+    """Real observations if there are any, and otherwise members of the space: rows for each visible leaf."""
+    layout, examples = architecture.interface.observations, architecture.own and architecture.own.examples
+    if examples is None:
+        space = structure.build(architecture.interface.observation_space)
+        space.seed(0)
+        features, pixels = np.zeros((count, layout.features), "f"), np.zeros((count, layout.pixels), np.uint8)
+        for row in zip(features, pixels, strict=True):
+            layout.write(space.sample(), *row)
+        examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
+    rows = torch.tensor(examples[np.arange(count) % len(examples)], dtype=torch.float32)
+    features, pixels = rows[:, : layout.features], rows[:, layout.features :] / 255
+    return [
+        (pixels if leaf.in_pixels else features)[:, leaf.columns].contiguous()
+        for leaf in architecture.visible
+    ]

@@ -1,0 +1,14 @@
+"""Every operation of a graph. Each entry holds its shape rule, its kernel, its reference and its derivative."""
+
+from sounder._networks.operations import (
+    convolution,
+    elementwise,
+    foreign,
+    movement,
+    products,
+    reductions,
+    rows,
+    sources,
+)
+
+__all__ = ["convolution", "elementwise", "foreign", "movement", "products", "reductions", "rows", "sources"]

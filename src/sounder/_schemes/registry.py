@@ -1,0 +1,35 @@
+"""The schemes by name, and what planning must know of each before its kernels are loaded."""
+
+import pkgutil
+from typing import TYPE_CHECKING, NamedTuple
+
+from sounder._algorithms.base import Algorithm
+from sounder.errors import _unknown
+
+if TYPE_CHECKING:
+    from sounder._schemes.base import Scheme
+
+
+class SchemeKind(NamedTuple):
+    home: str
+    in_step: bool
+    """Whether an update waits for the workers, so that all its data is from the present weights."""
+    central: bool
+    """Whether gradients are computed in the caller's process, and not by the workers."""
+
+    def load(self) -> "type[Scheme]":
+        return pkgutil.resolve_name(f"sounder._schemes.{self.home}")
+
+
+_KINDS = {
+    "synchronous": SchemeKind("synchronous:Synchronous", in_step=True, central=True),
+    "distributed": SchemeKind("distributed:Distributed", in_step=True, central=False),
+    "actor_learner": SchemeKind("actor_learner:ActorLearner", in_step=False, central=True),
+    "hogwild": SchemeKind("hogwild:Hogwild", in_step=False, central=False),
+}
+
+
+def scheme_of(algorithm: Algorithm) -> SchemeKind:
+    if algorithm.scheme not in _KINDS:
+        raise _unknown("scheme", algorithm.scheme, _KINDS)
+    return _KINDS[algorithm.scheme]
