@@ -36,7 +36,11 @@ def steered():
 
 CASES = {
     "gru": (steered, sounder.TRPO(rollout=8), sounder.Model(hidden=(6,), memory="gru", memory_size=3)),
-    "mixed": (mixed, sounder.A2C(rollout=8), sounder.Model(hidden=(6,), memory="lstm", memory_size=3, feedback=True)),
+    "mixed": (
+        mixed,
+        sounder.A2C(rollout=8),
+        sounder.Model(hidden=(6,), memory="lstm", memory_size=3, feedback=True),
+    ),
     "q": (Walk, sounder.NStepQ(rollout=8, target_interval=100), sounder.Model(hidden=(6,))),
     "encoder": (steered, sounder.PPO(rollout=8), sounder.Model(hidden=(6,), encoder=encoder)),
     "network": (steered, sounder.IMPALA(rollout=8), Recurrent),

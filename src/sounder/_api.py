@@ -82,7 +82,7 @@ def train(
     if resume not in (None, False, "auto") or (resume and out is None):
         raise ConfigError("resume must be None, or 'auto' together with out.")
     options = Options(
-        steps=steps,
+        steps=steps,  # type: ignore[arg-type]  # Options reads "2M" and 2e6.
         seconds=seconds,
         target=target,
         target_window=target_window,

@@ -57,7 +57,9 @@ def random_case(seed, q_values=False, observed=None, **model):
         "distribution": str(rng.choice(["gaussian", "squashed", "beta"][: 3 if continuous else 1])),
     }
     observed = observed or Box(-9, 9, (int(rng.choice(WIDTHS)),))
-    network = network_for(observed, sizes, continuous, bool(sizes and rng.integers(2)), q_values, **drawn | model)
+    network = network_for(
+        observed, sizes, continuous, bool(sizes and rng.integers(2)), q_values, **drawn | model
+    )
     weights, scaling = random_weights(network, rng), random_scaling(network, rng)
     compiled = Runner(network, weights, scaling)
     assert isinstance(compiled.engine, CompiledEngine)
@@ -90,7 +92,9 @@ def assert_same_predictions(compiled, reference, batch, rows, length):
         arguments.arrays["found_states"] = np.zeros_like(arguments.arrays["states"])
         for name in names:
             arguments.arrays[name][:] = 0
-        runner.engine.forward(tuple((table, graph[name]) for table, name in names.items()), arguments, rows, length)
+        runner.engine.forward(
+            tuple((table, graph[name]) for table, name in names.items()), arguments, rows, length
+        )
         results.append([arguments.arrays[name] for name in names])
     assert results[0][0].any()
     for found, expected in zip(*results, strict=True):
@@ -126,7 +130,9 @@ def test_convolutions(index, observed, model):
 
 @pytest.mark.parametrize("hidden_key", ["a", "b"])
 def test_a_critic_that_sees_more(hidden_key):
-    compiled, reference, batch, rows, length = case = random_case(501, False, Dict(BESIDE), critic_only=[hidden_key])
+    compiled, reference, batch, rows, length = case = random_case(
+        501, False, Dict(BESIDE), critic_only=[hidden_key]
+    )
     assert_same_predictions(*case)
     assert_same_gradient(compiled, reference, batch, Loss("ratio", clip=0.2), rows, length)
 

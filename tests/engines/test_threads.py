@@ -2,10 +2,10 @@ import time
 
 import numpy as np
 import pytest
-
-import sounder
 from sounder._kernels.epoch import GONE
 from sounder._models.pair import Pair
+
+import sounder
 from sounder._schemes import synchronous
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-
 from sounder._models.optimizer import Optimizer, optimizer_fields
+
 from sounder._workers.block import Block
 
 SIZE, RATE = 37, 0.01

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from torch.distributions import Categorical, Normal, kl_divergence
-
-from sounder._envs.actions import ActionLayout
 from sounder._kernels.distributions import choose, score
 from sounder._kernels.records import Samples
 from sounder._models.autograd_loss import Distribution
 from sounder._models.network import GREEDY, SAMPLE
+from torch.distributions import Categorical, Normal, kl_divergence
+
+from sounder._envs.actions import ActionLayout
 
 LAYOUT = ActionLayout(spaces.Tuple([spaces.Discrete(4), spaces.Discrete(2), spaces.Box(0, 10, (2,))]))
 OUTPUTS = np.float32([1, 5, -1, 0, 0.3, -0.3, 0.2, -0.1, -1, 0])

@@ -1,8 +1,7 @@
 import pytest
 import torch
-from torch import nn
-
 from sounder._models.memory import Memory
+from torch import nn
 
 
 @pytest.mark.parametrize(("kind", "make"), [("lstm", nn.LSTM), ("gru", nn.GRU)])

@@ -1,4 +1,4 @@
-"""What an algorithm keeps between updates. Schemes carry it to workers, and checkpoints save it, without a look inside."""
+"""What an algorithm keeps between updates. Schemes carry it and checkpoints save it, without a look inside."""
 
 import math
 

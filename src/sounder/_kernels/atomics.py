@@ -62,7 +62,7 @@ def _give_way(typing: Any) -> Any:
 
 
 @inner
-def wait_for(counters: np.ndarray, index: int, count: int, patience: int) -> bool:
+def wait_for(counters: np.ndarray, index: int, count: int, patience: int | np.int64) -> bool:
     """Spin until a counter reaches `count`, and then offer the core to others, `patience` times at most."""
     spins = 0
     while acquire(counters, index) < count:

@@ -22,7 +22,9 @@ def clear(target: np.ndarray) -> None:
 
 
 @inlined
-def copy_floats(target: np.ndarray, target_at: int, source: np.ndarray, source_at: int, count: int) -> None:
+def copy_floats(
+    target: np.ndarray, target_at: int | np.int64, source: np.ndarray, source_at: int, count: int
+) -> None:
     """From one flat offset to another."""
     for j in range(0, count, LANES):
         copy_lanes(target, target_at + j, source, source_at + j, count - j)

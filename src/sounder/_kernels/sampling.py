@@ -112,7 +112,7 @@ def _draw(
     for j in range(begin, end):
         if _legal(masks, row, j):
             total += np.exp(logits[row, j] - peak)
-    uniform *= total
+    uniform *= total  # type: ignore[assignment]
     for j in range(begin, end):
         if _legal(masks, row, j) and logits[row, j] - peak > -80:  # Rounding must not pick the impossible.
             chosen = j

@@ -63,7 +63,7 @@ def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
         )
     if old.model and request.model is not None and not (callable(request.model) and old.own):
         wanted = architecture_for(
-            interface, request.model, q_values=old.q_values, activation=old.model.activation
+            interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")

@@ -140,7 +140,7 @@ def resolve(request: Request, architecture: Architecture, memory: bool, step_sec
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
         kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm._shortest_rollout)
-        algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))  # type: ignore[type-var, arg-type]
+        algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))
     return dataclasses.replace(
         request, algorithm=algorithm, options=dataclasses.replace(options, envs=envs, workers=workers)
     )

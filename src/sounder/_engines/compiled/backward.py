@@ -43,7 +43,8 @@ def gradient_program(graph: Graph, objective: Objective, length: int) -> Program
             reports[next((n for n, (_, names) in enumerate(split) if needed <= names), 0)].append(
                 (index, value)
             )
-    parts, unused = [], set(learning).difference(*(names for _, names in split))
+    parts: list[Part] = []
+    unused = set(learning).difference(*(names for _, names in split))
     for (terms, used), reported in zip(split, reports, strict=True):
         names = [name for name in learning if name in used or (name in unused and not parts)]
         loss = functools.reduce(operator.add, terms)

@@ -80,7 +80,8 @@ def _perform(typing: Any, task: Any, address: Any, cursor: Any, rows: Any, first
     """The instruction at an address, on `rows` rows from the `first_row` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bases, rows, first_row = array_parts(context, builder, task, arguments[0]).data, *arguments[3:]
+        bases = array_parts(context, builder, task, arguments[0]).data
+        rows, first_row = arguments[3:]
         instruction = builder.inttoptr(arguments[1], _INT64.as_pointer())
         fields = (builder.load(builder.gep(instruction, [_INT64(n)])) for n in range(INSTRUCTION_FIELDS))
         code, operands = next(fields), []

@@ -71,8 +71,8 @@ class NetworkModule(nn.Module):
                 self.named[name].data = view
             else:
                 self.named[name] = nn.Parameter(view)
-                path, _, last = name.rpartition(".")
-                setattr(self.get_submodule(path), last, self.named[name])
+                layer, _, last = name.rpartition(".")
+                setattr(self.get_submodule(layer), last, self.named[name])
         if isinstance(tree.get("encoder"), dict):
             self.encoder.forward = self._encode  # type: ignore[union-attr]
         self.training = False

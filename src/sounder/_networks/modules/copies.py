@@ -37,7 +37,7 @@ def private_copy(made: Any, role: str) -> nn.Module:
             raise ConfigError(f"Parameters must be float32, and the {role}'s {name} is {parameter.dtype}.")
     # PyTorch copies neither a lazy layer's buffers nor what a hook has computed from parameters.
     memo: dict[int, Any] = {
-        id(lazy): nn.UninitializedBuffer(dtype=lazy.dtype)
+        id(lazy): nn.UninitializedBuffer(dtype=lazy.dtype)  # type: ignore[call-arg]
         for lazy in made.buffers()
         if nn.parameter.is_lazy(lazy)
     }

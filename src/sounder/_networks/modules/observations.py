@@ -40,7 +40,8 @@ def users_observation(architecture: Architecture, leaves: Sequence[Tensor]) -> A
 
 def example_rows(architecture: Architecture, count: int) -> list[Tensor]:
     """Real observations if there are any, and otherwise members of the space: rows for each visible leaf."""
-    layout, examples = architecture.interface.observations, architecture.own and architecture.own.examples
+    layout = architecture.interface.observations
+    examples = architecture.own.examples if architecture.own else None
     if examples is None:
         space = structure.build(architecture.interface.observation_space)
         space.seed(0)
@@ -49,8 +50,7 @@ def example_rows(architecture: Architecture, count: int) -> list[Tensor]:
             layout.write(space.sample(), *row)
         examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
     rows = torch.tensor(examples[np.arange(count) % len(examples)], dtype=torch.float32)
-    features, pixels = rows[:, : layout.features], rows[:, layout.features :] / 255
+    numbers, shades = rows[:, : layout.features], rows[:, layout.features :] / 255
     return [
-        (pixels if leaf.in_pixels else features)[:, leaf.columns].contiguous()
-        for leaf in architecture.visible
+        (shades if leaf.in_pixels else numbers)[:, leaf.columns].contiguous() for leaf in architecture.visible
     ]

@@ -140,7 +140,7 @@ class PutTotal(Put):
 
 
 @inner
-def _add_runs(out: np.ndarray, x: np.ndarray, index: np.ndarray, run: int, stride: int) -> None:
+def _add_runs(out: np.ndarray, x: np.ndarray, index: np.ndarray, run: int, stride: int | np.int64) -> None:
     runs = out.shape[1] // run
     for n in range(len(x)):
         source, target = matrix(x, n * x.shape[1], index.shape[1], run), matrix(out, n * stride, runs, run)
