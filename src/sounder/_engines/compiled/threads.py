@@ -63,7 +63,8 @@ def _step(
         count_step(optimizer, square)
     if math.isfinite(square):
         progress[_FIELDS * j + _STEPS_TAKEN] += 1
-        gradient, count = floats_at(tasks[0, GRADIENT], 0), progress[_FIELDS * j + _STEPS_TAKEN]
+        gradient = floats_at(tasks[0, GRADIENT], len(optimizer.weights))
+        count = progress[_FIELDS * j + _STEPS_TAKEN]
         for r in range(len(ranges)):
             if ranges[r, 0] == j:
                 step(optimizer, gradient, ranges[r, 1], ranges[r, 2], square, count, rate)
