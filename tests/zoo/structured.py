@@ -66,9 +66,7 @@ class SymbolicGrid(nn.Module):
 
     def forward(self, obs):
         grid = obs["grid"].long()
-        cells = torch.cat(
-            [self.objects(grid[..., 0]), F.one_hot(grid[..., 1], num_classes=6).float()], dim=-1
-        )
+        cells = torch.cat([self.objects(grid[:, 0]), F.one_hot(grid[:, 1], num_classes=6).float()], dim=-1)
         x = self.conv(cells.permute(0, 3, 1, 2))
         x = torch.tanh(self.fc(torch.cat([x.reshape(x.shape[0], -1), obs["direction"]], dim=1)))
         return self.policy(x), self.value(x).squeeze(1)
