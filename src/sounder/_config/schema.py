@@ -60,12 +60,30 @@ def read_fields(settings: Any) -> None:
 class Settings:
     """Base of frozen dataclasses of settings, which refuse a misspelt name and read their values."""
 
+    __slots__ = ("__dict__", "__weakref__", "_named")  # A slot, because `vars` are the settings.
+    _named: frozenset[str]
+
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         require_known(f"{cls.__name__} setting", named, names(cls))
-        return super().__new__(cls)
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "_named", frozenset((*names(cls)[: len(arguments)], *named)))
+        return settings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __post_init__(self) -> None:
         read_fields(self)
+
+
+def chosen(settings: Any) -> dict[str, Any]:
+    """The settings that were given a value, even if it is the default."""
+    return {
+        field.name: value
+        for field in dataclasses.fields(settings)
+        if (value := vars(settings).get(field.name)) is not None
+        and (field.name in settings._named or value != field.default)
+    }
 
 
 def require_known(kind: str, given: Iterable[str], valid: Collection[str]) -> None:

@@ -45,11 +45,7 @@ def settings(
     require_algorithm(name, algorithm)
     schema.require_known("setting", overrides, schema.names(Options) + schema.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
-    fields |= {
-        field.name: value
-        for field in algorithm.__dataclass_fields__.values()
-        if (value := vars(algorithm).get(field.name)) not in (None, field.default)
-    }
+    fields |= schema.chosen(algorithm)
     fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
     options = options_in(config)
     if changed.keys() & set(STOPS):  # To extend a run, set aside the limit that ended it.
