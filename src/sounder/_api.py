@@ -1,6 +1,7 @@
 """`train`, `resume`, `load` and `evaluate`: wiring only."""
 
 import contextlib
+import dataclasses
 import inspect
 import os
 import warnings
@@ -12,7 +13,7 @@ from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import Options
-from sounder._envs.source import resolve
+from sounder._envs.source import Reading, resolve
 from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
@@ -56,6 +57,7 @@ def train(
     checkpoint_seconds: float = 60.0,
     keep_checkpoints: int = 3,
     eval_env: Any = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
     on_env_error: Literal["raise", "restart"] = "raise",
@@ -107,18 +109,26 @@ def train(
         None if init is None else init._policy.to_saved() if hasattr(init, "_policy") else read_saved(init)
     )
     source = resolve(env, env_kwargs, start.state.get("agent", {}).get("atari") if start else None)
+    source = dataclasses.replace(source, reading=_reading(model, algorithm))
     request = Request(
         source=source,
         algorithm=algorithm,
         options=options,
         model=model,
-        eval_source=None if eval_env is None else resolve(eval_env, None, source.atari_options),
+        eval_source=resuming.eval_source(source, eval_env, eval_env_kwargs),
         shared=_shared_values.by_name(shared),
         on_update=on_update,
         extra_loss=extra_loss,
         progress=progress is not False,
     )
     return launch(request, None if out is None else RunFolder(out), bool(resume), start)
+
+
+def _reading(model: Any, algorithm: Algorithm) -> Reading:
+    """The user's module gets arrays in their own shape. An offset is safe only where a mean is subtracted anyway."""
+    own_code = callable(model) or callable(getattr(model, "encoder", None))
+    normalised = algorithm.normalize_observations
+    return Reading(stacks=not own_code, offsets=not own_code if normalised is None else normalised)
 
 
 def resume(
@@ -132,6 +142,7 @@ def resume(
     extra_loss: Callable[[Any], Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     eval_env: Any = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
     progress: bool = True,
     **overrides: Any,
 ) -> "Run":
@@ -144,17 +155,19 @@ def resume(
     config = folder.config()
     named = _shared_values.by_name(shared)
     code = {"env": env, "algo": algo, "on_update": on_update, "extra_loss": extra_loss}
-    resuming.require_code(config, code | {"env_kwargs": env_kwargs, "eval_env": eval_env}, named)
+    code |= {"env_kwargs": env_kwargs, "eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs}
+    resuming.require_code(config, code, named)
     algorithm, options = resuming.settings(folder, config, algo, overrides)
     kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
     if eval_env is None:
         eval_env = config.get("eval_env")
+    source = resolve(config["env"] if env is None else env, kwargs, config["atari"])
     request = Request(
-        source=resolve(config["env"] if env is None else env, kwargs, config["atari"]),
+        source=source,
         algorithm=algorithm,
         options=options,
         model=model,
-        eval_source=None if eval_env is None else resolve(eval_env, None, config["atari"]),
+        eval_source=resuming.eval_source(source, eval_env, eval_env_kwargs),
         shared=named,
         on_update=on_update,
         extra_loss=extra_loss,
@@ -192,10 +205,14 @@ def evaluate(
     deterministic: bool = True,
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    step_timeout: float | None = None,
 ) -> "Evaluation":
-    """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000)."""
+    """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000).
+
+    With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
+    """
     from sounder._agent.agent import Agent
-    from sounder._collect.evaluation import MAX_STEPS, Evaluator
+    from sounder._collect.evaluation import MAX_STEPS, open_evaluator
 
     if not isinstance(agent, Agent):
         raise ConfigError(
@@ -204,9 +221,9 @@ def evaluate(
     episodes = schema.read("episodes", schema.integer(), episodes)
     seed = schema.read("seed", schema.integer(0), seed or 0)
     cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)
-    with contextlib.closing(
-        Evaluator(resolve(env, env_kwargs, agent._policy.atari), episodes, seed)
-    ) as evaluator:
+    timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
+    source = resolve(env, env_kwargs, agent._policy.atari)
+    with contextlib.closing(open_evaluator(source, episodes, seed, timeout)) as evaluator:
         result = evaluator.run(agent._policy, deterministic, cap)
     if result.capped:
         warnings.warn(

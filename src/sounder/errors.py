@@ -28,11 +28,26 @@ class CheckpointError(SounderError):
     """A run folder, checkpoint or saved agent cannot be read or written."""
 
 
+def _nearest(name: object, choices: Iterable[str], least: float = 0.75) -> str | None:
+    """The choice that `name` is a slip for, if there is one. `least` is how alike they must be, from 0 to 1."""
+
+    def plain(text: object) -> str:
+        return str(text).lower().lstrip("-").replace("-", "_")
+
+    given, valid = plain(name), {plain(choice): choice for choice in choices}
+    for close in difflib.get_close_matches(given, valid, n=5, cutoff=0.5):
+        likeness = difflib.SequenceMatcher(None, given, close).ratio()
+        words, other_words = set(given.split("_")), set(close.split("_"))
+        if likeness >= (0.66 if len(given) <= 3 else least) or words < other_words or other_words < words:
+            return valid[close]
+    return None
+
+
 def _unknown(kind: str, name: object, choices: Iterable[str]) -> ConfigError:
-    """The error for a misspelt name, which offers the nearest valid one."""
-    valid = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name).lower(), valid, n=1, cutoff=0.5)
-    hint = f"Did you mean {valid[nearest[0]]!r}?" if nearest else f"Choose from: {', '.join(valid.values())}."
+    """The error for a misspelt name, which offers a valid one that is close, or else all of them."""
+    valid = list(choices)
+    nearest = _nearest(name, valid)
+    hint = f"Did you mean {nearest!r}?" if nearest else f"Choose from: {', '.join(valid)}."
     return ConfigError(f"Unknown {kind} {name!r}. {hint}")
 
 

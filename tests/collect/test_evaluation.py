@@ -1,11 +1,19 @@
+import contextlib
+import random
+import time
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from toy_envs import Cue, Endless, Match, Walk
 from toy_training import small, train, weights
 
 import sounder
 from sounder import ConfigError
+from sounder._collect.evaluation import open_evaluator
+from sounder._envs.source import resolve
+from sounder._seeding import seed_globals
 
 
 def test_evaluate_is_a_plain_loop_over_act():
@@ -60,3 +68,72 @@ def test_periodic_evaluation_uses_its_own_environment_and_leaves_training_alone(
     run = train_with(eval_env=lambda: Endless(4, reward=2.0), eval_every=128)
     assert [(row["steps"], row["eval_return"]) for row in run.metrics] == [(128 * n, 8) for n in (1, 2, 3, 4)]
     np.testing.assert_array_equal(weights(run.agent), weights(train_with().agent))
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return train(Endless, steps=8).agent
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_each_episode_is_one_reset(agent, vector):
+    resets = []
+
+    class Counted(Endless):
+        def reset(self, **arguments):
+            resets.append(arguments.get("seed"))
+            return super().reset(**arguments)
+
+    env = sounder.Vectorized(lambda n: gym.vector.SyncVectorEnv([lambda: Counted(2)] * n))
+    sounder.evaluate(agent, env if vector else lambda: Counted(2), episodes=20, seed=5)
+    assert resets == list(range(5, 25))
+
+
+DRAWS = {
+    "random": lambda env: random.random(),
+    "numpy": lambda env: np.random.random(),
+    "torch": lambda env: torch.rand(1).item(),
+    "space": lambda env: env.observation_space.sample().item(),
+    "np_random": lambda env: env.np_random.random(),
+}
+
+
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_a_seed_gives_the_same_returns_whatever_the_generator_and_disturbs_none(agent, draw):
+    class Careless(Endless):
+        observation_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            self.start = draw(self)
+            return super().reset()
+
+        def step(self, action):
+            return super().step(action)[0], self.start + draw(self), True, False, {}
+
+    def next_draw(after):
+        seed_globals(0)
+        (env := Careless()).observation_space.seed(0)
+        env.np_random = np.random.default_rng(0)
+        after()
+        return draw(env)
+
+    returns = sounder.evaluate(agent, Careless, episodes=4, seed=1).returns
+    assert len(set(returns)) == 4
+    assert sounder.evaluate(agent, Careless, episodes=2, seed=3).returns == returns[2:]
+    assert next_draw(lambda: sounder.evaluate(agent, Careless)) == next_draw(lambda: None)
+
+
+def test_step_timeout_covers_evaluation_and_a_replacement_plays_the_same_episodes(agent, tmp_path):
+    marker = tmp_path / "hung"
+
+    class Stuck(Endless):
+        def step(self, action):
+            if not marker.exists():
+                marker.touch()
+                time.sleep(1000)
+            return super().step(action)
+
+    with contextlib.closing(open_evaluator(resolve(Stuck, {"limit": 3}), 2, 0, 0.5, restarts=1)) as evaluator:
+        assert evaluator.run(agent._policy).returns == [3, 3]
+    with pytest.raises(sounder.WorkerError, match=r"evaluation's environment.*hung for more than 0\.5 s"):
+        sounder.evaluate(agent, lambda: time.sleep(1000), step_timeout=0.5)

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from toy_training import batches_of, joined, pinned, small, train
@@ -64,3 +65,36 @@ def test_an_agent_clips_its_reward_feedback_as_training_did():
 def test_only_atari_games_take_atari_settings():
     with pytest.raises(ConfigError, match="not an Atari game"):
         train(Atari("CartPole-v1"))
+
+
+@pytest.fixture
+def own_id():
+    def register(**kwargs):
+        gym.register("Own-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong", **kwargs})
+        return "Own-v0"
+
+    yield register
+    gym.registry.pop("Own-v0", None)
+
+
+def test_a_game_keeps_the_observations_that_it_was_asked_for(own_id):
+    for source in (resolve(own_id(obs_type="ram")), resolve("ALE/Pong-v5", {"obs_type": "ram"})):
+        assert source.make().observation_space.shape == (128,)
+    with pytest.raises(ConfigError, match="Pass the plain id"):
+        resolve(Atari("Own-v0"))
+
+
+def test_another_difficulty_is_played_with_the_same_preprocessing(own_id):
+    def frames(source):
+        env = source.make(1)
+        env.reset(seed=0)
+        return [env.step(np.zeros(1, int))[0][0] for _ in range(20)][-1].astype(int)
+
+    fixed = {"noop_max": 0, "repeat_action_probability": 0.0}
+    stock = frames(resolve("ALE/Pong-v5", fixed))
+    same, harder = (
+        frames(resolve("ALE/Pong-v5", fixed | {"difficulty": 0})),
+        frames(resolve(own_id(difficulty=1), fixed)),
+    )
+    assert np.abs(same - stock).mean() < 0.5
+    assert (harder != same).any()  # The paddle is shorter.

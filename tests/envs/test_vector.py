@@ -1,8 +1,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, iterate
 from toy_envs import Endless, MaskedCue, Match, Walk
 from toy_training import ONE_OF_EACH_SCHEME, batches_of, joined, pinned, small, train, weights
 
@@ -122,3 +124,83 @@ def test_a_same_step_environment_must_give_the_final_observation():
 
     with pytest.raises(EnvError, match="final_obs"):
         train(vectorized(lambda: Endless(3), AutoresetMode.SAME_STEP, Forgetful))
+
+
+class Baselines:
+    """Stable-Baselines3's `VecEnv`: four values from `step`, infos as a list, and what `reset` said kept aside."""
+
+    def __init__(self, make, n):
+        self.envs, self.num_envs = [make() for _ in range(n)], n
+        self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
+
+    def seed(self, seed):
+        self.first_seed = seed
+
+    def reset(self):
+        observations, infos = zip(
+            *(env.reset(seed=self.first_seed + n) for n, env in enumerate(self.envs)), strict=True
+        )
+        self.reset_infos = list(infos)
+        return np.stack(observations)
+
+    def step(self, actions):
+        rows = []
+        for n, action in enumerate(iterate(batch_space(self.action_space, self.num_envs), actions)):
+            observation, reward, terminated, truncated, info = self.envs[n].step(action)
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if terminated or truncated:
+                info["terminal_observation"] = observation
+                observation, self.reset_infos[n] = self.envs[n].reset()
+            rows.append((observation, reward, terminated or truncated, info))
+        *arrays, infos = zip(*rows, strict=True)
+        return *map(np.stack, arrays), list(infos)
+
+    def env_method(self, name):
+        return [getattr(env, name)() for env in self.envs]
+
+
+class Undeclared:
+    """A vector written by hand, which returns tensors and does not say when it resets."""
+
+    def __init__(self, make, n, infos=True):
+        self._env, self.num_envs, self._infos = SyncVectorEnv([make] * n, autoreset_mode="SameStep"), n, infos
+        self.observation_space, self.action_space = (
+            self._env.single_observation_space,
+            self._env.single_action_space,
+        )
+        self.reset = self._env.reset
+
+    def step(self, actions):
+        *arrays, info = self._env.step(actions)
+        return *map(torch.tensor, arrays), info if self._infos else None
+
+
+def with_listed_infos(make, n):
+    return gym.wrappers.vector.DictInfoToList(SyncVectorEnv([make] * n, autoreset_mode="SameStep"))
+
+
+@pytest.mark.parametrize("make", [Walk, MaskedCue])
+@pytest.mark.parametrize("vector", [Baselines, Undeclared, with_listed_infos])
+def test_other_kinds_of_vector_train_to_the_same_weights_as_a_list(vector, make):
+    plain, found = (train(env) for env in (make, Vectorized(lambda n: vector(make, n))))
+    np.testing.assert_array_equal(weights(found.agent), weights(plain.agent))
+
+
+def test_a_vector_that_hides_when_it_resets_is_asked_to_say():
+    with pytest.raises(EnvError, match="autoreset_mode"):
+        train(Vectorized(lambda n: Undeclared(lambda: Endless(3), n, infos=False)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_asynchronous_vector_without_shared_memory_has_the_same_episodes():
+    env = Vectorized(lambda n: gym.vector.AsyncVectorEnv([lambda: Endless(3)] * n, shared_memory=False))
+    run = train(env, steps=64, envs=2, eval_every=32, eval_episodes=2)
+    assert {(row["return_mean"], row["length_mean"], row["eval_return"]) for row in run.metrics} == {
+        (3, 3, 3)
+    }
+
+
+def test_envpool_is_evaluated_on_the_same_episodes_every_time():
+    env = Vectorized(lambda n: Pool(Walk, n))
+    run = train(env, pinned("ppo", lr=0, normalize_observations=False), eval_every=64)
+    assert len(run.metrics) > 1 == len({row["eval_return"] for row in run.metrics})

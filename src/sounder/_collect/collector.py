@@ -19,7 +19,8 @@ class Collector:
 
     def __init__(self, envs: Envs, runner: Runner, critic: Runner | None = None) -> None:
         self.envs, self._runner, self._critic = envs, runner, critic or runner
-        self._layout, self._feedback = envs.interface.actions, runner.network.architecture.feedback
+        architecture = runner.network.architecture
+        self._layout, self._feedback = architecture.interface.actions, architecture.feedback
         indices, seed = envs.placement.indices, envs.placement.seed
         self._streams = np.array([derive(seed, "actions", index) for index in indices], np.uint64)
         self._commands = np.zeros((len(indices), self._layout.continuous), np.float32)

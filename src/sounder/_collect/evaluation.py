@@ -1,20 +1,30 @@
 """Scoring a policy on whole episodes."""
 
+import contextlib
+import functools
 import math
+import pickle
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from sounder import _shared_values
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._collect.collector import Collector
 from sounder._data.batch import Batch
 from sounder._envs.base import Placement
+from sounder._envs.generators import Generators
+from sounder._envs.interface import Interface
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Source
 from sounder._kernels.sampling import GREEDY, SAMPLE
-from sounder.errors import ConfigError
+from sounder._seeding import derive, seed_globals
+from sounder._workers import open_pool
+from sounder._workers.pool import Lost, pack_factory
+from sounder.errors import ConfigError, WorkerError
 
 MAX_STEPS = 30_000
 """The default cap on an episode, a little above the length of the longest Atari game."""
@@ -44,12 +54,23 @@ class Evaluation:
 
 
 class Evaluator:
-    """Episode `k` starts from `reset(seed=seed + k)`. Close it when done."""
+    """Episode `k` starts from `reset(seed=seed + k)`, with the global generators seeded too. Close it when done."""
 
-    def __init__(self, source: Source, episodes: int, seed: int, at_once: int = _VECTOR_WIDTH) -> None:
+    def __init__(
+        self, source: Source, episodes: int, seed: int, at_once: int = _VECTOR_WIDTH, watched: bool = False
+    ) -> None:
         rounds = math.ceil(episodes / at_once) if source.vectorized else episodes
         self._episodes, self._seed, self._width = episodes, seed, math.ceil(episodes / rounds)
-        self.envs = open_envs(source, Placement(range(self._width), seed, "eval"))
+        self._generators, self._unplayed = Generators(), True
+        placement = Placement(
+            range(self._width), seed, "eval", watched=watched, one_episode=True, on_seed=self._generators.seed
+        )
+        with self._generators:
+            seed_globals(derive(seed, "making"))
+            self.envs = open_envs(source, placement)
+
+    def interface(self) -> Interface:
+        return self.envs.interface
 
     def run(self, policy: Policy, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
         architecture = policy.architecture
@@ -59,10 +80,14 @@ class Evaluator:
         batch = policy.network.blank_batch(_BUFFERED_STEPS, self._width)
         epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE
         rounds = []
-        for first in range(0, self._episodes, self._width):
-            self.envs.reseed(self._seed + first)
-            rounds.append(self._play(collector, batch, epsilon, max_steps))
-            self.envs.infos.clear()
+        with self._generators:
+            for seed in range(self._seed, self._seed + self._episodes, self._width):
+                if not self._unplayed:  # Opening them was the first episode's reset.
+                    self.envs.reseed(seed)
+                self._unplayed = False
+                self._generators.seed_steps(seed)
+                rounds.append(self._play(collector, batch, epsilon, max_steps))
+                self.envs.infos.clear()
         returns, lengths, playing = (
             np.concatenate(part)[: self._episodes] for part in zip(*rounds, strict=True)
         )
@@ -94,3 +119,52 @@ class Evaluator:
         for n in np.flatnonzero(~np.isfinite(returns)):
             raise self.envs.fault(int(n), "a reward of this episode is not finite.")
         return returns, lengths, playing
+
+
+class _InWorker(Evaluator):
+    def run_packed(self, packed: bytes, deterministic: bool, max_steps: int) -> Evaluation:
+        policy = pickle.loads(packed)()
+        with _shared_values.showing(policy.shared or None):
+            return self.run(policy, deterministic, max_steps)
+
+
+class TimedEvaluator:
+    """An `Evaluator` in a process of its own, which is replaced up to `restarts` times if it hangs or dies."""
+
+    def __init__(self, source: Source, episodes: int, seed: int, timeout: float, restarts: int = 0) -> None:
+        self._name, self._restarts = source.name, restarts
+        self._factory = functools.partial(_InWorker, source, episodes, seed, watched=True)
+        with contextlib.ExitStack() as opened:
+            self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
+            self._pool.start(0, self._factory)
+            opened.pop_all()
+
+    def interface(self) -> Interface:
+        return self._call("interface")
+
+    def run(self, policy: Policy, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
+        return self._call("run_packed", pack_factory(lambda: policy), deterministic, max_steps)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        while True:
+            self._pool.submit(0, method, *arguments)
+            while (event := self._pool.receive(1.0)) is None:
+                pass
+            if not isinstance(event, Lost):
+                return event.value
+            if not self._restarts:
+                raise WorkerError(f"The evaluation's environment of {self._name} {event.reason}")
+            self._restarts -= 1
+            self._pool.start(0, self._factory)
+
+
+def open_evaluator(
+    source: Source, episodes: int, seed: int, timeout: float | None, restarts: int = 0
+) -> Evaluator | TimedEvaluator:
+    """`timeout` limits each constructor, reset and step of the environment."""
+    if timeout is None:
+        return Evaluator(source, episodes, seed)
+    return TimedEvaluator(source, episodes, seed, timeout, restarts)

@@ -1,5 +1,6 @@
 """Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,32 +9,40 @@ from gymnasium import spaces
 
 from sounder._envs import structure
 from sounder._envs.structure import Malformed
+from sounder._envs.values import as_array
 from sounder.errors import ConfigError
 
-_UNBOUNDED = 1e9  # Bounds such as the largest float32 mean "none".
+_LARGE, _HUGE = 1e9, 1e18
+_FAR_OFF_CENTRE = 2.0**10
+"""Where a range lies this many times its size from zero, float32 is too coarse to act in it."""
+_WHOLE_IN_FLOAT32 = 2.0**24
 
 
-def _bounds(boxes: list[spaces.Box]) -> np.ndarray:
+def _is_bound(box: spaces.Box, large_bounds: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which lows and which highs are meant as bounds. Those such as the largest float32 mean "none"."""
+    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+    if not large_bounds:
+        return low > -_LARGE, high < _LARGE
+    dtype: Any = box.low.dtype
+    limit = min(_HUGE, max(_LARGE, np.iinfo(dtype).max)) if dtype.kind in "iu" else _HUGE
+    # Huge bounds on one side of zero, such as 1e20 to 2e20, are meant.
+    return (low > -limit) | (low / _LARGE > high), (high < limit) | (high / _LARGE < low)
+
+
+def _bounds(box: spaces.Box, large_bounds: bool) -> np.ndarray:
     """Rows of centre, half range, low and high: the policy's -1 to 1 spans a bounded action's range."""
-    low, high = (
-        np.concatenate([np.zeros(0), *(getattr(box, end).ravel() for box in boxes)])
-        for end in ("low", "high")
-    )
-    below, above = low > -_UNBOUNDED, high < _UNBOUNDED
+    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+    below, above = _is_bound(box, large_bounds)
     start = np.where(below, low, np.where(above, high - 2, -1))
     stop = np.where(above, high, start + 2)
     largest = np.finfo(np.float32).max
-    return (
-        np.stack([(start + stop) / 2, (stop - start) / 2, low, high])
-        .clip(-largest, largest)
-        .astype(np.float32)
-    )
+    return np.stack([(start + stop) / 2, (stop - start) / 2, low, high]).clip(-largest, largest)
 
 
 class ActionLayout:
     """`sizes` has the number of options of each discrete choice; `continuous` counts the rest."""
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, large_bounds: bool = True) -> None:
         self.space = space
         self.leaves: list[tuple[Any, slice]] = []
         """Each leaf, with its columns among the choices or among the continuous numbers."""
@@ -50,7 +59,14 @@ class ActionLayout:
                 sizes.extend(options)
                 starts.extend(first)
         self.sizes, self.starts = np.array(sizes, np.int64), np.array(starts, np.int64)
-        self.bounds = _bounds([leaf for leaf, _ in self.leaves if isinstance(leaf, spaces.Box)])
+        boxes = [_bounds(leaf, large_bounds) for leaf, _ in self.leaves if isinstance(leaf, spaces.Box)]
+        exact = np.concatenate([np.zeros((4, 0)), *boxes], axis=1)
+        self.bounds = exact.astype(np.float32)
+        reach = np.abs(exact[0]) + exact[1]
+        far = (exact[1] > 0) & (reach > np.minimum(_FAR_OFF_CENTRE * exact[1], _WHOLE_IN_FLOAT32))
+        self.exact_bounds = exact if large_bounds and far.any() else None
+        """`bounds` in float64, if parts that are not float32 are to be scaled in that."""
+        self._first_logits = self.sizes.cumsum() - self.sizes
         self.logits = int(self.sizes.sum())
         self.width = len(sizes) + self.continuous
         if self.width == 0:
@@ -68,6 +84,9 @@ class ActionLayout:
         value = commands[:, columns].reshape(shape)
         if leaf.dtype == np.float32:
             return value.copy()
+        if self.exact_bounds is not None:
+            centre, half_range = self.exact_bounds[:2, columns]
+            value = (centre + half_range * actions[:, len(self.sizes) :][:, columns]).reshape(shape)
         exact = value.astype(np.float64) if leaf.low.dtype.kind == "f" else np.rint(value, dtype=np.float64)
         return exact.clip(leaf.low, leaf.high).astype(leaf.dtype)
 
@@ -102,23 +121,37 @@ class ActionLayout:
 
     def flat_mask(self, mask: Any) -> np.ndarray:
         """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat."""
-        try:
-            flat = (
-                mask if type(mask) is np.ndarray and mask.shape == (self.logits,) else _mask(self.space, mask)
-            )
-            if flat.shape == (self.logits,) and flat.dtype.kind in "biuf":
-                return flat
-        except (LookupError, TypeError, ValueError):
-            pass
+        if type(mask) is not np.ndarray or mask.shape != (self.logits,) or mask.dtype.kind not in "biu":
+            mask = self._flattened(mask)
+        return self.with_idle_parts(mask) if len(self.sizes) > 1 else mask
+
+    def with_idle_parts(self, masks: np.ndarray) -> np.ndarray:
+        """As in Gymnasium, a part with no legal option takes its first. A mask that allows nothing stays so."""
+        legal = np.logical_or.reduceat(masks, self._first_logits, axis=-1)
+        if legal.all():
+            return masks
+        masks = masks.astype(bool)
+        masks[..., self._first_logits] |= ~legal & legal.any(-1, keepdims=True)
+        return masks
+
+    def _flattened(self, mask: Any) -> np.ndarray:
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            flat = _mask(self.space, mask)
+            # A mask of 0 and -inf, to be added to logits, would mean its opposite.
+            if flat.shape == (self.logits,) and (flat >= 0).all():
+                return flat != 0
         raise Malformed(
-            f"the action mask {mask!r:.200} does not fit {self.space}, which has {self.logits} options"
+            f"the action mask {mask!r:.200} does not fit {self.space}, which has {self.logits} options, each "
+            "to be marked 1 if it is legal and 0 if not"
         )
 
 
 def _concatenated(mask: Any) -> np.ndarray:
-    if isinstance(mask, tuple | list) and isinstance(mask[0], tuple | list | np.ndarray):
-        return np.concatenate([_concatenated(part) for part in mask])
-    return np.asarray(mask).ravel()
+    if (array := as_array(mask)) is not None:
+        return array.ravel()
+    if not isinstance(mask, tuple | list | np.ndarray):
+        raise TypeError
+    return np.concatenate([_concatenated(part) for part in mask])
 
 
 def _mask(space: Any, mask: Any) -> np.ndarray:

@@ -1,18 +1,16 @@
 """What a list of environments and a vector environment have in common."""
 
-import contextlib
-import inspect
-import numbers
 import traceback
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sounder._envs import structure
-from sounder._envs.interface import MASK_KEY, Interface, MaskSource, Rollout
+from sounder._envs import dialects, structure
+from sounder._envs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._envs.structure import Malformed
 from sounder._seeding import derive
@@ -35,12 +33,24 @@ class Placement:
     worker: int | None = None
     restart: bool = False
     watched: bool = False
+    one_episode: bool = False
+    """Each `reseed` is for one episode, so no other is started unless a vector needs it to go on."""
+    on_seed: Callable[[Any, int], None] | None = None
+    """Called with an environment and its seed, just before a seeded reset."""
+
+
+class Raised(Exception):
+    """The environment's own code raised `error`. Only this and `Malformed` are ever blamed on it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class Envs(ABC):
     """Several environments that write their steps into a rollout. Making them also resets them."""
 
     interface: Interface
+    """What they look like themselves. They write by the interface of the rollout that `begin` is given."""
 
     def __init__(self, source: Source, placement: Placement) -> None:
         self.source, self.placement = source, placement
@@ -49,8 +59,15 @@ class Envs(ABC):
         """The numbers in `info` at each episode's end, until the reader clears the list."""
         self.failures: list[str] = []
         """Why environments were replaced, until the reader clears the list."""
+        self.late_mask = False
+        """Whether a step has offered a mask for which the rollout had no room."""
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
+
+    @property
+    @abstractmethod
+    def first_observation(self) -> Any:
+        """As the first environment, or the whole vector, gave it. Only until `begin`."""
 
     @abstractmethod
     def begin(self, rollout: Rollout, row: int) -> None:
@@ -81,35 +98,36 @@ class Envs(ABC):
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
 
-    def _blame(self, n: int | None, error: Exception) -> Exception:
-        if isinstance(error, EnvError | ConfigError):
-            return error
-        if isinstance(error, Malformed):
-            return self.fault(n, f"{error}.")
-        return self.fault(n, f"it raised.\n\n{''.join(traceback.format_exception(error)).rstrip()}")
+    def _blame(self, n: int | None, fault: Raised | Malformed) -> Exception:
+        if isinstance(fault, Malformed):
+            return self.fault(n, f"{fault}.")
+        if isinstance(fault.error, EnvError | ConfigError):
+            return fault.error
+        return self.fault(n, f"it raised.\n\n{''.join(traceback.format_exception(fault.error)).rstrip()}")
 
-    def _survive(self, n: int | None, error: Exception) -> None:
+    def _survive(self, n: int | None, fault: Raised | Malformed) -> None:
         """Raise, unless the environment is to be replaced and has not been failing without a pause."""
         step, streak = self._last_failure.get(n or 0, (-2, 0))
         streak = streak + 1 if self.steps <= step + 1 else 1
         self._last_failure[n or 0] = (self.steps, streak)
         if (
             not self.placement.restart
-            or isinstance(error, Malformed | ConfigError)
+            or isinstance(fault, Malformed)
+            or isinstance(fault.error, ConfigError)
             or streak > _FAILURES_IN_A_ROW
         ):
-            raise self._blame(n, error) from None
+            raise self._blame(n, fault) from None
         self._replacements += 1
-        self.failures.append(str(self.fault(n, f"{type(error).__name__}: {error}")))
+        self.failures.append(str(self.fault(n, f"{type(fault.error).__name__}: {fault.error}")))
 
-    def _make(self, n: int, *arguments: int) -> tuple[Any, int]:
+    def _make(self, n: int, *arguments: int, seed: int | None = None) -> tuple[Any, int]:
         """A new environment, and the seed for its first reset."""
-        index, seed = self.placement.indices[n], self.placement.seed
-        seed = index + (
-            derive(seed, "replacement", index, self._replacements) if n in self._last_failure else seed
-        )
+        index, first = self.placement.indices[n], self.placement.seed
+        if seed is None:
+            replaced = n in self._last_failure
+            seed = index + (derive(first, "replacement", index, self._replacements) if replaced else first)
         with making(EnvContext(index, seed, self.placement.role)):
-            env = self.source.make(*arguments)
+            env = self._call(self.source.make, *arguments)
         if not all(hasattr(env, name) for name in ("step", "reset", "observation_space", "action_space")):
             raise ConfigError(
                 f"{self.source.name} gave {env!r:.80}, which is not an environment: it needs step, reset, "
@@ -124,52 +142,42 @@ class Envs(ABC):
 
         return watched if self.placement.watched else method
 
+    def _call(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """Run the environment's own code."""
+        try:
+            if not self.placement.watched:
+                return method(*arguments, **named)
+            return self._watched(method)(*arguments, **named)
+        except Exception as error:
+            raise Raised(error) from None
+
     def _reset(self, env: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         """Reset under the current API or the old one, which had no `seed` and returned no info."""
         if seed is not None:
-            parameters = inspect.signature(env.reset).parameters.values()
-            if any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+            if self.placement.on_seed:
+                self.placement.on_seed(env, seed)
+            if dialects.takes_seed(env):
                 named["seed"] = seed
-            elif callable(getattr(env, "seed", None)):
-                env.seed(seed)
-        result = self._watched(env.reset)(**named)
-        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
-            return result
-        return result, {}
+            elif dialects.has_seed_method(env):
+                self._call(env.seed, seed)
+        return dialects.observation_and_info(self._call(env.reset, **named), env)
+
+    def _cannot_obey(self, interface: Interface, legal: np.ndarray) -> None:
+        """A mask has come, but the agent was made without a place for one."""
+        self.late_mask = True
+        if not legal.all():
+            problem = (
+                f"it gave an {MASK_KEY!r} only now, when the agent had been made without masks. Give one from "
+                "reset too, all ones if every action is legal there"
+            )
+            if interface.revision:
+                raise Malformed(problem)
+            warnings.warn(f"A mask of {self.source.name} is not obeyed: {problem}.", stacklevel=1)
 
 
-def describe(
-    observation_space: Any, action_space: Any, observation: Any, info: Any, method: bool
-) -> Interface:
-    """An environment's interface, from its spaces and the result of its first reset."""
+def describe(observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> Interface:
+    """An environment's interface, from its spaces and from where its first reset offered a mask."""
     spaces = structure.describe(observation_space), structure.describe(action_space, "action")
-    source: MaskSource | None = "method" if method else None
-    if isinstance(observation, Mapping) and MASK_KEY in observation:
-        source = "observation"
-    if MASK_KEY in info:
-        source = "info"
-    return Interface(*spaces, source if Interface(*spaces).actions.logits else None)
-
-
-def from_old_api(result: Any) -> tuple[Any, ...]:
-    if len(result) != 4:
-        raise Malformed(
-            f"step returned {len(result)} values, not observation, reward, terminated, truncated, info"
-        )
-    observation, reward, done, info = result
-    truncated = bool(done) and bool(info.get("TimeLimit.truncated", False))
-    return observation, reward, bool(done) and not truncated, truncated, info
-
-
-def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:
-    return {
-        key: float(value)
-        for key, value in info.items()
-        if isinstance(value, numbers.Real | np.bool_) and not str(key).startswith("_")
-    }
-
-
-def close_quietly(env: Any) -> None:
-    """An environment that cannot close must not hide an earlier error, or keep others open."""
-    with contextlib.suppress(Exception):
-        env.close()
+    source = next((source for source, offered in offers.items() if offered), None)
+    masks = source if Interface(*spaces).actions.logits else None
+    return Interface(*spaces, masks, stacks=True, revision=REVISION)

@@ -1,34 +1,19 @@
 """Ordinary environments, stepped one after another with as little Python around them as possible."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import base
-from sounder._envs.base import Envs, Placement
+from sounder._envs import base, dialects, infos, masks
+from sounder._envs.base import Envs, Placement, Raised
 from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
 from sounder._envs.structure import Malformed
+from sounder._envs.values import one_number
 from sounder.errors import ConfigError
-
-
-def _mask_method(env: Any) -> Callable[[], Any] | None:
-    try:
-        method = (
-            env.get_wrapper_attr("action_masks") if hasattr(env, "get_wrapper_attr") else env.action_masks
-        )
-    except AttributeError:
-        return None
-    return method if callable(method) else None
-
-
-def _scalar(reward: Any) -> float:
-    try:
-        return float(np.asarray(reward.detach() if hasattr(reward, "detach") else reward).item())
-    except (TypeError, ValueError):
-        raise Malformed(f"the reward is {reward!r:.80}, not one number") from None
 
 
 class EnvList(Envs):
@@ -38,52 +23,76 @@ class EnvList(Envs):
         self.envs: list[Any] = [None] * count
         self._steps: list[Any] = [None] * count
         self._mask_methods: list[Any] = [None] * count
+        self._identities: set[int] = set()
         self._ended: list[int] = []
         try:
             self._first = [self._open(n) for n in range(count)]
-            env = self.envs[0]
-            masked = self._mask_methods[0] is not None
-            self.interface = base.describe(env.observation_space, env.action_space, *self._first[0], masked)
+            env, (observation, info) = self.envs[0], self._first[0]
+            self.interface = base.describe(
+                env.observation_space,
+                env.action_space,
+                {
+                    "info": MASK_KEY in infos.as_mapping(info),
+                    "observation": masks.is_in(observation),
+                    "method": self._mask_methods[0] is not None,
+                },
+            )
         except BaseException:
             self.close()
             raise
-        layout = self.interface.observations
-        plain = (
-            isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1 and not self.interface.masks
-        )
-        self._plain_shape = layout.space.shape if plain else None
-        self._columns = slice(0, layout.features)
+
+    @property
+    def first_observation(self) -> Any:
+        return self._first[0][0]
 
     def begin(self, rollout: Rollout, row: int) -> None:
+        interface, layout = rollout.interface, rollout.interface.observations
+        plain = isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1
+        self._plain_shape = layout.space.shape if plain and not interface.offsets else None
+        self._masked = bool(interface.masks)
+        self._columns = slice(0, layout.features)
+        self._actions = interface.actions
+        self._promised = None if interface.masks_optional or not interface.masks else self.interface.masks
         for n, first in enumerate(self._first):
             self._write_first(rollout, row, n, first)
         self._first.clear()
 
     def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
-        features, rewards = rollout.features[t + 1, :, self._columns], rollout.rewards[t]
-        plain_shape, outcome = self._plain_shape, base.RUNNING
-        separate = self.interface.actions.separate(actions, commands)
+        features = rollout.features[t + 1, :, self._columns]
+        rewards: Any = rollout.rewards[t].data  # A memoryview takes one number sooner than an array does.
+        plain_shape, outcome = None if self._masked else self._plain_shape, base.RUNNING
+        separate, ndarray = self._actions.separate(actions, commands), np.ndarray
         for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
             try:
-                result = step(separate[n])
-                observation, reward, terminated, truncated, info = (
-                    result if len(result) == 5 else base.from_old_api(result)
-                )
-                rewards[n] = reward if isinstance(reward, float) else _scalar(reward)
-                if terminated or truncated:
-                    rollout.terminated[t, n], rollout.truncated[t, n] = bool(terminated), not terminated
+                try:
+                    result = step(separate[n])
+                except Exception as error:
+                    raise Raised(error) from None
+                try:  # The usual step, at the least cost.
+                    observation, reward, terminated, truncated, info = result
+                    rewards[n] = reward if isinstance(reward, float) else one_number("the reward", reward)
+                    if terminated or truncated:
+                        ended = True
+                    elif (
+                        type(observation) is ndarray
+                        and observation.shape == plain_shape
+                        and (not info or (type(info) is dict and MASK_KEY not in info))
+                    ):
+                        features[n] = observation
+                        continue
+                    else:
+                        ended = False
+                except (TypeError, ValueError, RuntimeError):
+                    observation, rewards[n], terminated, truncated, info = dialects.single_step(result)
+                    ended = terminated or truncated
+                if ended:
                     outcome = max(outcome, base.ENDED if terminated else base.TRUNCATED)
-                    self._write(rollout, t + 1, n, observation, info, final=True)
-                    if info:
-                        self.infos.append(base.numbers_in(info))
-                    self._ended.append(n)
-                elif type(observation) is np.ndarray and observation.shape == plain_shape:
-                    features[n] = observation
+                    self._end(rollout, t, n, observation, info, bool(terminated))
                 else:
                     self._write(rollout, t + 1, n, observation, info)
-            except Exception as error:
-                self._discard(n, error)
+            except (Raised, Malformed) as fault:
+                self._discard(n, fault)
                 rewards[n], rollout.valid[t, n] = 0.0, False
                 outcome = max(outcome, base.ENDED)
                 self._ended.append(n)
@@ -91,11 +100,11 @@ class EnvList(Envs):
 
     def reset(self, rollout: Rollout, t: int) -> None:
         for n in self._ended:
-            if self.envs[n] is not None:
+            if self.envs[n] is not None and not self.placement.one_episode:
                 try:
                     self._write(rollout, t + 1, n, *self._reset(self.envs[n]))
-                except Exception as error:
-                    self._discard(n, error)
+                except (Raised, Malformed) as fault:
+                    self._discard(n, fault)
             if self.envs[n] is None:
                 self._write_first(rollout, t + 1, n, self._open(n))
             rollout.starts[t + 1, n] = True
@@ -106,12 +115,12 @@ class EnvList(Envs):
         for n, env in enumerate(self.envs):
             try:
                 self._first.append(self._reset(env, seed + n))
-            except Exception as error:
-                raise self._blame(n, error) from None
+            except Raised as fault:
+                raise self._blame(n, fault) from None
 
     def close(self) -> None:
         while self.envs:
-            base.close_quietly(self.envs.pop())
+            self.source.release(self.envs.pop())
 
     def _open(self, n: int) -> tuple[Any, Any]:
         while True:
@@ -119,44 +128,94 @@ class EnvList(Envs):
                 env, seed = self._make(n)
                 self._adopt(n, env)
                 return self._reset(env, seed)
-            except Exception as error:
-                self._discard(n, error)
+            except Raised as fault:
+                self._discard(n, fault)
 
-    def _discard(self, n: int, error: Exception) -> None:
-        self._survive(n, error)
-        base.close_quietly(self.envs[n])
+    def _discard(self, n: int, fault: Raised | Malformed) -> None:
+        self._survive(n, fault)
+        self._identities.discard(_identity(self.envs[n]))
+        self.source.release(self.envs[n])
         self.envs[n] = None
+
+    def _adopt(self, n: int, env: Any) -> None:
+        if _identity(env) in self._identities:
+            raise ConfigError(
+                f"{self.source.name} returned the same environment twice. It must make a new one."
+            )
+        self._identities.add(_identity(env))
+        self.envs[n] = env
+        if hasattr(env, "single_action_space") or dialects.is_sb3_vector(env):
+            raise ConfigError(
+                f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."
+            )
+        self._steps[n], self._mask_methods[n] = self._watched(env.step), masks.method_of(env)
 
     def _write_first(self, rollout: Rollout, row: int, n: int, first: tuple[Any, Any]) -> None:
         try:
             self._write(rollout, row, n, *first)
-        except Exception as error:
-            raise self._blame(n, error) from None
+        except (Raised, Malformed) as fault:
+            raise self._blame(n, fault) from None
 
-    def _adopt(self, n: int, env: Any) -> None:
-        if any(getattr(env, "unwrapped", env) is getattr(other, "unwrapped", other) for other in self.envs):
-            raise ConfigError(
-                f"{self.source.name} returned the same environment twice. It must make a new one."
+    def _end(self, rollout: Rollout, t: int, n: int, observation: Any, info: Any, terminated: bool) -> None:
+        rollout.terminated[t, n], rollout.truncated[t, n] = terminated, not terminated
+        info = info if type(info) is dict else infos.as_mapping(info)
+        if observation is not None:
+            self._write_observation(rollout, t + 1, n, observation, info)
+        elif terminated:
+            rollout.features[t + 1, n], rollout.pixels[t + 1, n] = (
+                rollout.features[t, n],
+                rollout.pixels[t, n],
             )
-        self.envs[n] = env
-        if hasattr(env, "single_action_space"):
-            raise ConfigError(
-                f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."
+        else:
+            raise Malformed(
+                "the observation is None at a truncation, where the future is valued from it. Return the "
+                "observation, or terminated=True if there is no future"
             )
-        self._steps[n], self._mask_methods[n] = self._watched(env.step), _mask_method(env)
+        if self._masked:
+            legal = rollout.masks[t + 1, n]
+            legal[:] = True
+            if not terminated:  # Action values look ahead by this mask, if the environment still has one.
+                with contextlib.suppress(Raised, Malformed):
+                    offered = self._legal(n, observation, info)
+                    legal[:] = offered if offered.any() else True
+        if info:
+            self.infos.append(infos.numbers_in(info))
+        self._ended.append(n)
 
-    def _write(
-        self, rollout: Rollout, row: int, n: int, observation: Any, info: Any, final: bool = False
+    def _write(self, rollout: Rollout, row: int, n: int, observation: Any, info: Any) -> None:
+        info = info if type(info) is dict else infos.as_mapping(info)
+        self._write_observation(rollout, row, n, observation, info)
+        if self._masked:
+            rollout.masks[row, n] = self._legal(n, observation, info)
+        elif MASK_KEY in info and self._actions.logits:
+            self._cannot_obey(rollout.interface, self._actions.flat_mask(info[MASK_KEY]))
+
+    def _write_observation(
+        self, rollout: Rollout, row: int, n: int, observation: Any, info: Mapping[Any, Any]
     ) -> None:
         if type(observation) is np.ndarray and observation.shape == self._plain_shape:
-            rollout.features[row, n, self._columns] = observation
-            return
-        interface = self.interface
-        interface.observations.write(observation, rollout.features[row, n], rollout.pixels[row, n])
-        if interface.masks == "method":
-            rollout.masks[row, n] = interface.actions.flat_mask(self._mask_methods[n]())
-        elif interface.masks:
-            holder = info if interface.masks == "info" else observation
-            if MASK_KEY not in holder and not final:
-                raise Malformed(f"the {interface.masks} has no {MASK_KEY!r}, although the first one had")
-            rollout.masks[row, n] = interface.actions.flat_mask(holder.get(MASK_KEY))
+            try:
+                rollout.features[row, n, self._columns] = observation
+                return
+            except (TypeError, ValueError):  # The layout says what is wrong with it.
+                pass
+        rollout.interface.observations.write(observation, rollout.features[row, n], rollout.pixels[row, n])
+
+    def _legal(self, n: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
+        """What every mask on offer allows."""
+        layout, offered = self._actions, []
+        if MASK_KEY in info:
+            offered.append(layout.flat_mask(info[MASK_KEY]))
+        elif self._promised == "info":
+            raise Malformed(f"the info has no {MASK_KEY!r}, although the first one had")
+        if masks.is_in(observation):
+            offered.append(layout.flat_mask(observation[MASK_KEY]))
+        elif self._promised == "observation":
+            raise Malformed(f"the observation has no {MASK_KEY!r}, although the first one had")
+        if self._mask_methods[n] is not None:
+            offered.append(layout.flat_mask(self._call(self._mask_methods[n])))
+        return offered[0] if len(offered) == 1 else masks.allowed_by_all(layout, offered)
+
+
+def _identity(env: Any) -> int:
+    return id(getattr(env, "unwrapped", env))

@@ -1,57 +1,93 @@
 """What an environment looks like from outside, and the arrays into which its steps are written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 
 from sounder._envs import structure
 from sounder._envs.actions import ActionLayout
+from sounder._envs.infos import MASK_KEY
 from sounder._envs.observations import ObservationLayout
 
-MASK_KEY = "action_mask"
+__all__ = ["MASK_KEY", "REVISION", "Interface", "MaskSource", "Rollout"]
+
 MaskSource = Literal["info", "observation", "method"]
+REVISION = 1
 
 
 @dataclass(frozen=True)
 class Interface:
-    """Two spaces as `structure.describe` gives them, and where action masks come from, if anywhere."""
+    """Two spaces as `structure.describe` gives them, where action masks come from, and how values are read.
+
+    An agent is saved with its interface, and reads every environment by it. So a field's default must be
+    what agents did before the field existed.
+    """
 
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     masks: MaskSource | None = None
+    masks_optional: bool = False
+    """Only some steps have a mask. At the others every action is legal."""
+    images: bool = True
+    """Arrays that are shaped like images are images."""
+    stacks: bool = False
+    """So are stacks of frames, which have four axes."""
+    offsets: dict[str, list[float]] = field(default_factory=dict)
+    """As `ObservationLayout.offsets_for` gives them."""
+    revision: int = 0
+    """At 0, an action bound beyond 1e9 means "none", and a mask that cannot be obeyed is only a warning."""
 
     @cached_property
     def observations(self) -> ObservationLayout:
-        return ObservationLayout(structure.build(self.observation_space))
+        image_axes = 3 + self.stacks if self.images else 0
+        return ObservationLayout(structure.build(self.observation_space), image_axes, self.offsets)
 
     @cached_property
     def actions(self) -> ActionLayout:
-        return ActionLayout(structure.build(self.action_space))
+        return ActionLayout(structure.build(self.action_space), large_bounds=self.revision > 0)
 
     def mismatch(self, other: "Interface") -> str | None:
-        """Why an agent made for this interface cannot act in the other. Observation bounds may differ."""
-        shapes = [
-            [(leaf.path, leaf.space.shape, leaf.columns, leaf.in_pixels) for leaf in side.observations.leaves]
-            for side in (self, other)
-        ]
-        if shapes[0] != shapes[1]:
-            return (
-                f"it observes {self.observations.space}, but the environment gives {other.observations.space}"
-            )
-        if self.action_space != other.action_space:
+        """Why an agent made for this interface cannot act in the other.
+
+        Observation bounds may differ, and so may the order of a Dict's keys unless masks follow that order.
+        """
+        theirs = replace(self, observation_space=other.observation_space, offsets={}).observations
+        if _observed(self.observations) != _observed(theirs):
+            return f"it observes {self.observations.space}, but the environment gives {theirs.space}"
+        own, others = (_acted(side.actions.space) for side in (self, other))
+        if own != others or (self.masks and list(own) != list(others)):
             return f"it acts in {self.actions.space}, but the environment takes {other.actions.space}"
-        if bool(self.masks) != bool(other.masks):
+        if bool(self.masks) != bool(other.masks) and not (self.masks_optional or other.masks_optional):
             return (
                 f"it was trained {'with' if self.masks else 'without'} action masks, unlike this environment"
             )
         return None
 
 
+def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
+    return {
+        tuple(map(str, leaf.path)): (
+            leaf.space.shape,
+            leaf.in_pixels,
+            leaf.text,
+            leaf.one_hot and np.array(leaf.options).tolist(),
+        )
+        for leaf in layout.leaves
+    }
+
+
+def _acted(space: spaces.Space) -> dict[structure.Path, Any]:
+    return {path: structure.describe(leaf) for path, leaf in structure.leaves(space)}
+
+
 class Rollout:
     """Time-major arrays. Step `t` starts from row `t` of those with `time + 1` rows and writes row `t + 1`."""
 
+    interface: Interface
+    """The agent's, by which environments write these rows and read its actions."""
     features: np.ndarray
     """`[time + 1, env, feature]`: raw observations, then any feedback."""
     pixels: np.ndarray

@@ -1,18 +1,24 @@
 """Any observation as two flat rows: float32 `features`, and `pixels` for images that stay uint8."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import structure
+from sounder._envs import structure, text
 from sounder._envs.structure import Malformed, Path
+from sounder._envs.values import as_array
 
 _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 32  # A smaller matrix of floats is more likely a table.
+_MOST_COLOURS = 4
+_LARGE_IF_WIDE, _LARGE = 2.0**10, 2.0**20
+"""From here up a first value becomes an offset: in a space with more digits than float32, and in any other."""
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:
@@ -21,23 +27,48 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
     return shape[0] == shape[1] or shape[2] < shape[0]
 
 
+def _stack_order(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The axes of frames, colours, height and width, if four axes can be that."""
+    for order in ((0, 3, 1, 2), (0, 1, 2, 3), (3, 2, 0, 1)):
+        _, colours, *sides = (shape[axis] for axis in order)
+        if colours <= _MOST_COLOURS and min(sides) >= _SMALLEST_IMAGE:
+            return order
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """One array of an observation, and its columns in a row. Discrete values are stored one-hot."""
+    """One array of an observation, and its columns in a row. Discrete values are stored one-hot.
+
+    A sentence has `text` set, and its `space` is the flags of its hashed words. `image_axes` is the most
+    axes that an image can have. `offset` is subtracted from the flattened value before it becomes float32.
+    """
 
     path: Path
     space: Any
     start: int
+    text: bool = False
+    image_axes: int = 3
+    offset: np.ndarray | None = None
 
     @cached_property
     def one_hot(self) -> bool:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
     @cached_property
+    def order(self) -> tuple[int, ...] | None:
+        """For a stack of frames, the order in which its axes are stored: frames, colours, height, width."""
+        stack = isinstance(self.space, spaces.Box) and len(self.space.shape) == self.image_axes == 4
+        return _stack_order(self.space.shape) if stack else None
+
+    @cached_property
     def image(self) -> tuple[int, ...] | None:
         """Channels, height and width, if this is an image."""
         shape = self.space.shape
-        if not isinstance(self.space, spaces.Box) or len(shape) not in (2, 3):
+        if self.order:
+            frames, colours, *sides = (shape[axis] for axis in self.order)
+            return frames * colours, *sides
+        if not isinstance(self.space, spaces.Box) or not 2 <= len(shape) <= min(3, self.image_axes):
             return None
         if len(shape) == 2:
             smallest = _SMALLEST_IMAGE if self.space.dtype == np.uint8 else _SMALLEST_FLOAT_PLANE
@@ -59,6 +90,10 @@ class Leaf:
         return slice(self.start, self.start + width)
 
     @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        return self.space.shape
+
+    @cached_property
     def options(self) -> tuple[np.ndarray, np.ndarray]:
         return structure.options(self.space)
 
@@ -68,29 +103,40 @@ class Leaf:
 
     def write(self, observation: Any, rows: np.ndarray) -> None:
         lead = rows.shape[:-1]
-        try:
-            value = np.asarray(structure.at(observation, self.path))
-        except (LookupError, TypeError, ValueError) as error:
-            raise Malformed(f"{self.name} is missing or is not an array ({error!r})") from None
-        if value.dtype.kind not in "biuf":
-            raise Malformed(f"{self.name} is {value!r:.80}, not numbers")
-        scalar = math.prod(self.space.shape) == 1 and value.size == math.prod(lead)
-        if value.shape != lead + self.space.shape and not scalar:
-            raise Malformed(
-                f"{self.name} has shape {value.shape}, but its space says {lead + self.space.shape}"
-            )
-        value = value.reshape(*lead, -1)
+        value = self.numbers(observation, lead)
         if self.one_hot:
             sizes, first = self.options
-            if not ((value >= first) & (value < first + sizes)).all():
+            inside = (value >= first) & (value < first + sizes)
+            if not inside.all() or (value.dtype.kind == "f" and (value % 1).any()):
                 raise Malformed(f"{self.name} is {value}, which is outside {self.space}")
             rows[..., self.columns] = 0
             hot = value.astype(np.int64) - first + sizes.cumsum() - sizes
             np.put_along_axis(rows[..., self.columns], hot, 1, axis=-1)
             return
-        if self.in_pixels and value.dtype != np.uint8 and not ((value >= 0) & (value <= 255)).all():
-            raise Malformed(f"{self.name} has values that are not from 0 to 255, but its space is uint8")
-        rows[..., self.columns] = value
+        if self.in_pixels and value.dtype != np.uint8:
+            self._require_pixels(value)
+        if self.order:
+            frames = value.reshape(-1, *self.space.shape)
+            value = frames.transpose(0, *(1 + axis for axis in self.order)).reshape(*lead, -1)
+        rows[..., self.columns] = value if self.offset is None else value - self.offset
+
+    def numbers(self, observation: Any, lead: tuple[int, ...]) -> np.ndarray:
+        """This part of an observation, or of a batch of shape `lead`, as `[*lead, element]`."""
+        try:
+            given = structure.at(observation, self.path)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Malformed(f"{self.name} is missing or is not an array ({error!r})") from None
+        if type(given) is np.ndarray and given.shape == lead + self._shape and given.dtype.kind in "biuf":
+            return given.reshape(*lead, -1)
+        value = _hashed(given) if self.text else as_array(given)
+        if value is None:
+            raise Malformed(f"{self.name} is {given!r:.80}, not {'text' if self.text else 'numbers'}")
+        scalar = math.prod(self.space.shape) == 1 and value.size == math.prod(lead)
+        if value.shape != lead + self.space.shape and not scalar:
+            raise Malformed(
+                f"{self.name} has shape {value.shape}, but its space says {lead + self.space.shape}"
+            )
+        return value.reshape(*lead, -1)
 
     def count(self, observations: Any) -> int:
         """How many observations a batch holds."""
@@ -105,22 +151,72 @@ class Leaf:
             sizes, first = self.options
             parts = np.split(value, sizes.cumsum()[:-1], axis=-1)
             value = np.stack([part.argmax(-1) for part in parts], axis=-1) + first
+        if self.order:
+            frames = value.reshape(-1, *(self.space.shape[axis] for axis in self.order))
+            value = frames.transpose(0, *(1 + np.argsort(self.order)))
+        if self.offset is not None:
+            value = value + self.offset
         return value.astype(self.space.dtype).reshape(rows.shape[:-1] + self.space.shape)
+
+    def _require_pixels(self, value: np.ndarray) -> None:
+        if not ((value >= 0) & (value <= 255)).all():
+            raise Malformed(f"{self.name} has values that are not from 0 to 255, but its space is uint8")
+        if value.dtype.kind == "f" and (value != np.floor(value)).any():
+            cure = "Give whole numbers from 0 to 255, or make the space float32"
+            if value.max() <= 1:
+                raise Malformed(
+                    f"{self.name} has fractions from 0 to 1, but its space is uint8, which would store a black "
+                    f"image. {cure}"
+                )
+            warnings.warn(f"{self.name} has fractions, which its uint8 space drops. {cure}.", stacklevel=1)
+
+
+def _hashed(given: Any) -> np.ndarray | None:
+    """A sentence or a batch of them. Flags pass as they are, so that what was read can be written again."""
+    if isinstance(given, str):
+        return text.hashed_words(given)
+    if (flags := as_array(given)) is not None:
+        return flags if flags.shape[-1:] == (text.COLUMNS,) else None
+    if isinstance(given, list | tuple | np.ndarray):
+        sentences = np.asarray(given, object)
+        if all(isinstance(sentence, str) for sentence in sentences.flat):
+            return np.reshape([text.hashed_words(s) for s in sentences.flat], (*sentences.shape, -1))
+    return None
 
 
 class ObservationLayout:
-    def __init__(self, space: spaces.Space) -> None:
+    """`offsets` has, by a leaf's place among the leaves, what is subtracted from it."""
+
+    def __init__(
+        self, space: spaces.Space, image_axes: int = 3, offsets: Mapping[str, list[float]] | None = None
+    ) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
-        for path, part in structure.leaves(space):
-            if Leaf(path, part, 0).in_pixels:
-                self.leaves.append(Leaf(path, part, self.pixels))
-                self.pixels = self.leaves[-1].columns.stop
+        for place, (path, part) in enumerate(structure.leaves(space)):
+            is_text, offset = isinstance(part, spaces.Text), (offsets or {}).get(str(place))
+            stored = spaces.MultiBinary(text.COLUMNS) if is_text else part
+            leaf = Leaf(
+                path, stored, self.features, is_text, image_axes, np.array(offset) if offset else None
+            )
+            if leaf.in_pixels:
+                leaf = replace(leaf, start=self.pixels)
+                self.pixels = leaf.columns.stop
             else:
-                self.leaves.append(Leaf(path, part, self.features))
-                self.features = self.leaves[-1].columns.stop
+                self.features = leaf.columns.stop
+            self.leaves.append(leaf)
         self.images = [leaf for leaf in self.leaves if leaf.image]
+
+    def offsets_for(self, observation: Any, lead: tuple[int, ...]) -> dict[str, list[float]]:
+        """The values in one observation that are so large that float32 would lose small changes in them."""
+        offsets = {}
+        for place, leaf in enumerate(self.leaves):
+            if isinstance(leaf.space, spaces.Box) and not leaf.image:
+                value = leaf.numbers(observation, lead).ravel().astype(np.float64)
+                least = _LARGE if np.can_cast(leaf.space.low.dtype, np.float32) else _LARGE_IF_WIDE
+                if (large := np.isfinite(value) & (np.abs(value) >= least)).any():
+                    offsets[str(place)] = np.where(large, value, 0).tolist()
+        return offsets
 
     def write(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
         """Store one observation in two rows, or a batch of them in two matrices."""

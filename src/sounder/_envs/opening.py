@@ -1,6 +1,7 @@
 """Opening environments, and a first look at one."""
 
 import contextlib
+import dataclasses
 import time
 from typing import NamedTuple
 
@@ -10,11 +11,14 @@ from sounder._envs.base import Envs, Placement
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Interface, Rollout
 from sounder._envs.source import Source
+from sounder._envs.structure import Malformed
 from sounder._envs.vector import EnvVector
 from sounder._workers.block import Block
 from sounder.errors import EnvError
 
-_TIMED_STEPS, _TIMED_SECONDS = 12, 0.02
+_STEPS = 12
+_TIMING_SECONDS, _MASK_SECONDS = 0.02, 1.0
+"""How long a slow environment is stepped to learn its speed, and to see whether masks come."""
 
 
 def open_envs(source: Source, placement: Placement) -> Envs:
@@ -31,6 +35,7 @@ class Probe(NamedTuple):
 
 def blank_rollout(interface: Interface) -> Rollout:
     layout, rollout = interface.observations, Rollout()
+    rollout.interface = interface
     fields = {
         "features": ((2, 1, layout.features), np.float32),
         "pixels": ((2, 1, layout.pixels), np.uint8),
@@ -43,18 +48,24 @@ def blank_rollout(interface: Interface) -> Rollout:
 
 
 def probe(source: Source, placement: Placement, timed: bool) -> Probe:
-    """Open one environment, look, and close it. If `timed`, also take a few steps with the first legal action."""
+    """Open one environment, look, and close it. That settles a new agent's interface.
+
+    It takes a few steps with the first legal action, if `timed` or if `step` might give a mask that `reset` did not.
+    """
     with contextlib.closing(open_envs(source, placement)) as envs:
-        layout, rollout = envs.interface.actions, blank_rollout(envs.interface)
+        interface = _for_a_new_agent(envs)
+        layout, rollout = interface.actions, blank_rollout(interface)
         envs.begin(rollout, 1)
         observation = np.nan_to_num(
             np.concatenate([rollout.features[1, 0], rollout.pixels[1, 0]]), posinf=0, neginf=0
         )
+        may_mask = layout.logits and not interface.masks and not source.atari
+        seconds = _MASK_SECONDS if may_mask else _TIMING_SECONDS * timed
         durations: list[float] = []
         with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
-            while timed and len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
+            while len(durations) < _STEPS and sum(durations) < seconds and not envs.late_mask:
                 actions = np.zeros((1, layout.width), np.float32)
-                if envs.interface.masks:
+                if interface.masks:
                     parts = np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])
                     actions[0, : len(parts)] = [part.argmax() for part in parts]
                 started = time.perf_counter()
@@ -62,4 +73,18 @@ def probe(source: Source, placement: Placement, timed: bool) -> Probe:
                 durations.append(time.perf_counter() - started)
                 if ended:
                     break
-        return Probe(envs.interface, observation, min(durations, default=0.0))
+        if envs.late_mask:
+            interface = dataclasses.replace(interface, masks="info", masks_optional=True)
+        return Probe(interface, observation, min(durations, default=0.0) * timed)
+
+
+def _for_a_new_agent(envs: Envs) -> Interface:
+    reading = envs.source.reading
+    interface = dataclasses.replace(envs.interface, images=reading.images, stacks=reading.stacks)
+    if reading.offsets:
+        with contextlib.suppress(Malformed):  # `begin` says so.
+            offsets = interface.observations.offsets_for(
+                envs.first_observation, (1,) * envs.source.vectorized
+            )
+            return dataclasses.replace(interface, offsets=offsets)
+    return interface

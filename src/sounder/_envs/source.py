@@ -1,7 +1,6 @@
 """The ways to name an environment, reduced to one picklable way of making it."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from sounder._config import schema, user_code
 from sounder._config.schema import setting
-from sounder.errors import ConfigError, _import_extra, _unknown
+from sounder._envs import copying, ids, recording
+from sounder.errors import ConfigError
 
 Role = Literal["train", "eval", "probe", "direct"]
 
@@ -69,11 +69,20 @@ class Atari(schema.Settings):
     episodic_life: bool = setting(schema.flag, "learn as if a lost life ended the episode", False)
 
 
+class Reading(NamedTuple):
+    """What a new agent may make of observations; see `Interface`. A saved agent keeps to its own."""
+
+    images: bool = True
+    stacks: bool = True
+    offsets: bool = True
+
+
 @dataclass(frozen=True)
 class Source:
     """`make()` returns an environment or, if `vectorized`, `make(n)` returns a vector of them.
 
-    `is_code` says that `name` is not enough to find it again without running the user's code.
+    `is_code` says that `name` is not enough to find it again without running the user's code. `given` is the
+    registered spec, class, function or `Vectorized` that it stands for, and None for an instance.
     """
 
     make: Callable[..., Any]
@@ -81,62 +90,19 @@ class Source:
     is_code: bool = True
     vectorized: bool = False
     atari: Atari | None = None
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    given: Any = None
+    release: Callable[[Any], None] = copying.close_quietly
+    reading: Reading = Reading()
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """The `env_kwargs`, in the form in which they are recorded."""
+        return recording.recorded(dict(self.arguments))
 
     @property
     def atari_options(self) -> dict[str, Any]:
         return {k: v for k, v in dataclasses.asdict(self.atari).items() if k != "id"} if self.atari else {}
-
-
-def _spec(env_id: str) -> Any:
-    import gymnasium
-
-    if env_id not in gymnasium.registry:
-        if env_id.startswith("sounder/"):
-            import sounder.tasks  # noqa: F401
-        elif env_id.startswith("ALE/") or "NoFrameskip" in env_id:
-            _import_extra("ale_py", "atari")
-        else:
-            with contextlib.suppress(ImportError):
-                import ale_py  # noqa: F401
-    if env_id not in gymnasium.registry:
-        raise _unknown("environment", env_id, gymnasium.registry)
-    return gymnasium.registry[env_id]
-
-
-def _make_atari(count: int, **options: Any) -> Any:
-    vector_env = _import_extra("ale_py.vector_env", "atari")
-    return vector_env.AtariVectorEnv(num_envs=count, **options)
-
-
-def _atari(atari: Atari, kwargs: Mapping[str, Any]) -> Source:
-    spec = _spec(atari.id)
-    if "ale_py" not in str(spec.entry_point):
-        raise ConfigError(f"{atari.id!r} is not an Atari game.")
-    inherited = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
-    options = {name: spec.kwargs[name] for name in inherited if name in spec.kwargs}
-    options |= {"img_height": atari.size, "img_width": atari.size, "stack_num": atari.stack, "num_threads": 1}
-    # Clipping and lives are applied later, so that the true score is still known.
-    options |= {"reward_clipping": False, "episodic_life": False, "autoreset_mode": "SameStep"}
-    make = functools.partial(_make_atari, **(options | dict(kwargs)))
-    return Source(make, atari.id, is_code=False, vectorized=True, atari=atari, kwargs=kwargs)
-
-
-def _registered(env_id: str, kwargs: Mapping[str, Any], atari_options: Mapping[str, Any]) -> Source:
-    import gymnasium
-
-    spec = _spec(env_id)
-    if "ale_py" in str(spec.entry_point):
-        return _atari(Atari(env_id, **atari_options), kwargs)
-    if "mujoco" in str(spec.entry_point):
-        _import_extra("mujoco", "mujoco")
-    if isinstance(spec.entry_point, str):  # A worker has neither this registry nor this `__main__`.
-        spec = dataclasses.replace(
-            spec, entry_point=gymnasium.envs.registration.load_env_creator(spec.entry_point)
-        )
-    spec = dataclasses.replace(spec, order_enforce=False)  # Every environment is reset as soon as it is made.
-    make = functools.partial(gymnasium.make, spec, **{"disable_env_checker": True, **kwargs})
-    return Source(make, env_id, is_code=False, kwargs=kwargs)
 
 
 def name_of(code: Any) -> str:
@@ -150,42 +116,100 @@ def resolve(
     """`atari_options` apply if `env` turns out to be the plain id of an Atari game."""
     if not isinstance(kwargs, Mapping | None):
         raise ConfigError(f"env_kwargs must be a dict, not {kwargs!r}.")
-    kwargs = dict(kwargs or {})
+    kwargs = recording.restored(dict(kwargs or {}))
     if isinstance(env, Source):
         return env
     if isinstance(env, str):
         place, _, name = env.strip().rpartition(":")
         if not place:
-            return _registered(name, kwargs, atari_options or {})
-        if name.isidentifier():
-            found = user_code.import_object(env.strip())
-        else:  # Gymnasium's form: a module that registers the id.
-            user_code.import_module(place)
-            found = name
+            return _registered(ids.find(name), kwargs, atari_options or {})
+        found = _in_module(place, name)
         return dataclasses.replace(resolve(found, kwargs, atari_options), name=env.strip(), is_code=True)
+    if ids.is_spec(env):
+        return dataclasses.replace(_registered(env, kwargs, atari_options or {}), is_code=True)
     if isinstance(env, Atari):
-        return _atari(env, kwargs)
+        return _atari(env, ids.find(env.id), kwargs)
     if isinstance(env, Vectorized):
-        return Source(
-            functools.partial(env.make, **kwargs), name_of(env.make), vectorized=True, kwargs=kwargs
-        )
+        make = functools.partial(_with_own_arguments, env.make, kwargs)
+        return Source(make, name_of(env.make), vectorized=True, arguments=kwargs, given=env)
     if hasattr(env, "step") and not isinstance(env, type):
         if kwargs:
             raise ConfigError(
                 "env_kwargs cannot change an environment that is already made. Pass its id or class."
             )
-        return Source(functools.partial(_copy, env), name_of(getattr(env, "unwrapped", env)))
+        instance = copying.Instance(env)
+        return Source(instance, name_of(getattr(env, "unwrapped", env)), release=instance.release)
     if callable(env):
-        return Source(functools.partial(env, **kwargs), name_of(env), kwargs=kwargs)
+        make = functools.partial(_with_own_arguments, env, kwargs)
+        return Source(make, name_of(env), arguments=kwargs, given=env)
     raise ConfigError(
         f"env must be a Gymnasium id, an environment, or a function that makes one, not {env!r}."
     )
 
 
-def _copy(env: Any) -> Any:
-    try:
-        return copy.deepcopy(env)
-    except Exception as error:
+def for_evaluation(source: Source, env: Any, kwargs: Mapping[str, Any] | None) -> Source | None:
+    """The source for `eval_env` and `eval_env_kwargs`. One of the same class as `source` gets its arguments."""
+    if not isinstance(kwargs, Mapping | None):
+        raise ConfigError(f"eval_env_kwargs must be a dict, not {kwargs!r}.")
+    if env is None and kwargs is None:
+        return None
+    if env is None and source.given is None:
         raise ConfigError(
-            f"The environment cannot be copied ({error}). Pass its class, or a function that makes it."
-        ) from error
+            "eval_env_kwargs cannot change an environment that is already made. Pass its class."
+        )
+    found = resolve(source.given if env is None else env, kwargs, source.atari_options)
+    if kwargs is not None or not source.arguments or _maker(found.given) != _maker(source.given):
+        return found
+    # Another id of the class, such as a test set, keeps the arguments that it was registered with.
+    own = found.given.kwargs if ids.is_spec(found.given) and found.given != source.given else {}
+    inherited = {name: value for name, value in source.arguments.items() if name not in own}
+    return resolve(env, inherited, source.atari_options)
+
+
+def _maker(given: Any) -> Any:
+    return (
+        ids.entry_point(given)
+        if ids.is_spec(given)
+        else given.make
+        if isinstance(given, Vectorized)
+        else given
+    )
+
+
+def _with_own_arguments(make: Callable[..., Any], kwargs: dict[str, Any], /, *count: int, **more: Any) -> Any:
+    return make(*count, **copying.own_copy(kwargs) | more)
+
+
+def _in_module(place: str, name: str) -> Any:
+    """A name in a module or, in Gymnasium's form, an id that the module registers."""
+    module = user_code.import_module(place)
+    if name.isidentifier() and (hasattr(module, name) or ids.registered(name) is None):
+        return user_code.import_object(f"{place}:{name}")
+    return ids.find(name, imported=place)
+
+
+def _registered(spec: Any, kwargs: dict[str, Any], atari_options: Mapping[str, Any]) -> Source:
+    import gymnasium
+
+    if ids.is_atari(spec):
+        from sounder._envs import atari
+
+        if atari.can_preprocess(spec, kwargs):
+            return _atari(Atari(spec.id, **atari_options), spec, kwargs)
+    make = functools.partial(gymnasium.make, ids.portable(spec))
+    make = functools.partial(_with_own_arguments, make, {"disable_env_checker": True, **kwargs})
+    return Source(make, spec.id, is_code=False, arguments=kwargs, given=spec)
+
+
+def _atari(settings: Atari, spec: Any, kwargs: dict[str, Any]) -> Source:
+    if not ids.is_atari(spec):
+        raise ConfigError(f"{settings.id!r} is not an Atari game.")
+    from sounder._envs import atari
+
+    if not atari.can_preprocess(spec, kwargs):
+        raise ConfigError(
+            f"sounder.Atari preprocesses the screen, but {spec.id!r} is asked for an obs_type, sound or wrappers "
+            "of its own. Pass the plain id, to train on what it gives."
+        )
+    make = atari.maker(spec, kwargs, settings.size, settings.stack)
+    return Source(make, spec.id, is_code=False, vectorized=True, atari=settings, arguments=kwargs, given=spec)

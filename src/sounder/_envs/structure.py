@@ -1,5 +1,6 @@
 """Gymnasium spaces as trees: their leaves, and a form that JSON can hold."""
 
+import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,14 +12,46 @@ from sounder.errors import ConfigError
 Path = tuple[Any, ...]
 
 _WAYS_ROUND = {
-    "Text": "map the characters to a MultiDiscrete of fixed length",
+    "Text": "choose the characters or words with a MultiDiscrete of fixed length",
     "Sequence": "pad it to a Box of fixed length, with a MultiBinary that marks the entries in use",
     "Graph": "pad it to a Dict of node features and an adjacency matrix, and read that with your own encoder",
     "OneOf": "use a Dict of a Discrete that says which part is in use, and all of the parts",
 }
 
 
-def describe(space: Any, role: str = "observation") -> dict[str, Any]:
+_ANY_SENTENCE = {
+    "kind": "Text",
+    "shortest": 0,
+    "longest": 4096,
+    "characters": "".join(sorted(string.ascii_letters + string.digits + string.punctuation + " ")),
+}
+
+
+class _NamedKey(str):
+    """A key that JSON cannot hold, such as an enum's member. Only its name survives saving."""
+
+    original: Any
+
+
+def _describe_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return [_describe_key(part) for part in key]
+    if isinstance(key, np.generic):
+        key = key.item()
+    if key is None or isinstance(key, str | int | float):
+        return key
+    named = _NamedKey(key)
+    named.original = key
+    return named
+
+
+def _build_key(described: Any) -> Any:
+    if isinstance(described, list):
+        return tuple(map(_build_key, described))
+    return getattr(described, "original", described)
+
+
+def describe(space: Any, role: str = "observation", path: Path = ()) -> dict[str, Any]:
     """A space as plain data. Spaces are known by their class's name, so that the old Gym's work too."""
     kinds = [kind.__name__ for kind in type(space).__mro__]
     if "Box" in kinds:
@@ -44,11 +77,26 @@ def describe(space: Any, role: str = "observation") -> dict[str, Any]:
     if "MultiBinary" in kinds:
         return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if "Tuple" in kinds:
-        return {"kind": "Tuple", "parts": [describe(part, role) for part in space.spaces]}
+        parts = [describe(part, role, (*path, n)) for n, part in enumerate(space.spaces)]
+        return {"kind": "Tuple", "parts": parts}
     if "Dict" in kinds:
-        return {"kind": "Dict", "parts": [[key, describe(part, role)] for key, part in space.spaces.items()]}
-    way = _WAYS_ROUND.get(kinds[0], "convert it to Box, Discrete, MultiDiscrete or MultiBinary spaces")
-    raise ConfigError(f"Sounder cannot train on the {role} space {space!r}. In a wrapper, {way}.")
+        pairs = [
+            [_describe_key(key), describe(part, role, (*path, key))] for key, part in space.spaces.items()
+        ]
+        return {"kind": "Dict", "parts": pairs}
+    if role == "observation" and "Text" in kinds:
+        lengths = {"shortest": space.min_length, "longest": space.max_length}
+        return {"kind": "Text", **lengths, "characters": "".join(sorted(space.character_set))}
+    if role == "observation" and getattr(space, "dtype", None) == np.dtype(str):  # MiniGrid's mission is one.
+        return dict(_ANY_SENTENCE)
+    way = next(
+        (_WAYS_ROUND[kind] for kind in kinds if kind in _WAYS_ROUND),
+        "convert it to Box, Discrete, MultiDiscrete or MultiBinary spaces",
+    )
+    place = f" at {label(role, path)}" if path else ""
+    if role == "observation" and len(path) == 1:
+        way += "; or leave it out with gymnasium.wrappers.FilterObservation"
+    raise ConfigError(f"Sounder cannot train on the {role} space {space!r}{place}. In a wrapper, {way}.")
 
 
 def _compact(bound: np.ndarray) -> Any:
@@ -73,9 +121,13 @@ def build(description: dict[str, Any]) -> spaces.Space:
         return spaces.MultiDiscrete(description["nvec"], description["dtype"], start=description["start"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(description["n"])
+    if kind == "Text":
+        return spaces.Text(
+            description["longest"], min_length=description["shortest"], charset=description["characters"]
+        )
     if kind == "Tuple":
         return spaces.Tuple(build(part) for part in description["parts"])
-    return spaces.Dict([(key, build(part)) for key, part in description["parts"]])
+    return spaces.Dict([(_build_key(key), build(part)) for key, part in description["parts"]])
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -88,7 +140,10 @@ def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def at(nested: Any, path: Path) -> Any:
     for key in path:
-        nested = nested[key]
+        try:
+            nested = nested[key]
+        except KeyError:  # A saved agent knows some keys only by name.
+            nested = {str(other): part for other, part in nested.items()}[key]
     return nested
 
 

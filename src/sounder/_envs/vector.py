@@ -1,33 +1,47 @@
-"""Vector environments in all three autoreset modes: Gymnasium's, ale-py's and EnvPool's."""
+"""Vector environments in all three autoreset modes: Gymnasium's, ale-py's, EnvPool's and Stable-Baselines3's."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sounder._envs import base
-from sounder._envs.base import Envs, Placement
+from sounder._envs import base, dialects, infos, masks
+from sounder._envs.base import Envs, Placement, Raised
 from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
-from sounder._envs.structure import Malformed, member
+from sounder._envs.structure import Malformed
 from sounder.errors import ConfigError
 
+_MODES = {mode.value.lower(): mode for mode in AutoresetMode}
 
-def _autoreset_mode(env: Any) -> AutoresetMode:
+
+def _forgets_resets(env: Any) -> bool:
+    """Without shared memory, an AsyncVectorEnv still spends a step on an autoreset that `reset` has made needless."""
+    inner = getattr(env, "unwrapped", env)
+    return isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+
+
+def _autoreset_mode(env: Any) -> AutoresetMode | None:
+    """None if the environment does not say."""
+    if dialects.is_sb3_vector(env):
+        return AutoresetMode.SAME_STEP
     # The attribute comes first, because `metadata` is often one dict shared by a whole class.
-    declared = getattr(env, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    mode = AutoresetMode(getattr(getattr(env, "unwrapped", env), "autoreset_mode", declared))
-    if mode is AutoresetMode.NEXT_STEP and type(env) in (SyncVectorEnv, AsyncVectorEnv):
+    declared = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+    declared = getattr(getattr(env, "unwrapped", env), "autoreset_mode", declared)
+    if declared is None:
+        return AutoresetMode.NEXT_STEP if dialects.is_envpool(env) else None
+    mode = _MODES.get(str(getattr(declared, "value", declared)).lower().replace("_", "").replace("-", ""))
+    if mode is None:
+        raise ConfigError(f"The autoreset mode {declared!r} is not one of gymnasium.vector.AutoresetMode.")
+    if (
+        mode is AutoresetMode.NEXT_STEP
+        and type(env) in (SyncVectorEnv, AsyncVectorEnv)
+        and not _forgets_resets(env)
+    ):
         return AutoresetMode.DISABLED  # These can reset some of their members, so no step is spent on it.
     return mode
-
-
-def _has_mask_method(env: Any) -> bool:
-    inner = getattr(env, "unwrapped", env)
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        return all(inner.call("has_wrapper_attr", "action_masks"))
-    return callable(getattr(inner, "action_masks", None))
 
 
 class EnvVector(Envs):
@@ -36,32 +50,41 @@ class EnvVector(Envs):
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
         self._count = len(placement.indices)
-        self._ended = np.zeros(self._count, bool)
+        self._nobody = self._ended = np.zeros(self._count, bool)
         try:
-            self._latest = self._open()
+            self._latest = observation, info = self._open()
             self._mode = _autoreset_mode(self.env)
             self.interface = base.describe(
                 getattr(self.env, "single_observation_space", self.env.observation_space),
                 getattr(self.env, "single_action_space", self.env.action_space),
-                *self._latest,
-                _has_mask_method(self.env),
+                {
+                    "info": masks.in_infos(info, self._count) is not None,
+                    "observation": masks.is_in(observation),
+                    "method": self._mask_method is not None,
+                },
             )
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, Malformed):
+                raise self._blame(None, error) from None
             raise
+
+    @property
+    def first_observation(self) -> Any:
+        return self._latest[0]
 
     def begin(self, rollout: Rollout, row: int) -> None:
         try:
-            self._write(rollout, row, *self._latest)
-        except Exception as error:
-            raise self._blame(None, error) from None
+            self._write(rollout, row, *self._latest, self._nobody)
+        except (Raised, Malformed) as fault:
+            raise self._blame(None, fault) from None
 
     def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
         try:
-            return self._step(rollout, t, self.interface.actions.batched(actions, commands))
-        except Exception as error:
-            self._discard(error)
+            return self._step(rollout, t, rollout.interface.actions.batched(actions, commands))
+        except (Raised, Malformed) as fault:
+            self._discard(fault)
             rollout.valid[t], rollout.rewards[t] = False, 0.0
             return base.ENDED
 
@@ -69,8 +92,8 @@ class EnvVector(Envs):
         if self.env is not None:
             try:
                 self._start_episodes(rollout, t + 1)
-            except Exception as error:
-                self._discard(error)
+            except (Raised, Malformed) as fault:
+                self._discard(fault)
                 rollout.valid[t] &= self._ended  # The others' episodes are lost with it.
         if self.env is None:
             self._latest = self._open()
@@ -78,112 +101,169 @@ class EnvVector(Envs):
             rollout.starts[t + 1] = True
 
     def reseed(self, seed: int) -> None:
+        if self._must_be_remade_for(seed):
+            self.close()
+            self._latest = self._open(seed)
+            return
         try:
             self._latest = self._reset_all(seed)
-        except Exception as error:
-            raise self._blame(None, error) from None
+        except Raised as fault:
+            raise self._blame(None, fault) from None
 
     def close(self) -> None:
-        base.close_quietly(self.env)
+        self.source.release(self.env)
         self.env = None
 
-    def _open(self) -> tuple[Any, Any]:
+    def _must_be_remade_for(self, seed: int) -> bool:
+        if not dialects.is_envpool(self.env):
+            return _forgets_resets(self.env)
+        # A pool that was made without our seed would only repeat its episodes, so it goes on until the seeds do.
+        config = getattr(getattr(self.env, "unwrapped", self.env), "config", {})
+        return seed <= self._seed or config.get("seed", self._seed) == self._seed
+
+    def _open(self, seed: int | None = None) -> tuple[Any, Any]:
         while True:
             try:
-                self.env, seed = self._make(0, self._count)
+                self.env, seed = self._make(0, self._count, seed=seed)
                 made = len(self.env) if hasattr(self.env, "__len__") else getattr(self.env, "num_envs", None)
                 if made != self._count:
                     raise ConfigError(
                         f"Vectorized's make({self._count}) must return a vector of {self._count} environments, "
                         f"not {self.env!r:.80}."
                     )
-                self._step_all = self._watched(self.env.step)
+                self._mask_method = self._call(masks.vector_method_of, self.env)
                 return self._reset_all(seed)
-            except Exception as error:
-                self._discard(error)
+            except Raised as fault:
+                self._discard(fault)
+                seed = None
 
     def _reset_all(self, seed: int) -> tuple[Any, Any]:
-        self._idle = np.zeros(self._count, bool)  # Their next step only resets them.
+        self._seed = seed
+        self._idle = self._nobody  # Their next step only resets them.
+        self._finished = self._nobody
         self._lives = (
             np.zeros(self._count, int) if self.source.atari and self.source.atari.episodic_life else None
         )
-        # EnvPool takes its seed when it is made, and warns about any other.
-        return self._reset(self.env, None if hasattr(self.env, "all_env_ids") else seed)
+        observation, info = self._reset(self.env, seed)
+        return observation, info or dialects.reset_infos(self.env)
 
-    def _discard(self, error: Exception) -> None:
-        self._survive(None, error)
+    def _discard(self, fault: Raised | Malformed) -> None:
+        self._survive(None, fault)
         self.close()
 
     def _step(self, rollout: Rollout, t: int, actions: Any) -> int:
-        observation, rewards, terminated, truncated, info = self._step_all(actions)
-        if np.size(rewards) != self._count:
-            raise Malformed(f"the rewards have shape {np.shape(rewards)}, not ({self._count},)")
-        rollout.rewards[t] = np.ravel(rewards)
+        result = self._call(self.env.step, actions)
+        observation, rewards, terminated, truncated, info = dialects.vector_step(
+            result, self.env, self._count
+        )
+        rollout.rewards[t], rollout.terminated[t], rollout.starts[t + 1] = rewards, terminated, self._idle
         self._latest = observation, info
-        self._write(rollout, t + 1, observation, info)
-        rollout.terminated[t], rollout.starts[t + 1] = terminated, self._idle
-        ended = self._ended = np.logical_or(terminated, truncated)
+        ended = self._ended = terminated | truncated
+        if self._mode is None:
+            self._infer_mode(rewards, info, old_api=len(result) == 4)
         if self._lives is not None:
             rollout.terminated[t] |= (info["lives"] < self._lives) & ~ended
             self._lives = np.where(ended, 0, info["lives"])
-        if not ended.any():
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        self._write(rollout, t + 1, observation, info, self._nobody if same_step else ended)
+        if not np.count_nonzero(ended):
             self._idle = ended
             return base.RUNNING
         cut = rollout.truncated[t] = ended & ~rollout.terminated[t]
-        if info and not self.source.atari:
-            self._note_infos(info)
-        if not cut.any():
+        if info is not None and len(info) and not self.source.atari:
+            for n in np.flatnonzero(ended).tolist():
+                own = infos.of_member(info, n, self._count)
+                self.infos.append(infos.numbers_in(infos.as_mapping(own.get("final_info", own))))
+        if not np.count_nonzero(cut):
             return base.ENDED
-        if self._mode is AutoresetMode.SAME_STEP:
-            if "final_obs" not in info:
-                raise Malformed("an episode was truncated, but info has no 'final_obs' to bootstrap from")
+        if same_step:
             for n in np.flatnonzero(cut).tolist():
-                final = member(info["final_obs"], n)
-                self.interface.observations.write(final, rollout.features[t + 1, n], rollout.pixels[t + 1, n])
-                holder = (
-                    final if self.interface.masks == "observation" else member(info.get("final_info", {}), n)
-                )
-                if self.interface.masks:
-                    rollout.masks[t + 1, n] = self.interface.actions.flat_mask(holder.get(MASK_KEY))
+                self._write_final(rollout, t + 1, n, infos.of_member(info, n, self._count))
         return base.TRUNCATED
+
+    def _infer_mode(self, rewards: np.ndarray, info: Any, old_api: bool) -> None:
+        """Until it shows otherwise, an environment that does not say resets in the next step, as is the default."""
+        if self._ended.any():
+            own = infos.of_member(info, int(self._ended.argmax()), self._count)
+            if old_api or any(key in own for key in infos.FINAL_KEYS):
+                self._mode = AutoresetMode.SAME_STEP
+        if self._idle.any() and (rewards[self._idle].any() or self._ended[self._idle].any()):
+            raise Malformed(
+                "the step after an episode's end had a reward or ended an episode, so it seems not to be a mere "
+                "reset. Say when this vector environment resets, in metadata['autoreset_mode']"
+            )
 
     def _start_episodes(self, rollout: Rollout, row: int) -> None:
         ended = self._ended
         rollout.starts[row] |= ended
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self.placement.one_episode:
+            self._finished = self._finished | ended
+            if self._finished.all():
+                return
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._write(rollout, row, *self._latest, self._nobody)
+        elif self._mode is AutoresetMode.DISABLED:
+            self._reset_members(rollout, row, ended)
+        else:
             self._idle, rollout.valid[row] = ended, ~ended
-        elif self._mode is AutoresetMode.SAME_STEP:
-            self._write(rollout, row, *self._latest)
-        else:
-            kept = [
-                (array, array[~ended])
-                for array in (rollout.features[row], rollout.pixels[row], rollout.masks[row])
+
+    def _reset_members(self, rollout: Rollout, row: int, ended: np.ndarray) -> None:
+        kept = [(array, array[~ended]) for array in (rollout.features[row], rollout.pixels[row])]
+        observation, info = self._reset(self.env, options={"reset_mask": ended.copy()})
+        rollout.interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
+        for array, running in kept:
+            array[~ended] = running
+        if rollout.masks.size:
+            layout, chosen = rollout.interface.actions, ended[:, None]
+            new, old = (
+                self._given(rollout, observation, info, ~ended),
+                self._given(rollout, *self._latest, ended),
+            )
+            given = [np.where(chosen, mask, True) for mask in new] + [
+                np.where(chosen, True, mask) for mask in old
             ]
-            self._write(rollout, row, *self._reset(self.env, options={"reset_mask": ended.copy()}))
-            for array, running in kept:
-                array[~ended] = running
+            rollout.masks[row] = masks.allowed_by_all(layout, given + self._asked(rollout, self._nobody))
 
-    def _note_infos(self, info: Mapping[str, Any]) -> None:
-        final = info.get("final_info", info)
-        columns = {key: value for key, value in final.items() if np.shape(value) == (self._count,)}
-        for n in np.flatnonzero(self._ended):
-            own = {key: value[n] for key, value in columns.items() if columns.get(f"_{key}", self._ended)[n]}
-            self.infos.append(base.numbers_in(own))
-
-    def _write(self, rollout: Rollout, row: int, observation: Any, info: Any) -> None:
-        interface = self.interface
-        interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
-        if not interface.masks:
-            return
-        if interface.masks == "method":
-            inner = getattr(self.env, "unwrapped", self.env)
-            masks = list(inner.call("action_masks")) if hasattr(inner, "call") else inner.action_masks()
-        else:
-            masks = (info if interface.masks == "info" else observation).get(MASK_KEY)
-        if isinstance(masks, np.ndarray) and masks.shape == rollout.masks[row].shape:
-            rollout.masks[row] = masks
-        else:
-            for n in range(self._count):
-                rollout.masks[row, n] = interface.actions.flat_mask(
-                    None if masks is None else member(masks, n)
+    def _write_final(self, rollout: Rollout, row: int, n: int, info: Mapping[Any, Any]) -> None:
+        final = next((info[key] for key in infos.FINAL_KEYS if info.get(key) is not None), None)
+        if final is None:
+            raise Malformed("an episode was truncated, but info has no 'final_obs' to bootstrap from")
+        layout = rollout.interface.actions
+        rollout.interface.observations.write(final, rollout.features[row, n], rollout.pixels[row, n])
+        if rollout.masks.size:
+            rollout.masks[row, n] = True
+            with contextlib.suppress(Malformed):
+                holders = [holder for holder in (info.get("final_info", {}), final) if masks.is_in(holder)]
+                legal = masks.allowed_by_all(
+                    layout, [layout.flat_mask(holder[MASK_KEY]) for holder in holders]
                 )
+                rollout.masks[row, n] = legal if legal.any() else True
+
+    def _write(self, rollout: Rollout, row: int, observation: Any, info: Any, ended: np.ndarray) -> None:
+        """The members that have `ended` are at their final observation, and have no decision to make."""
+        interface = rollout.interface
+        interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
+        if rollout.masks.size:
+            offered, any_ended = self._given(rollout, observation, info, ended), ended.any()
+            if not (any_ended and self._mode is AutoresetMode.DISABLED):  # Or it is asked after the reset.
+                offered += self._asked(rollout, ended)
+            rollout.masks[row] = masks.allowed_by_all(interface.actions, offered)
+            if any_ended:
+                rollout.masks[row, ended & ~rollout.masks[row].any(1)] = True
+        elif (type(info) is not dict or MASK_KEY in info) and interface.actions.logits:
+            for legal in self._given(rollout, None, info, ended):
+                self._cannot_obey(interface, legal[~ended])
+
+    def _given(self, rollout: Rollout, observation: Any, info: Any, unneeded: np.ndarray) -> list[np.ndarray]:
+        """The masks that came with a step or a reset, each `[env, logit]`."""
+        batches = [
+            masks.in_infos(info, self._count),
+            observation[MASK_KEY] if masks.is_in(observation) else None,
+        ]
+        layout = rollout.interface.actions
+        return [masks.flat_batch(layout, batch, unneeded) for batch in batches if batch is not None]
+
+    def _asked(self, rollout: Rollout, ended: np.ndarray) -> list[np.ndarray]:
+        if self._mask_method is None:
+            return []
+        return [masks.flat_batch(rollout.interface.actions, self._call(self._mask_method, ended), ended)]

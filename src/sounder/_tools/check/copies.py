@@ -4,6 +4,7 @@ import contextlib
 import functools
 from typing import Any
 
+from sounder._envs.interface import Interface
 from sounder._envs.source import Source
 from sounder._health.findings import Finding
 from sounder._seeding import seed_globals
@@ -17,12 +18,18 @@ _WORKER_TIMEOUT = 60.0
 _USE_THE_SEED = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random."
 
 
-def _trace(source: Source, steps: int, seed: int, global_seed: int, neighbour: bool = False) -> list[Any]:
+def _trace(
+    source: Source, interface: Interface, steps: int, seed: int, global_seed: int, neighbour: bool = False
+) -> list[Any]:
     """The episodes' starts, then every step, of a new copy. The actions are the same each time."""
     with contextlib.ExitStack() as opened:
         seed_globals(global_seed)
-        player = opened.enter_context(contextlib.closing(Player(source, seed)))
-        other = opened.enter_context(contextlib.closing(Player(source, seed, 1))) if neighbour else None
+        player = opened.enter_context(contextlib.closing(Player(source, interface, seed)))
+        other = (
+            opened.enter_context(contextlib.closing(Player(source, interface, seed, 1)))
+            if neighbour
+            else None
+        )
         trace = []
         for t in range(steps):
             if other:
@@ -33,8 +40,8 @@ def _trace(source: Source, steps: int, seed: int, global_seed: int, neighbour: b
         return [player.starts, *trace]
 
 
-def compare(source: Source, steps: int, seed: int, report: CheckReport) -> None:
-    trace = functools.partial(_trace, source, steps)
+def compare(source: Source, interface: Interface, steps: int, seed: int, report: CheckReport) -> None:
+    trace = functools.partial(_trace, source, interface, steps)
     first, other_globals = trace(seed, 0), 10**6
     repeats = trace(seed, other_globals) == first
     if not repeats and trace(seed, 0) != first:
@@ -85,8 +92,8 @@ def compare(source: Source, steps: int, seed: int, report: CheckReport) -> None:
 
 
 class _Visitor:
-    def __init__(self, source: Source, seed: int) -> None:
-        self._player = Player(source, seed)
+    def __init__(self, source: Source, interface: Interface, seed: int) -> None:
+        self._player = Player(source, interface, seed)
 
     def step(self) -> None:
         self._player.step()
@@ -95,10 +102,10 @@ class _Visitor:
         self._player.close()
 
 
-def send_to_worker(source: Source, seed: int, report: CheckReport) -> None:
+def send_to_worker(source: Source, interface: Interface, seed: int, report: CheckReport) -> None:
     try:
         with open_pool("local", 1, timeout=_WORKER_TIMEOUT) as pool:
-            pool.start(0, functools.partial(_Visitor, source, seed))
+            pool.start(0, functools.partial(_Visitor, source, interface, seed))
             pool.submit(0, "step")
             event = pool.receive(_WORKER_TIMEOUT)
         if event is None or isinstance(event, Lost):

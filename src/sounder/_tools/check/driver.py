@@ -11,6 +11,9 @@ import gymnasium
 from gymnasium.utils import env_checker, passive_env_checker
 
 from sounder._config import schema
+from sounder._envs.base import Placement
+from sounder._envs.copying import Instance
+from sounder._envs.opening import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
 from sounder._tools.check import copies, play
@@ -52,8 +55,8 @@ def check(
 
 
 def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
-    with contextlib.closing(Player(source, seed, inspect=True)) as player:
-        interface = player.interface
+    interface = probe(source, Placement(range(1), seed, "probe"), timed=False).interface
+    with contextlib.closing(Player(source, interface, seed, inspect=True)) as player:
         report.observation_space = str(interface.observations.space)
         report.action_space, report.masks = str(interface.actions.space), interface.masks
         play.play(player, seconds, report)
@@ -61,9 +64,20 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
             report.warnings += _ask_gymnasium(player.envs.envs[0])
     assert report.steps_per_second
     report.workers = suggested_workers(interface, 1 / report.steps_per_second)
+    if isinstance(source.make, Instance) and source.make.obstacle:
+        report.workers = 1
+        report.warnings.append(
+            Finding(
+                "not_copyable",
+                f"This instance cannot be copied ({source.make.obstacle}).",
+                "It can be evaluated, but trains only alone, with envs=1.",
+                "Pass its class, or a function that makes it.",
+            )
+        )
+        return
     steps = int(min(_COMPARED_STEPS, max(3, report.steps_per_second * seconds / 6)))
-    copies.compare(source, steps, seed, report)
-    copies.send_to_worker(source, seed, report)
+    copies.compare(source, interface, steps, seed, report)
+    copies.send_to_worker(source, interface, seed, report)
 
 
 def _ask_gymnasium(env: Any) -> list[Finding]:

@@ -46,14 +46,16 @@ def play(player: Player, seconds: float, report: CheckReport) -> None:
     report.warnings += _episodes(report, terminated_after)
     report.warnings += _rewards(report, rewards)
     if isinstance(player.envs, Inspected):
-        report.warnings += _returned_objects(player.envs)
+        report.warnings += _returned_objects(player.envs, bool(report.masks))
 
 
 def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
     for leaf in layout.leaves:
         if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
-            low, high = (bound.ravel().astype(float) for bound in (leaf.space.low, leaf.space.high))
-            least, most = lowest[leaf.columns], highest[leaf.columns]
+            bounds = leaf.space.low, leaf.space.high
+            low, high = (bound.transpose(leaf.order).ravel().astype(float) for bound in bounds)
+            offset = 0 if leaf.offset is None else leaf.offset
+            least, most = lowest[leaf.columns] + offset, highest[leaf.columns] + offset
             # Observations were rounded to float32 on the way here.
             below, above = least < low - 1e-6 * abs(low), most > high + 1e-6 * abs(high)
             for n in np.flatnonzero(below | above)[:1]:
@@ -98,7 +100,7 @@ def _rewards(report: CheckReport, rewards: set[float]) -> Iterator[Finding]:
         )
 
 
-def _returned_objects(envs: Inspected) -> Iterator[Finding]:
+def _returned_objects(envs: Inspected, masked: bool) -> Iterator[Finding]:
     if envs.reuses_buffer:
         yield Finding(
             "reused_buffer",
@@ -107,7 +109,7 @@ def _returned_objects(envs: Inspected) -> Iterator[Finding]:
             "Return a copy.",
         )
     for key in _MASK_LOOKALIKES:
-        if key in envs.info_keys and not envs.interface.masks:
+        if key in envs.info_keys and not masked:
             yield Finding(
                 "mask_unused",
                 f"info has {key!r}, which Sounder does not read.",

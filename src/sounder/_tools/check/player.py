@@ -1,15 +1,15 @@
 """One environment under random legal actions, through the same boundary as in training."""
 
-import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
 from sounder._envs.base import Envs, Placement
 from sounder._envs.env_list import EnvList
+from sounder._envs.interface import Interface, Rollout
+from sounder._envs.observations import ObservationLayout
 from sounder._envs.opening import blank_rollout, open_envs
 from sounder._envs.source import Source
 
@@ -25,30 +25,39 @@ class Step(NamedTuple):
     seconds: float
 
 
+def _bytes(layout: ObservationLayout, observation: Any) -> bytes:
+    return b"".join(leaf.numbers(observation, ()).tobytes() for leaf in layout.leaves)
+
+
 class Inspected(EnvList):
     """Also looks at what the environment returns, before it is copied."""
 
     reuses_buffer = False
     info_keys: frozenset[Any] = frozenset()
-    _previous: tuple[Any, Any] | None = None
+    _previous: tuple[Any, bytes] | None = None
 
-    def _write(
-        self, rollout: Any, row: int, n: int, observation: Any, info: Any, final: bool = False
+    def _write_observation(
+        self, rollout: Rollout, row: int, n: int, observation: Any, info: Mapping[Any, Any]
     ) -> None:
-        super()._write(rollout, row, n, observation, info, final)
+        super()._write_observation(rollout, row, n, observation, info)
         if self.steps <= 50:  # Copies would spoil the timing.
-            self.reuses_buffer |= bool(self._previous and not data_equivalence(*self._previous, exact=True))
-            self._previous = observation, copy.deepcopy(observation)
-            self.info_keys = self.info_keys.union(info or ())
+            layout = rollout.interface.observations
+            self.reuses_buffer |= bool(
+                self._previous and _bytes(layout, self._previous[0]) != self._previous[1]
+            )
+            self._previous = observation, _bytes(layout, observation)
+            self.info_keys = self.info_keys.union(info)
 
 
 class Player:
     """Raises the EnvError that training would. `starts` has a hash of each episode's first observation."""
 
-    def __init__(self, source: Source, seed: int, index: int = 0, inspect: bool = False) -> None:
+    def __init__(
+        self, source: Source, interface: Interface, seed: int, index: int = 0, inspect: bool = False
+    ) -> None:
         opener: Callable[..., Envs] = Inspected if inspect and not source.vectorized else open_envs
         self.envs = opener(source, Placement(range(index, index + 1), seed, "probe"))
-        self.interface = self.envs.interface
+        self.interface = interface
         self.starts: list[int] = []
         self._rollout, self._rng = blank_rollout(self.interface), np.random.default_rng(index)
         self._rollout.valid[:] = True
@@ -75,6 +84,7 @@ class Player:
         commands = self.interface.actions.commands(actions)
         rollout.terminated[:] = rollout.truncated[:] = False
         rollout.valid[:] = True
+        rollout.features[0], rollout.pixels[0] = rollout.features[1], rollout.pixels[1]
         started = time.perf_counter()
         ended = self.envs.step(rollout, 0, actions, commands)
         seconds = time.perf_counter() - started
