@@ -12,6 +12,7 @@ from toy_training import small, train, weights
 import sounder
 from sounder import ConfigError
 from sounder._collect.evaluation import open_evaluator
+from sounder._engines.compiled.engine import CompiledEngine
 from sounder._envs.source import resolve
 from sounder._seeding import seed_globals
 
@@ -137,3 +138,19 @@ def test_step_timeout_covers_evaluation_and_a_replacement_plays_the_same_episode
         assert evaluator.run(agent._policy).returns == [3, 3]
     with pytest.raises(sounder.WorkerError, match=r"evaluation's environment.*hung for more than 0\.5 s"):
         sounder.evaluate(agent, lambda: time.sleep(1000), step_timeout=0.5)
+
+
+def test_a_run_that_refuses_the_compiled_engine_is_evaluated_without_it(monkeypatch):
+    forward, computed = CompiledEngine.forward, set()
+
+    def recorded(engine, outputs, *arguments):
+        computed.update(name for name, _ in outputs)
+        forward(engine, outputs, *arguments)
+
+    monkeypatch.setattr(CompiledEngine, "forward", recorded)
+    agent = train(Walk, steps=64, compiled=False, eval_every=64, eval_episodes=1).agent
+    sounder.evaluate(agent, Walk, episodes=1)
+    agent.act([0, 0, 0])
+    assert "outputs" not in computed
+    train(Walk, steps=64)
+    assert "outputs" in computed

@@ -140,7 +140,7 @@ class Agent:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self._policy.network, self._policy.weights, self._policy.scaling)
+        return self._policy.runner()
 
     def _batch_of(self, count: int) -> Batch:
         if self._batch.envs != count:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
 from sounder._envs.source import name_of
@@ -25,7 +26,10 @@ DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, Me
 
 @dataclass
 class Policy:
-    """`atari` has the preprocessing that the weights expect, if they play an Atari game."""
+    """`atari` has the preprocessing that the weights expect, if they play an Atari game.
+
+    `compiled` is false if its run refused the compiled engine. That is not saved.
+    """
 
     network: Network
     weights: np.ndarray
@@ -33,6 +37,7 @@ class Policy:
     moments: Moments
     shared: dict[str, Snapshot] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
+    compiled: bool = True
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -47,8 +52,11 @@ class Policy:
         twin = self.fresh(self.network, zeros(len(self.weights)), self.scaling.normalise)
         twin.weights[:], twin.scaling.block.bytes[:] = self.weights, self.scaling.block.bytes
         return dataclasses.replace(
-            twin, moments=copy.deepcopy(self.moments), shared=self.shared, atari=self.atari
+            self, weights=twin.weights, scaling=twin.scaling, moments=copy.deepcopy(self.moments)
         )
+
+    def runner(self) -> Runner:
+        return Runner(self.network, self.weights, self.scaling, self.compiled)
 
     def to_saved(self) -> Saved:
         architecture = self.architecture

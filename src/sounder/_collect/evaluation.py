@@ -12,7 +12,6 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.policy import Policy
-from sounder._agent.runner import Runner
 from sounder._collect.collector import Collector
 from sounder._data.batch import Batch
 from sounder._envs.base import Placement
@@ -76,7 +75,7 @@ class Evaluator:
         architecture = policy.architecture
         if problem := architecture.interface.mismatch(self.envs.interface):
             raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
-        collector = Collector(self.envs, Runner(policy.network, policy.weights, policy.scaling))
+        collector = Collector(self.envs, policy.runner())
         batch = policy.network.blank_batch(_BUFFERED_STEPS, self._width)
         epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE
         rounds = []

@@ -167,7 +167,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             from sounder._training.loop import Loop
 
         policy = policy or _new_policy(request, network or _build(architecture), seen)
-        policy.atari = request.source.atari_options
+        policy.atari, policy.compiled = request.source.atari_options, request.options.compiled is not False
         job = Job(
             request.source, policy.network, request.algorithm, request.options, request.extra_loss, cores
         )
