@@ -56,7 +56,11 @@ class Runner:
         outputs, values, states = (graph.outputs[name] for name in ("outputs", "values", "states"))
         self._valuing = (("values", values),)
         self._acting = ("outputs", outputs), *self._valuing, ("next_states", states)
-        self._predicting = ("predicted_outputs", outputs), ("predicted_values", values)
+        self._predicting = (
+            ("predicted_outputs", outputs),
+            ("predicted_values", values),
+            ("predicted_states", states),
+        )
         actions = load("actions", architecture.interface.actions.width)
         self._scoring, self._rescoring = (
             (
@@ -105,7 +109,7 @@ class Runner:
             )
             tables |= {
                 f"predicted_{name}": np.empty_like(tables[name])
-                for name in ("outputs", "values", "log_probs")
+                for name in ("outputs", "values", "log_probs", "states")
             }
             tables["next_states"] = tables["states"][batch.envs :]
             shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}

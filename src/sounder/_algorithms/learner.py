@@ -9,6 +9,7 @@ import numpy as np
 from sounder import returns
 from sounder._agent.runner import Runner
 from sounder._algorithms.objectives import Objectives
+from sounder._algorithms.time_limits import TimeLimits
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import KL, RATIO_ERROR, SAMPLE_COUNT, Metrics
@@ -61,7 +62,7 @@ class Learner:
         clip_rewards: bool,
     ) -> None:
         self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
-        self._objectives = Objectives(runner, extra_loss, self.log)
+        self._objectives, self._time_limits = Objectives(runner, extra_loss, self.log), TimeLimits(runner)
         self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
         self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
 
@@ -86,7 +87,9 @@ class Learner:
 
     def predict(self, batch: Batch) -> Prediction:
         """What the current weights make of the batch."""
-        return Prediction(*self._runner.predict(batch))
+        log_probs, values = self._runner.predict(batch)
+        batch.latest_final_values = self._time_limits.final_values(batch, values)
+        return Prediction(log_probs, values)
 
     def estimate(
         self, batch: Batch, gae_lambda: float, normalize: bool, values: np.ndarray | None = None
@@ -122,6 +125,7 @@ class Learner:
         """`on_policy` says that the present weights collected the batch, so that the first ratio must be 1."""
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
         np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
+        batch.latest_final_values = batch.final_values
         self._progress, self._first_step = progress, on_policy
         self._rate = self.now(self._algorithm.lr)
         self.log("lr", self._rate)

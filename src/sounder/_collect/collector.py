@@ -50,6 +50,7 @@ class Collector:
             self._require_finite(batch, t + 1)
             if outcome == TRUNCATED:
                 batch.final_values[t] = self._critic.value(batch, t + 1)
+                batch.keep_finals(t)
             started = perf_counter()
             self.envs.reset(batch, t)
             self._env_seconds += perf_counter() - started

@@ -12,16 +12,22 @@ from sounder._workers.block import Block, Fields
 from sounder.errors import ConfigError
 
 _CARRIED = ("features", "pixels", "masks", "starts", "valid", "states")
+_OBSERVED = ("features", "pixels", "masks")
+_FINAL_BYTES = 2**16
+"""Each environment's room for the observations at its time limits: one for every step, unless they are large."""
 _EMPTY = Block({})
 
 
 def batch_fields(interface: Interface, feedback: int, state: int, steps: int, envs: int) -> Fields:
     """`feedback` counts the features beside the observation's, and `state` the floats of memory."""
     rows, step_rows = (steps + 1, envs), (steps, envs)
+    features, pixels = interface.observations.features + feedback, interface.observations.pixels
+    masks = interface.actions.logits if interface.masks else 0
+    observed = {"features": (features, np.float32), "pixels": (pixels, np.uint8), "masks": (masks, bool)}
+    slots = min(steps, max(2, _FINAL_BYTES // max(1, 4 * features + pixels + masks)))
     return {
-        "features": ((*rows, interface.observations.features + feedback), np.float32),
-        "pixels": ((*rows, interface.observations.pixels), np.uint8),
-        "masks": ((*rows, interface.actions.logits if interface.masks else 0), bool),
+        **{name: ((*rows, width), dtype) for name, (width, dtype) in observed.items()},
+        **{f"final_{name}": ((slots, envs, width), dtype) for name, (width, dtype) in observed.items()},
         "states": ((*rows, state), np.float32),
         "outputs": ((*rows, interface.actions.logits + 2 * interface.actions.continuous), np.float32),
         "values": (rows, np.float32),
@@ -59,6 +65,10 @@ class Batch(Rollout):
     log_probs: np.ndarray
     final_values: np.ndarray
     """The value of the episode's last observation, where `truncated`."""
+    final_features: np.ndarray
+    """`[slot, env, feature]`, and likewise its pixels and masks: that observation. See `slot_of`."""
+    latest_final_values: np.ndarray
+    """`final_values` by the weights that last predicted this batch."""
     scaled_rewards: np.ndarray
     """Rewards in the units of `values`."""
     advantages: np.ndarray
@@ -75,6 +85,7 @@ class Batch(Rollout):
         self.interface, self.block = interface, block
         self.steps, self.envs = block["rewards"].shape
         vars(self).update(block.arrays)
+        self.latest_final_values = self.final_values
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Engines read the arrays in place, so `batch.advantages = x` fills the one that is there."""
@@ -85,8 +96,26 @@ class Batch(Rollout):
         self.block[name][...] = value
 
     def next_values(self, values: np.ndarray | None = None) -> np.ndarray:
-        """The value of the observation that each step led to, from `[time + 1, env]` values."""
-        return np.where(self.truncated, self.final_values, (self.values if values is None else values)[1:])
+        """The value of the observation that each step led to: as it was acted on, or from predicted `values`."""
+        if values is None or values is self.values:
+            return np.where(self.truncated, self.final_values, self.values[1:])
+        return np.where(self.truncated, self.latest_final_values, values[1:])
+
+    def slot_of(self, t: Any) -> Any:
+        """Where step `t` keeps a final observation. Of the steps that share a slot, the last one has it."""
+        return t * len(self.final_features) // self.steps
+
+    def keep_finals(self, t: int) -> None:
+        """Set aside the observations at which step `t` was truncated, before a reset overwrites them."""
+        slot, cut = self.slot_of(t), self.truncated[t, :, None]
+        for name in _OBSERVED:
+            if (array := self.block[name]).size:
+                np.copyto(self.block[f"final_{name}"][slot], array[t + 1], where=cut)
+
+    def lay_out_finals(self, slots: np.ndarray, envs: np.ndarray, into: "Batch") -> None:
+        """Make those final observations the first rows of another batch."""
+        for name in _OBSERVED:
+            as_table(into.block[name])[: len(slots)] = self.block[f"final_{name}"][slots, envs]
 
     def set_targets(self, advantages: np.ndarray, returns: np.ndarray, normalize: bool = False) -> None:
         """If `normalize`, the advantages are standardised over the valid steps."""
