@@ -49,7 +49,7 @@ def squared_norm(whole: np.ndarray, begin: int, end: int) -> float:
 
 @inner
 def count_step(optimizer: Descent, square: float) -> None:
-    if math.isfinite(square):
+    if square < math.inf:
         optimizer.totals[0] += 1
         optimizer.totals[1] += math.sqrt(square)
         optimizer.counts[optimizer.slot] += 1
@@ -93,7 +93,7 @@ def descend(optimizer: Descent, gradient: np.ndarray, ranges: np.ndarray, rate: 
     for k in range(len(ranges)):
         square += squared_norm(gradient, ranges[k, 0], ranges[k, 1])
     count_step(optimizer, square)
-    if math.isfinite(square):
+    if square < math.inf:
         for slot in range(len(optimizer.counts)):
             count += optimizer.counts[slot]
         for k in range(len(ranges)):

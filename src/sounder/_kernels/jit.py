@@ -33,6 +33,7 @@ if not numba.config.CPU_NAME:
 
 _OPTIONS = {
     # Everything in fast-math except the promise that there is no NaN or infinity: kernels look for those.
+    # They compare with infinity, because `math.isfinite(x)` works out `x - x`, which "reassoc" may make zero.
     "fastmath": {"afn", "arcp", "contract", "nsz", "reassoc"},
     "error_model": "numpy",
     "nogil": True,
@@ -96,7 +97,7 @@ class Kernel:
 
 
 def kernel(*signatures: Any, calls: Sequence[Path] = ()) -> Callable[[Callable[..., Any]], Kernel]:
-    """`calls` lists the folders, other than this one, that hold code which is compiled into the kernel."""
+    """`calls` lists the files and folders, other than this one, that hold code which is compiled into the kernel."""
     return lambda function: Kernel(function, signatures, calls)
 
 

@@ -65,7 +65,7 @@ def _normal(streams: np.ndarray, n: int) -> float:
 def _gamma(streams: np.ndarray, n: int, shape: float) -> float:
     """Marsaglia and Tsang's method, for a shape of at least 1."""
     centre = shape - 1 / 3
-    while math.isfinite(centre):
+    while centre < math.inf:
         z = _normal(streams, n)
         root = 1 + z / math.sqrt(9 * centre)
         cube = root * root * root
@@ -119,7 +119,7 @@ def _draw(
             uniform -= np.exp(logits[row, j] - peak)
             if uniform < 0:
                 break
-    return chosen if math.isfinite(total) else -1
+    return chosen if total < math.inf else -1
 
 
 @inner

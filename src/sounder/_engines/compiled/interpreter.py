@@ -114,7 +114,9 @@ def _count_valid(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> 
     return count
 
 
-@kernel((INDICES, INDICES, int64, int64), calls=[Path(operations.__file__).parent])
+@kernel(
+    (INDICES, INDICES, int64, int64), calls=[Path(operations.__file__).parent, Path(inspect.getfile(Cursor))]
+)
 def play(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
     """Play a tape on the task's shard of the sequences that begin at `rows`. Returns the valid steps of them all.
 

@@ -61,7 +61,7 @@ def _step(
         square += doubles_at(address(progress), 0)[_FIELDS * each + _SQUARE]
     if j == 0:
         count_step(optimizer, square)
-    if math.isfinite(square):
+    if square < math.inf:
         progress[_FIELDS * j + _STEPS_TAKEN] += 1
         gradient = floats_at(tasks[0, GRADIENT], len(optimizer.weights))
         count = progress[_FIELDS * j + _STEPS_TAKEN]
