@@ -14,7 +14,8 @@ def run_without(packages, code, folder):
     """Run code in a process, and its workers, that die on importing any of these packages."""
     for package in packages:
         (folder / f"{package}.py").write_text(f"import os\nos.write(2, b'imported {package}')\nos._exit(9)")
-    variables = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{Path(__file__).parent}"}
+    path = folder, Path(__file__).parent, Path(sounder.__file__).parents[1]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
     result = subprocess.run(
         [sys.executable, "-c", code], env=variables, capture_output=True, text=True, cwd=folder
     )
@@ -35,17 +36,35 @@ def test_settings_and_the_help_of_train_need_no_kernels(tmp_path):
 def test_compiled_training_imports_pytorch_in_no_process(tmp_path):
     code = """
 import sounder
-for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "reinforce", "impala", "appo"):
+for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impala", "appo"):
     workers, model = 1 + (algo in ("a3c", "dppo")), sounder.Model(memory="lstm", memory_size=4)
     sounder.train("CartPole-v1", algo, steps=100, workers=workers, max_restarts=0, model=model, out=algo)
-from gymnasium.spaces import Box
+sounder.train("Pendulum-v1", "trpo", steps=1, workers=1, model=sounder.Model(memory="gru", distribution="beta"))
+from gymnasium.spaces import Box, Dict
 from toy_envs import Match
 sounder.train(Match(Box(0, 255, (2, 9, 9), "uint8")), "a2c", steps=1, workers=1)
+sounder.train(Match(Dict(a=Box(0, 1, (2, 9, 9)), b=Box(0, 1, (2,)))), "a2c", steps=1, workers=1)
 agent = sounder.load("ppo")
+agent.probabilities([0, 0, 0, 0])
 agent.act([0, 0, 0, 0])
 print(sounder.evaluate(agent, "CartPole-v1", episodes=2))
 """
     assert "over 2 episodes" in run_without(["torch"], code, tmp_path)
+
+
+def test_importing_a_kernels_module_compiles_nothing(tmp_path):
+    code = """
+import importlib, os, pkgutil
+from numba.core import event
+
+os.environ["SOUNDER_CACHE"] = "cache"
+with event.install_recorder("numba:compile") as compilations:
+    import sounder._engines.compiled.engine, sounder._kernels, sounder._schemes.lockstep, sounder.returns
+    for module in pkgutil.iter_modules(sounder._kernels.__path__, "sounder._kernels."):
+        importlib.import_module(module.name)
+print(len(compilations.buffer), os.path.exists("cache"))
+"""
+    assert run_without(["torch"], code, tmp_path).split() == ["0", "False"]
 
 
 def test_every_public_name_exists():

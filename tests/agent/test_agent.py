@@ -29,7 +29,7 @@ def test_an_agent_gets_the_same_feedback_and_memory_as_the_collector(memory):
 
     # With almost no noise and huge logits, the collector's draws are the agent's deterministic actions.
     agent = train(Steered, FROZEN, 8, model=small(memory=memory, feedback=True, log_std=-20)).agent
-    policy = agent._policy.architecture.layout.views(weights(agent))["policy.weight"]
+    policy = agent._policy.network.graph.layout.views(weights(agent))["policy.weight"]
     policy[:3] *= 1e7
     policy[3:] *= 100
     batches = []

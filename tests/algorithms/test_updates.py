@@ -17,7 +17,7 @@ RAW = {"normalize_observations": False, "normalize_rewards": False}
 
 
 def policy_weights(agent):
-    views = agent._policy.architecture.layout.views(weights(agent))
+    views = agent._policy.network.graph.layout.views(weights(agent))
     return np.concatenate(
         [view.ravel() for name, view in views.items() if name.startswith(("actor", "policy"))]
     )

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
-from toy_batches import architecture_for
+from toy_batches import network_for
 from toy_envs import Endless, Match, Walk
 from toy_training import joined, pinned, train, weights
 
-from sounder._data.normaliser import Moments, Scaling
+from sounder._data.normaliser import Moments
 
 
 @pytest.mark.parametrize(("algo", "workers"), [("dppo", 2), ("impala", 1), ("a3c", 1)])
@@ -25,8 +25,8 @@ def test_statistics_are_those_of_every_step_of_every_worker(algo, workers):
 
 
 def test_a_pixel_is_scaled_by_its_own_variance_and_the_mean_of_all():
-    architecture = architecture_for(Box(0, 255, (1, 8, 8), np.uint8))
-    moments, scaling = Moments.empty(architecture), Scaling(architecture, normalise=True)
+    scaling = network_for(Box(0, 255, (1, 8, 8), np.uint8)).new_scaling(normalise=True)
+    moments = Moments.empty(64)
     moments.count, moments.squares[:2] = 10, (10 * 63, 10 * 1)  # The mean variance of the 64 is 1.
     scaling.fit_inputs(moments)
     np.testing.assert_allclose(1 / scaling.scale, 2 * np.sqrt([64, 2] + [1] * 62), rtol=1e-6)

@@ -1,73 +1,160 @@
+"""The kernel cache, as copies of the package in other processes see it. Only small kernels are compiled here."""
+
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import sounder
+from sounder._engines.compiled.interpreter import play
+from sounder._engines.compiled.threads import work
+from sounder._kernels import cache
 
 TRAIN = """
 import hashlib, sounder
 run = sounder.train("CartPole-v1", "ppo", model=sounder.Model(memory="lstm"), steps=6000, workers=1, progress=False)
-sounder.train("CartPole-v1", "a3c", steps=500, workers=2, progress=False)
 print(sounder.__file__, hashlib.sha256(run.agent._policy.weights).hexdigest())
 """
-ONE_KERNEL = "import sounder._kernels.descent"
+WITH_WORKERS = """
+import sounder
+sounder.train("CartPole-v1", "a3c", steps=500, workers=2, progress=False)
+"""
+ONE_KERNEL = """
+import numpy as np
+from sounder._kernels.atomics import read_sequence
+print(read_sequence(np.array([42])))
+"""
+# Permissions would not stop root.
+NO_WRITING = """
+import os, sys
+
+def refuse(event, arguments):
+    writes = event in ("os.mkdir", "os.utime") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    if writes and os.environ["SOUNDER_CACHE"] in str(arguments[0]):
+        raise PermissionError(13, "Permission denied")
+
+sys.addaudithook(refuse)
+"""
 
 
-@pytest.fixture
-def package(tmp_path):
-    """A copy of the package, and a function that runs code on it with an empty cache."""
-    copy = tmp_path / "site" / "sounder"
-    shutil.copytree(Path(sounder.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    base = {"PYTHONPATH": str(copy.parent), "SOUNDER_CACHE": str(tmp_path / "cache"), "TMPDIR": str(tmp_path)}
+class Install:
+    """A copy of the package, which keeps its kernels in `folder / "cache"`."""
 
-    def run(code, **variables):
-        command, variables = [sys.executable, "-B", "-c", code], os.environ | base | variables
-        result = subprocess.run(command, env=variables, capture_output=True, text=True, cwd=tmp_path)
+    def __init__(self, folder, name="site"):
+        self.folder, self.package, self.kernels = (
+            folder,
+            folder / name / "sounder",
+            folder / "cache" / "kernels",
+        )
+        source = Path(sounder.__file__).parent
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(source, self.package, ignore=ignored, copy_function=shutil.copyfile)
+
+    def run(self, code, **variables):
+        own = {"PYTHONPATH": self.package.parent, "SOUNDER_CACHE": self.kernels.parent, "TMPDIR": self.folder}
+        variables = os.environ | {name: str(value) for name, value in (own | variables).items()}
+        command = [sys.executable, "-B", "-c", code]
+        result = subprocess.run(command, env=variables, capture_output=True, text=True, cwd=self.folder)
         assert result.returncode == 0, result.stderr
         return result
 
-    yield copy, run
-    for folder in (copy, *copy.glob("*/")):
+    def entries(self):
+        return {file.name: file.read_bytes() for file in self.kernels.iterdir() if file.suffix != ".lock"}
+
+
+@pytest.fixture
+def install(tmp_path):
+    install = Install(tmp_path)
+    yield install
+    for folder in (install.package, *install.package.glob("*/")):
         folder.chmod(0o755)
 
 
-def test_a_first_run_compiles_each_kernel_once_outside_a_read_only_package_and_says_so(package):
-    copy, run = package
-    before = sorted(copy.rglob("*"))
-    for folder in (copy, *copy.glob("*/")):
+def test_a_first_run_compiles_outside_a_read_only_package_and_says_so_once(install):
+    install.kernels.mkdir(parents=True)
+    for slow in (play, work):
+        assert slow.compiled.signatures
+        shutil.copy(cache._root() / "kernels" / slow.cache_entry, install.kernels)
+    before = sorted(install.package.rglob("*"))
+    for folder in (install.package, *install.package.glob("*/")):
         folder.chmod(0o555)
-    first, second = (run(TRAIN, NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1") for _ in range(2))
-    saved = [line for line in (first.stdout + first.stderr).splitlines() if "data saved to" in line]
-    assert str(copy) in first.stdout
+    first = install.run(TRAIN + WITH_WORKERS)
+    entries = install.entries()
+    second = install.run(TRAIN + WITH_WORKERS)
+    assert str(install.package) in first.stdout
     assert first.stderr.count("compiling kernels") == 1
-    assert len(saved) == len(set(saved)) == len(list(copy.parent.parent.rglob("*.nbc"))) > 5
+    assert len({name.rpartition("-")[0] for name in entries}) == len(entries) > 5
     assert "compiling" not in second.stderr
-    assert "data saved to" not in second.stdout + second.stderr
-    assert sorted(copy.rglob("*")) == before
-    assert first.stdout.splitlines()[-1] == second.stdout.splitlines()[-1]
+    assert install.entries() == entries
+    assert sorted(install.package.rglob("*")) == before
+    assert first.stdout == second.stdout
 
 
-def test_a_change_in_any_kernel_file_changes_the_cache_key(package):
-    _, run = package
-    code = """
-import os, pathlib
-from sounder._kernels import jit
-print(jit._cache_key())
-for file in pathlib.Path(jit.__file__).parent.glob("*.py"):
-    times = file.stat().st_atime_ns, file.stat().st_mtime_ns
-    file.write_text(file.read_text() + "# changed")
-    os.utime(file, ns=times)
-    print(jit._cache_key())
+def test_processes_that_start_together_compile_a_kernel_once(install):
+    code = f"""
+import subprocess, sys
+counting = "from numba.core import event\\nevent.register('numba:compile', seen := event.RecordingListener())"
+command = [sys.executable, "-c", counting + {ONE_KERNEL!r} + "print(bool(seen.buffer))"]
+for process in [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]:
+    print(process.communicate()[0])
 """
-    keys = run(code).stdout.split()
-    assert len(set(keys)) == len(keys) > 10
+    assert sorted(install.run(code).stdout.split()) == ["42", "42", "42", "False", "False", "True"]
 
 
-def test_kernels_work_where_the_cache_cannot_be_written(package, tmp_path):
-    _, run = package
+def test_a_change_in_any_file_that_is_compiled_in_changes_the_cache_key(install):
+    code = """
+import os, pathlib, sounder
+from sounder._engines.compiled.interpreter import play
+from sounder._kernels import jit
+print(play.cache_entry)
+for pattern in ("_kernels/*.py", "_networks/operations/*.py", "_networks/values.py", "_engines/*/interpreter.py"):
+    for file in pathlib.Path(sounder.__file__).parent.glob(pattern):
+        times = file.stat().st_atime_ns, file.stat().st_mtime_ns
+        file.write_text(file.read_text() + "# changed")
+        os.utime(file, ns=times)
+        jit._digest.cache_clear()
+        print(play.cache_entry)
+"""
+    keys = install.run(code).stdout.split()
+    assert len(set(keys)) == len(keys) > 20
+
+
+def test_two_installs_share_a_cache_even_if_it_is_read_only(install, tmp_path):
+    assert "compiling kernels" in install.run(ONE_KERNEL).stderr
+    other = Install(tmp_path, "other").run(NO_WRITING + ONE_KERNEL)
+    assert (other.stdout, other.stderr) == ("42\n", "")
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-900] + bytes(9) + data[-891:-1]])
+def test_a_damaged_entry_is_compiled_again(install, damage):
+    install.run(ONE_KERNEL)
+    ((name, data),) = install.entries().items()
+    (install.kernels / name).write_bytes(damage(data))
+    repaired, later = install.run(ONE_KERNEL), install.run(ONE_KERNEL)
+    assert "compiling kernels" in repaired.stderr
+    assert (repaired.stdout, later.stdout, later.stderr) == ("42\n", "42\n", "")
+
+
+def test_entries_that_have_not_been_used_for_a_month_are_pruned(install):
+    install.run(ONE_KERNEL)
+    (used,) = (install.kernels / name for name in install.entries())
+    stale, recent = install.kernels / "play-0123456789abcdef", install.kernels / "play-fedcba9876543210"
+    released, foreign = (install.kernels.parent / name for name in ("kernels-0123456789abcdef", "notes"))
+    for path in (released / "module" / "kernel.nbc", stale, recent, foreign):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    for path, days in ((used, 40), (stale, 40), (released, 40), (foreign, 40), (recent, 20)):
+        os.utime(path, (time.time() - days * 86_400,) * 2)
+    install.run(ONE_KERNEL + "from sounder._kernels.atomics import write_sequence as other; other.compiled")
+    assert [path.exists() for path in (used, recent, foreign, stale, released)] == [True] * 3 + [False] * 2
+
+
+def test_kernels_work_where_the_cache_cannot_be_written(install, tmp_path):
     (tmp_path / "file").touch()
-    assert "Set SOUNDER_CACHE" in run(ONE_KERNEL, SOUNDER_CACHE=str(tmp_path / "file" / "cache")).stderr
+    result = install.run(ONE_KERNEL, SOUNDER_CACHE=tmp_path / "file" / "cache")
+    assert "Set SOUNDER_CACHE" in result.stderr
+    assert result.stdout == "42\n"

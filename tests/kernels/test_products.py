@@ -10,20 +10,20 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
-from sounder._kernels import linear, linking, simd
+from sounder._kernels import linear, numba_internals, simd
 
 SCRIPT = """
 import numba
 import numpy as np
-from sounder._kernels import linear, linking, simd, sparse
+from sounder._kernels import linear, numba_internals, simd, sparse
 
-@numba.njit(pipeline_class=linking.KernelCompiler)
-def products(a, b, bias, affine, outer, flipped):
+@numba.njit(pipeline_class=numba_internals.KernelCompiler)
+def products(a, b, bias, fresh, affine, outer, flipped):
     linear.affine(affine, a, b, bias)
-    linear.add_outer(outer, a, affine)
+    linear.outer(outer, a, affine, fresh)
     linear.transpose(flipped, b)
 
-@numba.njit(pipeline_class=linking.KernelCompiler)
+@numba.njit(pipeline_class=numba_internals.KernelCompiler)
 def sparse_products(a, b, bias, affine, sampled):
     sparse.sparse_affine(affine, a, b, bias)
     sparse.product_where(sampled, affine, b, a)
@@ -33,11 +33,11 @@ def guarded(rows, columns):
     return whole[:-1], whole[-1]
 
 rng = np.random.default_rng(0)
-for rows, depth, columns in rng.integers(1, 45, (200, 3)):
+for n, (rows, depth, columns) in enumerate(rng.integers(1, 45, (400, 3))):
     a, b, bias = (rng.standard_normal(size, "f") for size in ((rows, depth), (depth, columns), (1, columns)))
     results, beyond = zip(guarded(rows, columns), guarded(depth, columns), guarded(columns, depth))
-    products(a, b, bias, *results)
-    for found, expected in zip(results, (a @ b + bias, 1 + a.T @ (a @ b + bias), b.T)):
+    products(a, b, bias, n % 2 == 0, *results)
+    for found, expected in zip(results, (a @ b + bias, n % 2 + a.T @ (a @ b + bias), b.T)):
         np.testing.assert_allclose(found, expected, atol=1e-3)
     assert all((row == 1).all() for row in beyond)
 for rows, depth, columns in rng.integers(1, [6, 200, 400], (200, 3)):
@@ -74,7 +74,7 @@ def test_this_processors_registers_give_the_same_products():
 
 
 def test_a_single_column_adds_to_no_start_to_a_row_or_to_a_matrix():
-    @numba.njit(pipeline_class=linking.KernelCompiler)
+    @numba.njit(pipeline_class=numba_internals.KernelCompiler)
     def affine(c, a, b, start):
         linear.affine(c, a, b, start)
 

@@ -2,12 +2,12 @@ import time
 
 import numpy as np
 import pytest
-from sounder._models.optimizer import Optimizer
 from toy_envs import Endless, Match, Walk
 from toy_training import batches_of, pinned, small, train, weights
 
 import sounder
 from sounder import ConfigError
+from sounder._engines.optimizer import Optimizer
 from sounder._schemes.hogwild_worker import HogwildWorker
 from sounder._workers.inline import InlinePool
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
-from toy_training import train
+from toy_training import pinned, train
 
 from sounder._schemes.job import State
 from sounder._training.monitor import Monitor
@@ -9,7 +9,7 @@ from sounder._training.monitor import Monitor
 
 def waits(reports):
     """`time_wait` of each row, when one of two workers reports (seconds since the last row, seconds worked)."""
-    state = State(train("CartPole-v1", steps=64).agent._policy, {})
+    state = State(train("CartPole-v1", steps=64).agent._policy, pinned("ppo"), {})
     options = SimpleNamespace(target_window=10, workers=2, steps=None, seconds=None, eval_every=None)
     monitor = Monitor(SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1)), state)
     for seconds, work in reports:

@@ -19,33 +19,20 @@ def two_cores():
     os.sched_setaffinity(0, before)
 
 
-def seats(pool, size):
-    return [os.sched_getaffinity(ask(pool, rank, "pid")) for rank in range(size)]
-
-
-def seats_after_expecting(seconds, size):
+def cores_of_workers_in_step(size):
     with open_pool("local", size) as pool:
         for rank in range(size):
             pool.start(rank, Probe)
         pool.keep_in_step()
-        before = seats(pool, size)
-        pool.expect(seconds)
-        assert pool.receive(0.1) is None
-        return before, seats(pool, size)
+        return [os.sched_getaffinity(ask(pool, rank, "pid")) for rank in range(size)]
 
 
-def test_two_workers_get_a_core_each_and_trade_them_once_during_a_call(two_cores):
-    assert seats_after_expecting(0.02, size=2) == (two_cores, two_cores[::-1])
-
-
-@pytest.mark.parametrize("seconds", [0.002, 1000], ids=["too short to pay", "not yet halfway"])
-def test_otherwise_they_stay(two_cores, seconds):
-    assert seats_after_expecting(seconds, size=2) == (two_cores, two_cores)
+def test_workers_that_fill_the_machine_get_a_core_each(two_cores):
+    assert cores_of_workers_in_step(2) == two_cores
 
 
 def test_more_workers_than_cores_are_not_pinned(two_cores):
-    anywhere = [set.union(*two_cores)] * 3
-    assert seats_after_expecting(0.02, size=3) == (anywhere, anywhere)
+    assert cores_of_workers_in_step(3) == [set.union(*two_cores)] * 3
 
 
 @pytest.mark.parametrize(("size", "gives_way"), [(1, False), (2, True)])
