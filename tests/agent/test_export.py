@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ from gymnasium import spaces
 from torch import nn
 
 import sounder
+from sounder._cli import main
 from sounder._envs import structure
+from sounder._envs.text import hashed_words
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -34,6 +37,13 @@ MIXED = spaces.Dict(
     }
 )
 IMAGE = spaces.Dict({"action_mask": spaces.MultiBinary(4), "view": spaces.Box(0, 255, (9, 9, 3), np.uint8)})
+UNUSUAL = spaces.Dict(
+    {
+        "frames": spaces.Box(0, 255, (2, 6, 5, 3), np.uint8),
+        "order": spaces.Text(12, charset="ab "),
+        "time": spaces.Box(1.7e9, 1.7e9 + 1, (2,), np.float64),
+    }
+)
 
 
 class Noise(gym.Env):
@@ -96,6 +106,11 @@ CASES = {
         small(feedback=True),
     ),
     "image with its mask": (Noise(IMAGE, spaces.Discrete(4)), "a2c", small(memory="gru")),
+    "stack, text, offset and far bounds": (
+        Noise(UNUSUAL, spaces.Box(2.4e9, 2.4e9 + 1, (2,), np.float64)),
+        "a2c",
+        small(distribution="squashed", activation="tanh"),
+    ),
     "own encoder": (Noise(spaces.Box(-1, 1, (3,)), spaces.Box(-2, 7, (2, 1))), "a2c", small(encoder=encoder)),
     "own network": (Noise(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (2,))), "a2c", Recurrent),
 }
@@ -109,10 +124,12 @@ def make_agent(env, algo="a2c", model=None):
 
 
 def named(root, space, value):
-    leaves = structure.leaves(space)
+    def array(leaf, part):
+        return hashed_words(part) if isinstance(part, str) else np.asarray(part, leaf.dtype)
+
     return {
-        ".".join([root, *map(str, p)]): np.asarray(structure.at(value, p), leaf.dtype)[None]
-        for p, leaf in leaves
+        ".".join([root, *map(str, path)]): array(leaf, structure.at(value, path))[None]
+        for path, leaf in structure.leaves(space)
     }
 
 
@@ -131,8 +148,8 @@ def test_the_model_follows_the_agent_through_episodes(case, tmp_path):
         inputs |= {"state": state, "reward": np.float32([reward]), "mask": np.array([mask], bool)}
         results = dict(zip(outputs, session.run(None, {name: inputs[name] for name in wanted}), strict=True))
         for name, value in named("action", env.action_space, action).items():
-            np.testing.assert_allclose(results[name], value, atol=1e-4, strict=True)
-        seen.add(repr(action))
+            np.testing.assert_allclose(results[name], value, rtol=0, atol=1e-4, strict=True)
+        seen.add(pickle.dumps(action))
         observation, reward, ended, _, info = env.step(action)
         state = results.get("next_state")
         if ended:
@@ -141,15 +158,14 @@ def test_the_model_follows_the_agent_through_episodes(case, tmp_path):
     assert len(seen) > 2
 
 
-def test_it_runs_without_pytorch_or_sounder_on_extreme_inputs(command):
+def test_it_runs_without_pytorch_or_sounder_on_extreme_inputs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     agent = make_agent(Noise(VECTOR, spaces.Box(np.float32([-0.5, 10]), np.float32([2, 11]))))
     agent.save("agent.safetensors")
-    code, out, _ = command("export agent.safetensors")
-    assert (code, "observation: float32 [batch, 3]" in out, "action: float32 [batch, 2]" in out) == (
-        0,
-        True,
-        True,
-    )
+    assert main(["export", "agent.safetensors"]) == 0
+    out = capsys.readouterr().out
+    assert "observation: float32 [batch, 3]" in out
+    assert "action: float32 [batch, 2]" in out
     observations = [[1000, 1001, 999], [0, 0, 0], [1e30, -1e30, 1e-30], [-3e38, 3e38, 1000]]
     script = f"""
 import json, sys
@@ -161,6 +177,25 @@ print(json.dumps(session.run(None, {{"observation": numpy.float32({observations}
     actions = np.float32(json.loads(subprocess.check_output([sys.executable, "-c", script])))
     np.testing.assert_allclose(actions, [agent.act(np.float32(each)) for each in observations], atol=1e-4)
     assert all(action in agent.action_space for action in actions)
+
+
+def test_the_users_module_is_checked_on_real_observations(tmp_path):
+    class MeanOfPresent(nn.Linear):
+        def forward(self, observation):
+            present = observation["present"].unsqueeze(2)
+            return (super().forward(observation["items"]) * present).sum(1) / present.sum(1)
+
+    space = spaces.Dict(items=spaces.Box(-1, 1, (2, 2)), present=spaces.MultiBinary(2))
+    env = gym.wrappers.TransformObservation(
+        Noise(space, spaces.Box(-9, 9, (2,))),
+        lambda o: o | {"present": o["present"] | np.int8([1, 0])},
+        space,
+    )
+    agent = make_agent(env, model=small(encoder=lambda space: MeanOfPresent(2, 4)))
+    session = onnxruntime.InferenceSession(agent.export(tmp_path / "agent.onnx"))
+    observation = env.reset(seed=1)[0]
+    (actions,) = session.run(None, named("observation", space, observation))
+    np.testing.assert_allclose(actions[0], agent.act(observation), atol=1e-4)
 
 
 @pytest.mark.parametrize(("layer", "words"), [(Branching, "do not branch"), (Noisy, "random numbers")])

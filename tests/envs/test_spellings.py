@@ -16,6 +16,7 @@ from toy_envs import leaves, require_member
 from toy_training import train, weights
 
 import sounder
+from sounder._envs.text import hashed_words
 
 
 class Colour(enum.Enum):
@@ -29,11 +30,11 @@ def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def random_space(rng, observed, exotic=True, depth=0):
-    """`exotic` observations include sentences, stacks of frames, large offsets and keys that are objects."""
+def random_space(rng, observed, depth=0):
+    """Observations include sentences, stacks of frames, large offsets and keys that are objects."""
     if depth < 2 and rng.random() < (0.8, 0.25)[depth]:
-        parts = [random_space(rng, observed, exotic, depth + 1) for _ in range(rng.integers(2, 4))]
-        keys = KEYS + [Colour.RED] * (observed and exotic)
+        parts = [random_space(rng, observed, depth + 1) for _ in range(rng.integers(2, 4))]
+        keys = KEYS + [Colour.RED] * observed
         keys = [keys[n] for n in rng.permutation(len(keys))]
         return (
             spaces.Tuple(parts) if rng.random() < 0.3 else spaces.Dict(list(zip(keys, parts, strict=False)))
@@ -44,9 +45,9 @@ def random_space(rng, observed, exotic=True, depth=0):
         spaces.MultiBinary(int(rng.integers(1, 4))),
         spaces.Box(-2, 3, pick(rng, [(), (3,), (2, 2)]), pick(rng, [np.float32, np.float64, np.int16])),
     ]
-    options += [spaces.Box(0, 255, (6, 6, 3), np.uint8)] * observed
-    if observed and exotic:
+    if observed:
         options += [
+            spaces.Box(0, 255, (6, 6, 3), np.uint8),
             spaces.Text(12, charset=string.ascii_lowercase + " "),
             spaces.Box(0, 255, (2, 6, 5, 3), np.uint8),
             spaces.Box(1.7e9, 1.7e9 + 1, (2,), np.float64),
@@ -137,9 +138,9 @@ class Respelt(gym.Wrapper):
         )
 
 
-def both_forms(seed, exotic):
+def both_forms(seed):
     rng = np.random.default_rng(seed)
-    arguments = random_space(rng, True, exotic), random_space(rng, False)
+    arguments = random_space(rng, True), random_space(rng, False)
     masked = seed % 2 and not all(
         isinstance(leaf, spaces.Box) for leaf, _ in leaves(arguments[1], arguments[1])
     )
@@ -148,7 +149,7 @@ def both_forms(seed, exotic):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_training_acting_saving_and_evaluating_agree(seed, tmp_path):
-    clean, respelt, rng = both_forms(seed, exotic=True)
+    clean, respelt, rng = both_forms(seed)
     expected, found = (train(env, "a2c", 32, envs=2) for env in (clean, respelt))
     np.testing.assert_array_equal(weights(found.agent), weights(expected.agent))
     assert found.metrics[-1]["info/score"] == expected.metrics[-1]["info/score"]
@@ -166,14 +167,15 @@ def test_training_acting_saving_and_evaluating_agree(seed, tmp_path):
 @pytest.mark.parametrize("seed", [0, 4])
 def test_exports_agree(seed, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    clean, respelt, _ = both_forms(seed, exotic=False)
+    clean, respelt, _ = both_forms(seed)
     expected, found = (train(env, "a2c", 32, envs=2).agent for env in (clean, respelt))
     file = sounder.load(found.save(tmp_path / "agent")).export(tmp_path / "agent.onnx")
     session, env = runtime.InferenceSession(file), clean()
     for episode in range(5):
         observation = env.reset(seed=episode)[0]
         parts = zip(session.get_inputs(), leaves(env.observation_space, observation), strict=True)
-        outputs = session.run(None, {given.name: np.asarray(value)[None] for given, (_, value) in parts})
+        inputs = {given.name: hashed_words(x) if isinstance(x, str) else x for given, (_, x) in parts}
+        outputs = session.run(None, {name: np.asarray(value)[None] for name, value in inputs.items()})
         for output, (_, value) in zip(
             outputs, leaves(env.action_space, expected.act(observation)), strict=True
         ):
@@ -185,7 +187,5 @@ def test_check_agrees(seed, monkeypatch):
     monkeypatch.setattr("sounder._tools.check.copies.send_to_worker", lambda *arguments: None)
     monkeypatch.setattr("sounder._tools.check.play._MOST_STEPS", 30)
     monkeypatch.setattr("sounder._tools.check.driver._COMPARED_STEPS", 10)
-    expected, found = (
-        sounder.check(env, seconds=100, show=False) for env in both_forms(seed, exotic=True)[:2]
-    )
+    expected, found = (sounder.check(env, seconds=100, show=False) for env in both_forms(seed)[:2])
     assert (found.errors, found.returns) == ([], expected.returns)

@@ -1,4 +1,4 @@
-"""Holding an ONNX model to the agent it was made from, on ordinary and on extreme inputs."""
+"""Holding an ONNX model to the agent it was made from, on extreme inputs too unless the user's code sees them."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,23 +20,34 @@ _STEPS = 3
 _TOLERANCE, _TIE = 5e-3, 1e-4
 
 
-def _observations(
-    agent: "Agent", leaf: Leaf, count: int, spread: float, rng: np.random.Generator
-) -> np.ndarray:
+def _made_up(agent: "Agent", leaf: Leaf, count: int, spread: float, rng: np.random.Generator) -> np.ndarray:
     space, scaling = leaf.space, agent._policy.scaling
     if not isinstance(space, spaces.Box):
         sizes, first = leaf.options
         values = first + rng.integers(sizes, size=(count, len(sizes)))
     elif leaf.in_pixels:
-        values = (128 + 64 * spread * rng.standard_normal((count, space.low.size))).clip(0, 255)
+        values = 128 + 64 * spread * rng.standard_normal((count, space.low.size))
+        values = values.clip(space.low.ravel(), space.high.ravel())
     else:
         noise = spread * rng.standard_normal((count, space.low.size))
         values = scaling.mean[leaf.columns] + noise / scaling.scale[leaf.columns]
-        if space.low.dtype.kind == "f":
+        values += 0 if leaf.offset is None else leaf.offset
+        if space.low.dtype.kind == "f" and not agent._architecture.own:
             values = values.clip(np.finfo(space.low.dtype).min, np.finfo(space.low.dtype).max)
         else:
             values = values.clip(space.low.ravel(), space.high.ravel())
     return values.astype(space.dtype).reshape(count, *space.shape)
+
+
+def _observations(agent: "Agent", count: int, spread: float, rng: np.random.Generator) -> list[np.ndarray]:
+    """A batch for each leaf that the policy sees. The user's module gets real ones, if the agent has kept any."""
+    architecture = agent._architecture
+    own, leaves = architecture.own, architecture.visible
+    if own is None or own.examples is None:
+        return [_made_up(agent, leaf, count, 1.0 if own else spread, rng) for leaf in leaves]
+    rows = own.examples[rng.integers(len(own.examples), size=count)]
+    features, pixels = np.split(rows, [architecture.interface.observations.features], axis=1)
+    return [leaf.read(pixels if leaf.in_pixels else features).copy() for leaf in leaves]
 
 
 def _masks(layout: ActionLayout, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -51,11 +62,9 @@ def sample_inputs(
 ) -> dict[str, np.ndarray]:
     """The graph's inputs at the start of `count` episodes."""
     interface = agent._interface
-    inputs = {
-        name: _observations(agent, leaf, count, spread, rng)
-        for name, leaf in zip(graph.observation_names, agent._architecture.visible, strict=True)
-    }
-    if interface.masks:
+    inputs = dict(zip(graph.observation_names, _observations(agent, count, spread, rng), strict=True))
+    own = agent._architecture.own
+    if interface.masks and not (graph.mask_names and own and own.examples is not None):
         inputs["mask"] = rest = _masks(interface.actions, count, rng)
         for name in graph.mask_names:
             part, rest = np.split(rest, [inputs[name][0].size], axis=1)

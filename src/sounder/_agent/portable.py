@@ -34,7 +34,12 @@ def _one_hot(values: Tensor, sizes: np.ndarray, first: np.ndarray) -> Tensor:
 
 
 def _columns(leaf: Leaf, value: Tensor) -> Tensor:
+    """As `Leaf.write` stores it."""
+    if leaf.order:
+        value = value.permute(0, *(1 + axis for axis in leaf.order))
     rows = value.reshape(-1, math.prod(leaf.space.shape))
+    if leaf.offset is not None:
+        rows = rows.double() - _constant(leaf.offset)
     return _one_hot(rows, *leaf.options) if leaf.one_hot else rows.float()
 
 
@@ -83,8 +88,13 @@ class Portable(nn.Module):
         outputs, _, after = self.network(
             *self._normalised(inputs, earlier), state[:, 1 : 1 + memory], starts.unsqueeze(0)
         )
-        choices, commands = self._choices(outputs, inputs), self._commands(outputs)
-        actions = [self._decode(*leaf, choices, commands) for leaf in self._actions.leaves]
+        choices, commands = self._choices(outputs, inputs), self._commands(outputs, self._actions.bounds)
+        exact_bounds = self._actions.exact_bounds
+        exact = commands if exact_bounds is None else self._commands(outputs, exact_bounds)
+        actions = [
+            self._decode(leaf, columns, choices, commands if leaf.dtype == np.float32 else exact)
+            for leaf, columns in self._actions.leaves
+        ]
         if not self._stateful:
             return tuple(actions)
         parts = [torch.ones(count, 1), *[after] * bool(memory)]
@@ -127,15 +137,15 @@ class Portable(nn.Module):
             return logits.reshape(-1, len(sizes), sizes[0]).argmax(2)
         return torch.stack([part.argmax(1) for part in logits.split(sizes, 1)], 1)
 
-    def _commands(self, outputs: Tensor) -> Any:
-        """`[batch, continuous]` in the environment's units; None without continuous actions."""
+    def _commands(self, outputs: Tensor, bounds: np.ndarray) -> Any:
+        """`[batch, continuous]` in the environment's units, typed as `bounds`; None if there are none."""
         if not self._actions.continuous:
             return None
-        centre, half_range, low, high = map(_constant, self._actions.bounds)
+        centre, half_range, low, high = map(_constant, bounds)
         means = outputs[:, self._actions.logits : self._architecture.head]
         if self._architecture.distribution != "gaussian":
             means = means.tanh().clamp(-INSIDE, INSIDE)
-        return torch.minimum(torch.maximum(centre + half_range * means, low), high)
+        return torch.minimum(torch.maximum(centre + half_range * means.to(centre.dtype), low), high)
 
     def _decode(self, leaf: Any, columns: slice, choices: Tensor, commands: Tensor) -> Tensor:
         if not isinstance(leaf, spaces.Box):
