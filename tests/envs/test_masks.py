@@ -54,6 +54,8 @@ def test_a_mask_that_only_some_steps_give_is_obeyed(form):
     agent = train(env, on_update=lambda update: batches.append(update.batch)).agent
     assert set(joined(batches, "actions").flat) == {0, 1, 2}
     assert min(sounder.evaluate(agent, env, deterministic=False).lengths) >= 5
+    assert agent.act([0], mask=[0, 0, 1]) == 2
+    assert (agent.probabilities([0]) > 0).all()
 
 
 @every_form

@@ -16,6 +16,7 @@ from sounder._data import feedback
 from sounder._data.batch import Batch, diagnose
 from sounder._envs.interface import MASK_KEY
 from sounder._envs.structure import Malformed, member
+from sounder._envs.values import as_array
 from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
 from sounder.errors import CheckpointError, ConfigError, SounderError
@@ -96,6 +97,7 @@ class Agent:
             batch = self._batch_of(count)
             self._write(observations, batch.features[0], batch.pixels[0])
             mask = self._mask_for(observations, mask, needed=True)
+            batch.masks[0] = True
             for n in range(count if mask is not None else 0):
                 batch.masks[0, n] = self._interface.actions.flat_mask(member(mask, n))
         self._load_state(batch, self.initial_state(count) if state is None else np.asarray(state), reward)
@@ -154,7 +156,7 @@ class Agent:
             raise ConfigError("This agent was trained without action masks, so it cannot take one.")
         if mask is None and source == "observation":
             return observation[MASK_KEY]
-        if mask is None and source and needed:
+        if mask is None and source and needed and not self._interface.masks_optional:
             where = f"info[{MASK_KEY!r}]" if source == "info" else "env.action_masks()"
             raise ConfigError(f"This agent was trained with action masks. Pass mask={where}.")
         return mask
@@ -198,8 +200,10 @@ class Agent:
                 )
             batch.features[0, :, -width:] = state[:, -width:]
             limit = 1 if self._policy.atari.get("clip_rewards") else np.inf  # As it was in training.
-            rewards = np.ravel(0 if reward is None else reward).clip(-limit, limit)
-            batch.features[0, :, feedback.REWARD] = np.where(starts, 0, rewards)
+            rewards = as_array(0 if reward is None else reward)
+            if rewards is None or rewards.size not in (1, batch.envs):
+                raise ConfigError(f"reward must be one number for each observation, not {reward!r:.80}.")
+            batch.features[0, :, feedback.REWARD] = np.where(starts, 0, rewards.ravel().clip(-limit, limit))
         if not np.isfinite(batch.features[0]).all():
             raise _cannot_act(batch, int(np.isfinite(batch.features[0]).all(1).argmin()))
 
