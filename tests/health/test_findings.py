@@ -92,6 +92,14 @@ def test_a_solved_task_raises_nothing_although_its_entropy_is_gone(algo):
     assert codes(run) == []
 
 
+@pytest.mark.parametrize("usual", [0, 1])
+def test_rewards_are_not_judged_while_first_episodes_are_young(usual):
+    def env():
+        return Sign(length=100, reward=lambda right, steps: usual + right * (steps == 100))
+
+    assert codes(train(env, A2C(rollout=1), envs=512, steps=12_000)) == []
+
+
 def test_a_baseline_that_lags_behind_a_learning_policy_is_no_fault():
     run = sounder.train("CartPole-v1", "reinforce", steps=100_000, seed=0, workers=1, progress=False)
     assert run.metrics[-1]["return_mean"] > 200

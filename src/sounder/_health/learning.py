@@ -114,7 +114,8 @@ def critic_explains_nothing(run: History) -> Words:
 
 def return_collapsed(run: History) -> Words:
     lately = [row for row in run.rows[-max(8, len(run.rows) // 8) :] if row["return_mean"] is not None]
-    settled = [row for row in run.rows if row["episodes"] >= 20 and row["return_mean"] is not None]
+    enough = max(20, run.facts.options["envs"])  # The first episodes to end are only the shortest.
+    settled = [row for row in run.rows if row["episodes"] >= enough and row["return_mean"] is not None]
     if not settled or (run.untrained and not run.baseline):
         return None
     best = max(settled, key=lambda row: row["return_mean"])

@@ -8,10 +8,15 @@ from sounder._health.history import History, Words
 EARLY_ROWS = 5
 """Environments are compared only at first: a trained policy may well take them all the same way."""
 _STRAGGLER_PACE, _STRAGGLER_SECONDS = 4.0, 2.0
+_USUAL_TIME_LIMIT = 1_000
 _LONGEST_EPISODE = 30_000  # Atari games are cut at 27,000 steps.
 
 
 def _had_time_to_find_reward(run: History) -> bool:
+    """With many environments, many steps may all be early in their first episodes."""
+    envs = run.facts.options["envs"]
+    if run.latest["episodes"] < envs and run.steps < _USUAL_TIME_LIMIT * envs:
+        return False
     return run.steps >= 200_000 or (run.steps >= 10_000 and run.spent >= 0.25)
 
 
