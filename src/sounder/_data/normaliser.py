@@ -15,15 +15,26 @@ LIMIT = 10.0
 """Normalised inputs are clipped to this many deviations."""
 _IMAGE_DEVIATIONS = 2  # Most pixels seldom change, so those that do are far out.
 _STEP_COUNT_SCALE = 0.01
+_LEAST_SPREAD = 1e-37  # Its inverse still fits in float32.
+_OUTWEIGHED = 50
+"""Past rewards are forgotten when their spread is this many times that of a whole stretch of later ones."""
+_FIRST_STRETCH, _EPISODES_IN_A_STRETCH, _PATIENCE = 4096, 8, 16
+"""A stretch has these steps and episodes at least, or else so many times the steps."""
 
 
 @dataclass
 class Moments:
-    """Count, mean and summed squared deviations of the features, the pixels, and the discounted reward."""
+    """Count, mean and summed squared deviations of the features, the pixels, and the discounted reward.
+
+    `recent` has the discounted reward alone, over the stretch that `forget_outliers` last began.
+    """
 
     count: int
     mean: np.ndarray
     squares: np.ndarray
+    episodes: int = 0
+    recent: "Moments | None" = None
+    shortest_stretch: int = _FIRST_STRETCH
 
     @classmethod
     def empty(cls, inputs: int) -> "Moments":
@@ -38,16 +49,39 @@ class Moments:
             add_moments(
                 as_table(batch.pixels), valid, self.count, self.mean[features:-1], self.squares[features:-1]
             )
-        self.count = add_moments(
-            as_table(batch.discounted), valid, self.count, self.mean[-1:], self.squares[-1:]
-        )
+        discounted, episodes = as_table(batch.discounted), int(np.count_nonzero(batch.episode_lengths))
+        for own in (self, self.recent) if self.recent else (self,):
+            own.count = add_moments(discounted, valid, own.count, own.mean[-1:], own.squares[-1:])
+            own.episodes += episodes
 
     def merge(self, other: "Moments") -> None:
         if other.count:
             total, delta = self.count + other.count, other.mean - self.mean
             self.squares += other.squares + delta * delta * (self.count * other.count / total)
             self.mean += delta * (other.count / total)
-            self.count = total
+            self.count, self.episodes = total, self.episodes + other.episodes
+            if self.recent:
+                self.recent.merge(Moments(other.count, other.mean[-1:], other.squares[-1:], other.episodes))
+
+    @property
+    def reward_spread(self) -> float:
+        """The discounted sum's deviation. A tenth of its mean is added, for constant rewards."""
+        return math.sqrt(self.squares[-1] / max(self.count, 1) + (0.1 * self.mean[-1]) ** 2)
+
+    def forget_outliers(self) -> None:
+        """Keep one huge reward from dwarfing all others for the rest of the run.
+
+        Each time that happens, stretches get longer, so that a huge reward which recurs is soon in them all.
+        """
+        if recent := self.recent:
+            patience = _PATIENCE if recent.episodes < _EPISODES_IN_A_STRETCH else 1
+            if recent.count < max(patience * self.shortest_stretch, self.count / 10):
+                return
+            if 0 < _OUTWEIGHED * recent.reward_spread < self.reward_spread:
+                self.mean[-1] = recent.mean[0]
+                self.squares[-1] = recent.squares[0] * self.count / recent.count
+                self.shortest_stretch = 2 * recent.count
+        self.recent = Moments.empty(0)
 
 
 class Scaling:
@@ -99,9 +133,10 @@ class Scaling:
                 variance[columns] = (variance[columns] + variance[columns].mean()) * _IMAGE_DEVIATIONS**2
             np.copyto(self.mean, moments.mean[:-1], where=self._fitted)
             # What has never varied keeps its scale, so that its first change is not taken for an outlier.
-            np.copyto(self.scale, 1 / np.sqrt(variance + 1e-20), where=self._fitted & (variance > 1e-20))
+            varied = self._fitted & (variance > _LEAST_SPREAD**2)
+            np.copyto(self.scale, 1 / np.sqrt(variance + _LEAST_SPREAD**2), where=varied)
 
     def fit_rewards(self, moments: Moments) -> None:
-        """Divide by the discounted sum's deviation. A tenth of its mean is added, for constant rewards."""
-        spread = math.sqrt(moments.squares[-1] / max(moments.count, 1) + (0.1 * moments.mean[-1]) ** 2)
-        self.reward[0] = 1 / spread if spread > 1e-20 else 1
+        moments.forget_outliers()
+        spread = moments.reward_spread
+        self.reward[0] = 1 / spread if spread > _LEAST_SPREAD else 1

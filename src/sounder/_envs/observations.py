@@ -18,7 +18,10 @@ _SMALLEST_IMAGE = 5
 _SMALLEST_FLOAT_PLANE = 32  # A smaller matrix of floats is more likely a table.
 _MOST_COLOURS = 4
 _LARGE_IF_WIDE, _LARGE = 2.0**10, 2.0**20
-"""From here up a first value becomes an offset: in a space with more digits than float32, and in any other."""
+"""From here up a first value becomes an offset: in a space with more digits than float32, and in any other.
+
+The first is in units of the space's range, if that is below 1.
+"""
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:
@@ -213,7 +216,11 @@ class ObservationLayout:
         for place, leaf in enumerate(self.leaves):
             if isinstance(leaf.space, spaces.Box) and not leaf.image:
                 value = leaf.numbers(observation, lead).ravel().astype(np.float64)
-                least = _LARGE if np.can_cast(leaf.space.low.dtype, np.float32) else _LARGE_IF_WIDE
+                least: Any = _LARGE
+                if not np.can_cast(leaf.space.low.dtype, np.float32):
+                    with np.errstate(over="ignore"):
+                        span = np.subtract(leaf.space.high, leaf.space.low, dtype=np.float64).ravel()
+                    least = _LARGE_IF_WIDE * np.where(span > 0, span, 1).clip(max=1)
                 if (large := np.isfinite(value) & (np.abs(value) >= least)).any():
                     offsets[str(place)] = np.where(large, value, 0).tolist()
         return offsets
