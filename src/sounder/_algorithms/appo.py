@@ -30,6 +30,9 @@ class APPO(IMPALA):
         own |= {"optimizer": "adam", "entropy": 0.01} if task.continuous else {}
         return super().defaults(task) | own | ({"gae_lambda": 0.9} if task.pixels else {})
 
+    def _epochs_at_once(self) -> int:
+        return self.epochs
+
     def update(self, learner: Learner, batch: Batch) -> None:
         targets, advantages, weights = self._correct(learner, batch)
         # The objective's own ratio weighs each step, so V-trace's weight must not do so again.

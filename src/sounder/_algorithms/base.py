@@ -72,6 +72,10 @@ class Algorithm(Settings):
     def _new_state(self, weights: "np.ndarray") -> AlgorithmState:
         return AlgorithmState()
 
+    def _epochs_at_once(self) -> int:
+        """The most repeats that `update` asks of one `learner.epoch`, which shuffles them all ahead."""
+        return 1
+
     def _parallelism(self) -> Parallelism:
         """The settings that are for the scheme, from the fields of the same names."""
         return Parallelism(

@@ -65,6 +65,9 @@ class PPO(ActorCritic):
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
         return super().defaults(task) | shared | own
 
+    def _epochs_at_once(self) -> int:
+        return 1 if self.target_kl or self.recompute_advantages else self.epochs
+
     def update(self, learner: Learner, batch: Batch) -> None:
         penalised = self.objective == "kl"
         loss = Loss(
@@ -74,7 +77,7 @@ class PPO(ActorCritic):
             entropy=learner.now(self.entropy),
             value=self.value_weight,
         )
-        at_once = 1 if self.target_kl or self.recompute_advantages else self.epochs
+        at_once = self._epochs_at_once()
         for epoch in range(0, self.epochs, at_once):
             if epoch == 0 or self.recompute_advantages:
                 values = learner.predict(batch).values if epoch else None

@@ -57,6 +57,9 @@ class TRPO(Algorithm):
         critic = {"epochs": 5, "minibatch": 128, "lr": Linear(1e-3)}
         return super().defaults(task) | batch | critic | {"gae_lambda": 0.95, "entropy": 0.0}
 
+    def _epochs_at_once(self) -> int:
+        return self.epochs
+
     def update(self, learner: Learner, batch: Batch) -> None:
         from sounder._algorithms.surrogate import Surrogate  # Settings must load without the kernels.
 

@@ -10,9 +10,11 @@ from typing import Any, Literal, NamedTuple
 from sounder._config import schema, user_code
 from sounder._config.schema import setting
 from sounder._envs import copying, ids, recording
+from sounder._workers.machine import require_memory
 from sounder.errors import ConfigError
 
 Role = Literal["train", "eval", "probe", "direct"]
+_BYTES_PER_PIXEL = 24  # Its running statistics and its scaling, alone.
 
 
 class EnvContext(NamedTuple):
@@ -211,5 +213,7 @@ def _atari(settings: Atari, spec: Any, kwargs: dict[str, Any]) -> Source:
             f"sounder.Atari preprocesses the screen, but {spec.id!r} is asked for an obs_type, sound or wrappers "
             "of its own. Pass the plain id, to train on what it gives."
         )
+    frames = f"A stack of {settings.stack:,} frames of {settings.size:,} × {settings.size:,}"
+    require_memory(_BYTES_PER_PIXEL * settings.stack * settings.size**2, frames, "Lower size or stack.")
     make = atari.maker(spec, kwargs, settings.size, settings.stack)
     return Source(make, spec.id, is_code=False, vectorized=True, atari=settings, arguments=kwargs, given=spec)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import mmap
 import os
 from typing import Any
 
@@ -19,10 +20,11 @@ from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
 from sounder._training.request import Request
 from sounder._workers import capacity, open_pool
-from sounder._workers.machine import usable_cores
+from sounder._workers.machine import require_memory, usable_cores
 from sounder._workers.pool import Lost
 from sounder.errors import ConfigError, WorkerError
 
+_BYTES_TO_SHUFFLE = 16
 _STEP_OVERHEAD = 4e-6
 _WORTH_STARTING = 1.0
 """Seconds of stepping below which starting workers takes longer than it saves."""
@@ -126,6 +128,16 @@ def _check(algorithm: Algorithm, options: Options) -> None:
             raise ConfigError(f"quorum={quorum} is more than workers={options.workers}.")
 
 
+def _require_room(algorithm: Algorithm, envs: int, workers: int) -> None:
+    """For what the counts alone rule out."""
+    buffers, epochs = algorithm._parallelism().buffers, algorithm._epochs_at_once()
+    what = f"{buffers:,} buffers for each of {workers:,} workers"
+    require_memory(buffers * workers * mmap.PAGESIZE, what, "Use fewer.")
+    if epochs > 1:
+        what = f"{epochs:,} epochs over {envs:,} environments and a rollout of {algorithm.rollout:,}"
+        require_memory(_BYTES_TO_SHUFFLE * envs * algorithm.rollout * epochs, what, "Lower one of those.")
+
+
 def resolve(request: Request, architecture: Architecture, memory: bool, step_seconds: float) -> Request:
     options, given = request.options, request.algorithm
     _check(given, options)
@@ -141,6 +153,7 @@ def resolve(request: Request, architecture: Architecture, memory: bool, step_sec
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
         kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm._shortest_rollout)
         algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))
+    _require_room(algorithm, envs, workers)
     return dataclasses.replace(
         request, algorithm=algorithm, options=dataclasses.replace(options, envs=envs, workers=workers)
     )
