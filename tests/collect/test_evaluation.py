@@ -1,4 +1,3 @@
-import contextlib
 import random
 import time
 
@@ -11,9 +10,7 @@ from toy_training import small, train, weights
 
 import sounder
 from sounder import ConfigError
-from sounder._collect.evaluation import open_evaluator
 from sounder._engines.compiled.engine import CompiledEngine
-from sounder._envs.source import resolve
 from sounder._seeding import seed_globals
 
 
@@ -124,18 +121,22 @@ def test_a_seed_gives_the_same_returns_whatever_the_generator_and_disturbs_none(
     assert next_draw(lambda: sounder.evaluate(agent, Careless)) == next_draw(lambda: None)
 
 
-def test_step_timeout_covers_evaluation_and_a_replacement_plays_the_same_episodes(agent, tmp_path):
+def test_step_timeout_covers_evaluation_and_a_run_replaces_what_hangs(agent, tmp_path):
     marker = tmp_path / "hung"
 
     class Stuck(Endless):
+        def __init__(self):
+            super().__init__(limit=3)
+            self.role = sounder.env_context().role
+
         def step(self, action):
-            if not marker.exists():
+            if self.role == "eval" and not marker.exists():
                 marker.touch()
                 time.sleep(1000)
             return super().step(action)
 
-    with contextlib.closing(open_evaluator(resolve(Stuck, {"limit": 3}), 2, 0, 0.5, restarts=1)) as evaluator:
-        assert evaluator.run(agent._policy).returns == [3, 3]
+    row = train(Stuck, steps=64, eval_every=64, step_timeout=1, max_restarts=1).metrics[-1]
+    assert (row["eval_return"], row["worker_restarts"]) == (3, 1)
     with pytest.raises(sounder.WorkerError, match=r"evaluation's environment.*hung for more than 0\.5 s"):
         sounder.evaluate(agent, lambda: time.sleep(1000), step_timeout=0.5)
 

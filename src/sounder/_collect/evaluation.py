@@ -5,6 +5,7 @@ import functools
 import math
 import pickle
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,10 +129,12 @@ class _InWorker(Evaluator):
 
 
 class TimedEvaluator:
-    """An `Evaluator` in a process of its own, which is replaced up to `restarts` times if it hangs or dies."""
+    """An `Evaluator` in a process of its own. If that hangs or dies, `may_replace` is told why, and decides."""
 
-    def __init__(self, source: Source, episodes: int, seed: int, timeout: float, restarts: int = 0) -> None:
-        self._name, self._restarts = source.name, restarts
+    def __init__(
+        self, source: Source, episodes: int, seed: int, timeout: float, may_replace: Callable[[str], bool]
+    ) -> None:
+        self._name, self._may_replace = source.name, may_replace
         self._factory = functools.partial(_InWorker, source, episodes, seed, watched=True)
         with contextlib.ExitStack() as opened:
             self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
@@ -154,16 +157,20 @@ class TimedEvaluator:
                 pass
             if not isinstance(event, Lost):
                 return event.value
-            if not self._restarts:
-                raise WorkerError(f"The evaluation's environment of {self._name} {event.reason}")
-            self._restarts -= 1
+            problem = f"The evaluation's environment of {self._name} {event.reason}"
+            if not self._may_replace(problem):
+                raise WorkerError(problem)
             self._pool.start(0, self._factory)
 
 
 def open_evaluator(
-    source: Source, episodes: int, seed: int, timeout: float | None, restarts: int = 0
+    source: Source,
+    episodes: int,
+    seed: int,
+    timeout: float | None,
+    may_replace: Callable[[str], bool] = lambda problem: False,
 ) -> Evaluator | TimedEvaluator:
     """`timeout` limits each constructor, reset and step of the environment."""
     if timeout is None:
         return Evaluator(source, episodes, seed)
-    return TimedEvaluator(source, episodes, seed, timeout, restarts)
+    return TimedEvaluator(source, episodes, seed, timeout, may_replace)

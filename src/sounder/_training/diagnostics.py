@@ -1,4 +1,4 @@
-"""Measurements of a batch and of the weights, taken once for each row of metrics."""
+"""Measurements of a batch and of the weights, for a row of metrics."""
 
 import math
 import statistics
@@ -29,6 +29,8 @@ class Diagnostics:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._weights = policy, policy.weights.copy()
         self._observed: set[int] = set()
+        """Hashes of the observations that were compared for earlier rows."""
+        self._paths: Counter[tuple[int, ...]] = Counter()
         actions = policy.architecture.interface.actions
         centre, half_range, low, high = actions.bounds.astype(np.float64)
         self._bounded = bool(np.isfinite([low, high]).any())
@@ -54,12 +56,14 @@ class Diagnostics:
             row["duplicate_envs"] = self._duplicates(batch)
         return row
 
-    def _weight_change(self) -> dict[str, Any]:
-        size = max(_norm(self._weights), 1.0)
-        self._weights -= self._policy.weights
-        change = _norm(self._weights) / size
+    def start_next_row(self) -> None:
+        """Measure from here on. Until then `measure` may be repeated, as it is for hooks."""
         self._weights[:] = self._policy.weights
-        return {"weight_change": change}
+        self._observed.update(*self._paths)
+        self._paths.clear()
+
+    def _weight_change(self) -> dict[str, Any]:
+        return {"weight_change": _norm(self._weights - self._policy.weights) / max(_norm(self._weights), 1.0)}
 
     def _scales(self) -> dict[str, Any]:
         """Root mean squares, over the whole run, of what the network is given."""
@@ -76,12 +80,11 @@ class Diagnostics:
         """The share of environments with a twin. Paths that revisit a state may match by chance."""
         steps = range(batch.steps + 1)[-_COMPARED_STEPS:]
         features = batch.features[..., : batch.interface.observations.features]
-        paths = Counter(
+        paths = self._paths = Counter(
             tuple(hash(features[t, n].tobytes() + batch.pixels[t, n].tobytes()) for t in steps)
             for n in range(min(batch.envs, 64))
         )
         twins = sum(n for path, n in paths.items() if n > 1 and len(set(path) - self._observed) == len(path))
-        self._observed.update(*paths)
         return twins / paths.total()
 
 

@@ -1,8 +1,9 @@
 """The training loop."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sounder._agent.agent import Agent
@@ -55,6 +56,8 @@ class Loop:
         resources.enter_context(_pytorch_threads(job))
         self._recorder = Recorder(request, job, self._state, self._monitor, folder, resources)
         self._training = False
+        self._scores: dict[str, Any] = {}
+        """Of an evaluation that has no row yet."""
 
     def run(self, pool: Pool) -> Run:
         """Whatever ends the run, its state is saved first."""
@@ -78,18 +81,17 @@ class Loop:
         self._recorder.examine_silence(*self._scheme.supervisor.longest_silence())
         if self._training:
             if self._signals.save_requested:
-                self._record(None, {}, save=True)
+                self._record(None, save=True)
             if self._recorder.display.is_due():
                 self._recorder.show()
             if self._stop_reason() == "seconds":
                 raise _OutOfTime
 
     def lost(self, rank: int, reason: str, replaced: bool) -> None:
-        self._state.metrics.totals["worker_restarts"] += 1
         outcome = (
             "It was replaced." if replaced else "There is no room for another, so the run goes on without it."
         )
-        self._recorder.display.warn(f"Worker {rank} {reason}{'' if reason[-1].isspace() else '. '}{outcome}")
+        self._recorder.report_loss(f"Worker {rank} {reason}", outcome)
 
     def _train(self, pool: Pool) -> str:
         options, state, monitor, recorder = self._options, self._state, self._monitor, self._recorder
@@ -106,23 +108,25 @@ class Loop:
             except _OutOfTime:
                 return "seconds"
             monitor.absorb_episodes()
-            reason = self._call_hook(batch) or self._stop_reason()
-            scores = recorder.evaluate(final=bool(reason))
-            save = self._signals.save_requested or recorder.checkpoint_is_due(scores)
-            if reason or scores or save or monitor.row_is_due():
-                self._record(batch, scores, save)
+            reason = self._stop_reason()
+            self._scores = recorder.evaluate(final=bool(reason))
+            if self._request.on_update:
+                reason = self._call_hook(self._request.on_update, batch) or self._stop_reason()
+                self._scores |= recorder.evaluate(final=bool(reason))
+            save = self._signals.save_requested or recorder.checkpoint_is_due(self._scores)
+            if reason or self._scores or save or monitor.row_is_due():
+                self._record(batch, save)
                 recorder.examine_silence(*self._scheme.supervisor.longest_silence())
             if reason:
                 return reason
             if recorder.display.is_due():
                 recorder.show()
 
-    def _call_hook(self, batch: Batch) -> str | None:
-        if self._request.on_update is None:
-            return None
-        update = Update(self._state.steps, batch, self._monitor.row, lambda: self._recorder.policy().copy())
+    def _call_hook(self, hook: Callable[[Update], object], batch: Batch) -> str | None:
+        row = functools.partial(self._monitor.row, batch, self._scores)
+        update = Update(self._state.steps, batch, row, lambda: self._recorder.policy().copy())
         try:
-            self._request.on_update(update)
+            hook(update)
         finally:
             update._sources = None
         return "stopped" if update._stopped else None
@@ -135,11 +139,12 @@ class Loop:
             return "steps"
         return "seconds" if options.seconds and self._monitor.seconds >= options.seconds else None
 
-    def _record(self, batch: Batch | None, scores: dict[str, Any], save: bool) -> None:
+    def _record(self, batch: Batch | None, save: bool) -> None:
         with self._signals.held():
             if self._monitor.has_news():
                 self._monitor.absorb_episodes()
-                self._recorder.add_row(batch, scores)
+                self._recorder.add_row(batch, self._scores)
+            self._scores = {}
             if save:
                 self._signals.save_requested = False
                 self._scheme.settle()
@@ -150,7 +155,7 @@ class Loop:
             if self._training:
                 self._training = False
                 self._monitor.stop_clock()
-                self._record(None, {}, save=True)
+                self._record(None, save=True)
                 self._recorder.examine()
                 self._recorder.show()
 

@@ -78,8 +78,8 @@ class Monitor:
     def has_news(self) -> bool:
         return self._since_last_row()[0] > 0
 
-    def row(self) -> dict[str, Any]:
-        """The state of the run, with means over the time since the last row."""
+    def row(self, batch: Batch | None, scores: dict[str, Any]) -> dict[str, Any]:
+        """The state of the run, with means over the time since the last row. `scores` are an evaluation's."""
         state, metrics = self._state, self._state.metrics
         steps, seconds = self._since_last_row()
         row: dict[str, Any] = {
@@ -107,13 +107,15 @@ class Monitor:
         means = {name: total / weight for name, (total, weight) in metrics.means.items()}
         row["lr"] = means.pop("lr", row["lr"])
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
-        counts = metrics.totals | {"skipped_updates": refused}
+        counts = metrics.totals | {"skipped_updates": refused, "env_restarts": len(metrics.failures)}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
         row |= self._time_shares(seconds) | diagnostics.pace(paces)
-        return _finite(row | {name: mean for name, mean in means.items() if name not in row})
+        row |= {name: mean for name, mean in means.items() if name not in row}
+        return _finite(row | self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | scores)
 
-    def add_row(self, batch: Batch | None, extra: dict[str, Any]) -> dict[str, Any]:
-        row = self.row() | _finite(self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | extra)
+    def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> dict[str, Any]:
+        row = self.row(batch, scores)
+        self._diagnostics.start_next_row()
         self.counters = {name: row[name] for name in COUNTERS}
         (_, seconds), work = self._since_last_row(), sum(self._busy_seconds().values())
         self._surplus = min(max(0.0, self._surplus + work - seconds), work)

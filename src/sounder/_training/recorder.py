@@ -10,7 +10,7 @@ import numpy as np
 from sounder import _shared_values
 from sounder._agent.policy import Policy, describe_model
 from sounder._algorithms import registry
-from sounder._collect.evaluation import Evaluator
+from sounder._collect.evaluation import Evaluator, TimedEvaluator, open_evaluator
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._health.health import Health
@@ -48,7 +48,8 @@ class Recorder:
             monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
             self.findings = [finding for finding in folder.findings() if finding.steps <= state.steps]
         self._health = Health(self._facts(), self.findings)
-        self._evaluator: Evaluator | None = None
+        self._evaluator: Evaluator | TimedEvaluator | None = None
+        self._restarts_left = self._options.max_restarts
         self._tensorboard: TensorBoard | None = None
         self._saved_at = time.monotonic()
         self._first = state.steps, monitor.seconds
@@ -60,17 +61,29 @@ class Recorder:
         request, options = self._request, self._options
         self.display.say(self._summary())
         if options.eval_every:
-            evaluator = Evaluator(
-                request.eval_source or request.source, options.eval_episodes, derive(options.seed, "eval")
+            source, seed = request.eval_source or request.source, derive(options.seed, "eval")
+            evaluator = open_evaluator(
+                source, options.eval_episodes, seed, options.step_timeout, self._may_replace_evaluator
             )
             self._evaluator = self._resources.enter_context(contextlib.closing(evaluator))
-            if problem := self._architecture.interface.mismatch(evaluator.envs.interface):
+            if problem := self._architecture.interface.mismatch(evaluator.interface()):
                 raise ConfigError(f"The agent cannot play eval_env: {problem}.")
         if options.tensorboard:
             if self._folder is None:
                 raise ConfigError("tensorboard=True writes into the run folder, so it needs out.")
             writer = TensorBoard(self._folder.path / "tensorboard", self._state.steps)
             self._tensorboard = self._resources.enter_context(contextlib.closing(writer))
+
+    def _may_replace_evaluator(self, problem: str) -> bool:
+        self._restarts_left -= 1
+        if self._restarts_left >= 0:
+            self.report_loss(problem, "It was replaced.")
+        return self._restarts_left >= 0
+
+    def report_loss(self, problem: str, outcome: str) -> None:
+        """Of a process. `problem` may end with the lines of a traceback."""
+        self._state.metrics.totals["worker_restarts"] += 1
+        self.display.warn(f"{problem}{'' if problem[-1].isspace() else '. '}{outcome}")
 
     def open_folder(self) -> None:
         if self._folder:
@@ -92,7 +105,7 @@ class Recorder:
             return {}
         self._evaluated_at = steps
         started = time.perf_counter()
-        result = self._evaluator.run(self._state.policy)
+        result = self._evaluator.run(self.policy())
         self._state.metrics.totals["time_eval"] += time.perf_counter() - started
         return {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
 
@@ -100,7 +113,6 @@ class Recorder:
         failures = self._state.metrics.failures
         if failures and not self._monitor.counters["env_restarts"]:
             self.display.warn(f"{failures[0]}. It was replaced; later ones are counted in env_restarts.")
-        self._state.metrics.totals["env_restarts"] = len(failures)
         row = self._monitor.add_row(batch, scores)
         if self._folder:
             self._folder.add_metrics(row)
@@ -169,6 +181,9 @@ class Recorder:
             )
         if architecture.interface.masks:
             lines.append(f"action masks come from the environment's {architecture.interface.masks}")
+        for name, value in request.shared.items():
+            start = np.array2string(value.get().ravel(), threshold=6)
+            lines.append(f"the shared value {name!r} starts at {start}")
         if self._state.steps:
             lines.append(f"resuming at step {self._state.steps:,}; the environments start new episodes")
         return "\n".join(lines)
