@@ -66,6 +66,20 @@ def test_an_extra_loss_sets_a_value_that_the_encoder_and_environment_read(algo):
     assert run.metrics[-1]["return_mean"] == 12
 
 
+@pytest.mark.parametrize(
+    ("set_in_training", "set_since", "expected"), [(True, False, 2), (True, True, 7), (False, False, 5)]
+)
+def test_init_restores_a_value_only_if_training_set_it_and_the_user_has_not(
+    set_in_training, set_since, expected
+):
+    old, new = SharedValue("theta", 1.0), SharedValue("theta", 5.0)
+    hook = (lambda update: old.set(2)) if set_in_training else None
+    agent = train(Paying(old), steps=64, shared=[old], on_update=hook).agent
+    if set_since:
+        new.set(7)
+    assert train(Paying(new), steps=64, shared=[new], init=agent).metrics[-1]["return_mean"] == 4 * expected
+
+
 def test_a_value_is_saved_with_the_agent(tmp_path):
     theta = SharedValue("theta", 0.0)
     run = train(

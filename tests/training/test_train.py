@@ -87,6 +87,40 @@ def test_init_leaves_the_agent_as_it_was_and_refuses_what_does_not_fit():
             train(**{"env": Walk, "init": agent} | arguments)
 
 
+def test_init_sets_a_log_std_that_differs_and_a_resume_refuses_one(tmp_path):
+    def log_std(**options):
+        return train("Pendulum-v1", pinned("ppo", lr=0), 8, **options).agent.state_dict()["log_std"].item()
+
+    agent = train("Pendulum-v1", model=small(log_std=-1)).agent
+    learnt = agent.state_dict()["log_std"].item()
+    assert log_std(init=agent, model=small(log_std=-1)) == learnt != -1
+    assert log_std(init=agent, model=sounder.Model(hidden=(16,), memory_size=16)) == learnt
+    assert log_std(init=agent, model=small(log_std=-3), out=tmp_path) == -3
+    assert log_std(init=agent, model=small(log_std=-3), out=tmp_path, resume="auto") == -3
+    with pytest.raises(ConfigError, match="began with log_std=-3"):
+        sounder.resume(tmp_path, model=small(log_std=-2))
+
+
+def test_init_drops_the_agents_reward_scale_if_rewards_are_not_to_be_normalised():
+    agent = train(Walk).agent
+    run = train(Walk, pinned("ppo", normalize_rewards=False), 8, init=agent)
+    assert run.agent._policy.scaling.reward == 1 != agent._policy.scaling.reward
+
+
+@pytest.mark.parametrize("algo", ["a3c", "ppo"])
+def test_a_hook_sees_every_column_of_a_row_and_changes_none(algo):
+    def untimed(row):
+        return {name: value for name, value in row.items() if not ("time_" in name or "second" in name)}
+
+    seen, options = {}, {"steps": 2048, "eval_every": 1024, "eval_episodes": 1}
+    run = train(Walk, algo, on_update=lambda update: seen.update({update.steps: update.metrics}), **options)
+    rows = [untimed(row) for row in run.metrics]
+    assert [untimed(seen[row["steps"]]) for row in rows] == rows
+    assert {"eval_return", "weight_change", "duplicate_envs"} <= rows[0].keys()
+    if algo == "ppo":
+        assert [untimed(row) for row in train(Walk, algo, **options).metrics] == rows
+
+
 @pytest.mark.parametrize("algo", ONE_OF_EACH_SCHEME)
 def test_on_update_sees_copies_and_can_stop_the_run(algo):
     updates = []
@@ -156,8 +190,12 @@ def test_numbers_may_be_written_in_many_ways(steps):
         ({"envs": 2, "workers": 3}, "Every worker needs an environment"),
         ({"env": 3}, "env must be"),
         ({"on_update": 3}, "must be a function"),
-        ({"compiled": True, "model": small(memory="gru")}, "cannot be compiled: its memory is a GRU"),
         ({"compiled": True, "extra_loss": print}, "extra_loss needs autograd"),
+        ({"algo": sounder.IMPALA(buffers=10**12)}, "buffers for each of .* GB"),
+        ({"algo": sounder.PPO(epochs=10**12)}, "epochs over .* GB"),
+        ({"algo": sounder.APPO(epochs=10**12)}, "epochs over .* GB"),
+        ({"algo": sounder.TRPO(epochs=10**12)}, "epochs over .* GB"),
+        ({"model": small(memory="lstm", memory_layers=10**12)}, "this model would take .* GB"),
         ({"device": "gpu"}, "device must be"),
         ({"device": "cuda:99"}, r"sees \d+ CUDA devices"),
         ({"device": "cuda", "algo": "a3c"}, "central learner"),

@@ -9,16 +9,19 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
+from sounder._config import schema
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe
 from sounder._imports import without_collection
 from sounder._networks.architecture import Architecture, architecture_for
+from sounder._networks.model import Model
 from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
 from sounder._runs import checkpoints, files
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._seeding import derive
+from sounder._shared_values import SharedValue
 from sounder._training import planning, resuming
 from sounder._training.request import Request
 from sounder._workers import open_pool
@@ -49,8 +52,8 @@ def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
     return folder.read_checkpoint(checkpoint, usable_memory())
 
 
-def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
-    """The saved policy, if it suits this request."""
+def _inherit(saved: Saved, request: Request, interface: Interface, resumed: bool) -> "Policy":
+    """The saved policy, if it suits this request, with the settings that can be changed in it."""
     from sounder._agent.policy import Policy
 
     policy = Policy.from_saved(saved, request.model)
@@ -63,13 +66,41 @@ def _inherit(saved: Saved, request: Request, interface: Interface) -> "Policy":
         )
     if old.model and request.model is not None and not (callable(request.model) and old.own):
         wanted = architecture_for(
-            interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
+            old.interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
+        if "log_std" in schema.chosen(request.model) and wanted.log_std != old.model.log_std:
+            if resumed:
+                raise ConfigError(
+                    f"This run began with log_std={old.model.log_std:g}, and has been learning its deviation. "
+                    "To set another, train with init=."
+                )
+            _set_log_std(policy, wanted)
     if request.algorithm.normalize_observations not in (None, policy.scaling.normalise):
         raise ConfigError(f"The saved agent needs normalize_observations={policy.scaling.normalise}.")
+    if request.algorithm.normalize_rewards is False:
+        policy.scaling.reward[:] = 1
     return policy
+
+
+def _set_log_std(policy: "Policy", model: Model) -> None:
+    architecture = dataclasses.replace(policy.architecture, model=model)
+    policy.network = dataclasses.replace(policy.network, architecture=architecture)
+    if architecture.interface.actions.continuous:
+        policy.network.graph.layout.views(policy.weights)["log_std"][:] = model.log_std
+
+
+def _inherit_values(saved: Saved, values: dict[str, SharedValue], resumed: bool) -> None:
+    """A new run takes only what the agent's run had set, and only for a value that the user has not."""
+    from sounder._agent.policy import saved_values
+
+    taken = {
+        name: snapshot
+        for name, snapshot in saved_values(saved).items()
+        if name in values and (resumed or (snapshot.version and not values[name].version))
+    }
+    _shared_values.restore(values, taken)
 
 
 def _new_architecture(request: Request, seen: Probe) -> Architecture:
@@ -144,11 +175,9 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
                 resuming.require_algorithm(folder.config()["algo"].get("name"), request.algorithm)
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
-            from sounder._agent.policy import saved_values
-
-            _shared_values.restore(request.shared, saved_values(start))
+            _inherit_values(start, request.shared, resumed=bool(saved))
         seen = planning.look_at(request.source, request.options)
-        policy = _inherit(start, request, seen.interface) if start else None
+        policy = _inherit(start, request, seen.interface, resumed=bool(saved)) if start else None
         if policy:
             algorithm = dataclasses.replace(
                 request.algorithm, normalize_observations=policy.scaling.normalise
