@@ -13,7 +13,7 @@ from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import Options
-from sounder._envs.source import Reading, resolve
+from sounder._envs.source import Reading, for_evaluation, resolve
 from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
@@ -115,7 +115,8 @@ def train(
         algorithm=algorithm,
         options=options,
         model=model,
-        eval_source=resuming.eval_source(source, eval_env, eval_env_kwargs),
+        eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
+        eval_kwargs=eval_env_kwargs,
         shared=_shared_values.by_name(shared),
         on_update=on_update,
         extra_loss=extra_loss,
@@ -128,7 +129,8 @@ def _reading(model: Any, algorithm: Algorithm) -> Reading:
     """The user's module gets arrays in their own shape. An offset is safe only where a mean is subtracted anyway."""
     own_code = callable(model) or callable(getattr(model, "encoder", None))
     normalised = algorithm.normalize_observations
-    return Reading(stacks=not own_code, offsets=not own_code if normalised is None else normalised)
+    images = model.images if isinstance(model, Model) else True
+    return Reading(images, stacks=not own_code, offsets=not own_code if normalised is None else normalised)
 
 
 def resume(
@@ -161,13 +163,16 @@ def resume(
     kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
     if eval_env is None:
         eval_env = config.get("eval_env")
+    if eval_env_kwargs is None:
+        eval_env_kwargs = config.get("eval_env_kwargs")
     source = resolve(config["env"] if env is None else env, kwargs, config["atari"])
     request = Request(
         source=source,
         algorithm=algorithm,
         options=options,
         model=model,
-        eval_source=resuming.eval_source(source, eval_env, eval_env_kwargs),
+        eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
+        eval_kwargs=eval_env_kwargs,
         shared=named,
         on_update=on_update,
         extra_loss=extra_loss,

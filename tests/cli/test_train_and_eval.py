@@ -118,3 +118,16 @@ def test_the_module_runs_as_a_program():
     result = subprocess.run([sys.executable, "-m", "sounder", "train"], capture_output=True, text=True)
     assert result.returncode == 2
     assert "ALGO" in result.stderr
+
+
+def test_evaluation_has_its_own_arguments_in_flags_configs_and_resumes(command):
+    def score(folder):
+        return json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])["eval_return"]
+
+    limits = "--env-kwargs max_episode_steps=3 --eval-env-kwargs max_episode_steps=5"
+    command(f"train a2c CartPole-v1 {SHORT} {limits} --eval-episodes 1 --out first")
+    command("train a2c CartPole-v1 --config first/config.toml --out second")
+    assert score("first") == score("second") == 5
+    command("resume first --steps 192")
+    command("resume second --steps 192 --eval-env-kwargs max_episode_steps=2")
+    assert (score("first"), score("second")) == (5, 2)

@@ -16,9 +16,7 @@ import sounder
 from sounder import ConfigError, EnvError
 from sounder._envs import opening
 from sounder._envs.actions import ActionLayout
-from sounder._envs.base import Placement
 from sounder._envs.observations import ObservationLayout
-from sounder._envs.source import Reading, resolve
 from sounder._envs.text import hashed_words
 
 
@@ -124,10 +122,15 @@ def test_the_users_encoder_gets_a_stack_as_it_is():
     assert seen[-1] == env.observations[0].ravel().tolist()
 
 
-def test_an_array_need_not_be_an_image():
-    source = dataclasses.replace(resolve(Match(Box(0, 255, (6, 6), np.uint8))), reading=Reading(images=False))
-    layout = opening.probe(source, Placement(range(1), 0), timed=False).interface.observations
-    assert (layout.images, layout.features, layout.pixels) == ([], 36, 0)
+def test_an_array_need_not_be_an_image(tmp_path):
+    env = Match(Box(0, 255, (6, 6), np.uint8))
+    train(env, steps=256, model=small(images=False), out=tmp_path)
+    sounder.resume(tmp_path, env=env, model=small(images=False), steps=1024, progress=False)
+    agent = sounder.load(tmp_path)
+    assert max(tensor.ndim for tensor in agent.state_dict().values()) == 2
+    assert env.worst_score(agent) == sounder.evaluate(agent, env).mean == 1
+    with pytest.raises(ConfigError, match="images=False says there are none"):
+        sounder.Model(encoder="nature", images=False)
 
 
 def test_an_older_agent_reads_and_acts_as_it_did(as_first_released, tmp_path):
@@ -151,6 +154,19 @@ def test_small_changes_on_a_large_offset_are_learnt(dtype, workers, tmp_path):
     agent = sounder.load(run.agent.save(tmp_path / "agent"))
     assert env().worst_score(agent) == sounder.evaluate(agent, env).mean == 1
     assert set(joined(batches, "observations")[..., 0].flat) == {1_700_000_000, 1_700_000_001}
+
+
+@pytest.mark.parametrize(
+    ("space", "observations"),
+    [
+        (Box(-np.inf, np.inf, (2,)), [[1e-12, 1], [2e-12, 1]]),
+        (Box(-np.inf, np.inf, (1,), np.float64), [[-1e-30], [1e-30]]),
+        (Box(1, 1 + 1e-9, (1,), np.float64), [[1], [1 + 1e-9]]),
+    ],
+)
+def test_tiny_differences_are_learnt(space, observations):
+    env = showing(space, *observations)
+    assert env().worst_score(train(env, steps=512).agent) == 1
 
 
 def test_without_normalisation_no_offset_is_taken_from_what_the_network_sees():

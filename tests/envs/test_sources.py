@@ -118,8 +118,14 @@ def test_evaluation_gets_the_arguments_of_its_class_or_its_own(ids, env, evaluat
     assert run.metrics[-1]["eval_return"] == expected
 
 
-def test_a_resume_asks_for_the_arguments_of_evaluation_again(ids, tmp_path):
-    own = {"eval_env_kwargs": {"reward": 4.0}}
+@pytest.mark.parametrize(("own", "expected"), [(None, 3), ({}, 1), ({"reward": 4.0}, 4)])
+def test_a_resume_keeps_the_arguments_of_evaluation(ids, own, expected, tmp_path):
+    train("Paid-v0", steps=64, out=tmp_path, env_kwargs={"reward": 3.0}, eval_env_kwargs=own, eval_every=64)
+    assert sounder.resume(tmp_path, steps=128, progress=False).metrics[-1]["eval_return"] == expected
+
+
+def test_a_resume_asks_for_arguments_of_evaluation_that_it_could_not_record(ids, tmp_path):
+    own = {"eval_env_kwargs": {"reward": np.float32(4)}}
     train("Paid-v0", steps=64, out=tmp_path, **own)
     with pytest.raises(ConfigError, match="Pass it again: eval_env_kwargs"):
         sounder.resume(tmp_path, steps=128)

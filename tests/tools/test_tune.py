@@ -72,6 +72,11 @@ def test_it_rescues_a_bad_start_and_writes_a_config_that_trains(command):
 
     assert "--resume auto" in command(words)[2]
     assert "had steps 2500, not 9" in command(f"{words} --resume auto --steps 9")[2]
+    assert "had algo" in command(f"{words} --resume auto --weight-decay 0.1")[2]
+    older = Path("t/tune.json").read_text().replace(", weight_decay=0.0", "")
+    assert older != Path("t/tune.json").read_text()
+    Path("t/tune.json").write_text(older)
+    assert command(f"{words} --trials 14 --resume auto")[0] == 0
     Path("t/tune.json").write_text('{"format": 99}')
     assert "Upgrade" in command(f"{words} --resume auto")[2]
 

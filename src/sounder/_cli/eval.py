@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", default=20, help="episodes to play (default: 20)")
     parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
     parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
+    parser.add_argument("--step-timeout", help="seconds after which a step or reset counts as hung")
     parser.add_argument(
         "--deterministic",
         action=argparse.BooleanOptionalAction,
@@ -25,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     agent, (env, kwargs) = saved_agent.agent(arguments), saved_agent.env(arguments)
-    settings = {name: getattr(arguments, name) for name in ("episodes", "seed", "deterministic", "max_steps")}
+    names = "episodes", "seed", "deterministic", "max_steps", "step_timeout"
+    settings = {name: getattr(arguments, name) for name in names}
     result = sounder.evaluate(agent, env, env_kwargs=kwargs, **settings)
     print(
         json.dumps({"mean": result.mean, "std": result.std, **dataclasses.asdict(result)})

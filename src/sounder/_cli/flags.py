@@ -3,7 +3,7 @@
 import argparse
 import ast
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sounder._algorithms.registry import ALGORITHMS
@@ -51,12 +51,34 @@ def add_env_kwargs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_eval_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--eval-env", metavar="ENV", help="the environment for periodic evaluation")
+    parser.add_argument(
+        "--eval-env-kwargs",
+        action="append",
+        metavar="KEY=VALUE",
+        help="an argument for that environment, which then gets no --env-kwargs; repeatable",
+    )
+
+
 def env_kwargs(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _pairs("--env-kwargs", arguments.env_kwargs or ())
+
+
+def eval_env_kwargs(arguments: argparse.Namespace, config: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The flags over the config's table; None if there is neither."""
+    recorded = config.get("eval_env_kwargs")
+    if arguments.eval_env_kwargs is None:
+        return recorded
+    return (recorded or {}) | _pairs("--eval-env-kwargs", arguments.eval_env_kwargs)
+
+
+def _pairs(flag: str, items: Iterable[str]) -> dict[str, Any]:
     kwargs: dict[str, Any] = {}
-    for item in arguments.env_kwargs or ():
+    for item in items:
         key, equals, value = item.partition("=")
         if not equals or not key.isidentifier():
-            raise ConfigError(f"--env-kwargs takes KEY=VALUE, not {item!r}.")
+            raise ConfigError(f"{flag} takes KEY=VALUE, not {item!r}.")
         try:
             kwargs[key] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
         except (ValueError, SyntaxError):

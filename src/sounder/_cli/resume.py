@@ -14,7 +14,7 @@ from sounder._runs.folder import RunFolder
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run folder; --steps and --seconds are totals")
     saved_agent.add_env(parser)
-    parser.add_argument("--eval-env", metavar="ENV", help="the environment for periodic evaluation")
+    flags.add_eval_env(parser)
     parser.add_argument("--algo", metavar="FILE.py:NAME", help="your own algorithm's class")
     flags.add_model(parser)
     flags.add_output(parser)
@@ -23,12 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    RunFolder(arguments.run).config()
+    config = RunFolder(arguments.run).config()
     env, kwargs = saved_agent.env(arguments)
     settings: dict[str, Any] = flags.given(arguments, Options, *ALGORITHMS.values()) | {
         "env": env,
         "env_kwargs": kwargs or None,
         "eval_env": arguments.eval_env,
+        "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "algo": arguments.algo and user_code.import_object(arguments.algo),
         "model": flags.model(arguments),
         "progress": arguments.progress,

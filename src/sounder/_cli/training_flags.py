@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
     parser.add_argument("--init", metavar="RUN", help="start from this run's or saved agent's weights")
-    parser.add_argument("--eval-env", metavar="ENV", help="the environment for periodic evaluation")
     flags.add_env_kwargs(parser)
+    flags.add_eval_env(parser)
     flags.add_model(parser)
     flags.add_output(parser)
     flags.add_settings(parser, "run", [Options])
@@ -99,6 +99,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         "model": own or (Model(**model) if model else None),
         "init": arguments.init,
         "eval_env": arguments.eval_env or config.get("eval_env"),
+        "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "progress": arguments.progress,
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from sounder._config import schema, user_code
 from sounder._config.schema import setting
+from sounder.errors import ConfigError
 
 CONVOLUTIONS = ("small", "a3c", "nature")
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu")
@@ -64,3 +65,11 @@ class Model(schema.Settings):
     critic_only: tuple[str, ...] = setting(
         schema.several(_read_key), "keys of a Dict observation that the policy never sees", ()
     )
+    images: bool = setting(schema.flag, "take arrays that are shaped like images for images", True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.encoder, str) and not self.images:
+            raise ConfigError(
+                f"encoder={self.encoder!r} is for images, and images=False says there are none."
+            )

@@ -17,6 +17,8 @@ from sounder._version import __version__
 from sounder.errors import CheckpointError, ConfigError
 
 TABLES = ("algo", "model", "atari", "env_kwargs", "code", "versions")
+_EVAL_KWARGS = "eval_env_kwargs"
+"""Empty, this table means no arguments. Absent, it means those of the training environment."""
 _RECORDED_PACKAGES = ("gymnasium", "numpy", "numba", "torch", "mujoco", "ale_py", "ray")
 
 
@@ -34,10 +36,10 @@ def read(path: Path) -> dict[str, Any]:
     checkpoints.require_known_format(config.pop("format", checkpoints.FORMAT), path)
     if isinstance(config.get("algo"), str):
         config["algo"] = {"name": config["algo"]}
-    for table in TABLES:
+    for table in (*TABLES, *config.keys() & {_EVAL_KWARGS}):
         if not isinstance(config.setdefault(table, {}), dict):
             raise ConfigError(f"In {path}, {table} must be a table, written [{table}].")
-        if table != "env_kwargs":
+        if table not in ("env_kwargs", _EVAL_KWARGS):
             config[table] = _underscored(config[table])
     for value in (*map(config.get, ("env", "eval_env", "encoder")), config["model"].get("encoder")):
         if ":" in str(value):
@@ -80,7 +82,8 @@ def dumps(config: dict[str, Any]) -> str:
         value = value.item() if isinstance(value, np.generic) else value
         return value if is_plain(value) else str(value)
 
-    return tomli_w.dumps(written({key: value for key, value in config.items() if value != {}}))
+    kept = {key: value for key, value in config.items() if value != {} or key == _EVAL_KWARGS}
+    return tomli_w.dumps(written(kept))
 
 
 def versions() -> dict[str, str]:

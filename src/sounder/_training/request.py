@@ -1,6 +1,6 @@
 """What the user asked for, and its record in `config.toml`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,8 @@ class Request:
     options: Options
     model: Any = None
     eval_source: Source | None = None
+    eval_kwargs: Mapping[str, Any] | None = None
+    """As they were given. With None, `eval_source` may have those of `source`."""
     shared: dict[str, SharedValue] = field(default_factory=dict)
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
@@ -35,16 +37,25 @@ class Request:
         source, algo = self.source, registry.name_of(self.algorithm)
         code: dict[str, Any] = dict(model_code)
         config: dict[str, Any] = {}
-        for name, env in (("env", source), ("eval_env", self.eval_source)):
+        for name, env in (("env", source), ("eval_env", self._other_eval_source())):
             if env is not None:
                 (code if env.is_code else config)[name] = env.name
         code |= {name: name_of(hook) for name in ("on_update", "extra_loss") if (hook := getattr(self, name))}
-        kwargs = dict(source.kwargs)
-        if not is_plain(kwargs):
-            code["env_kwargs"], kwargs = ", ".join(kwargs), {}
+        arguments = {"env_kwargs": source.kwargs}
+        if self.eval_source and self.eval_kwargs is not None:
+            arguments["eval_env_kwargs"] = self.eval_source.kwargs
+        code |= {name: ", ".join(kwargs) for name, kwargs in arguments.items() if not is_plain(kwargs)}
+        arguments = {name: kwargs for name, kwargs in arguments.items() if name not in code}
         if self.shared:
             code["shared"] = ", ".join(self.shared)
         if algo not in registry.ALGORITHMS:
             code["algo"] = algo
-        tables = {"model": model, "atari": source.atari_options, "env_kwargs": kwargs, "code": code}
+        tables = {"model": model, "atari": source.atari_options, **arguments, "code": code}
         return config | vars(self.options) | {"algo": {"name": algo, **vars(self.algorithm)}} | tables
+
+    def _other_eval_source(self) -> Source | None:
+        """None if `eval_kwargs` are all that sets it apart."""
+        found, source = self.eval_source, self.source
+        if found and self.eval_kwargs is not None and found.given is source.given:
+            return None if found.atari == source.atari else found
+        return found

@@ -1,6 +1,5 @@
 """The settings of a resumed run: those it had, under those given now."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,33 +7,19 @@ from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import STOPS, Options
-from sounder._envs.source import Source, for_evaluation
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
 from sounder.errors import ConfigError
 
-_OWN_ARGUMENTS = " with eval_env_kwargs"
-
-
-def eval_source(source: Source, env: Any, kwargs: Mapping[str, Any] | None) -> Source | None:
-    """A config has no place for `eval_env_kwargs`, so their environment is listed as code, to be passed again."""
-    found = for_evaluation(source, env, kwargs)
-    if found is None or kwargs is None:
-        return found
-    return dataclasses.replace(found, name=found.name + _OWN_ARGUMENTS, is_code=True)
-
 
 def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config.items() if name not in (*TABLES, "env", "eval_env")}
+    others = (*TABLES, "env", "eval_env", "eval_env_kwargs")
+    return {name: value for name, value in config.items() if name not in others}
 
 
 def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
     """Ask, all at once, for the user's code that the run had and the caller has not named again."""
-    code = dict(config["code"])
-    if (name := str(code.get("eval_env"))).endswith(_OWN_ARGUMENTS):
-        code["eval_env"] = code["eval_env_kwargs"] = name.removesuffix(_OWN_ARGUMENTS)
-        if code["eval_env"] == config.get("env", code.get("env")):
-            del code["eval_env"]
+    code = config["code"]
     missing = [f"{name} ({code[name]})" for name, value in given.items() if name in code and value is None]
     if absent := [name for name in str(code.get("shared", "")).split(", ") if name and name not in shared]:
         missing.append(f"shared ({', '.join(absent)})")

@@ -1,12 +1,15 @@
 """The search as a whole: its folder, its trials, and the check of the best on fresh seeds."""
 
 import contextlib
+import dataclasses
 import functools
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from sounder._config.schema import Settings
 from sounder._runs import checkpoints, config, files
 from sounder._runs.folder import RunFolder
 from sounder._tools import seeds, side_by_side
@@ -20,7 +23,17 @@ TRIAL_STEPS = 100_000
 _SETUP, _JOURNAL, _BEST = "tune.json", "trials.jsonl", "best.toml"
 _FAILURES_AT_FIRST = 4
 _OF_ONE_RUN = ("seed", "workers", "steps", "seconds", "versions")
-_COMPARABLE = ("steps", "seconds", "target_window", "envs", "seed", "eval_every", "eval_episodes", "init")
+_COMPARABLE = (
+    "steps",
+    "seconds",
+    "target_window",
+    "envs",
+    "seed",
+    "eval_every",
+    "eval_episodes",
+    "init",
+    "eval_env_kwargs",
+)
 
 Space = Mapping[str, spaces.Dimension]
 
@@ -28,8 +41,8 @@ Space = Mapping[str, spaces.Dimension]
 def _setup(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
     """All that must stay the same for trials to be comparable."""
     source, model = settings["env"], settings["model"]
-    setup = {name: settings[name] for name in _COMPARABLE} | {
-        "env": [source.name, dict(source.kwargs), source.atari_options, settings["eval_env"]],
+    setup = {name: settings.get(name) for name in _COMPARABLE} | {
+        "env": [source.name, dict(source.arguments), source.atari_options, settings["eval_env"]],
         "algo": repr(settings["algo"]),
         "model": model if model is None or callable(model) else vars(model),
         "space": dict(space),
@@ -37,7 +50,19 @@ def _setup(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
     return json.loads(json.dumps(setup, default=lambda code: getattr(code, "__name__", str(code))))
 
 
-def _claim(out: Path, setup: dict[str, Any], resume: bool) -> None:
+def _without_defaults(recorded: Any, settings: Any) -> Any:
+    """The record of an algorithm or a model, less what is at its default: an older record lacks newer settings."""
+    if not isinstance(settings, Settings):
+        return recorded
+    defaults = {field.name: field.default for field in dataclasses.fields(cast(Any, settings))}
+    if isinstance(recorded, dict):
+        return {k: v for k, v in recorded.items() if json.dumps(v) != json.dumps(defaults.get(k))}
+    unchanged = {f"{name}={default!r}" for name, default in defaults.items()}
+    return [part for part in re.split(r", |[()]", str(recorded)) if part and part not in unchanged]
+
+
+def _claim(out: Path, settings: Mapping[str, Any], space: Space, resume: bool) -> None:
+    setup = _setup(settings, space)
     if not (out / _SETUP).exists():
         if any(not entry.name.startswith(".") for entry in out.iterdir()):
             raise ConfigError(f"{out} holds other files. Choose a new or empty folder.")
@@ -50,7 +75,8 @@ def _claim(out: Path, setup: dict[str, Any], resume: bool) -> None:
     earlier = files.read_json(out / _SETUP)
     checkpoints.require_known_format(earlier.get("format"), out / _SETUP)
     for name, value in setup.items():
-        if earlier.get(name) != value:
+        kind = settings.get(name)
+        if _without_defaults(earlier.get(name), kind) != _without_defaults(value, kind):
             raise ConfigError(
                 f"The trials in {out} had {name} {earlier.get(name)}, not {value}, so they cannot be "
                 "compared with new ones. Repeat the earlier command, or choose another folder."
@@ -151,7 +177,7 @@ def tune(
     settings = {**settings, "steps": budget, "target": None}
     spaces.apply(settings, dict.fromkeys(space))
     with files.lock_folder(out):
-        _claim(out, _setup(settings, space), resume)
+        _claim(out, settings, space, resume)
         try:
             outcomes = _search(settings, space, out / _JOURNAL, trials, jobs)
             if (best := _best(outcomes)) is None:
