@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 REQUIREMENTS = ROOT / "benchmarks" / "peers"
 PEERS = ROOT / ".peers"
+TIMEOUT = 600
 _PACKAGES = ("sounder-rl", "gymnasium", "numpy", "numba", "torch", "mujoco", "ale-py", "ray")
 
 
@@ -109,7 +110,7 @@ def peer_python(peer: str) -> Path:
 
 
 def run(
-    command: Sequence[str | Path], *, env: Mapping[str, str | None] | None = None, timeout: float = 600
+    command: Sequence[str | Path], *, env: Mapping[str, str | None] | None = None, timeout: float = TIMEOUT
 ) -> None:
     """Run a command quietly from the repository's root. A value of None in `env` unsets that variable."""
     variables = {key: value for key, value in {**os.environ, **(env or {})}.items() if value is not None}
@@ -145,7 +146,7 @@ def call(
     python: str | Path = sys.executable,
     env: Mapping[str, str | None] | None = None,
     loopback: bool = False,
-    timeout: float = 600,
+    timeout: float = TIMEOUT,
 ) -> Any:
     """What `"package.module:function"` returns for these keyword arguments, in a fresh process of `python`.
 

@@ -10,8 +10,8 @@ from matplotlib.ticker import EngFormatter
 from benchmarks import chaos, examples, harness, healthy, memory, tune
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
+from benchmarks.own import cases as own_cases
 from benchmarks.release import cases as release_cases
-from benchmarks.release import table as release_table
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
 from benchmarks.speed import table as speed_table
@@ -25,7 +25,8 @@ _COLOURS = {
 
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
-    "release": lambda: release_table.table(release_cases.CASES, harness.load("release")),
+    "own": lambda: speed_table.table(own_cases.CASES, harness.load("own")),
+    "release": lambda: speed_table.table(release_cases.CASES, harness.load("release")),
     **{
         suite: lambda suite=suite: learning.table(suite)
         for suite in ("classic", "ray", "memory", "mujoco", "atari")

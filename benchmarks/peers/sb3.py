@@ -1,11 +1,14 @@
 """Stable-Baselines3, its RecurrentPPO, and SBX."""
 
 import functools
+import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, VecNormalize
 
@@ -40,8 +43,46 @@ class _TanhLayer(BaseFeaturesExtractor):
         return torch.tanh(self.linear(observations))
 
 
-def _model(algorithm: str, vector: VecEnv, seed: int, settings: dict[str, Any]) -> Any:
-    """Separate 64×64 tanh actor and critic, or for RecurrentPPO two towers of 64 tanh and an LSTM of 64."""
+class _OwnPolicy(ActorCriticPolicy):
+    """A module that gives logits and values, with no extractor or distribution object around it.
+
+    `torch.compile` covers acting and the gradient step, up to the log-probabilities. It does not cover
+    `predict_values`, which first meets a batch of one at some time limit, and would compile while it is timed.
+    """
+
+    def __init__(self, *arguments: Any, network: str, torch_compile: bool, **options: Any) -> None:
+        self._make = pkgutil.resolve_name(network)
+        super().__init__(*arguments, **options)
+        if torch_compile:
+            self.forward = torch.compile(self.forward, dynamic=False)
+            self.evaluate_actions = torch.compile(self.evaluate_actions, dynamic=False)
+
+    def _build(self, lr_schedule: Callable[[float], float]) -> None:
+        self.network = self._make(self.observation_space, self.action_space)
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)
+
+    def forward(self, observations: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        logits, values = self.network(observations)
+        log_probs = logits.log_softmax(1)
+        actions = torch.multinomial(log_probs.exp(), 1)
+        return actions[:, 0], values, log_probs.gather(1, actions)[:, 0]
+
+    def evaluate_actions(self, observations: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        logits, values = self.network(observations)
+        log_probs = logits.log_softmax(1)
+        return values, log_probs.gather(1, actions[:, None])[:, 0], -(log_probs.exp() * log_probs).sum(1)
+
+    def predict_values(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.network(observations)[1]
+
+
+def _model(
+    algorithm: str, vector: VecEnv, seed: int, settings: dict[str, Any], own: dict[str, Any] | None
+) -> Any:
+    """Separate 64×64 tanh actor and critic, or for RecurrentPPO two towers of 64 tanh and an LSTM of 64.
+
+    PPO takes `own` in their place: the arguments of `_OwnPolicy`.
+    """
     fused = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     options: dict[str, Any]
     if algorithm == "SBX PPO":
@@ -58,7 +99,7 @@ def _model(algorithm: str, vector: VecEnv, seed: int, settings: dict[str, Any]) 
     elif algorithm == "PPO":
         from stable_baselines3 import PPO as kind
 
-        policy, options = "MlpPolicy", fused
+        policy, options = (_OwnPolicy, fused | own) if own else ("MlpPolicy", fused)
     else:
         from stable_baselines3 import A2C as kind
 
@@ -72,6 +113,7 @@ def train(
     envs: int,
     settings: dict[str, Any],
     meter: dict[str, Any],
+    own: dict[str, Any] | None = None,
     normalize: bool = False,
     subprocesses: bool = False,
     threads: int = 1,
@@ -84,6 +126,6 @@ def train(
     if normalize:
         vector = VecNormalize(vector)
     timer = Meter(**meter)
-    _model(algorithm, vector, seed, settings).learn(10**9, callback=_Timed(timer), log_interval=None)
+    _model(algorithm, vector, seed, settings, own).learn(10**9, callback=_Timed(timer), log_interval=None)
     vector.close()
     return timer.result

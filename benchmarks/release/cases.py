@@ -1,41 +1,17 @@
-"""Every case of the comparison with the release. A `Goal` here is only a row: none has a target."""
+"""Every case of the comparison with the release."""
 
-import functools
-import shutil
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from benchmarks.release import sides
+from benchmarks.release.sides import TRAIN, calling
 from benchmarks.release.versions import PRESENT, RELEASE, Version
 from benchmarks.speed import cases as speed
-from benchmarks.speed.sides import TRIALS, Side, Trial, command_seconds, train_command
+from benchmarks.speed.sides import Side, Trial, command_seconds, train_command
 from benchmarks.speed.table import Case, Goal
 
 _SECONDS = 2
-_TRAIN = "speed.trials:train"
-
-Measure = Callable[[Version, int], Trial]
-"""One trial of a version, with a seed."""
-
-
-def _side(name: str, settings: Mapping[str, Any], measure: Measure, version: Version = PRESENT) -> Side:
-    def trials() -> Iterator[Trial]:
-        return (version.warm(functools.partial(measure, version, seed)) for seed in range(TRIALS))
-
-    return Side(name, settings, trials)
-
-
-def _calling(function: str, settings: Mapping[str, Any]) -> Measure:
-    return lambda version, seed: version.call(function, **settings, seed=seed)
-
-
-def _function(name: str, function: str, settings: Mapping[str, Any]) -> Side:
-    return _side(name, settings, _calling(function, settings))
-
-
-def _both(name: str, settings: Mapping[str, Any], measure: Measure, *quantities: str) -> list[Goal]:
-    present, release = _side(name, settings, measure), _side(f"{name}, release", settings, measure, RELEASE)
-    return [Goal(present, release, quantity=quantity) for quantity in quantities]
+_AS_FAST = 0.95
 
 
 def _brief(side: Side, **changes: Any) -> dict[str, Any]:
@@ -47,7 +23,7 @@ def _rates(case: Case) -> Case:
     goals = []
     for side in case.sides:
         if side.ours:
-            goals += _both(side.name, _brief(side), _calling(_TRAIN, _brief(side)), "rate")
+            goals.append(Goal(*sides.both(side.name, _brief(side), calling(TRAIN, _brief(side))), _AS_FAST))
     return Case(case.title, goals)
 
 
@@ -60,20 +36,28 @@ def _commands() -> Case:
     def show_help(version: Version, seed: int) -> Trial:
         return {"process_seconds": command_seconds("--help", variables=version.variables)}
 
-    goals = _both(f"`sounder {command}`", {"command": command}, train, "process_seconds")
-    return Case("whole process", goals + _both("`sounder --help`", {}, show_help, "process_seconds"))
+    pairs = (
+        sides.both(f"`sounder {command}`", {"command": command}, train),
+        sides.both("`sounder --help`", {}, show_help),
+    )
+    return Case("whole process", [Goal(*pair, _AS_FAST, "process_seconds") for pair in pairs])
 
 
 def _memory() -> Case:
     side = speed.WORKER_MEMORY
-    measure = _calling("speed.trials:worker_memory", side.settings)
-    return Case("peak memory", _both(side.name, side.settings, measure, "megabytes"))
+    measure = calling("speed.trials:worker_memory", side.settings)
+    return Case("peak memory", [Goal(*sides.both(side.name, side.settings, measure), _AS_FAST, "megabytes")])
 
 
 def _pong() -> Case:
     settings = {"command": "train appo PongNoFrameskip-v4 --config atari-appo --workers 2", "seconds": 8}
-    measure = _calling("release.trials:busy_command", settings)
-    return Case("Pong, the atari-appo recipe", _both("APPO", settings, measure, "rate", "cores"))
+    present, release = sides.both("APPO", settings, calling("release.trials:busy_command", settings))
+    goals = [
+        Goal(present, release, 1),
+        Goal(present, release, quantity="cores"),
+        Goal(present, None, 1.8, "cores"),
+    ]
+    return Case("Pong, the atari-appo recipe", goals)
 
 
 _MLP = _brief(speed.PPO[speed.CARTPOLE])
@@ -87,9 +71,9 @@ _IMAGE = _MLP | {
 }
 
 
-def _pair(title: str, sides: Mapping[str, Mapping[str, Any]]) -> Case:
-    first, second = (_function(name, _TRAIN, settings) for name, settings in sides.items())
-    return Case(title, [Goal(first, second)])
+def _pair(title: str, settings: Mapping[str, Mapping[str, Any]]) -> Case:
+    first, second = (sides.present(name, TRAIN, each) for name, each in settings.items())
+    return Case(title, [Goal(first, second, 0.8)])
 
 
 def _flops() -> Case:
@@ -102,44 +86,29 @@ def _flops() -> Case:
     }
     theirs = {"env": env, "hidden": hidden, "minibatch": minibatch, "threads": 2, "seconds": _SECONDS}
     goal = Goal(
-        _function("PPO's learning phase", "release.trials:learning_flops", ours),
-        _function("`torch.mm`", "release.trials:torch_flops", theirs),
-        quantity="flops",
+        sides.present("PPO's learning phase", "release.trials:learning_flops", ours),
+        sides.present("`torch.mm`", "release.trials:torch_flops", theirs),
+        0.65,
+        "flops",
     )
     return Case(f"{env}, 512 × 512, minibatch 512", [goal])
 
 
-def _compiling(name: str, version: Version, settings: Mapping[str, Any], *, first: bool = False) -> Side:
-    """How much longer a run of one update takes than its repeat. The `first` starts from an empty cache."""
-    settings = {**settings, "steps": 1, "seconds": None}
-
-    def run() -> Trial:
-        start = time.perf_counter()
-        version.call(_TRAIN, **settings, seed=0)
-        return {"seconds": time.perf_counter() - start}
-
-    def measure() -> list[Trial]:
-        if first:
-            shutil.rmtree(version.cache, ignore_errors=True)
-        cold, compiled = version.watch_cache(run)
-        return [
-            {"seconds": cold["seconds"] - run()["seconds"] if compiled else 0, "first_run": cold["seconds"]}
-        ]
-
-    return Side(name, settings, measure)
-
-
 def _compilation() -> Case:
     """Sides are measured in this order, so each further model meets the cache that those before it left."""
-    present = _compiling("the first model", PRESENT, _MLP, first=True)
-    release = _compiling("the first model, release", RELEASE, _MLP, first=True)
+    present = sides.compiling("the first model", PRESENT, _MLP, first=True)
+    release = sides.compiling("the first model, release", RELEASE, _MLP, first=True)
     further = {
         "then a GRU": _GRU,
         "then an image": _IMAGE,
         "then `layer_norm=True`": _MLP | {"model": speed.MLP | {"layer_norm": True}},
     }
-    goals = [Goal(_compiling(name, PRESENT, each), quantity="seconds") for name, each in further.items()]
-    return Case("compilation", [Goal(present, release, quantity="seconds"), *goals])
+    goals = [Goal(present, release, quantity="seconds"), Goal(present, None, 30, "seconds")]
+    goals += [
+        Goal(sides.compiling(name, PRESENT, each), None, 1, "compiled_files")
+        for name, each in further.items()
+    ]
+    return Case("compilation", goals)
 
 
 CASES = {

@@ -2,6 +2,7 @@
 
 import compileall
 import dataclasses
+import functools
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -32,11 +33,11 @@ class Version:
         """A function of `benchmarks`, in a fresh process."""
         return harness.call(f"benchmarks.{function}", arguments, env=self.variables)
 
-    def watch_cache(self, trial: Callable[[], Trial]) -> tuple[Trial, bool]:
-        """A trial's result, and whether it compiled anything."""
+    def watch_cache(self, trial: Callable[[], Trial]) -> tuple[Trial, int]:
+        """A trial's result, and how many files and folders it added to the cache."""
         before = set(self.cache.rglob("*"))
         result = trial()
-        return result, bool(set(self.cache.rglob("*")) - before)
+        return result, len(set(self.cache.rglob("*")) - before)
 
     def warm(self, trial: Callable[[], Trial]) -> Trial:
         """A trial that had to compile is taken again."""
@@ -48,6 +49,7 @@ PRESENT = Version("present", harness.ROOT / "src")
 RELEASE = Version(COMMIT, harness.PEERS / COMMIT / "src")
 
 
+@functools.cache
 def prepare() -> None:
     """Extract the release if that has not been done, and see that each version is the one that gets imported."""
     if not RELEASE.source.exists():

@@ -106,8 +106,8 @@ JAX_INLINE = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "JAX_CPU_ENABLE
 LIMIT = {env: sides.limit(env, envs) for env, envs in ((CARTPOLE, 16), (PENDULUM, 8), (CHEETAH, 8))}
 
 
-def _sb3(
-    name: str, algorithm: str, like: Side, variables: dict[str, str] = ONE_THREAD, warm: float = 1
+def sb3_like(
+    name: str, algorithm: str, like: Side, variables: dict[str, str] = ONE_THREAD, **options: Any
 ) -> Side:
     """Stable-Baselines3 or a relative, on the environments and settings of one of Sounder's sides."""
     ours = dict(like.settings["settings"])
@@ -115,21 +115,21 @@ def _sb3(
         ours["lr"] = float(ours["lr"].split(":")[1])
     names = {"rollout": "n_steps", "minibatch": "batch_size", "epochs": "n_epochs", "lr": "learning_rate"}
     names |= {"gamma": "gamma", "gae_lambda": "gae_lambda"}
+    options.setdefault("runs", sides.TRIALS if algorithm in ("PPO", "A2C") else 1)
     return sides.peer_rate(
         name,
         "sb3",
         variables=variables,
-        warm=warm,
-        runs=sides.TRIALS if algorithm in ("PPO", "A2C") else 1,
         algorithm=algorithm,
         env=like.settings["env"],
         envs=like.settings["envs"],
         settings={theirs: ours[key] for key, theirs in names.items() if key in ours},
         normalize=ours.get("normalize_observations", False),
+        **options,
     )
 
 
-SB3_A2C = _sb3("Stable-Baselines3 A2C", "A2C", A3C_TWO)
+SB3_A2C = sb3_like("Stable-Baselines3 A2C", "A2C", A3C_TWO)
 SB3_BEST_ROUTE = sides.peer_to_target(
     "Stable-Baselines3's fastest PPO",
     "sb3",
@@ -211,8 +211,8 @@ SAMPLE_FACTORY_SERIAL = sides.peer_rate(
 def _ppo(env: str, sb3: float, sbx: float, of_limit: float | None, *more: Goal) -> Case:
     ours = PPO[env]
     goals = [
-        Goal(ours, _sb3("Stable-Baselines3", "PPO", ours), sb3),
-        Goal(ours, _sb3("SBX", "SBX PPO", ours, ONE_THREAD | JAX_INLINE), sbx),
+        Goal(ours, sb3_like("Stable-Baselines3", "PPO", ours), sb3),
+        Goal(ours, sb3_like("SBX", "SBX PPO", ours, ONE_THREAD | JAX_INLINE), sbx),
         Goal(ours, LIMIT[env], of_limit),
     ]
     return Case(f"{env}, common settings", [*goals, *more])
@@ -221,7 +221,7 @@ def _ppo(env: str, sb3: float, sbx: float, of_limit: float | None, *more: Goal) 
 def _lstm(env: str, learns: float, target: float) -> Case:
     ours = _recurrent(env, learns)
     # RecurrentPPO speeds up as episodes lengthen, so it first gets time to learn.
-    theirs = _sb3("RecurrentPPO", "RecurrentPPO", ours, warm=25)
+    theirs = sb3_like("RecurrentPPO", "RecurrentPPO", ours, warm=25)
     return Case(f"{env}, LSTM of 64", [Goal(ours, theirs, target)])
 
 

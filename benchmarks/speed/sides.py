@@ -66,15 +66,20 @@ def limit(env: str, envs: int = 16, seconds: float = 1.5) -> Side:
     return Side("the limit", {"env": env, "envs": envs}, lambda: (trial() for _ in range(TRIALS)))
 
 
-def sounder(name: str, *, learns: float | None = None, function: str = "train", **settings: Any) -> Side:
+def sounder(
+    name: str, *, learns: float | None = None, function: str = "train", seeds: int = TRIALS, **settings: Any
+) -> Side:
     """A function of trials.py, once for each seed."""
 
     def trial(seed: int) -> Trial:
         on_ray = settings.get("backend") == "ray"
         arguments = settings | {"seed": seed}
-        return harness.call(f"benchmarks.speed.trials:{function}", arguments, env=VARIABLES, loopback=on_ray)
+        timeout = harness.TIMEOUT + settings.get("seconds", 0)
+        return harness.call(
+            f"benchmarks.speed.trials:{function}", arguments, env=VARIABLES, loopback=on_ray, timeout=timeout
+        )
 
-    return Side(name, settings, lambda: map(trial, range(TRIALS)), ours=True, learns=learns)
+    return Side(name, settings, lambda: map(trial, range(seeds)), ours=True, learns=learns)
 
 
 def _call_peer(peer: str, settings: Mapping[str, Any], variables: Mapping[str, str]) -> Trial:
@@ -94,11 +99,12 @@ def peer_rate(
     *,
     variables: Mapping[str, str] = {},
     warm: float = 1,
+    window: float = 6,
     runs: int = 1,
     **settings: Any,
 ) -> Side:
     """The trials are successive windows of a training run: of a single one, if the peer is slow to start."""
-    settings["meter"] = {"windows": TRIALS // runs, "warm": warm}
+    settings["meter"] = {"windows": TRIALS // runs, "seconds": window, "warm": warm}
 
     def measure() -> Iterator[Trial]:
         for _ in range(runs):

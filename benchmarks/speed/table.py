@@ -16,6 +16,7 @@ _QUANTITIES = {
     "seconds": ("{:.1f} s", 1, False),
     "process_seconds": ("{:.2f} s", 1, False),
     "megabytes": ("{:.0f} MB", 1, False),
+    "compiled_files": ("{:.0f} added to the cache", 1, False),
     "cores": ("{:.2f} cores busy", 1, True),
     "flops": ("{:,.1f} GFLOP/s", 1e-9, True),
     "seconds_per_rollout": ("{:,.0f} µs a rollout", 1e6, False),
@@ -24,7 +25,7 @@ _QUANTITIES = {
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
-    """A row of the table. `target` is the least ratio to `against`, or else a ceiling on `quantity`."""
+    """A row of the table. `target` is the least ratio to `against`, or else a bound on `quantity`."""
 
     side: Side
     against: Side | None = None
@@ -72,14 +73,16 @@ def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> list[object]:
     if value is None:
         return [title, goal.side.name, "not reported", *[None] * 5]
     reached = median(ours, "return")
+    more_is_better = _QUANTITIES[goal.quantity][2]
     peer = ratio = target = met = None
     if goal.against is None:
         if goal.target is not None:
-            target, met = f"under {show(goal.target, goal.quantity)}", value < goal.target
+            target = f"{'at least' if more_is_better else 'under'} {show(goal.target, goal.quantity)}"
+            met = value >= goal.target if more_is_better else value < goal.target
     elif goal.against.name in sides:
         theirs, they_were_cut = _measured(sides[goal.against.name], goal.quantity)
         assert theirs is not None
-        gain = value / theirs if _QUANTITIES[goal.quantity][2] else theirs / value
+        gain = value / theirs if more_is_better else theirs / value
         peer = f"{goal.against.name}: {show(theirs, goal.quantity, they_were_cut)}"
         ratio = "over " * they_were_cut + _ratio(gain, goal.against)
         if goal.target is not None:
@@ -98,20 +101,27 @@ def _phase_rows(title: str, sides: Mapping[str, Any]) -> Iterator[list[object]]:
             yield [title, name, *(None if share is None else f"{share:.0%}" for share in shares)]
 
 
-def tables(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
-    """The speed table and Sounder's time split, for the cases that have results."""
-    taken = [(case, results[name]["sides"]) for name, case in cases.items() if name in results]
-    speed = harness.table(
+def _taken(cases: Mapping[str, Case], results: Mapping[str, Any]) -> list[tuple[Case, Mapping[str, Any]]]:
+    return [(case, results[name]["sides"]) for name, case in cases.items() if name in results]
+
+
+def table(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
+    """A row for each goal of the cases that have results."""
+    return harness.table(
         ["case", "Sounder", "measured", "return reached", "against", "ratio", "target", "verdict"],
         (
             _row(case.title, goal, sides)
-            for case, sides in taken
+            for case, sides in _taken(cases, results)
             for goal in case.goals
             if goal.side.name in sides
         ),
     )
+
+
+def tables(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
+    """The table of goals, and Sounder's time split."""
     phases = harness.table(
         ["case", "Sounder", "environment", "acting", "learning", "waiting"],
-        (row for case, sides in taken for row in _phase_rows(case.title, sides)),
+        (row for case, sides in _taken(cases, results) for row in _phase_rows(case.title, sides)),
     )
-    return f"{speed}\n\n{phases}"
+    return f"{table(cases, results)}\n\n{phases}"

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import pkgutil
 import tempfile
 import time
 from pathlib import Path
@@ -32,22 +33,31 @@ def _environment(env: str, sleep: float, slow_index: int | None) -> Any:
     return functools.partial(speed_envs.make, env) if env == speed_envs.HIDDEN_VELOCITIES else env
 
 
+def _model(model: dict[str, Any] | str | None) -> Any:
+    """From the fields of a `Model`, or the name of a network as `module:class`."""
+    if isinstance(model, dict):
+        return sounder.Model(**model | {"hidden": tuple(model["hidden"])})
+    return model and pkgutil.resolve_name(model)
+
+
 def train(
     env: str,
     algo: str,
     settings: dict[str, Any],
-    model: dict[str, Any],
+    model: dict[str, Any] | str,
+    extra_loss: str | None = None,
+    compiled: bool = True,
     sleep: float = 0,
     slow_index: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """The rate and time split after the first row of metrics, and the best mean return on the way."""
-    model["hidden"] = tuple(model["hidden"])
     run = sounder.train(
         _environment(env, sleep, slow_index),
         getattr(sounder, algo)(**settings),
-        model=sounder.Model(**model),
-        compiled=True,
+        model=_model(model),
+        extra_loss=extra_loss and pkgutil.resolve_name(extra_loss),
+        compiled=compiled,
         progress=False,
         **options,
     )
@@ -72,6 +82,20 @@ def train(
         if spans:
             result[key] = sum(span * value for span, value in spans) / sum(span for span, _ in spans)
     return result
+
+
+def lowering(model: str, built_in: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """How much longer a run of one update takes with a network of the user's than with the built-in one."""
+
+    def seconds(each: dict[str, Any] | str) -> float:
+        start = time.perf_counter()
+        train(model=each, steps=1, **options)
+        return time.perf_counter() - start
+
+    _model(model)  # Imports PyTorch.
+    seconds(built_in)  # Imports the rest, and loads the kernels.
+    usual, own = seconds(built_in), seconds(model)
+    return {"seconds": own - usual, "built_in_run": usual, "own_run": own}
 
 
 def learner_cost(rollout: int, envs: int, workers: int, **options: Any) -> dict[str, Any]:
@@ -104,11 +128,16 @@ class _ReportsMemory(gym.Wrapper):
         super().close()
 
 
-def worker_memory(algo: str, **options: Any) -> dict[str, Any]:
+def worker_memory(algo: str, model: str | None = None, **options: Any) -> dict[str, Any]:
     """The largest peak resident size among the worker processes, shared libraries included."""
     with tempfile.TemporaryDirectory() as folder:
         sounder.train(
-            functools.partial(_ReportsMemory, folder), algo, compiled=True, progress=False, **options
+            functools.partial(_ReportsMemory, folder),
+            algo,
+            model=_model(model),
+            compiled=True,
+            progress=False,
+            **options,
         )
         peaks = [int(file.read_text()) for file in Path(folder).iterdir() if file.name != str(os.getpid())]
     return {"megabytes": max(peaks) * 1024 / 1e6}

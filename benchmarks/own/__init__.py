@@ -1,0 +1,1 @@
+"""The speed of networks and losses that a user writes in PyTorch."""
