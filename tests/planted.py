@@ -54,6 +54,13 @@ class Blind(Sign):
         return self.draw()
 
 
+class Glitch(Sign):
+    """One observation is huge."""
+
+    def observe(self):
+        return super().observe() + np.float32([1e9 * (self.steps == 1), 0])
+
+
 class Centre(Sign):
     """The best action is 0, and the bounds are equally bad."""
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted import Blind, Centre, OwnSeed, Sign, Slow, encoder_with
+from planted import Blind, Centre, Glitch, OwnSeed, Sign, Slow, encoder_with
 
 import sounder
 from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
@@ -67,6 +67,7 @@ PLANTED = [
         A3C(normalize_observations=False),
         {"steps": 2000},
     ),
+    ("observation_outlier", Glitch, "a2c", {"steps": 16_000}),
     ("reward_scale", lambda: Sign(reward=lambda right, _: 1e5 * right), A2C(normalize_rewards=False), {}),
     ("reward_scale", lambda: Sign(reward=lambda right, _: 1e-5 * right), NStepQ(normalize_rewards=False), {}),
     ("episodes_never_end", lambda: Sign(length=None), A2C(rollout=64), {"envs": 2}),

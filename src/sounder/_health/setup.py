@@ -87,6 +87,18 @@ def observation_scale(run: History) -> Words:
     )
 
 
+def observation_outlier(run: History) -> Words:
+    inputs = run.recent("flattened_input", 5)
+    if len(set(inputs)) != 1 or not run.stalled:
+        return None
+    return (
+        f"Input {inputs[0]} of the network varies by less than a thousandth of its deviation over the run.",
+        "A huge observation, such as a marker for a missing value, has set its scale, so the network cannot "
+        "see it change.",
+        "Clip that value in the environment or a wrapper, and start a new run.",
+    )
+
+
 def reward_scale(run: History) -> Words:
     scale = run.latest.get("reward_scale")
     if not scale or 1e-3 <= scale <= 2000 or run.facts.algorithm["normalize_rewards"] or len(run.rows) < 3:
@@ -179,6 +191,7 @@ SYMPTOMS = (
     episodes_never_end,
     identical_environments,
     observation_scale,
+    observation_outlier,
     reward_scale,
     inactive_layers,
     first_ratio_not_one,

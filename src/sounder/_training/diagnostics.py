@@ -11,6 +11,8 @@ from sounder._agent.policy import Policy
 from sounder._data.batch import Batch
 
 _COMPARED_STEPS = 16
+_AT_THE_MEAN, _FLAT = 0.1, 1e-3
+"""In the run's deviations: how near its mean an input that an outlier has flattened stays, and how little it varies."""
 
 
 def _mean_and_variance(values: np.ndarray) -> tuple[float, float]:
@@ -52,6 +54,8 @@ class Diagnostics:
             low, high = self._limits
             draws = batch.actions[valid][:, -len(low) :]
             row["actions_at_bounds"] = int(np.count_nonzero((draws <= low) | (draws >= high))) / draws.size
+        if self._policy.scaling.normalise:
+            row |= self._flattened(batch)
         if early and batch.envs > 1:
             row["duplicate_envs"] = self._duplicates(batch)
         return row
@@ -75,6 +79,15 @@ class Diagnostics:
             squares = moments.squares[:features] / count + moments.mean[:features] ** 2
             scales["observation_scale"] = math.sqrt(squares.max())
         return scales
+
+    def _flattened(self, batch: Batch) -> dict[str, Any]:
+        """The first input that still varies, but by next to nothing once it is normalised."""
+        scaling, columns = self._policy.scaling, slice(batch.interface.observations.features)
+        sample = batch.features[-_COMPARED_STEPS:, :4, columns]
+        low, high = sample.min((0, 1)).astype(np.float64), sample.max((0, 1))
+        spread, centre = (np.abs(x - low) * scaling.scale[columns] for x in (high, scaling.mean[columns]))
+        found = np.flatnonzero((spread > 0) & (spread < _FLAT) & (centre < _AT_THE_MEAN))
+        return {"flattened_input": int(found[0])} if len(found) else {}
 
     def _duplicates(self, batch: Batch) -> float:
         """The share of environments with a twin. Paths that revisit a state may match by chance."""
