@@ -200,7 +200,7 @@ def test_the_manual_has_a_cure_for_every_code_and_for_no_other():
     root = Path(__file__).parents[2]
     training, checking = (root / "docs/not-learning.md").read_text().split("## Check an environment")
     assert sorted(re.findall(r"^### `(\w+)`", training, re.M)) == sorted(health.CODES)
-    source = "".join(path.read_text() for path in (root / "src/sounder/_tools").glob("check*.py"))
+    source = "".join(path.read_text() for path in (root / "src/sounder/_tools/check").glob("*.py"))
     in_source = {
         code for pair in re.findall(r'Finding\(\s*"(\w+)"(?: if \w+ else "(\w+)")?', source) for code in pair
     }

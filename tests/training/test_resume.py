@@ -73,7 +73,7 @@ def test_extending_spreads_a_schedule_over_the_new_total(tmp_path):
     train(algo=sounder.A2C(lr=sounder.Linear(0.01), rollout=25), steps=1000, out=tmp_path)
     rates = []
     sounder.resume(tmp_path, env=Victim, steps=2000, on_update=lambda u: rates.append(u.metrics["lr"]))
-    assert rates[0] == pytest.approx(0.01 * (1 - 1100 / 2000))
+    assert rates[0] == pytest.approx(0.01 * (1 - 1000 / 2000))
 
 
 def test_shared_values_continue(tmp_path):
