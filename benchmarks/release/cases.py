@@ -82,7 +82,8 @@ def _flops() -> Case:
         "env": env,
         "model": speed.MLP | {"hidden": hidden},
         "settings": speed.COMMON | speed.NORMALIZED | {"minibatch": minibatch},
-        "seconds": 4,
+        "steps": 8_000,
+        "seconds": None,
     }
     theirs = {"env": env, "hidden": hidden, "minibatch": minibatch, "threads": 2, "seconds": _SECONDS}
     goal = Goal(
