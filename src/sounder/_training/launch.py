@@ -176,7 +176,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
             _inherit_values(start, request.shared, resumed=bool(saved))
-        seen = planning.look_at(request.source, request.options)
+        seen = planning.look_at(request)
         policy = _inherit(start, request, seen.interface, resumed=bool(saved)) if start else None
         if policy:
             algorithm = dataclasses.replace(

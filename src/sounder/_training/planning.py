@@ -6,6 +6,7 @@ import mmap
 import os
 from typing import Any
 
+from sounder import _shared_values
 from sounder._algorithms.base import Algorithm, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config import schema
@@ -14,7 +15,6 @@ from sounder._config.schedules import Linear
 from sounder._envs.base import Placement
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
-from sounder._envs.source import Source
 from sounder._networks.architecture import Architecture
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
@@ -33,20 +33,23 @@ _WORTH_A_MESSAGE = 250e-6
 
 
 class _Prober:
-    def __init__(self, source: Source, placement: Placement, timed: bool) -> None:
-        self._arguments = source, placement, timed
+    def __init__(self, request: Request, placement: Placement, timed: bool) -> None:
+        self._arguments = request.source, placement, timed
+        self._values = _shared_values.snapshots(request.shared)
 
     def look(self) -> Probe:
-        return probe(*self._arguments)
+        with _shared_values.showing(self._values):
+            return probe(*self._arguments)
 
     def close(self) -> None: ...
 
 
-def look_at(source: Source, options: Options) -> Probe:
+def look_at(request: Request) -> Probe:
     """Open one environment: here, or in a process of its own if it is allowed only so long."""
+    options = request.options
     restart, watched = options.on_env_error == "restart", options.step_timeout is not None
     placement = Placement(range(1), derive(options.seed, "probe"), "probe", None, restart, watched)
-    prober = _Prober(source, placement, timed=options.workers is None and not watched)
+    prober = _Prober(request, placement, timed=options.workers is None and not watched)
     with open_pool("local", 1, timeout=options.step_timeout) as pool:
         for _ in range(options.max_restarts + 1):
             pool.start(0, lambda: prober)
@@ -56,7 +59,7 @@ def look_at(source: Source, options: Options) -> Probe:
             if not isinstance(event, Lost):
                 return event.value
             reason = event.reason
-        raise WorkerError(f"The first environment of {source.name} {reason}")
+        raise WorkerError(f"The first environment of {request.source.name} {reason}")
 
 
 def _size(algorithm: Algorithm, options: Options, default_envs: int, step_seconds: float) -> tuple[int, int]:
