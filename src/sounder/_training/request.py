@@ -56,6 +56,11 @@ class Request:
     def _other_eval_source(self) -> Source | None:
         """None if `eval_kwargs` are all that sets it apart."""
         found, source = self.eval_source, self.source
-        if found and self.eval_kwargs is not None and found.given is source.given:
+        if (
+            found
+            and self.eval_kwargs is not None
+            and source.given is not None
+            and found.given is source.given
+        ):
             return None if found.atari == source.atari else found
         return found
