@@ -36,13 +36,20 @@ def random_scaling(network, rng):
     return scaling
 
 
-def random_batch(runner, steps, envs, rng, invalid=0.15):
-    """Steps acted by `runner`, from random observations, memory, episode starts and masks."""
+def random_batch(runner, steps, envs, rng, invalid=0.15, rows=None):
+    """Steps acted by `runner`, from random observations, memory, episode starts and masks.
+
+    `rows` has the features and pixels of each observation, if not any numbers will do.
+    """
     batch = runner.network.blank_batch(steps, envs)
     layout = batch.interface.actions
     for array in (batch.features, batch.advantages, batch.returns, batch.rewards, batch.states):
         array[:] = rng.normal(size=array.shape)
     batch.pixels[:] = rng.integers(256, size=batch.pixels.shape)
+    if rows is not None:
+        batch.features[:], batch.pixels[:] = np.split(
+            rows.reshape(steps + 1, envs, -1), batch.features.shape[2:], 2
+        )
     batch.starts[:] = rng.random(batch.starts.shape) < 0.2
     batch.valid[:] = rng.random(batch.valid.shape) >= invalid
     batch.valid[0, 0] = True

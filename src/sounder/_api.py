@@ -14,6 +14,7 @@ from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import Options
 from sounder._envs.source import Reading, for_evaluation, resolve
+from sounder._networks.architecture import has_own_module
 from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
@@ -127,7 +128,7 @@ def train(
 
 def _reading(model: Any, algorithm: Algorithm) -> Reading:
     """The user's module gets arrays in their own shape. An offset is safe only where a mean is subtracted anyway."""
-    own_code = callable(model) or callable(getattr(model, "encoder", None))
+    own_code = has_own_module(model)
     normalised = algorithm.normalize_observations
     images = model.images if isinstance(model, Model) else True
     return Reading(images, stacks=not own_code, offsets=not own_code if normalised is None else normalised)
@@ -190,15 +191,16 @@ def load(
 ) -> "Agent":
     """The agent in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
 
-    `model` is needed if the agent has your own network or encoder. The `shared` values get their saved arrays.
+    `model` is needed for `agent.module`, or if your own network or encoder did not compile. The `shared` values get
+    their saved arrays.
     """
     saved = read_saved(path, checkpoint)
 
     from sounder._agent.agent import Agent
     from sounder._agent.policy import Policy, saved_values
 
-    _shared_values.restore(_shared_values.by_name(shared), saved_values(saved))
-    return Agent(Policy.from_saved(saved, model))
+    _shared_values.restore(named := _shared_values.by_name(shared), saved_values(saved))
+    return Agent(Policy.from_saved(saved, model, named))
 
 
 def evaluate(

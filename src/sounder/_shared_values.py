@@ -4,7 +4,7 @@ import contextlib
 import os
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class _Cell:
 _cells: weakref.WeakValueDictionary[str, _Cell] = weakref.WeakValueDictionary()
 # While a worker runs, values are looked up by name: a module that it imports again makes its own objects.
 _visible: Mapping[str, Snapshot] | None = None
+_listener: "Callable[[SharedValue, str], np.ndarray] | None" = None
 
 
 class SharedValue:
@@ -58,15 +59,19 @@ class SharedValue:
 
     def get(self) -> np.ndarray:
         """The current array, read-only. It is a local read, cheap enough for every step."""
-        return self._snapshot().array
+        return _listener(self, "get") if _listener else self._snapshot().array
 
     @property
     def version(self) -> int:
         """How many times the array that `get` returns has been set."""
+        if _listener:
+            _listener(self, "version")
         return self._snapshot().version
 
     def set(self, value: Any) -> None:
         """Replace the array. Only the process that called `train` may, outside environments and models."""
+        if _listener:
+            _listener(self, "set")
         if _visible is not None or self._cell.owner != os.getpid():
             raise SounderError(
                 f"The shared value {self.name!r} was set in a worker, where the write would be lost. Set it "
@@ -138,3 +143,14 @@ def showing(values: Mapping[str, Snapshot] | None) -> Iterator[None]:
         yield
     finally:
         _visible = previous
+
+
+@contextlib.contextmanager
+def listening(listener: Callable[[SharedValue, str], np.ndarray]) -> Iterator[None]:
+    """Tell the listener of each "get", "version" and "set". What it returns is the answer to a `get`."""
+    global _listener
+    previous, _listener = _listener, listener
+    try:
+        yield
+    finally:
+        _listener = previous

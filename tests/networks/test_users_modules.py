@@ -50,8 +50,10 @@ def test_users_modules_learn_and_are_saved_and_loaded(model, algo, tmp_path):
     loaded = sounder.load(tmp_path, model=model)
     assert Match().worst_score(loaded) == 1
     assert loaded.value([0.1, 0.2, 0.3]) == run.agent.value([0.1, 0.2, 0.3])
+    without_code = sounder.load(tmp_path)
+    assert without_code.value([0.1, 0.2, 0.3]) == run.agent.value([0.1, 0.2, 0.3])
     with pytest.raises(ConfigError, match="Name that again"):
-        sounder.load(tmp_path)
+        _ = without_code.module
 
 
 def test_a_whole_network_with_memory_recalls_a_cue():

@@ -36,6 +36,7 @@ class Agent:
         self._policy, self._architecture = policy, policy.architecture
         self._interface = policy.architecture.interface
         self._batch = self._policy.network.blank_batch(1, 1)
+        self._last_runner: Runner | None = None
         self._rng = np.random.default_rng()
         self._state = self.initial_state(1)
 
@@ -53,13 +54,28 @@ class Agent:
         from sounder._engines.pytorch.engine import PyTorchEngine
         from sounder._engines.pytorch.module import module_on
 
-        engine = self._runner.engine
-        on_pytorch = isinstance(engine, PyTorchEngine)
-        return (engine.module if on_pytorch else module_on(self._policy.network, self._policy.weights)).public  # type: ignore[attr-defined]
+        if self._architecture.own and not self._architecture.own.is_absent and self._policy.network.lowered:
+            self._policy = self._policy.on_pytorch()  # So that the agent does whatever is done to the module.
+            self._last_runner = None
+        if isinstance(engine := self._runner.engine, PyTorchEngine):
+            return engine.module.public
+        return module_on(self._policy.network, self._policy.weights).public
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
         """A copy of the module's weights."""
-        return {name: tensor.clone().contiguous() for name, tensor in self.module.state_dict().items()}
+        import torch
+
+        from sounder._engines.pytorch.module import module_on
+
+        policy, own = self._policy, self._architecture.own
+        if own and own.is_absent:
+            arrays = policy.network.graph.layout.views(policy.weights) | own.buffers
+            prefix = "" if own.role == "network" else f"{own.role}."
+            names = {prefix + key: name for key, name in own.state_keys.items()}
+            names |= {name: name for name in arrays if prefix and not name.startswith(prefix)}
+            return {key: torch.tensor(np.array(arrays[name], order="C")) for key, name in names.items()}
+        module = vars(self).get("module") or module_on(policy.network, policy.weights).public
+        return {name: tensor.clone().contiguous() for name, tensor in module.state_dict().items()}
 
     def reset(self, seed: int | None = None) -> None:
         """Start a new episode. `seed` fixes the draws of `deterministic=False`."""
@@ -140,9 +156,12 @@ class Agent:
         export(self, file)
         return file
 
-    @cached_property
+    @property
     def _runner(self) -> Runner:
-        return self._policy.runner()
+        if self._last_runner is None:
+            self._last_runner = self._policy.runner()
+        self._last_runner.recheck()
+        return self._last_runner
 
     def _batch_of(self, count: int) -> Batch:
         if self._batch.envs != count:

@@ -2,22 +2,23 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
-from sounder._envs.source import name_of
-from sounder._networks.architecture import Architecture, architecture_for
+from sounder._networks.architecture import AbsentCode, Architecture, architecture_for
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
-from sounder._networks.network import Network, build_network
+from sounder._networks.network import Lowered, Network, build_network
+from sounder._networks.saved_graph import graph_from_saved, graph_to_saved
 from sounder._runs.checkpoints import Saved, grouped
-from sounder._shared_values import Snapshot
+from sounder._shared_values import SharedValue, Snapshot
 from sounder.errors import CheckpointError, ConfigError
 
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, MemoryError)
@@ -55,6 +56,13 @@ class Policy:
             self, weights=twin.weights, scaling=twin.scaling, moments=copy.deepcopy(self.moments)
         )
 
+    def on_pytorch(self) -> "Policy":
+        """A copy that calls the user's module, whose parameters can then be contiguous views of the weights."""
+        graph, plain = self.network.graph, build_network(self.architecture).graph.layout
+        network = dataclasses.replace(self.network, graph=dataclasses.replace(graph, layout=plain))
+        weights = plain.flatten(graph.layout.views(self.weights))
+        return dataclasses.replace(self, network=network, weights=weights, compiled=False)
+
     def runner(self) -> Runner:
         return Runner(self.network, self.weights, self.scaling, self.compiled)
 
@@ -79,11 +87,23 @@ class Policy:
             | grouped("moments", {"mean": self.moments.mean, "squares": self.moments.squares})
             | grouped("shared", {name: snapshot.array for name, snapshot in self.shared.items()})
         )
+        own, lowered = architecture.own, self.network.lowered
+        if own and own.examples is not None:
+            arrays["examples"] = own.examples
+        if own and lowered and not lowered.failure() and lowered.shared.keys() <= self.shared.keys():
+            graph, arrays["constants"] = graph_to_saved(lowered.graph)
+            description["graph"] = graph | {"shared": list(lowered.shared), "state_keys": own.state_keys}
         return Saved({"agent": description}, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved, model: Model | Callable[..., Any] | None) -> "Policy":
-        """`model` supplies the user's code, if the agent has any; the saved form only has its name."""
+    def from_saved(
+        cls,
+        saved: Saved,
+        model: Model | Callable[..., Any] | None,
+        shared: Mapping[str, SharedValue] = {},
+        compiled: bool = True,
+    ) -> "Policy":
+        """`model` supplies the user's code, if the agent has any. The saved form may have its graph instead."""
         try:
             description = saved.state["agent"]
             interface, settings = Interface(**description["interface"]), description["model"]
@@ -96,9 +116,16 @@ class Policy:
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
         architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
-        if architecture.own:
-            architecture.own.seed, architecture.own.buffers = code_seed, saved.group("buffers")
-        network = build_network(architecture)
+        if own := architecture.own:
+            own.seed, own.buffers, own.examples = (
+                code_seed,
+                saved.group("buffers"),
+                saved.arrays.get("examples"),
+            )
+        if own and own.is_absent:
+            network = _from_graph(saved, architecture, shared)
+        else:
+            network = lowered_network(architecture) if compiled else build_network(architecture)
         if difference := network.graph.layout.difference(saved.group("weights")):
             raise (ConfigError if model else CheckpointError)(
                 f"The saved weights do not fit the model: {difference}."
@@ -117,6 +144,23 @@ class Policy:
         return policy
 
 
+def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, SharedValue]) -> Network:
+    own, description = architecture.own, saved.state["agent"].get("graph")
+    assert own is not None
+    if description is None:
+        own.make()  # It asks for the code.
+    try:
+        values = {name: saved.group("shared")[name] for name in description["shared"]}
+        shapes = {name: array.shape for name, array in saved.group("weights").items()}
+        sizes = {name: array.size for name, array in values.items()}
+        graph = graph_from_saved(description, saved.arrays["constants"], shapes, sizes, architecture)
+        own.state_keys = dict(description["state_keys"])
+    except DAMAGE as error:
+        raise CheckpointError(f"The saved agent's graph is damaged: {error!r}.") from error
+    shared = {name: given.get(name) or SharedValue(name, array) for name, array in values.items()}
+    return Network(architecture, graph, lowered=Lowered(graph, shared))
+
+
 def saved_values(saved: Saved) -> dict[str, Snapshot]:
     try:
         versions = saved.state["agent"]["shared"]
@@ -127,28 +171,19 @@ def saved_values(saved: Saved) -> dict[str, Snapshot]:
 
 def describe_model(architecture: Architecture) -> tuple[dict[str, Any], dict[str, str]]:
     """The built-in network's settings, and the name of the user's `model` or `encoder` if there is one."""
-    if architecture.model is None:
-        return {}, {"model": name_of(architecture.own and architecture.own.make)}
-    settings = dict(vars(architecture.model))
-    if callable(settings["encoder"]):
-        return settings | {"encoder": None}, {"encoder": name_of(settings["encoder"])}
-    return settings, {}
+    own, settings = architecture.own, dict(vars(architecture.model)) if architecture.model else {}
+    if own is None:
+        return settings, {}
+    return (settings | {"encoder": None}, {"encoder": own.name}) if settings else ({}, {"model": own.name})
 
 
 def _with_code(recorded: Model | None, code: dict[str, str], given: Any) -> Any:
     if "model" in code:
-        if not callable(given):
-            raise ConfigError(
-                f"This agent is your own network, made by {code['model']!r}. Name that again: model=..., "
-                "or --model FILE.py:NAME."
-            )
-        return given
+        absent = AbsentCode(str(code["model"]), "network")
+        return given if callable(given) else absent if given is None else absent()
     if "encoder" in code and recorded:
-        encoder = given.encoder if isinstance(given, Model) else given
-        if not callable(encoder):
-            raise ConfigError(
-                f"This agent has your own encoder, made by {code['encoder']!r}. Name that again: "
-                "model=sounder.Model(encoder=...), or --model FILE.py:NAME."
-            )
-        return dataclasses.replace(recorded, encoder=encoder)
+        absent, encoder = AbsentCode(str(code["encoder"]), "encoder"), getattr(given, "encoder", given)
+        return dataclasses.replace(
+            recorded, encoder=encoder if callable(encoder) else absent if given is None else absent()
+        )
     return recorded

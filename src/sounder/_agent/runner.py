@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sounder import _shared_values
 from sounder._data.batch import Batch, as_table
 from sounder._data.normaliser import Scaling
 from sounder._engines.compiled.engine import CompiledEngine
 from sounder._engines.engine import Arguments, Engine
 from sounder._kernels.sampling import DISTRIBUTIONS, Choices, choose
+from sounder._networks.graph import SHARED
 from sounder._networks.losses import COEFFICIENTS, policy_of
 from sounder._networks.network import Network
 from sounder._networks.operations.rows import load
@@ -40,36 +42,60 @@ class Runner:
         device: str = "cpu",
         cores: int = 1,
     ) -> None:
-        self.network, self.scaling = network, scaling
-        architecture, graph = network.architecture, network.graph
-        self.engine: Engine = CompiledEngine(graph, weights, cores)
+        self.network, self.scaling, self.device = network, scaling, device
+        architecture = network.architecture
+        graph = network.compiled_graph() if compiled and device == "cpu" else None
+        self.engine: Engine = CompiledEngine(graph or network.graph, weights, cores)
         self.scorer = self.engine  # Distributions hold none of the user's code, and are quicker compiled.
-        if not (compiled and graph.compiles and device == "cpu"):
-            from sounder._engines.pytorch.engine import PyTorchEngine
-            from sounder._engines.pytorch.module import NetworkModule
-
-            self.engine = PyTorchEngine(graph, weights, functools.partial(NetworkModule, network), device)
+        self._lowered = network.lowered if graph or network.graph.compiles else None
+        self._shared = [
+            (name, value, np.zeros(snapshot.array.size, np.float32))
+            for name, value in (self._lowered.shared if self._lowered else {}).items()
+            for snapshot in _shared_values.snapshots({name: value}).values()
+        ]
+        self._follow(self.engine if graph else self._on_pytorch())
         self.coefficients = np.zeros(len(COEFFICIENTS), np.float32)
         self._views: weakref.WeakKeyDictionary[Batch, _Views] = weakref.WeakKeyDictionary()
         self._distribution = DISTRIBUTIONS.index(architecture.distribution)
 
-        outputs, values, states = (graph.outputs[name] for name in ("outputs", "values", "states"))
+        actions = load("actions", architecture.interface.actions.width)
+        self._scoring, self._rescoring = (
+            (
+                (
+                    f"{prefix}log_probs",
+                    policy_of(architecture, load(f"{prefix}outputs", architecture.outputs)).log_prob(actions),
+                ),
+            )
+            for prefix in ("", "predicted_")
+        )
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.engine is self.scorer
+
+    def recheck(self) -> None:
+        """Go over to PyTorch if the user's code no longer does what its graph does."""
+        if self._lowered and self.is_compiled and self._lowered.failure():
+            engine = self._on_pytorch()
+            engine.optimizer = self.engine.optimizer
+            self._follow(engine)
+
+    def _on_pytorch(self) -> Engine:
+        from sounder._engines.pytorch.engine import PyTorchEngine
+        from sounder._engines.pytorch.module import NetworkModule
+
+        bind = functools.partial(NetworkModule, self.network)
+        return PyTorchEngine(self.network.graph, self.scorer.weights, bind, self.device)
+
+    def _follow(self, engine: Engine) -> None:
+        self.engine, self.graph = engine, engine.graph
+        outputs, values, states = (self.graph.outputs[name] for name in ("outputs", "values", "states"))
         self._valuing = (("values", values),)
         self._acting = ("outputs", outputs), *self._valuing, ("next_states", states)
         self._predicting = (
             ("predicted_outputs", outputs),
             ("predicted_values", values),
             ("predicted_states", states),
-        )
-        actions = load("actions", architecture.interface.actions.width)
-        self._scoring, self._rescoring = (
-            (
-                (
-                    f"{prefix}log_probs",
-                    policy_of(architecture, load(f"{prefix}outputs", outputs.width)).log_prob(actions),
-                ),
-            )
-            for prefix in ("", "predicted_")
         )
 
     def arguments(self, batch: Batch) -> Arguments:
@@ -102,6 +128,8 @@ class Runner:
         return log_probs.reshape(-1, batch.envs).copy(), values.reshape(-1, batch.envs).copy()
 
     def _of(self, batch: Batch) -> _Views:
+        for _, value, numbers in self._shared:
+            numbers[:] = value.get().ravel()
         if (views := self._views.get(batch)) is None:
             tables, layout = (
                 {name: as_table(array) for name, array in batch.block.arrays.items()},
@@ -114,6 +142,7 @@ class Runner:
             tables["next_states"] = tables["states"][batch.envs :]
             shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}
             shared |= dict(zip(COEFFICIENTS, self.coefficients[:, None], strict=True))
+            shared |= {SHARED + name: numbers for name, _, numbers in self._shared}
             arrays = (tables[name] for name in ("features", "masks", "outputs", "actions"))
             choices = Choices(layout.sizes, layout.bounds, self._distribution, *arrays, batch.valid.ravel())  # type: ignore[call-arg]
             views = _Views(

@@ -62,7 +62,7 @@ class Learner:
         clip_rewards: bool,
     ) -> None:
         self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
-        self._objectives, self._time_limits = Objectives(runner, extra_loss, self.log), TimeLimits(runner)
+        self._objectives, self._time_limits = Objectives(runner, extra_loss, metrics.log), TimeLimits(runner)
         self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
         self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
 
@@ -127,6 +127,7 @@ class Learner:
         np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
         batch.latest_final_values = batch.final_values
         self._progress, self._first_step = progress, on_policy
+        self._runner.recheck()
         self._rate = self.now(self._algorithm.lr)
         self.log("lr", self._rate)
         self._algorithm.update(self, batch)

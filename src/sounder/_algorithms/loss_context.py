@@ -38,18 +38,16 @@ class LossContext:
         rows: np.ndarray,
         log: Callable[[str, Any], None],
     ) -> None:
-        self._architecture, self._losses, self._tensor, self._batch, self._log = (
-            architecture,
-            losses,
-            tensor,
-            batch,
-            log,
-        )
-        self.module, self.index = module, np.divmod(rows, batch.envs)
+        self._architecture, self._losses, self._tensor = architecture, losses, tensor
+        self.module, self._batch, self._rows, self._log = module, batch, rows, log
         self.action_parameters = tensor(losses.outputs)
         self.values, self.advantages, self.returns = (
             tensor(value)[:, 0] for value in (losses.values, losses.advantages, losses.returns)
         )
+
+    @cached_property
+    def index(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.divmod(self._rows, self._batch.envs)
 
     @cached_property
     def batch(self) -> Experience:

@@ -1,43 +1,98 @@
 """From an algorithm's `Loss`, and the user's `extra_loss`, to what an engine minimises."""
 
 import dataclasses
+import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from sounder._agent.runner import Runner
 from sounder._data.batch import Batch
+from sounder._engines.engine import Arguments
+from sounder._networks.graph import Graph
 from sounder._networks.loss import Loss
 from sounder._networks.losses import COEFFICIENTS, Losses
-from sounder._networks.objective import Objective
+from sounder._networks.objective import Objective, Shortcut
+from sounder._networks.operations.rows import load
+
+EXTRA_LOSS, LOGGED = "extra_loss", "logged/"
+"""The outputs of a graph that `extra_loss` was lowered into: what it returns, and the prefix of what it logs."""
+
+
+def losses_of(runner: Runner) -> Losses:
+    return Losses(
+        runner.network.architecture, runner.graph.outputs["outputs"], runner.graph.outputs["values"]
+    )
+
+
+def with_lowered_extra(objective: Objective, graph: Graph, log: Callable[..., None]) -> Objective:
+    terms = [value for name, value in graph.outputs.items() if name == EXTRA_LOSS]
+    logged = tuple(
+        (value, functools.partial(log, name.removeprefix(LOGGED)))
+        for name, value in graph.outputs.items()
+        if name.startswith(LOGGED)
+    )
+    return dataclasses.replace(objective, terms=(*objective.terms, *terms), logged=logged)
 
 
 class Objectives:
-    """`log` receives what `extra_loss` logs."""
+    """`log(name, value, weight=1)` receives what `extra_loss` logs."""
 
     def __init__(
-        self, runner: Runner, extra_loss: Callable[[Any], Any] | None, log: Callable[[str, float], None]
+        self, runner: Runner, extra_loss: Callable[[Any], Any] | None, log: Callable[..., None]
     ) -> None:
         self._runner, self._extra_loss, self._log = runner, extra_loss, log
-        outputs = runner.network.graph.outputs
-        self._losses = Losses(runner.network.architecture, outputs["outputs"], outputs["values"])
         self._made: dict[Any, Objective] = {}
+        self._tables: weakref.WeakKeyDictionary[Batch, Arguments] = weakref.WeakKeyDictionary()
         self._loss: Loss | None = None
 
     def of(self, loss: Loss, batch: Batch) -> Objective:
         """It holds until the next is asked for."""
-        return self._find(loss, batch, self._losses.objective, loss.policy, bool(loss.kl), bool(loss.entropy))
+        return self._find(loss, batch, Losses.objective, loss.policy, bool(loss.kl), bool(loss.entropy))
 
     def surrogate(self, entropy: float, batch: Batch, group: str | None) -> Objective:
-        return self._find(Loss("ratio", entropy=entropy), batch, self._losses.surrogate, group)
+        return self._find(Loss("ratio", entropy=entropy), batch, Losses.surrogate, group)
 
     def _find(self, loss: Loss, batch: Batch, make: Callable[..., Objective], *form: Any) -> Objective:
         if loss is not self._loss:
             self._loss, self._runner.coefficients[:] = loss, [vars(loss)[name] for name in COEFFICIENTS]
-        if (objective := self._made.get(form)) is None:
-            objective = self._made[form] = make(*form)
+        runner = self._runner
+        if (objective := self._made.get(key := (runner.graph, *form))) is None:
+            objective = self._made[key] = with_lowered_extra(
+                make(losses_of(runner), *form), runner.graph, self._log
+            )
+        if runner.is_compiled:
+            return objective
+        if runner.device == "cpu" and (self._extra_loss or not runner.graph.compiles):
+            objective = dataclasses.replace(objective, shortcut=self._shortcut(batch, make, form))
         if self._extra_loss is None:
             return objective
         from sounder._algorithms.loss_context import extra_term
 
-        extra = extra_term(self._extra_loss, self._runner, self._losses, batch, self._log)
+        extra = extra_term(self._extra_loss, runner, losses_of(runner), batch, self._log)
         return dataclasses.replace(objective, extra=extra)
+
+    def _shortcut(self, batch: Batch, make: Callable[..., Objective], form: tuple[Any, ...]) -> Shortcut:
+        """The loss has more operations than a small network, and none of them is the user's."""
+        runner = self._runner
+        values = tuple(runner.graph.outputs[name] for name in ("outputs", "values"))
+        tables = {f"head {n}": load(f"head {n}", value.width) for n, value in enumerate(values)}
+        if form not in self._made:
+            whole = make(Losses(runner.network.architecture, *tables.values()), *form)
+            self._made[form] = dataclasses.replace(whole, group=None, inputs=tables)
+        if batch not in self._tables:
+            own = {name: np.zeros((batch.rows.size, x.width), np.float32) for name, x in tables.items()}
+            self._tables[batch] = Arguments({**runner.arguments(batch).arrays, **own}, batch.envs)
+        objective, arguments = self._made[form], self._tables[batch]
+
+        def differentiate(rows: np.ndarray, arrays: list[np.ndarray], sums: np.ndarray) -> list[np.ndarray]:
+            for name, array in zip(tables, arrays, strict=True):
+                arguments.arrays[name][rows] = array
+            runner.scorer.differentiate(
+                objective, arguments, rows, 1, sums
+            )  # It writes each gradient over its value.
+            return [arguments.arrays[name][rows] for name in tables]
+
+        return Shortcut(values, differentiate)

@@ -24,7 +24,7 @@ class Surrogate:
         self.gradient = self._engine.gradient.copy()
         learner.log("first_ratio_error", self._first["ratio_error"])
         learner.log("entropy", self._first["entropy"])
-        graph = runner.network.graph.outputs
+        graph = runner.graph.outputs
         # A copy, so that the KL depends on the network through this one value.
         losses = Losses(runner.network.architecture, copy(graph["outputs"]), graph["values"])
         self._curvature = self._engine.curvature(losses.divergence, losses.outputs, "policy", *self._steps)

@@ -59,6 +59,8 @@ class Collector:
 
     def collect(self, batch: Batch, epsilon: float, gamma: float, metrics: Metrics) -> None:
         started, self._env_seconds = perf_counter(), 0.0
+        self._runner.recheck()
+        self._critic.recheck()
         if self._previous is None:
             self.begin(batch)
         else:
@@ -100,7 +102,7 @@ class Collector:
             return self.envs.fault(n, f"{problem}.")
         return SounderError(
             "The network's output is not finite, although its input is. Lower lr, or look for a division by "
-            "zero or the log of zero in your module."
+            "zero, the log of zero or an index out of range in your module."
         )
 
 

@@ -1,6 +1,7 @@
 """Scoring a policy on whole episodes."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import pickle
@@ -145,6 +146,8 @@ class TimedEvaluator:
         return self._call("interface")
 
     def run(self, policy: Policy, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
+        if policy.compiled and policy.network.compiled_graph():
+            policy = dataclasses.replace(policy, network=policy.network.without_code())
         return self._call("run_packed", pack_factory(lambda: policy), deterministic, max_steps)
 
     def close(self) -> None:

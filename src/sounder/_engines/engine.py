@@ -35,7 +35,8 @@ class Engine(ABC):
     `sums` is added to as `Objective` says.
     """
 
-    optimizer: Applies
+    optimizer: Applies = None  # type: ignore[assignment]
+    """Whoever asks for steps sets it."""
 
     def __init__(self, graph: Graph, weights: np.ndarray) -> None:
         self.graph, self.weights = graph, weights

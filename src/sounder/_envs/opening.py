@@ -16,7 +16,7 @@ from sounder._envs.vector import EnvVector
 from sounder._workers.block import Block
 from sounder.errors import EnvError
 
-_STEPS = 12
+_STEPS, _EXAMPLES = 12, 4
 _TIMING_SECONDS, _MASK_SECONDS = 0.02, 1.0
 """How long a slow environment is stepped to learn its speed, and to see whether masks come."""
 
@@ -26,10 +26,10 @@ def open_envs(source: Source, placement: Placement) -> Envs:
 
 
 class Probe(NamedTuple):
-    """An environment's interface, its first observation as `features` then `pixels`, and a step's cost."""
+    """An environment's interface, its first observations as rows of `features` then `pixels`, and a step's cost."""
 
     interface: Interface
-    observation: np.ndarray
+    observations: np.ndarray
     step_seconds: float
 
 
@@ -47,23 +47,24 @@ def blank_rollout(interface: Interface) -> Rollout:
     return rollout
 
 
-def probe(source: Source, placement: Placement, timed: bool) -> Probe:
+def probe(source: Source, placement: Placement, timed: bool, examples: bool = False) -> Probe:
     """Open one environment, look, and close it. That settles a new agent's interface.
 
-    It takes a few steps with the first legal action, if `timed` or if `step` might give a mask that `reset` did not.
+    It takes a few steps with the first legal action, if `timed`, if several observations are wanted as `examples`,
+    or if `step` might give a mask that `reset` did not.
     """
     with contextlib.closing(open_envs(source, placement)) as envs:
         interface = _for_a_new_agent(envs)
         layout, rollout = interface.actions, blank_rollout(interface)
         envs.begin(rollout, 1)
-        observation = np.nan_to_num(
-            np.concatenate([rollout.features[1, 0], rollout.pixels[1, 0]]), posinf=0, neginf=0
-        )
+        observations, wanted = [_latest(rollout)], _EXAMPLES if examples else 1
         may_mask = layout.logits and not interface.masks and not source.atari
         seconds = _MASK_SECONDS if may_mask else _TIMING_SECONDS * timed
         durations: list[float] = []
         with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
-            while len(durations) < _STEPS and sum(durations) < seconds and not envs.late_mask:
+            while len(observations) < wanted or (
+                len(durations) < _STEPS and sum(durations) < seconds and not envs.late_mask
+            ):
                 actions = np.zeros((1, layout.width), np.float32)
                 if interface.masks:
                     parts = np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])
@@ -73,9 +74,14 @@ def probe(source: Source, placement: Placement, timed: bool) -> Probe:
                 durations.append(time.perf_counter() - started)
                 if ended:
                     break
+                observations.append(_latest(rollout))
         if envs.late_mask:
             interface = dataclasses.replace(interface, masks="info", masks_optional=True)
-        return Probe(interface, observation, min(durations, default=0.0) * timed)
+        return Probe(interface, np.stack(observations[:wanted]), min(durations, default=0.0) * timed)
+
+
+def _latest(rollout: Rollout) -> np.ndarray:
+    return np.nan_to_num(np.concatenate([rollout.features[1, 0], rollout.pixels[1, 0]]), posinf=0, neginf=0)
 
 
 def _for_a_new_agent(envs: Envs) -> Interface:

@@ -17,6 +17,9 @@ _TANH_ABOVE = (1, 0.134437402, 0.00357069483, 2.18796479e-05, 1.52091015e-08)
 _TANH_BELOW = (1, 0.46777068, 0.0261610144, 0.000340980933, 8.51384683e-07)
 # Abramowitz and Stegun's 7.1.26, within 1.5e-7.
 _ERF_RATE, _ERF = 0.3275911, (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# Their 4.4.49: atan(x) / x in powers of x², within 2e-8 on [0, 1].
+_ATAN = (1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393)
+_ATAN += (-0.07528964, 0.0429096138, -0.0161657367, 0.0028662257)  # type: ignore[assignment]
 _LOG_2_HIGH = 0.693359375  # Short enough for its multiples to be exact.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _ROOT_HALF_BITS, _MANTISSA_BITS, _EXPONENT_BIAS = 0x3F3504F3, 23, 127
@@ -121,6 +124,11 @@ class Lanes:
     def erf(self) -> "Lanes":
         tail = (1 / (1 + _ERF_RATE * self.abs()))._polynomial(_ERF) * (-self * self).exp()
         return (tail - 1).where(self < 0, 1 - tail)
+
+    def atan(self) -> "Lanes":
+        x = (1 / self).where(self.abs() > 1, self)
+        small = x * (x * x)._polynomial(_ATAN)
+        return (self._like(math.pi / 2).where(self > 0, -math.pi / 2) - small).where(self.abs() > 1, small)
 
     def _like(self, other: Any) -> "Lanes":
         return other if isinstance(other, Lanes) else Lanes(self.builder, _FLOATS([other * 1.0] * LANES))

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import spaces
@@ -13,8 +13,24 @@ from gymnasium import spaces
 from sounder._envs import structure
 from sounder._envs.interface import Interface
 from sounder._envs.observations import Leaf
+from sounder._envs.source import name_of
 from sounder._networks.model import Model
 from sounder.errors import ConfigError, _unknown
+
+
+@dataclass(frozen=True)
+class AbsentCode:
+    """In place of the user's function, where only the graph that was made from it is at hand."""
+
+    name: str
+    role: str
+
+    def __call__(self, *spaces: Any) -> NoReturn:
+        again = "model=..." if self.role == "network" else "model=sounder.Model(encoder=...)"
+        raise ConfigError(
+            f"This agent {'is' if self.role == 'network' else 'has'} your own {self.role}, made by {self.name!r}. "
+            f"Name that again: {again}, or --model FILE.py:NAME."
+        )
 
 
 @dataclass(eq=False)
@@ -22,6 +38,7 @@ class OwnCode:
     """The user's encoder or whole network. Every copy of it is made under one `seed`, and gets the `buffers`.
 
     Those are its arrays that are not parameters. `examples` are rows of features and pixels to try it on.
+    `state_keys` says which parameter or buffer each entry of its `state_dict` is.
     """
 
     make: Callable[..., Any]
@@ -29,6 +46,15 @@ class OwnCode:
     seed: int = 0
     buffers: dict[str, np.ndarray] = field(default_factory=dict)
     examples: np.ndarray | None = None
+    state_keys: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_absent(self) -> bool:
+        return isinstance(self.make, AbsentCode)
+
+    @property
+    def name(self) -> str:
+        return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +103,34 @@ class Architecture:
     def visible(self) -> list[Leaf]:
         paths = {path for path, _ in structure.leaves(self.visible_space)}
         return [leaf for leaf in self.interface.observations.leaves if leaf.path in paths]
+
+    def example_rows(self, count: int) -> np.ndarray:
+        """Features and then pixels: of real observations if there are any, and otherwise of members of the space."""
+        layout, examples = self.interface.observations, self.own.examples if self.own else None
+        if examples is None:
+            space = structure.build(self.interface.observation_space)
+            space.seed(0)
+            features, pixels = (
+                np.zeros((count, layout.features), "f"),
+                np.zeros((count, layout.pixels), np.uint8),
+            )
+            for row in zip(features, pixels, strict=True):
+                layout.write(space.sample(), *row)
+            examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
+        return examples[np.arange(count) % len(examples)]
+
+    def without_code(self) -> "Architecture":
+        """For a process that is to import neither the user's module nor PyTorch."""
+        if not self.own:
+            return self
+        absent = AbsentCode(self.own.name, self.own.role)
+        model = self.model and dataclasses.replace(self.model, encoder=absent)
+        return dataclasses.replace(self, model=model, own=OwnCode(absent, self.own.role))
+
+
+def has_own_module(model: Any) -> bool:
+    """Of what the user gave as `model`."""
+    return callable(model) or callable(getattr(model, "encoder", None))
 
 
 def architecture_for(

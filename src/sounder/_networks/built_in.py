@@ -14,7 +14,7 @@ from sounder._networks.model import Model
 from sounder._networks.operations import elementwise
 from sounder._networks.operations.convolution import convolution
 from sounder._networks.operations.elementwise import relu, sigmoid, sqrt, tanh
-from sounder._networks.operations.movement import columns, join, take
+from sounder._networks.operations.movement import columns, join, take, transpose
 from sounder._networks.operations.products import linear, sparse_linear
 from sounder._networks.operations.reductions import add_up, spread
 from sounder._networks.operations.sources import parameter
@@ -25,7 +25,7 @@ _LAYER_NORM_EPSILON = 1e-5
 
 def is_sparse(x: Value) -> bool:
     """After a convolution's ReLU, often nine values in ten are zero."""
-    while x.operation is take:
+    while x.operation in (take, transpose):
         x = x.inputs[0]
     return x.operation is relu and x.inputs[0].operation is convolution
 

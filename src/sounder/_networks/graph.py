@@ -7,9 +7,12 @@ from sounder._networks.layout import Layout
 from sounder._networks.operations.convolution import Window
 from sounder._networks.operations.foreign import call_module
 from sounder._networks.operations.rows import recall
-from sounder._networks.operations.sources import parameter
+from sounder._networks.operations.sources import argument, parameter
 from sounder._networks.order import reachable, within_a_step
 from sounder._networks.values import OPERATIONS, Value
+
+SHARED = "shared/"
+"""The prefix of an argument that holds a `SharedValue`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,10 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (describe(self.outputs), self.layout, self.groups)
+
+
+def shared_argument(name: str, size: int) -> Value:
+    return argument(SHARED + name, size)
 
 
 def parameters_of(*roots: Value) -> set[str]:

@@ -1,6 +1,9 @@
 """An architecture's graph, and its first weights."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +19,37 @@ from sounder._networks.model import Model
 from sounder._networks.operations.movement import columns, join
 from sounder._networks.operations.sources import parameter
 from sounder._networks.values import Value
+from sounder._shared_values import SharedValue
 from sounder._workers.block import Block, Fields
 from sounder._workers.machine import require_memory
 
+if TYPE_CHECKING:
+    from sounder._networks.lowering.trace import Trace
+    from sounder._networks.modules.own import OwnModule
+
 _COPIES_OF_WEIGHTS = 8  # Weights, gradient, moments, and their copies for workers and checkpoints.
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """A graph with the user's code traced into it, and the `shared` values that it reads.
+
+    Each of the `traces` has a name for some code, that code, and its `Trace`. They stay in the process that made them.
+    """
+
+    graph: Graph
+    shared: dict[str, SharedValue] = field(default_factory=dict)
+    traces: tuple[tuple[str, Any, "Trace"], ...] = ()
+
+    def failure(self, thorough: bool = False) -> str | None:
+        """Why the graph no longer does what the code does."""
+        for subject, code, trace in self.traces:
+            if not trace.holds(thorough) and trace.failure:
+                return trace.failure.explain(subject, code)
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (type(None), ()) if self.failure() else (Lowered, (self.graph, self.shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +58,27 @@ class Network:
 
     `mode_dependent_layers` names the user's layers that act differently in training mode, and whether each does so
     even now.
+
+    The graph calls the user's module, if there is one. A `lowered` graph does the same by itself, on the same layout.
+    `refusal` says why this network must run on PyTorch all the same.
     """
 
     architecture: Architecture
     graph: Graph
     mode_dependent_layers: dict[str, bool] = field(default_factory=dict)
+    lowered: Lowered | None = None
+    refusal: str | None = None
+
+    def compiled_graph(self) -> Graph | None:
+        """The one that the compiled engine can run, as things now stand."""
+        if self.refusal or (self.lowered and self.lowered.failure()):
+            return None
+        return self.lowered.graph if self.lowered else self.graph if self.graph.compiles else None
+
+    def without_code(self) -> "Network":
+        """Of one that has a `compiled_graph`."""
+        graph = self.lowered.graph if self.lowered else self.graph
+        return dataclasses.replace(self, architecture=self.architecture.without_code(), graph=graph)
 
     @property
     def state(self) -> int:
@@ -48,14 +94,12 @@ class Network:
     def new_scaling(self, normalise: bool) -> Scaling:
         return Scaling(self.architecture.interface.observations, self.architecture.feedback, normalise)
 
-    def initial_weights(self, seed: int) -> np.ndarray:
-        """The user's modules keep their own."""
+    def initial_weights(self, seed: int, module: "OwnModule | None" = None) -> np.ndarray:
+        """The user's `module` keeps its own."""
         architecture, layout = self.architecture, self.graph.layout
-        flat, rng, own = zeros(layout.size), np.random.default_rng(seed), {}
-        if architecture.own:
-            from sounder._networks.modules.own import OwnModule
-
-            own = OwnModule(architecture).parameters
+        flat, rng = zeros(layout.size), np.random.default_rng(seed)
+        module = module or own_module(architecture)
+        own = module.parameters if module else {}
         for name, view in layout.views(flat).items():
             if name in own:
                 view[...] = own[name].detach().numpy()
@@ -64,12 +108,26 @@ class Network:
         return flat
 
 
-def build_network(architecture: Architecture) -> Network:
-    model, actions, layout, own = architecture.model, architecture.interface.actions, Layout(), None
-    if architecture.own:
-        from sounder._networks.modules.own import OwnModule
+def own_module(architecture: Architecture) -> "OwnModule | None":
+    """A fresh one, if the user's code is at hand. Only then is PyTorch imported."""
+    if not architecture.own or architecture.own.is_absent:
+        return None
+    from sounder._networks.modules.own import OwnModule
 
-        own = OwnModule(architecture)
+    return OwnModule(architecture)
+
+
+def build_network(architecture: Architecture, own: "OwnModule | None" = None) -> Network:
+    own = own or own_module(architecture)
+    graph = build_graph(architecture, own, own.add_to if own else None)
+    return Network(architecture, graph, own.mode_dependent_layers() if own else {})
+
+
+def build_graph(
+    architecture: Architecture, own: "OwnModule | None", add_own: Callable[[Inputs, Layout], Value] | None
+) -> Graph:
+    """`add_own` adds the parameters of the user's module, and gives its result."""
+    model, actions, layout = architecture.model, architecture.interface.actions, Layout()
     state = built_in.state_size(model, architecture.q_values) if model else own.state_size if own else 0
     _require_room(state * ((model and model.memory_size) or 0))
     inputs = Inputs(architecture.interface, architecture.features, state)
@@ -77,7 +135,7 @@ def build_network(architecture: Architecture) -> Network:
     if actions.continuous and not (own and own.gives_log_std):
         layout.add("log_std", (actions.continuous,))  # First, so that the critic's parameters are the last.
         log_std.append(parameter("log_std", actions.continuous))
-    result = own.add_to(inputs, layout) if own else None
+    result = add_own(inputs, layout) if add_own else None
     if model:
         results = built_in.heads(architecture, inputs, layout, result)
     else:
@@ -98,8 +156,7 @@ def build_network(architecture: Architecture) -> Network:
         "policy": tuple(name for name in learning if name in in_policy),
         "critic": tuple(name for name in learning if name not in in_policy),
     }
-    graph = Graph(results | {"states": inputs.next_states()}, layout, groups)
-    return Network(architecture, graph, own.mode_dependent_layers() if own else {})
+    return Graph(results | {"states": inputs.next_states()}, layout, groups)
 
 
 def _require_room(weights: int) -> None:

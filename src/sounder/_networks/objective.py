@@ -2,9 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sounder._networks.values import Value
+
+SHARE = "share"
+"""The argument in which the compiled engine holds one over the number of valid steps."""
+
+
+class Shortcut(NamedTuple):
+    """For terms that depend on the parameters only through a few `values`, so that compiled code can do the rest.
+
+    `differentiate(rows, arrays, sums)` takes those values, adds to the sums, and gives their gradients.
+    """
+
+    values: tuple[Value, ...]
+    differentiate: Callable[[Any, list[Any], Any], list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,3 +36,6 @@ class Objective:
     inputs: dict[str, Value] = field(default_factory=dict)
     extra: Callable[[Any, Any], Any] | None = None
     """One more term, which only PyTorch can run. It takes the steps' `Evaluation` and rows, and gives a mean."""
+    logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
+    """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
+    shortcut: Shortcut | None = None

@@ -76,6 +76,7 @@ class Operation:
     shape: Callable[..., int]
     reference: Callable[..., Any]
     derivative: Callable[..., "Value | Placed | None"]
+    passes_gradient = True
     sums_steps: ClassVar[bool] = False
     """Whether a shared result is a sum over the steps of its inputs. Its kernel adds, unless the cursor is fresh."""
 

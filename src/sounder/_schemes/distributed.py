@@ -43,23 +43,24 @@ class GradientWorker(Actor):
 
     def _prepare(self) -> None:
         super()._prepare()
-        runner = self.job.learning_runner(self.weights, self.scaling)
-        self._engine, self._arguments = runner.engine, runner.arguments(self.slots[0])
-        self._objectives = Objectives(runner, self.job.extra_loss, self.metrics.log)
+        self._runner = self.job.learning_runner(self.weights, self.scaling)
+        self._objectives = Objectives(self._runner, self.job.extra_loss, self.metrics.log)
 
     def differentiate(self) -> tuple[float, int, Any]:
         ticket, index = self._read_order()
         rows, sums = self._parts[index], self._result["sums"]
         sums[:] = 0
         with _shared_values.showing(self.values):
-            count = self._engine.differentiate(self._objective, self._arguments, rows, self._length, sums)
-        self._result["gradient"][:] = self._engine.gradient
+            count = self._runner.engine.differentiate(
+                self._objective, self._arguments, rows, self._length, sums
+            )
+        self._result["gradient"][:] = self._runner.engine.gradient
         return ticket, count, self.metrics.take_notes() if self.metrics.means else None
 
     def finish_epochs(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
         assert self._lockstep
-        (_, first), engine, metrics = self._read_order(), self._engine, Metrics()
+        (_, first), engine, metrics = self._read_order(), self._runner.engine, Metrics()
         own = Block(optimizer_fields(len(self.weights))).arrays | {"weights": self.weights}
         copy_arrays(own, self._lockstep.optimizer.arrays)
         optimizer = self.job.optimizer(own, metrics)
@@ -85,6 +86,9 @@ class GradientWorker(Actor):
     def _adopt(self, plan: list[float]) -> None:
         self._plan, batch = plan, self.slots[0]
         seed, repeats, parts, minibatch, policy, *weights = plan
+        self._runner.recheck()
+        with _shared_values.showing(self.values):
+            self._arguments = self._runner.arguments(batch)
         self._objective = self._objectives.of(Loss(POLICY_TERMS[int(policy)], *weights), batch)  # type: ignore[arg-type]
         batch.set_targets(self._targets["advantages"], self._targets["returns"])
         rows, self._length = sequences(batch, int(minibatch))

@@ -16,6 +16,7 @@ from sounder._data.normaliser import Scaling
 from sounder._engines.optimizer import Optimizer, Rule, optimizer_fields
 from sounder._envs.source import Source
 from sounder._networks.network import Network
+from sounder._schemes.registry import scheme_of
 from sounder._shared_values import SharedValue
 from sounder._workers.block import Block, Fields
 
@@ -28,7 +29,10 @@ def split(indices: range, parts: int) -> list[range]:
 
 @dataclass(frozen=True)
 class Job:
-    """Every setting of `algorithm` and `options` has its value. A central learner splits its work for `cores`."""
+    """Every setting of `algorithm` and `options` has its value. A central learner splits its work for `cores`.
+
+    `learning_network` is the `network` with `extra_loss` lowered into it.
+    """
 
     source: Source
     network: Network
@@ -36,6 +40,23 @@ class Job:
     options: Options
     extra_loss: Callable[[Any], Any] | None
     cores: int
+    learning_network: Network
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the user's code only if it has to run it."""
+        central, state = scheme_of(self.algorithm).central, dict(vars(self))
+        if (
+            self.options.compiled is not False
+            and self.network.compiled_graph()
+            and (central or self.compiled)
+        ):
+            learning = self.network if central else self.learning_network
+            state |= {
+                "network": self.network.without_code(),
+                "learning_network": learning.without_code(),
+                "extra_loss": None,
+            }
+        return state
 
     @property
     def envs(self) -> int:
@@ -50,17 +71,12 @@ class Job:
         return bool(self.source.atari and self.source.atari.clip_rewards)
 
     @property
-    def why_not_compiled(self) -> str | None:
-        """What keeps the learner from the compiled engine, whether or not the user wants it."""
-        if not self.network.graph.compiles:
-            return "it contains your own nn.Module"
-        if self.extra_loss:
-            return "extra_loss needs autograd"
-        return None if self.options.device == "cpu" else f"it is to run on {self.options.device}"
-
-    @property
     def compiled(self) -> bool:
-        return self.options.compiled is not False and not self.why_not_compiled
+        return (
+            self.options.compiled is not False
+            and self.options.device == "cpu"
+            and bool(self.learning_network.compiled_graph())
+        )
 
     def indices(self, rank: int) -> range:
         return split(range(self.envs), self.workers)[rank]
@@ -75,7 +91,7 @@ class Job:
         return Runner(self.network, weights, scaling, self.options.compiled is not False)
 
     def learning_runner(self, weights: np.ndarray, scaling: Scaling, cores: int = 1) -> Runner:
-        return Runner(self.network, weights, scaling, self.compiled, self.options.device, cores)
+        return Runner(self.learning_network, weights, scaling, self.compiled, self.options.device, cores)
 
     def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
         settings = self.algorithm

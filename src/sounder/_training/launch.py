@@ -56,7 +56,7 @@ def _inherit(saved: Saved, request: Request, interface: Interface, resumed: bool
     """The saved policy, if it suits this request, with the settings that can be changed in it."""
     from sounder._agent.policy import Policy
 
-    policy = Policy.from_saved(saved, request.model)
+    policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
     old = policy.architecture
     if problem := old.interface.mismatch(interface):
         raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.")
@@ -111,7 +111,7 @@ def _new_architecture(request: Request, seen: Probe) -> Architecture:
     )
     if architecture.own:
         architecture.own.seed = derive(request.options.seed, "weights")
-        architecture.own.examples = seen.observation[None]
+        architecture.own.examples = seen.observations
     return architecture
 
 
@@ -120,15 +120,32 @@ def _new_policy(request: Request, network: "Network", seen: Probe) -> "Policy":
 
     weights = network.initial_weights(derive(request.options.seed, "weights"))
     policy = Policy.fresh(network, weights, request.algorithm.normalize_observations)
-    policy.scaling.centre_on(seen.observation, seen.interface.observations.features)
+    policy.scaling.centre_on(seen.observations[0], seen.interface.observations.features)
     return policy
 
 
-def _build(architecture: Architecture) -> "Network":
+def _build(architecture: Architecture, request: Request) -> "Network":
     with without_collection():
+        from sounder._agent.lowering import lowered_network
         from sounder._networks.network import build_network
 
-    return build_network(architecture)
+    return build_network(architecture) if request.options.compiled is False else lowered_network(architecture)
+
+
+def _for_learning(network: "Network", request: Request) -> "Network":
+    """With `extra_loss` lowered, where that is of use."""
+    options = request.options
+    if options.device != "cpu" and options.compiled:
+        raise ConfigError(
+            f"compiled=True, but the model cannot be compiled: it is to run on {options.device}."
+        )
+    if request.extra_loss and options.compiled is not False and options.device == "cpu":
+        from sounder._algorithms.lowered_loss import with_extra_loss
+
+        network = with_extra_loss(network, request.extra_loss)
+    if options.compiled and network.refusal:
+        raise ConfigError(f"compiled=True, but the model cannot be compiled: {network.refusal}.")
+    return network
 
 
 def _open_workers(request: Request) -> Pool:
@@ -185,7 +202,7 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             request = dataclasses.replace(request, algorithm=algorithm)
         architecture = policy.architecture if policy else _new_architecture(request, seen)
         # Only the user's whole network must be built to learn whether it has memory.
-        network = policy.network if policy else None if architecture.model else _build(architecture)
+        network = policy.network if policy else None if architecture.model else _build(architecture, request)
         memory = bool(network.state if network else architecture.model and architecture.model.memory)
         cores = planning.learner_cores(request.algorithm, request.options)
         request = planning.resolve(request, architecture, memory, seen.step_seconds)
@@ -195,13 +212,18 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             from sounder._schemes.job import Job
             from sounder._training.loop import Loop
 
-        policy = policy or _new_policy(request, network or _build(architecture), seen)
+        policy = policy or _new_policy(request, network or _build(architecture, request), seen)
         policy.atari, policy.compiled = request.source.atari_options, request.options.compiled is not False
+        learning = _for_learning(policy.network, request)
         job = Job(
-            request.source, policy.network, request.algorithm, request.options, request.extra_loss, cores
+            request.source,
+            policy.network,
+            request.algorithm,
+            request.options,
+            request.extra_loss,
+            cores,
+            learning,
         )
-        if request.options.compiled and job.why_not_compiled:
-            raise ConfigError(f"compiled=True, but the model cannot be compiled: {job.why_not_compiled}.")
         if (
             folder and not claimed
         ):  # Not before now, so that a mistake in the settings leaves no folder behind.

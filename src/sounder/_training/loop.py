@@ -10,6 +10,7 @@ from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
 from sounder._data.batch import Batch
 from sounder._kernels.jit import load_kernels
+from sounder._networks.network import Lowered
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._schemes.job import Job, State
@@ -23,7 +24,7 @@ from sounder._training.signals import Signals
 from sounder._workers.block import size_of
 from sounder._workers.machine import require_memory, usable_cores
 from sounder._workers.pool import Pool
-from sounder.errors import CheckpointError
+from sounder.errors import CheckpointError, ConfigError
 
 _LARGE_NETWORK = 50_000
 
@@ -58,6 +59,7 @@ class Loop:
         self._training = False
         self._scores: dict[str, Any] = {}
         """Of an evaluation that has no row yet."""
+        self._lowered = job.learning_network.lowered or job.network.lowered
 
     def run(self, pool: Pool) -> Run:
         """Whatever ends the run, its state is saved first."""
@@ -96,6 +98,8 @@ class Loop:
     def _train(self, pool: Pool) -> str:
         options, state, monitor, recorder = self._options, self._state, self._monitor, self._recorder
         recorder.prepare()
+        if refusal := self._job.learning_network.refusal:
+            recorder.display.warn(f"Not compiled: {refusal}. It runs on PyTorch.")
         self._scheme = self._make_scheme(self._job, state, pool, self)
         self._scheme.start()
         with self._signals.held():
@@ -113,6 +117,8 @@ class Loop:
             if self._request.on_update:
                 reason = self._call_hook(self._request.on_update, batch) or self._stop_reason()
                 self._scores |= recorder.evaluate(final=bool(reason))
+            if self._lowered and not reason:
+                self._recheck(self._lowered, pool)
             save = self._signals.save_requested or recorder.checkpoint_is_due(self._scores)
             if reason or self._scores or save or monitor.row_is_due():
                 self._record(batch, save)
@@ -130,6 +136,16 @@ class Loop:
         finally:
             update._sources = None
         return "stopped" if update._stopped else None
+
+    def _recheck(self, lowered: Lowered, pool: Pool) -> None:
+        """The runners in this process follow by themselves. Other processes never saw its globals change."""
+        if failure := lowered.failure(thorough=True):
+            if self._options.compiled:
+                raise ConfigError(f"compiled=True, but the model cannot be compiled: {failure}.")
+            if not pool.in_process and any(trace.branches for _, _, trace in lowered.traces):
+                raise ConfigError(f"The workers cannot follow, as {failure}. Train with compiled=False.")
+            self._recorder.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
+            self._lowered = None
 
     def _stop_reason(self) -> str | None:
         options = self._options

@@ -15,7 +15,7 @@ from sounder._config.schedules import Linear
 from sounder._envs.base import Placement
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
-from sounder._networks.architecture import Architecture
+from sounder._networks.architecture import Architecture, has_own_module
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
 from sounder._training.request import Request
@@ -34,7 +34,7 @@ _WORTH_A_MESSAGE = 250e-6
 
 class _Prober:
     def __init__(self, request: Request, placement: Placement, timed: bool) -> None:
-        self._arguments = request.source, placement, timed
+        self._arguments = request.source, placement, timed, has_own_module(request.model)
         self._values = _shared_values.snapshots(request.shared)
 
     def look(self) -> Probe:

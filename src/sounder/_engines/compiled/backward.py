@@ -4,11 +4,11 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from sounder._engines.compiled.program import SHARE, Part, Program
+from sounder._engines.compiled.program import Part, Program
 from sounder._engines.compiled.tape import Tape, valid_steps
 from sounder._networks.derivatives import gauss_newton, gradients
 from sounder._networks.graph import Graph, parameters_of
-from sounder._networks.objective import Objective
+from sounder._networks.objective import SHARE, Objective
 from sounder._networks.operations.movement import columns
 from sounder._networks.operations.sources import argument
 from sounder._networks.values import Value
@@ -37,7 +37,8 @@ def gradient_program(graph: Graph, objective: Objective, length: int) -> Program
     learning = graph.groups[objective.group] if objective.group else ()
     split = [(list(objective.terms), set(learning))] if objective.inputs else _independent(objective.terms)
     reports: list[list[tuple[int, Value]]] = [[] for _ in split]
-    for index, value in enumerate(objective.reports, 2):
+    wanted = [*objective.reports, *(value for value, _ in objective.logged)]
+    for index, value in enumerate(wanted, 2):
         if value is not None:
             needed = parameters_of(value)
             reports[next((n for n, (_, names) in enumerate(split) if needed <= names), 0)].append(
@@ -63,7 +64,7 @@ def gradient_program(graph: Graph, objective: Objective, length: int) -> Program
             [(1, loss), *reported],
         )
         parts.append(Part(tape, graph.layout.ranges(names)))
-    return Program(parts, len(objective.reports), counts_valid=True)
+    return Program(parts, len(wanted), counts_valid=True)
 
 
 def curvature_program(graph: Graph, divergence: Value, outputs: Value, group: str, length: int) -> Program:

@@ -58,9 +58,10 @@ class CompiledEngine(Engine):
     def differentiate(
         self, objective: Objective, arguments: Arguments, rows: np.ndarray, length: int, sums: np.ndarray
     ) -> int:
-        return self._run(
-            self._program_of(objective, length, sums), arguments, rows, _whole(rows), length, sums
-        )
+        program, all_sums = self._program_of(objective, length, sums), _with_logged(objective, sums)
+        count = self._run(program, arguments, rows, _whole(rows), length, all_sums)
+        _log(objective, all_sums, sums, 1)
+        return count
 
     def curvature(
         self,
@@ -96,16 +97,16 @@ class CompiledEngine(Engine):
     ) -> None:
         if not isinstance(self.optimizer, Optimizer):
             return super().train(objective, arguments, rows, edges, length, sums, rate)
-        program, descent, count = (
-            self._program_of(objective, length, sums),
-            self.optimizer.descent,
-            len(edges) - 1,
-        )
+        program, all_sums = self._program_of(objective, length, sums), _with_logged(objective, sums)
+        descent, count = self.optimizer.descent, len(edges) - 1
         cost = len(rows) * length * max(program.cost, _LEAST_COST_OF_A_STEP)
         at_once = max(1, _COST_OF_A_CALL * count // max(1, cost))
         for first in range(0, count, at_once):
             cuts = edges[first : first + at_once + 1]
-            self._run(program, arguments, rows, cuts, length, sums, _TRAIN, _TRAIN_ON_SHARDS, descent, rate)
+            self._run(
+                program, arguments, rows, cuts, length, all_sums, _TRAIN, _TRAIN_ON_SHARDS, descent, rate
+            )
+        _log(objective, all_sums, sums, count)
 
     def _program_of(self, objective: Objective, length: int, sums: np.ndarray) -> Program:
         assert objective.extra is None and len(sums) == 2 + len(objective.reports)  # noqa: PT018
@@ -158,3 +159,15 @@ class CompiledEngine(Engine):
 
 def _whole(rows: np.ndarray) -> np.ndarray:
     return np.array([0, len(rows)])
+
+
+def _with_logged(objective: Objective, sums: np.ndarray) -> np.ndarray:
+    return np.zeros(len(sums) + len(objective.logged)) if objective.logged else sums
+
+
+def _log(objective: Objective, all_sums: np.ndarray, sums: np.ndarray, minibatches: int) -> None:
+    """Undo `_with_logged`."""
+    if objective.logged and all_sums[0]:
+        sums += all_sums[: len(sums)]
+        for (_, log), total in zip(objective.logged, all_sums[len(sums) :].tolist(), strict=True):
+            log(total / all_sums[0].item(), minibatches)

@@ -8,11 +8,10 @@ import numpy as np
 from sounder._engines.compiled import interpreter
 from sounder._engines.compiled.tape import Tape
 from sounder._networks.layout import aligned
+from sounder._networks.objective import SHARE
 from sounder._networks.values import Value
 from sounder._workers.block import Block
 
-SHARE = "share"
-"""The argument that holds one over the number of valid steps."""
 _SHARD_STEPS, _SHARD_COST = 16, 1_000_000
 """With fewer steps or multiplications, moving a shard's gradient between cores costs more than the shard saves."""
 

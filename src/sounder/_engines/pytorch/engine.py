@@ -22,7 +22,7 @@ from sounder._networks.values import Value
 from sounder.errors import ConfigError
 
 _STEPS_AT_ONCE, _FEWEST_SEQUENCES = 256, 16
-_FIXED_IN_AN_UPDATE = ("features", "pixels", "states")
+_FIXED_IN_AN_UPDATE = ("features", "pixels")
 """The large tables. An algorithm may change the others between its calls."""
 
 
@@ -55,9 +55,11 @@ class PyTorchEngine(Engine):
         self._is_remote = self._flat.data_ptr() != weights.ctypes.data and len(weights) > 0
         self.module = bind(self._flat)
         self._gradients = graph.layout.views(self._flat_gradient)
+        self._written: tuple[str, ...] = ()
+        """The parameters outside which the gradient is zero."""
         self._constants: dict[bytes, Tensor] = {}
         self._resident: ResidentOptimizer | None = None
-        self._uploaded: dict[tuple[Arguments, str], Tensor] = {}
+        self._uploaded: dict[tuple[Any, str], Tensor] = {}
 
     @property
     def gradient(self) -> np.ndarray:
@@ -181,15 +183,18 @@ class PyTorchEngine(Engine):
             self._uploaded = {key: tensor for key, tensor in self._uploaded.items() if key[1] in kept}
 
     def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> Evaluation:
+        tensors = (
+            self._uploaded if self._is_remote else arguments.bound
+        )  # Here, a view lasts as its array does.
+
         def argument(name: str) -> Tensor:
-            if (arguments, name) not in self._uploaded:
+            if (key := (arguments if self._is_remote else self, name)) not in tensors:
                 array = arguments.arrays[name]
-                self._uploaded[arguments, name] = self._upload(
-                    array.reshape(1, -1) if array.ndim == 1 else array
-                )
-            return self._uploaded[arguments, name]
+                tensors[key] = self._upload(array.reshape(1, -1) if array.ndim == 1 else array)
+            return tensors[key]
 
         module, count = self.module, len(picks) // length
+        module.refresh()
         return Evaluation(
             module.stored, argument, module.own, self._device, length, count, picks, self._constants
         )
@@ -199,43 +204,58 @@ class PyTorchEngine(Engine):
     ) -> tuple[int, Tensor]:
         """The valid steps, and what to add to the sums."""
         count = int(np.count_nonzero(arguments.arrays["valid"][picks]))
-        added = torch.zeros(2 + len(objective.reports), dtype=torch.float64, device=self._device)
+        added = np.zeros(2 + len(objective.reports))
         if not count:
             self._flat_gradient.zero_()
-            return 0, added
-        reported = {index: value for index, value in enumerate(objective.reports, 2) if value is not None}
-        with torch.set_grad_enabled(bool(objective.group or objective.inputs)):
+            return 0, self._upload(added)
+        names = self.graph.groups[objective.group] if objective.group else ()
+        with torch.set_grad_enabled(bool(names or objective.inputs)):
             evaluation = self._evaluation(arguments, on_device, length)
             inputs = [x.requires_grad_() for x in evaluation(*objective.inputs.values())]
-            valid, *terms = evaluation(load("valid", of_bytes=True), *objective.terms)
-            loss = sum(terms[1:], terms[0])
-            loss = (loss if count == len(picks) else loss.where(valid != 0, 0)).sum() / count
-            if objective.extra:
-                loss = loss + objective.extra(evaluation, picks)
-            slopes = self._backward(
-                loss, self.graph.groups[objective.group] if objective.group else (), inputs
-            )
+            extra = objective.extra(evaluation, picks) if objective.extra else 0.0
+            if objective.shortcut:
+                tensors = evaluation(*objective.shortcut.values)
+                seeds = objective.shortcut.differentiate(picks, [x.detach().numpy() for x in tensors], added)
+                loss = sum(
+                    ((x * torch.from_numpy(seed)).sum() for x, seed in zip(tensors, seeds, strict=True)),
+                    extra,
+                )
+                added[1] += count * (extra.item() if isinstance(extra, Tensor) else extra)
+                sums = torch.from_numpy(added)
+            else:
+                valid, *terms = evaluation(load("valid", of_bytes=True), *objective.terms)
+                loss = sum(terms[1:], terms[0])
+                loss = (loss if count == len(picks) else loss.where(valid != 0, 0)).sum() / count + extra
+                sums = _sums(objective, evaluation, valid, loss)
+            slopes = self._backward(loss, names, inputs)
         for name, slope in zip(objective.inputs, slopes, strict=True):
             arguments.arrays[name][picks] = slope.cpu().numpy()
-        with torch.no_grad():
-            each = torch.cat(
-                [valid, loss * valid, *(x.expand_as(valid) for x in evaluation(*reported.values()))], dim=1
-            )
-            added[[0, 1, *reported]] = each.where(valid != 0, 0).sum(0).double()
-        return count, added
+        return count, sums
 
     def _backward(
         self, loss: Any, names: tuple[str, ...], inputs: list[Tensor], **options: Any
     ) -> list[Tensor]:
         """Set the gradient of the named parameters, and return that of the inputs."""
-        self._flat_gradient.zero_()
+        if names is not self._written:
+            self._written = names
+            self._flat_gradient.zero_()
         wanted = [*(self.module.named[name] for name in names), *inputs]
-        if not (wanted and loss.requires_grad):
-            return [torch.zeros_like(x) for x in inputs]
-        found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)
+        if wanted and loss.requires_grad:
+            found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)
+        else:
+            found = tuple(map(torch.zeros_like, wanted))
         for name, gradient in zip(names, found, strict=False):
-            self._gradients[name].copy_(gradient.to_dense())
+            self._gradients[name].copy_(gradient.to_dense() if gradient.is_sparse else gradient)
         return list(found[len(names) :])
+
+
+@torch.no_grad()
+def _sums(objective: Objective, evaluation: Evaluation, valid: Tensor, loss: Tensor) -> Tensor:
+    reported = {index: value for index, value in enumerate(objective.reports, 2) if value is not None}
+    each = torch.cat([valid, loss * valid, *(x.expand_as(valid) for x in evaluation(*reported.values()))], 1)
+    sums = valid.new_zeros(2 + len(objective.reports), dtype=torch.float64)
+    sums[[0, 1, *reported]] = each.where(valid != 0, 0).sum(0).double()
+    return sums
 
 
 def _picks(rows: np.ndarray, length: int, arguments: Arguments) -> np.ndarray:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sounder._engines.pytorch.evaluation import Evaluation
 from sounder._envs import structure
-from sounder._networks.modules.own import OwnModule
-from sounder._networks.network import Network
+from sounder._networks.graph import SHARED
+from sounder._networks.network import Network, own_module
 from sounder._networks.operations.convolution import convolution
 from sounder._networks.operations.sources import parameter
 from sounder._networks.order import reachable
@@ -47,16 +47,20 @@ def _branch(children: dict[str, Any]) -> nn.Module:
 
 
 class NetworkModule(nn.Module):
-    """Its parameters are views of `weights`, a flat tensor. `own` is the user's part of it, if any."""
+    """Its parameters are views of `weights`, a flat tensor. `own` is the user's part of it, if its code is at hand.
+
+    The user's code may rely on contiguous parameters. Those that are stored in another order are copies: see `refresh`.
+    """
 
     def __init__(self, network: Network, weights: Tensor) -> None:
         super().__init__()
         self._network, self._layout = network, network.graph.layout
-        self.own = OwnModule(network.architecture) if network.architecture.own else None
+        self.own, code = own_module(network.architecture), network.architecture.own
         tree: dict[str, Any] = {self.own.role: self.own.module.to(weights.device)} if self.own else {}
+        users = {name for name in self._layout.shapes if code and name.startswith(f"{code.role}.")}
         for name in self._layout.shapes:
             *path, last = name.split(".")
-            if last == "weight" and not (self.own and name in self.own.parameters):
+            if last == "weight" and name not in users:
                 parent = functools.reduce(lambda branch, key: branch.setdefault(key, {}), path[:-1], tree)
                 parent[path[-1]] = _layer(".".join(path), self._layout.shapes, _strides(network))
         for part in _PARTS:
@@ -65,13 +69,15 @@ class NetworkModule(nn.Module):
         self.log_std: nn.Parameter | None = None
         self.named: dict[str, nn.Parameter] = {}
         """Every parameter of the layout."""
+        self._copies: list[tuple[Tensor, Tensor]] = []
         for name, view in self._layout.views(weights).items():
-            if self.own and name in self.own.parameters:
+            if self.own and name in users:
                 self.named[name] = self.own.parameters[name]
-                self.named[name].data = view
+                self.named[name].data = view.contiguous()
+                self._copies += [] if view.is_contiguous() else [(self.named[name].data, view)]
             else:
                 self.named[name] = nn.Parameter(view)
-                layer, _, last = name.rpartition(".")
+                layer, _, last = ("", "", name.replace(".", "/")) if name in users else name.rpartition(".")
                 setattr(self.get_submodule(layer), last, self.named[name])
         if isinstance(tree.get("encoder"), dict):
             self.encoder.forward = self._encode  # type: ignore[union-attr]
@@ -80,7 +86,14 @@ class NetworkModule(nn.Module):
     @property
     def public(self) -> nn.Module:
         """What the user is shown: their own class, if they gave a whole network."""
+        if (code := self._network.architecture.own) and code.is_absent:
+            code.make()  # It asks for the code.
         return self.own.module if self.own and self.own.role == "network" else self
+
+    def refresh(self) -> None:
+        """Call it when the weights may have changed."""
+        for copy, view in self._copies:
+            copy.copy_(view)
 
     def forward(self, features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, ...]:
         """Outputs, values and the last state, from normalised `[time × batch, ...]` rows.
@@ -105,6 +118,8 @@ class NetworkModule(nn.Module):
         arguments["masks"] = features.new_ones(
             features.shape[0], self._network.architecture.interface.actions.logits
         )
+        for name, value in (self._network.lowered.shared if self._network.lowered else {}).items():
+            arguments[SHARED + name] = features.new_tensor(value.get().tolist()).reshape(1, -1)
         return Evaluation(self.stored, arguments.__getitem__, self.own, features.device, *starts.shape)(
             *values
         )

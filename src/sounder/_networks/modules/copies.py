@@ -15,10 +15,10 @@ from sounder.errors import ConfigError
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed every global generator, and leave them afterwards as they were."""
+    """Seed every global generator, and leave them afterwards as they were. One thread runs meanwhile."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), one_thread():
             random.seed(seed)
             np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
@@ -26,6 +26,17 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For small tensors. On a busy machine, PyTorch's threads spend far longer waiting for each other than working."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 def private_copy(made: Any, role: str) -> nn.Module:

@@ -26,7 +26,7 @@ def users_space(architecture: Architecture) -> spaces.Space:
 def _shaped(leaf: Leaf, rows: Tensor) -> Tensor:
     if leaf.one_hot or not leaf.space.shape:
         return rows
-    value = rows.reshape(-1, *leaf.space.shape)
+    value = rows.reshape(-1, *(leaf.image if leaf.order and leaf.image else leaf.space.shape))
     return value.permute(0, 3, 1, 2) if leaf.channels_last else value
 
 
@@ -39,17 +39,9 @@ def users_observation(architecture: Architecture, leaves: Sequence[Tensor]) -> A
 
 
 def example_rows(architecture: Architecture, count: int) -> list[Tensor]:
-    """Real observations if there are any, and otherwise members of the space: rows for each visible leaf."""
+    """For each visible leaf."""
     layout = architecture.interface.observations
-    examples = architecture.own.examples if architecture.own else None
-    if examples is None:
-        space = structure.build(architecture.interface.observation_space)
-        space.seed(0)
-        features, pixels = np.zeros((count, layout.features), "f"), np.zeros((count, layout.pixels), np.uint8)
-        for row in zip(features, pixels, strict=True):
-            layout.write(space.sample(), *row)
-        examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
-    rows = torch.tensor(examples[np.arange(count) % len(examples)], dtype=torch.float32)
+    rows = torch.tensor(architecture.example_rows(count), dtype=torch.float32)
     numbers, shades = rows[:, : layout.features], rows[:, layout.features :] / 255
     return [
         (shades if leaf.in_pixels else numbers)[:, leaf.columns].contiguous() for leaf in architecture.visible

@@ -28,7 +28,7 @@ class OwnModule:
     def __init__(self, architecture: Architecture) -> None:
         code, actions = architecture.own, architecture.interface.actions
         assert code is not None
-        self._architecture, self.role = architecture, code.role
+        self.architecture, self.role = architecture, code.role
         self._whole = code.role == "network"
         with copies.seeded(code.seed), torch.no_grad():
             made = code.make(users_space(architecture), *[actions.space] * self._whole)
@@ -46,6 +46,9 @@ class OwnModule:
                 )
             array[...] = saved
         self.parameters: dict[str, nn.Parameter] = dict(self.module.named_parameters(self.role))
+        names = {id(x): name for name, x in (*self.parameters.items(), *self.module.named_buffers(self.role))}
+        entries = self.module.state_dict(keep_vars=True).items()
+        code.state_keys = {key: names[id(x)] for key, x in entries if id(x) in names}
         self.frozen = {name for name, parameter in self.parameters.items() if not parameter.requires_grad}
         self.gives_log_std = self._whole and self.width - 1 > architecture.head
         if self._whole and self.width - 1 not in (architecture.head, architecture.outputs):
@@ -55,28 +58,32 @@ class OwnModule:
             )
 
     def __call__(self, *rows: Tensor) -> Tensor:
-        observation = users_observation(self._architecture, rows[: len(self._architecture.visible)])
+        return torch.cat(list(self.results(*rows).values()), dim=1)
+
+    def results(self, *rows: Tensor) -> dict[str, Tensor]:
+        observation = users_observation(self.architecture, rows[: len(self.architecture.visible)])
         count = rows[0].shape[0]
         if not self._whole:
-            return _features(self.module(observation), count)
+            return {"features": _features(self.module(observation), count)}
         state = None
         if self.state_size:
             initial = self._packing.pack(self._initial_state(count)).to(rows[-2])
-            state = self._packing.unpack(torch.where(rows[-1] != 0, initial, rows[-2]))
+            state = self._packing.unpack(torch.where(rows[-1].bool(), initial, rows[-2]))
         outputs, values, *after = self._results(self.module(observation, *[state] * self._takes_state), count)
-        return torch.cat([outputs, values.reshape(-1, 1), *map(self._packing.pack, after)], dim=1)
+        found = {"outputs": outputs, "values": values.reshape(-1, 1)}
+        return found | {"state": self._packing.pack(after[0])} if after else found
 
     def examples(self, count: int) -> list[Tensor]:
         """Rows to call it with, at the start of episodes."""
         memory = [torch.zeros(count, self.state_size), torch.ones(count, 1)]
-        return example_rows(self._architecture, count) + memory * bool(self.state_size)
+        return example_rows(self.architecture, count) + memory * bool(self.state_size)
 
     def add_to(self, inputs: Inputs, layout: Layout) -> Value:
         """Its result in a graph, but for the state, which is remembered."""
         for name, parameter in self.parameters.items():
             layout.add(name, tuple(parameter.shape))
         memory = [inputs.recall(self.state_size), inputs.starts] if self.state_size else []
-        leaves = (inputs.read(leaf.columns, leaf.in_pixels) for leaf in self._architecture.visible)
+        leaves = (inputs.read(leaf.columns, leaf.in_pixels) for leaf in self.architecture.visible)
         result = call_module(*leaves, *memory, self.width + self.state_size)
         if memory:
             inputs.remember(memory[0], columns(result, self.width, self.state_size))
@@ -91,7 +98,7 @@ class OwnModule:
         with copies.seeded(0), torch.enable_grad(), hook:
             self(*(rows := self.examples(2)))
             if self.state_size:
-                observation = users_observation(self._architecture, rows[:-2])
+                observation = users_observation(self.architecture, rows[:-2])
                 self.module(observation, found[-1][2])
         learning = {name: p for name, p in self.parameters.items() if p.requires_grad}
         if not (outputs := found[-1][0]).requires_grad:
@@ -118,7 +125,7 @@ class OwnModule:
                 "Without memory, forward(observation) may return (action_parameters, value)."
             )
         outputs = result[0]
-        values = outputs.new_zeros(count) if self._architecture.q_values else result[1]
+        values = outputs.new_zeros(count) if self.architecture.q_values else result[1]
         if (
             outputs.ndim != 2
             or outputs.shape[0] != count

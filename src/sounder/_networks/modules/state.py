@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from sounder._networks.torch_internals import pytree
 from sounder.errors import ConfigError
 
 

@@ -23,6 +23,7 @@ class Elementwise(Operation):
         super().__init__(name)
         self.formula, self._partials = formula, partials
         self.arity = len(inspect.signature(formula).parameters)
+        self.passes_gradient = any(partials)
 
     def __call__(self, *operands: Value | float) -> Value:
         values = [each if isinstance(each, Value) else constant(each) for each in operands]
@@ -133,6 +134,17 @@ sqrt = Elementwise("sqrt", lambda x: x.sqrt(), lambda dy, y, x: 0.5 * dy / y)
 exp = Elementwise("exp", lambda x: x.exp(), lambda dy, y, x: dy * y)
 log = Elementwise("log", lambda x: x.log(), lambda dy, y, x: dy / x)
 log1p = Elementwise("log1p", lambda x: x.log1p(), lambda dy, y, x: dy / (1 + x))
+erf = Elementwise("erf", lambda x: x.erf(), lambda dy, y, x: dy * exp(-x * x) * (2 / math.sqrt(math.pi)))
+atan = Elementwise("atan", lambda x: x.atan(), lambda dy, y, x: dy / (1 + x * x))
+floor = Elementwise("floor", lambda x: x.floor(), None)
+sin: Elementwise = Elementwise("sin", lambda x: x.sin(), lambda dy, y, x: dy * cos(x))
+cos: Elementwise = Elementwise("cos", lambda x: x.cos(), lambda dy, y, x: -dy * sin(x))
+power: Elementwise = Elementwise(
+    "power",
+    lambda x, n: x.pow(n),
+    lambda dy, y, x, n: where(n, dy * n * power(x, n - 1), 0),
+    lambda dy, y, x, n: where(x, dy * y * log(x), 0),
+)
 
 tanh = _activation("tanh", lambda x: x.tanh(), lambda dy, y: dy * (1 - y * y), of="y")
 sigmoid = _activation("sigmoid", lambda x: x.sigmoid(), lambda dy, y: dy * y * (1 - y), of="y")

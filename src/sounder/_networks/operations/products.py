@@ -8,7 +8,7 @@ from sounder._kernels import linear as dense
 from sounder._kernels import sparse
 from sounder._kernels.jit import inner
 from sounder._kernels.views import matrix
-from sounder._networks.operations.elementwise import where
+from sounder._networks.operations.elementwise import for_each_step, where
 from sounder._networks.operations.movement import transpose
 from sounder._networks.operations.sources import NOTHING
 from sounder._networks.values import Cursor, Operation, Value
@@ -139,6 +139,43 @@ class ProductWhere(_Product):
         return linear(passed, w, NOTHING, depth, width) if k == 1 else outer(passed, z, depth, width)
 
 
-linear, outer = Linear("linear"), Outer("outer")
+class Matmul(Operation):
+    """Each `height` × `depth` matrix in a row of `a`, times the `depth` × `width` one in that row of `b`."""
+
+    def __call__(self, a: Value, b: Value, height: int, depth: int, width: int) -> Value:
+        inputs = (for_each_step(a), for_each_step(b)) if a.per_step or b.per_step else (a, b)
+        return self.node(inputs, (height, depth, width))
+
+    def shape(self, a: Value, b: Value, height: int, depth: int, width: int) -> int:
+        self.require(min(height, depth, width) > 0 and a.per_step == b.per_step)
+        count = a.width // (height * depth)
+        self.require((a.width, b.width) == (count * height * depth, count * depth * width))
+        return count * height * width
+
+    def cost(self, y: Value) -> int:
+        return y.width * y.settings[1]
+
+    @staticmethod
+    @inner
+    def kernel(
+        at: Cursor, out: np.ndarray, a: np.ndarray, b: np.ndarray, height: int, depth: int, width: int
+    ) -> None:
+        for n in range(out.size // (height * width)):
+            left = matrix(a, n * height * depth, height, depth)
+            right = matrix(b, n * depth * width, depth, width)
+            dense.affine(matrix(out, n * height * width, height, width), left, right, matrix(b, 0, 0, 0))
+
+    def reference(self, at: Any, a: Any, b: Any, height: int, depth: int, width: int) -> Any:
+        return (a.unflatten(1, (-1, height, depth)) @ b.unflatten(1, (-1, depth, width))).flatten(1)
+
+    def derivative(
+        self, k: int, dy: Value, y: Value, a: Value, b: Value, height: int, depth: int, width: int
+    ) -> Value:
+        if k == 0:
+            return matmul(dy, transpose(b, depth, width), height, width, depth)
+        return matmul(transpose(a, height, depth), dy, depth, height, width)
+
+
+linear, outer, matmul = Linear("linear"), Outer("outer"), Matmul("matmul")
 sparse_linear, sparse_outer = SparseLinear("sparse_linear"), SparseOuter("sparse_outer")
 product_where = ProductWhere("product_where")

@@ -1,0 +1,140 @@
+"""The user's `extra_loss` as one more output of the network's graph."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sounder._agent import lowering
+from sounder._agent.runner import Runner
+from sounder._algorithms.loss_context import LossContext, extra_term, one_number
+from sounder._algorithms.objectives import EXTRA_LOSS, LOGGED, losses_of, with_lowered_extra
+from sounder._data.batch import Batch
+from sounder._engines.engine import Arguments
+from sounder._engines.pytorch.module import module_on
+from sounder._networks.lowering.codes import ANY, MEAN, samples_of
+from sounder._networks.lowering.modules import bind_parameters
+from sounder._networks.lowering.trace import Trace
+from sounder._networks.lowering.tracer import Tracer, storage_of
+from sounder._networks.lowering.unsupported import Unsupported
+from sounder._networks.modules.copies import one_thread
+from sounder._networks.network import Lowered, Network
+from sounder._networks.objective import Objective
+from sounder._networks.operations.elementwise import detach, where
+from sounder._networks.operations.rows import load
+from sounder._networks.torch_internals import pytree
+from sounder._networks.values import Value
+
+_SUBJECT = "extra_loss"
+
+
+@one_thread()
+def with_extra_loss(network: Network, extra_loss: Callable[[Any], Any]) -> Network:
+    """The network for a learner. If the loss cannot be lowered, it has a `refusal`."""
+    if network.refusal:
+        return network
+    before = network.lowered or Lowered(network.graph)
+    ours, theirs = lowering.example_runners(network)
+    try:
+        trace = _trace(extra_loss, ours, {name for _, _, earlier in before.traces for name in earlier.kept})
+        graph = dataclasses.replace(before.graph, outputs=before.graph.outputs | trace.values)
+        traces = (*before.traces, (_SUBJECT, extra_loss, trace))
+        extended = dataclasses.replace(network, lowered=Lowered(graph, before.shared | trace.shared, traces))
+        if EXTRA_LOSS in trace.values:
+            _compare(extra_loss, Runner(extended, ours.engine.weights, ours.scaling), theirs)
+    except Unsupported as failure:
+        return dataclasses.replace(network, refusal=failure.explain(_SUBJECT, extra_loss))
+    return extended
+
+
+class _TracedContext(LossContext):
+    """What is not a tensor cannot be followed."""
+
+    @property
+    def batch(self) -> Any:
+        raise Unsupported("reads context.batch")
+
+    @property
+    def index(self) -> Any:
+        raise Unsupported("reads context.index")
+
+
+def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> Trace:
+    """`kept` names the attributes in which the network's `forward` leaves tensors."""
+    network, losses = runner.network, losses_of(runner)
+    module = module_on(network, runner.engine.weights)
+
+    @functools.cache
+    def example(count: int) -> Batch:
+        return lowering.example_batch(network, 1, count)
+
+    @functools.cache
+    def numbers(value: Value, count: int) -> np.ndarray:
+        found = np.zeros((count, value.width), np.float32)
+        arguments = Arguments({**arrays[count], "found": found}, count)
+        runner.engine.forward((("found", value),), arguments, np.arange(count))
+        return found
+
+    left = {
+        storage_of(x): name
+        for part in module.modules()
+        for name in kept & vars(part).keys()
+        for x in pytree.tree_leaves(vars(part)[name])
+        if isinstance(x, Tensor) and not isinstance(x, torch.nn.Parameter)
+    }
+    arrays = {count: runner.arguments(example(count)).arrays for count in (2, 3)}
+
+    def run(tracer: Tracer) -> dict[str, Value]:
+        book, logged = tracer.book, {}
+
+        def tensor(value: Value) -> Tensor:
+            with tracer.paused():
+                found = torch.tensor(numbers(value, book.count), requires_grad=book.may_learn(value)).clone()
+            if network.state:  # Sequences hold steps that are not valid. No NaN may come back from those.
+                value = where(load("valid", of_bytes=True), value, detach(value))
+            return tracer.bind(found, book.rows(value))
+
+        def mean(number: Any) -> Value:
+            codes = tracer.result(number) if isinstance(number, Tensor) else book.of_numbers(float(number))
+            if codes.size != 1 or samples_of(codes).item() not in (ANY, MEAN):
+                raise Unsupported("gives a number that is not a mean or a sum over the batch")
+            return book.value(codes)
+
+        def log(name: str, number: Any) -> None:
+            if LOGGED + name in logged:
+                raise Unsupported(f"logs {name} twice")
+            logged[LOGGED + name] = mean(number)
+
+        bind_parameters(tracer, module.named, runner.graph.layout)
+        batch = example(book.count)
+        result = extra_loss(
+            _TracedContext(network.architecture, losses, tensor, module.public, batch, batch.rows[0], log)
+        )
+        if stale := tracer.read & left.keys():
+            raise Unsupported(f"reads {left[stale.pop()]}, which forward leaves on the module")
+        return logged if result is None else {EXTRA_LOSS: mean(one_number(result))} | logged
+
+    return Trace(run, [extra_loss], module.public, ignored=module.named.values())
+
+
+def _compare(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runner) -> None:
+    for count in lowering.BATCH_SIZES[1:]:
+        batch, sums = lowering.example_batch(ours.network, 1, count), np.zeros((2, 2))
+        nothing = Objective((0 * load("valid", of_bytes=True),), "all")
+        objectives = (
+            with_lowered_extra(nothing, ours.graph, lambda *_: None),
+            dataclasses.replace(
+                nothing, extra=extra_term(extra_loss, theirs, losses_of(theirs), batch, lambda *_: None)
+            ),
+        )
+        for runner, objective, own in zip((ours, theirs), objectives, sums, strict=True):
+            try:
+                runner.engine.differentiate(objective, runner.arguments(batch), batch.rows[0], 1, own)
+            except Exception as error:
+                raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error
+        lowering.require_equal_numbers(sums[0, 1:] / count, sums[1, 1:] / count)
+        lowering.require_equal_gradients(ours, theirs)

@@ -1,0 +1,192 @@
+"""Values that do what some of the user's code does, for as long as that code goes on doing it."""
+
+import contextlib
+import io
+import pickle
+import random
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from sounder import _shared_values
+from sounder._networks.graph import shared_argument
+from sounder._networks.lowering.surroundings import Change, Surroundings
+from sounder._networks.lowering.tracer import Tracer, storage_of
+from sounder._networks.lowering.unsupported import Unsupported, call_traced, users_line
+from sounder._networks.modules.copies import seeded
+from sounder._networks.order import reachable
+from sounder._networks.torch_internals import pytree
+from sounder._networks.values import Value
+from sounder._shared_values import SharedValue
+
+_BATCH, _OTHER_BATCH = 2, 3
+_OTHER_SCALES = (-1e9, 1e9, 1e-9)
+"""Of a shared value's stand-ins. Code that compares it with a threshold takes its other branch at one of them."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 25, 400
+"""Between traces that nothing has called for, in units of the time that one takes."""
+
+
+class _Pass(NamedTuple):
+    values: dict[str, Value]
+    tracer: Tracer
+
+
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _first_difference(first: Tracer, second: Tracer) -> str | None:
+    """The user's line at which two passes part."""
+    pairs = zip(first.book.values, second.book.values, strict=False)
+    alike = next((n for n, (a, b) in enumerate(pairs) if a is not b), len(first.book.values))
+    return next((step.line for step in reversed(first.path) if step.values <= alike and step.line), None)
+
+
+class Trace:
+    """`run` gives a tracer's inputs their codes, calls the user's code, and names the values that come of it.
+
+    `roots` are that code. `module` is a copy of the user's that nothing else holds. The `ignored` tensors are inputs.
+    Raises `Unsupported`. Whatever the code changes on the way is put back.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[Tracer], dict[str, Value]],
+        roots: Sequence[Any],
+        module: nn.Module,
+        ignored: Iterable[Tensor],
+    ) -> None:
+        self._run, self._roots, self._module, self._ignored = run, [*roots, module], module, list(ignored)
+        self.shared: dict[str, SharedValue] = {}
+        self.kept: set[str] = set()
+        """The attributes in which the module leaves a tensor for others to look at."""
+        self.failure: Unsupported | None = None
+        self.branches = False
+        """Whether it has turned out to branch on a shared value."""
+        started = time.monotonic()
+        self._look_around()
+        first = self._pass(_BATCH, 1)
+        self._seconds, self._pause = time.monotonic() - started, _FIRST_PAUSE
+        self.values, self._path = first.values, [step[:2] for step in first.tracer.path]
+        if self.shared:
+            self._vary_shared(first)
+        if (other := self._pass(_OTHER_BATCH, 1, strict=False)).values != self.values:
+            cause = "depends on the size of the batch, or differs from call to call"
+            raise Unsupported(cause, _first_difference(first.tracer, other.tracer))
+        self._due = time.monotonic() + self._pause * self._seconds
+
+    def holds(self, thorough: bool = False) -> bool:
+        """It is traced again if anything that it can reach has changed and, if `thorough`, now and then anyway."""
+        if self.failure is None and (
+            self.surroundings.have_changed() or (thorough and time.monotonic() > self._due)
+        ):
+            changed = next((change.name for change in self.surroundings.changes()), None)
+            try:
+                self._look_around()
+                if (again := self._pass(_BATCH, 1)).values != self.values:
+                    cause = (
+                        f"reads {changed}, which has changed" if changed else "no longer computes what it did"
+                    )
+                    raise Unsupported(cause, next((s.line for s in again.tracer.path if s.line), None))
+                if self.shared:
+                    self._require_path(self._pass(_BATCH, None))
+            except Unsupported as failure:
+                self.failure = failure
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._due = time.monotonic() + self._pause * self._seconds
+        return self.failure is None
+
+    def _look_around(self) -> None:
+        self.surroundings = Surroundings(self._roots, self._ignored)
+
+    def _vary_shared(self, first: _Pass) -> None:
+        """The graph must read each shared value, and be the same whatever they hold."""
+        arrays, used = _shared_values.snapshots(self.shared), reachable(self.values.values())
+        if not {shared_argument(name, each.array.size) for name, each in arrays.items()}.issubset(used):
+            raise self._outside_pytorch(None)
+        for scale in _OTHER_SCALES:
+            if (other := self._pass(_BATCH, scale)).values != self.values:
+                raise self._outside_pytorch(_first_difference(first.tracer, other.tracer))
+        self._require_path(self._pass(_BATCH, 0))
+        self._require_path(self._pass(_BATCH, None))
+
+    def _outside_pytorch(self, line: str | None) -> Unsupported:
+        return Unsupported(
+            f"works on the shared value {next(iter(self.shared))!r} outside PyTorch", line or self._read_at
+        )
+
+    def _require_path(self, other: _Pass) -> None:
+        if [step[:2] for step in other.tracer.path] != self._path:
+            self.branches = True
+            raise self._outside_pytorch(None)
+
+    def _pass(self, count: int, scale: float | None, strict: bool = True) -> _Pass:
+        """Shared values read as random numbers of this `scale`, which are known again wherever they turn up.
+
+        With None they are as they are. Unless `strict`, the code may note the batch's size in an attribute.
+        """
+        tracer, rng = Tracer(count), np.random.default_rng(count)
+        arrays: dict[str, np.ndarray] = {}
+
+        def read_shared(value: SharedValue, action: str) -> np.ndarray:
+            if value.name not in arrays or action != "get":
+                arrays[value.name] = self._stand_in(value, action, scale, tracer, rng)
+            return arrays[value.name]
+
+        with (
+            seeded(0),
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+        ):
+            generators = _generators()
+            try:
+                with _shared_values.listening(read_shared), tracer.watching():
+                    values = call_traced(self._run, tracer)
+                effects = [
+                    change for change in self.surroundings.changes() if not self._is_kept(change, tracer)
+                ]
+            except Exception as error:
+                raise Unsupported(f"could not be traced: {error!r:.200}") from error
+            finally:
+                self.surroundings.restore()
+            if generators != _generators():
+                raise Unsupported("draws random numbers")
+        if printed.getvalue() or (effects and strict):
+            raise Unsupported(f"changes {effects[0].name}" if effects else "prints")
+        return _Pass(values, tracer)
+
+    def _stand_in(
+        self, value: SharedValue, action: str, scale: float | None, tracer: Tracer, rng: np.random.Generator
+    ) -> np.ndarray:
+        if action != "get":
+            raise Unsupported(
+                f"{'sets' if action == 'set' else 'reads the version of'} the shared value {value.name!r}"
+            )
+        array = _shared_values.snapshots({"": value})[""].array
+        if array.dtype not in (np.float32, np.float64):
+            raise Unsupported(f"reads the shared value {value.name!r}, which holds {array.dtype}")
+        self.shared[value.name], self._read_at = value, users_line()
+        if scale is None:
+            return array
+        shares = (rng.permutation(array.size) + rng.random()) / max(array.size, 1)
+        numbers = (scale * (1 - shares / 2)).astype(np.float32)
+        if scale:
+            tracer.book.stand_in(numbers, shared_argument(value.name, array.size))
+        return _shared_values.Snapshot.of(numbers.astype(array.dtype).reshape(array.shape), 0).array
+
+    def _is_kept(self, change: Change, tracer: Tracer) -> bool:
+        """Whether the module only replaced tensors of its own, without reading what was there."""
+        before, after = (pytree.tree_leaves(each) for each in (change.before, change.after))
+        if not any(change.owner is part for part in self._module.modules()):
+            return False
+        replaced = [x for x in before if isinstance(x, Tensor) and not any(x is y for y in after)]
+        if not all(isinstance(x, Tensor) for x in after) or not tracer.read.isdisjoint(
+            map(storage_of, replaced)
+        ):
+            return False
+        self.kept.add(change.name)
+        return True

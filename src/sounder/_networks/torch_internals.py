@@ -1,0 +1,49 @@
+"""All that Sounder uses of PyTorch's insides. `pyproject.toml` bounds PyTorch, and the zoo's tests exercise these."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = ["DispatchMode", "decomposition_of", "plain_operations", "pytree", "writes_first_argument"]
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operation imports PyTorch's compiler, which takes seconds."""
+        return False
+
+
+def decomposition_of(operation: Any) -> Callable[..., Any] | None:
+    """The operation in terms of simpler ones."""
+    if operation.namespace == "prims":
+        return operation.prim_impl
+    if operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+        return operation.decompose
+    return decomposition_table.get(operation)
+
+
+def writes_first_argument(operation: Any) -> bool:
+    aliases = [argument.alias_info for argument in operation._schema.arguments]
+    return bool(aliases and aliases[0] and aliases[0].is_write)
+
+
+@contextlib.contextmanager
+def plain_operations() -> Iterator[None]:
+    """No fused attention or recurrence, and no distribution that looks at its arguments' values."""
+    distributions = torch.distributions.Distribution
+    validates, fuses = distributions._validate_args, torch.backends.mkldnn.enabled
+    distributions.set_default_validate_args(False)
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    try:
+        with sdpa_kernel(SDPBackend.MATH), torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        distributions.set_default_validate_args(validates)
+        torch.backends.mkldnn.enabled = fuses
