@@ -12,7 +12,7 @@ from sounder._agent.runner import Runner
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
 from sounder._engines.pytorch.engine import PyTorchEngine
-from sounder._engines.pytorch.evaluation import Evaluation
+from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._networks.architecture import Architecture
 from sounder._networks.inputs import Inputs
 from sounder._networks.losses import Losses
@@ -89,7 +89,7 @@ def extra_term(
     losses: Losses,
     batch: Batch,
     log: Callable[[str, float], None],
-) -> Callable[[Evaluation, np.ndarray], Any]:
+) -> Callable[[TensorPass, np.ndarray], Any]:
     """As an `Objective` takes it. The user sees the valid steps only."""
     engine = runner.engine
     assert isinstance(engine, PyTorchEngine)
@@ -97,7 +97,7 @@ def extra_term(
     def log_number(name: str, value: Any) -> None:
         log(name, float(value.detach() if isinstance(value, Tensor) else value))
 
-    def term(evaluation: Evaluation, rows: np.ndarray) -> Any:
+    def term(evaluation: TensorPass, rows: np.ndarray) -> Any:
         valid = batch.valid.ravel()[rows]
 
         def tensor(value: Value) -> Tensor:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sounder._cli import saved_agent
 from sounder._config import schema
 from sounder._envs.source import resolve
-from sounder._tools.video.screens import Closed, Video, Window
+from sounder._tools.video.screens import Closed, Video, Viewer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     fps = arguments.fps and read("fps", schema.number(0.1, 1000), arguments.fps)
     policy = saved_agent.agent(arguments)._policy
     source = resolve(*saved_agent.env(arguments), policy.atari)
-    screen = Video(Path(arguments.video).expanduser(), fps) if arguments.video else Window(source.name, fps)
+    screen = Video(Path(arguments.video).expanduser(), fps) if arguments.video else Viewer(source.name, fps)
     with contextlib.closing(screen), contextlib.suppress(Closed):
         options = {"episodes": episodes, "seed": seed, "deterministic": arguments.deterministic}
         print(watch(policy, source, screen.show, max_steps=cap, **options))

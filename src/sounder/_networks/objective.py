@@ -35,7 +35,7 @@ class Objective:
     reports: tuple[Value | None, ...] = ()
     inputs: dict[str, Value] = field(default_factory=dict)
     extra: Callable[[Any, Any], Any] | None = None
-    """One more term, which only PyTorch can run. It takes the steps' `Evaluation` and rows, and gives a mean."""
+    """One more term, which only PyTorch can run. It takes the steps' `TensorPass` and rows, and gives a mean."""
     logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
     """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
     shortcut: Shortcut | None = None

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sounder._engines.engine import Arguments, Engine, Outputs
 from sounder._engines.optimizer import Optimizer
-from sounder._engines.pytorch.evaluation import Evaluation
+from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._engines.pytorch.resident import ResidentOptimizer
 from sounder._networks.graph import Graph
 from sounder._networks.layout import zeros
@@ -182,7 +182,7 @@ class PyTorchEngine(Engine):
             kept = _FIXED_IN_AN_UPDATE if self._resident else ()
             self._uploaded = {key: tensor for key, tensor in self._uploaded.items() if key[1] in kept}
 
-    def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> Evaluation:
+    def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> TensorPass:
         tensors = (
             self._uploaded if self._is_remote else arguments.bound
         )  # Here, a view lasts as its array does.
@@ -195,7 +195,7 @@ class PyTorchEngine(Engine):
 
         module, count = self.module, len(picks) // length
         module.refresh()
-        return Evaluation(
+        return TensorPass(
             module.stored, argument, module.own, self._device, length, count, picks, self._constants
         )
 
@@ -250,7 +250,7 @@ class PyTorchEngine(Engine):
 
 
 @torch.no_grad()
-def _sums(objective: Objective, evaluation: Evaluation, valid: Tensor, loss: Tensor) -> Tensor:
+def _sums(objective: Objective, evaluation: TensorPass, valid: Tensor, loss: Tensor) -> Tensor:
     reported = {index: value for index, value in enumerate(objective.reports, 2) if value is not None}
     each = torch.cat([valid, loss * valid, *(x.expand_as(valid) for x in evaluation(*reported.values()))], 1)
     sums = valid.new_zeros(2 + len(objective.reports), dtype=torch.float64)

@@ -15,7 +15,7 @@ from sounder._networks.values import Value
 _stages = functools.lru_cache(256)(stages)
 
 
-class Evaluation:
+class TensorPass:
     """One pass, over `length` times of `count` sequences. `picks` has their rows in the tables, if not all in order.
 
     `constants` keeps tensors from one pass to the next.

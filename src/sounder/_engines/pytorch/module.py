@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sounder._engines.pytorch.evaluation import Evaluation
+from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._envs import structure
 from sounder._networks.graph import SHARED
 from sounder._networks.network import Network, own_module
@@ -120,7 +120,7 @@ class NetworkModule(nn.Module):
         )
         for name, value in (self._network.lowered.shared if self._network.lowered else {}).items():
             arguments[SHARED + name] = features.new_tensor(value.get().tolist()).reshape(1, -1)
-        return Evaluation(self.stored, arguments.__getitem__, self.own, features.device, *starts.shape)(
+        return TensorPass(self.stored, arguments.__getitem__, self.own, features.device, *starts.shape)(
             *values
         )
 

@@ -23,7 +23,7 @@ class _Product(Operation):
         return y.inputs[0].width * y.settings[1]
 
 
-class Linear(_Product):
+class Affine(_Product):
     """`start + x @ w`, where `start` is `NOTHING`, a shared bias, or like the result."""
 
     def shape(self, x: Value, w: Value, start: Value, depth: int, width: int) -> int:
@@ -77,7 +77,7 @@ class Outer(_Product):
         return linear(x, dy, NOTHING, depth, width)
 
 
-class SparseLinear(Linear):
+class SparseAffine(Affine):
     """`linear` on what a ReLU gave, mostly zeros. They are skipped, and get no gradient: the ReLU would stop it."""
 
     @staticmethod
@@ -176,6 +176,6 @@ class Matmul(Operation):
         return matmul(transpose(a, height, depth), dy, depth, height, width)
 
 
-linear, outer, matmul = Linear("linear"), Outer("outer"), Matmul("matmul")
-sparse_linear, sparse_outer = SparseLinear("sparse_linear"), SparseOuter("sparse_outer")
+linear, outer, matmul = Affine("linear"), Outer("outer"), Matmul("matmul")
+sparse_linear, sparse_outer = SparseAffine("sparse_linear"), SparseOuter("sparse_outer")
 product_where = ProductWhere("product_where")

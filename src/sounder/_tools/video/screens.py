@@ -24,7 +24,7 @@ class Closed(BaseException):
     """The window or the encoder is gone. It passes through the environment's `step` as Ctrl-C does."""
 
 
-class Window:
+class Viewer:
     def __init__(self, title: str, fps: float | None) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         self._pygame: Any = _import_extra("pygame", "video")
