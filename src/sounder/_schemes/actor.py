@@ -84,9 +84,8 @@ class Actor:
             raise
 
     def _prepare(self) -> None:
-        self._collector = self.open(
-            self.job.indices(self.rank), self.job.acting_runner(self.weights, self.scaling)
-        )
+        runner = self.job.acting_runner(self.weights, self.scaling)
+        self._collector = self.open(self.job.indices(self.rank), runner)
 
     def open(self, indices: range, runner: Runner) -> Collector:
         job, options = self.job, self.job.options

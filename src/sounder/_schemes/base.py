@@ -27,9 +27,8 @@ class Scheme(ABC):
 
     def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
         self.job, self.state, self.pool = job, state, pool
-        self.seed = derive(
-            job.options.seed, "run", state.steps
-        )  # A resumed run must not replay its first episodes.
+        # A resumed run must not replay its first episodes.
+        self.seed = derive(job.options.seed, "run", state.steps)
         self.supervisor = Supervisor(pool, self._factory, job.options.max_restarts, listener)
         self.slots = [
             [job.batch(pool.block(job.batch_fields(envs))) for envs in self.slot_widths(job, rank)]
@@ -72,19 +71,14 @@ class Scheme(ABC):
 
     def _publication(self, progress: Progress) -> dict[str, np.ndarray]:
         state, values = self.state, _shared_values.snapshots(self.state.shared)
-        return (
-            context_arrays(state.policy.scaling, state.algorithm, values, state.updates, progress)
-            | self._vectors()
-        )
+        context = context_arrays(state.policy.scaling, state.algorithm, values, state.updates, progress)
+        return context | self._vectors()
 
     def _factory(self, rank: int, restarts: int) -> Callable[[], Any]:
-        slots, values = (
-            [batch.block for batch in self.slots[rank]],
-            _shared_values.snapshots(self.state.shared),
-        )
-        return self._worker(
-            WorkerSetup(self.job, rank, derive(self.seed, "envs", restarts), self.broadcast, slots, values)
-        )
+        seed = derive(self.seed, "envs", restarts)
+        slots = [batch.block for batch in self.slots[rank]]
+        values = _shared_values.snapshots(self.state.shared)
+        return self._worker(WorkerSetup(self.job, rank, seed, self.broadcast, slots, values))
 
 
 class CentralScheme(Scheme):
@@ -94,18 +88,10 @@ class CentralScheme(Scheme):
         super().__init__(job, state, pool, listener)
         runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
         self.engine, self._on_policy = runner.engine, scheme_of(job.algorithm).in_step
-        self.engine.optimizer, seed = (
-            job.optimizer(state.optimizer, state.metrics),
-            derive(self.seed, "learner"),
-        )
+        self.engine.optimizer = job.optimizer(state.optimizer, state.metrics)
+        scalars, seed = state.algorithm.scalars, derive(self.seed, "learner")
         self.learner = self._learner(
-            job.algorithm,
-            runner,
-            job.extra_loss,
-            state.algorithm.scalars,
-            state.metrics,
-            seed,
-            job.clip_rewards,
+            job.algorithm, runner, job.extra_loss, scalars, state.metrics, seed, job.clip_rewards
         )
         self._joined: Batch | None = None
 

@@ -60,7 +60,8 @@ class GradientWorker(Actor):
     def finish_epochs(self, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Take the order's step and all later ones in lockstep. Returns their statistics, or None on giving up."""
         assert self._lockstep
-        (_, first), engine, metrics = self._read_order(), self._runner.engine, Metrics()
+        _, first = self._read_order()
+        engine, metrics = self._runner.engine, Metrics()
         own = Block(optimizer_fields(len(self.weights))).arrays | {"weights": self.weights}
         copy_arrays(own, self._lockstep.optimizer.arrays)
         optimizer = self.job.optimizer(own, metrics)
@@ -172,10 +173,8 @@ class Distributed(Synchronous):
         first = 0
         for rank in self._columns:
             targets, last = self._targets[rank], first + self.slots[rank][0].envs
-            targets["advantages"][:], targets["returns"][:] = (
-                batch.advantages[:, first:last],
-                batch.returns[:, first:last],
-            )
+            targets["advantages"][:] = batch.advantages[:, first:last]
+            targets["returns"][:] = batch.returns[:, first:last]
             targets.version += 1
             first = last
 

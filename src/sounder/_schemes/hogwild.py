@@ -1,6 +1,7 @@
 """Workers update shared weights by themselves. The caller hands out steps, and keeps the statistics."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -70,9 +71,8 @@ class Hogwild(Scheme):
             for rank in self.supervisor.pending:
                 left, batch = steps_left - sum(self._granted.values()), self.slots[rank][slot]
                 if (rank, slot) not in self._granted and left > 0:
-                    steps = self._granted[rank, slot] = batch.rewards.size * int(
-                        -(-min(quota, left) // batch.rewards.size)
-                    )
+                    updates = math.ceil(min(quota, left) / batch.rewards.size)
+                    steps = self._granted[rank, slot] = updates * batch.rewards.size
                     fetch = [batch.block, self._vectors_of[rank][slot]]
                     self.supervisor.submit(
                         rank, "work", slot, steps, send=[self.broadcast.block], fetch=fetch
@@ -101,13 +101,6 @@ class Hogwild(Scheme):
 
     def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
         lock = self.pool.lock() if self._shared and self.job.algorithm._parallelism().lock else None
-        vectors = self._vectors_of[setup.rank]
-        return functools.partial(
-            HogwildWorker,
-            setup,
-            self._shared,
-            vectors,
-            lock,
-            self.pool.in_process,
-            dict(self.state.algorithm.scalars),
-        )
+        vectors, scalars = self._vectors_of[setup.rank], dict(self.state.algorithm.scalars)
+        in_caller = self.pool.in_process
+        return functools.partial(HogwildWorker, setup, self._shared, vectors, lock, in_caller, scalars)

@@ -27,9 +27,8 @@ _SHIFT_SECONDS = 0.25
 def groups(job: Job, rank: int) -> list[range]:
     """A worker's environments, in the groups that it takes in turn."""
     indices = job.indices(rank)
-    return split(
-        indices, math.ceil(len(indices) / (job.algorithm._parallelism().envs_per_update or len(indices)))
-    )
+    size = job.algorithm._parallelism().envs_per_update or len(indices)
+    return split(indices, math.ceil(len(indices) / size))
 
 
 class WorkerReport(NamedTuple):
@@ -90,26 +89,17 @@ class HogwildWorker(Actor):
         runner.engine.optimizer = self._outbox = _Outbox(0 if self._shared else len(self.weights))
         if self._shared:
             del self.inbox["weights"]
-            runner.engine.optimizer = _Locked(
-                job.optimizer(self._shared.arrays, self.metrics, self.rank), self._lock
-            )
-        seed = derive(self.setup.seed, "learner", self.rank)
+            optimizer = job.optimizer(self._shared.arrays, self.metrics, self.rank)
+            runner.engine.optimizer = _Locked(optimizer, self._lock)
+        scalars, seed = self.algorithm.scalars, derive(self.setup.seed, "learner", self.rank)
         self._learner = Learner(
-            job.algorithm,
-            runner,
-            job.extra_loss,
-            self.algorithm.scalars,
-            self.metrics,
-            seed,
-            job.clip_rewards,
+            job.algorithm, runner, job.extra_loss, scalars, self.metrics, seed, job.clip_rewards
         )
         acting = runner if job.compiled else job.acting_runner(self.weights, self.scaling)
-        self._groups = itertools.cycle(
-            [
-                (self.open(part, acting), job.batch(Block(job.batch_fields(len(part)))))
-                for part in groups(job, self.rank)
-            ]
-        )
+        parts = groups(job, self.rank)
+        collectors = [self.open(part, acting) for part in parts]
+        batches = [job.batch(Block(job.batch_fields(len(part)))) for part in parts]
+        self._groups = itertools.cycle(zip(collectors, batches, strict=True))
 
     def work(self, slot: int, quota: int) -> WorkerReport:
         """Update until `quota` steps are taken, or for a quarter of a second."""
