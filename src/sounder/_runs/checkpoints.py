@@ -16,7 +16,8 @@ import safetensors.numpy
 from sounder._runs import files, seal
 from sounder.errors import CheckpointError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 lacks some settings, which take their defaults. Its readers would refuse them as damage."""
 _STATE, _ARRAYS, _HEADER_KEY = "state.json", "arrays.safetensors", "sounder"
 
 

@@ -5,13 +5,15 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sounder._algorithms.base import Algorithm
 from sounder._health.findings import Finding
+from sounder._networks.model import Model
 from sounder._runs import files
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search
@@ -74,9 +76,17 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)}
 
 
+def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """A run that is older than a setting had its default, and belongs with the newer runs that have it too."""
+    for table, kind in (("algo", Algorithm), ("model", Model)):
+        for field in fields(kind) if config[table] else ():
+            config[table].setdefault(field.name, [] if field.default == () else field.default)
+    return config
+
+
 def _run(path: Path) -> Record:
     folder, running = RunFolder(path), files.is_locked(path)
-    settings, rows = dict(_flat(folder.config())), folder.metrics()
+    settings, rows = dict(_flat(_with_later_settings(folder.config()))), folder.metrics()
     task, last = settings.get("env") or settings.get("code.env"), rows[-1] if rows else {}
     state = "stopped early"
     for stop, column in (("seconds", "seconds"), ("steps", "steps"), ("target", "return_mean")):
