@@ -12,6 +12,7 @@ from toy_training import ALL, SYNCHRONOUS, pinned, small, train, weights
 import sounder
 from sounder._algorithms.surrogate import Surrogate
 from sounder._algorithms.trpo import conjugate_gradient
+from sounder._schemes import hogwild_worker
 
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 
@@ -57,7 +58,8 @@ def test_every_sample_is_used_once_an_epoch_against_fixed_old_probabilities(algo
 
 @pytest.mark.parametrize("algo", ALL)
 @pytest.mark.parametrize("memory", [None, "lstm"])
-def test_both_paths_train_to_the_same_weights(algo, memory):
+def test_both_paths_train_to_the_same_weights(algo, memory, monkeypatch):
+    monkeypatch.setattr(hogwild_worker, "_SHIFT_SECONDS", np.inf)  # Or the slower path reports more often.
     settings, model = pinned(algo, optimizer="sgd", lr=0.1), small(memory=memory)
     compiled, autograd = (train(Walk, settings, model=model, compiled=flag).agent for flag in (True, False))
     np.testing.assert_allclose(weights(compiled), weights(autograd), atol=2e-4)
@@ -68,6 +70,22 @@ def test_a_long_epoch_in_the_fused_loop_takes_the_same_steps_as_autograd(minibat
     settings = pinned("ppo", optimizer="sgd", lr=0.1, rollout=300, minibatch=minibatch)
     compiled, autograd = (train(Walk, settings, 1, envs=32, compiled=flag) for flag in (True, False))
     np.testing.assert_allclose(weights(compiled.agent), weights(autograd.agent), atol=1e-4)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("algo", ALL)
+def test_each_step_takes_lr_times_weight_decay_off_the_weights(algo, compiled):
+    # A gradient clipped to almost nothing leaves only the decay. TRPO's optimizer has only the critic.
+    settings = {"optimizer": "sgd", "lr": 0.01, "max_grad_norm": 1e-12}
+    plain, decayed = (
+        train(Match, pinned(algo, **settings, weight_decay=decay), 1, compiled=compiled).agent
+        for decay in (0, 10)
+    )
+    steps = {"ppo": 2, "dppo": 2, "appo": 2, "trpo": 16}.get(algo, 1)
+    before, after = (agent._policy.network.graph.layout.views(weights(agent)) for agent in (plain, decayed))
+    for name in before:
+        share = 1 if algo == "trpo" and name.startswith(("actor", "policy")) else 0.9**steps
+        np.testing.assert_allclose(after[name], share * before[name], atol=1e-6, err_msg=name)
 
 
 def test_clipping_holds_the_policy_near_the_old_one():

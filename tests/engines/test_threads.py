@@ -38,7 +38,7 @@ def calls(monkeypatch):
     return calls
 
 
-def trained(model, cores, usable, monkeypatch):
+def trained(model, cores, usable, monkeypatch, returns=0):
     """Weights, moments, statistics and predictions after three minibatches that are split for `cores`."""
     monkeypatch.setattr(threads, "usable_cores", lambda: usable)
     monkeypatch.setattr(program, "_SHARD_COST", 1)
@@ -47,6 +47,7 @@ def trained(model, cores, usable, monkeypatch):
     arrays, totals = Block(optimizer_fields(network.graph.layout.size)).arrays, np.zeros(3)
     arrays["weights"][:], scaling = random_weights(network, rng), random_scaling(network, rng)
     batch = random_batch(Runner(network, arrays["weights"], scaling), 6, 67, rng)
+    batch.returns += returns
     runner = Runner(network, arrays["weights"], scaling, cores=cores)
     runner.engine.optimizer = Optimizer(network.graph, arrays, Rule("adam", 1e-3, 0.5, 0.1), totals)
     objective = Objectives(runner, None, print).of(sounder.Loss("ratio", entropy=0.1), batch)
@@ -88,6 +89,14 @@ def test_two_threads_give_the_weights_and_losses_of_one(env, memory, calls, monk
     np.testing.assert_array_equal(one.agent._policy.weights, two.agent._policy.weights)
     for name in ("value_loss", "policy_loss", "gradient_norm"):
         assert one.metrics[-1][name] == pytest.approx(two.metrics[-1][name])
+
+
+@pytest.mark.parametrize("cores", [1, 6])
+def test_no_part_is_stepped_if_the_gradient_of_another_is_not_finite(cores, calls, monkeypatch):
+    weights, *state, _, totals, _, _ = trained("two towers", cores, 2, monkeypatch, returns=np.inf)
+    assert totals.tolist() == [0, 0, 3]
+    assert np.isfinite(weights).all()
+    assert not any(array.any() for array in state)
 
 
 def test_an_interrupt_is_raised_only_when_the_other_threads_have_left_the_weights(monkeypatch):

@@ -1,4 +1,4 @@
-"""Draws of actions. Their densities are in tests/networks/test_distributions.py."""
+"""Draws of actions. Their densities are in tests/networks/test_losses.py."""
 
 import numpy as np
 import pytest
