@@ -9,7 +9,7 @@ from sounder._networks.layout import Layout
 from sounder._networks.operations.convolution import Window, convolution
 from sounder._networks.operations.elementwise import Elementwise, relu, tanh, where
 from sounder._networks.operations.movement import columns, join, put, take, transpose
-from sounder._networks.operations.products import linear, sparse_linear
+from sounder._networks.operations.products import linear, matmul, sparse_linear
 from sounder._networks.operations.reductions import add_up, largest, spread
 from sounder._networks.operations.rows import load, observe, recall
 from sounder._networks.operations.sources import NOTHING, argument, constant, parameter
@@ -28,6 +28,8 @@ class Parameters:
 
     def __init__(self, layout, flat):
         self.named = {name: torch.nn.Parameter(view) for name, view in layout.views(flat).items()}
+
+    def refresh(self): ...
 
     def stored(self, name):
         return self.named[name].reshape(1, -1)
@@ -97,6 +99,13 @@ def _linear(sketch, x, product=linear):
     return product(x, sketch.matrix(depth, width), start, depth, width)
 
 
+def _matmul(sketch, x):
+    count, height, depth, width = (sketch.pick(each) for each in ((1, 2), (1, 5), (1, 3), (1, 4, 17)))
+    size = count * depth * width
+    right = sketch.pick([tanh(sketch.resize(x, size)), sketch.parameter(sketch.normal(size))])
+    return matmul(sketch.resize(x, count * height * depth), right, height, depth, width)
+
+
 def _convolution(sketch, x):
     height, width, channels, filters = (sketch.pick(each) for each in ((3, 5), (4, 7), (1, 3), (1, 5, 16)))
     kernel_and_stride = (sketch.pick(each) for each in ((1, 2, 3), (1, 3), (1, 2), (1, 2)))
@@ -162,6 +171,7 @@ RECIPES = {
     "join": lambda sketch, x: join(tanh(x), sketch.parameter(sketch.normal(3)), x, sketch.resize(x, 16) * 2),
     "largest": _largest,
     "load": lambda sketch, x: where(sketch.table(sketch.normal(sketch.steps, x.width) > 0), x, -2 * x),
+    "matmul": _matmul,
     "observe": _observe,
     "put": _put,
     "put_total": lambda sketch, x: join(x, _take(sketch, sketch.parameter(sketch.normal(12)), per_step=True)),

@@ -54,7 +54,7 @@ def device(request, monkeypatch):
 def assert_same_run(device, env, algo, steps=192, **options):
     remote, local = device.train(env, algo, steps, **options), train(env, algo, steps, **options)
     assert device.steps
-    np.testing.assert_allclose(weights(remote.agent), weights(local.agent), atol=3e-4)
+    torch.testing.assert_close(remote.agent.state_dict(), local.agent.state_dict(), rtol=0, atol=3e-4)
     for name in ("value_loss", "gradient_norm", "skipped_updates"):
         assert remote.metrics[-1][name] == pytest.approx(local.metrics[-1][name], rel=2e-3)
 

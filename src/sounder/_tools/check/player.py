@@ -14,7 +14,7 @@ from sounder._envs.opening import blank_rollout, open_envs
 from sounder._envs.source import Source
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     """`features` and `pixels` are the observation that the action led to, before any reset."""
 
     features: np.ndarray
@@ -68,7 +68,7 @@ class Player:
             self.close()
             raise
 
-    def step(self) -> Step:
+    def step(self) -> Transition:
         step = self._advance()
         if not self._rollout.valid[1, 0]:  # This vector environment spends a step on the reset.
             self._advance()
@@ -79,7 +79,7 @@ class Player:
     def close(self) -> None:
         self.envs.close()
 
-    def _advance(self) -> Step:
+    def _advance(self) -> Transition:
         rollout, actions = self._rollout, self._choose()
         commands = self.interface.actions.commands(actions)
         rollout.terminated[:] = rollout.truncated[:] = False
@@ -96,7 +96,7 @@ class Player:
             started = time.perf_counter()
             self.envs.reset(rollout, 0)
             seconds += time.perf_counter() - started
-        return Step(
+        return Transition(
             *observation, reward, bool(rollout.terminated[0, 0]), bool(rollout.truncated[0, 0]), seconds
         )
 
