@@ -15,6 +15,10 @@ _UNUSED_SECONDS = 30 * 86_400
 _DIGEST_BYTES = 32
 
 
+def in_worker() -> bool:
+    return "SOUNDER_WORKER" in os.environ
+
+
 def _root() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     return Path(os.environ.get("SOUNDER_CACHE") or home / "sounder")
@@ -34,7 +38,7 @@ def _writable_folder() -> Path:
         os.environ["SOUNDER_CACHE"] = tempfile.mkdtemp(prefix="sounder-")  # Workers inherit it.
         return _writable_folder.__wrapped__()
     _prune(root)
-    if "SOUNDER_WORKER" not in os.environ:  # The caller needs the same kernels, and speaks for all.
+    if not in_worker():  # The caller needs the same kernels, and speaks for all.
         print("sounder: compiling kernels for this machine (once, about 20 seconds)...", file=sys.stderr)
     return root / "kernels"
 

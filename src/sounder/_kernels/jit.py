@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 
+from sounder._imports import without_collection
 from sounder._kernels import cache, numba_internals
 from sounder._kernels.numba_internals import InnerCompiler, KernelCompiler
 from sounder.errors import SounderError
@@ -75,7 +76,7 @@ class Kernel:
         dispatcher = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
         entry = self.cache_entry
         if (code := cache.read(entry)) is None:
-            with cache.turn_to_write(entry):
+            with cache.turn_to_write(entry), without_collection():
                 if (code := cache.read(entry)) is None:
                     for signature in self.signatures:
                         dispatcher.compile(signature)
@@ -102,8 +103,11 @@ def kernel(*signatures: Any, calls: Sequence[Path] = ()) -> Callable[[Callable[.
 
 
 def load_kernels() -> None:
-    """Make ready every kernel that has been imported, so that none is compiled while a run is being timed."""
-    for declared in _declared:
+    """Make ready every kernel that has been imported, so that none is compiled while a run is being timed.
+
+    Workers begin at the other end, and so compile some while the caller compiles the others.
+    """
+    for declared in reversed(_declared) if cache.in_worker() else _declared:
         declared.compiled  # noqa: B018
 
 

@@ -3,11 +3,15 @@
 import numpy as np
 
 from sounder._kernels.jit import ZERO, inlined, inner
-from sounder._kernels.simd import LANES, WIDE, add_lanes, copy_lanes, tile, transpose_8x8
+from sounder._kernels.simd import LANES, WIDE, add_lanes, copy_lanes, stack_matrix, tile, transpose_8x8
 from sounder._kernels.views import matrix
 
 _SLAB = 128
 """Rows of the right-hand matrix that are used at once, so that they stay in cache."""
+_PANEL = 4096 // WIDE
+_panel = stack_matrix(_PANEL, WIDE)
+_WORTH_PACKING = 32, 128
+"""Rows and columns of a product. Rows that lie that far apart fall on few of the cache's sets, and evict each other."""
 _four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
 _MEDIUM = 2 * LANES
 _eight_medium = tile(8, _MEDIUM)
@@ -43,11 +47,18 @@ def _product(
     rows, columns = c.shape
     wide, medium = columns - columns % WIDE, columns - columns % _MEDIUM
     eights, fours = rows - rows % 8, rows - rows % 4
+    packs, panel = rows >= _WORTH_PACKING[0] and columns >= _WORTH_PACKING[1], _panel()
+    deep = _PANEL if packs else _SLAB
     for j in range(0, wide, WIDE):
-        for i in range(0, fours, 4):
-            _four_wide(c, a, b, start, i, j, a_row, a_depth)
-        for i in range(fours, rows):
-            _one_wide(c, a, b, start, i, j, a_row, a_depth)
+        for k in range(0, max(len(b), 1), deep):
+            depth, left, so_far = min(deep, len(b) - k), matrix(a, k * a_depth, 0, 0), c if k else start
+            for n in range(depth if packs else 0):
+                copy_floats(panel, n * WIDE, b, (k + n) * columns + j, np.int64(WIDE))  # type: ignore[arg-type]
+            right = matrix(panel, -j, depth, WIDE) if packs else matrix(b, k * columns, depth, columns)
+            for i in range(0, fours, 4):
+                _four_wide(c, left, right, so_far, i, j, a_row, a_depth)
+            for i in range(fours, rows):
+                _one_wide(c, left, right, so_far, i, j, a_row, a_depth)
     for j in range(wide, medium, _MEDIUM):
         for i in range(0, eights, 8):
             _eight_medium(c, a, b, start, i, j, a_row, a_depth)
@@ -76,9 +87,7 @@ def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> No
     depth, columns = b.shape
     if columns == 1:  # A tile would use one of its lanes.
         return _dots(c, a, b, start)
-    for k in range(0, max(depth, 1), _SLAB):
-        slab = matrix(b, k * columns, min(_SLAB, depth - k), columns)
-        _product(c, matrix(a, k, 0, 0), slab, c if k else start, depth, np.int64(1))  # type: ignore[arg-type]
+    _product(c, a, b, start, depth, np.int64(1))  # type: ignore[arg-type]
 
 
 @inner

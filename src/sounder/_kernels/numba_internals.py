@@ -17,6 +17,12 @@ _FULL_WIDTH = '"prefer-vector-width"="512"'
 """Otherwise loops fill half of each register on Intel's processors."""
 
 
+def _relink(module: Any, old: str, new: str) -> None:
+    for function in module.functions:
+        if not function.is_declaration and function.linkage == binding.Linkage[old]:
+            function.linkage = new
+
+
 class _Library(JITCodeLibrary):
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
@@ -24,18 +30,25 @@ class _Library(JITCodeLibrary):
                 set.add(function.attributes, _FULL_WIDTH)  # Its own `add` refuses attributes with a value.
         super().add_ir_module(module)
 
+    def _optimize_functions(self, module: Any) -> None:
+        """A kernel is optimised once, as a whole. Numba's earlier passes are for reference counts, and it has none."""
+        module.data_layout = self._codegen._data_layout
+
 
 class _InnerLibrary(_Library):
     def _optimize_final_module(self) -> None:
-        """This copy never runs."""
+        """This copy never runs, so it gets no machine code. Its callers link to another."""
+        self._shared_module = self._final_module.clone()
+        _relink(self._shared_module, "external", "linkonce_odr")
+        for linkage in ("external", "linkonce_odr"):
+            _relink(self._final_module, linkage, "available_externally")
 
 
 class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == binding.Linkage.linkonce_odr:
-                function.linkage = binding.Linkage.internal
-        super()._optimize_final_module()
+        _relink(self._final_module, "linkonce_odr", "internal")
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
 class InnerCompiler(Compiler):

@@ -8,8 +8,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from sounder._kernels.jit import CPU_FEATURES
-from sounder._kernels.numba_internals import array_parts, call_named, for_range, stack_slot, unpack_tuple
+from sounder._kernels.jit import CPU_FEATURES, MATRIX
+from sounder._kernels.numba_internals import (
+    array_parts,
+    call_named,
+    for_range,
+    make_array,
+    stack_slot,
+    unpack_tuple,
+)
 from sounder._kernels.views import element
 
 _AVX512 = "+avx512f" in CPU_FEATURES
@@ -124,7 +131,7 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
                 array_parts(context, builder, signature.args[n], arguments[n]) for n in range(4)
             )
             i, j, a_row, a_depth = arguments[4:]
-            depth, columns = unpack_tuple(builder, b.shape)
+            (depth, b_row), (_, columns) = unpack_tuple(builder, b.shape), unpack_tuple(builder, c.shape)
             start_rows = builder.extract_value(start.shape, 0)
             vector = ir.VectorType(_FLOAT, width)
             mask = first_lanes(builder, builder.sub(columns, j), width) if masked else None
@@ -142,7 +149,7 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
                 if sparse
                 else _each_below(builder, depth)
             ) as k:
-                right = load(builder, at(b, k, columns, j), width, mask)
+                right = load(builder, at(b, k, b_row, j), width, mask)
                 for row, total in sums.items():
                     left = splat(builder, builder.load(at(a, row, a_row, builder.mul(k, a_depth))), width)
                     fused = call_named(
@@ -155,6 +162,22 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
         return types.void(c, a, b, start, *[types.int64] * 4), generate
 
     return multiply
+
+
+def stack_matrix(rows: int, columns: int) -> Any:
+    """An intrinsic that gives a matrix on the stack, which starts on a cache line."""
+
+    @intrinsic
+    def allocate(typing: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            with builder.goto_entry_block():
+                data = builder.alloca(_FLOAT, rows * columns)
+            data.align = 64
+            return make_array(context, builder, MATRIX, data, [_INT64(rows), _INT64(columns)])
+
+        return MATRIX(), generate
+
+    return allocate
 
 
 def _move(add: bool) -> Any:

@@ -14,7 +14,7 @@ from numba import int64, types
 from numba.extending import intrinsic
 
 from sounder._kernels.jit import INDICES, MATRIX, inner, kernel, record_type
-from sounder._kernels.lanes import Strided, emit_elementwise
+from sounder._kernels.lanes import Strided, call_elementwise
 from sounder._kernels.numba_internals import array_parts, call_inner, make_array
 from sounder._kernels.views import bytes_at, floats_at, integers_at
 from sounder._networks import operations
@@ -55,7 +55,7 @@ def _emit(
 
     if isinstance(operation, Elementwise):
         out, *inputs = operands[: 1 + operation.arity]
-        return emit_elementwise(builder, operation.formula, height(out), out, inputs)
+        return call_elementwise(builder, operation.name, operation.formula, height(out), out, inputs)
 
     def arguments(matrices: Iterator[Strided], numbers: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
         for parameter in inspect.signature(operation.kernel).parameters.values():

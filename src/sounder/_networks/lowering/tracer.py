@@ -96,7 +96,7 @@ class Tracer:
             if (shadow := self._shadows.get(storage_of(tensor))) is None:
                 return self.book.of_numbers(tensor.detach().to_dense().double().numpy())
             if shadow.owner.dtype != tensor.dtype:
-                raise Unsupported("views a tensor's bits as another type")
+                raise Unsupported(f"views {shadow.owner.dtype} as {tensor.dtype}")
             codes = _like(shadow.codes, tensor).numpy().copy()
         return codes if learns else self.book.detached(codes)
 
@@ -150,6 +150,8 @@ class Tracer:
         self.read.update(map(storage_of, tensors))
         if torch.Tag.nondeterministic_seeded in operation.tags:
             raise Unsupported(f"draws random numbers, with {name}")
+        if any(x.is_complex() for x in tensors):
+            raise Unsupported("uses complex numbers")
         if name in _IGNORES_DATA or not self._any_followed((arguments, named)):
             return operation(*arguments, **named)
         if (
