@@ -293,7 +293,7 @@ def _length(
         return book.each(_root, _sum(book, multiply(book, x, x), axes, keepdim))
     sizes = book.each(absolute if order else truth, x)
     if order in (0, 1, math.inf, -math.inf):
-        return {math.inf: _largest, -math.inf: _smallest}.get(order, _sum)(book, sizes, axes, keepdim)  # type: ignore[operator]
+        return {math.inf: _largest, -math.inf: _smallest}.get(order, _sum)(book, sizes, axes, keepdim)
     return power(book, _sum(book, power(book, sizes, order), axes, keepdim), 1 / order)
 
 
