@@ -16,6 +16,7 @@ test: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed default
+	$(BIN)/python -m benchmarks.own residual
 	$(BIN)/python -m benchmarks.page
 
 .venv/.core: pyproject.toml constraints.txt

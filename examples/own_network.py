@@ -47,9 +47,9 @@ def main():
     algo = sounder.A3C(rollout=20, normalize_observations=True)
     run = sounder.train(GAME, algo, model=Network, target_window=20, out=arguments.out, **size)
 
-    # A saved agent holds no code, so loading it takes the class again.
-    agent = sounder.load(run.path, model=Network) if run.path else run.agent
-    print(f"Trained a {type(agent.module).__name__} for {run.steps:,} steps.")
+    # The saved agent holds the compiled graph, so it loads without the class.
+    agent = sounder.load(run.path) if run.path else run.agent
+    print(f"Trained for {run.steps:,} steps.")
     if not arguments.quick:
         print(sounder.evaluate(agent, GAME, episodes=10))
 

@@ -1,4 +1,4 @@
-"""All that Sounder uses of PyTorch's insides. `pyproject.toml` bounds PyTorch, and the zoo's tests exercise these."""
+"""All that Sounder uses of PyTorch's insides. The tests of lowering exercise each."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from toy_batches import assert_close, differentiate, random_batch
 from zoo import ZOO
+from zoo.papers import PAPERS
 
 from sounder import Loss, Model
 from sounder._agent.lowering import lowered_network
@@ -13,6 +14,10 @@ from sounder._networks.graph import describe
 from sounder._networks.network import build_network
 
 
+COMPLEX = "linear_recurrent_unit"
+CASES = ZOO | {name: case for name, case in PAPERS.items() if name != COMPLEX}
+
+
 def architecture_of(case, model=None):
     interface = Interface(*map(structure.describe, (case.observation_space, case.action_space)))
     return architecture_for(
@@ -20,9 +25,9 @@ def architecture_of(case, model=None):
     )
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", CASES)
 def test_a_network_compiles_and_both_engines_agree_on_it(name):
-    network, rng = lowered_network(architecture_of(ZOO[name])), np.random.default_rng(0)
+    network, rng = lowered_network(architecture_of(CASES[name])), np.random.default_rng(0)
     assert network.refusal is None
     weights, scaling = network.initial_weights(0), network.new_scaling(normalise=False)
     for view in network.graph.layout.views(weights).values():
@@ -39,6 +44,10 @@ def test_a_network_compiles_and_both_engines_agree_on_it(name):
     assert sums[0] == pytest.approx(sums[1], rel=1e-3, abs=1e-3)
     assert theirs.engine.gradient.any()
     assert_close(ours.engine.gradient, theirs.engine.gradient)
+
+
+def test_the_network_of_complex_numbers_is_refused():
+    assert "uses complex numbers" in lowered_network(architecture_of(PAPERS[COMPLEX])).refusal
 
 
 def test_the_built_in_network_written_by_hand_becomes_the_built_in_graph():

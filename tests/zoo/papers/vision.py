@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import Box, Dict, Discrete
 from torch import Tensor, nn
 
-from benchmarks.papers.case import Case, Outputs, box, pixels
+from zoo.case import Case, floats, image
 
 
 class ValueIteration(nn.Module):
@@ -19,7 +19,7 @@ class ValueIteration(nn.Module):
         self.transition = nn.Conv2d(2, 8, 3, padding=1, bias=False)
         self.policy, self.value = nn.Linear(8, action_space.n, bias=False), nn.Linear(8, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         reward = self.reward(self.hidden(observation["map"]))
         value = torch.zeros_like(reward)
         for _ in range(self.iterations):
@@ -45,7 +45,7 @@ class SpatialSoftmax(nn.Module):
         self.motor = nn.Sequential(nn.Linear(16 + observation_space["joints"].shape[0], 32), nn.ReLU())
         self.torques, self.value = nn.Linear(32, action_space.shape[0]), nn.Linear(32, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         maps = self.convs(observation["camera"])
         batch, channels, height, width = maps.shape
         ys, xs = torch.meshgrid(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width), indexing="ij")
@@ -68,7 +68,7 @@ class FiLM(nn.Module):
         self.gamma, self.beta = nn.Linear(16, 8), nn.Linear(16, 8)
         self.actor, self.critic = nn.Linear(8, action_space.n), nn.Linear(8, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         mission = observation["mission"].long()
         last = ((mission != 0).sum(dim=1) - 1).clamp(min=0)
         instruction = self.reader(self.words(mission))[0][torch.arange(mission.shape[0]), last]
@@ -92,7 +92,7 @@ class ConvNeXt(nn.Module):
         self.final = nn.LayerNorm(16, eps=1e-6)
         self.policy, self.value = nn.Linear(16, action_space.n), nn.Linear(16, 1)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         x = self.stem(x)
         y = F.gelu(self.widen(self.norm(self.depthwise(x).permute(0, 2, 3, 1))))
         response = torch.linalg.vector_norm(y, dim=(1, 2), keepdim=True)
@@ -113,7 +113,7 @@ class SoftExperts(nn.Module):
         flat = 16 * (height // 2) * (width // 2)
         self.policy, self.value = nn.Linear(flat, action_space.n), nn.Linear(flat, 1)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         tokens = F.relu(self.conv(x)).flatten(2).transpose(1, 2)
         logits = torch.einsum("btd,des->btes", tokens, self.slots)
         dispatch, combine = logits.softmax(dim=1), logits.flatten(2).softmax(dim=-1).view_as(logits)
@@ -125,10 +125,10 @@ class SoftExperts(nn.Module):
 
 CASES = {
     "value_iteration": Case(
-        ValueIteration, Dict(map=box(2, 6, 6), row=Discrete(6), column=Discrete(6)), Discrete(4)
+        ValueIteration, Dict(map=floats(2, 6, 6), row=Discrete(6), column=Discrete(6)), Discrete(4)
     ),
-    "spatial_softmax": Case(SpatialSoftmax, Dict(camera=pixels(3, 20, 20), joints=box(4)), box(3)),
-    "film": Case(FiLM, Dict(image=pixels(3, 7, 7), mission=Box(0, 11, (5,), int)), Discrete(7)),
-    "convnext": Case(ConvNeXt, pixels(3, 20, 20), Discrete(4)),
-    "soft_experts": Case(SoftExperts, pixels(2, 8, 8), Discrete(4)),
+    "spatial_softmax": Case(SpatialSoftmax, Dict(camera=image(3, 20, 20), joints=floats(4)), floats(3)),
+    "film": Case(FiLM, Dict(image=image(3, 7, 7), mission=Box(0, 11, (5,), int)), Discrete(7)),
+    "convnext": Case(ConvNeXt, image(3, 20, 20), Discrete(4)),
+    "soft_experts": Case(SoftExperts, image(2, 8, 8), Discrete(4)),
 }

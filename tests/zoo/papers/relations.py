@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from torch import Tensor, nn
 
-from benchmarks.papers.case import Case, Outputs, box, pixels
+from zoo.case import Case, floats, image
 
 
 class Relational(nn.Module):
@@ -23,7 +23,7 @@ class Relational(nn.Module):
         self.head = nn.Sequential(nn.Linear(16, 32), nn.ReLU())
         self.policy, self.baseline = nn.Linear(32, action_space.n), nn.Linear(32, 1)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         x = self.convs(x)
         batch, _, height, width = x.shape
         rows = torch.linspace(-1, 1, height).view(1, 1, height, 1).expand(batch, 1, height, width)
@@ -52,7 +52,7 @@ class RoutingAttention(nn.Module):
         self.context, self.keys = nn.Linear(48, 16, bias=False), nn.Linear(16, 16, bias=False)
         self.glimpse, self.value = nn.MultiheadAttention(16, 4, batch_first=True), nn.Linear(16, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         h = self.embed(observation["nodes"])
         h = self.bn1((h + self.attention(h, h, h, need_weights=False)[0]).view(-1, 16)).view(h.shape)
         h = self.bn2((h + self.feed_forward(h)).view(-1, 16)).view(h.shape)
@@ -87,7 +87,7 @@ class GraphAttention(nn.Module):
         self.second = GraphAttentionLayer(16, 2, 8)
         self.score, self.value = nn.Linear(16, 1), nn.Linear(16, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         adjacency = observation["adjacency"]
         edges = torch.logical_or(adjacency.bool(), torch.eye(adjacency.size(-1), dtype=torch.bool))
         x = self.second(self.first(observation["nodes"], edges), edges)
@@ -115,7 +115,7 @@ class SetTransformer(nn.Module):
         self.induce, self.spread, self.pool = (AttentionBlock(16) for _ in range(3))
         self.policy, self.value = nn.Linear(16, action_space.n), nn.Linear(16, 1)
 
-    def forward(self, items: Tensor) -> Outputs:
+    def forward(self, items: Tensor):
         x = self.embed(items)
         x = self.spread(x, self.induce(self.inducing.repeat(x.size(0), 1, 1), x))
         for_policy, for_value = self.pool(self.seeds.repeat(x.size(0), 1, 1), x).unbind(dim=1)
@@ -123,12 +123,12 @@ class SetTransformer(nn.Module):
 
 
 CASES = {
-    "relational": Case(Relational, pixels(3, 6, 6), Discrete(4)),
+    "relational": Case(Relational, image(3, 6, 6), Discrete(4)),
     "routing_attention": Case(
-        RoutingAttention, Dict(nodes=box(6, 2), current=Discrete(6), visited=MultiBinary(6)), Discrete(6)
+        RoutingAttention, Dict(nodes=floats(6, 2), current=Discrete(6), visited=MultiBinary(6)), Discrete(6)
     ),
     "graph_attention": Case(
-        GraphAttention, Dict(nodes=box(5, 3), adjacency=MultiBinary((5, 5))), Discrete(5)
+        GraphAttention, Dict(nodes=floats(5, 3), adjacency=MultiBinary((5, 5))), Discrete(5)
     ),
-    "set_transformer": Case(SetTransformer, box(7, 3), Discrete(4)),
+    "set_transformer": Case(SetTransformer, floats(7, 3), Discrete(4)),
 }

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import Box, Dict, Discrete
 from torch import Tensor, nn
 
-from benchmarks.papers.case import Case, Outputs, box
+from zoo.case import Case, floats
 
 
 class NoisyLinear(nn.Module):
@@ -41,7 +41,7 @@ class Rainbow(nn.Module):
         self.advantage = nn.Sequential(NoisyLinear(32, 32), nn.ReLU(), NoisyLinear(32, self.actions * atoms))
         self.register_buffer("support", torch.linspace(-10, 10, atoms))
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         x = self.body(x)
         advantage = self.advantage(x).view(-1, self.actions, self.atoms)
         logits = self.value(x).view(-1, 1, self.atoms) + advantage - advantage.mean(1, keepdim=True)
@@ -71,7 +71,7 @@ class SimbaV2(nn.Module):
         self.mean, self.log_std = (nn.Linear(32, action_space.shape[0]) for _ in range(2))
         self.value = nn.Linear(32, 1)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         x = F.normalize(torch.cat([x, torch.full_like(x[:, :1], 3.0)], dim=-1), dim=-1)
         x = self.blocks(F.normalize(self.embed(x) * self.scale, dim=-1))
         log_std = -3 + 2 * (1 + torch.tanh(self.log_std(x)))
@@ -87,7 +87,7 @@ class FourierFeatures(nn.Module):
         self.frequencies = nn.Parameter(0.1 * torch.randn(size, 16))
         self.mlp = nn.Sequential(nn.Linear(32 + size, 32), nn.ReLU(), nn.Linear(32, actions + 1))
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         phases = 2 * math.pi * x @ self.frequencies
         out = self.mlp(torch.cat([phases.sin(), phases.cos(), x], dim=-1))
         return out[..., :-1].tanh(), out[..., -1]
@@ -109,7 +109,7 @@ class TDMPC2(nn.Module):
         )
         self.policy, self.bins = nn.Linear(32, action_space.shape[0]), nn.Linear(32, 21)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         z = self.encoder(x)
         squashed = self.bins(z).softmax(-1) @ torch.linspace(-5, 5, 21, device=x.device)
         return self.policy(z), torch.sign(squashed) * torch.expm1(squashed.abs())
@@ -126,7 +126,7 @@ class SparseExperts(nn.Module):
         )
         self.policy, self.value = nn.Linear(16, action_space.n), nn.Linear(16, 1)
 
-    def forward(self, x: Tensor) -> Outputs:
+    def forward(self, x: Tensor):
         x = torch.tanh(self.stem(x))
         scores = self.gate(x)
         best, chosen = scores.topk(2, dim=-1)
@@ -149,7 +149,7 @@ class HyperNetwork(nn.Module):
         )
         self.policy, self.value = nn.Linear(16, action_space.shape[0]), nn.Linear(16, 1)
 
-    def forward(self, observation: dict[str, Tensor]) -> Outputs:
+    def forward(self, observation: dict[str, Tensor]):
         z = self.primary(observation["task"])
         product = torch.bmm(self.weight(z).view(-1, 16, self.size), observation["state"].unsqueeze(2))
         x = F.relu(product.squeeze(2) * (1 + self.gain(z)) + self.bias(z))
@@ -157,10 +157,10 @@ class HyperNetwork(nn.Module):
 
 
 CASES = {
-    "rainbow": Case(Rainbow, box(6), Discrete(4)),
-    "simba_v2": Case(SimbaV2, box(9), box(3)),
-    "fourier_features": Case(FourierFeatures, box(5), box(2)),
-    "td_mpc2": Case(TDMPC2, box(8), box(2)),
-    "sparse_experts": Case(SparseExperts, box(6), Discrete(3)),
-    "hypernetwork": Case(HyperNetwork, Dict(state=box(5), task=box(3)), box(2)),
+    "rainbow": Case(Rainbow, floats(6), Discrete(4)),
+    "simba_v2": Case(SimbaV2, floats(9), floats(3)),
+    "fourier_features": Case(FourierFeatures, floats(5), floats(2)),
+    "td_mpc2": Case(TDMPC2, floats(8), floats(2)),
+    "sparse_experts": Case(SparseExperts, floats(6), Discrete(3)),
+    "hypernetwork": Case(HyperNetwork, Dict(state=floats(5), task=floats(3)), floats(2)),
 }

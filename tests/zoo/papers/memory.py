@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
-from benchmarks.papers.case import Case, Outputs, OutputsAndState, box, pixels
+from zoo.case import Case, floats, image
 
 
 class Gate(nn.Module):
@@ -50,7 +50,7 @@ class GTrXL(nn.Module):
     def initial_state(self, n: int) -> Tensor:
         return torch.zeros(n, 4, 16)
 
-    def forward(self, observation: Tensor, memory: Tensor) -> OutputsAndState:
+    def forward(self, observation: Tensor, memory: Tensor):
         x = self.embed(observation)
         history = torch.cat([memory.detach(), x.unsqueeze(1)], dim=1)
         normed, length = self.norm1(history), history.size(1)
@@ -82,7 +82,7 @@ class LinearRecurrentUnit(nn.Module):
     def initial_state(self, n: int) -> Tensor:
         return torch.zeros(n, 16, 2)
 
-    def forward(self, observation: Tensor, state: Tensor) -> OutputsAndState:
+    def forward(self, observation: Tensor, state: Tensor):
         u = self.embed(observation)
         decay = torch.exp(torch.complex(-self.nu_log.exp(), self.theta_log.exp()))
         h = decay * torch.view_as_complex(state) + self.gamma_log.exp() * torch.complex(
@@ -108,7 +108,7 @@ class TuringMachine(nn.Module):
         memory, weights = self.blank.repeat(n, 1, 1), torch.full((n, 6), 1 / 6)
         return torch.zeros(n, 16), torch.zeros(n, 16), torch.zeros(n, 8), weights, memory
 
-    def forward(self, observation: Tensor, state: tuple[Tensor, ...]) -> OutputsAndState:
+    def forward(self, observation: Tensor, state: tuple[Tensor, ...]):
         h, c, read, before, memory = state
         h, c = self.controller(torch.cat([observation, read], dim=1), (h, c))
         key, strength, gate, shift, sharpness, erase, add = self.head(h).split(self.sizes, dim=1)
@@ -139,7 +139,7 @@ class RepeatedConvLSTM(nn.Module):
     def initial_state(self, n: int) -> tuple[Tensor, Tensor]:
         return torch.zeros(n, *self.shape), torch.zeros(n, *self.shape)
 
-    def forward(self, observation: Tensor, state: tuple[Tensor, Tensor]) -> OutputsAndState:
+    def forward(self, observation: Tensor, state: tuple[Tensor, Tensor]):
         x, (h, c) = F.relu(self.encode(observation)), state
         for _ in range(3):
             pooled = self.inject(torch.cat([h.amax(dim=(2, 3)), h.mean(dim=(2, 3))], dim=1))
@@ -179,15 +179,15 @@ class TemporalConvolutions(nn.Module):
         )
         self.policy, self.value = nn.Linear(16, action_space.shape[0]), nn.Linear(16, 1)
 
-    def forward(self, history: Tensor) -> Outputs:
+    def forward(self, history: Tensor):
         x = self.blocks(history.permute(0, 2, 1))[:, :, -1]
         return self.policy(x), self.value(x)
 
 
 CASES = {
-    "gtrxl": Case(GTrXL, box(5), Discrete(3)),
-    "linear_recurrent_unit": Case(LinearRecurrentUnit, box(4), Discrete(3)),
-    "turing_machine": Case(TuringMachine, box(4), Discrete(3)),
-    "repeated_conv_lstm": Case(RepeatedConvLSTM, pixels(3, 8, 8), Discrete(4)),
-    "temporal_convolutions": Case(TemporalConvolutions, box(12, 3), box(2)),
+    "gtrxl": Case(GTrXL, floats(5), Discrete(3)),
+    "linear_recurrent_unit": Case(LinearRecurrentUnit, floats(4), Discrete(3)),
+    "turing_machine": Case(TuringMachine, floats(4), Discrete(3)),
+    "repeated_conv_lstm": Case(RepeatedConvLSTM, image(3, 8, 8), Discrete(4)),
+    "temporal_convolutions": Case(TemporalConvolutions, floats(12, 3), floats(2)),
 }
