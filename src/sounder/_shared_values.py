@@ -123,6 +123,11 @@ def by_name(values: Iterable[SharedValue] | SharedValue | None) -> dict[str, Sha
     return named
 
 
+def newest(value: SharedValue) -> np.ndarray:
+    """This process's own array, whatever is being shown."""
+    return value._cell.snapshot.array
+
+
 def snapshots(values: Mapping[str, SharedValue]) -> dict[str, Snapshot]:
     return {name: value._cell.snapshot for name, value in values.items()}
 

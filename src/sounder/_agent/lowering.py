@@ -125,11 +125,11 @@ def _compare(network: Network, own: "OwnModule") -> None:
     ours, theirs = example_runners(network, own)
     for count in BATCH_SIZES:
         try:
-            wanted = _results(theirs, count)
+            wanted, results = _results(theirs, count), _results(ours, count)
         except Exception as error:
             if count == 1:  # A `squeeze()` that drops the batch's axis. The graph does what was meant.
                 continue
             raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error
-        for name, found in _results(ours, count).items():
+        for name, found in results.items():
             require_equal_numbers(found, wanted[name])
         require_equal_gradients(ours, theirs)

@@ -117,11 +117,9 @@ class Policy:
             raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
         architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
         if own := architecture.own:
-            own.seed, own.buffers, own.examples = (
-                code_seed,
-                saved.group("buffers"),
-                saved.arrays.get("examples"),
-            )
+            own.seed = code_seed
+            own.buffers = saved.group("buffers")
+            own.examples = saved.arrays.get("examples")
         if own and own.is_absent:
             network = _from_graph(saved, architecture, shared)
         else:

@@ -38,10 +38,8 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
     def part(leaf: Any, columns: slice) -> Any:
         if isinstance(leaf, spaces.Box):
             centre, half_range = layout.bounds[:2, columns]
-            mean, deviation = (
-                centre + half_range * found["centres"][0, columns],
-                half_range * found["deviations"][0, columns],
-            )
+            mean = centre + half_range * found["centres"][0, columns]
+            deviation = half_range * found["deviations"][0, columns]
             return mean.reshape(leaf.shape), deviation.reshape(leaf.shape)
         chances = np.zeros((columns.stop - columns.start, layout.sizes[columns].max()), np.float32)
         for row, end, size in zip(chances, ends[columns], layout.sizes[columns], strict=True):

@@ -16,6 +16,7 @@ from sounder._networks.graph import SHARED
 from sounder._networks.losses import COEFFICIENTS, policy_of
 from sounder._networks.network import Network
 from sounder._networks.operations.rows import load
+from sounder._networks.values import Value
 
 
 class _Views(NamedTuple):
@@ -48,25 +49,21 @@ class Runner:
         self.engine: Engine = CompiledEngine(graph or network.graph, weights, cores)
         self.scorer = self.engine  # Distributions hold none of the user's code, and are quicker compiled.
         self._lowered = network.lowered if graph or network.graph.compiles else None
+        shared = self._lowered.shared if self._lowered else {}
         self._shared = [
-            (name, value, np.zeros(snapshot.array.size, np.float32))
-            for name, value in (self._lowered.shared if self._lowered else {}).items()
-            for snapshot in _shared_values.snapshots({name: value}).values()
+            (n, x, np.zeros(_shared_values.newest(x).size, np.float32)) for n, x in shared.items()
         ]
         self._follow(self.engine if graph else self._on_pytorch())
         self.coefficients = np.zeros(len(COEFFICIENTS), np.float32)
         self._views: weakref.WeakKeyDictionary[Batch, _Views] = weakref.WeakKeyDictionary()
         self._distribution = DISTRIBUTIONS.index(architecture.distribution)
 
-        actions = load("actions", architecture.interface.actions.width)
+        def log_prob(outputs: str) -> Value:
+            actions = load("actions", architecture.interface.actions.width)
+            return policy_of(architecture, load(outputs, architecture.outputs)).log_prob(actions)
+
         self._scoring, self._rescoring = (
-            (
-                (
-                    f"{prefix}log_probs",
-                    policy_of(architecture, load(f"{prefix}outputs", architecture.outputs)).log_prob(actions),
-                ),
-            )
-            for prefix in ("", "predicted_")
+            ((f"{kind}log_probs", log_prob(f"{kind}outputs")),) for kind in ("", "predicted_")
         )
 
     @property
@@ -131,10 +128,8 @@ class Runner:
         for _, value, numbers in self._shared:
             numbers[:] = value.get().ravel()
         if (views := self._views.get(batch)) is None:
-            tables, layout = (
-                {name: as_table(array) for name, array in batch.block.arrays.items()},
-                batch.interface.actions,
-            )
+            layout = batch.interface.actions
+            tables = {name: as_table(array) for name, array in batch.block.arrays.items()}
             tables |= {
                 f"predicted_{name}": np.empty_like(tables[name])
                 for name in ("outputs", "values", "log_probs", "states")

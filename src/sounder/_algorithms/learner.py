@@ -139,11 +139,9 @@ class Learner:
         self._descend(batch, loss, rows, edges(rows, parts), length)
 
     def _descend(self, batch: Batch, loss: Loss, rows: np.ndarray, cuts: np.ndarray, length: int) -> None:
-        objective, arguments, sums = (
-            self._objectives.of(loss, batch),
-            self._runner.arguments(batch),
-            self._metrics.losses,
-        )
+        objective = self._objectives.of(loss, batch)
+        arguments = self._runner.arguments(batch)
+        sums = self._metrics.losses
         if self._first_step:
             before = sums.copy()
             self._runner.engine.train(objective, arguments, rows, cuts[:2], length, sums, self._rate)

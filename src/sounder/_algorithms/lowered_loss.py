@@ -26,7 +26,7 @@ from sounder._networks.network import Lowered, Network
 from sounder._networks.objective import Objective
 from sounder._networks.operations.elementwise import detach, where
 from sounder._networks.operations.rows import load
-from sounder._networks.torch_internals import pytree
+from sounder._networks.torch_internals import tensors_in
 from sounder._networks.values import Value
 
 _SUBJECT = "extra_loss"
@@ -83,8 +83,8 @@ def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> 
         storage_of(x): name
         for part in module.modules()
         for name in kept & vars(part).keys()
-        for x in pytree.tree_leaves(vars(part)[name])
-        if isinstance(x, Tensor) and not isinstance(x, torch.nn.Parameter)
+        for x in tensors_in(vars(part)[name])
+        if not isinstance(x, torch.nn.Parameter)
     }
     arrays = {count: runner.arguments(example(count)).arrays for count in (2, 3)}
 

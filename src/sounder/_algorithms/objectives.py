@@ -22,9 +22,8 @@ EXTRA_LOSS, LOGGED = "extra_loss", "logged/"
 
 
 def losses_of(runner: Runner) -> Losses:
-    return Losses(
-        runner.network.architecture, runner.graph.outputs["outputs"], runner.graph.outputs["values"]
-    )
+    outputs = runner.graph.outputs
+    return Losses(runner.network.architecture, outputs["outputs"], outputs["values"])
 
 
 def with_lowered_extra(objective: Objective, graph: Graph, log: Callable[..., None]) -> Objective:
@@ -60,9 +59,8 @@ class Objectives:
             self._loss, self._runner.coefficients[:] = loss, [vars(loss)[name] for name in COEFFICIENTS]
         runner = self._runner
         if (objective := self._made.get(key := (runner.graph, *form))) is None:
-            objective = self._made[key] = with_lowered_extra(
-                make(losses_of(runner), *form), runner.graph, self._log
-            )
+            objective = with_lowered_extra(make(losses_of(runner), *form), runner.graph, self._log)
+            self._made[key] = objective
         if runner.is_compiled:
             return objective
         if runner.device == "cpu" and (self._extra_loss or not runner.graph.compiles):
@@ -90,9 +88,8 @@ class Objectives:
         def differentiate(rows: np.ndarray, arrays: list[np.ndarray], sums: np.ndarray) -> list[np.ndarray]:
             for name, array in zip(tables, arrays, strict=True):
                 arguments.arrays[name][rows] = array
-            runner.scorer.differentiate(
-                objective, arguments, rows, 1, sums
-            )  # It writes each gradient over its value.
+            # It writes each gradient over its value.
+            runner.scorer.differentiate(objective, arguments, rows, 1, sums)
             return [arguments.arrays[name][rows] for name in tables]
 
         return Shortcut(values, differentiate)

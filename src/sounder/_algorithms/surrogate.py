@@ -48,9 +48,7 @@ class Surrogate:
         return accepted
 
     def _measure(self, group: str | None) -> dict[str, float]:
-        objective, sums = (
-            self._learner._objectives.surrogate(self._entropy, self._batch, group),
-            np.zeros(len(STATISTICS)),
-        )
+        objective = self._learner._objectives.surrogate(self._entropy, self._batch, group)
+        sums = np.zeros(len(STATISTICS))
         count = self._engine.differentiate(objective, *self._steps, sums)
         return dict(zip(STATISTICS, (sums / max(count, 1)).tolist(), strict=True))

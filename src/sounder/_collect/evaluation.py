@@ -101,11 +101,9 @@ class Evaluator:
         self, collector: Collector, batch: Batch, epsilon: float, max_steps: int
     ) -> tuple[np.ndarray, ...]:
         """One episode in each environment. Counting later ones too would favour the short."""
-        returns, lengths, playing = (
-            np.zeros(self._width),
-            np.zeros(self._width, int),
-            np.ones(self._width, bool),
-        )
+        returns = np.zeros(self._width)
+        lengths = np.zeros(self._width, int)
+        playing = np.ones(self._width, bool)
         collector.begin(batch)
         for step in range(max_steps):
             t = step % batch.steps

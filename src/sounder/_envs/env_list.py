@@ -162,10 +162,8 @@ class EnvList(Envs):
         if observation is not None:
             self._write_observation(rollout, t + 1, n, observation, info)
         elif terminated:
-            rollout.features[t + 1, n], rollout.pixels[t + 1, n] = (
-                rollout.features[t, n],
-                rollout.pixels[t, n],
-            )
+            rollout.features[t + 1, n] = rollout.features[t, n]
+            rollout.pixels[t + 1, n] = rollout.pixels[t, n]
         else:
             raise Malformed(
                 "the observation is None at a truncation, where the future is valued from it. Return the "

@@ -215,10 +215,8 @@ class EnvVector(Envs):
             array[~ended] = running
         if rollout.masks.size:
             layout, chosen = rollout.interface.actions, ended[:, None]
-            new, old = (
-                self._given(rollout, observation, info, ~ended),
-                self._given(rollout, *self._latest, ended),
-            )
+            new = self._given(rollout, observation, info, ~ended)
+            old = self._given(rollout, *self._latest, ended)
             given = [np.where(chosen, mask, True) for mask in new] + [
                 np.where(chosen, True, mask) for mask in old
             ]

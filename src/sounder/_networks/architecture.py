@@ -110,10 +110,8 @@ class Architecture:
         if examples is None:
             space = structure.build(self.interface.observation_space)
             space.seed(0)
-            features, pixels = (
-                np.zeros((count, layout.features), "f"),
-                np.zeros((count, layout.pixels), np.uint8),
-            )
+            features = np.zeros((count, layout.features), "f")
+            pixels = np.zeros((count, layout.pixels), np.uint8)
             for row in zip(features, pixels, strict=True):
                 layout.write(space.sample(), *row)
             examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
@@ -173,11 +171,9 @@ def _with_defaults(model: Model, architecture: Architecture, activation: str) ->
 
 def _check(architecture: Architecture) -> None:
     """Refuse a setting that could not apply."""
-    model, observed, actions = (
-        architecture.model,
-        architecture.interface.observations.space,
-        architecture.interface.actions,
-    )
+    model = architecture.model
+    observed = architecture.interface.observations.space
+    actions = architecture.interface.actions
     assert model is not None
     for key in model.critic_only:
         if not isinstance(observed, spaces.Dict):

@@ -70,10 +70,8 @@ class Builder:
         y = self._vector(f"{name}.bias", width) if start is None else start
         for x in parts if any(map(is_sparse, parts)) else [join(*parts)]:
             own = columns(weights, offset * width, x.width * width)
-            y, offset = (
-                (sparse_linear if is_sparse(x) else linear)(x, own, y, x.width, width),
-                offset + x.width,
-            )
+            y = (sparse_linear if is_sparse(x) else linear)(x, own, y, x.width, width)
+            offset = offset + x.width
         return y
 
     def encode(self, name: str, leaves: Sequence[Leaf]) -> list[Value]:
@@ -143,11 +141,9 @@ def heads(
     architecture: Architecture, inputs: Inputs, layout: Layout, own_encoding: Value | None
 ) -> dict[str, Value]:
     """The logits and means as "outputs", the critic's "values", and what an encoder gave as "encoded"."""
-    model, observations, visible = (
-        architecture.model,
-        architecture.interface.observations,
-        architecture.visible,
-    )
+    model = architecture.model
+    observations = architecture.interface.observations
+    visible = architecture.visible
     assert model is not None
     builder = Builder(model, inputs, layout)
     if model.encoder is None and not model.critic_only:

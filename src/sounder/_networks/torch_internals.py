@@ -10,7 +10,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-__all__ = ["DispatchMode", "decomposition_of", "plain_operations", "pytree", "writes_first_argument"]
+__all__ = [
+    "DispatchMode",
+    "decomposition_of",
+    "plain_operations",
+    "pytree",
+    "tensors_in",
+    "writes_first_argument",
+]
 
 
 class DispatchMode(TorchDispatchMode):
@@ -18,6 +25,10 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first operation imports PyTorch's compiler, which takes seconds."""
         return False
+
+
+def tensors_in(nest: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
 
 
 def decomposition_of(operation: Any) -> Callable[..., Any] | None:

@@ -73,6 +73,7 @@ EXTRA_LOSSES = {
     "weights": lambda c: 0.01 * sum(p.square().sum() for p in c.module.parameters()),
     "functional": lambda c: nn.functional.mse_loss(c.values, c.observations[:, 0]),
     "cross entropy": lambda c: nn.functional.cross_entropy(c.action_parameters, c.observations.argmax(1)),
+    "constant": lambda c: 0.5,
     "only logs": lambda c: c.log("my/value", c.values.abs().mean()),
 }
 
@@ -221,13 +222,21 @@ def test_every_scheme_goes_over_to_pytorch_in_mid_run(algo, caplog):
     assert len(run_both(caplog, a_global, algo, 1200)[0]) == 1
 
 
-def test_a_change_that_makes_no_difference_keeps_the_graph(caplog):
-    def program():
-        notes, counter = {"scale": 2.0, "updates": 0}, itertools.count()
-        model = network(lambda self, logits: logits * notes["scale"])
-        return {"model": model, "on_update": lambda update: notes.update(updates=next(counter))}
+def harmless_changes():
+    notes, counter = {"scale": 2.0, "updates": 0}, itertools.count()
+    model = network(lambda self, logits: logits * notes["scale"])
+    return {"model": model, "on_update": lambda update: notes.update(updates=next(counter))}
 
-    assert run_both(caplog, program)[0] == []
+
+def test_a_change_that_makes_no_difference_keeps_the_graph(caplog):
+    assert run_both(caplog, harmless_changes)[0] == []
+
+
+def test_a_harmless_change_that_costs_more_than_the_graph_saves_is_given_up_on(caplog, monkeypatch):
+    monkeypatch.setattr("sounder._networks.lowering.trace._PATIENCE", 0)
+    monkeypatch.setattr("sounder._networks.lowering.trace._TOO_MUCH", 0)
+    (line,), _ = run_both(caplog, harmless_changes)
+    assert "reads notes, which keeps changing" in line
 
 
 def test_a_change_that_cannot_be_watched_is_found_by_tracing_again(monkeypatch):

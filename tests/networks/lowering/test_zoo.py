@@ -13,7 +13,6 @@ from sounder._networks.architecture import architecture_for
 from sounder._networks.graph import describe
 from sounder._networks.network import build_network
 
-
 COMPLEX = "linear_recurrent_unit"
 CASES = ZOO | {name: case for name, case in PAPERS.items() if name != COMPLEX}
 

@@ -34,12 +34,10 @@ class TensorPass:
         picks: Tensor | None = None,
         constants: dict[bytes, Tensor] | None = None,
     ) -> None:
-        self.parameter, self.argument, self.call_module, self._device = (
-            parameter,
-            argument,
-            call_module,
-            device,
-        )
+        self.parameter = parameter
+        self.argument = argument
+        self.call_module = call_module
+        self._device = device
         self._length, self._count, self.picks = length, count, picks
         self._constants = {} if constants is None else constants
         self.steps = length * count

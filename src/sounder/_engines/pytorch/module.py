@@ -137,10 +137,8 @@ class NetworkModule(nn.Module):
             (pixels if leaf.in_pixels else features)[:, leaf.columns] = (
                 x.movedim(1, 3) if leaf.channels_last else x
             ).flatten(1)
-        encoded = self._network.graph.outputs["encoded"]
-        return self._evaluate((encoded,), features, pixels, features[:, :0], first.new_zeros(1, len(first)))[
-            0
-        ]
+        encoded, starts = self._network.graph.outputs["encoded"], first.new_zeros(1, len(first))
+        return self._evaluate((encoded,), features, pixels, features[:, :0], starts)[0]
 
 
 def _strides(network: Network) -> dict[str, int]:

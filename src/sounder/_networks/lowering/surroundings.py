@@ -25,6 +25,7 @@ _MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
 _ALWAYS_CALLED = {"forward", "initial_state", "__call__", "__getattr__", "__getitem__"}
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_BOOKKEEPING = set(vars(nn.Module()))
 _ABSENT = object()
 
 
@@ -51,9 +52,8 @@ class _Place:
 
     def has_changed(self) -> bool:
         now = self._look()
-        return len(now) != len(self.was) or not (
-            all(map(operator.is_, now, self.was)) or all(map(_same, now, self.was))
-        )
+        alike = all(map(operator.is_, now, self.was)) or all(map(_same, now, self.was))
+        return len(now) != len(self.was) or not alike
 
     def changes(self) -> Iterator[Change]:
         yield Change(self._name, None, None, None)
@@ -76,9 +76,8 @@ class _Names(_Place):
 
     def changes(self) -> Iterator[Change]:
         for name in {**self._before, **self._namespace} if self._names is None else self._names:
-            if not _same(
-                before := self._before.get(name, _ABSENT), after := self._namespace.get(name, _ABSENT)
-            ):
+            before, after = self._before.get(name, _ABSENT), self._namespace.get(name, _ABSENT)
+            if not _same(before, after):
                 yield Change(name, self._owner, before, after)
 
     def restore(self) -> None:
@@ -160,9 +159,8 @@ class Surroundings:
             package_of(name) for part in parts if is_users(name := getattr(part, "__module__", None))
         }
         self._names, known = set(_ALWAYS_CALLED), 0
-        while known < len(
-            self._names
-        ):  # Code that is found late may mention attributes of what was found early.
+        # Code that is found late may mention attributes of what was found early.
+        while known < len(self._names):
             known, seen = len(self._names), {id(each): each for each in ignored}
             self._places: list[_Place] = []
             waiting = collections.deque(("its own state", root) for root in roots)
@@ -198,14 +196,11 @@ class Surroundings:
             return [(name, part) for part in (found.func, found.args, found.keywords)]
         if isinstance(found, property | staticmethod | classmethod):
             return [(name, found.fget if isinstance(found, property) else found.__func__)]
-        if isinstance(found, Tensor | np.ndarray):
-            if isinstance(found, np.ndarray) or not (
-                found.is_sparse or found.is_meta or found.is_cuda or nn.parameter.is_lazy(found)
-            ):
-                self._places.append(
-                    _numbers(name, found if isinstance(found, np.ndarray) else found.numpy(force=True))
-                )
-            return []
+        if isinstance(found, Tensor):
+            is_plain = found.is_cpu and not (found.is_sparse or nn.parameter.is_lazy(found))
+            return [(name, found.numpy(force=True))] if is_plain else []
+        if isinstance(found, np.ndarray):
+            self._places.append(_numbers(name, found))
         if isinstance(found, itertools.count):
             self._places.append(_Place(name, lambda: [repr(found)]))
         if isinstance(found, list | tuple | set | dict | collections.deque):
@@ -213,21 +208,13 @@ class Surroundings:
             members = found.values() if isinstance(found, dict) else found
             return [(name, member) for member in itertools.islice(members, _MOST_ITEMS)]
         if inspect.isclass(found):
-            own = [kind for kind in found.__mro__ if self._follows(kind.__module__)]
-            return [
-                each
-                for kind in own
-                for each in self._watch(kind, vars(kind), self._names & vars(kind).keys())
-            ]
+            bases = [(name, base) for base in found.__bases__]
+            return [*self._enter_namespace(found), *bases] if self._follows(found.__module__) else []
         if inspect.ismodule(found):
-            return (
-                []
-                if not self._follows(found.__name__)
-                else self._watch(found, vars(found), self._names & vars(found).keys())
-            )
+            return self._enter_namespace(found) if self._follows(found.__name__) else []
         if isinstance(found, nn.Module):
             held = self._watch(found, vars(found), None)
-            plain = [(key, x) for key, x in held if key not in vars(_BARE_MODULE)]
+            plain = [(key, x) for key, x in held if key not in _BOOKKEEPING]
             return [
                 (name, type(found)),
                 *plain,
@@ -236,7 +223,8 @@ class Surroundings:
         if not hasattr(found, "__dict__"):
             return []
         if not (self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace)):
-            self._watch(found, vars(found), None)  # Its methods may change any attribute.
+            # Its methods may change any attribute, and so may its threads, so nothing is put back.
+            self._places.append(_Place(name, lambda: list(vars(found).values())))
         return [(name, type(found)), *self._watch(found, vars(found), self._names)]
 
     def _watch(
@@ -248,6 +236,9 @@ class Surroundings:
             for key in (namespace if names is None else sorted(names))
             if key in namespace
         ]
+
+    def _enter_namespace(self, owner: Any) -> list[tuple[str, Any]]:
+        return self._watch(owner, vars(owner), self._names & vars(owner).keys())
 
     def _enter_function(self, function: Any) -> list[tuple[str, Any]]:
         if not self._follows(function.__globals__.get("__name__")):  # A decorator's wrapper, at most.
@@ -265,6 +256,3 @@ class Surroundings:
             *((name, cell.was[0]) for name, cell in zip(function.__code__.co_freevars, cells, strict=True)),
             *(("a default argument", each) for each in (function.__defaults__, function.__kwdefaults__)),
         ]
-
-
-_BARE_MODULE = nn.Module()

@@ -19,7 +19,7 @@ from sounder._networks.lowering.tracer import Tracer, storage_of
 from sounder._networks.lowering.unsupported import Unsupported, call_traced, users_line
 from sounder._networks.modules.copies import seeded
 from sounder._networks.order import reachable
-from sounder._networks.torch_internals import pytree
+from sounder._networks.torch_internals import pytree, tensors_in
 from sounder._networks.values import Value
 from sounder._shared_values import SharedValue
 
@@ -28,6 +28,8 @@ _OTHER_SCALES = (-1e9, 1e9, 1e-9)
 """Of a shared value's stand-ins. Code that compares it with a threshold takes its other branch at one of them."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 25, 400
 """Between traces that nothing has called for, in units of the time that one takes."""
+_PATIENCE, _TOO_MUCH = 5.0, 0.8
+"""Once tracing again has taken so many seconds, and such a share of all the time, PyTorch would be quicker."""
 
 
 class _Pass(NamedTuple):
@@ -67,10 +69,10 @@ class Trace:
         self.failure: Unsupported | None = None
         self.branches = False
         """Whether it has turned out to branch on a shared value."""
-        started = time.monotonic()
+        self._born, self._spent = time.monotonic(), 0.0
         self._look_around()
         first = self._pass(_BATCH, 1)
-        self._seconds, self._pause = time.monotonic() - started, _FIRST_PAUSE
+        self._seconds, self._pause = time.monotonic() - self._born, _FIRST_PAUSE
         self.values, self._path = first.values, [step[:2] for step in first.tracer.path]
         if self.shared:
             self._vary_shared(first)
@@ -81,32 +83,39 @@ class Trace:
 
     def holds(self, thorough: bool = False) -> bool:
         """It is traced again if anything that it can reach has changed and, if `thorough`, now and then anyway."""
-        if self.failure is None and (
-            self.surroundings.have_changed() or (thorough and time.monotonic() > self._due)
-        ):
-            changed = next((change.name for change in self.surroundings.changes()), None)
-            try:
-                self._look_around()
-                if (again := self._pass(_BATCH, 1)).values != self.values:
-                    cause = (
-                        f"reads {changed}, which has changed" if changed else "no longer computes what it did"
-                    )
-                    raise Unsupported(cause, next((s.line for s in again.tracer.path if s.line), None))
-                if self.shared:
-                    self._require_path(self._pass(_BATCH, None))
-            except Unsupported as failure:
-                self.failure = failure
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            self._due = time.monotonic() + self._pause * self._seconds
+        if self.failure is None:
+            is_due = thorough and time.monotonic() > self._due
+            if is_due or self._surroundings.have_changed():
+                try:
+                    self._trace_again()
+                except Unsupported as failure:
+                    self.failure = failure
         return self.failure is None
 
+    def _trace_again(self) -> None:
+        started, changes = time.monotonic(), self._surroundings.changes()
+        line = next((line for _, line in self._path if line), None)
+        self._look_around()
+        if self._pass(_BATCH, 1).values != self.values:
+            reading = changes and f"reads {changes[0].name}, which has changed"
+            raise Unsupported(reading or "no longer computes what it did", line)
+        if self.shared:
+            self._require_path(self._pass(_BATCH, None))
+        now, self._pause = time.monotonic(), min(2 * self._pause, _LONGEST_PAUSE)
+        self._due, self._spent = now + self._pause * self._seconds, self._spent + now - started
+        if changes and self._spent > max(_PATIENCE, _TOO_MUCH * (now - self._born)):
+            raise Unsupported(f"reads {changes[0].name}, which keeps changing", line)
+
     def _look_around(self) -> None:
-        self.surroundings = Surroundings(self._roots, self._ignored)
+        try:
+            self._surroundings = Surroundings(self._roots, self._ignored)
+        except Exception as error:
+            raise Unsupported(f"reads something that cannot be watched: {error!r:.200}") from error
 
     def _vary_shared(self, first: _Pass) -> None:
         """The graph must read each shared value, and be the same whatever they hold."""
-        arrays, used = _shared_values.snapshots(self.shared), reachable(self.values.values())
-        if not {shared_argument(name, each.array.size) for name, each in arrays.items()}.issubset(used):
+        read = {shared_argument(name, _shared_values.newest(x).size) for name, x in self.shared.items()}
+        if not read.issubset(reachable(self.values.values())):
             raise self._outside_pytorch(None)
         for scale in _OTHER_SCALES:
             if (other := self._pass(_BATCH, scale)).values != self.values:
@@ -115,9 +124,8 @@ class Trace:
         self._require_path(self._pass(_BATCH, None))
 
     def _outside_pytorch(self, line: str | None) -> Unsupported:
-        return Unsupported(
-            f"works on the shared value {next(iter(self.shared))!r} outside PyTorch", line or self._read_at
-        )
+        names = " or ".join(map(repr, self.shared))
+        return Unsupported(f"works on the shared value {names} outside PyTorch", line or self._read_at)
 
     def _require_path(self, other: _Pass) -> None:
         if [step[:2] for step in other.tracer.path] != self._path:
@@ -147,12 +155,12 @@ class Trace:
                 with _shared_values.listening(read_shared), tracer.watching():
                     values = call_traced(self._run, tracer)
                 effects = [
-                    change for change in self.surroundings.changes() if not self._is_kept(change, tracer)
+                    change for change in self._surroundings.changes() if not self._is_kept(change, tracer)
                 ]
             except Exception as error:
                 raise Unsupported(f"could not be traced: {error!r:.200}") from error
             finally:
-                self.surroundings.restore()
+                self._surroundings.restore()
             if generators != _generators():
                 raise Unsupported("draws random numbers")
         if printed.getvalue() or (effects and strict):
@@ -163,10 +171,9 @@ class Trace:
         self, value: SharedValue, action: str, scale: float | None, tracer: Tracer, rng: np.random.Generator
     ) -> np.ndarray:
         if action != "get":
-            raise Unsupported(
-                f"{'sets' if action == 'set' else 'reads the version of'} the shared value {value.name!r}"
-            )
-        array = _shared_values.snapshots({"": value})[""].array
+            verb = "sets" if action == "set" else "reads the version of"
+            raise Unsupported(f"{verb} the shared value {value.name!r}")
+        array = _shared_values.newest(value)
         if array.dtype not in (np.float32, np.float64):
             raise Unsupported(f"reads the shared value {value.name!r}, which holds {array.dtype}")
         self.shared[value.name], self._read_at = value, users_line()
@@ -180,13 +187,11 @@ class Trace:
 
     def _is_kept(self, change: Change, tracer: Tracer) -> bool:
         """Whether the module only replaced tensors of its own, without reading what was there."""
-        before, after = (pytree.tree_leaves(each) for each in (change.before, change.after))
         if not any(change.owner is part for part in self._module.modules()):
             return False
-        replaced = [x for x in before if isinstance(x, Tensor) and not any(x is y for y in after)]
-        if not all(isinstance(x, Tensor) for x in after) or not tracer.read.isdisjoint(
-            map(storage_of, replaced)
-        ):
+        after = pytree.tree_leaves(change.after)
+        replaced = {storage_of(x) for x in tensors_in(change.before) if not any(x is y for y in after)}
+        if replaced & tracer.read or not all(isinstance(x, Tensor) for x in after):
             return False
         self.kept.add(change.name)
         return True

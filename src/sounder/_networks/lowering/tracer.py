@@ -11,40 +11,19 @@ from torch.overrides import TorchFunctionMode
 
 from sounder._networks import torch_internals
 from sounder._networks.lowering.codes import Codebook, Codes, is_number
-from sounder._networks.lowering.rules import RULES
-from sounder._networks.lowering.rules.pointwise import truncate, truth
+from sounder._networks.lowering.rules.movement import converted, rule_for
 from sounder._networks.lowering.unsupported import Unsupported, users_line
-from sounder._networks.operations.elementwise import copy, detach, where
-from sounder._networks.torch_internals import pytree
+from sounder._networks.operations.elementwise import detach
+from sounder._networks.torch_internals import pytree, tensors_in
 
 _READS_DATA = "reads a tensor's numbers in Python, as `if`, `.item()` and `.numpy()` do"
-_ESCAPES = {
-    "numpy",
-    "__array__",
-    "tolist",
-    "__repr__",
-    "__format__",
-    "__dlpack__",
-    "__reduce_ex__",
-    "data_ptr",
-}
+_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "__reduce_ex__"}
 _NEEDS_AUTOGRAD = {"register_hook", "backward", "grad", "retain_grad"}
 _IGNORES_DATA = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "is_same_size"),
     *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
 }
-_MOVES = {
-    *("cat", "clone", "stack", "repeat", "flip", "roll", "tril", "triu", "diag_embed", "block_diag"),
-    *("select_scatter", "slice_scatter", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
-    *("index", "_unsafe_index", "index_select", "gather", "index_copy", "take", "masked_select"),
-}
-"""They only rearrange their first argument, or put zeros beside it, so PyTorch can do them to codes."""
-_MOVES_FLOATS = {
-    *("constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d"),
-    *("im2col", "upsample_nearest1d", "upsample_nearest2d", "_upsample_nearest_exact2d"),
-}
-_BITWISE = {f"bitwise_{kind}": f"logical_{kind}" for kind in ("and", "or", "xor", "not")}
-_EXACT = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
+_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 
 
 class _Shadow(NamedTuple):
@@ -56,10 +35,6 @@ class _Shadow(NamedTuple):
 
 def storage_of(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else 0
-
-
-def _tensors(nest: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, Tensor)]
 
 
 class Step(NamedTuple):
@@ -129,10 +104,9 @@ class Tracer:
     def on_function(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """What the dispatcher would not see, or would see too late."""
         name = getattr(function, "__name__", "")
-        if not self._paused and any(map(self._is_followed, _tensors(arguments[:1]))):
-            if name in _ESCAPES or (
-                function in (torch.tensor, torch.as_tensor) and not isinstance(arguments[0], Tensor)
-            ):
+        if not self._paused and any(map(self._is_followed, tensors_in(arguments[:1]))):
+            from_list = function in (torch.tensor, torch.as_tensor) and not isinstance(arguments[0], Tensor)
+            if name in _ESCAPES or from_list:
                 raise Unsupported(_READS_DATA)
             if name in _NEEDS_AUTOGRAD:
                 raise Unsupported(f"uses autograd itself, through {name}")
@@ -144,7 +118,7 @@ class Tracer:
     def on_operation(self, operation: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if self._paused:
             return operation(*arguments, **named)
-        name, tensors = operation.overloadpacket.__name__, _tensors((arguments, named))
+        name, tensors = operation.overloadpacket.__name__, tensors_in((arguments, named))
         if not (self._within or operation.is_view):
             self.path.append(Step(name, users_line(), len(self.book.values)))
         self.read.update(map(storage_of, tensors))
@@ -154,11 +128,7 @@ class Tracer:
             raise Unsupported("uses complex numbers")
         if name in _IGNORES_DATA or not self._any_followed((arguments, named)):
             return operation(*arguments, **named)
-        if (
-            operation.is_view
-            or torch.Tag.inplace_view in operation.tags
-            or name.startswith(("_unsafe_view", "unsafe_split"))
-        ):
+        if operation.is_view or torch.Tag.inplace_view in operation.tags or name in _UNMARKED_VIEWS:
             return operation(*arguments, **named)
         if name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
             raise Unsupported(_READS_DATA)
@@ -166,7 +136,7 @@ class Tracer:
             raise Unsupported(f"uses {name} with out=")
         if torch_internals.writes_first_argument(operation):
             return self._in_place(name, arguments, named)
-        return self._compute(operation, name, arguments, named)
+        return self._compute(operation, arguments, named)
 
     def _is_followed(self, tensor: Tensor) -> bool:
         return storage_of(tensor) in self._shadows
@@ -187,11 +157,8 @@ class Tracer:
             return
         if storage not in self._shadows:
             size = tensor.untyped_storage().nbytes() // tensor.element_size()
-            before = (
-                self.codes(tensor.detach().as_strided([size], [1], 0))
-                if size > tensor.numel()
-                else np.zeros(size, np.int64)
-            )
+            whole = tensor.detach().as_strided([size], [1], 0)
+            before = self.codes(whole) if size > tensor.numel() else np.zeros(size, np.int64)
             self._shadows[storage] = _Shadow(torch.from_numpy(before), tensor.detach())
         _like(self._shadows[storage].codes, tensor).numpy()[...] = codes
 
@@ -205,9 +172,8 @@ class Tracer:
             result = self._expand(getattr(torch.ops.aten, name[:-1]), arguments, named)
         else:
             raise Unsupported(f"uses {name}, which has no kernel here")
-        codes = self._converted(
-            self.codes(result) if name == "copy_" else self._raw(result), result.dtype, target.dtype
-        )
+        codes = self.codes(result) if name == "copy_" else self._raw(result)
+        codes = converted(self.book, codes, result.dtype, target.dtype)
         if target.requires_grad and not (torch.is_grad_enabled() or self._within):  # Autograd is not told.
             codes = self.book.each(lambda new, old: new + (old - detach(old)), codes, self._raw(target))
         with self.paused():
@@ -250,80 +216,21 @@ class Tracer:
         self._decomposing.pop()
         return result
 
-    def _compute(self, operation: Any, name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        rule = self._rule(operation, name, arguments) if operation.namespace == "aten" else None
+    def _compute(self, operation: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        rule = rule_for(operation, arguments, self._is_followed) if operation.namespace == "aten" else None
         if rule is None:
             return self._decompose(operation, arguments, named)
         result = operation(*arguments, **named)
-        results = _tensors(result)
+        results = tensors_in(result)
         if results[0].numel():
             coded, coded_names = pytree.tree_map_only(Tensor, self.codes, (arguments, named))
             found = rule(self.book, *coded, **coded_names)
+            # The statistics that a norm also returns are for its backward pass only.
             for tensor, codes in zip(
-                results, [found] if isinstance(found, np.ndarray) else found, strict=False
+                results, found if isinstance(found, list | tuple) else [found], strict=False
             ):
-                is_truth = tensor.dtype == torch.bool and name in ("add", "sum")
-                self.bind(tensor, self.book.each(truth, codes) if is_truth else codes)
+                self.bind(tensor, codes)
         return result
-
-    def _rule(self, operation: Any, name: str, arguments: tuple[Any, ...]) -> Callable[..., Any] | None:
-        """Those that need more than codes are made here."""
-        first, indices = arguments[0], [x for x in _tensors(arguments[1:]) if not x.is_floating_point()]
-        is_fixed = not any(map(self._is_followed, indices))
-        if name in _MOVES_FLOATS or (name in _MOVES and is_fixed):
-            return lambda book, *_, **named: self._move(operation, name, arguments, named)
-        if name == "_to_copy":
-            return lambda book, x, dtype=None, **_: self._converted(x, first.dtype, dtype or first.dtype)
-        if name == "fill":
-            return lambda book, x, filling: book.each(copy, filling)
-        if name == "index_put":
-            return lambda book, *_: self._put(*arguments)
-        if name in _BITWISE:
-            return RULES[_BITWISE[name]] if all(x.dtype == torch.bool for x in _tensors(arguments)) else None
-        if name in ("index", "masked_select") and any(x.dtype == torch.bool for x in indices):
-            raise Unsupported("picks elements by a mask, so that a shape depends on the data")
-        return RULES.get(name)
-
-    def _move(self, operation: Any, name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> Codes:
-        """The operation moves each element's place in a list of codes. Place 0 holds the number that it pads with."""
-        filling = arguments[2] if name == "constant_pad_nd" and len(arguments) > 2 else 0
-        listed = [self.book.of_numbers([filling])]
-
-        def places(x: Tensor) -> Tensor:
-            first = sum(map(len, listed))
-            listed.append(self.codes(x).ravel())
-            return torch.arange(first, first + x.numel(), dtype=torch.float64).reshape(x.shape)
-
-        rest = [places(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in arguments[1:]]
-        moved = operation(
-            pytree.tree_map(places, arguments[0]), *rest[: 1 if name == "constant_pad_nd" else None], **named
-        )
-        return np.asarray(np.concatenate(listed)[moved.long().numpy()])
-
-    def _put(self, x: Tensor, indices: list[Tensor | None], new: Tensor, accumulate: bool = False) -> Codes:
-        """At fixed places, or one number wherever a mask says."""
-        given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-        if not accumulate and not any(self._is_followed(index) for _, index in given):
-            moved = torch.ops.aten.index_put(
-                torch.from_numpy(self.codes(x)), indices, torch.as_tensor(self.codes(new))
-            )
-            return moved.numpy()
-        (axis, mask), *others = given
-        if accumulate or others or mask.dtype != torch.bool or new.numel() > 1:
-            raise Unsupported("assigns to places that depend on the data")
-        chosen = self.codes(mask).reshape(*mask.shape, *[1] * (x.ndim - axis - mask.ndim))
-        return self.book.each(where, chosen, self.codes(new), self.codes(x))
-
-    def _converted(self, codes: Codes, source: torch.dtype, target: torch.dtype) -> Codes:
-        if source in (target, torch.bool) or not codes.size:
-            return codes
-        if target not in _EXACT:
-            raise Unsupported(f"rounds to {target}")
-        if target == torch.bool:
-            return self.book.each(truth, codes)
-        return (
-            self.book.each(truncate, codes) if source.is_floating_point > target.is_floating_point else codes
-        )
 
 
 def _like(flat: Tensor, tensor: Tensor) -> Tensor:

@@ -132,10 +132,8 @@ class FrameGradient(_Windowed):
         filters = window.filters
         patches = matrix(at.scratch, 0, z.shape[1] // filters, flipped.size // filters)
         for n in range(len(out)):
-            result, frame = (
-                matrix(z, n * z.shape[1], len(patches), filters),
-                matrix(out, n * out.shape[1], 1, out.shape[1]),
-            )
+            result = matrix(z, n * z.shape[1], len(patches), filters)
+            frame = matrix(out, n * out.shape[1], 1, out.shape[1])
             sparse_affine(patches, result, matrix(flipped, 0, filters, patches.shape[1]), matrix(z, 0, 0, 0))
             linear.clear(frame)
             _move_patches(window, frame, patches, _SCATTER)

@@ -1,6 +1,5 @@
 """What each of PyTorch's operations does to codes."""
 
-from sounder._networks.lowering.rules import indexing, pointwise, products, reductions, spatial
-from sounder._networks.lowering.rules.table import RULES
+from sounder._networks.lowering.rules import indexing, movement, pointwise, products, reductions, spatial
 
-__all__ = ["RULES", "indexing", "pointwise", "products", "reductions", "spatial"]
+__all__ = ["indexing", "movement", "pointwise", "products", "reductions", "spatial"]
