@@ -9,7 +9,7 @@ from sounder._networks.operations.foreign import call_module
 from sounder._networks.operations.rows import recall
 from sounder._networks.operations.sources import argument, parameter
 from sounder._networks.order import reachable, within_a_step
-from sounder._networks.values import OPERATIONS, Value
+from sounder._networks.values import OPERATIONS, Value, inputs_first
 
 SHARED = "shared/"
 """The prefix of an argument that holds a `SharedValue`."""
@@ -42,7 +42,8 @@ def shared_argument(name: str, size: int) -> Value:
 
 
 def parameters_of(*roots: Value) -> set[str]:
-    return {value.settings[0] for value in reachable(roots) if value.operation is parameter}
+    values = inputs_first(roots, lambda value: value.inputs)
+    return {value.settings[0] for value in values if value.operation is parameter}
 
 
 def describe(outputs: dict[str, Value]) -> dict[str, Any]:

@@ -118,9 +118,12 @@ def inputs_first(roots: Iterable[_T], inputs: Callable[[_T], Sequence[_T]]) -> l
     stack: list[tuple[Any, Any]] = [(None, iter(roots))]
     while stack:
         item, rest = stack[-1]
-        if (following := next((each for each in rest if each not in seen), None)) is not None:
-            seen.add(following)
-            stack.append((following, iter(inputs(following))))
-        elif stack.pop() and stack:
+        for following in rest:
+            if following not in seen:
+                seen.add(following)
+                stack.append((following, iter(inputs(following))))
+                break
+        else:
+            stack.pop()
             order.append(item)
-    return order
+    return order[:-1]

@@ -22,6 +22,7 @@ from sounder._seeding import derive
 from sounder._workers.block import Block
 
 _SHIFT_SECONDS = 0.25
+_NO_LOCK = contextlib.nullcontext()
 
 
 def groups(job: Job, rank: int) -> list[range]:
@@ -79,7 +80,7 @@ class HogwildWorker(Actor):
         scalars: dict[str, float],
     ) -> None:
         self._shared, self._vectors, self._in_caller = shared, vectors, in_caller
-        self._lock = lock or contextlib.nullcontext()
+        self._lock = lock or _NO_LOCK
         super().__init__(setup)
         self.algorithm.scalars |= scalars
 
@@ -90,7 +91,7 @@ class HogwildWorker(Actor):
         if self._shared:
             del self.inbox["weights"]
             optimizer = job.optimizer(self._shared.arrays, self.metrics, self.rank)
-            runner.engine.optimizer = _Locked(optimizer, self._lock)
+            runner.engine.optimizer = optimizer if self._lock is _NO_LOCK else _Locked(optimizer, self._lock)
         scalars, seed = self.algorithm.scalars, derive(self.setup.seed, "learner", self.rank)
         self._learner = Learner(
             job.algorithm, runner, job.extra_loss, scalars, self.metrics, seed, job.clip_rewards

@@ -71,10 +71,13 @@ class Lockstep:
 
         Raises TimeoutError if a worker is lost or kept from its core.
         """
-        table, own = self._table.arrays, slice(rank * self._share, (rank + 1) * self._share)
+        table = self._table.arrays
+        if turn == 0:
+            own = slice(rank * self._share, (rank + 1) * self._share)
+            self._shares, self._mean_of_shares = list(table["gradients"][:, own]), table["mean"][own]
         table["gradients"][rank], table["counts"][rank] = gradient, count
         self._meet(rank, 2 * turn + 1)
-        total = weighted_mean(list(table["gradients"][:, own]), table["counts"].tolist(), table["mean"][own])
+        total = weighted_mean(self._shares, table["counts"].tolist(), self._mean_of_shares)
         self._meet(rank, 2 * turn + 2)
         return table["mean"] if total else None
 

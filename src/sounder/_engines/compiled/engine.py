@@ -145,11 +145,8 @@ class CompiledEngine(Engine):
         sequences = int(edges[-1] - edges[0])
         shards = program.shards(self._cores, sequences // (len(edges) - 1), length)
         tasks = self._tasks(program, shards, arguments)
-        threads = (
-            min(self._threads.count, len(tasks.rows))
-            if sequences * length * program.cost >= _WORTH_WAKING
-            else 1
-        )
+        worth_waking = sequences * length * program.cost >= _WORTH_WAKING
+        threads = min(self._threads.count, len(tasks.rows)) if worth_waking else 1
         phases = phases if len(tasks.rows) == len(shards) else shard_phases
         steps_taken = sum(descent.counts.tolist())
         return self._threads.run(
