@@ -51,6 +51,7 @@ def random_batch(runner, steps, envs, rng, invalid=0.15, rows=None):
             rows.reshape(steps + 1, envs, -1), batch.features.shape[2:], 2
         )
     batch.starts[:] = rng.random(batch.starts.shape) < 0.2
+    batch.starts[0] |= rows is not None  # Nor will any numbers do as memory.
     batch.valid[:] = rng.random(batch.valid.shape) >= invalid
     batch.valid[0, 0] = True
     if batch.masks.size:

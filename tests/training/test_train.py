@@ -190,7 +190,7 @@ def test_numbers_may_be_written_in_many_ways(steps):
         ({"envs": 2, "workers": 3}, "Every worker needs an environment"),
         ({"env": 3}, "env must be"),
         ({"on_update": 3}, "must be a function"),
-        ({"compiled": True, "extra_loss": print}, "extra_loss needs autograd"),
+        ({"compiled": True, "extra_loss": print}, "extra_loss prints"),
         ({"algo": sounder.IMPALA(buffers=10**12)}, "buffers for each of .* GB"),
         ({"algo": sounder.PPO(epochs=10**12)}, "epochs over .* GB"),
         ({"algo": sounder.APPO(epochs=10**12)}, "epochs over .* GB"),

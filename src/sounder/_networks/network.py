@@ -150,7 +150,7 @@ def build_graph(
     _require_room(layout.size)
 
     learning = [name for name in layout.shapes if not (own and name in own.frozen)]
-    in_policy = parameters_of(outputs) | (own.policy_parameters() if own else set())
+    in_policy = parameters_of(outputs) | (own.policy_parameters if own else set())
     groups = {
         "all": tuple(learning),
         "policy": tuple(name for name in learning if name in in_policy),

@@ -1,5 +1,6 @@
 """The user's encoder or whole network, as a function from rows to rows."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -89,6 +90,7 @@ class OwnModule:
             inputs.remember(memory[0], columns(result, self.width, self.state_size))
         return columns(result, 0, self.width)
 
+    @functools.cached_property
     def policy_parameters(self) -> set[str]:
         """Those that the action parameters depend on, at this step or through the state."""
         if not self._whole:
