@@ -87,7 +87,9 @@ def test_users_code_is_named_on_the_command_line_and_asked_for_again(command):
         "import torch\nfrom toy_envs import Walk\ndef encoder(space):\n    return torch.nn.Linear(3, 4)\n"
     )
     command(f"train ppo cli_parts.py:Walk {SHORT} --encoder cli_parts.py:encoder --out run")
-    assert "--model" in command("eval run --env cli_parts.py:Walk", code=2).err
+    assert "over 20 episodes" in command("eval run --env cli_parts.py:Walk").out
+    command(f"train ppo cli_parts.py:Walk {SHORT} --encoder cli_parts.py:encoder --no-compiled --out slow")
+    assert "--model" in command("eval slow --env cli_parts.py:Walk", code=2).err
     assert "--env" in command("eval run --model cli_parts.py:encoder", code=2).err
     assert "over 20 episodes" in command("eval run --env cli_parts.py:Walk --model cli_parts.py:encoder").out
 

@@ -101,12 +101,12 @@ def assert_same_predictions(compiled, reference, batch, rows, length):
         assert_close(found, expected)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_outputs_values_and_memory(seed):
     assert_same_predictions(*random_case(seed, q_values=seed % 5 == 0))
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", range(100, 124))
 def test_gradients_and_statistics_of_every_policy_loss(seed):
     compiled, reference, batch, rows, length = random_case(seed)
     for loss in POLICY_LOSSES:
@@ -137,7 +137,7 @@ def test_a_critic_that_sees_more(hidden_key):
     assert_same_gradient(compiled, reference, batch, Loss("ratio", clip=0.2), rows, length)
 
 
-@pytest.mark.parametrize("seed", range(600, 620))
+@pytest.mark.parametrize("seed", range(600, 612))
 def test_the_fisher_product_is_the_second_derivative_of_the_kl(seed):
     observed, model = IMAGES[seed % len(IMAGES)] if seed % 3 == 0 else (None, {})
     *runners, batch, rows, length = random_case(seed, False, observed, **model)

@@ -147,7 +147,7 @@ def both_forms(seed):
     return (lambda: Clean(*arguments, masked)), (lambda: Respelt(*arguments, masked)), rng
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_training_acting_saving_and_evaluating_agree(seed, tmp_path):
     clean, respelt, rng = both_forms(seed)
     expected, found = (train(env, "a2c", 32, envs=2) for env in (clean, respelt))

@@ -11,7 +11,7 @@ from victims import Victim, assert_whole, train
 import sounder
 from sounder._cli import main
 from sounder._runs import seal
-from sounder._runs.checkpoints import Saved
+from sounder._runs.checkpoints import FORMAT, Saved
 from sounder._runs.folder import RunFolder
 from sounder._training.launch import read_saved
 
@@ -189,11 +189,11 @@ def test_a_row_that_was_cut_short_is_dropped(run):
 
 
 def test_a_newer_format_is_refused_and_not_passed_over(run):
-    replace(checkpoint(run) / "state.json", '"format": 1', '"format": 99')
+    replace(checkpoint(run) / "state.json", f'"format": {FORMAT}', '"format": 99')
     for opener in (sounder.load, sounder.resume):
         with pytest.raises(sounder.CheckpointError, match=r"format 99.*Upgrade"):
             opener(run)
-    replace(run / "config.toml", "format = 1", "format = 98")
+    replace(run / "config.toml", f"format = {FORMAT}", "format = 98")
     with pytest.raises(sounder.CheckpointError, match=r"format 98.*Upgrade"):
         sounder.resume(run)
 

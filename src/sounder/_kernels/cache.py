@@ -39,7 +39,7 @@ def _writable_folder() -> Path:
         return _writable_folder.__wrapped__()
     _prune(root)
     if not in_worker():  # The caller needs the same kernels, and speaks for all.
-        print("sounder: compiling kernels for this machine (once, about 20 seconds)...", file=sys.stderr)
+        print("sounder: compiling kernels for this machine (once, about half a minute)...", file=sys.stderr)
     return root / "kernels"
 
 
