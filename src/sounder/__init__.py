@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from sounder._search.spaces import Permutation
     from sounder._shared_values import SharedValue
     from sounder._tools.check.driver import check
-    from sounder._training.results import Run, Update
+    from sounder._training.hook import Update
+    from sounder._training.inheriting import Partial
+    from sounder._training.results import Run
     from sounder.optim import seed_worker
 
 _SUBMODULES = ("optim", "returns", "tasks")
@@ -58,10 +60,11 @@ _HOMES = {
     "Loss": "_networks.loss",
     "Model": "_networks.model",
     "NStepQ": "_algorithms.nstep_q",
+    "Partial": "_training.inheriting",
     "Permutation": "_search.spaces",
     "Run": "_training.results",
     "SharedValue": "_shared_values",
-    "Update": "_training.results",
+    "Update": "_training.hook",
     "Vectorized": "_envs.source",
     "check": "_tools.check.driver",
     "env_context": "_envs.source",
@@ -95,6 +98,7 @@ __all__ = [
     "Loss",
     "Model",
     "NStepQ",
+    "Partial",
     "Permutation",
     "Run",
     "SharedValue",

@@ -19,14 +19,16 @@ from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming
-from sounder._training.launch import launch, read_saved
+from sounder._training.inheriting import Partial, partial_settings, read_init, read_saved
+from sounder._training.launch import launch
 from sounder._training.request import Request
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
     from sounder._collect.evaluation import Evaluation
-    from sounder._training.results import Run, Update
+    from sounder._training.hook import Update
+    from sounder._training.results import Run
 
 PathLike = str | os.PathLike[str]
 
@@ -44,7 +46,7 @@ def train(
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     model: Model | Callable[..., Any] | None = None,
-    init: "Agent | PathLike | None" = None,
+    init: "Agent | PathLike | Partial | None" = None,
     compiled: bool | None = None,
     device: str = "cpu",
     backend: Literal["local", "ray"] = "local",
@@ -61,6 +63,7 @@ def train(
     eval_env_kwargs: Mapping[str, Any] | None = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
+    best_by: str | None = None,
     on_env_error: Literal["raise", "restart"] = "raise",
     step_timeout: float | None = None,
     max_restarts: int = 5,
@@ -99,6 +102,7 @@ def train(
         device=device,
         eval_every=eval_every,
         eval_episodes=eval_episodes,
+        best_by=best_by,
         checkpoint_seconds=checkpoint_seconds,
         keep_checkpoints=keep_checkpoints,
         on_env_error=on_env_error,
@@ -106,9 +110,9 @@ def train(
         max_restarts=max_restarts,
         tensorboard=tensorboard,
     )
-    start = (
-        None if init is None else init._policy.to_saved() if hasattr(init, "_policy") else read_saved(init)
-    )
+    start = None if init is None else read_init(init)
+    if start and isinstance(init, Partial):
+        model, algorithm = partial_settings(start, model, algorithm)
     source = resolve(env, env_kwargs, start.state.get("agent", {}).get("atari") if start else None)
     source = dataclasses.replace(source, reading=_reading(model, algorithm))
     request = Request(
@@ -123,7 +127,9 @@ def train(
         extra_loss=extra_loss,
         progress=progress is not False,
     )
-    return launch(request, None if out is None else RunFolder(out), bool(resume), start)
+    return launch(
+        request, None if out is None else RunFolder(out), bool(resume), start, isinstance(init, Partial)
+    )
 
 
 def _reading(model: Any, algorithm: Algorithm) -> Reading:
@@ -179,7 +185,7 @@ def resume(
         extra_loss=extra_loss,
         progress=progress is not False,
     )
-    return launch(request, folder, True, None)
+    return launch(request, folder, resume=True)
 
 
 def load(
@@ -204,7 +210,7 @@ def load(
 
 
 def evaluate(
-    agent: "Agent",
+    agent: "Agent | Callable[..., Any] | Literal['random']",
     env: Any,
     *,
     episodes: int = 10,
@@ -216,22 +222,30 @@ def evaluate(
 ) -> "Evaluation":
     """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000).
 
+    `agent` may also be a baseline: a function from an observation to an action, or "random".
+
     With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
     """
     from sounder._agent.agent import Agent
-    from sounder._collect.evaluation import MAX_STEPS, open_evaluator
+    from sounder._collect.evaluation import MAX_STEPS, VECTOR_WIDTH, Player, open_evaluator
 
-    if not isinstance(agent, Agent):
+    player: Player
+    if isinstance(agent, Agent):
+        player, atari, at_once = agent._policy, agent._policy.atari, VECTOR_WIDTH
+    elif callable(agent) or (isinstance(agent, str) and agent == "random"):
+        player, atari, at_once = agent, None, 1
+    else:
         raise ConfigError(
-            f"evaluate takes an Agent, such as run.agent or sounder.load(path), not {agent!r:.80}."
+            "evaluate takes an Agent, such as run.agent or sounder.load(path), a function from an observation "
+            f"to an action, or 'random', not {agent!r:.80}."
         )
     episodes = schema.read("episodes", schema.integer(), episodes)
     seed = schema.read("seed", schema.integer(0), seed or 0)
     cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)
     timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
-    source = resolve(env, env_kwargs, agent._policy.atari)
-    with contextlib.closing(open_evaluator(source, episodes, seed, timeout)) as evaluator:
-        result = evaluator.run(agent._policy, deterministic, cap)
+    source = resolve(env, env_kwargs, atari)
+    with contextlib.closing(open_evaluator(source, episodes, seed, timeout, at_once=at_once)) as evaluator:
+        result = evaluator.run(player, deterministic, cap)
     if result.capped:
         warnings.warn(
             f"{result.capped} of {episodes} episodes were stopped at max_steps={cap:,}.", stacklevel=2

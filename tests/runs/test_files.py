@@ -13,7 +13,7 @@ from sounder._cli import main
 from sounder._runs import seal
 from sounder._runs.checkpoints import FORMAT, Saved
 from sounder._runs.folder import RunFolder
-from sounder._training.launch import read_saved
+from sounder._training.inheriting import read_saved
 
 A2C = sounder.A2C(rollout=25)
 
@@ -151,6 +151,7 @@ def test_a_changed_digit_in_a_saved_agent_is_noticed(run):
 
 def add_checkpoints(folder, scores):
     for steps, score in scores.items():
+        folder.add_metrics({"steps": steps, "return_mean": score})
         folder.add_checkpoint(steps, Saved({"at": steps}, {}), score, keep=2)
 
 

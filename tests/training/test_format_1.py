@@ -11,7 +11,7 @@ from released_cases import CASES, observations
 
 import sounder
 from sounder._runs import checkpoints
-from sounder._training.launch import read_saved
+from sounder._training.inheriting import read_saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())

@@ -9,7 +9,7 @@ import sounder
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._cli import main
 from sounder._runs.folder import RunFolder
-from sounder._training.launch import read_saved
+from sounder._training.inheriting import read_saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 

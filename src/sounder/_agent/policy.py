@@ -104,22 +104,8 @@ class Policy:
         compiled: bool = True,
     ) -> "Policy":
         """`model` supplies the user's code, if the agent has any. The saved form may have its graph instead."""
-        try:
-            description = saved.state["agent"]
-            interface, settings = Interface(**description["interface"]), description["model"]
-            code, q_values = dict(description["code"]), bool(description["q_values"])
-            normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
-            if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
-                raise ValueError("unknown encoder")
-            recorded = Model(**settings) if settings else None
-            interface.mismatch(interface)  # Builds both spaces.
-        except DAMAGE as error:
-            raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
-        architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
-        if own := architecture.own:
-            own.seed = code_seed
-            own.buffers = saved.group("buffers")
-            own.examples = saved.arrays.get("examples")
+        architecture, normalise = saved_architecture(saved, model)
+        own, description = architecture.own, saved.state["agent"]
         if own and own.is_absent:
             network = _from_graph(saved, architecture, shared)
         else:
@@ -140,6 +126,27 @@ class Policy:
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error
         return policy
+
+
+def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -> tuple[Architecture, bool]:
+    """And whether its observations are normalised."""
+    try:
+        description = saved.state["agent"]
+        interface, settings = Interface(**description["interface"]), description["model"]
+        code, q_values = dict(description["code"]), bool(description["q_values"])
+        normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
+        if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
+            raise ValueError("unknown encoder")
+        recorded = Model(**settings) if settings else None
+        interface.mismatch(interface)  # Builds both spaces.
+    except DAMAGE as error:
+        raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
+    architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
+    if own := architecture.own:
+        own.seed = code_seed
+        own.buffers = saved.group("buffers")
+        own.examples = saved.arrays.get("examples")
+    return architecture, normalise
 
 
 def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, SharedValue]) -> Network:

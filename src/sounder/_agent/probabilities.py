@@ -9,8 +9,6 @@ from sounder._agent.runner import Runner
 from sounder._data.batch import Batch
 from sounder._engines.engine import Arguments
 from sounder._envs import structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.structure import Malformed
 from sounder._kernels.sampling import INSIDE
 from sounder._networks.losses import policy_of
 from sounder._networks.operations.elementwise import exp
@@ -52,7 +50,7 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
 def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
     """Of an action at the batch's one step, on which the runner has acted greedily."""
     architecture, layout = runner.network.architecture, batch.interface.actions
-    row, choices = _stored(layout, action), len(layout.sizes)
+    row, choices = layout.encode(action), len(layout.sizes)
     if architecture.q_values:
         return 0.0 if (row == batch.actions[0, 0]).all() else -np.inf
     if (
@@ -68,24 +66,3 @@ def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
     runner.score(batch)
     half_range = layout.bounds[1]
     return float(batch.log_probs[0, 0] - np.log(half_range[half_range > 0]).sum())
-
-
-def _stored(layout: ActionLayout, action: Any) -> np.ndarray:
-    """An action as a batch holds it."""
-    row = np.zeros(layout.width)
-    choices, numbers = row[: len(layout.sizes)], row[len(layout.sizes) :]
-    for (path, _), (leaf, columns) in zip(structure.leaves(layout.space), layout.leaves, strict=True):
-        try:
-            value = np.asarray(structure.at(action, path), float).reshape(columns.stop - columns.start)
-        except (LookupError, TypeError, ValueError):
-            value = np.full(1, np.nan)
-        if isinstance(leaf, spaces.Box):
-            centre, half_range = layout.bounds[:2, columns]
-            numbers[columns] = (value - centre) / np.where(half_range > 0, half_range, 1)
-            fits = np.isfinite(value).all()
-        else:
-            chosen = choices[columns] = value - layout.starts[columns]
-            fits = ((chosen >= 0) & (chosen < layout.sizes[columns]) & (chosen % 1 == 0)).all()
-        if not fits:
-            raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
-    return row

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from sounder._algorithms.state import AlgorithmState
-from sounder._config.schedules import Schedule, read_schedule
+from sounder._config.schedules import Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
+from sounder._envs.source import name_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,7 +42,7 @@ class Algorithm(Settings):
     _shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
 
-    lr: Schedule = setting(read_schedule, "learning rate: a number, or a schedule such as linear:3e-4:0")
+    lr: Schedule = setting(read_schedule, "learning rate: a number, linear:3e-4:0, or FILE.py:FUNCTION")
     gamma: float = setting(number(0, 1), "discount")
     rollout: int = setting(integer(), "steps from each environment in a batch")
     optimizer: str = setting(choice("optimizer", "adam", "rmsprop", "sgd"), "adam, rmsprop or sgd")
@@ -83,7 +84,9 @@ class Algorithm(Settings):
         )
 
     def __repr__(self) -> str:
-        chosen = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        shown = {name: repr(value) for name, value in vars(self).items() if value is not None}
+        shown |= {name: name_of(function) for name, function in functions_in(self).items()}
+        chosen = (f"{name}={text}" for name, text in shown.items())
         return f"{type(self).__name__}({', '.join(chosen)})"
 
 

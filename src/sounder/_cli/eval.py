@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 
 import sounder
 from sounder._cli import saved_agent
@@ -25,13 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from sounder._collect.evaluation import info_means  # It loads the kernels, which --help must not.
+
     agent, (env, kwargs) = saved_agent.agent(arguments), saved_agent.env(arguments)
     names = "episodes", "seed", "deterministic", "max_steps", "step_timeout"
     settings = {name: getattr(arguments, name) for name in names}
     result = sounder.evaluate(agent, env, env_kwargs=kwargs, **settings)
-    print(
-        json.dumps({"mean": result.mean, "std": result.std, **dataclasses.asdict(result)})
-        if arguments.json
-        else result
-    )
+    means = {name: mean for name, mean in info_means(result).items() if math.isfinite(mean)}
+    if arguments.json:
+        print(
+            json.dumps({"mean": result.mean, "std": result.std, **dataclasses.asdict(result), "info": means})
+        )
+    else:
+        print(result, *(f"  {name}: {mean:,.4g}" for name, mean in means.items()), sep="\n")
     return 0

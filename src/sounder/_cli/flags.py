@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sounder._algorithms.registry import ALGORITHMS
-from sounder._config import schema, user_code
+from sounder._config import schedules, schema, user_code
 from sounder.errors import ConfigError
 
 
@@ -39,7 +39,11 @@ def add_algorithm_settings(parser: argparse.ArgumentParser) -> None:
 
 def given(arguments: argparse.Namespace, *kinds: Any, prefix: str = "") -> dict[str, Any]:
     names = {name for kind in kinds for name in schema.names(kind)}
-    return {name: getattr(arguments, prefix + name) for name in names if hasattr(arguments, prefix + name)}
+    found = {name: getattr(arguments, prefix + name) for name in names if hasattr(arguments, prefix + name)}
+    for name in found.keys() & {name for kind in kinds for name in schedules.settings_in(kind)}:
+        if ":" in found[name] and found[name].rpartition(":")[2].isidentifier():
+            found[name] = user_code.import_object(found[name])
+    return found
 
 
 def add_env_kwargs(parser: argparse.ArgumentParser) -> None:

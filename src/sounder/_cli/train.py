@@ -31,11 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
             lambda: sounder.train(**settings, out=out, resume=arguments.resume), arguments.json
         )
     with several_runs.resumable(out := out.expanduser()):
-        _print_seeds(train_seeds(settings, count, out, bool(arguments.resume), jobs), out, arguments.json)
+        runs = train_seeds(settings, count, out, bool(arguments.resume), jobs)
+        _print_seeds(runs, out, settings["best_by"], arguments.json)
     return 0
 
 
-def _print_seeds(runs: list[dict[str, Any]], out: Path, as_json: bool) -> None:
+def _print_seeds(runs: list[dict[str, Any]], out: Path, best_by: str | None, as_json: bool) -> None:
     score = estimate([run["return_mean"] for run in runs])
     if as_json:
         summary = {"return_mean": score and score.mean, "interval": score and score.interval}
@@ -53,4 +54,6 @@ def _print_seeds(runs: list[dict[str, Any]], out: Path, as_json: bool) -> None:
     scored = sum(run["return_mean"] is not None for run in runs)
     spread = f" (95% t interval over {scored} seeds)" if scored > 1 else ""
     print(f"Mean return {score}{spread}." if score else "No episode ended.")
+    if best_by and (own := estimate([run["score"] for run in runs])):
+        print(f"Last {best_by.removeprefix('-')}: {own}.")
     print(f"Saved in {out}. See the curves with: sounder report {out}")

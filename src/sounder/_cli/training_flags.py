@@ -9,11 +9,12 @@ from typing import Any
 
 from sounder._algorithms import registry
 from sounder._cli import flags
-from sounder._config import schema, user_code
+from sounder._config import schedules, schema, user_code
 from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
 from sounder._networks.model import Model
 from sounder._runs import config as config_file
+from sounder._training.inheriting import Partial
 from sounder._training.resuming import options_in
 from sounder.errors import ConfigError, _unknown
 
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
     parser.add_argument("--init", metavar="RUN", help="start from this run's or saved agent's weights")
+    parser.add_argument("--partial", action="store_true", help="take only as much of --init as fits")
     flags.add_env_kwargs(parser)
     flags.add_eval_env(parser)
     flags.add_model(parser)
@@ -59,6 +61,8 @@ def _read_config(name: str | None) -> dict[str, Any]:
 
 def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     """All but `out`. `algo` is an Algorithm, and `env` is resolved."""
+    if arguments.partial and not arguments.init:
+        raise ConfigError("--partial needs --init, the agent to take from.")
     config = _read_config(arguments.config)
     named = user_code.import_object(arguments.algo) if ":" in arguments.algo else arguments.algo
     algorithm = registry.resolve(named)
@@ -82,6 +86,10 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
             raise ConfigError(
                 f"{arguments.config} is for your own {part}. Name it again: --{part} FILE.py:NAME."
             )
+    for name in config["code"].keys() & set(schedules.settings_in(kind)) - fields.keys():
+        raise ConfigError(
+            f"{arguments.config} has your own schedule for {name}. Name it again: --{name} FILE.py:NAME."
+        )
     own = flags.model(arguments)
     if own is not None and "encoder" in config["code"]:
         model["encoder"], own = own, None
@@ -97,7 +105,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         "env": source,
         "algo": kind(**vars(algorithm) | fields),
         "model": own or (Model(**model) if model else None),
-        "init": arguments.init,
+        "init": Partial(arguments.init) if arguments.partial else arguments.init,
         "eval_env": arguments.eval_env or config.get("eval_env"),
         "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "progress": arguments.progress,

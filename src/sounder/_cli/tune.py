@@ -57,16 +57,18 @@ def _text(result: dict[str, Any], arguments: argparse.Namespace) -> str:
     states = Counter(trial["state"] for trial in result["trials"])
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     lines = [
-        f"{len(result['trials'])} trials: {counts}.",
+        f"{len(result['trials'])} trials: {counts}. Scores are the last {result['measure']}.",
         f"Best: trial {best['trial']}, which scored {best['score']:,.2f} with {describe(best)}.",
         "On fresh seeds, with a 95% t interval:",
-        *(f"  {name:<6} {estimate(each['scores']) or 'no episode ended'}" for name, each in fresh.items()),
+        *(f"  {name:<6} {estimate(each['scores']) or 'no score'}" for name, each in fresh.items()),
     ]
     if "start" in fresh and None not in (means := [each["mean"] for each in fresh.values()]):
-        lines += ["The best trial was lucky: the start did as well."] * (means[0] <= means[1])
+        lucky = means[0] >= means[1] if result["lower_is_better"] else means[0] <= means[1]
+        lines += ["The best trial was lucky: the start did as well."] * lucky
     command = ["sounder", "train", arguments.algo, arguments.env, "--config", result["config"]]
     for flag, limit in result["budget"].items():
         command += [f"--{flag}", str(limit)]
-    for flag in ("model", "encoder", "init"):
+    for flag in ("model", "encoder", "init", *result["functions"]):
         command += [f"--{flag}", value] if (value := getattr(arguments, flag, None)) else []
+    command += ["--partial"] * arguments.partial
     return "\n".join([*lines, f"Train with: {shlex.join(command)}"])

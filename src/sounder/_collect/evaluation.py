@@ -1,4 +1,4 @@
-"""Scoring a policy on whole episodes."""
+"""Scoring a player on whole episodes."""
 
 import contextlib
 import dataclasses
@@ -6,16 +6,19 @@ import functools
 import math
 import pickle
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import InitVar, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.policy import Policy
+from sounder._collect.baselines import Chance, Rule
 from sounder._collect.collector import Collector
 from sounder._data.batch import Batch
+from sounder._envs import infos
 from sounder._envs.base import Placement
 from sounder._envs.generators import Generators
 from sounder._envs.interface import Interface
@@ -29,16 +32,28 @@ from sounder.errors import ConfigError, WorkerError
 
 MAX_STEPS = 30_000
 """The default cap on an episode, a little above the length of the longest Atari game."""
-_VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
+VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
+
+Player = Policy | Callable[..., Any] | Literal["random"]
+"""Only a policy can play more than one episode at once."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each episode's return and length, and how many were `capped` at `max_steps` before they ended."""
+    """Each episode's return, length and last info, and how many were `capped` at `max_steps` before they ended."""
 
     returns: list[float]
     lengths: list[int]
     capped: int = 0
+    _last_infos: InitVar[Iterable[dict[Any, Any]]] = ()
+
+    def __post_init__(self, _last_infos: Iterable[dict[Any, Any]]) -> None:
+        # No field, since an info may hold anything, and evaluations are compared and written as JSON.
+        vars(self)["_infos"] = list(_last_infos)
+
+    @property
+    def infos(self) -> list[dict[Any, Any]]:
+        return vars(self)["_infos"]
 
     @property
     def mean(self) -> float:
@@ -54,12 +69,19 @@ class Evaluation:
         return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} episode{'s' * (count != 1)}{capped}"
 
 
+def info_means(evaluation: Evaluation) -> dict[str, float]:
+    """Of each number in the last infos, over the episodes that have it."""
+    found = defaultdict(list)
+    for info in evaluation.infos:
+        for name, number in infos.numbers_in(info).items():
+            found[name].append(number)
+    return {name: sum(numbers) / len(numbers) for name, numbers in found.items()}
+
+
 class Evaluator:
     """Episode `k` starts from `reset(seed=seed + k)`, with the global generators seeded too. Close it when done."""
 
-    def __init__(
-        self, source: Source, episodes: int, seed: int, at_once: int = _VECTOR_WIDTH, watched: bool = False
-    ) -> None:
+    def __init__(self, source: Source, episodes: int, seed: int, at_once: int, watched: bool = False) -> None:
         rounds = math.ceil(episodes / at_once) if source.vectorized else episodes
         self._episodes, self._seed, self._width = episodes, seed, math.ceil(episodes / rounds)
         self._generators, self._unplayed = Generators(), True
@@ -73,68 +95,112 @@ class Evaluator:
     def interface(self) -> Interface:
         return self.envs.interface
 
-    def run(self, policy: Policy, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
-        architecture = policy.architecture
-        if problem := architecture.interface.mismatch(self.envs.interface):
-            raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
-        collector = Collector(self.envs, policy.runner())
-        batch = policy.network.blank_batch(_BUFFERED_STEPS, self._width)
-        epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE
-        rounds = []
+    def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
+        batch, begin, step = self._seat(player, deterministic)
+        rounds, last_infos = [], list[dict[Any, Any]]()
         with self._generators:
             for seed in range(self._seed, self._seed + self._episodes, self._width):
                 if not self._unplayed:  # Opening them was the first episode's reset.
                     self.envs.reseed(seed)
                 self._unplayed = False
                 self._generators.seed_steps(seed)
-                rounds.append(self._play(collector, batch, epsilon, max_steps))
+                begin(batch)
+                rounds.append(self._play(batch, step, max_steps, last_infos))
                 self.envs.infos.clear()
         returns, lengths, playing = (
             np.concatenate(part)[: self._episodes] for part in zip(*rounds, strict=True)
         )
-        return Evaluation(returns.tolist(), lengths.tolist(), int(playing.sum()))
+        return Evaluation(
+            returns.tolist(), lengths.tolist(), int(playing.sum()), last_infos[: self._episodes]
+        )
 
     def close(self) -> None:
         self.envs.close()
 
+    def _seat(
+        self, player: Player, deterministic: bool
+    ) -> tuple[Batch, Callable[[Batch], None], Callable[[Batch, int], None]]:
+        """A batch to play in, and how to begin it and to take a step."""
+        if not isinstance(player, Policy):
+            baseline = (
+                Rule(self.envs, player)
+                if callable(player)
+                else Chance(self.envs, derive(self._seed, "actions"))
+            )
+            return baseline.blank_batch(_BUFFERED_STEPS), baseline.begin, baseline.step
+        if problem := player.architecture.interface.mismatch(self.envs.interface):
+            raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
+        collector = Collector(self.envs, player.runner())
+        epsilon = GREEDY if deterministic or player.architecture.q_values else SAMPLE
+        batch = player.network.blank_batch(_BUFFERED_STEPS, self._width)
+        return batch, collector.begin, functools.partial(collector.step, epsilon=epsilon)
+
     def _play(
-        self, collector: Collector, batch: Batch, epsilon: float, max_steps: int
+        self,
+        batch: Batch,
+        step: Callable[[Batch, int], None],
+        max_steps: int,
+        last_infos: list[dict[Any, Any]],
     ) -> tuple[np.ndarray, ...]:
         """One episode in each environment. Counting later ones too would favour the short."""
         returns = np.zeros(self._width)
         lengths = np.zeros(self._width, int)
         playing = np.ones(self._width, bool)
-        collector.begin(batch)
-        for step in range(max_steps):
-            t = step % batch.steps
-            if t == 0 and step:
+        ended: dict[int, dict[Any, Any]] = {}
+        for taken in range(max_steps):
+            t = taken % batch.steps
+            if t == 0 and taken:
                 batch.continue_from(batch)
-            collector.step(batch, t, epsilon)
+            step(batch, t)
             np.add(returns, batch.rewards[t], out=returns, where=playing)
             lengths += playing
-            playing &= ~batch.starts[t + 1]
-            if not np.count_nonzero(playing):
-                break
+            if np.count_nonzero(ending := playing & batch.starts[t + 1]):
+                ended |= self._infos_of(ending)
+                playing &= ~ending
+                if not playing.any():
+                    break
         for n in np.flatnonzero(~np.isfinite(returns)):
             raise self.envs.fault(int(n), "a reward of this episode is not finite.")
+        ended |= self._infos_of(playing)
+        last_infos += [ended[n] for n in range(self._width)]
         return returns, lengths, playing
+
+    def _infos_of(self, chosen: np.ndarray) -> dict[int, dict[Any, Any]]:
+        return {n: infos.kept(self.envs.latest_info(n)) for n in np.flatnonzero(chosen).tolist()}
 
 
 class _InWorker(Evaluator):
     def run_packed(self, packed: bytes, deterministic: bool, max_steps: int) -> Evaluation:
-        policy = pickle.loads(packed)()
-        with _shared_values.showing(policy.shared or None):
-            return self.run(policy, deterministic, max_steps)
+        player = pickle.loads(packed)()
+        with _shared_values.showing(player.shared or None if isinstance(player, Policy) else None):
+            evaluation = self.run(player, deterministic, max_steps)
+        for info in evaluation.infos:
+            info |= {key: _sendable(value) for key, value in info.items()}
+        return evaluation
+
+
+def _sendable(value: Any) -> Any:
+    """What cannot leave its process, such as a simulator's handle, becomes its `repr`."""
+    try:
+        return pickle.loads(pickle.dumps(value))
+    except Exception:
+        return repr(value)
 
 
 class TimedEvaluator:
     """An `Evaluator` in a process of its own. If that hangs or dies, `may_replace` is told why, and decides."""
 
     def __init__(
-        self, source: Source, episodes: int, seed: int, timeout: float, may_replace: Callable[[str], bool]
+        self,
+        source: Source,
+        episodes: int,
+        seed: int,
+        at_once: int,
+        timeout: float,
+        may_replace: Callable[[str], bool],
     ) -> None:
         self._name, self._may_replace = source.name, may_replace
-        self._factory = functools.partial(_InWorker, source, episodes, seed, watched=True)
+        self._factory = functools.partial(_InWorker, source, episodes, seed, at_once, watched=True)
         with contextlib.ExitStack() as opened:
             self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
             self._pool.start(0, self._factory)
@@ -143,10 +209,10 @@ class TimedEvaluator:
     def interface(self) -> Interface:
         return self._call("interface")
 
-    def run(self, policy: Policy, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
-        if policy.compiled and policy.network.compiled_graph():
-            policy = dataclasses.replace(policy, network=policy.network.without_code())
-        return self._call("run_packed", pack_factory(lambda: policy), deterministic, max_steps)
+    def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
+        if isinstance(player, Policy) and player.compiled and player.network.compiled_graph():
+            player = dataclasses.replace(player, network=player.network.without_code())
+        return self._call("run_packed", pack_factory(lambda: player), deterministic, max_steps)
 
     def close(self) -> None:
         self._pool.close()
@@ -170,8 +236,9 @@ def open_evaluator(
     seed: int,
     timeout: float | None,
     may_replace: Callable[[str], bool] = lambda problem: False,
+    at_once: int = VECTOR_WIDTH,
 ) -> Evaluator | TimedEvaluator:
     """`timeout` limits each constructor, reset and step of the environment."""
     if timeout is None:
-        return Evaluator(source, episodes, seed)
-    return TimedEvaluator(source, episodes, seed, timeout, may_replace)
+        return Evaluator(source, episodes, seed, at_once)
+    return TimedEvaluator(source, episodes, seed, at_once, timeout, may_replace)

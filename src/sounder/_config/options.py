@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sounder._config.measure import read_best_by
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting, text
 
 DEFAULT_STEPS = 1_000_000
@@ -11,7 +12,7 @@ STOPS = ("steps", "seconds", "target")
 @dataclass(frozen=True, kw_only=True)
 class Options(Settings):
     steps: int | None = setting(
-        integer(), "stop after this many steps in all (default: 1M, if nothing else stops)"
+        integer(0), "stop after this many steps in all (default: 1M, if nothing else stops)"
     )
     seconds: float | None = setting(positive, "stop after this much training time")
     target: float | None = setting(number(), "stop at this mean return over a full window of episodes")
@@ -24,8 +25,11 @@ class Options(Settings):
     cpus_per_worker: float = setting(positive, "CPUs that each worker reserves on Ray", 1.0)
     compiled: bool | None = setting(flag, "require the compiled path, or refuse it (default: where possible)")
     device: str = setting(text, "cpu or cuda, for a central learner", "cpu")
-    eval_every: int | None = setting(integer(), "steps between evaluations, which pick the best checkpoint")
+    eval_every: int | None = setting(integer(), "steps between evaluations")
     eval_episodes: int = setting(integer(), "episodes in each evaluation", 10)
+    best_by: str | None = setting(
+        read_best_by, "the column that picks the best checkpoint; --best-by=-NAME if lower is better"
+    )
     checkpoint_seconds: float = setting(number(0), "time between checkpoints", 60.0)
     keep_checkpoints: int = setting(integer(), "latest checkpoints to keep, beside the best", 3)
     on_env_error: str = setting(choice("on_env_error", "raise", "restart"), "raise or restart", "raise")

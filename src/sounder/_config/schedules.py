@@ -1,10 +1,13 @@
 """Settings that change over a run."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from sounder._config import schema
+
+_WEIGHT = schema.number(0, 1e30)
 
 
 class Progress(NamedTuple):
@@ -23,7 +26,7 @@ class Linear:
     over: int | None = None
 
     def __post_init__(self) -> None:
-        readers = {"start": schema.number(0, 1e30), "end": schema.number(0, 1e30)}
+        readers = {"start": _WEIGHT, "end": _WEIGHT}
         for name, reader in (readers if self.over is None else readers | {"over": schema.integer()}).items():
             object.__setattr__(self, name, schema.read(f"A schedule's {name}", reader, getattr(self, name)))
 
@@ -32,10 +35,17 @@ class Linear:
         return f"linear:{self.start}:{self.end}" + (f":{self.over}" if self.over else "")
 
 
-Schedule = float | Linear
+Schedule = float | Linear | Callable[[float], float]
+"""A function is given the share of the run that is done, from 0 to 1."""
 
 
 def value_at(schedule: Schedule, progress: Progress) -> float:
+    if callable(schedule):
+        name = f"The value of a schedule at {progress.fraction:.3g}"
+        value: Any = schedule(progress.fraction)
+        return float(
+            schema.read(name, _WEIGHT, value.item() if getattr(value, "shape", None) == () else value)
+        )
     if not isinstance(schedule, Linear):
         return schedule
     fraction = min(1.0, progress.steps / schedule.over if schedule.over else progress.fraction)
@@ -43,7 +53,7 @@ def value_at(schedule: Schedule, progress: Progress) -> float:
 
 
 def read_schedule(value: Any) -> Schedule:
-    if isinstance(value, Linear):
+    if isinstance(value, Linear) or (callable(value) and not isinstance(value, type)):
         return value
     parts: list[Any] = value.strip().split(":") if isinstance(value, str) else []
     if 2 <= len(parts) <= 4 and parts[0].lower() == "linear":
@@ -53,4 +63,16 @@ def read_schedule(value: Any) -> Schedule:
             return constant
     except ValueError:
         pass
-    raise ValueError("a number of at least 0, or a schedule such as Linear(3e-4, 0) or linear:3e-4:0")
+    raise ValueError(
+        "a number of at least 0, a schedule such as Linear(3e-4, 0) or linear:3e-4:0, or a function"
+    )
+
+
+def settings_in(settings: Any) -> list[str]:
+    """The names of the settings that may be schedules."""
+    return [field.name for field in fields(settings) if field.metadata.get("reader") is read_schedule]
+
+
+def functions_in(settings: Any) -> dict[str, Callable[[float], float]]:
+    """The schedules that are the user's code, by their settings' names."""
+    return {name: value for name in settings_in(settings) if callable(value := getattr(settings, name))}

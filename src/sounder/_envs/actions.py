@@ -119,6 +119,27 @@ class ActionLayout:
         centre, half_range, low, high = self.bounds
         return (centre + half_range * actions[..., len(self.sizes) :]).clip(low, high)
 
+    def encode(self, action: Any) -> np.ndarray:
+        """A member of the space as a batch holds it, but in float64. It may be beyond a Box's bounds."""
+        row, bounds = np.zeros(self.width), self.bounds if self.exact_bounds is None else self.exact_bounds
+        choices, numbers = row[: len(self.sizes)], row[len(self.sizes) :]
+        for (path, _), (leaf, columns) in zip(structure.leaves(self.space), self.leaves, strict=True):
+            try:
+                value = np.asarray(as_array(structure.at(action, path)), float)
+                value = value.reshape(columns.stop - columns.start)
+            except (LookupError, TypeError, ValueError):
+                value = np.full(1, np.nan)
+            if isinstance(leaf, spaces.Box):
+                centre, half_range = bounds[:2, columns]
+                numbers[columns] = (value - centre) / np.where(half_range > 0, half_range, 1)
+                fits = np.isfinite(value).all()
+            else:
+                chosen = choices[columns] = value - self.starts[columns]
+                fits = ((chosen >= 0) & (chosen < self.sizes[columns]) & (chosen % 1 == 0)).all()
+            if not fits:
+                raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
+        return row
+
     def flat_mask(self, mask: Any) -> np.ndarray:
         """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat."""
         if type(mask) is not np.ndarray or mask.shape != (self.logits,) or mask.dtype.kind not in "biu":

@@ -3,7 +3,7 @@
 import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,14 @@ class Envs(ABC):
     @abstractmethod
     def reseed(self, seed: int) -> None:
         """Reset them all, from `seed` upwards, ready for `begin`."""
+
+    @abstractmethod
+    def latest_observation(self, n: int) -> Any:
+        """As the `n`th environment gave it, at its last step or else its reset. Only under `one_episode`."""
+
+    @abstractmethod
+    def latest_info(self, n: int) -> Mapping[Any, Any]:
+        """Likewise."""
 
     @abstractmethod
     def close(self) -> None: ...

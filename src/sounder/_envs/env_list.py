@@ -1,6 +1,7 @@
 """Ordinary environments, stepped one after another with as little Python around them as possible."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ class EnvList(Envs):
         self._mask_methods: list[Any] = [None] * count
         self._identities: set[int] = set()
         self._ended: list[int] = []
+        self._latest: list[Any] = []
         try:
             self._first = [self._open(n) for n in range(count)]
             env, (observation, info) = self.envs[0], self._first[0]
@@ -55,7 +57,7 @@ class EnvList(Envs):
         self._promised = None if interface.masks_optional or not interface.masks else self.interface.masks
         for n, first in enumerate(self._first):
             self._write_first(rollout, row, n, first)
-        self._first.clear()
+        self._latest, self._first = self._first if self.placement.one_episode else [], []
 
     def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
@@ -118,6 +120,12 @@ class EnvList(Envs):
             except Raised as fault:
                 raise self._blame(n, fault) from None
 
+    def latest_observation(self, n: int) -> Any:
+        return self._latest[n][0]
+
+    def latest_info(self, n: int) -> Mapping[Any, Any]:
+        return infos.as_mapping(self._latest[n][-1])
+
     def close(self) -> None:
         while self.envs:
             self.source.release(self.envs.pop())
@@ -149,6 +157,12 @@ class EnvList(Envs):
                 f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."
             )
         self._steps[n], self._mask_methods[n] = self._watched(env.step), masks.method_of(env)
+        if self.placement.one_episode:
+            self._steps[n] = functools.partial(self._remember, n, self._steps[n])
+
+    def _remember(self, n: int, step: Any, action: Any) -> Any:
+        self._latest[n] = result = step(action)
+        return result
 
     def _write_first(self, rollout: Rollout, row: int, n: int, first: tuple[Any, Any]) -> None:
         try:

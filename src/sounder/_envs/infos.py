@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from sounder._envs.structure import Malformed, member
 from sounder._envs.values import SCALARS, as_array
 
@@ -40,6 +42,15 @@ def of_member(info: Any, n: int, count: int) -> Mapping[Any, Any]:
             elif isinstance(batch, tuple) or len(batch) == count:
                 own[key] = member(batch, n)
     return own
+
+
+def kept(value: Any) -> Any:
+    """A copy of an info that later steps cannot change. Objects of the environment's own are not copied."""
+    if isinstance(value, Mapping):
+        return {key: kept(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(kept, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sounder._envs import base, dialects, infos, masks
+from sounder._envs import base, dialects, infos, masks, structure
 from sounder._envs.base import Envs, Placement, Raised
 from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
@@ -110,6 +110,15 @@ class EnvVector(Envs):
         except Raised as fault:
             raise self._blame(None, fault) from None
 
+    def latest_observation(self, n: int) -> Any:
+        space = self.interface.observations.space
+        parts = (structure.at(self._latest[0], path)[n] for path, _ in structure.leaves(space))
+        return structure.assemble(space, parts)
+
+    def latest_info(self, n: int) -> Mapping[Any, Any]:
+        own = infos.of_member(self._latest[1], n, self._count)
+        return infos.as_mapping(own.get("final_info", own))
+
     def close(self) -> None:
         self.source.release(self.env)
         self.env = None
@@ -171,9 +180,7 @@ class EnvVector(Envs):
             return base.RUNNING
         cut = rollout.truncated[t] = ended & ~rollout.terminated[t]
         if info is not None and len(info) and not self.source.atari:
-            for n in np.flatnonzero(ended).tolist():
-                own = infos.of_member(info, n, self._count)
-                self.infos.append(infos.numbers_in(infos.as_mapping(own.get("final_info", own))))
+            self.infos += [infos.numbers_in(self.latest_info(n)) for n in np.flatnonzero(ended).tolist()]
         if not np.count_nonzero(cut):
             return base.ENDED
         if same_step:

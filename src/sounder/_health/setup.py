@@ -3,7 +3,9 @@
 import itertools
 import statistics
 
+from sounder._config.measure import Measure
 from sounder._health.history import History, Words
+from sounder.errors import _nearest
 
 EARLY_ROWS = 5
 """Environments are compared only at first: a trained policy may well take them all the same way."""
@@ -136,6 +138,24 @@ def first_ratio_not_one(run: History) -> Words:
     )
 
 
+def measure_missing(run: History) -> Words:
+    if not run.facts.options["best_by"]:
+        return None
+    measure = Measure.of(run.facts.options)
+    expected = run.column("eval_return") if measure.needs_evaluation else run.spent >= 0.25
+    if not expected or run.column(measure.column):
+        return None
+    columns = dict.fromkeys(name for row in run.rows for name, value in row.items() if value is not None)
+    close = _nearest(measure.column, columns)
+    return (
+        f"best_by is {measure.column!r}, and no row of the metrics has a number in that column so far.",
+        "Until one does, no checkpoint counts as the best.",
+        f"Did you mean {close!r}?"
+        if close
+        else "Put it in the info of an episode's last step, or update.log it.",
+    )
+
+
 def stale_weights(run: History) -> Words:
     lags = run.recent("policy_lag", 8)
     # With many workers, each one's rollout spans that many updates by design.
@@ -195,6 +215,7 @@ SYMPTOMS = (
     reward_scale,
     inactive_layers,
     first_ratio_not_one,
+    measure_missing,
     stale_weights,
     straggler,
     more_workers_than_cores,

@@ -12,7 +12,7 @@ from sounder._networks.inputs import Inputs
 from sounder._networks.layout import Layout
 from sounder._networks.model import Model
 from sounder._networks.operations import elementwise
-from sounder._networks.operations.convolution import convolution
+from sounder._networks.operations.convolution import Window, convolution
 from sounder._networks.operations.elementwise import relu, sigmoid, sqrt, tanh
 from sounder._networks.operations.movement import columns, join, take, transpose
 from sounder._networks.operations.products import linear, sparse_linear
@@ -52,6 +52,12 @@ def gru_cell(from_input: Value, from_hidden: Value, hidden: Value) -> Value:
     return new + sigmoid(x_update + h_update) * (hidden - new)
 
 
+def windows(model: Model, leaf: Leaf) -> list[Window]:
+    """The convolutions over a leaf, if it is an image."""
+    kind = model.encoder if isinstance(model.encoder, str) else "small"
+    return encoders.windows(kind, leaf.image) if leaf.image else []
+
+
 class Builder:
     """Adds each layer's parameters to `layout` as it goes. A layer's input is a list of values side by side."""
 
@@ -76,11 +82,10 @@ class Builder:
 
     def encode(self, name: str, leaves: Sequence[Leaf]) -> list[Value]:
         """Convolutions over each image, beside the other leaves as they are."""
-        kind = self._model.encoder if isinstance(self._model.encoder, str) else "small"
         parts, images = [], 0
         for leaf in leaves:
             x = self._inputs.leaf(leaf)
-            for index, window in enumerate(encoders.windows(kind, leaf.image) if leaf.image else ()):
+            for index, window in enumerate(windows(self._model, leaf)):
                 layer = f"{name}.images.{images}.{2 * index}"
                 shape = window.filters, window.channels, window.kernel_height, window.kernel_width
                 self._layout.add(f"{layer}.weight", shape, (2, 3, 1, 0))
@@ -160,6 +165,23 @@ def heads(
         hidden = model.hidden if model.critic_hidden is None else model.critic_hidden
         features = builder.trunk("critic", parts, hidden or ())
     return results | {"values": builder.linear("value", features, 1)}
+
+
+def first_layers(architecture: Architecture) -> dict[str, list[Leaf]]:
+    """The matrices that read the encoded observation and the feedback, each with any leaves that follow those."""
+    model = architecture.model
+    assert model is not None
+
+    def first(trunk: str, hidden: Sequence[int] | None, head: str) -> str:
+        return f"{trunk}.hidden.0" if hidden else f"{trunk}.memory.0.input" if model.memory else head
+
+    critic = first("actor", model.hidden, "value")
+    if has_own_critic(model):
+        critic = first(
+            "critic", model.hidden if model.critic_hidden is None else model.critic_hidden, "value"
+        )
+    unseen = [leaf for leaf in architecture.interface.observations.leaves if leaf not in architecture.visible]
+    return {f"{critic}.weight": unseen, f"{first('actor', model.hidden, 'policy')}.weight": []}
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -85,14 +85,9 @@ def _checked(state: dict[str, Any], file: Path) -> dict[str, Any]:
     return seal.unsealed(state, file)
 
 
-def read_state(folder: Path) -> dict[str, Any]:
-    """A checkpoint's description, without its arrays."""
-    return _checked(files.read_json(folder / _STATE), folder / _STATE)
-
-
 def read(path: Path, memory: float) -> Saved:
     """A checkpoint folder or a saved agent, if it is whole and smaller than `memory` bytes."""
-    state = read_state(path) if path.is_dir() else None
+    state = _checked(files.read_json(path / _STATE), path / _STATE) if path.is_dir() else None
     file = path if state is None else path / _ARRAYS
     try:
         if (size := file.stat().st_size) > memory / 2:

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from sounder._config.measure import Measure
 from sounder._health.findings import Finding
 from sounder._runs import checkpoints, config, files, seal
 from sounder._runs.checkpoints import Saved
@@ -47,17 +48,20 @@ class RunFolder:
         return sorted(int(path.name) for path in self._checkpoints.glob("[0-9]" * 12))
 
     def best(self) -> dict[str, Any] | None:
-        """The `steps` and `score` of the best checkpoint. Without a whole `best.json`, by their own scores."""
+        """The `steps` and `score` of the best checkpoint. Without a whole `best.json`, by the metrics."""
         if self._best.exists():
             try:
                 return self._read_best()
             except CheckpointError as error:
-                warnings.warn(f"{error} Going by any scores in the checkpoints themselves.", stacklevel=2)
-        scored = []
-        for steps in self.checkpoint_steps():
-            with contextlib.suppress(CheckpointError, KeyError, TypeError, ValueError):
-                scored.append((float(checkpoints.read_state(self._checkpoint(steps))["score"]), steps))
-        return dict(zip(("score", "steps"), max(scored), strict=True)) if scored else None
+                warnings.warn(f"{error} Going by the metrics.", stacklevel=2)
+        saved, scored = self.checkpoint_steps(), []
+        with contextlib.suppress(CheckpointError, ConfigError):
+            measure = self._measure()
+            scored = [
+                (measure.score(row), row["steps"]) for row in self.metrics() if row.get("steps") in saved
+            ]
+        best = max((pair for pair in scored if pair[0] is not None), default=None)
+        return best and {"steps": best[1], "score": best[0]}
 
     def read_checkpoint(self, which: str | int, memory: float) -> Saved:
         """ "best", one by its steps, or "latest": the newest that is whole."""
@@ -82,6 +86,9 @@ class RunFolder:
                 warnings.warn(f"{error} Using the checkpoint at step {available[-1]:,}.", stacklevel=2)
 
     def write_config(self, settings: dict[str, Any]) -> None:
+        """If the run is now judged by another measure, the best is chosen again among the checkpoints."""
+        if Measure.of(settings) != self._measure():
+            self._best.unlink(missing_ok=True)
         whole = {"format": checkpoints.FORMAT, **settings, "versions": config.versions()}
         files.write_atomic(self.config_file, config.dumps(whole).encode())
 
@@ -95,11 +102,11 @@ class RunFolder:
         """Then delete all but the latest `keep` and the one with the best `score`."""
         best = self.best()
         if steps not in self.checkpoint_steps():
-            checkpoints.write_folder(
-                self._checkpoint(steps), Saved(saved.state | {"score": score}, saved.arrays)
-            )
+            checkpoints.write_folder(self._checkpoint(steps), saved)
         if score is not None and (best is None or score >= best["score"]):
-            self._write_best(best := {"steps": steps, "score": score})
+            best = {"steps": steps, "score": score}
+        if best:
+            self._write_best(best)
         for old in self.checkpoint_steps()[:-keep]:
             if best is None or old != best["steps"]:
                 # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
@@ -124,6 +131,9 @@ class RunFolder:
             if file.exists():
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
                 files.write_atomic(file, files.encode_lines(kept))
+
+    def _measure(self) -> Measure:
+        return Measure.of(self.config() if self.config_file.exists() else {})
 
     def _read_best(self) -> dict[str, Any]:
         best = seal.unsealed(files.read_json(self._best), self._best)

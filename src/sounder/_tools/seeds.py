@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sounder._api import train
+from sounder._config.measure import Measure
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
 from sounder._training.display import Display, open_display
@@ -39,6 +40,7 @@ def _train(settings: Settings) -> dict[str, Any]:
         "seconds": run.seconds,
         "return_mean": last.get("return_mean"),
         "eval_return": last.get("eval_return"),
+        "score": Measure.of(settings).last_value(run.metrics),
         "findings": [dataclasses.asdict(finding) | {"message": finding.message} for finding in run.findings],
     }
 

@@ -6,28 +6,23 @@ workers have been told to do the same.
 
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sounder import _shared_values
-from sounder._config import schema
-from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe
 from sounder._imports import without_collection
 from sounder._networks.architecture import Architecture, architecture_for
-from sounder._networks.model import Model
 from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
-from sounder._runs import checkpoints, files
+from sounder._runs import files
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._seeding import derive
-from sounder._shared_values import SharedValue
-from sounder._training import planning, resuming
+from sounder._training import inheriting, planning, resuming
 from sounder._training.request import Request
 from sounder._workers import open_pool
 from sounder._workers.machine import require_memory, usable_memory
 from sounder._workers.pool import Pool
-from sounder.errors import CheckpointError, ConfigError
+from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.policy import Policy
@@ -39,71 +34,7 @@ _WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
 """Lower bounds on the private memory of a worker and of an environment."""
 
 
-def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
-    """From a run folder, one of its checkpoints, or a saved agent."""
-    try:
-        folder = RunFolder(path)
-    except TypeError:
-        raise ConfigError(f"Expected the path of a run folder or a saved agent, not {path!r}.") from None
-    if not folder.path.exists():
-        raise CheckpointError(f"There is no run folder or saved agent at {folder.path}.")
-    if folder.path.is_file() or checkpoints.is_checkpoint(folder.path):
-        return checkpoints.read(folder.path, usable_memory())
-    return folder.read_checkpoint(checkpoint, usable_memory())
-
-
-def _inherit(saved: Saved, request: Request, interface: Interface, resumed: bool) -> "Policy":
-    """The saved policy, if it suits this request, with the settings that can be changed in it."""
-    from sounder._agent.policy import Policy
-
-    policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
-    old = policy.architecture
-    if problem := old.interface.mismatch(interface):
-        raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.")
-    if old.q_values != request.algorithm._learns_q_values:
-        raise ConfigError(
-            "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
-        )
-    if old.model and request.model is not None and not (callable(request.model) and old.own):
-        wanted = architecture_for(
-            old.interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
-        ).model
-        if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
-            raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
-        if "log_std" in schema.chosen(request.model) and wanted.log_std != old.model.log_std:
-            if resumed:
-                raise ConfigError(
-                    f"This run began with log_std={old.model.log_std:g}, and has been learning its deviation. "
-                    "To set another, train with init=."
-                )
-            _set_log_std(policy, wanted)
-    if request.algorithm.normalize_observations not in (None, policy.scaling.normalise):
-        raise ConfigError(f"The saved agent needs normalize_observations={policy.scaling.normalise}.")
-    if request.algorithm.normalize_rewards is False:
-        policy.scaling.reward[:] = 1
-    return policy
-
-
-def _set_log_std(policy: "Policy", model: Model) -> None:
-    architecture = dataclasses.replace(policy.architecture, model=model)
-    policy.network = dataclasses.replace(policy.network, architecture=architecture)
-    if architecture.interface.actions.continuous:
-        policy.network.graph.layout.views(policy.weights)["log_std"][:] = model.log_std
-
-
-def _inherit_values(saved: Saved, values: dict[str, SharedValue], resumed: bool) -> None:
-    """A new run takes only what the agent's run had set, and only for a value that the user has not."""
-    from sounder._agent.policy import saved_values
-
-    taken = {
-        name: snapshot
-        for name, snapshot in saved_values(saved).items()
-        if name in values and (resumed or (snapshot.version and not values[name].version))
-    }
-    _shared_values.restore(values, taken)
-
-
-def _new_architecture(request: Request, seen: Probe) -> Architecture:
+def _new_architecture(request: Request, seen: Probe, part: Saved | None) -> Architecture:
     algorithm, interface = request.algorithm, seen.interface
     activation = algorithm._continuous_activation if interface.actions.continuous else "tanh"
     architecture = architecture_for(
@@ -112,6 +43,10 @@ def _new_architecture(request: Request, seen: Probe) -> Architecture:
     if architecture.own:
         architecture.own.seed = derive(request.options.seed, "weights")
         architecture.own.examples = seen.observations
+        if part:
+            from sounder._agent.transfer import carry_buffers
+
+            carry_buffers(part, architecture)
     return architecture
 
 
@@ -150,6 +85,8 @@ def _for_learning(network: "Network", request: Request) -> "Network":
 
 def _open_workers(request: Request) -> Pool:
     options = request.options
+    if options.steps == 0:
+        return open_pool("local", 1)
     workers, envs = options.workers or 1, options.envs or 1
     if options.backend == "local":
         size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
@@ -180,7 +117,10 @@ def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
     )
 
 
-def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved | None) -> "Run":
+def launch(
+    request: Request, folder: RunFolder | None, resume: bool, init: Saved | None = None, partial: bool = False
+) -> "Run":
+    """A run that is resumed disregards `init`."""
     with contextlib.ExitStack() as resources:
         resources.enter_context(streams.forgiving())
         resources.enter_context(SaveSignal())
@@ -192,15 +132,18 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
                 resuming.require_algorithm(folder.config()["algo"].get("name"), request.algorithm)
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
-            _inherit_values(start, request.shared, resumed=bool(saved))
+            inheriting.inherit_values(start, request.shared, resumed=bool(saved))
         seen = planning.look_at(request)
-        policy = _inherit(start, request, seen.interface, resumed=bool(saved)) if start else None
+        part = init if partial and not saved else None
+        policy = (
+            inheriting.inherit(start, request, seen.interface, bool(saved)) if start and not part else None
+        )
         if policy:
             algorithm = dataclasses.replace(
                 request.algorithm, normalize_observations=policy.scaling.normalise
             )
             request = dataclasses.replace(request, algorithm=algorithm)
-        architecture = policy.architecture if policy else _new_architecture(request, seen)
+        architecture = policy.architecture if policy else _new_architecture(request, seen, part)
         # Only the user's whole network must be built to learn whether it has memory.
         network = policy.network if policy else None if architecture.model else _build(architecture, request)
         memory = bool(network.state if network else architecture.model and architecture.model.memory)
@@ -213,6 +156,8 @@ def launch(request: Request, folder: RunFolder | None, resume: bool, init: Saved
             from sounder._training.loop import Loop
 
         policy = policy or _new_policy(request, network or _build(architecture, request), seen)
+        if part:
+            request = inheriting.inherit_part(part, request, policy)
         policy.atari, policy.compiled = request.source.atari_options, request.options.compiled is not False
         learning = _for_learning(policy.network, request)
         job = Job(

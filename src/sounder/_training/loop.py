@@ -1,9 +1,8 @@
 """The training loop."""
 
 import contextlib
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from sounder._agent.agent import Agent
@@ -16,10 +15,11 @@ from sounder._runs.folder import RunFolder
 from sounder._schemes.job import Job, State
 from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
+from sounder._training.hook import Hook
 from sounder._training.monitor import Monitor
 from sounder._training.recorder import Recorder
 from sounder._training.request import Request
-from sounder._training.results import Interrupted, Run, Terminated, Update
+from sounder._training.results import Interrupted, Run, Terminated
 from sounder._training.signals import Signals
 from sounder._workers.block import size_of
 from sounder._workers.machine import require_memory, usable_cores
@@ -56,6 +56,7 @@ class Loop:
         self._signals = resources.enter_context(Signals())
         resources.enter_context(_pytorch_threads(job))
         self._recorder = Recorder(request, job, self._state, self._monitor, folder, resources)
+        self._hook = request.on_update and Hook(request.on_update, self._state, self._monitor, self._recorder)
         self._training = False
         self._scores: dict[str, Any] = {}
         """Of an evaluation that has no row yet."""
@@ -64,6 +65,8 @@ class Loop:
     def run(self, pool: Pool) -> Run:
         """Whatever ends the run, its state is saved first."""
         try:
+            if self._options.steps == self._state.steps == 0:
+                self._save_untrained()
             reason = self._stop_reason() or self._train(pool)
             self._finish()
         except BaseException as error:
@@ -95,6 +98,10 @@ class Loop:
         )
         self._recorder.report_loss(f"Worker {rank} {reason}", outcome)
 
+    def _save_untrained(self) -> None:
+        with self._signals.held():
+            self._recorder.open_folder()
+
     def _train(self, pool: Pool) -> str:
         options, state, monitor, recorder = self._options, self._state, self._monitor, self._recorder
         recorder.prepare()
@@ -114,28 +121,21 @@ class Loop:
             monitor.absorb_episodes()
             reason = self._stop_reason()
             self._scores = recorder.evaluate(final=bool(reason))
-            if self._request.on_update:
-                reason = self._call_hook(self._request.on_update, batch) or self._stop_reason()
+            measured = False
+            if self._hook:
+                stopped, measured = self._hook.call(batch, self._scores)
+                reason = "stopped" if stopped else self._stop_reason()
                 self._scores |= recorder.evaluate(final=bool(reason))
             if self._lowered and not reason:
                 self._recheck(self._lowered, pool)
-            save = self._signals.save_requested or recorder.checkpoint_is_due(self._scores)
-            if reason or self._scores or save or monitor.row_is_due():
+            save = self._signals.save_requested or recorder.checkpoint_is_due()
+            if reason or self._scores or measured or save or monitor.row_is_due():
                 self._record(batch, save)
                 recorder.examine_silence(*self._scheme.supervisor.longest_silence())
             if reason:
                 return reason
             if recorder.display.is_due():
                 recorder.show()
-
-    def _call_hook(self, hook: Callable[[Update], object], batch: Batch) -> str | None:
-        row = functools.partial(self._monitor.row, batch, self._scores)
-        update = Update(self._state.steps, batch, row, lambda: self._recorder.policy().copy())
-        try:
-            hook(update)
-        finally:
-            update._sources = None
-        return "stopped" if update._stopped else None
 
     def _recheck(self, lowered: Lowered, pool: Pool) -> None:
         """The runners in this process follow by themselves. Other processes never saw its globals change."""
@@ -151,7 +151,7 @@ class Loop:
         options = self._options
         if options.target is not None and self._monitor.reached(options.target):
             return "target"
-        if options.steps and self._state.steps >= options.steps:
+        if options.steps is not None and self._state.steps >= options.steps:
             return "steps"
         return "seconds" if options.seconds and self._monitor.seconds >= options.seconds else None
 
@@ -160,6 +160,7 @@ class Loop:
             if self._monitor.has_news():
                 self._monitor.absorb_episodes()
                 self._recorder.add_row(batch, self._scores)
+                save = save or self._recorder.row_is_best()
             self._scores = {}
             if save:
                 self._signals.save_requested = False

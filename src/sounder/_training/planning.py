@@ -10,8 +10,9 @@ from sounder import _shared_values
 from sounder._algorithms.base import Algorithm, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config import schema
+from sounder._config.measure import Measure
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
-from sounder._config.schedules import Linear
+from sounder._config.schedules import Linear, functions_in
 from sounder._envs.base import Placement
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
@@ -110,6 +111,8 @@ def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Opti
                     f"The schedule of {name} has nothing to span. Give it over=, or set steps or seconds."
                 )
             value = value.start
+        if name in functions_in(algorithm) and not has_span:
+            raise ConfigError(f"The schedule of {name} has nothing to span. Set steps or seconds.")
         chosen[name] = value
     return dataclasses.replace(algorithm, **chosen)
 
@@ -146,7 +149,7 @@ def resolve(request: Request, architecture: Architecture, memory: bool, step_sec
     _check(given, options)
     if all(vars(options)[stop] is None for stop in STOPS):
         options = dataclasses.replace(options, steps=DEFAULT_STEPS)
-    if request.eval_source and options.eval_every is None:
+    if options.eval_every is None and (request.eval_source or Measure.of(vars(options)).needs_evaluation):
         options = dataclasses.replace(options, eval_every=max(1, (options.steps or DEFAULT_STEPS) // 20))
     interface = architecture.interface
     images, continuous = bool(interface.observations.images), bool(interface.actions.continuous)

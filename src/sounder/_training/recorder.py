@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from sounder import _shared_values
 from sounder._agent.policy import Policy, describe_model
 from sounder._algorithms import registry
-from sounder._collect.evaluation import Evaluator, TimedEvaluator, open_evaluator
+from sounder._collect.evaluation import Evaluator, TimedEvaluator, info_means, open_evaluator
+from sounder._config.measure import Measure
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._health.health import Health
@@ -43,6 +45,8 @@ class Recorder:
         self._request, self._job, self._architecture = request, job, job.network.architecture
         self._state, self._monitor, self._folder = state, monitor, folder
         self._resources, self._options = resources, request.options
+        self.measure = Measure.of(vars(request.options))
+        self._best_score = -math.inf
         self.findings: list[Finding] = []
         if folder and state.steps:
             monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
@@ -55,6 +59,8 @@ class Recorder:
         self._first = state.steps, monitor.seconds
         self._evaluated_at = state.steps
         self.display = resources.enter_context(contextlib.closing(open_display(request.progress)))
+        if request.note:
+            self.display.warn(request.note)
 
     def prepare(self) -> None:
         """All that can still fail before the run folder is touched."""
@@ -88,8 +94,10 @@ class Recorder:
     def open_folder(self) -> None:
         if self._folder:
             self._folder.rewind(self._state.steps)
-            self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
+            if self._state.steps not in self._folder.checkpoint_steps():
+                self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
             self._folder.write_config(self._request.config(*describe_model(self._architecture)))
+            self._best_score = (self._folder.best() or {}).get("score", -math.inf)
 
     def policy(self) -> Policy:
         """The live policy, with the shared values as they now are."""
@@ -107,7 +115,8 @@ class Recorder:
         started = time.perf_counter()
         result = self._evaluator.run(self.policy())
         self._state.metrics.totals["time_eval"] += time.perf_counter() - started
-        return {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
+        scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
+        return scores | {f"eval_info/{name}": mean for name, mean in info_means(result).items()}
 
     def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> None:
         failures = self._state.metrics.failures
@@ -136,20 +145,25 @@ class Recorder:
             if self._folder and self._folder.holds_run():
                 self._folder.add_finding(finding)
 
-    def checkpoint_is_due(self, scores: dict[str, Any]) -> bool:
-        if self._folder is None:
+    def checkpoint_is_due(self) -> bool:
+        elapsed = time.monotonic() - self._saved_at
+        return self._folder is not None and elapsed >= self._options.checkpoint_seconds
+
+    def row_is_best(self) -> bool:
+        """Whether the latest row calls for a checkpoint. Unless `best_by` asks, the training return does not."""
+        score = self.measure.score(self._monitor.rows[-1])
+        if self._folder is None or score is None:
             return False
-        improved = (
-            bool(scores) and scores["eval_return"] >= (self._folder.best() or {"score": -np.inf})["score"]
-        )
-        return improved or time.monotonic() - self._saved_at >= self._options.checkpoint_seconds
+        if self.measure.needs_evaluation:
+            return score >= self._best_score
+        return self._options.best_by is not None and score > self._best_score
 
     def checkpoint(self) -> None:
         """The metrics must be up to date, so that a resumed run has no gap."""
         if self._folder and np.isfinite(self._state.policy.weights).all():
             self.policy()
-            latest = self._monitor.rows[-1] if self._monitor.rows else {}
-            score = latest.get("eval_return" if self._options.eval_every else "return_mean")
+            score = self.measure.score(self._monitor.rows[-1] if self._monitor.rows else {})
+            self._best_score = max(self._best_score, -math.inf if score is None else score)
             saved = saved_state.capture(self._state, self._monitor)
             self._folder.add_checkpoint(self._state.steps, saved, score, self._options.keep_checkpoints)
         self._saved_at = time.monotonic()

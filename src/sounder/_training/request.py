@@ -7,6 +7,7 @@ from typing import Any
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config.options import Options
+from sounder._config.schedules import functions_in
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
@@ -26,6 +27,8 @@ class Request:
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
     progress: bool = True
+    note: str | None = None
+    """To be shown at the start, whatever `progress` says."""
 
     def __post_init__(self) -> None:
         for name in ("on_update", "extra_loss"):
@@ -41,6 +44,9 @@ class Request:
             if env is not None:
                 (code if env.is_code else config)[name] = env.name
         code |= {name: name_of(hook) for name in ("on_update", "extra_loss") if (hook := getattr(self, name))}
+        schedules = {name: name_of(function) for name, function in functions_in(self.algorithm).items()}
+        code |= schedules
+        settings = {name: value for name, value in vars(self.algorithm).items() if name not in schedules}
         arguments = {"env_kwargs": source.kwargs}
         if self.eval_source and self.eval_kwargs is not None:
             arguments["eval_env_kwargs"] = self.eval_source.kwargs
@@ -51,7 +57,7 @@ class Request:
         if algo not in registry.ALGORITHMS:
             code["algo"] = algo
         tables = {"model": model, "atari": source.atari_options, **arguments, "code": code}
-        return config | vars(self.options) | {"algo": {"name": algo, **vars(self.algorithm)}} | tables
+        return config | vars(self.options) | {"algo": {"name": algo, **settings}} | tables
 
     def _other_eval_source(self) -> Source | None:
         """None if `eval_kwargs` are all that sets it apart."""

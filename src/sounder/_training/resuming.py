@@ -5,7 +5,7 @@ from typing import Any
 
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
-from sounder._config import schema
+from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
@@ -20,11 +20,19 @@ def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
 def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
     """Ask, all at once, for the user's code that the run had and the caller has not named again."""
     code = config["code"]
-    missing = [f"{name} ({code[name]})" for name, value in given.items() if name in code and value is None]
+    missing = _missing(code, given)
     if absent := [name for name in str(code.get("shared", "")).split(", ") if name and name not in shared]:
         missing.append(f"shared ({', '.join(absent)})")
     if given["env"] is None and not (missing or "env" in config):
         missing.append("env")
+    _ask_again(missing)
+
+
+def _missing(code: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    return [f"{name} ({code[name]})" for name, value in given.items() if name in code and value is None]
+
+
+def _ask_again(missing: list[str]) -> None:
     if missing:
         raise ConfigError(
             "This run used your own code, which is never imported from a run folder. "
@@ -48,6 +56,8 @@ def settings(
     changed = {key: value for key, value in overrides.items() if value is not None}
     fields |= schema.chosen(algorithm)
     fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
+    given = {name: fields.get(name) for name in schedules.settings_in(algorithm)}
+    _ask_again(_missing(config["code"], given))
     options = options_in(config)
     if changed.keys() & set(STOPS):  # To extend a run, set aside the limit that ended it.
         last = (folder.metrics() or [{}])[-1]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sounder._config.measure import Measure
 from sounder._tools.report.setups import Setup, by_task
 from sounder.errors import _import_extra
 
@@ -48,6 +49,16 @@ def colour(setup: Setup) -> str:
     return _COLOURS[setup.number % len(_COLOURS)]
 
 
+def own_measures(setups: Sequence[Setup]) -> list[Plot]:
+    """The columns that `best_by` names, other than the returns."""
+    measures = dict.fromkeys(Measure.of(setup.settings) for setup in setups)
+    return [
+        Plot(column + " (lower is better)" * (sign < 0), "steps", column)
+        for column, sign in measures
+        if column not in ("return_mean", "eval_return")
+    ]
+
+
 def headline(setups: Sequence[Setup]) -> list[Plot]:
     if setups[0].records[0].is_search:
         return [
@@ -55,6 +66,7 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
             Plot("Mean score of a batch", "evaluations", "mean"),
         ]
     return [
+        *own_measures(setups),
         Plot("Mean return by steps", "steps", "return_mean"),
         Plot("Mean return by time", "seconds", "return_mean"),
     ]
@@ -140,7 +152,8 @@ def png(setups: Sequence[Setup]) -> bytes:
 
         rows = figure.subfigures(len(tasks), squeeze=False)[:, 0]
         for row, (task, own) in zip(rows, tasks.items(), strict=True):
-            for axes, plot in zip(row.subplots(1, 2), headline(own), strict=True):
+            plots = headline(own)
+            for axes, plot in zip(row.subplots(1, len(plots)), plots, strict=True):
                 _draw(axes, own, plot, each_seed=True)
                 title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)

@@ -80,9 +80,9 @@ def _findings(setups: Sequence[Setup], problems: Sequence[str]) -> Iterator[Mark
 
 def _results(setups: Sequence[Setup]) -> Markup:
     search = setups[0].records[0].is_search
-    columns = (
-        {"best": "best score"} if search else {"return_mean": "mean return", "eval_return": "evaluation"}
-    )
+    returns = {"return_mean": "mean return", "eval_return": "evaluation"}
+    own = {plot.y: plot.title for plot in charts.own_measures(setups)}
+    columns = {"best": "best score"} if search else own | returns
     columns = {
         name: title
         for n, (name, title) in enumerate(columns.items())
@@ -184,15 +184,16 @@ def _diagnostics(setups: Sequence[Setup]) -> Iterator[Markup]:
     """Every other column that holds numbers, whoever logged it."""
     records = [record for setup in setups for record in setup.records]
     names = dict.fromkeys(name for record in records for row in record.rows for name in row)
+    shown = {*_SHOWN_ELSEWHERE, *(plot.y for plot in charts.own_measures(setups))}
     varied, constant = [], []
-    for name in (name for name in names if name not in _SHOWN_ELSEWHERE):
+    for name in (name for name in names if name not in shown):
         values = np.concatenate([record.column(name) for record in records])
         if len(values := values[~np.isnan(values)]):
             if values.min() < values.max():
                 varied.append(name)
             else:
                 constant.append(f"{name} = {values[0]:g}")
-    varied.sort(key=lambda name: (not name.startswith("info/"), name not in _MEANINGS))
+    varied.sort(key=lambda name: (not name.startswith(("info/", "eval_info/")), name not in _MEANINGS))
     if varied or constant:
         yield tag("h3", "Diagnostics")
     plots = (Plot(name, "steps", name) for name in varied[:_MOST_CHARTS])

@@ -9,13 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
+from sounder._config.measure import Measure
+from sounder._config.schedules import functions_in
 from sounder._config.schema import Settings
 from sounder._runs import checkpoints, config, files
 from sounder._runs.folder import RunFolder
 from sounder._tools import seeds, side_by_side
 from sounder._tools.interval import estimate
 from sounder._tools.tune import space as spaces
-from sounder._tools.tune.trial import open_study, run_trial, score_of
+from sounder._tools.tune.trial import open_study, run_trial
 from sounder._training.display import open_display
 from sounder.errors import CheckpointError, ConfigError, SounderError, _import_extra
 
@@ -31,6 +33,7 @@ _COMPARABLE = (
     "seed",
     "eval_every",
     "eval_episodes",
+    "best_by",
     "init",
     "eval_env_kwargs",
 )
@@ -103,9 +106,10 @@ def describe(outcome: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in outcome["values"].items())
 
 
-def _best(outcomes: list[dict[str, Any]]) -> dict[str, Any] | None:
+def _best(outcomes: list[dict[str, Any]], settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    sign = Measure.of(settings).sign
     complete = [outcome for outcome in outcomes if outcome["state"] == "complete"]
-    return max(complete, key=lambda outcome: (outcome["score"], -outcome["trial"]), default=None)
+    return max(complete, key=lambda outcome: (sign * outcome["score"], -outcome["trial"]), default=None)
 
 
 def _search(
@@ -128,7 +132,7 @@ def _search(
             display.say(f"trial {outcome['trial']:>3} {outcome['state']:<8} {result:>10}  {what}")
             if "error" in outcome:
                 display.say(f"          {outcome['error'].strip().splitlines()[-1]}")
-            if best := _best(outcomes):
+            if best := _best(outcomes, settings):
                 status = f"{len(outcomes)} of {trials} trials | best {best['score']:,.2f}"
                 if display.is_due() or len(outcomes) == trials:
                     display.show_text(status)
@@ -156,7 +160,7 @@ def _write_best(run: Path, file: Path) -> None:
 
 
 def _summary(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = [score_of(run) for run in runs]
+    scores = [run["score"] for run in runs]
     score = estimate(scores)
     return {"scores": scores, "mean": score and score.mean, "interval": score and score.interval}
 
@@ -173,6 +177,8 @@ def tune(
 ) -> dict[str, Any]:
     """`settings`, the arguments of `train`, are the start. Every trial runs to the end of its budget."""
     _import_extra("optuna", "tune")
+    if settings["steps"] == 0:
+        raise ConfigError("A trial needs more than 0 steps.")
     budget = settings["steps"] or (None if settings["seconds"] else TRIAL_STEPS)
     settings = {**settings, "steps": budget, "target": None}
     spaces.apply(settings, dict.fromkeys(space))
@@ -180,10 +186,10 @@ def tune(
         _claim(out, settings, space, resume)
         try:
             outcomes = _search(settings, space, out / _JOURNAL, trials, jobs)
-            if (best := _best(outcomes)) is None:
+            if (best := _best(outcomes, settings)) is None:
                 raise _all_failed(outcomes)
         except SounderError:
-            _release_if_unused(out)
+            _release_if_unused(out, settings)
             raise
         # The best of many noisy scores is partly luck, so it is measured again, beside the start.
         entrants = [best, *(o for o in outcomes if o["kind"] == "start" != best["kind"] and "error" not in o)]
@@ -203,11 +209,14 @@ def tune(
         again["start"] = _summary(results[fresh_seeds:])
     limits = {name: settings[name] for name in ("steps", "seconds") if settings[name]}
     places = {"path": str(out), "config": str(out / _BEST)}
-    return places | {"budget": limits, "best": best, "fresh": again, "trials": outcomes}
+    measure = Measure.of(settings)
+    judged = {"measure": measure.column, "lower_is_better": measure.sign < 0}
+    judged["functions"] = list(functions_in(spaces.apply(settings, best["values"])["algo"]))
+    return places | judged | {"budget": limits, "best": best, "fresh": again, "trials": outcomes}
 
 
-def _release_if_unused(out: Path) -> None:
+def _release_if_unused(out: Path, settings: Mapping[str, Any]) -> None:
     """With no score to keep, the mended command may use the same folder."""
-    if _best(_earlier_trials(out / _JOURNAL)[0]) is None:
+    if _best(_earlier_trials(out / _JOURNAL)[0], settings) is None:
         (out / _JOURNAL).unlink()
         (out / _SETUP).unlink()

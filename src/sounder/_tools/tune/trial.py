@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sounder._api import train
+from sounder._config.measure import Measure
 from sounder._seeding import derive
 from sounder._tools.tune import space as spaces
 from sounder.errors import ConfigError, SounderError, _import_extra
 
 if TYPE_CHECKING:
-    from sounder._training.results import Update
+    from sounder._training.hook import Update
+    from sounder._training.results import Run
 
 _STAGES = 5
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 5
@@ -37,11 +39,12 @@ def open_study(journal: Path, seed: int = 0) -> Any:
 
 
 class _Referee:
-    """An `on_update` that stops a trial which is behind the median at the end of a stage."""
+    """An `on_update` that stops a trial which is behind the median, at its first score after each stage."""
 
     def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
         self._trial, self._may_prune = trial, may_prune
         self._steps, self._seconds = settings["steps"], settings["seconds"]
+        self._measure = Measure.of({"best_by": settings["best_by"]})
         self._stage, self._started = 0, 0.0
 
     def __call__(self, update: "Update") -> None:
@@ -52,15 +55,17 @@ class _Referee:
             else (time.perf_counter() - self._started) / self._seconds
         )
         if self._stage < (stage := int(spent * _STAGES)) < _STAGES:
+            if (score := self._measure.score(update.metrics)) is None:
+                return
             self._stage = stage
-            if (score := update.metrics["return_mean"]) is not None:
-                self._trial.report(score, stage)
-                if self._may_prune and self._trial.should_prune():
-                    update.stop()
+            self._trial.report(score, stage)
+            if self._may_prune and self._trial.should_prune():
+                update.stop()
 
 
-def score_of(row: Mapping[str, Any]) -> float | None:
-    return row.get("return_mean") if row.get("eval_return") is None else row["eval_return"]
+def _why_unscored(run: "Run") -> str:
+    unknown = (finding.message for finding in run.findings if finding.code == "measure_missing")
+    return next(unknown, "No episode ended. Give each trial more --steps.")
 
 
 def run_trial(
@@ -70,7 +75,7 @@ def run_trial(
     from optuna.trial import TrialState
 
     study = open_study(journal, derive(settings["seed"], "sampler", index))
-    trial = study.ask()
+    trial, measure = study.ask(), Measure.of(settings)
     values = (
         spaces.suggest(trial, space)
         if kind == "sampled"
@@ -91,14 +96,14 @@ def run_trial(
             raise
         outcome |= {"state": "failed", "error": str(error)}
     else:
-        outcome["score"] = score_of(run.metrics[-1])
+        outcome["score"] = measure.last_value(run.metrics)
         outcome["findings"] = [finding.code for finding in run.findings]
         outcome["state"] = "pruned" if run.stop_reason == "stopped" else "complete"
         if outcome["score"] is None:
-            outcome |= {"state": "failed", "error": "No episode ended. Give each trial more --steps."}
+            outcome |= {"state": "failed", "error": _why_unscored(run)}
     trial.set_user_attr("outcome", outcome)
     if outcome["state"] == "complete":
-        study.tell(trial, outcome["score"])
+        study.tell(trial, measure.sign * outcome["score"])
     else:  # The sampler learns to avoid pruned trials, and would ignore failed ones.
         study.tell(trial, state=TrialState.PRUNED)
     return outcome

@@ -1,0 +1,85 @@
+"""Players that are no agent, to measure one against: the user's function, or chance."""
+
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sounder._data.batch import Batch, batch_fields
+from sounder._envs.base import Envs
+from sounder._envs.structure import Malformed
+from sounder._workers.block import Block
+from sounder.errors import ConfigError
+
+
+class Baseline(ABC):
+    """Steps one environment, as a `Collector` would."""
+
+    def __init__(self, envs: Envs) -> None:
+        self._envs, interface = envs, envs.interface
+        if interface.actions.logits and not interface.masks:  # In case a later step offers one.
+            interface = dataclasses.replace(interface, masks="info", masks_optional=True)
+        self._interface, self._layout = interface, interface.actions
+
+    def blank_batch(self, steps: int) -> Batch:
+        return Batch(self._interface, Block(batch_fields(self._interface, 0, 0, steps, 1)))
+
+    def begin(self, batch: Batch) -> None:
+        self._envs.begin(batch, batch.steps)
+        batch.continue_from(batch)
+
+    def step(self, batch: Batch, t: int) -> None:
+        actions = self._choose(batch.masks[t, 0])[None]
+        if self._envs.step(batch, t, actions, self._layout.commands(actions).astype(np.float32)):
+            self._envs.reset(batch, t)
+
+    @abstractmethod
+    def _choose(self, legal: np.ndarray) -> np.ndarray:
+        """An action as a batch holds it."""
+
+
+class Chance(Baseline):
+    """Draws as the action space does, among the legal options."""
+
+    def __init__(self, envs: Envs, seed: int) -> None:
+        super().__init__(envs)
+        self._rng = np.random.default_rng(seed)
+        self._layout.space.seed(seed)
+
+    def _choose(self, legal: np.ndarray) -> np.ndarray:
+        layout = self._layout
+        action = layout.encode(layout.space.sample())
+        if not legal.any() and layout.logits:
+            raise self._envs.fault(0, "its action mask allows no action.")
+        if not legal.all():
+            parts = np.split(legal, layout.sizes.cumsum()[:-1])
+            action[: len(parts)] = [self._rng.choice(np.flatnonzero(part)) for part in parts]
+        return action
+
+
+class Rule(Baseline):
+    """The function gets the environment's own observation and, if it has a parameter `mask`, the legal options."""
+
+    def __init__(self, envs: Envs, function: Callable[..., Any]) -> None:
+        super().__init__(envs)
+        self._function, mask = function, _mask_parameter(function)
+        self._takes_mask = mask is not None
+        self._always_masked = bool(mask and (envs.interface.masks or mask.default is mask.empty))
+
+    def _choose(self, legal: np.ndarray) -> np.ndarray:
+        masked = self._always_masked or (self._takes_mask and not legal.all())
+        action = self._function(self._envs.latest_observation(0), **{"mask": legal.copy()} if masked else {})
+        try:
+            return self._layout.encode(action)
+        except Malformed as error:
+            raise ConfigError(f"Your function did not give an action: {error}.") from None
+
+
+def _mask_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+    try:
+        return inspect.signature(function).parameters.get("mask")
+    except ValueError:  # Some built-in functions have no signature.
+        return None

@@ -1,0 +1,144 @@
+"""Starting from a saved agent: whole, or as much of it as fits. What needs the kernels is imported late."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sounder import _shared_values
+from sounder._algorithms.base import Algorithm
+from sounder._config import schema
+from sounder._envs.interface import Interface
+from sounder._networks.architecture import architecture_for
+from sounder._networks.model import Model
+from sounder._runs import checkpoints
+from sounder._runs.checkpoints import Saved
+from sounder._runs.folder import RunFolder
+from sounder._shared_values import SharedValue
+from sounder._training.request import Request
+from sounder._workers.machine import usable_memory
+from sounder.errors import CheckpointError, ConfigError
+
+if TYPE_CHECKING:
+    from sounder._agent.agent import Agent
+    from sounder._agent.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Partial:
+    """As `init`: start from as much of an agent, or of one saved at a path, as fits the new spaces and model."""
+
+    agent: "Agent | str | os.PathLike[str]"
+
+
+def read_init(init: Any) -> Saved:
+    agent = init.agent if isinstance(init, Partial) else init
+    return agent._policy.to_saved() if hasattr(agent, "_policy") else read_saved(agent)
+
+
+def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
+    """From a run folder, one of its checkpoints, or a saved agent."""
+    try:
+        folder = RunFolder(path)
+    except TypeError:
+        raise ConfigError(f"Expected the path of a run folder or a saved agent, not {path!r}.") from None
+    if not folder.path.exists():
+        raise CheckpointError(f"There is no run folder or saved agent at {folder.path}.")
+    if folder.path.is_file() or checkpoints.is_checkpoint(folder.path):
+        return checkpoints.read(folder.path, usable_memory())
+    return folder.read_checkpoint(checkpoint, usable_memory())
+
+
+def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool) -> "Policy":
+    """The saved policy, if it suits this request, with the settings that can be changed in it."""
+    from sounder._agent.policy import Policy
+
+    policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
+    old = policy.architecture
+    if problem := old.interface.mismatch(interface):
+        cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
+        raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.{cure}")
+    if old.q_values != request.algorithm._learns_q_values:
+        raise ConfigError(
+            "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
+        )
+    if old.model and request.model is not None and not (callable(request.model) and old.own):
+        wanted = architecture_for(
+            old.interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
+        ).model
+        if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
+            raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
+        if "log_std" in schema.chosen(request.model) and wanted.log_std != old.model.log_std:
+            if resumed:
+                raise ConfigError(
+                    f"This run began with log_std={old.model.log_std:g}, and has been learning its deviation. "
+                    "To set another, train with init=."
+                )
+            _set_log_std(policy, wanted)
+    _require_normalisation(request.algorithm, policy.scaling.normalise)
+    if request.algorithm.normalize_rewards is False:
+        policy.scaling.reward[:] = 1
+    return policy
+
+
+def _set_log_std(policy: "Policy", model: Model) -> None:
+    architecture = dataclasses.replace(policy.architecture, model=model)
+    policy.network = dataclasses.replace(policy.network, architecture=architecture)
+    if architecture.interface.actions.continuous:
+        policy.network.graph.layout.views(policy.weights)["log_std"][:] = model.log_std
+
+
+def inherit_values(saved: Saved, values: dict[str, SharedValue], resumed: bool) -> None:
+    """A new run takes only what the agent's run had set, and only for a value that the user has not."""
+    from sounder._agent.policy import saved_values
+
+    taken = {
+        name: snapshot
+        for name, snapshot in saved_values(saved).items()
+        if name in values and (resumed or (snapshot.version and not values[name].version))
+    }
+    _shared_values.restore(values, taken)
+
+
+def _require_normalisation(algorithm: Algorithm, normalise: bool) -> None:
+    if algorithm.normalize_observations not in (None, normalise):
+        raise ConfigError(f"The saved agent needs normalize_observations={normalise}.")
+
+
+def partial_settings(
+    saved: Saved, model: Model | Callable[..., Any] | None, algorithm: Algorithm
+) -> tuple[Model | Callable[..., Any] | None, Algorithm]:
+    """The saved agent's normalisation, and its model unless another is given."""
+    from sounder._agent.policy import saved_architecture
+
+    old, normalise = saved_architecture(saved, None)
+    _require_normalisation(algorithm, normalise)
+    if model is None:
+        model = old.own.make() if old.own else old.model  # Absent code asks for itself.
+    elif callable(model) and old.own and old.model:
+        model = dataclasses.replace(old.model, encoder=model)
+    return model, dataclasses.replace(algorithm, normalize_observations=normalise)
+
+
+def inherit_part(saved: Saved, request: Request, policy: "Policy") -> Request:
+    """Fill a new policy. The request comes back with a note of what was left out."""
+    from sounder._agent.policy import DAMAGE, saved_architecture
+    from sounder._agent.transfer import carry_over
+
+    old, new = saved_architecture(saved, None)[0], policy.architecture
+    try:
+        note = carry_over(saved, old, policy)
+    except DAMAGE as error:
+        raise CheckpointError(f"The saved agent is damaged: {error!r}.") from error
+    if note is None:
+        raise ConfigError("None of the saved agent's weights fits this model.")
+    if (
+        old.model
+        and new.model
+        and new.model.log_std != old.model.log_std
+        and "log_std" in schema.chosen(request.model)
+    ):
+        _set_log_std(policy, new.model)
+    if request.algorithm.normalize_rewards is False:
+        policy.scaling.reward[:] = 1
+    return dataclasses.replace(request, note=f"Starting from what fits of the saved agent. {note}")
