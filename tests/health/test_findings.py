@@ -1,5 +1,7 @@
 import re
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from planted import Blind, Centre, Glitch, OwnSeed, Sign, Slow, encoder_with
 import sounder
 from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
 from sounder._health import health
+from sounder._health.history import History
 from sounder._runs.folder import RunFolder
 from sounder._training import recorder
 from sounder._training.display import Display
@@ -114,6 +117,109 @@ def test_a_steady_gain_counts_although_the_first_episodes_are_too_noisy_to_show_
     assert ("no_better_than_random" in codes(run)) == found
 
 
+@pytest.mark.parametrize("episodes", [40, 100, 110, 120, 300])
+def test_the_score_leaves_out_the_episodes_that_it_is_compared_with(episodes):
+    returns = np.random.default_rng(episodes).normal(np.arange(episodes), 3)
+    window, later = returns[-100:], returns[max(20, episodes - 100) :]
+    row = {"steps": 1, "episodes": episodes, "return_mean": window.mean(), "return_std": window.std()}
+    history = History(SimpleNamespace(options={"target_window": 100}), [row], list(returns[:20]), False)
+    assert history.score == pytest.approx((later.mean(), later.std(), len(later)))
+
+
+def test_a_critic_with_nothing_to_predict_is_no_fault_in_a_run_that_learns():
+    rng = np.random.default_rng(0)
+
+    def env():
+        return Sign(length=40, reward=lambda right, _: right + rng.normal())
+
+    run = train(env, A2C(lr=0.02, gamma=0), steps=44_000)
+    assert np.median([row["explained_variance"] for row in run.metrics]) < 0.1
+    assert (run.metrics[-1]["return_mean"] > 30, run.findings) == (True, [])
+
+
+def test_episodes_that_end_together_do_not_make_the_reward_constant():
+    def env():
+        return Sign(length=5 if sounder.env_context().index < 100 else 10, reward=lambda *_: 1.0)
+
+    assert codes(train(env, A2C(rollout=10), envs=1024, steps=10_000)) == []
+
+
+class Curriculum(Sign):
+    """Each step costs more than the last. `tell` names what the info has."""
+
+    def __init__(self, tell=None):
+        super().__init__(reward=lambda right, steps: right - steps / 500)
+        self.tell = tell
+
+    def step(self, action):
+        right = action == (self.state[0] > 0)
+        known = {"level": self.steps // 100, "right": float(right), "noise": self.np_random.normal()}
+        return *super().step(action)[:4], {self.tell: known[self.tell]} if self.tell else {}
+
+
+@pytest.mark.parametrize(
+    ("tell", "settings", "found"),
+    [
+        (None, {}, True),
+        ("noise", {"best_by": "info/noise"}, True),
+        ("level", {}, False),
+        ("right", {"best_by": "info/right"}, False),
+        ("right", {"best_by": "-info/right"}, True),
+    ],
+)
+def test_a_falling_return_is_no_fault_if_the_task_changes_or_the_measure_improves(tell, settings, found):
+    run = train(lambda: Curriculum(tell), A2C(lr=0.02), steps=32_000, **settings)
+    assert ("no_better_than_random" in codes(run), bool(codes(run))) == (found, found)
+
+
+@pytest.mark.parametrize("steered", [False, True])
+def test_a_shared_value_that_is_set_during_the_run_may_be_a_curriculum(steered):
+    level = sounder.SharedValue("level", 0.0)
+    level.set(1.0)
+
+    def hook(update):
+        if steered:
+            level.set(update.steps)
+
+    run = train(Curriculum, A2C(lr=0.02), steps=32_000, shared=[level], on_update=hook)
+    assert bool(codes(run)) != steered
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "off", "on"),
+    [
+        ("updates_too_large", "target_kl", {"algo": PPO(lr=3.0)}, {"algo": PPO(lr=3.0, target_kl=50)}),
+        ("updates_too_large", "epochs", {"algo": PPO(lr=3.0)}, {"algo": PPO(lr=3.0, epochs=1)}),
+        (
+            "entropy_collapsed",
+            "entropy=0.01",
+            {"algo": A2C(lr=1.0, entropy=0)},
+            {"algo": A2C(lr=1.0, entropy=0.01)},
+        ),
+        ("no_better_than_random", "memory", {}, {"model": Model(hidden=(16,), memory="gru", memory_size=8)}),
+        (
+            "critic_explains_nothing",
+            "normalize_rewards",
+            {"algo": A2C(gamma=0, normalize_rewards=False), "steps": 44_000},
+            {"algo": A2C(gamma=0, normalize_rewards=True), "steps": 44_000},
+        ),
+    ],
+)
+def test_no_advice_names_a_setting_that_is_already_so(code, words, off, on):
+    assert words in message(train(Blind, **{"steps": 24_000} | off), code)
+    assert words not in message(train(Blind, **{"steps": 24_000} | on), code)
+
+
+def test_a_slow_start_is_mentioned_once_and_is_no_finding(monkeypatch, capsys):
+    def env():
+        time.sleep(2.5 * (sounder.env_context()[::2] == (1, "train")))
+        return Sign()
+
+    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.5)
+    run = train(env, workers=2, envs=2, steps=1, on_update=lambda _: monkeypatch.undo())
+    assert (capsys.readouterr().err.count("is still starting"), run.findings) == (1, [])
+
+
 def test_a_trained_agent_is_not_taken_for_a_random_one():
     agent = train(algo=A2C(lr=0.02)).agent
     assert codes(train(init=agent, model=None, steps=20_000)) == []
@@ -173,11 +279,9 @@ def test_a_stuck_worker_is_named(algo, monkeypatch):
         if "[worker_silent]" in text:
             raise KeyboardInterrupt
 
-    def lose_patience(update):  # Not before now, because workers are also silent while they start.
-        monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
-
+    monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
     monkeypatch.setattr(Display, "warn", interrupt)
-    settings = {"workers": 2, "steps": None, "seconds": 120, "on_update": lose_patience, "progress": False}
+    settings = {"workers": 2, "steps": None, "seconds": 120, "progress": False}
     with pytest.raises(KeyboardInterrupt) as caught:
         train(lambda: Slow(1000, after=50), algo, **settings)
     assert re.match("Worker 0 .* step_timeout", message(caught.value.run, "worker_silent"))

@@ -21,13 +21,16 @@ class Health:
     def __init__(self, facts: Facts, earlier: list[Finding]) -> None:
         self._facts, self._seen = facts, {finding.code for finding in earlier}
         self._next_steps = self._next_seconds = 0.0
+        self._slow_start = False
 
     def is_due(self, row: dict[str, Any]) -> bool:
         return bool(row["steps"] >= self._next_steps or row["seconds"] >= self._next_seconds)
 
-    def examine(self, rows: list[dict[str, Any]], first_returns: list[float] | None) -> list[Finding]:
-        """New findings, given all rows so far and, if the agent began untrained, its first returns."""
-        history = History(self._facts, rows, first_returns)
+    def examine(
+        self, rows: list[dict[str, Any]], first_returns: list[float] | None, steered: bool
+    ) -> list[Finding]:
+        """New findings, given all rows so far. `History` explains the rest."""
+        history = History(self._facts, rows, first_returns, steered)
         self._next_steps = history.steps + max(_FEWEST_STEPS, _SHARE_OF_STEPS * history.steps)
         self._next_seconds = rows[-1]["seconds"] + _LONGEST_SECONDS
         found = [
@@ -37,6 +40,11 @@ class Health:
         ]
         self._seen.update(finding.code for finding in found)
         return found
+
+    def start_is_slow(self, seconds: float) -> bool:
+        """True once. It is no finding, because the run may be sound in every way."""
+        was_slow, self._slow_start = self._slow_start, self._slow_start or seconds >= _SILENT_SECONDS
+        return self._slow_start and not was_slow
 
     def examine_silence(self, worker: int, seconds: float, usual: float) -> list[Finding]:
         """`usual` is the longest that any answer has taken so far."""

@@ -7,12 +7,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from sounder._config.measure import Measure
+
 Words = tuple[str, str, str] | None
 """A symptom's evidence, likely cause and advice; None if the run does not have it."""
 
 _OPEN_ENDED_STEPS = 1_000_000
 _SMOOTHED_ROWS = 5
 _STANDARD_ERRORS = 2.5
+_STEADY_ROWS, _STEADY_CORRELATION = 8, 0.9
+
+
+def either(*cures: str | bool | None) -> str:
+    """A sentence of those that apply: write each as `applies and "words"`."""
+    *others, last = (cure for cure in cures if isinstance(cure, str))
+    sentence = f"{', '.join(others)}{',' * (len(others) > 1)} or {last}." if others else f"{last}."
+    return sentence[0].upper() + sentence[1:]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +40,7 @@ class Facts:
     pixels: bool
     own_code: bool
     own_network: bool
+    memory: bool
     uniform_entropy: float
     """Of a uniform choice among the discrete actions."""
     continuous_actions: int
@@ -36,18 +49,24 @@ class Facts:
     """The user's dropout and batch-norm layers, and whether each acts in spite of evaluation mode."""
 
 
-class RandomPlay(NamedTuple):
+class Episodes(NamedTuple):
+    """The returns of `number` episodes."""
+
     mean: float
     std: float
-    episodes: int
+    number: int
 
 
 class History:
-    def __init__(self, facts: Facts, rows: list[dict[str, Any]], first_returns: list[float] | None) -> None:
-        self.facts, self.rows, self.latest = facts, rows, rows[-1]
+    """`first_returns` are None unless the agent began untrained. `steered` says that a shared value has been set."""
+
+    def __init__(
+        self, facts: Facts, rows: list[dict[str, Any]], first_returns: list[float] | None, steered: bool
+    ) -> None:
+        self.facts, self.rows, self.latest, self._steered = facts, rows, rows[-1], steered
         self.steps: int = self.latest["steps"]
         self.untrained = first_returns is not None
-        self._first_returns = first_returns or []
+        self.first_returns = first_returns or []
 
     def recent(self, column: str, count: int) -> list[Any]:
         """The column's last `count` values, newest first; none until there are that many."""
@@ -67,31 +86,61 @@ class History:
         return float(max(self.steps / (steps or math.inf), self.latest["seconds"] / (seconds or math.inf)))
 
     @cached_property
-    def baseline(self) -> RandomPlay | None:
+    def baseline(self) -> Episodes | None:
         """The untrained agent's score, once there are later episodes to compare it with."""
-        first = self._first_returns
+        first = self.first_returns
         if len(first) < 2 or self.latest["episodes"] < 2 * len(first):
             return None
         mean = math.fsum(first) / len(first)
-        return RandomPlay(mean, math.sqrt(sum((r - mean) ** 2 for r in first) / (len(first) - 1)), len(first))
+        return Episodes(mean, math.sqrt(sum((r - mean) ** 2 for r in first) / (len(first) - 1)), len(first))
 
     @cached_property
-    def score(self) -> float | None:
-        values = self.recent("return_mean", min(_SMOOTHED_ROWS, len(self.rows)))
-        return statistics.median(values) if values else None
+    def score(self) -> Episodes | None:
+        """Of the latest episodes. The mean is the median of a few rows' means."""
+        later = [episodes for row in self.rows[-_SMOOTHED_ROWS:] if (episodes := self._after_baseline(row))]
+        return later[-1]._replace(mean=statistics.median(each.mean for each in later)) if later else None
+
+    def _after_baseline(self, row: dict[str, Any]) -> Episodes | None:
+        """A row's window of episodes, less those of the baseline that are still in it."""
+        window = min(row["episodes"], self.facts.options["target_window"])
+        first = self.first_returns[row["episodes"] - window : row["episodes"]]
+        if (mean := row["return_mean"]) is None or not (number := window - len(first)):
+            return None
+        shift = -math.fsum(r - mean for r in first) / number
+        squares = window * (row.get("return_std") or 0.0) ** 2 - math.fsum((r - mean) ** 2 for r in first)
+        return Episodes(mean + shift, math.sqrt(max(0.0, squares / number - shift**2)), number)
 
     @cached_property
     def stalled(self) -> bool:
-        """Whether the return is known to be no better than at first.
+        """Whether the agent is known to be no better than at first.
 
         Much that looks like a fault is also what a solved task looks like, and counts only if this holds.
         """
-        if self.baseline is None or self.score is None:
+        if not (first := self.baseline) or not (last := self.score):
             return False
-        mean, std, episodes = self.baseline
-        window = min(self.latest["episodes"], self.facts.options["target_window"])
-        error = math.sqrt(std**2 / episodes + (self.latest.get("return_std") or 0.0) ** 2 / window)
-        return self.score <= mean + _STANDARD_ERRORS * error
+        error = math.sqrt(first.std**2 / first.number + last.std**2 / last.number)
+        return last.mean <= first.mean + _STANDARD_ERRORS * error and not self.return_misleads
+
+    @cached_property
+    def return_misleads(self) -> bool:
+        """Whether the task seems to change, as under a curriculum, or the user's own measure has improved."""
+        infos = (name for name in self.latest if name.startswith("info/"))
+        return self._steered or self._measure_improved() or any(map(self._drifts, infos))
+
+    def _measure_improved(self) -> bool:
+        measure = Measure.of(self.facts.options)
+        scores = [score for row in self.rows if (score := measure.score(row)) is not None]
+        if measure.column == "return_mean" or len(scores) < 4:
+            return False
+        noise = statistics.fmean(abs(after - before) for before, after in itertools.pairwise(scores))
+        return statistics.median(scores[-(len(scores) // 4) :]) - scores[0] > _STANDARD_ERRORS * noise
+
+    def _drifts(self, column: str) -> bool:
+        rows = [row for row in self.rows if row.get(column) is not None]
+        values = [row[column] for row in rows]
+        if len(values) < _STEADY_ROWS or math.isclose(min(values), max(values), rel_tol=1e-6):
+            return False
+        return bool(abs(np.corrcoef([row["steps"] for row in rows], values)[0, 1]) > _STEADY_CORRELATION)
 
     @cached_property
     def rising(self) -> bool:

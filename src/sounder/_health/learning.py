@@ -3,10 +3,18 @@
 import math
 import statistics
 
-from sounder._health.history import History, Words
+from sounder._health.history import History, Words, either
 
 _NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
 """The entropy of an action whose noise is 3% of half its range."""
+
+
+def _normalise_rewards(run: History) -> str | bool:
+    return not run.facts.algorithm["normalize_rewards"] and "set normalize_rewards=True"
+
+
+def _add_memory(run: History) -> str | bool:
+    return not run.facts.memory and ("give it memory" if run.facts.own_network else "try memory='lstm'")
 
 
 def non_finite_gradients(run: History) -> Words:
@@ -15,7 +23,7 @@ def non_finite_gradients(run: History) -> Words:
     return (
         f"Gradients that held NaN or infinity were skipped, {skipped:,} so far. The weights are unharmed.",
         "A loss overflowed, or your module or extra_loss takes the log or root of zero, or divides by it.",
-        "Look there first; then lower lr, and set normalize_rewards=True.",
+        either("look there first", "lower lr", _normalise_rewards(run)),
     )
 
 
@@ -57,11 +65,16 @@ def updates_too_large(run: History) -> Words:
         evidence = f"The weights moved by {jump:.1f} times their own size between two rows of metrics."
     else:
         return None
+    settings = run.facts.algorithm
+    is_ppo = "objective" in settings
     return (
         evidence,
         "Each update takes the policy far beyond what its batch can tell.",
-        "Divide lr by 10"
-        + (", lower epochs, or set target_kl=0.02." if "objective" in run.facts.algorithm else "."),
+        either(
+            "divide lr by 10",
+            is_ppo and settings["epochs"] > 1 and "lower epochs",
+            is_ppo and not settings["target_kl"] and "set target_kl=0.02",
+        ),
     )
 
 
@@ -76,8 +89,11 @@ def entropy_collapsed(run: History) -> Words:
     return (
         f"The policy's entropy is down to {entropies[0]:.2g}, and the return has not improved.",
         "It stopped exploring before it found anything good.",
-        "Lower lr, and set entropy=0.01 or more."
-        + " Raise the model's log_std." * bool(facts.continuous_actions),
+        either(
+            "lower lr",
+            "raise entropy" if facts.algorithm.get("entropy") else "set entropy=0.01",
+            facts.continuous_actions > 0 and "raise the model's log_std",
+        ),
     )
 
 
@@ -88,17 +104,21 @@ def actions_at_bounds(run: History) -> Words:
     return (
         f"{statistics.mean(shares):.0%} of the actions are at a bound, and the return has not improved.",
         "The policy's mean or its noise is far outside the range, where all actions have the same effect.",
-        "Lower lr, entropy and the model's log_std, and check that the bounds leave room for good actions.",
+        either(
+            "lower lr",
+            bool(run.facts.algorithm.get("entropy")) and "lower entropy",
+            "lower the model's log_std",
+            "widen the bounds if they leave no room for good actions",
+        ),
     )
 
 
 def critic_explains_nothing(run: History) -> Words:
     if run.steps < 40_000 or (run.spent < 0.3 and run.steps < 1_000_000) or "value_loss" not in run.latest:
         return None
-    # Where episodes last only a few steps, a good agent may have nothing to predict. And REINFORCE's critic is
-    # a mere baseline, which takes so few steps that the policy often outruns it.
-    matters = (run.latest["length_mean"] or 0) >= 20 and "gae_lambda" in run.facts.algorithm
-    if not (run.stalled or (run.untrained and matters)):
+    # A policy that learns fast outruns its critic, and may then leave it nothing to predict.
+    ignored = run.facts.algorithm.get("value_weight") == 0 and "gae_lambda" in run.facts.algorithm
+    if not (run.stalled or ignored):
         return None
     # One good stretch clears it, because the returns of a solved task have no variance left to explain.
     explained = run.column("explained_variance")
@@ -108,7 +128,9 @@ def critic_explains_nothing(run: History) -> Words:
     return (
         f"The critic's explained variance has stayed low (median {statistics.median(explained):.2f}).",
         "It is not being trained, or the rewards depend on noise or on what the agent cannot see.",
-        "Check value_weight, set normalize_rewards=True, lower gamma, or add memory='lstm' to the model.",
+        either(
+            ignored and "raise value_weight from 0", _normalise_rewards(run), "lower gamma", _add_memory(run)
+        ),
     )
 
 
@@ -124,28 +146,30 @@ def return_collapsed(run: History) -> Words:
     luck = max(1.0, math.sqrt(20 / run.facts.options["target_window"]))  # A short window peaks by chance.
     if gain <= luck * max(noise, run.baseline.std if run.baseline else 0.0):
         return None
-    if max(row["return_mean"] for row in lately) > peak - 0.75 * gain:
+    if max(row["return_mean"] for row in lately) > peak - 0.75 * gain or run.return_misleads:
         return None
     return (
         f"The mean return fell from {peak:,.4g} at step {best['steps']:,} to "
         f"{lately[-1]['return_mean']:,.4g}.",
         "Updates that were too large undid what had been learnt, or the environment changed.",
-        "Lower lr, or let it fall with a schedule. Load checkpoint='best' for the best saved agent.",
+        either("lower lr", isinstance(run.facts.algorithm["lr"], float) and "let it fall with a schedule")
+        + " Load checkpoint='best' for the best saved agent.",
     )
 
 
 def no_better_than_random(run: History) -> Words:
-    if run.facts.own_network or not run.stalled or run.baseline is None:
+    if run.facts.own_network or not (run.stalled and run.baseline and run.score):
         return None
     # Before the end this is a forecast, and needs more evidence.
     steps = run.steps / (10 if run.facts.pixels else 1)
     if not ((run.spent >= 0.5 and steps >= 300_000) or (run.spent >= 1 and steps >= 20_000)) or run.rising:
         return None
     return (
-        f"After {run.steps:,} steps the mean return is {run.score:,.4g}; the first {run.baseline.episodes} "
+        f"After {run.steps:,} steps the mean return is {run.score.mean:,.4g}; the first {run.baseline.number} "
         f"episodes, played nearly at random, averaged {run.baseline.mean:,.4g}.",
         "The observation may not show what the reward depends on, or the task needs more steps.",
-        "Mend any other finding first. Then run `sounder check`, try memory='lstm', or raise steps.",
+        "Mend any other finding first. "
+        + either("then run `sounder check`", _add_memory(run), "raise steps"),
     )
 
 

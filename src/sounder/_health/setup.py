@@ -4,7 +4,7 @@ import itertools
 import statistics
 
 from sounder._config.measure import Measure
-from sounder._health.history import History, Words
+from sounder._health.history import History, Words, either
 from sounder.errors import _nearest
 
 EARLY_ROWS = 5
@@ -38,7 +38,8 @@ def constant_reward(run: History) -> Words:
     rewards = set(run.column("reward_mean"))
     if len(rewards) != 1 or 0 in rewards or any(run.column("reward_std")) or any(run.column("return_std")):
         return None
-    if len(set(run.column("return_mean"))) > 1:
+    # With many environments, a window holds only episodes that ended together, and so had one length.
+    if len(set(run.column("return_mean"))) > 1 or len(set(run.first_returns)) > 1:
         return None
     if 0 < run.latest["episodes"] < 10 or (run.facts.pixels and not run.latest["episodes"]):
         return None
@@ -168,7 +169,8 @@ def stale_weights(run: History) -> Words:
             "Some take far longer over a rollout than others.",
             "Lower rollout or workers, or use a2c.",
         )
-    return evidence, "Rollouts queue up for the learner.", "Lower buffers, or raise envs_per_update."
+    cures = either(run.facts.algorithm["buffers"] > 1 and "lower buffers", "raise envs_per_update")
+    return evidence, "Rollouts queue up for the learner.", cures
 
 
 def straggler(run: History) -> Words:

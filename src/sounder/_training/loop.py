@@ -83,14 +83,17 @@ class Loop:
         return self._result(reason)
 
     def waiting(self) -> None:
-        self._recorder.examine_silence(*self._scheme.supervisor.longest_silence())
-        if self._training:
-            if self._signals.save_requested:
-                self._record(None, save=True)
-            if self._recorder.display.is_due():
-                self._recorder.show()
-            if self._stop_reason() == "seconds":
-                raise _OutOfTime
+        worker, seconds, usual = self._scheme.supervisor.longest_silence()
+        if not self._training:
+            self._recorder.examine_start(worker, seconds)
+            return
+        self._recorder.examine_silence(worker, seconds, usual)
+        if self._signals.save_requested:
+            self._record(None, save=True)
+        if self._recorder.display.is_due():
+            self._recorder.show()
+        if self._stop_reason() == "seconds":
+            raise _OutOfTime
 
     def lost(self, rank: int, reason: str, replaced: bool) -> None:
         outcome = (

@@ -52,6 +52,8 @@ class Recorder:
             monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
             self.findings = [finding for finding in folder.findings() if finding.steps <= state.steps]
         self._health = Health(self._facts(), self.findings)
+        self._versions = {name: 0 if state.steps else value.version for name, value in state.shared.items()}
+        """Of the shared values when the run first began, as far as is known."""
         self._evaluator: Evaluator | TimedEvaluator | None = None
         self._restarts_left = self._options.max_restarts
         self._tensorboard: TensorBoard | None = None
@@ -132,7 +134,15 @@ class Recorder:
 
     def examine(self) -> None:
         if self._monitor.rows:
-            self._report(self._health.examine(self._monitor.rows, self._monitor.first_returns))
+            steered = any(value.version > self._versions[name] for name, value in self._state.shared.items())
+            self._report(self._health.examine(self._monitor.rows, self._monitor.first_returns, steered))
+
+    def examine_start(self, worker: int, seconds: float) -> None:
+        if self._options.step_timeout is None and self._health.start_is_slow(seconds):
+            self.display.warn(
+                f"Worker {worker} is still starting after {seconds:,.0f} s. If its environment may be stuck, "
+                "set step_timeout to see where."
+            )
 
     def examine_silence(self, worker: int, seconds: float, usual: float) -> None:
         if self._options.step_timeout is None:
@@ -214,6 +224,7 @@ class Recorder:
             pixels=bool(interface.observations.images),
             own_code=architecture.own is not None,
             own_network=architecture.model is None,
+            memory=self._job.network.state > 0,
             uniform_entropy=float(np.log(interface.actions.sizes).sum()),
             continuous_actions=interface.actions.continuous,
             masked=bool(interface.masks),
