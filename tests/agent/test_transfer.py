@@ -69,7 +69,7 @@ def test_a_new_input_is_soon_normalised_and_learnt_from():
             super().__init__(Box(0, 2000, (2,)), Discrete(2))
             self.observations = np.float32([[0.5, 1000], [0.5, 1010]])
 
-    old = train(lambda: Match(Box(0, 1), Discrete(2)), steps=4096).agent
+    old = train(lambda: Match(Box(0, 1), Discrete(2)), sounder.A2C(lr=0), steps=4096).agent
     assert Shifted().worst_score(train(Shifted, steps=4096, init=Partial(old)).agent) == 1
 
 

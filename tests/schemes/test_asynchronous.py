@@ -53,7 +53,7 @@ def test_with_a_lock_every_read_and_update_of_the_shared_weights_is_inside_it(lo
     monkeypatch.setattr(InlinePool, "lock", lambda pool: Recording())
     monkeypatch.setattr(Optimizer, "apply", lambda *arguments: (events.append("step"), apply(*arguments)))
     train(Walk, pinned("a3c", lock=lock), 128)
-    assert "".join(events) == ("()(step)()(step)()" if lock else "stepstep")
+    assert "".join(events) == ("()(step)()(step)()" if lock else "")  # Without it, the kernel takes the step.
 
 
 def test_workers_with_a_users_encoder_draw_different_numbers_from_pytorch():

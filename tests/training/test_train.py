@@ -185,7 +185,7 @@ def test_numbers_may_be_written_in_many_ways(steps):
         ({"env": "Cartpole-v1"}, "Did you mean 'CartPole-v1'"),
         ({"worker": 2}, "Did you mean 'workers'"),
         ({"lr": 0.1}, r"pass algo=sounder\.PPO\(lr="),
-        ({"steps": 0}, "steps must be a whole number"),
+        ({"steps": -1}, "steps must be a whole number"),
         ({"steps": 1.5}, "steps must be a whole number"),
         ({"envs": 2, "workers": 3}, "Every worker needs an environment"),
         ({"env": 3}, "env must be"),

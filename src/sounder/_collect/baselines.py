@@ -15,7 +15,7 @@ from sounder._workers.block import Block
 from sounder.errors import ConfigError
 
 
-class Baseline(ABC):
+class BaselinePlayer(ABC):
     """Steps one environment, as a `Collector` would."""
 
     def __init__(self, envs: Envs) -> None:
@@ -41,7 +41,7 @@ class Baseline(ABC):
         """An action as a batch holds it."""
 
 
-class Chance(Baseline):
+class Chance(BaselinePlayer):
     """Draws as the action space does, among the legal options."""
 
     def __init__(self, envs: Envs, seed: int) -> None:
@@ -60,7 +60,7 @@ class Chance(Baseline):
         return action
 
 
-class Rule(Baseline):
+class Scripted(BaselinePlayer):
     """The function gets the environment's own observation and, if it has a parameter `mask`, the legal options."""
 
     def __init__(self, envs: Envs, function: Callable[..., Any]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.policy import Policy
-from sounder._collect.baselines import Chance, Rule
+from sounder._collect.baselines import Chance, Scripted
 from sounder._collect.collector import Collector
 from sounder._data.batch import Batch
 from sounder._envs import infos
@@ -123,7 +123,7 @@ class Evaluator:
         """A batch to play in, and how to begin it and to take a step."""
         if not isinstance(player, Policy):
             baseline = (
-                Rule(self.envs, player)
+                Scripted(self.envs, player)
                 if callable(player)
                 else Chance(self.envs, derive(self._seed, "actions"))
             )
