@@ -41,10 +41,16 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a few updates, to see that it runs")
     parser.add_argument("--out", help="the run folder to write")
     arguments = parser.parse_args()
-    size = {"steps": 80, "envs": 2, "workers": 1} if arguments.quick else {"steps": "5M", "target": 18}
+    size = {"steps": 80, "envs": 2, "workers": 1} if arguments.quick else {"steps": "3M", "target": 18}
 
-    # Pong's frames are nearly all background, which subtracting the mean frame takes away.
-    algo = sounder.A3C(rollout=20, normalize_observations=True)
+    algo = sounder.A3C(
+        rollout=16,
+        lr=sounder.Linear(7e-4, 0),
+        gae_lambda=0.9,
+        entropy=0.003,
+        normalize_advantages=False,  # Many batches hold no reward, so it would only amplify noise.
+        normalize_observations=True,  # Frames are nearly all background, which this takes away.
+    )
     run = sounder.train(GAME, algo, model=Network, target_window=20, out=arguments.out, **size)
 
     # The saved agent holds the compiled graph, so it loads without the class.

@@ -18,7 +18,14 @@ _LIKE_THE_EXAMPLE = {"encoder": "a3c", "hidden": [256], "memory": "lstm", "memor
 _A3C = {
     "env": "PongNoFrameskip-v4",
     "algo": "A3C",
-    "settings": {"rollout": 20, "normalize_observations": True},
+    "settings": {
+        "rollout": 16,
+        "lr": "linear:7e-4:0",
+        "gae_lambda": 0.9,
+        "entropy": 0.003,
+        "normalize_advantages": False,
+        "normalize_observations": True,
+    },
     "workers": 2,
     "target_window": 20,
 }
@@ -86,7 +93,7 @@ _PONG_TO_18 = sides.sounder(
     learns=18,
     seeds=1,
     model=_EXAMPLE,
-    steps=5_000_000,
+    steps=3_000_000,
     seconds=3600,
     target=18,
     **_A3C,
