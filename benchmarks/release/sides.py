@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from benchmarks.release.versions import PRESENT, RELEASE, Version, prepare
-from benchmarks.speed.sides import TRIALS, Side, Trial
+from benchmarks.speed.sides import Side, Trial
 
 TRAIN = "speed.trials:train"
+_TRIALS = 7  # Trials this short differ by a tenth, and the ratios are near 1.
 
 Measure = Callable[[Version, int], Trial]
 """One trial of a version, with a seed."""
@@ -22,7 +23,7 @@ def calling(function: str, settings: Mapping[str, Any]) -> Measure:
 def _side(name: str, settings: Mapping[str, Any], measure: Measure, version: Version) -> Side:
     def trials() -> Iterator[Trial]:
         prepare()
-        return (version.warm(functools.partial(measure, version, seed)) for seed in range(TRIALS))
+        return (version.warm(functools.partial(measure, version, seed)) for seed in range(_TRIALS))
 
     return Side(name, {**settings, "version": version.name}, trials, ours=version is PRESENT)
 
