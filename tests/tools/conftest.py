@@ -28,7 +28,7 @@ class Match(gym.Env):
 
     def step(self, action):
         reward, self.time = float(action == self.bit), self.time + 1
-        return self.show(), reward, self.time == 4, False, {}
+        return self.show(), reward, self.time == 4, False, {"wrong": 1 - reward}
 
 
 class Broken(Match):

@@ -104,3 +104,10 @@ def test_it_gives_up_when_every_trial_fails_and_frees_the_folder(command):
     code, _, errors = command("tune a2c envs.py:Broken --jobs 1 --out t")
     assert (code, "All 4 trials failed" in errors, "the belt snapped" in errors) == (1, True, True)
     assert not list(Path("t").glob("[!.]*"))
+
+
+@pytest.mark.parametrize(("best_by", "learns"), [("-info/wrong", True), ("info/wrong", False)])
+def test_the_best_trial_is_the_best_by_the_users_measure(command, best_by, learns):
+    words = "tune a2c envs.py:Match --lr 1e-8 --steps 2500 --jobs 1 --seeds 2 --trials 2 --out t"
+    assert command(f"{words} --best-by={best_by}")[0] == 0
+    assert (tomllib.loads(Path("t/best.toml").read_text())["algo"]["lr"] != 1e-8) == learns
