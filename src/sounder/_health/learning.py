@@ -23,7 +23,7 @@ def non_finite_gradients(run: History) -> Words:
     return (
         f"Gradients that held NaN or infinity were skipped, {skipped:,} so far. The weights are unharmed.",
         "A loss overflowed, or your module or extra_loss takes the log or root of zero, or divides by it.",
-        either("look there first", "lower lr", _normalise_rewards(run)),
+        "Look there first. " + either("then lower lr", _normalise_rewards(run)),
     )
 
 
