@@ -52,11 +52,8 @@ class Chance(BaselinePlayer):
     def _choose(self, legal: np.ndarray) -> np.ndarray:
         layout = self._layout
         action = layout.encode(layout.space.sample())
-        if not legal.any() and layout.logits:
-            raise self._envs.fault(0, "its action mask allows no action.")
         if not legal.all():
-            parts = np.split(legal, layout.sizes.cumsum()[:-1])
-            action[: len(parts)] = [self._rng.choice(np.flatnonzero(part)) for part in parts]
+            action[: len(layout.sizes)] = self._envs.draw_legal(legal, self._rng)
         return action
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+EVALUATED = ("eval_return", "eval_capped", "eval_info/")
+"""How the columns of an evaluation begin."""
+
 
 def read_best_by(value: Any) -> str:
     if not isinstance(value, str) or not value.removeprefix("-").strip():
@@ -28,7 +31,7 @@ class Measure(NamedTuple):
 
     @property
     def needs_evaluation(self) -> bool:
-        return self.column.startswith(("eval_return", "eval_capped", "eval_info/"))
+        return self.column.startswith(EVALUATED)
 
     def score(self, row: Mapping[str, Any]) -> float | None:
         """Higher is better."""

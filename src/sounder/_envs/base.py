@@ -106,6 +106,13 @@ class Envs(ABC):
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
 
+    def draw_legal(self, legal: np.ndarray, rng: np.random.Generator) -> list[int]:
+        """An option for each discrete action of the first environment, among those that its flat mask allows."""
+        parts = np.split(legal, self.interface.actions.sizes.cumsum()[:-1])
+        if not all(part.any() for part in parts):
+            raise self.fault(0, "the action mask allows no action.")
+        return [rng.choice(np.flatnonzero(part)) for part in parts]
+
     def _blame(self, n: int | None, fault: Raised | Malformed) -> Exception:
         if isinstance(fault, Malformed):
             return self.fault(n, f"{fault}.")

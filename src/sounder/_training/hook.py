@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from sounder._agent.agent import Agent
+from sounder._config.measure import EVALUATED
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
 from sounder._envs.structure import Malformed
@@ -14,7 +15,7 @@ from sounder._training.monitor import Monitor
 from sounder._training.recorder import Recorder
 from sounder.errors import ConfigError, SounderError
 
-_RESERVED = ("eval_return", "eval_capped", "eval_info/", "info/", "pace/")
+_RESERVED = (*EVALUATED, "info/", "pace/")
 """How the columns begin that Sounder writes in some rows only."""
 
 

@@ -104,10 +104,7 @@ class Player:
         layout, rollout = self.interface.actions, self._rollout
         actions = self._rng.uniform(-1, 1, (1, layout.width)).astype(np.float32)
         if self.interface.masks and rollout.valid[1, 0]:
-            for part, legal in enumerate(np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])):
-                if not legal.any():
-                    raise self.envs.fault(0, "the action mask allows no action.")
-                actions[0, part] = self._rng.choice(np.flatnonzero(legal))
+            actions[0, : len(layout.sizes)] = self.envs.draw_legal(rollout.masks[1, 0], self._rng)
         else:
             actions[0, : len(layout.sizes)] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
         return actions
