@@ -52,7 +52,8 @@ def test_with_a_lock_every_read_and_update_of_the_shared_weights_is_inside_it(lo
 
     monkeypatch.setattr(InlinePool, "lock", lambda pool: Recording())
     monkeypatch.setattr(Optimizer, "apply", lambda *arguments: (events.append("step"), apply(*arguments)))
-    train(Walk, pinned("a3c", lock=lock), 128)
+    run = train(Walk, pinned("a3c", lock=lock), 128)
+    assert (run.metrics[-1]["updates"], run.metrics[-1]["weight_change"] > 0) == (2, True)
     assert "".join(events) == ("()(step)()(step)()" if lock else "")  # Without it, the kernel takes the step.
 
 

@@ -28,7 +28,13 @@ class Match(gym.Env):
 
     def step(self, action):
         reward, self.time = float(action == self.bit), self.time + 1
-        return self.show(), reward, self.time == 4, False, {"wrong": 1 - reward}
+        return self.show(), reward, self.time == 4, False, {}
+
+
+class Graded(Match):
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        return observation, reward, terminated, truncated, {"wrong": 1 - reward}
 
 
 class Broken(Match):

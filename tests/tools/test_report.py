@@ -128,8 +128,8 @@ def test_the_page_in_a_browser(command, tmp_path):
 
 
 def test_seeds_and_the_report_give_the_users_measure(command):
-    _, out, _ = command("train a2c envs.py:Match --steps 1000 --seeds 2 --best-by=-info/wrong --out runs/a")
-    command("train a2c envs.py:Match --steps 0 --out runs/untrained")
+    _, out, _ = command("train a2c envs.py:Graded --steps 1000 --seeds 2 --best-by=-info/wrong --out runs/a")
+    command("train a2c envs.py:Graded --steps 0 --out runs/untrained")
     assert command("report runs --out report.html")[0] == 0
     mean = np.mean([RunFolder(f"runs/a/seed-{seed}").metrics()[-1]["info/wrong"] for seed in (0, 1)])
     (said,) = re.findall(r"Last info/wrong: (\S+) ±", out)

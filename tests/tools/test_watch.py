@@ -41,8 +41,7 @@ def frames_in(file):
 def test_a_video_shows_each_step_of_the_episodes_that_eval_scores(command, trained, file):
     flags = "run --env envs.py:Drawn --episodes 2 --seed 3"
     code, out, _ = command(f"watch {flags} --video {file}")
-    score = command(f"eval {flags}")[1].splitlines()[0]
-    assert (code, out) == (0, f"{score}\nWrote {file}\n")
+    assert (code, out) == (0, f"{command(f'eval {flags}')[1]}Wrote {file}\n")
     frames = frames_in(file)
     assert min(frames.shape[1:3]) >= 320
     np.testing.assert_allclose(frames[:, 100, 100], [(50 * t, 0, 200) for t in range(5)] * 2, atol=6)
