@@ -15,10 +15,15 @@ from sounder.errors import SounderError
 
 
 class Collector:
-    """Fills batches, each beginning where the last one ended. `critic` values the states to bootstrap from."""
+    """Fills batches, each beginning where the last one ended. `critic` values the states to bootstrap from.
 
-    def __init__(self, envs: Envs, runner: Runner, critic: Runner | None = None) -> None:
-        self.envs, self._runner, self._critic = envs, runner, critic or runner
+    `for_replay` keeps the last observation of every episode, however it ended, and scores no actions.
+    """
+
+    def __init__(
+        self, envs: Envs, runner: Runner, critic: Runner | None = None, for_replay: bool = False
+    ) -> None:
+        self.envs, self._runner, self._critic, self._for_replay = envs, runner, critic or runner, for_replay
         architecture = runner.network.architecture
         self._layout, self._feedback = architecture.interface.actions, architecture.feedback
         indices, seed = envs.placement.indices, envs.placement.seed
@@ -48,9 +53,11 @@ class Collector:
             after[:, feedback.REWARD] = batch.rewards[t].clip(-1, 1) if self._clip else batch.rewards[t]
         if outcome:
             self._require_finite(batch, t + 1)
-            if outcome == TRUNCATED:
+            if self._for_replay:
+                batch.keep_finals(t, batch.truncated[t] | batch.terminated[t])
+            elif outcome == TRUNCATED:
                 batch.final_values[t] = self._critic.value(batch, t + 1)
-                batch.keep_finals(t)
+                batch.keep_finals(t, batch.truncated[t])
             started = perf_counter()
             self.envs.reset(batch, t)
             self._env_seconds += perf_counter() - started
@@ -69,8 +76,9 @@ class Collector:
         for t in range(batch.steps):
             self.step(batch, t, epsilon)
         self._require_finite(batch, batch.steps)
-        self._critic.value(batch, batch.steps)
-        self._runner.score(batch)
+        if not self._for_replay:
+            self._critic.value(batch, batch.steps)
+            self._runner.score(batch)
         episodes = self._running, batch.discounted, batch.episode_returns, batch.episode_lengths
         if not follow_episodes(batch.rewards, batch.starts, batch.valid, gamma, self._clip, *episodes):
             t, n = np.argwhere(~np.isfinite(batch.rewards))[0]

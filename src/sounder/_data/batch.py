@@ -105,9 +105,9 @@ class Batch(Rollout):
         """Where step `t` keeps a final observation. Of the steps that share a slot, the last one has it."""
         return t * len(self.final_features) // self.steps
 
-    def keep_finals(self, t: int) -> None:
-        """Set aside the observations at which step `t` was truncated, before a reset overwrites them."""
-        slot, cut = self.slot_of(t), self.truncated[t, :, None]
+    def keep_finals(self, t: int, ended: np.ndarray) -> None:
+        """Set aside the observations that step `t` led to where it `ended`, before a reset overwrites them."""
+        slot, cut = self.slot_of(t), ended[:, None]
         for name in _OBSERVED:
             if (array := self.block[name]).size:
                 np.copyto(self.block[f"final_{name}"][slot], array[t + 1], where=cut)
