@@ -98,6 +98,14 @@ class Runner:
     def arguments(self, batch: Batch) -> Arguments:
         return self._of(batch).arguments
 
+    def choices(self, batch: Batch) -> Choices:
+        return self._of(batch).choices
+
+    def task(self, batch: Batch, acting: bool) -> np.ndarray:
+        """For a kernel to play the forward pass of `act`, or else of `value`. Only while it `is_compiled`."""
+        assert isinstance(self.engine, CompiledEngine)
+        return self.engine.task(self._acting if acting else self._valuing, self.arguments(batch))
+
     def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, commands: np.ndarray) -> int:
         """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
         arguments, choices, rows, _ = self._of(batch)

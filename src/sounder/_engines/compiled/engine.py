@@ -46,14 +46,16 @@ class CompiledEngine(Engine):
     def forward(self, outputs: Outputs, arguments: Arguments, rows: np.ndarray, length: int = 1) -> None:
         key = self, outputs, length, len(rows)
         if (task := arguments.bound.get(key)) is None:
-            if (program := self._programs.get((outputs, length))) is None:
-                part = Part(Tape(self.graph.layout, length, outputs), _NO_RANGES)
-                program = self._programs[outputs, length] = Program([part])
             if self._cores > 1:
+                program = self._forward_program(outputs, length)
                 self._run(program, arguments, rows, _whole(rows), length, _NO_SUMS, shard_phases=_ONLY_PLAY)
                 return
-            task = arguments.bound[key] = self._tasks(program, (1,), arguments).rows[0]
+            task = arguments.bound[key] = self.task(outputs, arguments, length)
         play.unchecked(task, rows, length, arguments.envs)
+
+    def task(self, outputs: Outputs, arguments: Arguments, length: int = 1) -> np.ndarray:
+        """With this, `play` does a `forward` on one thread."""
+        return self._tasks(self._forward_program(outputs, length), (1,), arguments).rows[0]
 
     def differentiate(
         self, objective: Objective, arguments: Arguments, rows: np.ndarray, length: int, sums: np.ndarray
@@ -107,6 +109,12 @@ class CompiledEngine(Engine):
                 program, arguments, rows, cuts, length, all_sums, _TRAIN, _TRAIN_ON_SHARDS, descent, rate
             )
         _log(objective, all_sums, sums, count)
+
+    def _forward_program(self, outputs: Outputs, length: int) -> Program:
+        if (program := self._programs.get((outputs, length))) is None:
+            part = Part(Tape(self.graph.layout, length, outputs), _NO_RANGES)
+            program = self._programs[outputs, length] = Program([part])
+        return program
 
     def _program_of(self, objective: Objective, length: int, sums: np.ndarray) -> Program:
         assert objective.extra is None and len(sums) == 2 + len(objective.reports)  # noqa: PT018
