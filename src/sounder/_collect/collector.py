@@ -1,6 +1,7 @@
 """Acting in environments. Time limits, memory, feedback and episode totals are settled here, once."""
 
 from time import perf_counter
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from sounder._envs.base import TRUNCATED, Envs
 from sounder._kernels.statistics import follow_episodes
 from sounder._seeding import derive
 from sounder.errors import SounderError
+
+if TYPE_CHECKING:
+    from sounder._collect.rollout import CompiledRollout
+    from sounder._envs.compiled.envs import CompiledEnvs
 
 
 class Collector:
@@ -33,6 +38,7 @@ class Collector:
         self._clip = bool(envs.source.atari and envs.source.atari.clip_rewards)
         self._previous: Batch | None = None
         self._env_seconds = 0.0
+        self._rollout = _compiled_rollout(envs, runner, self._critic, for_replay)
 
     def begin(self, batch: Batch) -> None:
         """Put the environments' first observations in row 0."""
@@ -40,6 +46,20 @@ class Collector:
         self.envs.begin(batch, batch.steps)
         batch.starts[-1] = batch.valid[-1] = True
         batch.continue_from(batch)
+
+    def advance(self, batch: Batch, t: int, stop: int, epsilon: float) -> int:
+        """Take one or more of the steps from `t` to `stop`, and return the row that they lead to.
+
+        Under `one_episode`, only the last of them can have ended an episode.
+        """
+        if not (self._rollout and self._runner.is_compiled and self._critic.is_compiled):
+            self.step(batch, t, epsilon)
+            return t + 1
+        t, failed, seconds = self._rollout.advance(batch, t, stop, self._streams, epsilon, self._commands)
+        self._env_seconds += seconds
+        if failed >= 0:
+            raise self._cannot_act(batch, t, failed)
+        return t
 
     def step(self, batch: Batch, t: int, epsilon: float) -> None:
         if (failed := self._runner.act(batch, t, self._streams, epsilon, self._commands)) >= 0:
@@ -73,8 +93,9 @@ class Collector:
         else:
             batch.continue_from(self._previous)
         self._previous = batch
-        for t in range(batch.steps):
-            self.step(batch, t, epsilon)
+        t = 0
+        while t < batch.steps:
+            t = self.advance(batch, t, batch.steps, epsilon)
         self._require_finite(batch, batch.steps)
         if not self._for_replay:
             self._critic.value(batch, batch.steps)
@@ -93,9 +114,8 @@ class Collector:
         envs = self.envs
         metrics.totals["time_env"] += self._env_seconds
         metrics.totals["time_act"] += seconds - self._env_seconds
-        while envs.infos:
-            for name, value in envs.infos.pop().items():
-                metrics.log(f"info/{name}", value)
+        for name, mean, episodes in envs.take_measures():
+            metrics.log(f"info/{name}", mean, episodes)
         if envs.failures:
             metrics.failures += envs.failures
             envs.failures.clear()
@@ -112,6 +132,17 @@ class Collector:
             "The network's output is not finite, although its input is. Lower lr, or look for a division by "
             "zero, the log of zero or an index out of range in your module."
         )
+
+
+def _compiled_rollout(
+    envs: Envs, runner: Runner, critic: Runner, for_replay: bool
+) -> "CompiledRollout | None":
+    """None if Python must look in after every step, to time it or to replace an environment that raised."""
+    if not envs.compiled or envs.placement.watched or envs.placement.restart:
+        return None
+    from sounder._collect.rollout import CompiledRollout  # Other runs need not compile its kernels.
+
+    return CompiledRollout(cast("CompiledEnvs", envs), runner, critic, for_replay)
 
 
 def _cut_before_failures(batch: Batch) -> None:

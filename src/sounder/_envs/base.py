@@ -3,7 +3,7 @@
 import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,11 +52,15 @@ class Envs(ABC):
     interface: Interface
     """What they look like themselves. They write by the interface of the rollout that `begin` is given."""
 
+    compiled = False
+    refusal: str | None = None
+    """Why they run as Python, although they are `CompiledEnv`s."""
+
     def __init__(self, source: Source, placement: Placement) -> None:
         self.source, self.placement = source, placement
         self.steps = 0
         self.infos: list[dict[str, float]] = []
-        """The numbers in `info` at each episode's end, until the reader clears the list."""
+        """The numbers in `info` at each episode's end, until `take_measures`."""
         self.failures: list[str] = []
         """Why environments were replaced, until the reader clears the list."""
         self.late_mask = False
@@ -95,6 +99,11 @@ class Envs(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def take_measures(self) -> Iterator[tuple[str, float, int]]:
+        """Names of the numbers in episodes' last infos, each with its mean over so many episodes since last asked."""
+        while self.infos:
+            yield from ((name, value, 1) for name, value in self.infos.pop().items())
 
     def fault(self, n: int | None, problem: str, step: int | None = None) -> EnvError:
         """An error about the `n`th of these environments, or about all of them."""

@@ -3,18 +3,23 @@
 import contextlib
 import dataclasses
 import time
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from sounder._compiled_env import CompiledEnv
+from sounder._envs import dialects
 from sounder._envs.base import Envs, Placement
+from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Interface, Rollout
 from sounder._envs.source import Source
 from sounder._envs.structure import Malformed
 from sounder._envs.vector import EnvVector
+from sounder._imports import without_collection
 from sounder._workers.block import Block
-from sounder.errors import EnvError
+from sounder.errors import ConfigError, EnvError
 
 _STEPS, _EXAMPLES = 12, 4
 _TIMING_SECONDS, _MASK_SECONDS = 0.02, 1.0
@@ -22,7 +27,33 @@ _TIMING_SECONDS, _MASK_SECONDS = 0.02, 1.0
 
 
 def open_envs(source: Source, placement: Placement) -> Envs:
-    return (EnvVector if source.vectorized else EnvList)(source, placement)
+    if source.vectorized:
+        return EnvVector(source, placement)
+    envs = EnvList(source, placement)
+    if source.compiled is False or not isinstance(dialects.layers(envs.envs[0])[-1], CompiledEnv):
+        return envs
+    with contextlib.ExitStack() as opened:
+        opened.callback(envs.close)
+        result = _compiled_if_possible(envs)
+        opened.pop_all()
+    return result
+
+
+def _compiled_if_possible(envs: EnvList) -> Envs:
+    with without_collection():
+        from sounder._envs.compiled.envs import CompiledEnvs
+
+    try:
+        return CompiledEnvs(envs)
+    except Uncompilable as refusal:
+        if envs.source.compiled:
+            raise ConfigError(
+                f"compiled=True, but {envs.source.name} cannot be compiled: {refusal}."
+            ) from None
+        envs.refusal = f"{envs.source.name} is not compiled: {refusal}. It runs as Python."
+    if envs.placement.role != "probe":  # Whoever probes says so in their own way.
+        warnings.warn(envs.refusal, stacklevel=1)
+    return envs
 
 
 class Probe(NamedTuple):
@@ -31,6 +62,8 @@ class Probe(NamedTuple):
     interface: Interface
     observations: np.ndarray
     step_seconds: float
+    compiled: bool
+    refusal: str | None
 
 
 def blank_rollout(interface: Interface) -> Rollout:
@@ -77,7 +110,8 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
                 observations.append(_latest(rollout))
         if envs.late_mask:
             interface = dataclasses.replace(interface, masks="info", masks_optional=True)
-        return Probe(interface, np.stack(observations[:wanted]), min(durations, default=0.0) * timed)
+        cost = min(durations, default=0.0) * timed
+        return Probe(interface, np.stack(observations[:wanted]), cost, envs.compiled, envs.refusal)
 
 
 def _latest(rollout: Rollout) -> np.ndarray:

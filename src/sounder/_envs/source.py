@@ -96,6 +96,8 @@ class Source:
     given: Any = None
     release: Callable[[Any], None] = copying.close_quietly
     reading: Reading = Reading()
+    compiled: bool | None = None
+    """Whether a `CompiledEnv` must be compiled, or must not. With None it is if it can be."""
 
     @property
     def kwargs(self) -> dict[str, Any]:

@@ -38,9 +38,13 @@ def _writable_folder() -> Path:
         os.environ["SOUNDER_CACHE"] = tempfile.mkdtemp(prefix="sounder-")  # Workers inherit it.
         return _writable_folder.__wrapped__()
     _prune(root)
-    if not in_worker():  # The caller needs the same kernels, and speaks for all.
-        print("sounder: compiling kernels for this machine (once, about half a minute)...", file=sys.stderr)
     return root / "kernels"
+
+
+@functools.cache
+def _announce(what: str) -> None:
+    if not in_worker():  # The caller needs the same code, and speaks for all.
+        print(f"sounder: compiling {what}...", file=sys.stderr)
 
 
 def _prune(root: Path) -> None:
@@ -70,9 +74,11 @@ def write(name: str, code: bytes) -> None:
 
 
 @contextlib.contextmanager
-def turn_to_write(name: str) -> Iterator[None]:
+def turn_to_write(name: str, what: str) -> Iterator[None]:
     """Let one process compile an entry while the others wait for it."""
     from filelock import FileLock  # It takes longer to import than a kernel does to load.
 
-    with FileLock(_writable_folder() / f"{name}.lock"):
+    lock = FileLock(_writable_folder() / f"{name}.lock")
+    _announce(what)
+    with lock:
         yield

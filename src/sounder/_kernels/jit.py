@@ -41,6 +41,7 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # Without reference counts, a slice costs nothing.
 }
+_KERNELS = "kernels for this machine (once, about half a minute)"
 _declared: list["Kernel"] = []
 
 
@@ -50,6 +51,13 @@ def _digest(source: Path) -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
+def cache_key(sources: Sequence[Path], more: bytes = b"") -> str:
+    """For what is compiled here from these files and folders, this folder, and anything `more`."""
+    machine = f"{sys.version}{numba.__version__}{numba.config.CPU_NAME}{CPU_FEATURES}".encode()
+    code = b"".join(map(_digest, (Path(__file__).parent, *sources)))
+    return hashlib.sha256(machine + code + more).hexdigest()[:16]
+
+
 class Kernel:
     """A compiled function that Python calls, with the argument types of its `signatures` only."""
 
@@ -57,7 +65,7 @@ class Kernel:
         self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path]
     ) -> None:
         self._function, self.signatures = function, signatures
-        self._sources = Path(__file__).parent, Path(inspect.getfile(function)), *calls
+        self._sources = Path(inspect.getfile(function)), *calls
         _declared.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -65,9 +73,7 @@ class Kernel:
 
     @property
     def cache_entry(self) -> str:
-        machine = f"{sys.version}{numba.__version__}{numba.config.CPU_NAME}{CPU_FEATURES}".encode()
-        key = hashlib.sha256(machine + b"".join(map(_digest, self._sources))).hexdigest()
-        return f"{self._function.__name__}-{key[:16]}"
+        return f"{self._function.__name__}-{cache_key(self._sources)}"
 
     @functools.cached_property
     def compiled(self) -> Any:
@@ -76,7 +82,7 @@ class Kernel:
         dispatcher = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
         entry = self.cache_entry
         if (code := cache.read(entry)) is None:
-            with cache.turn_to_write(entry), without_collection():
+            with cache.turn_to_write(entry, _KERNELS), without_collection():
                 if (code := cache.read(entry)) is None:
                     for signature in self.signatures:
                         dispatcher.compile(signature)

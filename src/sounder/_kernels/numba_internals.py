@@ -97,11 +97,17 @@ def address_of(dispatcher: Any) -> int:
     return overload.library.get_pointer_to_function(overload.fndesc.mangled_name)
 
 
-def call_address(context: Any, builder: Any, address: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-    """Emit a call of a function that is compiled already and raises nothing."""
+def call_address(
+    context: Any, builder: Any, address: Any, signature: Any, arguments: Sequence[Any], raises: bool = False
+) -> Any:
+    """Emit a call of a function that is compiled already. If it `raises`, its exception is passed on."""
     result, parameters = signature.return_type, signature.args
     function = builder.inttoptr(address, context.call_conv.get_function_type(result, parameters).as_pointer())
-    return context.call_conv.call_function(builder, function, result, parameters, arguments)[1]
+    status, value = context.call_conv.call_function(builder, function, result, parameters, arguments)
+    if raises:
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+    return value
 
 
 def call_inner(

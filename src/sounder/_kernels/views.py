@@ -1,4 +1,4 @@
-"""Arrays over memory that something else owns. Making one costs nothing, and checks nothing."""
+"""Arrays and functions at an address that something else owns. Making one costs nothing, and checks nothing."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from sounder._kernels.jit import MATRIX
-from sounder._kernels.numba_internals import array_parts, make_array
+from sounder._kernels.numba_internals import array_parts, call_address, make_array, unpack_tuple
 
 
 def element(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -50,3 +50,17 @@ def address(typing: Any, array: Any) -> Any:
         return builder.ptrtoint(data, context.get_data_type(types.int64))
 
     return types.int64(array), generate
+
+
+def caller(signature: Any, raises: bool = False) -> Any:
+    """`(address, *arguments)` calls the compiled function of that signature which is at the address."""
+
+    @intrinsic
+    def call(typing: Any, address: Any, *given: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            rest = unpack_tuple(builder, arguments[1])
+            return call_address(context, builder, arguments[0], signature, rest, raises)
+
+        return signature.return_type(types.int64, types.StarArgTuple(signature.args)), generate
+
+    return call

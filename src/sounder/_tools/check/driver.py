@@ -1,6 +1,7 @@
 """`check`: a few seconds of tests on an environment, before a long run."""
 
 import contextlib
+import dataclasses
 import re
 import traceback
 import warnings
@@ -16,13 +17,13 @@ from sounder._envs.copying import Instance
 from sounder._envs.opening import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
-from sounder._tools.check import copies, play
+from sounder._tools.check import compiled, copies, play
 from sounder._tools.check.player import Inspected, Player
 from sounder._tools.check.report import CheckReport
 from sounder._training.planning import suggested_workers
 from sounder.errors import ConfigError, EnvError
 
-_COMPARED_STEPS = 300
+_COMPARED_STEPS, _COMPILED_STEPS = 300, 2_000
 _HARMLESS = re.compile("infinity|symmetric and normalized|unconventional shape|not having a spec")
 """Gymnasium's advice about things that Sounder handles."""
 
@@ -55,7 +56,16 @@ def check(
 
 
 def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
-    interface = probe(source, Placement(range(1), seed, "probe"), timed=False).interface
+    seen = probe(source, Placement(range(1), seed, "probe"), timed=False)
+    interface, source = seen.interface, dataclasses.replace(source, compiled=False)
+    if seen.compiled or seen.refusal:
+        report.compiled = seen.compiled
+    if seen.refusal:
+        report.warnings.append(
+            Finding(
+                "not_compiled", seen.refusal, "It trains, but more slowly.", "Mend that, and check again."
+            )
+        )
     with contextlib.closing(Player(source, interface, seed, inspect=True)) as player:
         report.observation_space = str(interface.observations.space)
         report.action_space, report.masks = str(interface.actions.space), interface.masks
@@ -76,6 +86,9 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
         )
         return
     steps = int(min(_COMPARED_STEPS, max(3, report.steps_per_second * seconds / 6)))
+    if seen.compiled:
+        more = int(min(_COMPILED_STEPS, max(3, report.steps_per_second * seconds / 2)))
+        report.errors += compiled.differences(source, interface, more, seed)
     copies.compare(source, interface, steps, seed, report)
     copies.send_to_worker(source, interface, seed, report)
 

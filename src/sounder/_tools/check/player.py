@@ -68,6 +68,11 @@ class Player:
             self.close()
             raise
 
+    @property
+    def mask(self) -> np.ndarray:
+        """For the next step."""
+        return self._rollout.masks[1, 0]
+
     def step(self) -> Transition:
         step = self._advance()
         if not self._rollout.valid[1, 0]:  # This vector environment spends a step on the reset.
@@ -104,7 +109,7 @@ class Player:
         layout, rollout = self.interface.actions, self._rollout
         actions = self._rng.uniform(-1, 1, (1, layout.width)).astype(np.float32)
         if self.interface.masks and rollout.valid[1, 0]:
-            actions[0, : len(layout.sizes)] = self.envs.draw_legal(rollout.masks[1, 0], self._rng)
+            actions[0, : len(layout.sizes)] = self.envs.draw_legal(self.mask, self._rng)
         else:
             actions[0, : len(layout.sizes)] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
         return actions

@@ -12,13 +12,14 @@ class CheckReport:
     """`errors` should be mended before training; `warnings` may be as intended.
 
     `returns` and `lengths` are those of a random policy's episodes. `workers` is the number that suits PPO
-    on this machine. What could not be measured is None.
+    on this machine. `compiled` says whether a `CompiledEnv` compiles. What could not be measured is None.
     """
 
     env: str
     observation_space: str | None = None
     action_space: str | None = None
     masks: str | None = None
+    compiled: bool | None = None
     steps: int = 0
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
@@ -46,12 +47,15 @@ class CheckReport:
                 f"return {self.random_return:,.4g} ± {statistics.pstdev(self.returns):,.3g}, length "
                 f"{statistics.fmean(self.lengths):,.0f}, over {len(self.returns):,} episodes"
             )
+        as_python = ", as Python" * (self.compiled is not None)
         facts = {
             "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
             "actions": self.action_space and textwrap.shorten(self.action_space, 200),
             "masks": self.masks and f"from the {self.masks}",
             "random policy": score,
-            "speed": self.steps_per_second and f"{self.steps_per_second:,.0f} steps a second on one core",
+            "speed": self.steps_per_second
+            and f"{self.steps_per_second:,.0f} steps a second on one core{as_python}",
+            "compiled": None if self.compiled is None else "yes" if self.compiled else "no",
             "workers to use": self.workers,
         }
         counts = (

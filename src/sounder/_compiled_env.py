@@ -1,0 +1,225 @@
+"""`CompiledEnv` as plain Python. `_envs/compiled` runs the same methods as machine code."""
+
+import copy
+import dis
+import inspect
+import numbers
+from typing import Any, ClassVar, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from sounder._config import schema
+from sounder._shared_values import SharedValue
+from sounder.errors import ConfigError, _unknown
+
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+class CompiledEnv(gymnasium.Env[Any, Any]):
+    """An environment that `train` and `evaluate` compile, and that is an ordinary one everywhere else.
+
+    Set the two spaces, annotate the fields that hold the state, and write `start`, `advance` and `observe`.
+    Any field can be given as a keyword argument. docs/compiled-environments.md has the rest.
+    """
+
+    max_steps: int | None = None
+    """An episode is truncated after this many steps."""
+    logged: ClassVar[tuple[str, ...]] = ()
+    """The fields that go into an episode's last info."""
+
+    _elapsed = 0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in annotations_of(cls):
+            if callable(getattr(CompiledEnv, name, None)):
+                raise ConfigError(f"The field {name!r} of {cls.__name__} would hide a method. Rename it.")
+        for name in ("observe", "legal"):
+            if _discards_out(getattr(cls, name)):
+                raise ConfigError(
+                    f"{cls.__name__}.{name} replaces the array that it should fill. Write `out[:] = ...`."
+                )
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        """Fields get their defaults here, so that an `__init__` of the user's need not call this one's."""
+        self = super().__new__(cls)
+        for name, annotation in annotations_of(cls).items():
+            if hasattr(cls, name):
+                if _is_mutable(default := getattr(cls, name)):
+                    setattr(self, name, copy.deepcopy(default))
+            elif kind := number_kind(annotation):
+                setattr(self, name, kind())
+        return self
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        self.render_mode = render_mode
+        annotations = {"max_steps": "int | None"} | annotations_of(type(self))
+        for name, value in settings.items():
+            if name not in annotations:
+                raise _unknown(f"field of {type(self).__name__}", name, annotations)
+            setattr(self, name, _setting(name, annotations[name], getattr(self, name, None), value))
+
+    def start(self, rng: np.random.Generator) -> None:
+        """Set the fields for a new episode. Those that it leaves alone keep their values."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method start(self, rng).")
+
+    def advance(self, action: Any, rng: np.random.Generator) -> tuple[float, bool]:
+        """Take one step, and return the reward and whether the episode has terminated."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method advance(self, action, rng).")
+
+    def observe(self, out: Any) -> None:
+        """Write the observation into `out`, which starts as zeros."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method observe(self, out).")
+
+    def legal(self, out: np.ndarray) -> None:
+        """Optional: clear the flags of the actions that are not allowed now."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._read_spaces()
+        self._elapsed = 0
+        self.start(self.np_random)
+        for name in self.logged:
+            if not hasattr(self, name):
+                raise _unknown("field in logged", name, annotations_of(type(self)))
+        return self._observation(), self._info(terminated=False, ended=False)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        dtype = self._action_dtype
+        action = int(action) if dtype is None else np.array(action, dtype).reshape(self._action_shape)
+        result = self.advance(action, self.np_random)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise TypeError(f"advance must return the reward and `terminated`, not {result!r:.80}.")
+        reward, terminated = result[0], bool(result[1])
+        self._elapsed += 1
+        truncated = self.max_steps is not None and self._elapsed >= self.max_steps
+        return (
+            self._observation(),
+            float(reward.item() if isinstance(reward, np.ndarray) else reward),
+            terminated,
+            bool(truncated),
+            self._info(terminated, terminated or truncated),
+        )
+
+    def _read_spaces(self) -> None:
+        """Actions are given in 64 bits, in which Python and compiled code do the same arithmetic."""
+        name, space = type(self).__name__, self.action_space
+        if not isinstance(space, _ARRAYS):
+            raise ConfigError(
+                f"The action space of {name} must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. "
+                "Put the parts side by side in one."
+            )
+        wide = np.float64 if np.issubdtype(space.dtype, np.floating) else np.int64
+        self._action_dtype = None if isinstance(space, spaces.Discrete) else wide
+        self._action_shape = space.shape or (1,)
+        self._out = _out_dtype(self.observation_space)
+        self._options = 0
+        if type(self).legal is not CompiledEnv.legal:
+            if isinstance(space, spaces.Box):
+                raise ConfigError(f"{name}.legal masks discrete actions, but the action space is {space}.")
+            self._options = spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
+        if isinstance(self.logged, str):
+            raise ConfigError(f"{name}.logged must be a tuple of names, such as ({self.logged!r},).")
+
+    def _observation(self) -> Any:
+        out, space = np.zeros((), self._out), self.observation_space
+        _require_filled("observe", self.observe(out), out)  # type: ignore[func-returns-value]
+        if self._out.names:
+            return {key: _member(space[key], out[key].copy()) for key in self._out.names}  # type: ignore[index]
+        return _member(space, out)
+
+    def _info(self, terminated: bool, ended: bool) -> dict[str, Any]:
+        info = {name: copy.copy(getattr(self, name)) for name in self.logged} if ended else {}
+        if self._options:
+            out = np.ones(self._options, bool)
+            if not terminated:
+                _require_filled("legal", self.legal(out), out)  # type: ignore[func-returns-value]
+            info["action_mask"] = out.astype(np.int8)
+        return info
+
+
+def annotations_of(cls: type) -> dict[str, str]:
+    """The fields of a subclass, each with its annotation as text."""
+    found = {}
+    for owner in reversed(cls.__mro__):
+        if owner not in CompiledEnv.__mro__:
+            found |= {name: inspect.formatannotation(x) for name, x in inspect.get_annotations(owner).items()}
+    return {name: text.strip("'") for name, text in found.items() if "ClassVar" not in text}
+
+
+def number_kind(annotation: str) -> type | None:
+    """`float`, `int` or `bool`, if the annotation is that or one of NumPy's versions of it."""
+    name = annotation.removeprefix("np.").removeprefix("numpy.").rstrip("0123456789_")
+    return {"float": float, "int": int, "uint": int, "bool": bool}.get(name)
+
+
+def _is_mutable(default: Any) -> bool:
+    return (
+        default.flags.writeable if isinstance(default, np.ndarray) else isinstance(default, list | dict | set)
+    )
+
+
+def _setting(name: str, annotation: str, default: Any, value: Any) -> Any:
+    """A keyword argument as its field holds it."""
+    if name == "max_steps":
+        return None if value is None else schema.read(name, schema.integer(), value)
+    if kind := number_kind(annotation):
+        if not isinstance(value, numbers.Real | np.bool_) or (kind is not float and kind(value) != value):
+            cure = " Annotate the field as a SharedValue." * isinstance(value, SharedValue)
+            raise ConfigError(f"{name} must be of type {kind.__name__}, not {value!r:.80}.{cure}")
+        return kind(value)
+    if "SharedValue" in annotation and not isinstance(value, SharedValue | None):
+        raise ConfigError(f"{name} must be a sounder.SharedValue, not {value!r:.80}.")
+    if isinstance(default, np.ndarray):
+        return _array_like(name, default, value)
+    if "ndarray" in annotation.lower() and value is not None:
+        return np.asarray(value)
+    return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
+
+
+def _array_like(name: str, default: np.ndarray, value: Any) -> np.ndarray:
+    """A read-only array of the right dtype is not copied, so that environments can share a large table."""
+    given = np.asarray(value)
+    if given.shape == default.shape and given.dtype.kind in "biuf":
+        array = given.astype(default.dtype, copy=given.flags.writeable)
+        if default.dtype.kind == "f" or np.array_equal(array, given):
+            return array
+    raise ConfigError(
+        f"{name} must be an array of {default.dtype} and shape {default.shape}, not {value!r:.80}."
+    )
+
+
+def _out_dtype(space: Any) -> np.dtype:
+    """Of what `observe` fills: an array of at least one axis, or a record of those for a `Dict`."""
+    if isinstance(space, _ARRAYS):
+        return np.dtype((space.dtype, space.shape or (1,)))
+    if isinstance(space, spaces.Dict) and all(
+        isinstance(key, str) and isinstance(part, _ARRAYS) for key, part in space.items()
+    ):
+        return np.dtype([(key, _out_dtype(part)) for key, part in space.items()], align=True)
+    raise ConfigError(
+        "The observation space of a CompiledEnv must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
+        f"of those with text for keys, not {space}."
+    )
+
+
+def _member(space: Any, out: np.ndarray) -> Any:
+    return out if space.shape else out[0] if isinstance(space, spaces.Discrete) else out.reshape(())
+
+
+def _require_filled(method: str, returned: Any, out: np.ndarray) -> None:
+    if returned is not None and returned is not out:
+        raise TypeError(f"{method} must write into its argument, as in `out[:] = ...`, and return nothing.")
+
+
+def _discards_out(method: Any) -> bool:
+    """Whether the first thing that a method does with its parameter is `out = ...`."""
+    code = getattr(method, "__code__", None)
+    if code is None or code.co_argcount < 2:
+        return False
+    uses = (each.opname for each in dis.get_instructions(code) if each.argval == code.co_varnames[1])
+    return next((use for use in uses if "FAST" in use), None) == "STORE_FAST"

@@ -1,0 +1,1 @@
+"""Running a `CompiledEnv` as machine code."""

@@ -1,0 +1,94 @@
+"""Telling the kernels how an agent reads observations and gives actions."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numba import types
+
+from sounder._compiled_env import CompiledEnv
+from sounder._envs.actions import ActionLayout
+from sounder._envs.compiled import stepping
+from sounder._envs.compiled.machine_code import MachineCode
+from sounder._envs.compiled.stepping import Fleet, Steps
+from sounder._envs.interface import Interface, Rollout
+from sounder._envs.observations import Leaf, ObservationLayout
+
+_KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, "f": stepping.FLOATING}
+
+
+def fleet_of(
+    env: CompiledEnv, code: MachineCode, states: np.ndarray, interface: Interface, limit: int, restarts: bool
+) -> Fleet:
+    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in env.logged]
+    return Fleet(
+        entry=code.address,
+        states=states,
+        limit=limit,
+        restarts=restarts,
+        **_observing(env._out, interface.observations),
+        **_acting(interface.actions),
+        masked=bool(env._options),
+        logged=np.array(logged, np.int64).reshape(-1, 2),
+        totals=np.zeros(len(logged)),
+        progress=np.zeros(3, np.int64),
+    )
+
+
+def steps_of(rollout: Rollout) -> Steps:
+    wide = rollout.features, rollout.pixels, rollout.masks
+    narrow = rollout.rewards, rollout.terminated, rollout.truncated, rollout.starts
+    return Steps(
+        *(array.reshape(rollout.starts.size, array.shape[2]) for array in wide), *map(np.ravel, narrow)
+    )
+
+
+def _observing(out: np.dtype, layout: ObservationLayout) -> dict[str, Any]:
+    leaf, target = layout.leaves[0], stepping.BY_ELEMENT
+    if not (out.names or leaf.one_hot or leaf.order) and leaf.offset is None:
+        if leaf.in_pixels and out.base == np.uint8:
+            target = stepping.IN_PIXELS
+        elif not leaf.in_pixels and out.base == np.float32:
+            target = stepping.IN_FEATURES
+    parts: Any = out.fields
+    tables = [np.zeros((0, 7))]
+    if target == stepping.BY_ELEMENT:
+        tables += [_elements(leaf, *(parts[leaf.path[0]] if parts else (out, 0))) for leaf in layout.leaves]
+    table = np.concatenate(tables)
+    return {
+        "target": target,
+        "out": np.zeros(out.itemsize // 8 + 1, np.int64),
+        "elements": table[:, :-1].astype(np.int64, order="C"),
+        "shifts": table[:, -1].copy(),
+        "observed": layout.features,
+    }
+
+
+def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
+    """Rows of `Fleet.elements`, each with its shift."""
+    size, places = dtype.base.itemsize, np.arange(dtype.itemsize // dtype.base.itemsize)
+    columns, options, shifts = places, 0, 0 if leaf.offset is None else leaf.offset
+    if leaf.one_hot:
+        options, shifts = leaf.options
+        columns = np.cumsum(options) - options
+    elif leaf.order:
+        places = places.reshape(dtype.shape).transpose(leaf.order).ravel()
+    parts = offset + size * places, _KINDS[dtype.base.kind], size, leaf.in_pixels, leaf.start + columns
+    return np.stack(np.broadcast_arrays(*parts, options, shifts), axis=1)
+
+
+def _acting(layout: ActionLayout) -> dict[str, Any]:
+    """As `ActionLayout.separate` does it."""
+    space, bounds, exact = layout.space, np.zeros((4, 0)), False
+    if isinstance(space, spaces.Box):
+        exact = layout.exact_bounds is not None and space.dtype != np.float32
+        scale = layout.bounds if layout.exact_bounds is None else layout.exact_bounds
+        bounds = np.vstack([scale[:2], space.low.ravel(), space.high.ravel()]).astype(np.float64)
+    return {
+        "action": np.zeros(layout.width, np.int64),
+        "firsts": layout.starts,
+        "sizes": layout.sizes,
+        "bounds": bounds,
+        "exact": bool(exact),
+        "whole": not np.issubdtype(space.dtype, np.floating),  # type: ignore[arg-type]
+    }

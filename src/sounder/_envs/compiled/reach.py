@@ -1,0 +1,215 @@
+"""All that an environment's methods can reach: copies that Numba can compile, and a digest to cache them by."""
+
+import dis
+import enum
+import functools
+import hashlib
+import inspect
+import itertools
+import numbers
+import random
+import sys
+from collections.abc import Callable, Iterator
+from inspect import getattr_static
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+
+from sounder._compiled_env import CompiledEnv
+from sounder._envs.compiled import state
+from sounder._envs.compiled.numba_internals import UserCompiler
+from sounder._envs.compiled.refusal import Uncompilable
+from sounder._shared_values import SharedValue
+
+OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True}
+INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": UserCompiler}
+
+_LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"types", "argparse", "__main__"}
+"""Numba either knows what is in these or refuses it. A namespace from `types` or `argparse` is the user's data."""
+_GENERATORS = random.Random, np.random.RandomState, np.random.Generator
+_ABSENT = object()
+
+
+class Reach:
+    """An attribute of the environment counts as reached if any reached function uses one of that name."""
+
+    def __init__(self, env: CompiledEnv) -> None:
+        self.functions: list[FunctionType] = []
+        """The copies. Each has its place here as its `number`."""
+        self.methods: dict[str, FunctionType] = {}
+        self.properties: dict[str, FunctionType] = {}
+        self.inherited: dict[tuple[type, str], FunctionType] = {}
+        """What `super()` finds under each name in a class's methods."""
+        self.heirs: dict[FunctionType, type] = {}
+        """The class of each method that uses `super()`."""
+        self.fields: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.assigned: set[str] = set()
+        self._env, self._digest = env, hashlib.sha256()
+        self._copies: dict[FunctionType, FunctionType] = {}
+        self._dispatchers: dict[FunctionType, Any] = {}
+        self._stand_ins: dict[int, ModuleType] = {}
+        self._places: list[Callable[[str], None]] = [self._look_at_env]
+        self._names = dict.fromkeys(("start", "advance", "observe", "legal", *env.logged))
+        self._follow_names()
+
+    @property
+    def digest(self) -> bytes:
+        return self._digest.digest()
+
+    def _note(self, *facts: Any) -> None:
+        self._digest.update(repr(facts).encode())
+
+    def _follow_names(self) -> None:
+        """Each name is looked up in each place that has attributes, until neither list grows."""
+        done: set[tuple[Any, str]] = set()
+        while pending := [pair for pair in itertools.product(self._places, self._names) if pair not in done]:
+            done.update(pending)
+            for look, name in pending:
+                look(name)
+
+    def _look_at_env(self, name: str) -> None:
+        found = getattr_static(self._env, name, _ABSENT)
+        if found is _ABSENT or name == "np_random" or name.startswith("__"):
+            return
+        self._note("self", name, type(found) is property, name in vars(self._env) and callable(found))
+        if isinstance(found, property) and isinstance(found.fget, FunctionType):
+            self.properties[name] = self._copy(found.fget)
+        elif isinstance(found, FunctionType) and name not in vars(self._env):
+            self.methods[name] = self._copy(found)
+        elif state.can_hold(value := getattr(self._env, name)):
+            self.fields.append(name)
+        else:
+            self.constants[name] = self._frozen(value)
+
+    def _look_above(self, heir: type, name: str) -> None:
+        found = getattr(super(heir, self._env), name, None) if name != "np_random" else None
+        if inspect.ismethod(found) and isinstance(found.__func__, FunctionType):
+            self._note("super", heir.__qualname__, name)
+            self.inherited[heir, name] = self._copy(found.__func__)
+
+    def _look_inside(self, owner: Any, stand_in: ModuleType, name: str) -> None:
+        if getattr_static(owner, name, _ABSENT) is not _ABSENT and not name.startswith("__"):
+            self._note("inside", stand_in.__name__, name)
+            setattr(stand_in, name, self._frozen(getattr(owner, name)))
+
+    def _frozen(self, value: Any) -> Any:
+        """What compiled code gets in place of a constant."""
+        if numba.extending.is_jitted(value):  # As it is, it would not check its indices.
+            value = value.py_func
+        if isinstance(value, tuple | list):
+            self._note(type(value).__name__, getattr(value, "_fields", None), len(value))
+            items = [self._frozen(item) for item in value]
+            if isinstance(value, list) and {type(item) for item in items} == {int, float}:
+                items = [float(item) for item in items]
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if isinstance(value, np.ndarray):
+            self._note(value.dtype, value.shape, value.strides)
+            self._digest.update(value.tobytes())
+        elif isinstance(value, enum.EnumMeta):
+            self._note(value.__members__)
+        elif isinstance(value, numbers.Number | np.generic | np.dtype | str | bytes | range | enum.Enum):
+            self._note(type(value), value)
+        elif _is_known_to_numba(value):
+            names = "__module__", "__name__", "_fields", "_field_defaults"
+            self._note(type(value), *(getattr(value, name, None) for name in names))
+        else:
+            return self._stand_in(value)
+        return value
+
+    def _stand_in(self, value: Any) -> Any:
+        """A compiled function; or for a module, a class or an object, a module with the attributes that are used."""
+        if isinstance(value, FunctionType):
+            if (copy := self._copy(value)) not in self._dispatchers:
+                self._dispatchers[copy] = numba.njit(**INNER_OPTIONS)(copy)
+            return self._dispatchers[copy]
+        if id(value) not in self._stand_ins:
+            stand_in = self._stand_ins[id(value)] = ModuleType(f"object{len(self._stand_ins)}")
+            self._places.append(functools.partial(self._look_inside, value, stand_in))
+        self._note(self._stand_ins[id(value)].__name__)
+        return self._stand_ins[id(value)]
+
+    def _copy(self, function: FunctionType) -> FunctionType:
+        if function not in self._copies:
+            code, own = function.__code__, dict[str, Any]()
+            cells = {name: CellType() for name in code.co_freevars}
+            copy = self._copies[function] = FunctionType(code, own, closure=tuple(cells.values()))
+            copy.number, copy.__module__ = len(self.functions), __name__  # type: ignore[attr-defined]
+            own["__name__"] = __name__
+            self.functions.append(copy)
+            enclosed = _enclosed(function)
+            for each in _nested(code):
+                self._read(each, function.__globals__ | enclosed)
+                for name in _globals_of(each):
+                    if name in function.__globals__ and name not in own:
+                        own[name] = self._frozen(function.__globals__[name])
+            for name, cell in cells.items():
+                cell.cell_contents = None if name == "__class__" else self._frozen(enclosed.get(name))
+            if isinstance(self._env, heir := enclosed.get("__class__", ())):
+                self.heirs[copy] = heir
+                self._places.append(functools.partial(self._look_above, heir))
+            copy.__defaults__ = self._frozen(function.__defaults__ or ()) or None
+            keywords = function.__kwdefaults__ or {}
+            copy.__kwdefaults__ = {name: self._frozen(value) for name, value in keywords.items()} or None
+        self._note("function", self._copies[function].number)  # type: ignore[attr-defined]
+        return self._copies[function]
+
+    def _read(self, code: CodeType, visible: dict[str, Any]) -> None:
+        """Note the code and the attributes that it names. Refuse what would compile, and then do something else."""
+        constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
+        shape = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags
+        self._note(code.co_code, code.co_linetable, code.co_exceptiontable, code.co_names, constants, shape)
+        value = None
+        for instruction in dis.get_instructions(code):
+            operation, name = instruction.opname, instruction.argval
+            if attribute := operation.endswith(("_ATTR", "_METHOD")):
+                self._names[name] = None
+                self.assigned |= {name} if operation == "STORE_ATTR" else set()
+                value = vars(value).get(name) if isinstance(value, ModuleType) else None
+                if name != "np_random" and isinstance(
+                    own := getattr_static(self._env, name, None), _GENERATORS
+                ):
+                    value = own
+            else:
+                value = visible.get(name) if operation in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+            if reason := _objection(value, name if attribute else None):
+                raise Uncompilable.at(code, instruction.positions and instruction.positions.lineno, reason)
+
+
+def _objection(value: Any, attribute: str | None) -> str | None:
+    if value is random or value is np.random or isinstance(getattr(value, "__self__", value), _GENERATORS):
+        return "it draws from a generator that the environment's seed does not reach. Draw from `rng`"
+    if isinstance(value, SharedValue):
+        return "compiled code would never see this shared value change. Make it a field, and read `self.NAME.get()`"
+    if attribute == "flat":
+        return "compiled code does not check the indices of `.flat`. Use `.reshape(-1)`"
+    return None
+
+
+def _is_known_to_numba(value: Any) -> bool:
+    """Or else refused by it, as a dict is."""
+    if isinstance(value, type) and issubclass(value, tuple | BaseException):
+        return True
+    if isinstance(value, ModuleType):
+        home = value.__name__
+    else:
+        home = (value if isinstance(value, type | FunctionType) else type(value)).__module__
+    return str(home).partition(".")[0] in _LIBRARIES
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _globals_of(code: CodeType) -> list[str]:
+    return [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+
+
+def _enclosed(function: FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}

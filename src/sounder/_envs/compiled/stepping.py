@@ -1,0 +1,207 @@
+"""The kernels that step a row of compiled environments into a rollout. They serve every class."""
+
+import inspect
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numba import boolean, float64, int64, types, uint8
+
+from sounder._envs import base
+from sounder._envs.base import ENDED, RUNNING, TRUNCATED
+from sounder._envs.compiled import state
+from sounder._envs.compiled.state import ELAPSED, MAX_STEPS, OUTCOME
+from sounder._envs.structure import Malformed
+from sounder._kernels.jit import (
+    DOUBLES,
+    FLAG_ROWS,
+    FLAGS,
+    INDEX_ROWS,
+    INDICES,
+    MATRIX,
+    VECTOR,
+    inlined,
+    inner,
+    kernel,
+    record_type,
+)
+from sounder._kernels.views import address, bytes_at, caller, doubles_at, floats_at, integers_at
+
+ENTRY = types.Tuple((float64, boolean))(boolean, int64, int64, int64, int64)
+"""Whether to start an episode; then the addresses of the state, the action, the observation and the mask."""
+_enter = caller(ENTRY, raises=True)
+_CONSTANTS = [Path(inspect.getfile(module)) for module in (base, state)]
+
+IN_FEATURES, IN_PIXELS, BY_ELEMENT = range(3)
+"""Where `observe` writes: straight into one of the rollout's rows, or into `out`, from which `elements` are taken."""
+STEPS, MEMBER, EPISODES = range(3)
+"""`progress` has the steps taken, the environment that is running, and the episodes that are in `totals`."""
+UNSIGNED, SIGNED, FLOATING = range(3)
+
+
+class Fleet(NamedTuple):
+    """Environments of one class. `limit` is that of a wrapper, and `restarts` is False under `one_episode`.
+
+    `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
+    options if it is one-hot; its `shift` is subtracted first. `bounds` has rows of centre, half range, low and high.
+    The first two scale a continuous action if it is `exact`; it is rounded if it is `whole`. `logged` has rows of a
+    word and whether it is a float.
+    """
+
+    entry: int
+    states: np.ndarray
+    limit: int
+    restarts: bool
+    target: int
+    out: np.ndarray
+    elements: np.ndarray
+    shifts: np.ndarray
+    observed: int
+    action: np.ndarray
+    firsts: np.ndarray
+    sizes: np.ndarray
+    masked: bool
+    bounds: np.ndarray
+    exact: bool
+    whole: bool
+    logged: np.ndarray
+    totals: np.ndarray
+    progress: np.ndarray
+
+
+class Steps(NamedTuple):
+    """A rollout's arrays, with a row for each step."""
+
+    features: np.ndarray
+    pixels: np.ndarray
+    masks: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    starts: np.ndarray
+
+
+FLEET = record_type(
+    Fleet,
+    *(int64, INDEX_ROWS, int64, boolean),
+    *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
+    *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
+    *(INDEX_ROWS, DOUBLES, INDICES),
+)
+STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, VECTOR, FLAGS, FLAGS, FLAGS)
+
+
+@inlined
+def _number_at(at: int, kind: int, size: int) -> float:
+    if kind == FLOATING:
+        return doubles_at(at, 1)[0] if size == 8 else float(floats_at(at, 1)[0])
+    bits, spare = 0, 64 - 8 * size
+    for n in range(size):
+        bits |= np.int64(bytes_at(at, size)[n]) << (8 * n)
+    return float(bits << spare >> spare) if kind == SIGNED else float(np.uint64(bits))
+
+
+@inner
+def _take_elements(fleet: Fleet, features: np.ndarray, pixels: np.ndarray, row: int) -> None:
+    for column in range(fleet.observed):
+        features[row, column] = 0
+    for n in range(len(fleet.elements)):
+        offset, kind, size, is_pixel, column, options = fleet.elements[n]
+        number = _number_at(address(fleet.out) + offset, kind, size) - fleet.shifts[n]
+        if is_pixel:
+            pixels[row, column] = number
+        elif not options:
+            features[row, column] = number
+        elif 0 <= number < options:
+            features[row, column + int(number)] = 1
+        else:
+            raise Malformed
+
+
+@inner
+def _settle_mask(sizes: np.ndarray, masks: np.ndarray, row: int, ended: bool) -> None:
+    """A part with no legal option takes its first. A mask that allows nothing stays so, unless the episode ended."""
+    allowed, begin = False, 0
+    for option in range(masks.shape[1]):
+        allowed |= masks[row, option]
+    for size in sizes:
+        idle = True
+        for option in range(begin, begin + size):
+            idle &= not masks[row, option]
+            masks[row, option] |= ended and not allowed
+        masks[row, begin] |= idle and allowed
+        begin += size
+
+
+@inlined
+def _call(fleet: Fleet, steps: Steps, starting: bool, n: int, row: int) -> tuple[float, bool]:
+    """Environment `n` writes what follows into `row`."""
+    features, pixels, masks = steps.features, steps.pixels, steps.masks
+    fleet.progress[MEMBER] = n
+    out = address(fleet.out)
+    if fleet.target == IN_FEATURES:
+        out = address(features) + 4 * row * features.shape[1]
+    elif fleet.target == IN_PIXELS:
+        out = address(pixels) + row * pixels.shape[1]
+    own, mask = address(fleet.states) + 8 * n * fleet.states.shape[1], address(masks) + row * masks.shape[1]
+    result = _enter(fleet.entry, starting, own, address(fleet.action), out, mask)
+    if fleet.target == BY_ELEMENT:
+        _take_elements(fleet, features, pixels, row)
+    for option in range(0 if fleet.masked else masks.shape[1]):
+        masks[row, option] = True
+    return result
+
+
+@inlined
+def _decode(fleet: Fleet, actions: np.ndarray, row: int, commands: np.ndarray, n: int) -> None:
+    for k in range(len(fleet.firsts)):
+        fleet.action[k] = int(actions[row, k]) + fleet.firsts[k]
+    bounds = fleet.bounds
+    for k in range(commands.shape[1]):
+        number = bounds[0, k] + bounds[1, k] * actions[row, k] if fleet.exact else commands[n, k]
+        number = min(max(np.rint(number) if fleet.whole else number, bounds[2, k]), bounds[3, k])
+        if fleet.whole:
+            fleet.action[k] = number
+        else:
+            doubles_at(address(fleet.action), 0)[k] = number
+
+
+@kernel((FLEET, STEP_ROWS, int64, int64, MATRIX, int64, MATRIX), calls=_CONSTANTS)
+def step_all(
+    fleet: Fleet, steps: Steps, t: int, first: int, actions: np.ndarray, offset: int, commands: np.ndarray
+) -> int:
+    """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
+    states, envs, outcome = fleet.states, len(fleet.states), RUNNING
+    for n in range(first, envs):
+        row = t * envs + n
+        _decode(fleet, actions, offset + n, commands, n)
+        steps.rewards[row], terminated = _call(fleet, steps, False, n, row + envs)
+        states[n, ELAPSED] += 1
+        ended = terminated or states[n, ELAPSED] >= min(states[n, MAX_STEPS], fleet.limit)
+        if fleet.masked and (ended or len(fleet.sizes) > 1):
+            _settle_mask(fleet.sizes, steps.masks, row + envs, ended)
+        if ended:
+            steps.terminated[row], steps.truncated[row] = terminated, not terminated
+            states[n, OUTCOME] = ENDED if terminated else TRUNCATED
+            outcome = max(outcome, states[n, OUTCOME])
+            fleet.progress[EPISODES] += 1
+            for k in range(len(fleet.logged)):
+                word = address(states) + 8 * (n * states.shape[1] + fleet.logged[k, 0])
+                fleet.totals[k] += doubles_at(word, 1)[0] if fleet.logged[k, 1] else integers_at(word, 1)[0]
+    return outcome
+
+
+@kernel((FLEET, STEP_ROWS, int64, int64), calls=_CONSTANTS)
+def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
+    """`Envs.reset`, from the `first` environment on."""
+    envs = len(fleet.states)
+    for n in range(first, envs):
+        row = t * envs + n
+        if steps.terminated[row] or steps.truncated[row]:
+            steps.starts[row + envs] = True
+            if fleet.restarts:
+                fleet.states[n, ELAPSED], fleet.states[n, OUTCOME] = 0, RUNNING
+                _call(fleet, steps, True, n, row + envs)
+                if fleet.masked and len(fleet.sizes) > 1:
+                    _settle_mask(fleet.sizes, steps.masks, row + envs, False)
+    return RUNNING
