@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sounder._algorithms.trpo import TRPO
     from sounder._api import evaluate, load, resume, train
     from sounder._collect.evaluation import Evaluation
+    from sounder._compiled_env import CompiledEnv
     from sounder._config.schedules import Linear
     from sounder._envs.source import Atari, Vectorized, env_context
     from sounder._networks.loss import Loss
@@ -53,6 +54,7 @@ _HOMES = {
     "Agent": "_agent.agent",
     "Algorithm": "_algorithms.base",
     "Atari": "_envs.source",
+    "CompiledEnv": "_compiled_env",
     "Controller": "_search.controller",
     "Evaluation": "_collect.evaluation",
     "Learner": "_algorithms.learner",
@@ -89,6 +91,7 @@ __all__ = [
     "Algorithm",
     "Atari",
     "CheckpointError",
+    "CompiledEnv",
     "ConfigError",
     "Controller",
     "EnvError",
