@@ -1,11 +1,15 @@
-"""Importing this registers the bundled `sounder/TSP-v0` and `sounder/BlackBox-v0` with Gymnasium."""
+"""Importing this registers each bundled task with Gymnasium, as `sounder/NAME-v0`."""
 
 import gymnasium
 
 from sounder.tasks._black_box import BlackBox
+from sounder.tasks._cart_pole import CartPole
+from sounder.tasks._grid_world import GridWorld
+from sounder.tasks._inventory import Inventory
+from sounder.tasks._pendulum import Pendulum
 from sounder.tasks._tsp import TSP
 
-__all__ = ["TSP", "BlackBox"]
+__all__ = ["TSP", "BlackBox", "CartPole", "GridWorld", "Inventory", "Pendulum"]
 
-gymnasium.register("sounder/TSP-v0", "sounder.tasks:TSP")
-gymnasium.register("sounder/BlackBox-v0", "sounder.tasks:BlackBox")
+for _name in __all__:
+    gymnasium.register(f"sounder/{_name}-v0", f"sounder.tasks:{_name}")
