@@ -133,7 +133,9 @@ def launch(
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
             inheriting.inherit_values(start, request.shared, resumed=bool(saved))
+        request = request.compiling(request.options.compiled)
         seen = planning.look_at(request)
+        request = request.having_seen(seen)
         part = init if partial and not saved else None
         policy = (
             inheriting.inherit(start, request, seen.interface, bool(saved)) if start and not part else None

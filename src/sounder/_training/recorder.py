@@ -196,7 +196,9 @@ class Recorder:
         )
         path = "compiled" if self._job.compiled else "autograd"
         job = f"{registry.name_of(request.algorithm)} on {request.source.name}"
-        lines = [f"{job}: {options.envs} environments, {workers}, {path}"]
+        lines = [
+            f"{job}: {options.envs} {'compiled ' * request.env_is_compiled}environments, {workers}, {path}"
+        ]
         for leaf in architecture.interface.observations.images:
             channels, height, width = leaf.image or ()
             order = "channels last" if leaf.channels_last else "channels first"

@@ -1,13 +1,14 @@
 """What the user asked for, and its record in `config.toml`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config.options import Options
 from sounder._config.schedules import functions_in
+from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
@@ -29,11 +30,26 @@ class Request:
     progress: bool = True
     note: str | None = None
     """To be shown at the start, whatever `progress` says."""
+    env_is_compiled: bool = False
 
     def __post_init__(self) -> None:
         for name in ("on_update", "extra_loss"):
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise ConfigError(f"{name} must be a function, not {hook!r}.")
+
+    def compiling(self, compiled: bool | None) -> "Request":
+        """With environments that must be compiled, or must not."""
+        source, other = (
+            each and replace(each, compiled=compiled) for each in (self.source, self.eval_source)
+        )
+        return replace(self, source=source, eval_source=other)
+
+    def having_seen(self, seen: Probe) -> "Request":
+        """Workers do not try again to compile what the probe could not."""
+        if seen.refusal is None:
+            return replace(self, env_is_compiled=seen.compiled)
+        note = "\n".join(filter(None, (self.note, seen.refusal)))
+        return replace(self, source=replace(self.source, compiled=False), note=note)
 
     def config(self, model: dict[str, Any], model_code: dict[str, str]) -> dict[str, Any]:
         """Every setting. The user's code is listed under `code`, by name only, to be asked for on resume."""
