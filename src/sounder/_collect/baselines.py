@@ -31,10 +31,11 @@ class BaselinePlayer(ABC):
         self._envs.begin(batch, batch.steps)
         batch.continue_from(batch)
 
-    def step(self, batch: Batch, t: int) -> None:
+    def advance(self, batch: Batch, t: int, stop: int) -> int:
         actions = self._choose(batch.masks[t, 0])[None]
         if self._envs.step(batch, t, actions, self._layout.commands(actions).astype(np.float32)):
             self._envs.reset(batch, t)
+        return t + 1
 
     @abstractmethod
     def _choose(self, legal: np.ndarray) -> np.ndarray:

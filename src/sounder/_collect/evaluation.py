@@ -36,6 +36,8 @@ VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
 
 Player = Policy | Callable[..., Any] | Literal["random"]
 """Only a policy can play more than one episode at once."""
+_Advance = Callable[[Batch, int, int], int]
+"""As `Collector.advance`."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Evaluator:
         return self.envs.interface
 
     def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
-        batch, begin, step = self._seat(player, deterministic)
+        batch, begin, advance = self._seat(player, deterministic)
         rounds, last_infos = [], list[dict[Any, Any]]()
         with self._generators:
             for seed in range(self._seed, self._seed + self._episodes, self._width):
@@ -105,7 +107,7 @@ class Evaluator:
                 self._unplayed = False
                 self._generators.seed_steps(seed)
                 begin(batch)
-                rounds.append(self._play(batch, step, max_steps, last_infos))
+                rounds.append(self._play(batch, advance, max_steps, last_infos))
                 self.envs.infos.clear()
         returns, lengths, playing = (
             np.concatenate(part)[: self._episodes] for part in zip(*rounds, strict=True)
@@ -117,28 +119,26 @@ class Evaluator:
     def close(self) -> None:
         self.envs.close()
 
-    def _seat(
-        self, player: Player, deterministic: bool
-    ) -> tuple[Batch, Callable[[Batch], None], Callable[[Batch, int], None]]:
-        """A batch to play in, and how to begin it and to take a step."""
+    def _seat(self, player: Player, deterministic: bool) -> tuple[Batch, Callable[[Batch], None], _Advance]:
+        """A batch to play in, and how to begin it and to take steps."""
         if not isinstance(player, Policy):
             baseline = (
                 Scripted(self.envs, player)
                 if callable(player)
                 else Chance(self.envs, derive(self._seed, "actions"))
             )
-            return baseline.blank_batch(_BUFFERED_STEPS), baseline.begin, baseline.step
+            return baseline.blank_batch(_BUFFERED_STEPS), baseline.begin, baseline.advance
         if problem := player.architecture.interface.mismatch(self.envs.interface):
             raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
         collector = Collector(self.envs, player.runner())
         epsilon = GREEDY if deterministic or player.architecture.q_values else SAMPLE
         batch = player.network.blank_batch(_BUFFERED_STEPS, self._width)
-        return batch, collector.begin, functools.partial(collector.step, epsilon=epsilon)
+        return batch, collector.begin, functools.partial(collector.advance, epsilon=epsilon)
 
     def _play(
         self,
         batch: Batch,
-        step: Callable[[Batch, int], None],
+        advance: _Advance,
         max_steps: int,
         last_infos: list[dict[Any, Any]],
     ) -> tuple[np.ndarray, ...]:
@@ -147,14 +147,16 @@ class Evaluator:
         lengths = np.zeros(self._width, int)
         playing = np.ones(self._width, bool)
         ended: dict[int, dict[Any, Any]] = {}
-        for taken in range(max_steps):
+        taken = 0
+        while taken < max_steps:
             t = taken % batch.steps
             if t == 0 and taken:
                 batch.continue_from(batch)
-            step(batch, t)
-            np.add(returns, batch.rewards[t], out=returns, where=playing)
-            lengths += playing
-            if np.count_nonzero(ending := playing & batch.starts[t + 1]):
+            end = advance(batch, t, min(batch.steps, t + max_steps - taken))
+            np.add(returns, batch.rewards[t:end].sum(0, np.float64), out=returns, where=playing)
+            np.add(lengths, end - t, out=lengths, where=playing)
+            taken += end - t
+            if np.count_nonzero(ending := playing & batch.starts[end]):
                 ended |= self._infos_of(ending)
                 playing &= ~ending
                 if not playing.any():
