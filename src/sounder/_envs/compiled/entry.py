@@ -7,6 +7,7 @@ import numpy as np
 from numba import extending, types
 
 from sounder._compiled_env import CompiledEnv
+from sounder._envs.compiled import idioms  # noqa: F401
 from sounder._envs.compiled.addresses import viewer
 from sounder._envs.compiled.reach import Reach
 from sounder._envs.compiled.self_type import self_type

@@ -3,11 +3,13 @@
 import hashlib
 import traceback
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numba
+import numpy as np
 
 from sounder._compiled_env import CompiledEnv
 from sounder._envs.compiled import numba_internals, state
@@ -36,7 +38,8 @@ class MachineCode:
                 raise Uncompilable(
                     f"`logged` names `{name}`, which is not a field that holds a number. Copy it to one"
                 )
-        facts = repr((self.fields, sorted(reach.assigned), self._form[1:])).encode()
+        libraries = np.__version__, bool(find_spec("scipy"))  # Numba's linear algebra calls SciPy's.
+        facts = repr((self.fields, self._form[1:], libraries)).encode()
         key = jit.cache_key([Path(__file__).parent], reach.digest + facts)
         if key not in _dispatchers:
             _dispatchers[key] = self._load(key, env)

@@ -205,12 +205,13 @@ def make_bit_generator(context: Any, builder: Any, words: Any) -> Any:
     return made._getvalue()
 
 
-def bounded_draws() -> tuple[Any, Any, Any]:
-    """NumPy's ways to draw an integer from 0 to a bound: below the largest of 32 bits, at it, and above it."""
+def bounded_draws() -> tuple[Any, ...]:
+    """NumPy's ways to draw an integer from 0 to a bound: under 32 bits, of just 32, of more, and for a shuffle."""
     from numba.np.random import generator_core, random_methods
 
     return (
         random_methods.buffered_bounded_lemire_uint32,
         generator_core.next_uint32,
         random_methods.bounded_lemire_uint64,
+        random_methods.random_interval,
     )

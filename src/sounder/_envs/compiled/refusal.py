@@ -18,13 +18,13 @@ _REASONS = {
         "`self.{0}` is not something that compiled code can hold",
         "Declare it in the class as a number, a tuple of numbers or an array, such as `{0}: float`",
     ),
-    r"Unknown attribute '(append|extend|insert|pop|remove|clear)' of type \w*Tuple|>>> (setitem)\(\w*Tuple": (
+    r"Unknown attribute '\w+' of type \w*Tuple|>>> setitem\(\w*Tuple|variable '\$\d+build_list": (
         "a list that outlasts a step cannot change in compiled code",
         "Keep an array of the largest size that it needs, and a count",
     ),
-    r"Unknown attribute '(\w+)' of type Rng|Invalid use of BoundFunction\(\(.*?, '(\w+)'\) for Rng": (
+    r"Unknown attribute '(\w+)' of type Rng|>>> \w*?_([a-z_]+)\(Rng": (
         "`rng.{0}` cannot be called like this in compiled code",
-        "Give it numbers and not arrays, or draw in a loop from random, uniform, normal or integers",
+        "Draw one number at a time, in a loop",
     ),
     r"(?:Unknown attribute '(\w+)' of type Module|unsupported NumPy function '([\w.]+)')": (
         "`{0}` is not available in compiled code",
@@ -51,10 +51,6 @@ _REASONS = {
         "a tuple of mixed types is indexed by a variable",
         "Give its items one type, or make it an array",
     ),
-    r">>> setitem\(array\([^)]*\), [^\n]*, Tuple": (
-        "an array is filled from a tuple of mixed types",
-        "Assign the elements one by one",
-    ),
     r">>> (\w+)\(([^\n]*)\)\n": ("`{0}` cannot take ({1}) in compiled code", _LOOP),
     r"^recursion|re-entrant|runaway recursion": ("it calls itself", "Use a loop, with an array as the stack"),
     r"LOAD_SUPER_ATTR": ("Numba has no super() under this Python", "Write `Parent.method(self, ...)`"),
@@ -69,7 +65,11 @@ _REASONS = {
         "nothing shows what `{0}` holds",
         "Start it with a value, or use an array",
     ),
-    r"Invalid use of Module": ("it makes an object of a class", _PLAIN_DATA),
+    r"variable '\$[^']*' cannot be determined": ("Numba cannot follow it, as happens with `:=`", "Use `=`"),
+    r"Invalid use of Module|module 'object\d+' has no attribute '__call__'": (
+        "it makes an object of a class",
+        _PLAIN_DATA,
+    ),
 }
 
 
@@ -94,7 +94,8 @@ def explain(code: CodeType, error: Exception) -> Uncompilable:
     else:
         found = re.search(rf'{re.escape(code.co_filename)}(?:", line | \()(\d+)', text)
         line = int(found[1]) if found else None
-    return Uncompilable.at(code, line, _reason(text))
+    own = {number for *_, number in code.co_lines()}
+    return Uncompilable.at(code, line if line in own else None, _reason(text))
 
 
 def _reason(text: str) -> str:
