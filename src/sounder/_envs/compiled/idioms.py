@@ -1,0 +1,36 @@
+"""Two things that environments often do, and that Numba lacks. Importing this teaches it them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numba import extending, types
+
+_NUMBER = types.Number | types.Boolean
+
+
+@extending.overload(np.clip, strict=False)
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    """Of a number, or between bounds of another dtype."""
+    if all(isinstance(each, _NUMBER | types.Array) for each in (a, a_min, a_max)):
+        return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
+    return None
+
+
+@extending.intrinsic
+def _alike(typing: Any, items: Any) -> Any:
+    kind = types.UniTuple(typing.unify_types(*map(types.unliteral, items)), len(items))
+    return kind(items), lambda context, builder, _, arguments: context.cast(
+        builder, arguments[0], items, kind
+    )
+
+
+@extending.overload(operator.setitem, strict=False)
+def _fill_from_mixed(array: Any, index: Any, items: Any) -> Any:
+    """As in `out[:] = self.x, self.count`."""
+
+    def fill(array: Any, index: Any, items: Any) -> None:
+        array[index] = _alike(items)
+
+    mixed = isinstance(items, types.Tuple) and all(isinstance(item, _NUMBER) for item in items)
+    return fill if isinstance(array, types.Array) and mixed and len(items) else None
