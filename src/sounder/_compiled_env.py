@@ -144,7 +144,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
 def annotations_of(cls: type) -> dict[str, str]:
     """The fields of a subclass, each with its annotation as text."""
-    found = {}
+    found: dict[str, str] = {}
     for owner in reversed(cls.__mro__):
         if owner not in CompiledEnv.__mro__:
             found |= {name: inspect.formatannotation(x) for name, x in inspect.get_annotations(owner).items()}
@@ -155,6 +155,14 @@ def number_kind(annotation: str) -> type | None:
     """`float`, `int` or `bool`, if the annotation is that or one of NumPy's versions of it."""
     name = annotation.removeprefix("np.").removeprefix("numpy.").rstrip("0123456789_")
     return {"float": float, "int": int, "uint": int, "bool": bool}.get(name)
+
+
+def is_of_kind(value: Any, kind: type) -> bool:
+    """Whether it is a number that `float`, `int` or `bool` holds without loss."""
+    number: Any = value
+    if not isinstance(value, numbers.Real | np.bool_):
+        return False
+    return kind is float or (number in (0, 1) if kind is bool else abs(number) < 2**63 and number % 1 == 0)
 
 
 def _is_mutable(default: Any) -> bool:
@@ -168,7 +176,7 @@ def _setting(name: str, annotation: str, default: Any, value: Any) -> Any:
     if name == "max_steps":
         return None if value is None else schema.read(name, schema.integer(), value)
     if kind := number_kind(annotation):
-        if not isinstance(value, numbers.Real | np.bool_) or (kind is not float and kind(value) != value):
+        if not is_of_kind(value, kind):
             cure = " Annotate the field as a SharedValue." * isinstance(value, SharedValue)
             raise ConfigError(f"{name} must be of type {kind.__name__}, not {value!r:.80}.{cure}")
         return kind(value)

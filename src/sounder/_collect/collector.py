@@ -55,8 +55,9 @@ class Collector:
         if not (self._rollout and self._runner.is_compiled and self._critic.is_compiled):
             self.step(batch, t, epsilon)
             return t + 1
-        t, failed, seconds = self._rollout.advance(batch, t, stop, self._streams, epsilon, self._commands)
-        self._env_seconds += seconds
+        started = self.envs.clock()
+        t, failed = self._rollout.advance(batch, t, stop, self._streams, epsilon, self._commands)
+        self._env_seconds += self.envs.clock() - started
         if failed >= 0:
             raise self._cannot_act(batch, t, failed)
         return t

@@ -1,7 +1,6 @@
 """`Collector.step` in a loop with no Python in it, for compiled environments and a compiled network."""
 
 import inspect
-import time
 import weakref
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,6 @@ from sounder._envs.base import RUNNING
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.envs import CompiledEnvs
 from sounder._envs.compiled.stepping import FLEET, STEP_ROWS, STEPS, Fleet, Steps, reset_ended, step_all
-from sounder._kernels.clock import seconds
 from sounder._kernels.jit import FLAG_ROWS, INDICES, MATRIX, VECTOR, inner, kernel, record_type
 from sounder._kernels.sampling import Choices, choose
 from sounder._kernels.views import address, caller, integers_at
@@ -104,7 +102,7 @@ def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
 
 
 @kernel(
-    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX, int64),
+    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX),
     calls=[Path(inspect.getfile(each)) for each in (base, feedback, stepping, interpreter)],
 )
 def _roll(
@@ -117,36 +115,31 @@ def _roll(
     streams: np.ndarray,
     epsilon: float,
     commands: np.ndarray,
-    clock: int,
-) -> tuple[int, int, float]:
-    kernels, envs, spent = plan.kernels, len(plan.rows), 0.0
+) -> tuple[int, int]:
+    kernels, envs = plan.kernels, len(plan.rows)
     for t in range(first, stop):
         for n in range(envs):
             plan.rows[n] = t * envs + n
         _play(kernels[0], plan.acting, plan.rows, 1, envs)
         failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
         if failed >= 0:
-            return t, failed, spent
+            return t, failed
         fleet.progress[STEPS] += 1
-        spent -= seconds(clock)
         outcome = _step_all(kernels[2], fleet, steps, t, 0, choices.actions, t * envs, commands)
-        spent += seconds(clock)
         if plan.feedback:
             _feed_back(plan.feedback, choices, steps, t, commands)
         if outcome == RUNNING:
             continue
         failed = _end_episodes(plan, steps, t)
         if failed >= 0:
-            return t + 1, failed, spent
-        spent -= seconds(clock)
+            return t + 1, failed
         _reset_ended(kernels[3], fleet, steps, t, 0)
-        spent += seconds(clock)
         for row in range((t + 1) * envs, (t + 2) * envs):
             for column in range(plan.feedback * steps.starts[row]):
                 steps.features[row, steps.features.shape[1] - 1 - column] = 0
         if not fleet.restarts:
-            return t + 1, -1, spent
-    return stop, -1, spent
+            return t + 1, -1
+    return stop, -1
 
 
 class CompiledRollout:
@@ -158,19 +151,19 @@ class CompiledRollout:
 
     def advance(
         self, batch: Batch, first: int, stop: int, streams: np.ndarray, epsilon: float, commands: np.ndarray
-    ) -> tuple[int, int, float]:
-        """Returns the row that it came to, an environment that cannot act there or -1, and the environments' time."""
+    ) -> tuple[int, int]:
+        """Returns the row that it came to, and an environment that cannot act there or else -1."""
         self._critic.arguments(batch)  # That brings its shared values up to date, as `choices` does.
         choices = self._runner.choices(batch)
         if (plan := self._plans.get(batch)) is None:
             plan = self._plans[batch] = self._plan(batch)
         with self._envs.lent(batch) as lent:
-            return self._roll(
-                *lent, plan, choices, first, stop, streams, epsilon, commands, time.CLOCK_MONOTONIC
-            )
+            return self._roll(*lent, plan, choices, first, stop, streams, epsilon, commands)
 
     def _plan(self, batch: Batch) -> Acting:
-        finals = (as_table(batch.block[f"final_{name}"]) for name in ("features", "pixels", "masks"))
+        features, pixels, masks = (
+            as_table(batch.block[f"final_{name}"]) for name in ("features", "pixels", "masks")
+        )
         return Acting(
             self._kernels,
             self._runner.task(batch, acting=True),
@@ -178,7 +171,9 @@ class CompiledRollout:
             np.zeros(batch.envs, np.int64),
             batch.values.ravel(),
             batch.final_values.ravel(),
-            *finals,
+            features,
+            pixels,
+            masks,
             self._runner.network.architecture.feedback,
             self._for_replay,
         )

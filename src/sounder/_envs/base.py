@@ -1,5 +1,6 @@
 """What a list of environments and a vector environment have in common."""
 
+import time
 import traceback
 import warnings
 from abc import ABC, abstractmethod
@@ -99,6 +100,10 @@ class Envs(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def clock(self) -> float:
+        """For timing their steps. It may stand still in between."""
+        return time.perf_counter()
 
     def take_measures(self) -> Iterator[tuple[str, float, int]]:
         """Names of the numbers in episodes' last infos, each with its mean over so many episodes since last asked."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 import warnings
 from typing import NamedTuple
 
@@ -102,9 +101,9 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
                 if interface.masks:
                     parts = np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])
                     actions[0, : len(parts)] = [part.argmax() for part in parts]
-                started = time.perf_counter()
+                started = envs.clock()
                 ended = envs.step(rollout, 0, actions, layout.commands(actions))
-                durations.append(time.perf_counter() - started)
+                durations.append(envs.clock() - started)
                 if ended:
                     break
                 observations.append(_latest(rollout))

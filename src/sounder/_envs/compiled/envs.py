@@ -48,6 +48,10 @@ class CompiledEnvs(EnvList):
             self._watched(kernel.unchecked) for kernel in (stepping.step_all, stepping.reset_ended)
         )
 
+    def clock(self) -> float:
+        """A call from Python takes far longer than a step, and is no part of one in a compiled rollout."""
+        return self._fleet.seconds.item()
+
     def begin(self, rollout: Rollout, row: int) -> None:
         super().begin(rollout, row)
         restarts = not self.placement.one_episode
@@ -162,7 +166,7 @@ class CompiledEnvs(EnvList):
             space = self.interface.observations.space
             return n, Malformed(f"the observation is {self.latest_observation(n)}, which is outside {space}")
         error.add_note("".join(self._code.frames().format()).rstrip())
-        error.add_note("With compiled=False it runs as Python, where a debugger works.")
+        error.add_note("To use a debugger, step an instance yourself, or train with compiled=False.")
         return n, Raised(error.with_traceback(None))
 
 

@@ -32,6 +32,7 @@ def fleet_of(
         logged=np.array(logged, np.int64).reshape(-1, 2),
         totals=np.zeros(len(logged)),
         progress=np.zeros(3, np.int64),
+        seconds=np.zeros(1),
     )
 
 
@@ -67,7 +68,8 @@ def _observing(out: np.dtype, layout: ObservationLayout) -> dict[str, Any]:
 def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
     """Rows of `Fleet.elements`, each with its shift."""
     size, places = dtype.base.itemsize, np.arange(dtype.itemsize // dtype.base.itemsize)
-    columns, options, shifts = places, 0, 0 if leaf.offset is None else leaf.offset
+    columns, options = places, np.zeros_like(places)
+    shifts = 0 if leaf.offset is None else leaf.offset
     if leaf.one_hot:
         options, shifts = leaf.options
         columns = np.cumsum(options) - options
@@ -90,5 +92,5 @@ def _acting(layout: ActionLayout) -> dict[str, Any]:
         "sizes": layout.sizes,
         "bounds": bounds,
         "exact": bool(exact),
-        "whole": not np.issubdtype(space.dtype, np.floating),  # type: ignore[arg-type]
+        "whole": not np.issubdtype(space.dtype, np.floating),
     }

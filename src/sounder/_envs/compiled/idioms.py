@@ -1,4 +1,4 @@
-"""Two things that environments often do, and that Numba lacks. Importing this teaches it them."""
+"""Things that environments often do, and that Numba lacks. Importing this teaches it them."""
 
 import operator
 from typing import Any
@@ -7,6 +7,11 @@ import numpy as np
 from numba import extending, types
 
 _NUMBER = types.Number | types.Boolean
+
+
+@extending.overload(float, strict=False)
+def _float(flag: Any) -> Any:
+    return (lambda flag: 1.0 if flag else 0.0) if isinstance(flag, types.Boolean) else None
 
 
 @extending.overload(np.clip, strict=False)

@@ -1,7 +1,6 @@
 """What compiling the user's code needs of Numba's insides, beyond `_kernels/numba_internals.py`."""
 
 import ctypes
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,68 +42,88 @@ def _require_length(flags: int, length: int) -> None:
         raise IndexError("a boolean index is not as long as the array")
 
 
-def _axes_taken(kind: Any) -> int:
-    if isinstance(kind, types.Array) and kind.dtype == types.boolean:
-        return kind.ndim
-    return 0 if kind in (types.none, types.ellipsis) else 1
+def _require_broadcast(given: int, length: int) -> None:
+    if given != length and given != 1:
+        raise ValueError("operands could not be broadcast together")
+
+
+def _takes_an_axis(kind: Any) -> bool:
+    return kind not in (types.none, types.ellipsis)
 
 
 class _UserLowering(lowering.Lower):
-    """Adds what Numba's own leaves out: checks of index arrays, the place of an exception, and `assign`."""
+    """Adds what Numba's own leaves out: some checks of indices and shapes, the place of an exception, and `assign`."""
 
     def lower_inst(self, statement: Any) -> None:
         first, known = self.builder.block, len(self.function.blocks)
-        for array, index in self._indexings(statement):
-            self._check_index_arrays(array, index)
-        kind = self.typeof(statement.target.name) if isinstance(statement, statements.SetAttr) else None
-        if kind is not None and hasattr(kind, "assign"):  # It gets the value before any lossy cast.
-            target, value = (self.loadvar(each.name) for each in (statement.target, statement.value))
-            given = self.typeof(statement.value.name)
-            try:
-                kind.assign(self.context, self.builder, target, statement.attr, given, value)
-            except TypeError as error:
-                raise TypingError(str(error), loc=self.loc) from None
-        else:
-            super().lower_inst(statement)
+        try:
+            self._lower_checked(statement)
+        except Exception as error:  # Not all of them say where.
+            raise TypingError(str(error) or type(error).__name__, loc=self.loc) from error
         if not isinstance(statement, statements.Return):
             for block in (first, *self.function.blocks[known:]):
                 if isinstance(block.terminator, ir.Ret):
                     self._leave_trail(block)
 
-    def _indexings(self, statement: Any) -> Iterator[tuple[Any, Any]]:
+    def _lower_checked(self, statement: Any) -> None:
+        expression: Any = statement.value if isinstance(statement, statements.Assign) else None
+        operation = getattr(expression, "op", None)
         if isinstance(statement, statements.SetItem):
-            yield statement.target, statement.index
-        elif isinstance(statement, statements.Assign) and getattr(statement.value, "op", None) == "getitem":
-            yield statement.value.value, statement.value.index
+            self._check_index_arrays(statement.target, statement.index)
+        elif operation == "getitem":
+            self._check_index_arrays(expression.value, expression.index)
+        elif operation == "inplace_binop":
+            self._check_operands([expression.rhs], expression.lhs)
+        elif operation == "call":
+            function = getattr(self.typeof(expression.func.name), "typing_key", None)
+            if isinstance(function, np.ufunc) and len(expression.args) > function.nin:
+                self._check_operands(expression.args[: function.nin], expression.args[function.nin])
+        elif isinstance(statement, statements.SetAttr):
+            (kind, target), (given, value) = map(self._variable, (statement.target, statement.value))
+            if hasattr(kind, "assign"):  # It gets the value before any lossy cast.
+                return kind.assign(self.context, self.builder, target, statement.attr, given, value)
+        super().lower_inst(statement)
+
+    def _variable(self, variable: Any) -> tuple[Any, Any]:
+        return self.typeof(variable.name), self.loadvar(variable.name)
+
+    def _shape(self, kind: Any, value: Any) -> list[Any]:
+        """Empty for anything but an array."""
+        if not isinstance(kind, types.Array):
+            return []
+        return cgutils.unpack_tuple(
+            self.builder, self.context.make_array(kind)(self.context, self.builder, value).shape
+        )
+
+    def _require(self, check: Any, value: Any, length: Any, kind: Any = types.intp) -> None:
+        self.context.compile_internal(self.builder, check, types.void(kind, types.intp), [value, length])
+
+    def _check_operands(self, operands: list[Any], result: Any) -> None:
+        """Given an array for the result, as in `a += b`, Numba reads past the end of a shorter operand."""
+        lengths = self._shape(*self._variable(result))
+        for operand in operands:
+            for pair in zip(self._shape(*self._variable(operand))[::-1], lengths[::-1], strict=False):
+                self._require(_require_broadcast, *pair)
 
     def _check_index_arrays(self, array: Any, index: Any) -> None:
         """With an array anywhere in an index, `boundscheck` does nothing."""
-        context, builder = self.context, self.builder
-        array_kind, index_kind = self.typeof(array.name), self.typeof(index.name)
+        index_kind = self.typeof(index.name)
         several = isinstance(index_kind, types.BaseTuple)
         kinds = list(index_kind) if several else [index_kind]
-        if not isinstance(array_kind, types.Array) or not any(isinstance(x, types.Array) for x in kinds):
+        if not any(isinstance(kind, types.Array) for kind in kinds):
             return
-
-        def shape(kind: Any, value: Any) -> list[Any]:
-            return cgutils.unpack_tuple(builder, context.make_array(kind)(context, builder, value).shape)
-
-        lengths, value = shape(array_kind, self.loadvar(array.name)), self.loadvar(index.name)
-        axis = 0
-        for kind, part in zip(
-            kinds, cgutils.unpack_tuple(builder, value) if several else [value], strict=True
-        ):
+        lengths, value, axis = self._shape(*self._variable(array)), self.loadvar(index.name), 0
+        parts = cgutils.unpack_tuple(self.builder, value) if several else [value]
+        for kind, part in zip(kinds, parts, strict=True):
             if kind == types.ellipsis:
-                axis += array_kind.ndim - sum(map(_axes_taken, kinds))
+                axis += len(lengths) - sum(map(_takes_an_axis, kinds))
             elif isinstance(kind, types.Array) and kind.dtype == types.boolean:
-                for pair in zip(shape(kind, part), lengths[axis:], strict=False):
-                    context.compile_internal(
-                        builder, _require_length, types.void(types.intp, types.intp), pair
-                    )
+                if kind.ndim > 1:
+                    raise TypeError("flags of several axes")
+                self._require(_require_length, self._shape(kind, part)[0], lengths[axis])
             elif isinstance(kind, types.Array | types.Integer):
-                signature = types.void(types.unliteral(kind), types.intp)
-                context.compile_internal(builder, _require_inside, signature, [part, lengths[axis]])
-            axis += _axes_taken(kind)
+                self._require(_require_inside, part, lengths[axis], types.unliteral(kind))
+            axis += _takes_an_axis(kind)
 
     def _leave_trail(self, block: Any) -> None:
         function, builder = self.func_ir.func_id.func, self.builder

@@ -30,6 +30,9 @@ _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"types", "
 """Numba either knows what is in these or refuses it. A namespace from `types` or `argparse` is the user's data."""
 _GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 _ABSENT = object()
+_MOST_THINGS = 500
+_PYTHON_ONLY = {"reset", "step", "render", "close", "np_random"}
+"""Compiled code has an `np_random` of its own."""
 
 
 class Reach:
@@ -68,11 +71,15 @@ class Reach:
         while pending := [pair for pair in itertools.product(self._places, self._names) if pair not in done]:
             done.update(pending)
             for look, name in pending:
+                if len(self._stand_ins) + len(self.functions) > _MOST_THINGS:
+                    raise Uncompilable(
+                        "it reaches too many objects and functions. Keep to numbers and arrays"
+                    )
                 look(name)
 
     def _look_at_env(self, name: str) -> None:
         found = getattr_static(self._env, name, _ABSENT)
-        if found is _ABSENT or name == "np_random" or name.startswith("__"):
+        if found is _ABSENT or name in _PYTHON_ONLY:
             return
         self._note("self", name, type(found) is property, name in vars(self._env) and callable(found))
         if isinstance(found, property) and isinstance(found.fget, FunctionType):
@@ -85,20 +92,24 @@ class Reach:
             self.constants[name] = self._frozen(value)
 
     def _look_above(self, heir: type, name: str) -> None:
-        found = getattr(super(heir, self._env), name, None) if name != "np_random" else None
+        found = getattr(super(heir, self._env), name, None) if name not in _PYTHON_ONLY else None
         if inspect.ismethod(found) and isinstance(found.__func__, FunctionType):
             self._note("super", heir.__qualname__, name)
             self.inherited[heir, name] = self._copy(found.__func__)
 
     def _look_inside(self, owner: Any, stand_in: ModuleType, name: str) -> None:
-        if getattr_static(owner, name, _ABSENT) is not _ABSENT and not name.startswith("__"):
-            self._note("inside", stand_in.__name__, name)
-            setattr(stand_in, name, self._frozen(getattr(owner, name)))
+        try:
+            getattr_static(owner, name)
+            value = getattr(owner, name)
+        except Exception:  # The code may never ask this owner for that name.
+            return
+        self._note("inside", stand_in.__name__, name)
+        setattr(stand_in, name, self._frozen(value))
 
     def _frozen(self, value: Any) -> Any:
         """What compiled code gets in place of a constant."""
         if numba.extending.is_jitted(value):  # As it is, it would not check its indices.
-            value = value.py_func
+            return self._stand_in(value.py_func)
         if isinstance(value, tuple | list):
             self._note(type(value).__name__, getattr(value, "_fields", None), len(value))
             items = [self._frozen(item) for item in value]
@@ -112,12 +123,19 @@ class Reach:
             self._note(value.__members__)
         elif isinstance(value, numbers.Number | np.generic | np.dtype | str | bytes | range | enum.Enum):
             self._note(type(value), value)
-        elif _is_known_to_numba(value):
+        elif _is_known_to_numba(value) or self._is_foreign(value):
             names = "__module__", "__name__", "_fields", "_field_defaults"
             self._note(type(value), *(getattr(value, name, None) for name in names))
         else:
             return self._stand_in(value)
         return value
+
+    def _is_foreign(self, value: Any) -> bool:
+        """A function of another installed package is not followed, so that a refusal names the user's own line."""
+        if not isinstance(value, FunctionType) or "site-packages" not in value.__code__.co_filename:
+            return False
+        heirs = (each for each in type(self._env).__mro__ if issubclass(each, CompiledEnv))
+        return _package(value.__module__) not in {_package(heir.__module__) for heir in heirs}
 
     def _stand_in(self, value: Any) -> Any:
         """A compiled function; or for a module, a class or an object, a module with the attributes that are used."""
@@ -165,7 +183,7 @@ class Reach:
         for instruction in dis.get_instructions(code):
             operation, name = instruction.opname, instruction.argval
             if attribute := operation.endswith(("_ATTR", "_METHOD")):
-                self._names[name] = None
+                self._names |= {} if name.startswith("__") else {name: None}
                 self.assigned |= {name} if operation == "STORE_ATTR" else set()
                 value = vars(value).get(name) if isinstance(value, ModuleType) else None
                 if name != "np_random" and isinstance(
@@ -196,7 +214,11 @@ def _is_known_to_numba(value: Any) -> bool:
         home = value.__name__
     else:
         home = (value if isinstance(value, type | FunctionType) else type(value)).__module__
-    return str(home).partition(".")[0] in _LIBRARIES
+    return _package(home) in _LIBRARIES
+
+
+def _package(module: str | None) -> str:
+    return str(module).partition(".")[0]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

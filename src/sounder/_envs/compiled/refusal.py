@@ -52,6 +52,10 @@ _REASONS = {
         "Give its items one type, or make it an array",
     ),
     r">>> (\w+)\(([^\n]*)\)\n": ("`{0}` cannot take ({1}) in compiled code", _LOOP),
+    r"^flags of several axes": (
+        "compiled code takes a boolean index of one axis only",
+        "Use np.where(flags, a, b), or a loop",
+    ),
     r"^recursion|re-entrant|runaway recursion": ("it calls itself", "Use a loop, with an array as the stack"),
     r"LOAD_SUPER_ATTR": ("Numba has no super() under this Python", "Write `Parent.method(self, ...)`"),
     r"IMPORT_NAME": ("it imports inside a function", "Move the import to the top of the file"),

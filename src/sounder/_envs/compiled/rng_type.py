@@ -43,7 +43,7 @@ def _bit_generator(rng: Any) -> Any:
 
 
 @extending.register_jitable
-def _integer(rng: Any, low: int, high: int) -> int:
+def _integer(rng: Any, low: Any, high: Any) -> Any:
     if high <= low:
         raise ValueError("low >= high")
     bits, span = _bits_of(rng), np.uint64(high - low - 1)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import extending, types
 
 from sounder._envs.compiled.addresses import Address, addressed
-from sounder._envs.compiled.numba_internals import AttributeTemplate, array_at, as_dtype, borrowed
+from sounder._envs.compiled.numba_internals import AttributeTemplate, array_at, borrowed
 from sounder._envs.compiled.reach import INNER_OPTIONS, Reach
 from sounder._envs.compiled.rng_type import RNG
 from sounder._envs.compiled.state import GENERATOR, SHAPE, Field
@@ -77,7 +77,7 @@ def _bind_array(context: Any, builder: Any, field: Field, row: Any, given: Any, 
         context.nrt.decref(builder, kind, old)
 
     def copy() -> None:
-        replace(context.compile_internal(builder, _copier(as_dtype(kind.dtype).type), kind(given), [value]))
+        replace(context.compile_internal(builder, _copier(kind.dtype), kind(given), [value]))
 
     if given != kind:
         return copy()
@@ -99,7 +99,7 @@ def _bind_array(context: Any, builder: Any, field: Field, row: Any, given: Any, 
 
 
 @functools.cache
-def _copier(dtype: type) -> Callable[[np.ndarray], np.ndarray]:
+def _copier(dtype: Any) -> Callable[[np.ndarray], np.ndarray]:
     def copy(array: np.ndarray) -> np.ndarray:
         result = np.empty(array.shape, dtype)
         for n, number in enumerate(array.flat):

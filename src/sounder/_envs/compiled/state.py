@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba import types
 
-from sounder._compiled_env import CompiledEnv, annotations_of, number_kind
+from sounder._compiled_env import CompiledEnv, annotations_of, is_of_kind, number_kind
 from sounder._envs.base import RUNNING
 from sounder._envs.compiled.numba_internals import as_dtype, bit_generator_words, release
 from sounder._envs.compiled.refusal import Uncompilable
@@ -173,6 +173,4 @@ def _fits(kind: Any, value: Any) -> bool:
         )
     if isinstance(kind, types.BaseTuple):
         return type(value) is tuple and len(value) == len(kind) and all(map(_fits, kind, value))
-    if not _is_number(value) or kind == types.float64:
-        return _is_number(value)
-    return value in (0, 1) if kind == types.boolean else value % 1 == 0 and abs(value) < 2**63
+    return any(is_of_kind(value, python) for python, compiled in NUMBERS.items() if compiled == kind)

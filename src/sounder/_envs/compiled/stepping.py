@@ -12,6 +12,7 @@ from sounder._envs.base import ENDED, RUNNING, TRUNCATED
 from sounder._envs.compiled import state
 from sounder._envs.compiled.state import ELAPSED, MAX_STEPS, OUTCOME
 from sounder._envs.structure import Malformed
+from sounder._kernels.clock import now
 from sounder._kernels.jit import (
     DOUBLES,
     FLAG_ROWS,
@@ -67,6 +68,7 @@ class Fleet(NamedTuple):
     logged: np.ndarray
     totals: np.ndarray
     progress: np.ndarray
+    seconds: np.ndarray
 
 
 class Steps(NamedTuple):
@@ -86,7 +88,7 @@ FLEET = record_type(
     *(int64, INDEX_ROWS, int64, boolean),
     *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
     *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
-    *(INDEX_ROWS, DOUBLES, INDICES),
+    *(INDEX_ROWS, DOUBLES, INDICES, DOUBLES),
 )
 STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, VECTOR, FLAGS, FLAGS, FLAGS)
 
@@ -97,7 +99,7 @@ def _number_at(at: int, kind: int, size: int) -> float:
         return doubles_at(at, 1)[0] if size == 8 else float(floats_at(at, 1)[0])
     bits, spare = 0, 64 - 8 * size
     for n in range(size):
-        bits |= np.int64(bytes_at(at, size)[n]) << (8 * n)
+        bits |= int64(bytes_at(at, size)[n]) << (8 * n)
     return float(bits << spare >> spare) if kind == SIGNED else float(np.uint64(bits))
 
 
@@ -171,7 +173,7 @@ def step_all(
     fleet: Fleet, steps: Steps, t: int, first: int, actions: np.ndarray, offset: int, commands: np.ndarray
 ) -> int:
     """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
-    states, envs, outcome = fleet.states, len(fleet.states), RUNNING
+    states, envs, outcome, started = fleet.states, len(fleet.states), RUNNING, now()
     for n in range(first, envs):
         row = t * envs + n
         _decode(fleet, actions, offset + n, commands, n)
@@ -188,13 +190,14 @@ def step_all(
             for k in range(len(fleet.logged)):
                 word = address(states) + 8 * (n * states.shape[1] + fleet.logged[k, 0])
                 fleet.totals[k] += doubles_at(word, 1)[0] if fleet.logged[k, 1] else integers_at(word, 1)[0]
+    fleet.seconds[0] += now() - started
     return outcome
 
 
 @kernel((FLEET, STEP_ROWS, int64, int64), calls=_CONSTANTS)
 def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
     """`Envs.reset`, from the `first` environment on."""
-    envs = len(fleet.states)
+    envs, started = len(fleet.states), now()
     for n in range(first, envs):
         row = t * envs + n
         if steps.terminated[row] or steps.truncated[row]:
@@ -204,4 +207,5 @@ def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
                 _call(fleet, steps, True, n, row + envs)
                 if fleet.masked and len(fleet.sizes) > 1:
                     _settle_mask(fleet.sizes, steps.masks, row + envs, False)
+    fleet.seconds[0] += now() - started
     return RUNNING
