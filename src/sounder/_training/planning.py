@@ -26,7 +26,7 @@ from sounder._workers.pool import Lost
 from sounder.errors import ConfigError, WorkerError
 
 _BYTES_TO_SHUFFLE = 16
-_STEP_OVERHEAD = 4e-6
+_STEP_OVERHEAD, _COMPILED_STEP_OVERHEAD = 4e-6, 0.5e-6
 _WORTH_STARTING = 1.0
 """Seconds of stepping below which starting workers takes longer than it saves."""
 _WORTH_A_MESSAGE = 250e-6
@@ -63,7 +63,9 @@ def look_at(request: Request) -> Probe:
         raise WorkerError(f"The first environment of {request.source.name} {reason}")
 
 
-def _size(algorithm: Algorithm, options: Options, default_envs: int, step_seconds: float) -> tuple[int, int]:
+def _size(
+    algorithm: Algorithm, options: Options, default_envs: int, step_seconds: float, compiled: bool
+) -> tuple[int, int]:
     """Environments and workers. Only the workers may depend on a timing, and only where no result depends on them."""
     scheme = scheme_of(algorithm)
     independent = not (scheme.in_step or scheme.central)
@@ -73,7 +75,9 @@ def _size(algorithm: Algorithm, options: Options, default_envs: int, step_second
     if options.workers is None:
         workers = min(workers, max(1, envs // group))
         if (scheme.central or independent) and options.backend == "local" and step_seconds:
-            seconds = step_seconds + _STEP_OVERHEAD
+            seconds = step_seconds + (
+                _COMPILED_STEP_OVERHEAD if compiled and scheme.central else _STEP_OVERHEAD
+            )
             if min((options.steps or math.inf) * seconds, options.seconds or math.inf) < _WORTH_STARTING:
                 workers = 1
             elif not independent:
@@ -92,11 +96,13 @@ def learner_cores(algorithm: Algorithm, options: Options) -> int:
     return min(options.workers, os.cpu_count() or 1) if options.workers else usable_cores()
 
 
-def suggested_workers(interface: Interface, step_seconds: float) -> int:
+def suggested_workers(interface: Interface, step_seconds: float, compiled: bool = False) -> int:
     """What a default run of PPO would choose on this machine."""
     task = Task(bool(interface.observations.images), bool(interface.actions.continuous), False, False)
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
-    return _size(_with_defaults(PPO(), defaults, options), options, defaults["envs"], step_seconds)[1]
+    return _size(_with_defaults(PPO(), defaults, options), options, defaults["envs"], step_seconds, compiled)[
+        1
+    ]
 
 
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:
@@ -155,7 +161,7 @@ def resolve(request: Request, architecture: Architecture, memory: bool, step_sec
     images, continuous = bool(interface.observations.images), bool(interface.actions.continuous)
     defaults = given.defaults(Task(images, continuous, memory, architecture.own is not None))
     algorithm = _with_defaults(given, defaults, options)
-    envs, workers = _size(algorithm, options, defaults["envs"], step_seconds)
+    envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, request.env_is_compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
         kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm._shortest_rollout)
         algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))

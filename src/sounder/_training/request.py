@@ -39,10 +39,8 @@ class Request:
 
     def compiling(self, compiled: bool | None) -> "Request":
         """With environments that must be compiled, or must not."""
-        source, other = (
-            each and replace(each, compiled=compiled) for each in (self.source, self.eval_source)
-        )
-        return replace(self, source=source, eval_source=other)
+        other = self.eval_source and replace(self.eval_source, compiled=compiled)
+        return replace(self, source=replace(self.source, compiled=compiled), eval_source=other)
 
     def having_seen(self, seen: Probe) -> "Request":
         """Workers do not try again to compile what the probe could not."""
