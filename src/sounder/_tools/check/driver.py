@@ -56,7 +56,7 @@ def check(
 
 
 def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
-    seen = probe(source, Placement(range(1), seed, "probe"), timed=False)
+    seen = probe(source, Placement(range(1), seed, "probe"), timed=True)
     interface, source = seen.interface, dataclasses.replace(source, compiled=False)
     if seen.compiled or seen.refusal:
         report.compiled = seen.compiled
@@ -73,7 +73,8 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
         if isinstance(player.envs, Inspected):
             report.warnings += _ask_gymnasium(player.envs.envs[0])
     assert report.steps_per_second
-    report.workers = suggested_workers(interface, 1 / report.steps_per_second)
+    step_seconds = seen.step_seconds if seen.compiled else 1 / report.steps_per_second
+    report.workers = suggested_workers(interface, step_seconds, seen.compiled)
     if isinstance(source.make, Instance) and source.make.obstacle:
         report.workers = 1
         report.warnings.append(
