@@ -106,6 +106,6 @@ def watch(
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     make = functools.partial(_filmed_atari if source.atari else _filmed, source, show)
-    evaluator = Evaluator(dataclasses.replace(source, make=make), episodes, seed, at_once=1)
+    evaluator = Evaluator(dataclasses.replace(source, make=make, compiled=False), episodes, seed, at_once=1)
     with contextlib.closing(evaluator):
         return evaluator.run(policy, deterministic, max_steps)
