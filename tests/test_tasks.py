@@ -5,17 +5,20 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from toy_compiled import as_python
+from toy_training import batches_of, pinned
 
+import sounder
 from sounder import ConfigError
-from sounder.tasks import TSP, BlackBox
+from sounder.tasks import TSP, BlackBox, GridWorld, Inventory
 
 RECTANGLE = [(0, 0), (0.75, 0), (0.75, 1), (0, 1)]  # Its diagonals are 1.25.
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["sounder/TSP-v0", "sounder/BlackBox-v0"])
+@pytest.mark.filterwarnings("error", "ignore:.*(infinity|symmetric and normalized)")
+@pytest.mark.parametrize("name", sounder.tasks.__all__)
 def test_gymnasium_accepts_it_and_each_episode_is_new(name):
-    env = gym.make(name).unwrapped
+    env = gym.make(f"sounder/{name}-v0").unwrapped
     check_env(env)
     assert not np.array_equal(env.reset(seed=0)[0], env.reset()[0])
 
@@ -93,3 +96,59 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ConfigError, match=message):
             mistake()
+
+
+@pytest.mark.parametrize(("name", "twin"), [("CartPole", "CartPole-v1"), ("Pendulum", "Pendulum-v1")])
+def test_compiled_it_follows_its_gymnasium_twin_step_for_step(name, twin):
+    ours, theirs = gym.make(f"sounder/{name}-v0"), gym.make(twin)
+    assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
+    assert ours.unwrapped.max_steps == theirs.spec.max_episode_steps
+    compiled, python = (
+        batches_of(env, pinned("a2c", lr=0, rollout=210), steps=1, envs=3, compiled=True)[0]
+        for env in (ours.spec.id, twin)
+    )
+    assert (compiled.terminated | compiled.truncated).any()
+    for field in ("observations", "actions", "rewards", "terminated", "truncated"):
+        # Gymnasium's Pendulum works out the torque's part in float32.
+        np.testing.assert_allclose(getattr(compiled, field), getattr(python, field), atol=2e-3, err_msg=field)
+
+
+@pytest.mark.filterwarnings("ignore:.* is not compiled")
+@pytest.mark.parametrize("env", [GridWorld, Inventory])
+def test_the_others_are_the_same_compiled_as_in_python(env):
+    compiled, python = (
+        batches_of(each, pinned("a2c", rollout=110), steps=1, envs=2, compiled=required)[0]
+        for each, required in ((env, True), (as_python(env), None))
+    )
+    for field in ("observations", "actions", "rewards", "truncated"):
+        np.testing.assert_array_equal(getattr(compiled, field), getattr(python, field), field)
+
+
+def test_the_grids_goal_can_be_reached_by_legal_moves_even_among_all_walls():
+    def towards_goal(observation, mask):
+        down, right = observation[:2]
+        return np.argmax(mask & np.array([down < 0, right > 0, down > 0, right < 0]))
+
+    result = sounder.evaluate(towards_goal, GridWorld, env_kwargs={"clutter": 1, "size": 6}, episodes=20)
+    assert all(info["arrived"] for info in result.infos)
+    assert result.returns == pytest.approx([1 - 0.01 * (length - 1) for length in result.lengths])
+
+
+def test_an_order_comes_two_mornings_later_and_is_wasted_after_four_days():
+    env = Inventory(shoppers=0, max_steps=6)
+    env.reset(seed=0)
+    steps = [env.step([7 * (day == 0), 0, 0, 0]) for day in range(6)]
+    assert [step[1] for step in steps] == [-7 * 1.2, 0, 0, 0, 0, 0]
+    assert [step[0][:5].tolist() for step in steps] == (7 * np.eye(6, 5)[[4, 0, 1, 2, 3, 5]]).tolist()
+    assert steps[-1][4] == {"sold": 0, "wasted": 7, "turned_away": 0}
+
+
+@pytest.mark.parametrize(("choosy", "age"), [(1, 1), (0, 3)])
+def test_shoppers_take_the_freshest_or_the_oldest_and_pay_its_price(choosy, age):
+    env = Inventory(shoppers=4, popularity=[1, 0, 0, 0], choosy=choosy)
+    env.reset(seed=0)
+    env.stock[0] = 9, 0, 9, 0
+    reward = env.step([0, 0, 0, 0])[1]
+    assert 0 < env.sold < 9
+    assert reward == 2.0 * env.sold
+    assert (env.stock[0, age], env.stock.sum()) == (9 - env.sold, 18 - env.sold)

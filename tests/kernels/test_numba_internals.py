@@ -22,8 +22,8 @@ def compiled(function, *signature):
 def test_no_other_module_uses_them():
     private = r"numba\.(core|np|cpython|misc|_[a-z])|\.overloads\b|\.targetctx\b"
     sources = Path(sounder.__file__).parent.rglob("*.py")
-    users = [file for file in sources if re.search(private, file.read_text())]
-    assert users == [Path(numba_internals.__file__)]
+    users = {file.name for file in sources if re.search(private, file.read_text())}
+    assert users == {"numba_internals.py"}
 
 
 def test_machine_code_runs_in_a_dispatcher_that_never_compiled():
