@@ -8,7 +8,7 @@ from sounder._algorithms.objectives import Objectives
 from sounder._data.metrics import STATISTICS
 from sounder._envs import structure
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import architecture_for
+from sounder._networks.architecture import Heads, architecture_for
 from sounder._networks.network import build_network
 
 
@@ -16,7 +16,7 @@ def network_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False,
     parts = [spaces.Discrete(size) for size in sizes] + [spaces.Box(-1, 1, (continuous,))] * bool(continuous)
     described = map(structure.describe, (observed, spaces.Tuple(parts)))
     interface = Interface(*described, "info" if masks else None)
-    return build_network(architecture_for(interface, Model(**model), q_values=q_values))
+    return build_network(architecture_for(interface, Model(**model), heads=Heads(q_values)))
 
 
 def random_weights(network, rng):

@@ -9,6 +9,7 @@ from sounder._networks.layout import Layout
 from sounder._networks.operations.convolution import Window, convolution
 from sounder._networks.operations.elementwise import Elementwise, relu, tanh, where
 from sounder._networks.operations.movement import columns, join, put, take, transpose
+from sounder._networks.operations.normalisation import standardise
 from sounder._networks.operations.products import linear, matmul, sparse_linear
 from sounder._networks.operations.reductions import add_up, largest, spread
 from sounder._networks.operations.rows import load, observe, recall
@@ -181,6 +182,9 @@ RECIPES = {
     "transpose": _transpose,
     **dict.fromkeys(
         ("parameter", "total"), lambda sketch, x: x * tanh(sketch.parameter(sketch.normal(x.width)))
+    ),
+    **dict.fromkeys(
+        ("standardise", "standardise_backward"), lambda sketch, x: standardise(x, sketch.divisor(x), 0.1)
     ),
     **dict.fromkeys(("linear", "outer"), _linear),
     **dict.fromkeys(("sparse_linear", "sparse_outer", "product_where"), _sparse),

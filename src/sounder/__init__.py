@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from sounder._algorithms.appo import APPO
     from sounder._algorithms.base import Algorithm
     from sounder._algorithms.dppo import DPPO
+    from sounder._algorithms.dqn import DQN
     from sounder._algorithms.impala import IMPALA
     from sounder._algorithms.learner import Learner
     from sounder._algorithms.nstep_q import NStepQ
     from sounder._algorithms.ppo import PPO
     from sounder._algorithms.reinforce import REINFORCE
+    from sounder._algorithms.sac import SAC
+    from sounder._algorithms.td3 import TD3
     from sounder._algorithms.trpo import TRPO
     from sounder._api import evaluate, load, resume, train
     from sounder._collect.evaluation import Evaluation
@@ -46,9 +49,12 @@ _HOMES = {
     "A3C": "_algorithms.a3c",
     "APPO": "_algorithms.appo",
     "DPPO": "_algorithms.dppo",
+    "DQN": "_algorithms.dqn",
     "IMPALA": "_algorithms.impala",
     "PPO": "_algorithms.ppo",
     "REINFORCE": "_algorithms.reinforce",
+    "SAC": "_algorithms.sac",
+    "TD3": "_algorithms.td3",
     "TRPO": "_algorithms.trpo",
     "Agent": "_agent.agent",
     "Algorithm": "_algorithms.base",
@@ -81,9 +87,12 @@ __all__ = [
     "A3C",
     "APPO",
     "DPPO",
+    "DQN",
     "IMPALA",
     "PPO",
     "REINFORCE",
+    "SAC",
+    "TD3",
     "TRPO",
     "Agent",
     "Algorithm",

@@ -12,7 +12,7 @@ from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import AbsentCode, Architecture, architecture_for
+from sounder._networks.architecture import AbsentCode, Architecture, Heads, architecture_for
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
 from sounder._networks.network import Lowered, Network, build_network
@@ -23,6 +23,7 @@ from sounder.errors import CheckpointError, ConfigError
 
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, MemoryError)
 """What reading a damaged description can raise."""
+_MOST_CRITICS = 2
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Policy:
             "interface": dataclasses.asdict(architecture.interface),
             "model": model,
             "code": code,
-            "q_values": architecture.q_values,
+            "heads": dataclasses.asdict(architecture.heads),
             "normalise": self.scaling.normalise,
             "observed": self.moments.count,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
@@ -133,7 +134,10 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
     try:
         description = saved.state["agent"]
         interface, settings = Interface(**description["interface"]), description["model"]
-        code, q_values = dict(description["code"]), bool(description["q_values"])
+        code = dict(description["code"])
+        heads = Heads(**description.get("heads") or {"q_values": bool(description["q_values"])})
+        if not (0 <= heads.critics <= _MOST_CRITICS and isinstance(heads.width + heads.critics, int)):
+            raise ValueError("impossible critics")
         normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
         if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
             raise ValueError("unknown encoder")
@@ -141,7 +145,7 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
         interface.mismatch(interface)  # Builds both spaces.
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
-    architecture = architecture_for(interface, _with_code(recorded, code, model), q_values=q_values)
+    architecture = architecture_for(interface, _with_code(recorded, code, model), heads=heads)
     if own := architecture.own:
         own.seed = code_seed
         own.buffers = saved.group("buffers")

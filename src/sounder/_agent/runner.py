@@ -95,6 +95,13 @@ class Runner:
             ("predicted_states", states),
         )
 
+    def shared_arguments(self) -> dict[str, np.ndarray]:
+        """Those that are the same for every step. Each call brings the shared values in them up to date."""
+        self._read_shared_values()
+        shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}
+        shared |= dict(zip(COEFFICIENTS, self.coefficients[:, None], strict=True))
+        return shared | {SHARED + name: numbers for name, _, numbers in self._shared}
+
     def arguments(self, batch: Batch) -> Arguments:
         return self._of(batch).arguments
 
@@ -124,9 +131,13 @@ class Runner:
         log_probs, values = (arguments.arrays[f"predicted_{name}"] for name in ("log_probs", "values"))
         return log_probs.reshape(-1, batch.envs).copy(), values.reshape(-1, batch.envs).copy()
 
-    def _of(self, batch: Batch) -> _Views:
+    def _read_shared_values(self) -> None:
         for _, value, numbers in self._shared:
             numbers[:] = value.get().ravel()
+
+    def _of(self, batch: Batch) -> _Views:
+        if self._shared:
+            self._read_shared_values()
         if (views := self._views.get(batch)) is None:
             layout = batch.interface.actions
             tables = {name: as_table(array) for name, array in batch.block.arrays.items()}
@@ -135,9 +146,7 @@ class Runner:
                 for name in ("outputs", "values", "log_probs", "states")
             }
             tables["next_states"] = tables["states"][batch.envs :]
-            shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}
-            shared |= dict(zip(COEFFICIENTS, self.coefficients[:, None], strict=True))
-            shared |= {SHARED + name: numbers for name, _, numbers in self._shared}
+            shared = self.shared_arguments()
             arrays = (tables[name] for name in ("features", "masks", "outputs", "actions"))
             choices = Choices(layout.sizes, layout.bounds, self._distribution, *arrays, batch.valid.ravel())  # type: ignore[call-arg]
             views = _Views(

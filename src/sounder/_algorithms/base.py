@@ -7,6 +7,7 @@ from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 from sounder._envs.source import name_of
+from sounder._networks.architecture import Architecture, Heads
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +38,7 @@ class Algorithm(Settings):
 
     scheme: ClassVar[Literal["synchronous", "distributed", "actor_learner", "hogwild"]] = "synchronous"
     """Who runs `update`, and when."""
-    _learns_q_values: ClassVar[bool] = False
+    _activation: ClassVar[str] = "tanh"
     _continuous_activation: ClassVar[str] = "tanh"
     _shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
@@ -69,6 +70,12 @@ class Algorithm(Settings):
     def update(self, learner: "Learner", batch: "Batch") -> None:
         """Set `batch.advantages` and `batch.returns`, then take steps with the learner."""
         raise NotImplementedError(f"{type(self).__name__} must define update(self, learner, batch).")
+
+    def _heads(self) -> Heads:
+        return Heads()
+
+    def _check(self, architecture: Architecture) -> None:
+        """Refuse spaces that it does not suit, and say what does."""
 
     def _new_state(self, weights: "np.ndarray") -> AlgorithmState:
         return AlgorithmState()

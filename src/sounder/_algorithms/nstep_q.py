@@ -9,6 +9,7 @@ from sounder._algorithms.base import Asynchronous, Task
 from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Linear, Progress, value_at
 from sounder._config.schema import integer, number, setting, several
+from sounder._networks.architecture import Architecture, Heads
 from sounder._networks.loss import Loss
 from sounder.errors import ConfigError
 
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 class NStepQ(Asynchronous):
     """Asynchronous n-step Q-learning. An action of several parts is valued as the mean of its parts."""
 
-    _learns_q_values = True
-
     target_interval: int = setting(integer(), "steps between refreshes of the shared target network")
     final_epsilons: tuple[float, ...] = setting(several(number(0, 1)), "each worker's last epsilon, in turn")
     exploration_steps: int = setting(integer(), "steps over which epsilon falls from 1")
@@ -35,8 +34,6 @@ class NStepQ(Asynchronous):
             raise ConfigError("final_epsilons needs at least one number.")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        if task.continuous:
-            raise ConfigError("n-step Q needs discrete actions, and these are continuous. Use a3c or ppo.")
         return super().defaults(task) | {
             "envs_per_update": 8,
             "rollout": 20 if task.memory else 5,
@@ -45,6 +42,15 @@ class NStepQ(Asynchronous):
             "final_epsilons": (0.1, 0.01, 0.5),
             "exploration_steps": 500_000 if task.pixels else 50_000,
         }
+
+    def _heads(self) -> Heads:
+        return Heads(q_values=True)
+
+    def _check(self, architecture: Architecture) -> None:
+        if architecture.interface.actions.continuous:
+            raise ConfigError(
+                "n-step Q needs discrete actions, and these are continuous. Use a3c, ppo or sac."
+            )
 
     def _new_state(self, weights: np.ndarray) -> AlgorithmState:
         return _TargetAndEpsilon(self, weights)

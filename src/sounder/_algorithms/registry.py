@@ -7,10 +7,13 @@ from sounder._algorithms.a3c import A3C
 from sounder._algorithms.appo import APPO
 from sounder._algorithms.base import Algorithm
 from sounder._algorithms.dppo import DPPO
+from sounder._algorithms.dqn import DQN
 from sounder._algorithms.impala import IMPALA
 from sounder._algorithms.nstep_q import NStepQ
 from sounder._algorithms.ppo import PPO
 from sounder._algorithms.reinforce import REINFORCE
+from sounder._algorithms.sac import SAC
+from sounder._algorithms.td3 import TD3
 from sounder._algorithms.trpo import TRPO
 from sounder.errors import ConfigError, _unknown
 
@@ -24,6 +27,9 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "reinforce": REINFORCE,
     "impala": IMPALA,
     "appo": APPO,
+    "sac": SAC,
+    "td3": TD3,
+    "dqn": DQN,
 }
 
 

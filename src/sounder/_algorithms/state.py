@@ -1,10 +1,31 @@
 """What an algorithm keeps between updates. Schemes carry it and checkpoints save it, without a look inside."""
 
+import contextlib
 import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sounder._config.schedules import Progress
+from sounder._envs.source import Source
+
+if TYPE_CHECKING:
+    from sounder._agent.policy import Policy
+
+
+class Circumstances(NamedTuple):
+    """Of a run. `examples` are an episode's first observations. `resources` closes what a state opens."""
+
+    policy: "Policy"
+    source: Source
+    examples: np.ndarray
+    teacher: Any
+    seed: int
+    clip_rewards: bool
+    folder: Path | None
+    keep_checkpoints: int
+    resources: contextlib.ExitStack
 
 
 class AlgorithmState:
@@ -16,6 +37,17 @@ class AlgorithmState:
     def __init__(self) -> None:
         self.scalars: dict[str, float] = {}
         self.vectors: dict[str, np.ndarray] = {}
+
+    def open(self, run: Circumstances, saved: dict[str, Any] | None) -> None:
+        """Called once, in the caller's process. A resumed run has what `to_saved` gave."""
+
+    def to_saved(self) -> dict[str, Any] | None:
+        """For a checkpoint, beside the `scalars` and `vectors`. What is large goes into the run folder now."""
+        return None
+
+    def columns(self) -> dict[str, float]:
+        """For a row of metrics."""
+        return {}
 
     def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:
         """Called in the caller's process, when the run's steps have gone from `before` to `after`."""

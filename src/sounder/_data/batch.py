@@ -18,13 +18,20 @@ _FINAL_BYTES = 2**16
 _EMPTY = Block({})
 
 
-def batch_fields(interface: Interface, feedback: int, state: int, steps: int, envs: int) -> Fields:
-    """`feedback` counts the features beside the observation's, and `state` the floats of memory."""
+def batch_fields(
+    interface: Interface, feedback: int, state: int, steps: int, envs: int, every_final: bool = False
+) -> Fields:
+    """`feedback` counts the features beside the observation's, and `state` the floats of memory.
+
+    With `every_final`, each step has room for a final observation, however large.
+    """
     rows, step_rows = (steps + 1, envs), (steps, envs)
     features, pixels = interface.observations.features + feedback, interface.observations.pixels
     masks = interface.actions.logits if interface.masks else 0
     observed = {"features": (features, np.float32), "pixels": (pixels, np.uint8), "masks": (masks, bool)}
-    slots = min(steps, max(2, _FINAL_BYTES // max(1, 4 * features + pixels + masks)))
+    slots = (
+        steps if every_final else min(steps, max(2, _FINAL_BYTES // max(1, 4 * features + pixels + masks)))
+    )
     return {
         **{name: ((*rows, width), dtype) for name, (width, dtype) in observed.items()},
         **{f"final_{name}": ((slots, envs, width), dtype) for name, (width, dtype) in observed.items()},
@@ -38,7 +45,7 @@ def batch_fields(interface: Interface, feedback: int, state: int, steps: int, en
         "truncated": (step_rows, bool),
         "episode_returns": (step_rows, np.float64),
         "episode_lengths": (step_rows, np.int64),
-        "versions": ((1, envs), np.int64),
+        **dict.fromkeys(("versions", "indices"), ((1, envs), np.int64)),
         **dict.fromkeys(
             ("rewards", "scaled_rewards", "discounted", "log_probs", "final_values", "advantages", "returns"),
             (step_rows, np.float32),
@@ -80,6 +87,8 @@ class Batch(Rollout):
     """Above zero at an episode's last step, where `episode_returns` has its total."""
     versions: np.ndarray
     """`[1, env]`: how many updates the acting weights had had."""
+    indices: np.ndarray
+    """`[1, env]`: which of the run's environments each is."""
 
     def __init__(self, interface: Interface, block: Block) -> None:
         self.interface, self.block = interface, block

@@ -20,11 +20,14 @@ Outputs = tuple[tuple[str, Value], ...]
 class Arguments:
     """A graph's arguments by name. They are read in place, so writing to the arrays changes the next result.
 
-    A table is a matrix with a row for each step, and rows `envs` apart follow each other in time.
+    A table is a matrix with a row for each step, and rows `envs` apart follow each other in time. The large
+    ones are `fixed` through an update. An algorithm may change the others between its calls.
     """
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], envs: int) -> None:
-        self.arrays, self.envs = arrays, envs
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray], envs: int, fixed: tuple[str, ...] = ("features", "pixels")
+    ) -> None:
+        self.arrays, self.envs, self.fixed = arrays, envs, fixed
         self.bound: dict[Any, Any] = {}
         """What engines have worked out about these arrays."""
 

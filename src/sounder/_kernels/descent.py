@@ -13,12 +13,14 @@ ADAM, RMSPROP, SGD = range(len(RULES))
 BETA_1, BETA_2, RMSPROP_DECAY = 0.9, 0.999, 0.99
 NORM_EPSILON = 1e-6
 _TINY = np.float32(1e-30)  # The moments of an unused weight would decay into denormals, which are slow.
+_NONE = np.zeros(0, np.float32)
 
 
 class Descent(NamedTuple):
     """An optimizer. Each writer counts its steps in its own `slot` of `counts`, so that none is lost.
 
     `totals` collects this writer's steps taken, their gradient norms, and the steps refused as non-finite.
+    A `target`, unless it is empty, follows each step by the share `tau`. Delayed weights take one step in `delay`.
     """
 
     rule: int
@@ -31,10 +33,14 @@ class Descent(NamedTuple):
     counts: np.ndarray
     slot: int
     totals: np.ndarray
+    target: np.ndarray = _NONE
+    tau: float = 0.0
+    delay: int = 1
 
 
-DESCENT = record_type(Descent, int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES)
-_NONE = np.zeros(0, np.float32)
+DESCENT = record_type(
+    Descent, int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES, VECTOR, float64, int64
+)
 NO_DESCENT = Descent(SGD, 0.0, 0.0, 0.0, _NONE, _NONE, _NONE, np.zeros(0, np.int64), 0, np.zeros(0))
 """For a kernel that may take steps, when it is to take none."""
 
@@ -84,17 +90,24 @@ def step(
     else:
         for i in range(len(gradient)):
             weights[i] = kept * weights[i] - np.float32(rate) * clip * gradient[i]
+    target, tau = optimizer.target[begin:end], np.float32(optimizer.tau)
+    for i in range(len(target)):
+        target[i] += tau * (weights[i] - target[i])
 
 
 @kernel((DESCENT, VECTOR, INDEX_ROWS, float64))
 def descend(optimizer: Descent, gradient: np.ndarray, ranges: np.ndarray, rate: float) -> None:
-    """Take one step, unless the gradient is not finite. RMSprop has epsilon inside the root, as in A3C."""
-    square, count = 0.0, 0
+    """Take one step, unless the gradient is not finite. RMSprop has epsilon inside the root, as in A3C.
+
+    `ranges` has rows of a beginning, an end, and the period with which those weights are stepped.
+    """
+    square, taken = 0.0, 0
+    for slot in range(len(optimizer.counts)):
+        taken += optimizer.counts[slot]
     for k in range(len(ranges)):
-        square += squared_norm(gradient, ranges[k, 0], ranges[k, 1])
+        if taken % ranges[k, 2] == 0:
+            square += squared_norm(gradient, ranges[k, 0], ranges[k, 1])
     count_step(optimizer, square)
-    if square < math.inf:
-        for slot in range(len(optimizer.counts)):
-            count += optimizer.counts[slot]
-        for k in range(len(ranges)):
-            step(optimizer, gradient, ranges[k, 0], ranges[k, 1], square, count, rate)
+    for k in range(len(ranges)):
+        if square < math.inf and taken % ranges[k, 2] == 0:
+            step(optimizer, gradient, ranges[k, 0], ranges[k, 1], square, taken // ranges[k, 2] + 1, rate)

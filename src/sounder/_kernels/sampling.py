@@ -163,6 +163,8 @@ def choose(choices: Choices, t: int, streams: np.ndarray, epsilon: float, comman
         for k in range(continuous):
             mean, log_std = float(outputs[row, begin + k]), float(outputs[row, begin + continuous + k])
             action = np.float32(_number(distribution, mean, log_std, streams, n, sampling))
+            if epsilon > 0 and valid[row] and _uniform(streams, n) < epsilon:
+                action = np.float32(INSIDE * (2 * _uniform(streams, n) - 1))
             poison += action * ZERO
             actions[row, len(sizes) + k] = action
             commands[n, k] = min(max(bounds[0, k] + bounds[1, k] * action, bounds[2, k]), bounds[3, k])

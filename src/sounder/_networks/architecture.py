@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._envs import structure
+from sounder._envs.actions import ActionLayout
 from sounder._envs.interface import Interface
 from sounder._envs.observations import Leaf
 from sounder._envs.source import name_of
@@ -57,17 +58,42 @@ class OwnCode:
         return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
 
 
+@dataclass(frozen=True)
+class Heads:
+    """What an algorithm needs of a network. The default is a policy beside a critic of states."""
+
+    q_values: bool = False
+    """The outputs are action values, and there is no critic."""
+    dueling: bool = False
+    """Those are a state's value plus an advantage, unless the user's whole network gives them."""
+    critics: int = 0
+    """How many critics value an action, in place of the one of states."""
+    normalize_critics: bool = False
+    deterministic: bool = False
+    """Their policy is a bounded action with fixed noise, and not a squashed Gaussian with a temperature."""
+    width: int = field(default=64, compare=False)
+    """Of the hidden layers, where no `Model` says."""
+
+    @property
+    def family(self) -> str:
+        """The algorithms whose agents have such heads."""
+        if self.critics:
+            return "td3" if self.deterministic else "sac"
+        return "dqn or nstep-q" if self.q_values else "a policy-gradient algorithm"
+
+
 @dataclass(frozen=True, eq=False)
 class Architecture:
-    """`model` has every setting filled in, or is None for the user's whole network.
-
-    With `q_values` the outputs are action values, and there is no critic.
-    """
+    """`model` has every setting filled in, or is None for the user's whole network."""
 
     interface: Interface
     model: Model | None
     own: OwnCode | None = None
-    q_values: bool = False
+    heads: Heads = Heads()
+
+    @property
+    def q_values(self) -> bool:
+        return self.heads.q_values
 
     @property
     def head(self) -> int:
@@ -89,6 +115,8 @@ class Architecture:
 
     @property
     def distribution(self) -> str:
+        if self.heads.critics:
+            return "gaussian" if self.heads.deterministic else "squashed"
         return self.model.distribution if self.model else "gaussian"
 
     @cached_property
@@ -131,11 +159,17 @@ def has_own_module(model: Any) -> bool:
     return callable(model) or callable(getattr(model, "encoder", None))
 
 
+def is_bounded(actions: ActionLayout) -> bool:
+    """Whether every continuous action has two bounds."""
+    centre, half_range, low, high = actions.bounds
+    return np.allclose([centre - half_range, centre + half_range], [low, high], atol=1e-3)
+
+
 def architecture_for(
     interface: Interface,
     model: Model | Callable[..., Any] | None,
     *,
-    q_values: bool = False,
+    heads: Heads = Heads(),
     activation: str = "tanh",
 ) -> Architecture:
     """From what the user gave. `activation` is the default one."""
@@ -146,10 +180,10 @@ def architecture_for(
             f"returns an nn.Module, not a {type(model).__name__}."
         )
     if callable(model):
-        return Architecture(interface, None, OwnCode(model, "network"), q_values)
+        return Architecture(interface, None, OwnCode(model, "network"), heads)
     model = model or Model()
     own = OwnCode(model.encoder, "encoder") if callable(model.encoder) else None
-    unfilled = Architecture(interface, model, own, q_values)
+    unfilled = Architecture(interface, model, own, heads)
     architecture = dataclasses.replace(unfilled, model=_with_defaults(model, unfilled, activation))
     _check(architecture)
     return architecture
@@ -163,7 +197,7 @@ def _with_defaults(model: Model, architecture: Architecture, activation: str) ->
     defaults: dict[str, Any] = (
         {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
         if images
-        else {"hidden": (64, 64), "activation": activation}
+        else {"hidden": (architecture.heads.width,) * 2, "activation": activation}
     )
     defaults["memory_size"] = 128 if images else 64
     return dataclasses.replace(model, **{k: v for k, v in defaults.items() if getattr(model, k) is None})
@@ -186,11 +220,11 @@ def _check(architecture: Architecture) -> None:
         raise ConfigError(
             "critic_only and critic_hidden are for a critic, and a network of action values has none."
         )
-    centre, half_range, low, high = actions.bounds
-    bounded = actions.continuous and np.allclose(
-        [centre - half_range, centre + half_range], [low, high], atol=1e-3
-    )
-    if model.distribution != "gaussian" and not bounded:
+    if architecture.heads.critics and model.distribution not in ("gaussian", architecture.distribution):
+        raise ConfigError(
+            f"distribution={model.distribution!r} cannot apply: {architecture.heads.family} has its own."
+        )
+    if model.distribution != "gaussian" and not (actions.continuous and is_bounded(actions)):
         raise ConfigError(
             f"distribution={model.distribution!r} is for continuous actions with two bounds, not {actions.space}."
         )

@@ -8,15 +8,16 @@ import numpy as np
 from sounder._envs.observations import Leaf
 from sounder._networks import encoders
 from sounder._networks.architecture import Architecture
-from sounder._networks.inputs import Inputs
+from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout
 from sounder._networks.model import Model
 from sounder._networks.operations import elementwise
 from sounder._networks.operations.convolution import Window, convolution
-from sounder._networks.operations.elementwise import relu, sigmoid, sqrt, tanh
+from sounder._networks.operations.elementwise import maximum, relu, sigmoid, tanh, where
 from sounder._networks.operations.movement import columns, join, take, transpose
+from sounder._networks.operations.normalisation import standardise
 from sounder._networks.operations.products import linear, sparse_linear
-from sounder._networks.operations.reductions import add_up, spread
+from sounder._networks.operations.reductions import add_up
 from sounder._networks.operations.sources import parameter
 from sounder._networks.values import Value
 
@@ -28,12 +29,6 @@ def is_sparse(x: Value) -> bool:
     while x.operation in (take, transpose):
         x = x.inputs[0]
     return x.operation is relu and x.inputs[0].operation is convolution
-
-
-def standardise(x: Value, size: int, epsilon: float) -> Value:
-    """Give each group of `size` columns a mean of 0 and a variance of 1."""
-    centred = x - spread(add_up(x, size) * (1 / size), size)
-    return centred * spread(1 / sqrt(add_up(centred * centred, size) * (1 / size) + epsilon), size)
 
 
 def lstm_cell(gates: Value, cell: Value) -> tuple[Value, Value]:
@@ -137,15 +132,22 @@ def has_own_critic(model: Model) -> bool:
     return model.encoder is None or model.critic_hidden is not None or bool(model.critic_only)
 
 
-def state_size(model: Model, q_values: bool) -> int:
-    layer = {None: 0, "gru": 1, "lstm": 2}[model.memory] * (model.memory_size or 0)
-    return layer * model.memory_layers * (2 if has_own_critic(model) and not q_values else 1)
+def state_size(model: Model) -> int:
+    """Of one trunk."""
+    return {None: 0, "gru": 1, "lstm": 2}[model.memory] * (model.memory_size or 0) * model.memory_layers
+
+
+def _centred(advantages: Value, legal: Value) -> Value:
+    """Less the mean of the legal ones."""
+    if not legal.width:
+        return advantages - add_up(advantages) / advantages.width
+    return advantages - add_up(where(legal, advantages, 0)) / maximum(add_up(legal), 1)
 
 
 def heads(
     architecture: Architecture, inputs: Inputs, layout: Layout, own_encoding: Value | None
 ) -> dict[str, Value]:
-    """The logits and means as "outputs", the critic's "values", and what an encoder gave as "encoded"."""
+    """The logits and means as "outputs", a critic of states' "values", and what an encoder gave as "encoded"."""
     model = architecture.model
     observations = architecture.interface.observations
     visible = architecture.visible
@@ -158,7 +160,14 @@ def heads(
         parts = [*encoded, inputs.read(slice(observations.features, architecture.features))]
     features = builder.trunk("actor", parts, model.hidden or ())
     results = {"outputs": builder.linear("policy", features, architecture.head), "encoded": join(*encoded)}
-    if architecture.q_values:
+    kind, continuous = architecture.heads, architecture.interface.actions.continuous
+    if kind.dueling:
+        legal = masks(architecture.interface)
+        results["outputs"] = _centred(results["outputs"], legal) + builder.linear("value", features, 1)
+    if kind.critics and continuous and not kind.deterministic:
+        log_std = builder.linear("deviation", features, continuous, parameter("log_std", continuous))
+        results["outputs"] = join(results["outputs"], log_std)
+    if kind.q_values or kind.critics:
         return results
     if has_own_critic(model):
         parts += builder.encode("critic", [leaf for leaf in observations.leaves if leaf not in visible])
@@ -176,12 +185,13 @@ def first_layers(architecture: Architecture) -> dict[str, list[Leaf]]:
         return f"{trunk}.hidden.0" if hidden else f"{trunk}.memory.0.input" if model.memory else head
 
     critic = first("actor", model.hidden, "value")
-    if has_own_critic(model):
+    if has_own_critic(model) and not architecture.q_values:
         critic = first(
             "critic", model.hidden if model.critic_hidden is None else model.critic_hidden, "value"
         )
     unseen = [leaf for leaf in architecture.interface.observations.leaves if leaf not in architecture.visible]
-    return {f"{critic}.weight": unseen, f"{first('actor', model.hidden, 'policy')}.weight": []}
+    actor: dict[str, list[Leaf]] = {f"{first('actor', model.hidden, 'policy')}.weight": []}
+    return actor if architecture.heads.critics else {f"{critic}.weight": unseen} | actor
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -196,9 +206,10 @@ def initialise(model: Model, name: str, view: np.ndarray, rng: np.random.Generat
     if name == "log_std":
         view[...] = model.log_std
     elif view.ndim > 1:
-        gain = 0.01 if name == "policy.weight" else 1 if "memory" in name or "value" in name else 2**0.5
+        quiet = name in ("policy.weight", "deviation.weight")
+        gain = 0.01 if quiet else 1 if "memory" in name or "value" in name else 2**0.5
         view[...] = gain * _orthogonal(view.shape, rng)
     elif name.endswith("weight"):  # Of a layer norm.
         view[...] = 1
-    elif name.endswith("input.bias") and model.memory == "lstm":
+    elif name.endswith("input.bias") and model.memory != "gru":
         view.reshape(4, -1)[1] = 1  # Start with the forget gate open.

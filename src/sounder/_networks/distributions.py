@@ -14,6 +14,7 @@ from sounder._envs.actions import ActionLayout
 from sounder._networks.operations.elementwise import (
     absolute,
     detach,
+    equal,
     exp,
     log,
     log1p,
@@ -74,9 +75,25 @@ class Categoricals:
     def kl_from(self, old: Self) -> Value:
         return add_up(exp(old.log_probs) * (old.log_probs - self.log_probs))
 
-    def q_value(self, actions: Value) -> Value:
-        """Read the logits as action values. An action of several parts is worth the mean of its parts."""
-        return self._chosen(self._logits, actions) / len(self._sizes)
+    def q_value(self, actions: Value, options: Value | None = None) -> Value:
+        """By the values of the `options`, or else by the logits. An action of several parts is worth their mean."""
+        return self._chosen(options or self._logits, actions) / len(self._sizes)
+
+    def expected_value(self, options: Value) -> Value:
+        return add_up(exp(self.log_probs) * options) / len(self._sizes)
+
+    def greedy_value(self, options: Value) -> Value:
+        """The `q_value` of the legal action with the largest logits. Equals share it."""
+        parts = []
+        for logits, size in self._runs():
+            best = equal(logits, spread(largest(logits, size), size))
+            parts.append(best / spread(add_up(best, size), size))
+        return add_up(join(*parts) * options) / len(self._sizes)
+
+    def uniform_entropy(self) -> Value:
+        """The most that the mask allows."""
+        counts = (add_up(logits > IMPOSSIBLE, size) for logits, size in self._runs())
+        return add_up(log(maximum(join(*counts), 1)))
 
     def best_value(self) -> Value:
         """The largest legal `q_value`. A part with no legal option is worth nothing."""
@@ -110,6 +127,12 @@ class Gaussians:
         return self._mean, exp(self._log_std)
 
 
+def _log_slope(x: Value) -> Value:
+    """log(1 - tanh² x), in a form that does not overflow."""
+    distance = absolute(x)
+    return 2 * (math.log(2) - distance - log1p(exp(-2 * distance)))
+
+
 class Squashed(Gaussians):
     """The tanh of a Gaussian. Its entropy and moments have no closed form, and come from Gauss-Hermite quadrature."""
 
@@ -118,9 +141,13 @@ class Squashed(Gaussians):
         return super()._log_density(0.5 * (above - below)) - (above + below)
 
     def entropy(self) -> Value:
-        distance = absolute(self._points)  # log(1 - tanh²), in a form that does not overflow.
-        return super().entropy() + add_up(
-            self._expectation(2 * (math.log(2) - distance - log1p(exp(-2 * distance))))
+        return super().entropy() + add_up(self._expectation(_log_slope(self._points)))
+
+    def draw(self, noise: Value) -> tuple[Value, Value]:
+        """An action that is differentiable in the outputs, from standard normal noise; and its log density."""
+        point = self._mean + exp(self._log_std) * noise
+        return tanh(point), -add_up(
+            0.5 * noise * noise + self._log_std + _LOG_ROOT_TWO_PI + _log_slope(point)
         )
 
     def moments(self) -> tuple[Value, Value]:

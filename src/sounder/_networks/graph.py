@@ -1,5 +1,6 @@
 """A network as plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from sounder._networks.operations.convolution import Window
 from sounder._networks.operations.foreign import call_module
 from sounder._networks.operations.rows import recall
 from sounder._networks.operations.sources import argument, parameter
-from sounder._networks.order import reachable, within_a_step
+from sounder._networks.order import dependants, reachable, within_a_step
 from sounder._networks.values import OPERATIONS, Value, inputs_first
 
 SHARED = "shared/"
@@ -44,6 +45,20 @@ def shared_argument(name: str, size: int) -> Value:
 def parameters_of(*roots: Value) -> set[str]:
     values = inputs_first(roots, lambda value: value.inputs)
     return {value.settings[0] for value in values if value.operation is parameter}
+
+
+def substitute(root: Value, replacement: Callable[[Value, tuple[Value, ...]], Value | None]) -> Value:
+    """The same computation on other values. Given a value and its new inputs, `replacement` may give another."""
+    values = reachable([root])
+    changed = dependants(values, lambda value: replacement(value, value.inputs) is not None)
+    new: dict[Value, Value] = {}
+    for value in (value for value in values if value in changed):
+        inputs = tuple(new.get(x, x) for x in within_a_step(value))
+        new[value] = replacement(value, inputs) or value.operation.node(inputs, value.settings)
+    for value, twin in new.items():
+        if value.operation is recall:
+            recall.feed(twin, new.get(value.inputs[1], value.inputs[1]))
+    return new.get(root, root)
 
 
 def describe(outputs: dict[str, Value]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sounder._data.batch import Batch, batch_fields
 from sounder._data.normaliser import Scaling
-from sounder._networks import built_in
+from sounder._networks import built_in, critics
 from sounder._networks.architecture import Architecture
 from sounder._networks.distributions import Categoricals
 from sounder._networks.graph import Graph, parameters_of
@@ -85,8 +85,11 @@ class Network:
         """Floats of memory for each environment."""
         return self.graph.outputs["states"].width
 
-    def batch_fields(self, steps: int, envs: int) -> Fields:
-        return batch_fields(self.architecture.interface, self.architecture.feedback, self.state, steps, envs)
+    def batch_fields(self, steps: int, envs: int, every_final: bool = False) -> Fields:
+        architecture = self.architecture
+        return batch_fields(
+            architecture.interface, architecture.feedback, self.state, steps, envs, every_final
+        )
 
     def blank_batch(self, steps: int, envs: int) -> Batch:
         return Batch(self.architecture.interface, Block(self.batch_fields(steps, envs)))
@@ -128,11 +131,16 @@ def build_graph(
 ) -> Graph:
     """`add_own` adds the parameters of the user's module, and gives its result."""
     model, actions, layout = architecture.model, architecture.interface.actions, Layout()
-    state = built_in.state_size(model, architecture.q_values) if model else own.state_size if own else 0
+    kind, own_state = architecture.heads, own.state_size if own else 0
+    state = built_in.state_size(model) if model else own_state
+    if kind.critics:
+        state += built_in.state_size(critics.model_of(architecture, bool(state)))
+    elif model and built_in.has_own_critic(model) and not kind.q_values:
+        state *= 2
     _require_room(state * ((model and model.memory_size) or 0))
     inputs = Inputs(architecture.interface, architecture.features, state)
     log_std: list[Value] = []
-    if actions.continuous and not (own and own.gives_log_std):
+    if actions.continuous and (kind.deterministic or not (own and own.gives_log_std)):
         layout.add("log_std", (actions.continuous,))  # First, so that the critic's parameters are the last.
         log_std.append(parameter("log_std", actions.continuous))
     result = add_own(inputs, layout) if add_own else None
@@ -144,13 +152,20 @@ def build_graph(
             "outputs": columns(result, 0, result.width - 1),
             "values": columns(result, result.width - 1, 1),
         }
-    outputs = results["outputs"] = join(results["outputs"], *log_std)
-    if architecture.q_values:
+    outputs = results["outputs"] = columns(join(results["outputs"], *log_std), 0, architecture.outputs)
+    if kind.critics:
+        results |= critics.heads(architecture, inputs, layout, results, bool(state))
+    if kind.q_values:
         results["values"] = Categoricals(actions, outputs, masks(architecture.interface)).best_value()
     _require_room(layout.size)
 
-    learning = [name for name in layout.shapes if not (own and name in own.frozen)]
+    frozen = (own.frozen if own else set()) | ({"log_std"} if kind.deterministic else set())
+    learning = [name for name in layout.shapes if name not in frozen]
     in_policy = parameters_of(outputs) | (own.policy_parameters if own else set())
+    if (
+        kind.critics
+    ):  # A policy's gradient teaches an encoder little, and unsettles the critics that share it.
+        in_policy = {name for name in in_policy if not name.startswith("encoder.")} | {critics.TEMPERATURE}
     groups = {
         "all": tuple(learning),
         "policy": tuple(name for name in learning if name in in_policy),

@@ -8,6 +8,8 @@ from sounder._networks.values import Value
 
 SHARE = "share"
 """The argument in which the compiled engine holds one over the number of valid steps."""
+TARGET = "target"
+"""The argument that holds the weights of a target network, laid out as the weights are."""
 
 
 class Shortcut(NamedTuple):
@@ -39,3 +41,5 @@ class Objective:
     logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
     """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
     shortcut: Shortcut | None = None
+    owners: tuple[str, ...] = ()
+    """If given, each term trains only the group that stands here for it. They divide `group`; "critic" comes first."""

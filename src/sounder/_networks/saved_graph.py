@@ -7,7 +7,7 @@ import numpy as np
 from sounder._networks.architecture import Architecture
 from sounder._networks.graph import Graph, describe, rebuild, shared_argument
 from sounder._networks.layout import Layout
-from sounder._networks.operations.foreign import call_module
+from sounder._networks.operations.foreign import CallModule
 from sounder._networks.operations.rows import load, observe, recall
 from sounder._networks.operations.sources import NOTHING, argument, constant, parameter
 from sounder._networks.order import reachable
@@ -72,13 +72,14 @@ def _check_values(
         argument("masks", interface.actions.logits if interface.masks else 0, True),
         argument("states", outputs["states"].width),
         argument("starts", 1, True),
+        argument("actions", interface.actions.width),
     }
     rows = {argument("mean", inputs), argument("scale", inputs), argument("limit", 1)}
     rows |= {shared_argument(name, size) for name, size in shared.items()}
     _require(4 * _STEPS_HELD * max(value.width for value in values) < usable_memory(), "a width")
     for value in values:
         operation, reads = value.operation, value.operation in (load, observe, recall)
-        _require(not operation.sums_steps and operation is not call_module, operation.name)
+        _require(not operation.sums_steps and not isinstance(operation, CallModule), operation.name)
         _require(operation is not argument or value in tables | rows, "an argument")
         _require(not reads or value.inputs[0] in tables | {NOTHING}, "a table")
         _require(tables.isdisjoint(value.inputs[reads:]), "a table")

@@ -21,6 +21,7 @@ from sounder._kernels.sampling import SAMPLE
 from sounder._networks.layout import zeros
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
+from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
 from sounder._workers.block import Block
@@ -51,7 +52,7 @@ def context_arrays(
     clock = np.array([updates, *progress, *(snapshot.version for snapshot in values.values())], np.float64)
     return (
         {"clock": clock, "scaling": scaling.block.bytes}
-        | {f"algorithm/{name}": vector for name, vector in algorithm.vectors.items()}
+        | ({} if (bootstrap := algorithm.bootstrap_weights()) is None else {"bootstrap": bootstrap})
         | {f"shared/{name}": snapshot.array for name, snapshot in values.items()}
     )
 
@@ -72,7 +73,7 @@ class Actor:
             name: array if array.flags.writeable else array.copy() for name, array in context.items()
         }
         self.inbox["weights"] = self.weights
-        self._seen = -1
+        self._seen, self._indices = -1, np.array(job.indices(self.rank))
         self._opened = contextlib.ExitStack()
         try:
             seed_globals(derive(setup.seed, "making", self.rank))
@@ -97,9 +98,8 @@ class Actor:
                 f"Environment {indices[0]} differs from the first, so the agent cannot play it: {problem}."
             )
         bootstrap = self.algorithm.bootstrap_weights()
-        return Collector(
-            envs, runner, None if bootstrap is None else job.acting_runner(bootstrap, self.scaling)
-        )
+        critic = None if bootstrap is None else job.acting_runner(bootstrap, self.scaling)
+        return Collector(envs, runner, critic, scheme_of(job.algorithm).replays)
 
     def fill(self, collector: Collector, batch: Batch) -> None:
         epsilon = self.algorithm.epsilon(self.rank, self.progress)
@@ -125,7 +125,7 @@ class Actor:
         batch = self.slots[slot]
         with _shared_values.showing(self.values):
             self.fill(self._collector, batch)
-        batch.versions[:] = self.updates
+        batch.versions[:], batch.indices[:] = self.updates, self._indices
         return Collected(slot, self.metrics.take_notes())
 
     def close(self) -> None:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
+from sounder._engines.optimizer import NO_LAG, Lag
 from sounder._schemes.actor import Actor, WorkerSetup, context_arrays
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job, State
@@ -88,15 +90,19 @@ class CentralScheme(Scheme):
         super().__init__(job, state, pool, listener)
         runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
         self.engine, self._on_policy = runner.engine, scheme_of(job.algorithm).in_step
-        self.engine.optimizer = job.optimizer(state.optimizer, state.metrics)
-        scalars, seed = state.algorithm.scalars, derive(self.seed, "learner")
-        self.learner = self._learner(
-            job.algorithm, runner, job.extra_loss, scalars, state.metrics, seed, job.clip_rewards
-        )
+        self.engine.optimizer = job.optimizer(state.optimizer, state.metrics, lag=self._lag())
+        self.learner = self._learner(runner, derive(self.seed, "learner"))
         self._joined: Batch | None = None
 
-    def _learner(self, *arguments: Any) -> Learner:
-        return Learner(*arguments)
+    def _lag(self) -> Lag:
+        return NO_LAG
+
+    def _learner(self, runner: Runner, seed: int) -> Any:
+        return Learner(*self._learner_arguments(runner, seed))
+
+    def _learner_arguments(self, runner: Runner, seed: int) -> tuple[Any, ...]:
+        job, scalars = self.job, self.state.algorithm.scalars
+        return job.algorithm, runner, job.extra_loss, scalars, self.state.metrics, seed, job.clip_rewards
 
     def learn(self, parts: Sequence[Batch], progress: Progress) -> Batch:
         started, state, policy = perf_counter(), self.state, self.state.policy

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
 from sounder._algorithms.objectives import Objectives
 from sounder._data.batch import Batch
@@ -155,8 +156,8 @@ class Distributed(Synchronous):
         # Steps that are given up are made again, so they must not run any of the user's code.
         self.lockstep = Lockstep(pool, job.workers, len(weights)) if job.compiled and side_by_side else None
 
-    def _learner(self, *arguments: Any) -> Learner:
-        return Chief(self, *arguments)
+    def _learner(self, runner: Runner, seed: int) -> Learner:
+        return Chief(self, *self._learner_arguments(runner, seed))
 
     def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
         rank = setup.rank

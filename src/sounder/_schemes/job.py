@@ -13,7 +13,7 @@ from sounder._config.options import Options
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
-from sounder._engines.optimizer import Optimizer, Rule, optimizer_fields
+from sounder._engines.optimizer import NO_LAG, Lag, Optimizer, Rule, optimizer_fields
 from sounder._envs.source import Source
 from sounder._networks.network import Network
 from sounder._schemes.registry import scheme_of
@@ -82,7 +82,7 @@ class Job:
         return split(range(self.envs), self.workers)[rank]
 
     def batch_fields(self, envs: int) -> Fields:
-        return self.network.batch_fields(self.algorithm.rollout, envs)
+        return self.network.batch_fields(self.algorithm.rollout, envs, scheme_of(self.algorithm).replays)
 
     def batch(self, block: Block) -> Batch:
         return Batch(self.network.architecture.interface, block)
@@ -93,12 +93,14 @@ class Job:
     def learning_runner(self, weights: np.ndarray, scaling: Scaling, cores: int = 1) -> Runner:
         return Runner(self.learning_network, weights, scaling, self.compiled, self.options.device, cores)
 
-    def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
+    def optimizer(
+        self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0, lag: Lag = NO_LAG
+    ) -> Optimizer:
         settings = self.algorithm
         rule = Rule(
             settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm, settings.weight_decay
         )
-        return Optimizer(self.network.graph, arrays, rule, metrics.descent, slot)
+        return Optimizer(self.network.graph, arrays, rule, metrics.descent, slot, lag)
 
 
 class State:

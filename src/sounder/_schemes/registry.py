@@ -16,6 +16,8 @@ class SchemeKind(NamedTuple):
     """Whether an update waits for the workers, so that all its data is from the present weights."""
     central: bool
     """Whether gradients are computed in the caller's process, and not by the workers."""
+    replays: bool = False
+    """Whether rollouts go into a replay buffer."""
 
     def load(self) -> "type[Scheme]":
         return pkgutil.resolve_name(f"sounder._schemes.{self.home}")
@@ -26,6 +28,7 @@ _KINDS = {
     "distributed": SchemeKind("distributed:Distributed", in_step=True, central=False),
     "actor_learner": SchemeKind("actor_learner:ActorLearner", in_step=False, central=True),
     "hogwild": SchemeKind("hogwild:Hogwild", in_step=False, central=False),
+    "replay": SchemeKind("off_policy:Replaying", in_step=False, central=True, replays=True),
 }
 
 

@@ -9,7 +9,7 @@ from sounder import _shared_values
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import architecture_for
+from sounder._networks.architecture import Heads, architecture_for
 from sounder._networks.model import Model
 from sounder._runs import checkpoints
 from sounder._runs.checkpoints import Saved
@@ -58,13 +58,10 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
     if problem := old.interface.mismatch(interface):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
         raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.{cure}")
-    if old.q_values != request.algorithm._learns_q_values:
-        raise ConfigError(
-            "n-step Q and the policy-gradient algorithms cannot start from each other's agents."
-        )
+    _require_heads(old.heads, request.algorithm._heads())
     if old.model and request.model is not None and not (callable(request.model) and old.own):
         wanted = architecture_for(
-            old.interface, request.model, q_values=old.q_values, activation=old.model.activation or "tanh"
+            old.interface, request.model, heads=old.heads, activation=old.model.activation or "tanh"
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
@@ -79,6 +76,17 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
     if request.algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
     return policy
+
+
+def _require_heads(saved: Heads, wanted: Heads) -> None:
+    if saved.family != wanted.family:
+        raise ConfigError(
+            f"The saved agent is one of {saved.family}, and {wanted.family} needs another kind of network. To keep "
+            "what fits, pass init=sounder.Partial(...), or --partial."
+        )
+    for name in ("dueling", "normalize_critics"):
+        if vars(saved)[name] != vars(wanted)[name]:
+            raise ConfigError(f"The saved agent needs {name}={vars(saved)[name]}.")
 
 
 def _set_log_std(policy: "Policy", model: Model) -> None:

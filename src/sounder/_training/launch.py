@@ -36,10 +36,8 @@ _WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
 
 def _new_architecture(request: Request, seen: Probe, part: Saved | None) -> Architecture:
     algorithm, interface = request.algorithm, seen.interface
-    activation = algorithm._continuous_activation if interface.actions.continuous else "tanh"
-    architecture = architecture_for(
-        interface, request.model, q_values=algorithm._learns_q_values, activation=activation
-    )
+    activation = algorithm._continuous_activation if interface.actions.continuous else algorithm._activation
+    architecture = architecture_for(interface, request.model, heads=algorithm._heads(), activation=activation)
     if architecture.own:
         architecture.own.seed = derive(request.options.seed, "weights")
         architecture.own.examples = seen.observations
@@ -144,6 +142,7 @@ def launch(
             )
             request = dataclasses.replace(request, algorithm=algorithm)
         architecture = policy.architecture if policy else _new_architecture(request, seen, part)
+        request.algorithm._check(architecture)
         # Only the user's whole network must be built to learn whether it has memory.
         network = policy.network if policy else None if architecture.model else _build(architecture, request)
         memory = bool(network.state if network else architecture.model and architecture.model.memory)
@@ -174,4 +173,4 @@ def launch(
         ):  # Not before now, so that a mistake in the settings leaves no folder behind.
             resources.enter_context(files.lock_folder(folder.path))
             _checkpoint_to_resume(folder, resume=False)
-        return Loop(request, job, policy, saved, folder, resources).run(pool)
+        return Loop(request, job, policy, seen.observations, saved, folder, resources).run(pool)

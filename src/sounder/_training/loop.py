@@ -5,8 +5,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
+from sounder._algorithms.state import Circumstances
 from sounder._data.batch import Batch
 from sounder._kernels.jit import load_kernels
 from sounder._networks.network import Lowered
@@ -34,13 +37,17 @@ class _OutOfTime(Exception):
 
 
 class Loop:
-    """`saved` is the checkpoint to go on from. What the loop opens is closed by `resources`."""
+    """`examples` are the probe's observations, and `saved` the checkpoint to go on from.
+
+    What the loop opens is closed by `resources`.
+    """
 
     def __init__(
         self,
         request: Request,
         job: Job,
         policy: Policy,
+        examples: np.ndarray,
         saved: Saved | None,
         folder: RunFolder | None,
         resources: contextlib.ExitStack,
@@ -48,8 +55,13 @@ class Loop:
         self._request, self._job, self._options, self._folder = request, job, job.options, folder
         self._state = State(policy, job.algorithm, request.shared)
         self._monitor = Monitor(request, self._state)
+        options, path = job.options, folder.path if folder else None
+        surroundings = request.source, examples, request.teacher, options.seed, job.clip_rewards
+        circumstances = Circumstances(policy, *surroundings, path, options.keep_checkpoints, resources)
         if saved:
-            saved_state.restore(saved, self._state, self._monitor)
+            saved_state.restore(saved, self._state, self._monitor, circumstances)
+        else:
+            self._state.algorithm.open(circumstances, None)
         self._make_scheme = scheme_of(job.algorithm).load()
         _require_room(job, buffers=1 + len(self._make_scheme.slot_widths(job, 0)))
         load_kernels()

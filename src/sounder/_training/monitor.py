@@ -109,7 +109,7 @@ class Monitor:
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
         counts = metrics.totals | {"skipped_updates": refused, "env_restarts": len(metrics.failures)}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
-        row |= self._time_shares(seconds) | diagnostics.pace(paces)
+        row |= self._time_shares(seconds) | diagnostics.pace(paces) | state.algorithm.columns()
         row |= {name: mean for name, mean in means.items() if name not in row}
         return _finite(row | self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | scores)
 

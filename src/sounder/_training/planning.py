@@ -31,11 +31,18 @@ _WORTH_STARTING = 1.0
 """Seconds of stepping below which starting workers takes longer than it saves."""
 _WORTH_A_MESSAGE = 250e-6
 """Seconds of stepping in a worker's rollout below which handing it over costs more than it saves."""
+_SLOWER_THAN_LEARNING = 200e-6
+"""Seconds of a step below which cores are better spent on an update from replay."""
 
 
 class _Prober:
     def __init__(self, request: Request, placement: Placement, timed: bool) -> None:
-        self._arguments = request.source, placement, timed, has_own_module(request.model)
+        self._arguments = (
+            request.source,
+            placement,
+            timed,
+            has_own_module(request.model) or scheme_of(request.algorithm).replays,
+        )
         self._values = _shared_values.snapshots(request.shared)
 
     def look(self) -> Probe:
@@ -69,6 +76,9 @@ def _size(algorithm: Algorithm, options: Options, default_envs: int, step_second
     independent = not (scheme.in_step or scheme.central)
     group = (algorithm._parallelism().envs_per_update or 1) if independent else 1
     workers = options.workers or capacity(options.backend, options.address, options.cpus_per_worker)
+    if scheme.replays and options.workers is None:  # More environments would put off the ends of episodes.
+        slow = options.backend != "local" or not 0 < step_seconds < _SLOWER_THAN_LEARNING
+        workers = min(workers, options.envs or default_envs) if slow else 1
     envs = options.envs or max(default_envs, workers * group)
     if options.workers is None:
         workers = min(workers, max(1, envs // group))
@@ -124,7 +134,7 @@ def _check(algorithm: Algorithm, options: Options) -> None:
         if not scheme_of(algorithm).central:
             raise ConfigError(
                 f"device={options.device!r} is for a central learner, and here every worker computes gradients "
-                "on its CPU. Use ppo, a2c, impala or appo."
+                "on its CPU. Use ppo, a2c, impala, appo, sac, td3 or dqn."
             )
         check_device(options.device)
     if quorum := algorithm._parallelism().quorum:
@@ -147,6 +157,11 @@ def _require_room(algorithm: Algorithm, envs: int, workers: int) -> None:
 def resolve(request: Request, architecture: Architecture, memory: bool, step_seconds: float) -> Request:
     options, given = request.options, request.algorithm
     _check(given, options)
+    if request.extra_loss and scheme_of(given).replays:
+        raise ConfigError(
+            "extra_loss reads a rollout's advantages and returns, and replayed steps have none. Use ppo or another "
+            "policy-gradient algorithm."
+        )
     if all(vars(options)[stop] is None for stop in STOPS):
         options = dataclasses.replace(options, steps=DEFAULT_STEPS)
     if options.eval_every is None and (request.eval_source or Measure.of(vars(options)).needs_evaluation):

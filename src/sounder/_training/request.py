@@ -26,6 +26,7 @@ class Request:
     shared: dict[str, SharedValue] = field(default_factory=dict)
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
+    teacher: Any = None
     progress: bool = True
     note: str | None = None
     """To be shown at the start, whatever `progress` says."""

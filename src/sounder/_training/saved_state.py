@@ -1,10 +1,11 @@
 """A checkpoint's contents: the agent, and all else that training needs to go on."""
 
 from sounder._agent.policy import DAMAGE
+from sounder._algorithms.state import Circumstances
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
 from sounder._training.monitor import Monitor
-from sounder.errors import CheckpointError
+from sounder.errors import CheckpointError, ConfigError
 
 _MOMENTS = ("first", "second")
 
@@ -22,10 +23,12 @@ def capture(state: State, monitor: Monitor) -> Saved:
         "optimizer_steps": int(state.optimizer["counts"].sum()),
         "variables": {name: float(value) for name, value in state.algorithm.scalars.items()},
     }
+    if (own := state.algorithm.to_saved()) is not None:
+        run["algorithm"] = own
     return Saved(description | {"run": run | monitor.to_saved()}, arrays)
 
 
-def restore(saved: Saved, state: State, monitor: Monitor) -> None:
+def restore(saved: Saved, state: State, monitor: Monitor, circumstances: Circumstances) -> None:
     layout = state.policy.network.graph.layout
     try:
         run = saved.state["run"]
@@ -37,5 +40,8 @@ def restore(saved: Saved, state: State, monitor: Monitor) -> None:
         state.optimizer["counts"][0] = run["optimizer_steps"]
         state.algorithm.scalars |= run["variables"]
         monitor.restore(run)
+        state.algorithm.open(circumstances, run.get("algorithm"))
+    except ConfigError:
+        raise
     except DAMAGE as error:
         raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error

@@ -11,6 +11,7 @@ from sounder._networks.graph import Graph, parameters_of
 from sounder._networks.objective import SHARE, Objective
 from sounder._networks.operations.movement import columns
 from sounder._networks.operations.sources import argument
+from sounder._networks.order import reachable
 from sounder._networks.values import Value
 
 DIRECTION = "direction"
@@ -33,17 +34,26 @@ def _independent(terms: Sequence[Value]) -> list[tuple[list[Value], set[str]]]:
     return parts
 
 
+def _split(graph: Graph, objective: Objective) -> list[tuple[list[Value], set[str]]]:
+    if objective.owners:
+        pairs = zip(objective.terms, objective.owners, strict=True)
+        return [([term], set(graph.groups[owner])) for term, owner in pairs]
+    if objective.inputs:
+        return [(list(objective.terms), set(graph.groups[objective.group] if objective.group else ()))]
+    return _independent(objective.terms)
+
+
 def gradient_program(graph: Graph, objective: Objective, length: int) -> Program:
     learning = graph.groups[objective.group] if objective.group else ()
-    split = [(list(objective.terms), set(learning))] if objective.inputs else _independent(objective.terms)
+    split = _split(graph, objective)
     reports: list[list[tuple[int, Value]]] = [[] for _ in split]
     wanted = [*objective.reports, *(value for value, _ in objective.logged)]
+    computed = [set(reachable(terms)) for terms, _ in split]
     for index, value in enumerate(wanted, 2):
-        if value is not None:
-            needed = parameters_of(value)
-            reports[next((n for n, (_, names) in enumerate(split) if needed <= names), 0)].append(
-                (index, value)
-            )
+        if value is not None:  # To the part that has the least to add for it.
+            needed = set(reachable([value]))
+            more = [sum(each.operation.cost(each) for each in needed - own) for own in computed]
+            reports[more.index(min(more))].append((index, value))
     parts: list[Part] = []
     unused = set(learning).difference(*(names for _, names in split))
     for (terms, used), reported in zip(split, reports, strict=True):
@@ -63,7 +73,8 @@ def gradient_program(graph: Graph, objective: Objective, length: int) -> Program
             },
             [(1, loss), *reported],
         )
-        parts.append(Part(tape, graph.layout.ranges(names)))
+        delayed = bool(objective.owners) and objective.owners[len(parts)] == "policy"
+        parts.append(Part(tape, graph.layout.ranges(names), delayed))
     return Program(parts, len(wanted), counts_valid=True)
 
 

@@ -143,7 +143,7 @@ class CompiledEngine(Engine):
     ) -> int:
         """`shard_phases` are for when some part is cut into shards."""
         sequences = int(edges[-1] - edges[0])
-        shards = program.shards(self._cores, sequences // (len(edges) - 1), length)
+        shards = program.shards(self._cores, sequences // (len(edges) - 1), length, descent.delay > 1)
         tasks = self._tasks(program, shards, arguments)
         worth_waking = sequences * length * program.cost >= _WORTH_WAKING
         threads = min(self._threads.count, len(tasks.rows)) if worth_waking else 1

@@ -17,10 +17,11 @@ _SHARD_STEPS, _SHARD_COST = 16, 1_000_000
 
 
 class Part(NamedTuple):
-    """A tape, and the ranges of the flat vector whose gradient it writes."""
+    """A tape, and the ranges of the flat vector whose gradient it writes. The policy's may be `delayed`."""
 
     tape: Tape
     ranges: np.ndarray
+    delayed: bool = False
 
 
 class Tasks(NamedTuple):
@@ -28,6 +29,7 @@ class Tasks(NamedTuple):
 
     rows: np.ndarray
     ranges: np.ndarray
+    delayed: np.ndarray
 
 
 class Program:
@@ -38,15 +40,16 @@ class Program:
         self.cost = sum(part.tape.cost for part in parts)
         self._memory: dict[tuple[int, int], Block] = {}
 
-    def shards(self, cores: int, sequences: int, length: int) -> tuple[int, ...]:
-        """For each part, into how many pieces to cut a minibatch."""
+    def shards(self, cores: int, sequences: int, length: int, uneven: bool) -> tuple[int, ...]:
+        """For each part, into how many pieces to cut a minibatch. If `uneven`, some minibatches lack some parts."""
         if cores == 1:
             return (1,) * len(self._parts)
         steps = sequences * length
         costs = [part.tape.cost for part in self._parts]
         most = min(sequences, steps // _SHARD_STEPS)
+        wanted = [cores if uneven else round(cores * c / max(self.cost, 1)) for c in costs]
         return tuple(
-            max(1, min(round(cores * c / max(self.cost, 1)), most, steps * c // _SHARD_COST)) for c in costs
+            max(1, min(n, most, steps * c // _SHARD_COST)) for n, c in zip(wanted, costs, strict=True)
         )
 
     def bind(
@@ -59,7 +62,7 @@ class Program:
         """The tasks hold addresses, so the arrays must outlive them. Each shard has one of the `gradients`."""
         rows: list[list[int]] = []
         ranges: list[tuple[int, int, int]] = []
-        for number, ((tape, own), count) in enumerate(zip(self._parts, shards, strict=True)):
+        for number, ((tape, own, _), count) in enumerate(zip(self._parts, shards, strict=True)):
             for shard in range(count):
                 memory = self._memory_of(number, shard)
                 fields = {
@@ -86,7 +89,8 @@ class Program:
                 rows.append(row)
         width = max(map(len, rows))
         padded = [row + [0] * (width - len(row)) for row in rows]
-        return Tasks(np.array(padded, np.int64), np.array(ranges, np.int64).reshape(-1, 3))
+        delayed = np.repeat(np.array([part.delayed for part in self._parts], np.int64), shards)
+        return Tasks(np.array(padded, np.int64), np.array(ranges, np.int64).reshape(-1, 3), delayed)
 
     def _memory_of(self, part: int, shard: int) -> Block:
         if (part, shard) not in self._memory:

@@ -54,7 +54,13 @@ def _gather(tasks: np.ndarray, j: int, ranges: np.ndarray) -> float:
 
 @inner
 def _step(
-    tasks: np.ndarray, j: int, ranges: np.ndarray, progress: np.ndarray, optimizer: Descent, rate: float
+    tasks: np.ndarray,
+    j: int,
+    ranges: np.ndarray,
+    progress: np.ndarray,
+    optimizer: Descent,
+    rate: float,
+    period: int,
 ) -> None:
     square = 0.0
     for each in range(len(tasks)):
@@ -62,16 +68,16 @@ def _step(
     if j == 0:
         count_step(optimizer, square)
     if square < math.inf:
+        taken = progress[_FIELDS * j + _STEPS_TAKEN]
         progress[_FIELDS * j + _STEPS_TAKEN] += 1
         gradient = floats_at(tasks[0, GRADIENT], len(optimizer.weights))
-        count = progress[_FIELDS * j + _STEPS_TAKEN]
         for r in range(len(ranges)):
-            if ranges[r, 0] == j:
-                step(optimizer, gradient, ranges[r, 1], ranges[r, 2], square, count, rate)
+            if ranges[r, 0] == j and taken % period == 0:
+                step(optimizer, gradient, ranges[r, 1], ranges[r, 2], square, taken // period + 1, rate)
 
 
 @kernel(
-    (int64, int64, int64, INDICES, *[INDEX_ROWS] * 2, *[INDICES] * 3, int64, int64, DOUBLES, DESCENT, float64)
+    (int64, int64, int64, INDICES, *[INDEX_ROWS] * 2, *[INDICES] * 4, int64, int64, DOUBLES, DESCENT, float64)
 )
 def work(
     thread: int,
@@ -80,6 +86,7 @@ def work(
     progress: np.ndarray,
     tasks: np.ndarray,
     ranges: np.ndarray,
+    delayed: np.ndarray,
     phases: np.ndarray,
     rows: np.ndarray,
     edges: np.ndarray,
@@ -92,6 +99,7 @@ def work(
     """Take every task through the `phases` of each minibatch, `rows[edges[k] : edges[k + 1]]`.
 
     `ranges` has rows of a task, and the beginning and end of a part of the flat vector that is its to look after.
+    A `delayed` task sits out all but one minibatch in the optimizer's `delay`, and its sums count that many times.
     Returns the valid steps of the last minibatch.
     """
     count, turn = len(tasks), 0
@@ -103,14 +111,18 @@ def work(
                 j = thread + attempt * threads if attempt < own else attempt - own
                 at = _FIELDS * j
                 if acquire(progress, at + _BEGUN) == turn and advance_from(progress, at + _BEGUN, turn):
-                    if phases[phase] & PLAY:
+                    period = optimizer.delay if delayed[j] else 1
+                    due = progress[at + _STEPS_TAKEN] % period == 0
+                    if phases[phase] & PLAY and due:
                         task = integers_at(address(tasks) + 8 * j * tasks.shape[1], tasks.shape[1])
                         progress[at + _VALID_STEPS] = _play(player, task, minibatch, length, envs)
                         doubles_at(task[SUMS], 1)[0] += progress[at + _VALID_STEPS] * (j == 0)
                     if phases[phase] & GATHER:
-                        doubles_at(address(progress), 0)[at + _SQUARE] = _gather(tasks, j, ranges)
-                    if phases[phase] & STEP and progress[at + _VALID_STEPS]:
-                        _step(tasks, j, ranges, progress, optimizer, rate)
+                        doubles_at(address(progress), 0)[at + _SQUARE] = (
+                            _gather(tasks, j, ranges) if due else 0.0
+                        )
+                    if phases[phase] & STEP and progress[_VALID_STEPS]:
+                        _step(tasks, j, ranges, progress, optimizer, rate, period)
                     release(progress, at + _DONE, turn + 1)
             turn += 1
             for j in range(count):
@@ -118,7 +130,7 @@ def work(
     for j in range(count if thread == 0 else 0):
         added = doubles_at(tasks[j, SUMS], len(sums))
         for i in range(len(sums)):
-            sums[i] += added[i]
+            sums[i] += added[i] * (optimizer.delay if delayed[j] else 1)
             added[i] = 0
     return progress[_VALID_STEPS]
 

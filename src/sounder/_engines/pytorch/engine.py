@@ -16,14 +16,12 @@ from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._engines.pytorch.resident import ResidentOptimizer
 from sounder._networks.graph import Graph
 from sounder._networks.layout import zeros
-from sounder._networks.objective import Objective
+from sounder._networks.objective import TARGET, Objective
 from sounder._networks.operations.rows import load
 from sounder._networks.values import Value
 from sounder.errors import ConfigError
 
 _STEPS_AT_ONCE, _FEWEST_SEQUENCES = 256, 16
-_FIXED_IN_AN_UPDATE = ("features", "pixels")
-"""The large tables. An algorithm may change the others between its calls."""
 
 
 def check_device(device: str) -> None:
@@ -179,8 +177,8 @@ class PyTorchEngine(Engine):
         try:
             yield
         finally:
-            kept = _FIXED_IN_AN_UPDATE if self._resident else ()
-            self._uploaded = {key: tensor for key, tensor in self._uploaded.items() if key[1] in kept}
+            kept = self._uploaded.items() if self._resident else ()
+            self._uploaded = {(owner, name): tensor for (owner, name), tensor in kept if name in owner.fixed}
 
     def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> TensorPass:
         tensors = (
@@ -188,6 +186,8 @@ class PyTorchEngine(Engine):
         )  # Here, a view lasts as its array does.
 
         def argument(name: str) -> Tensor:
+            if name == TARGET and self._resident:
+                return self._resident.target[None]
             if (key := (arguments if self._is_remote else self, name)) not in tensors:
                 array = arguments.arrays[name]
                 tensors[key] = self._upload(array.reshape(1, -1) if array.ndim == 1 else array)
@@ -196,7 +196,7 @@ class PyTorchEngine(Engine):
         module, count = self.module, len(picks) // length
         module.refresh()
         return TensorPass(
-            module.stored, argument, module.own, self._device, length, count, picks, self._constants
+            module.stored, argument, module.call_own, self._device, length, count, picks, self._constants
         )
 
     def _differentiate(
@@ -227,6 +227,13 @@ class PyTorchEngine(Engine):
                 loss = sum(terms[1:], terms[0])
                 loss = (loss if count == len(picks) else loss.where(valid != 0, 0)).sum() / count + extra
                 sums = _sums(objective, evaluation, valid, loss)
+            if objective.owners:
+                self._flat_gradient.zero_()
+                self._written = names
+                for term, owner in zip(terms, objective.owners, strict=True):
+                    mean = term.where(valid != 0, 0).sum() / count
+                    self._write_gradient(mean, self.graph.groups[owner], [], retain_graph=True)
+                return count, sums
             slopes = self._backward(loss, names, inputs)
         for name, slope in zip(objective.inputs, slopes, strict=True):
             arguments.arrays[name][picks] = slope.cpu().numpy()
@@ -239,6 +246,11 @@ class PyTorchEngine(Engine):
         if names is not self._written:
             self._written = names
             self._flat_gradient.zero_()
+        return self._write_gradient(loss, names, inputs, **options)
+
+    def _write_gradient(
+        self, loss: Any, names: tuple[str, ...], inputs: list[Tensor], **options: Any
+    ) -> list[Tensor]:
         wanted = [*(self.module.named[name] for name in names), *inputs]
         if wanted and loss.requires_grad:
             found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)

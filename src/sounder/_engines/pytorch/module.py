@@ -17,7 +17,7 @@ from sounder._networks.operations.sources import parameter
 from sounder._networks.order import reachable
 from sounder._networks.values import Value
 
-_PARTS = ("encoder", "network", "actor", "critic", "policy", "value")
+_PARTS = ("encoder", "network", "actor", "critic", "policy", "deviation", "value")
 
 
 class _Branch(nn.Module):
@@ -105,6 +105,23 @@ class NetworkModule(nn.Module):
         outputs, values, *states = self._evaluate(wanted, features, pixels, state, starts)
         return outputs, values.squeeze(1), states[0].unflatten(0, starts.shape)[-1] if states else state
 
+    def call_own(self, *rows: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The user's module or, given a flat row of other `weights`, a second copy of it that has those."""
+        assert self.own is not None
+        if weights is None:
+            return self.own(*rows)
+        views = self._layout.views(weights[0])
+        with torch.no_grad():
+            for name, own in self._twin.parameters.items():
+                own.copy_(views[name])
+            return self._twin(*rows)
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        twin: Any = own_module(self._network.architecture)
+        twin.module.to(next(self.parameters()).device)
+        return twin
+
     def stored(self, name: str) -> Tensor:
         """A parameter as a graph sees it."""
         return self.named[name].permute(self._layout.orders[name]).reshape(1, -1)
@@ -120,7 +137,7 @@ class NetworkModule(nn.Module):
         )
         for name, value in (self._network.lowered.shared if self._network.lowered else {}).items():
             arguments[SHARED + name] = features.new_tensor(value.get().tolist()).reshape(1, -1)
-        return TensorPass(self.stored, arguments.__getitem__, self.own, features.device, *starts.shape)(
+        return TensorPass(self.stored, arguments.__getitem__, self.call_own, features.device, *starts.shape)(
             *values
         )
 

@@ -126,8 +126,8 @@ class OwnModule:
                 "The network's forward(observation, state) must return (action_parameters, value, state). "
                 "Without memory, forward(observation) may return (action_parameters, value)."
             )
-        outputs = result[0]
-        values = outputs.new_zeros(count) if self.architecture.q_values else result[1]
+        outputs, heads = result[0], self.architecture.heads
+        values = outputs.new_zeros(count) if heads.q_values or heads.critics else result[1]
         if (
             outputs.ndim != 2
             or outputs.shape[0] != count

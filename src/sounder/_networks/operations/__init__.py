@@ -5,10 +5,21 @@ from sounder._networks.operations import (
     elementwise,
     foreign,
     movement,
+    normalisation,
     products,
     reductions,
     rows,
     sources,
 )
 
-__all__ = ["convolution", "elementwise", "foreign", "movement", "products", "reductions", "rows", "sources"]
+__all__ = [
+    "convolution",
+    "elementwise",
+    "foreign",
+    "movement",
+    "normalisation",
+    "products",
+    "reductions",
+    "rows",
+    "sources",
+]

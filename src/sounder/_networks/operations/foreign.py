@@ -17,4 +17,11 @@ class CallModule(Operation):
         return at.call_module(*(x.expand(at.steps, -1) for x in arguments[:-1]))
 
 
-call_module = CallModule("call_module")
+class CallTargetModule(CallModule):
+    """Its first input is the flat vector that the module is to take its parameters from."""
+
+    def reference(self, at: Any, *arguments: Any) -> Any:
+        return at.call_module(*(x.expand(at.steps, -1) for x in arguments[1:-1]), weights=arguments[0])
+
+
+call_module, call_target_module = CallModule("call_module"), CallTargetModule("call_target_module")

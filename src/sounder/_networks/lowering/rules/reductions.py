@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sounder._networks.built_in import standardise
 from sounder._networks.lowering.codes import (
     ANY,
     MEAN,
@@ -33,6 +32,7 @@ from sounder._networks.operations.elementwise import (
     sqrt,
     where,
 )
+from sounder._networks.operations.normalisation import standardise
 from sounder._networks.operations.reductions import add_up, largest, spread
 from sounder._networks.operations.sources import argument, constant
 from sounder._networks.order import reachable

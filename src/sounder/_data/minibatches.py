@@ -1,0 +1,114 @@
+"""Drawing from a replay buffer into the tables that `_networks/transitions.py` reads."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sounder._data.replay import START, STEP, Replay
+from sounder._envs.interface import Interface
+from sounder._workers.block import Block, Fields
+
+_OBSERVED = ("features", "pixels", "masks")
+
+
+class Span(NamedTuple):
+    """What one sample covers. With memory it is a `sequence` of steps to learn from, after a `burn_in`."""
+
+    n_step: int
+    sequence: int = 0
+    burn_in: int = 0
+
+    @property
+    def times(self) -> int:
+        """The observations of a sample that the network goes through in turn."""
+        return self.burn_in + self.sequence + 1
+
+
+class Drawn(NamedTuple):
+    """`[step + 1, sample]` positions, and `[step, sample]` for each move from one to the next."""
+
+    path: np.ndarray
+    is_step: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+
+
+def n_step_returns(drawn: Drawn, gamma: float, n_step: int, times: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the first `times`: the discounted rewards, and the weight of the value 1 to `n_step` steps on.
+
+    A return stops early where its steps do, and is bootstrapped there unless the episode terminated.
+    """
+    padding = np.zeros((times + n_step - len(drawn.rewards), drawn.rewards.shape[1]), bool)
+    is_step, rewards, terminated = (np.concatenate([x, padding]) for x in drawn[1:])
+    total = np.zeros(rewards[:times].shape, np.float32)
+    weights, counts = np.zeros((*total.shape, n_step), np.float32), is_step[:times]
+    for k in range(n_step):
+        total += gamma**k * np.where(counts, rewards[k : k + times], 0)
+        running = counts & ~terminated[k : k + times]
+        counts = running & is_step[k + 1 : k + 1 + times] & (k + 1 < n_step)
+        weights[..., k] = gamma ** (k + 1) * (running & ~counts)
+    return total, weights
+
+
+def minibatch_fields(interface: Interface, features: int, state: int, span: Span, samples: int) -> Fields:
+    """Without memory, an observation's second time is its successor."""
+    actions, rows = interface.actions, (span.times, samples)
+    seen = (span.times if state else 2, samples)
+    return {
+        "features": ((*seen, features), np.float32),
+        "pixels": ((*seen, interface.observations.pixels), np.uint8),
+        "masks": ((*seen, actions.logits if interface.masks else 0), bool),
+        "noise": ((*seen, actions.continuous), np.float32),
+        "states": ((1, samples, state), np.float32),
+        "actions": ((*rows, actions.width), np.float32),
+        "rewards": ((*rows, 1), np.float32),
+        "discounts": ((*rows, span.n_step if state else 1), np.float32),
+        "starts": ((*rows, 1), bool),
+        "valid": ((*rows, 1), bool),
+    }
+
+
+class Minibatches:
+    """Room for `samples`. In the `tables`, row `t * samples + n` is sample `n` at time `t`."""
+
+    def __init__(self, interface: Interface, features: int, state: int, span: Span, samples: int) -> None:
+        self._span, self._memory, self.samples = span, bool(state), samples
+        self.arrays = Block(minibatch_fields(interface, features, state, span, samples)).arrays
+        self.tables = {name: x.reshape(len(x) * samples, x.shape[2]) for name, x in self.arrays.items()}
+        if not state:
+            self.tables |= {f"next_{name}": self.arrays[name][1] for name in (*_OBSERVED, "noise")}
+
+    def fill(
+        self,
+        replay: Replay,
+        places: slice,
+        rng: np.random.Generator,
+        gamma: float,
+        prepare: Callable[[Drawn, dict[str, np.ndarray]], None],
+    ) -> bool:
+        """Draw the samples at some `places`, if there are any to draw. `prepare` may change what was drawn."""
+        span, into = self._span, {name: array[:, places] for name, array in self.arrays.items()}
+        length = span.times - 1 if self._memory else span.n_step
+        path = replay.draw(rng, into["valid"].shape[1], length, across=self._memory)
+        if path is None:
+            return False
+        kinds = replay["kind", path]
+        is_step = (kinds[1:] == STEP) & (path[1:] != path[:-1])
+        drawn = Drawn(path, is_step, replay["rewards", path[1:]], replay["terminated", path[1:]])
+        replay.read(path if self._memory else path[[0, -1]], into)
+        into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
+        prepare(drawn, into)
+        into["rewards"][..., 0], weights = n_step_returns(drawn, gamma, span.n_step, span.times)
+        if self._memory:
+            into["states"][0], into["starts"][..., 0] = replay["states", path[0]], kinds == START
+            into["actions"][:-1], into["discounts"][:] = replay["actions", path[1:]], weights
+            # Memory is stale during the burn-in, but only until an episode starts.
+            warm = (
+                np.logical_or.accumulate(kinds[:-1] == START) | (np.arange(length) >= span.burn_in)[:, None]
+            )
+            into["valid"][:-1, :, 0] = is_step & warm
+        else:
+            into["actions"][0], into["discounts"][..., 0] = replay["actions", path[1]], weights.sum(2)
+            into["valid"][:] = True
+        return True

@@ -1,0 +1,72 @@
+"""A replay buffer on disk: `replay/FIRST-END.safetensors` has the rows from one position up to another.
+
+Each row is written once, by a thread of its own, and all checkpoints share the files.
+"""
+
+import re
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from sounder._runs import checkpoints
+from sounder.errors import CheckpointError
+
+_NAME = re.compile(r"(\d{12})-(\d{12})\.safetensors")
+Rows = dict[str, np.ndarray]
+
+
+class ReplayLog:
+    """`end` is the position up to which rows have been handed over."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder, self.end = run_folder / "replay", 0
+        self._writer = ThreadPoolExecutor(1, "sounder-replay")
+        self._writing: tuple[Future[None], int] | None = None
+        """With the `end` to go back to if it fails."""
+
+    def append(self, first: int, rows: Rows) -> None:
+        """It waits only if the last file is still being written."""
+        self.wait()
+        self._writing = self._writer.submit(self._write, first, rows), self.end
+        self.end = first + len(rows["kind"])
+
+    def wait(self) -> None:
+        """Until all that was handed over is on the disk. What failed to get there must be handed over again."""
+        if self._writing:
+            (future, before), error = self._writing, self._writing[0].exception()
+            self._writing, self.end = None, before if error else self.end
+            future.result()
+
+    def read(self, first: int, end: int, memory: float) -> Iterator[tuple[int, Rows]]:
+        """The files that cover these positions, each with its first. One that is damaged is left out."""
+        self.end = end
+        for (start, stop), path in self._files().items():
+            if first < stop <= end:
+                try:
+                    yield start, checkpoints.read(path, memory).arrays
+                except CheckpointError as error:
+                    warnings.warn(str(error), stacklevel=2)
+
+    def keep_only(self, first: int) -> None:
+        """Delete the files from before this position, and those that a killed run wrote after its last checkpoint."""
+        for (_, stop), path in self._files().items():
+            if not first < stop <= self.end:
+                path.unlink()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, first: int, rows: Rows) -> None:
+        path = self._folder / f"{first:012d}-{first + len(rows['kind']):012d}.safetensors"
+        try:
+            self._folder.mkdir(exist_ok=True)
+            checkpoints.write_file(path, checkpoints.Saved({}, rows))
+        except OSError as error:
+            raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+
+    def _files(self) -> dict[tuple[int, int], Path]:
+        names = ((_NAME.fullmatch(path.name), path) for path in sorted(self._folder.glob("*")))
+        return {(int(name[1]), int(name[2])): path for name, path in names if name}

@@ -1,0 +1,24 @@
+"""Actors and a learner, with a replay buffer between them.
+
+The learner takes a rollout only when it has made the updates that the last one called for, and actors wait when
+their buffers are full. So the ratio of updates to steps holds, whatever their speeds.
+"""
+
+from typing import Any
+
+from sounder._agent.runner import Runner
+from sounder._algorithms.replay_learner import ReplayLearner
+from sounder._engines.optimizer import Lag
+from sounder._networks.objective import TARGET
+from sounder._schemes.actor_learner import ActorLearner
+
+
+class Replaying(ActorLearner):
+    def _lag(self) -> Lag:
+        settings: Any = self.job.algorithm
+        return Lag(self.state.algorithm.vectors[TARGET], settings.tau, settings._policy_delay())
+
+    def _learner(self, runner: Runner, seed: int) -> ReplayLearner:
+        settings: Any = self.job.algorithm
+        state: Any = self.state.algorithm
+        return ReplayLearner(settings, runner, state, self.state.metrics, seed, self.slots[0][0].rewards.size)
