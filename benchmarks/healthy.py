@@ -19,6 +19,8 @@ from sounder._training.monitor import Monitor
 from sounder._training.recorder import Recorder
 
 _STEPS = {"CartPole-v1": 100_000, "Pendulum-v1": 200_000}
+_UNSUITED = {"nstep-q": "Pendulum-v1", "dqn": "Pendulum-v1", "td3": "CartPole-v1"}
+_FEWER_STEPS = {"sac": 10, "td3": 10}
 _SEEDS = (0, 1, 2)
 _HEALTH_WORK = (
     (Diagnostics, "measure"),
@@ -28,7 +30,7 @@ _HEALTH_WORK = (
 )
 
 
-def measure(env: str, algo: str, seed: int) -> dict[str, Any]:
+def measure(env: str, algo: str, steps: int, seed: int) -> dict[str, Any]:
     """`cost` is the CPU time spent on health, as a share of the CPU time of the training loop's thread."""
     spent, marks = [], []
 
@@ -49,7 +51,7 @@ def measure(env: str, algo: str, seed: int) -> dict[str, Any]:
     for owner, name in _HEALTH_WORK:
         mock.patch.object(owner, name, timed(getattr(owner, name))).start()
     try:
-        settings = {"steps": _STEPS[env], "seed": seed, "workers": 1, "on_update": mark_start}
+        settings = {"steps": steps, "seed": seed, "workers": 1, "on_update": mark_start}
         run = sounder.train(env, algo, progress=False, **settings)
     finally:
         mock.patch.stopall()
@@ -81,9 +83,10 @@ def main() -> int:
     parser.add_argument("algos", nargs="*", metavar="ALGO", default=list(ALGORITHMS))
     alarms = 0
     for algo in parser.parse_args().algos:
-        for env, steps in _STEPS.items():
-            if algo != "nstep-q" or env != "Pendulum-v1":
-                trials = [measure(env, algo, seed) for seed in _SEEDS]
+        for env, usual in _STEPS.items():
+            steps = usual // _FEWER_STEPS.get(algo, 1)
+            if _UNSUITED.get(algo) != env:
+                trials = [measure(env, algo, steps, seed) for seed in _SEEDS]
                 harness.save(
                     "healthy", f"{algo} {env}", {"algo": algo, "env": env, "steps": steps, "trials": trials}
                 )

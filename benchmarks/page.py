@@ -12,6 +12,7 @@ from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
 from benchmarks.own import cases as own_cases
 from benchmarks.release import cases as release_cases
+from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
 from benchmarks.speed import table as speed_table
@@ -29,8 +30,9 @@ _TABLES: dict[str, Callable[[], str]] = {
     "release": lambda: speed_table.table(release_cases.CASES, harness.load("release")),
     **{
         suite: lambda suite=suite: learning.table(suite)
-        for suite in ("classic", "ray", "memory", "mujoco", "atari")
+        for suite in ("classic", "ray", "memory", "mujoco", "atari", "replay")
     },
+    "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
     "examples": examples.table,
     "search": search.table,
     "healthy": healthy.table,

@@ -40,6 +40,10 @@ for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impal
     workers, model = 1 + (algo in ("a3c", "dppo")), sounder.Model(memory="lstm", memory_size=4)
     sounder.train("CartPole-v1", algo, steps=100, workers=workers, max_restarts=0, model=model, out=algo)
 sounder.train("Pendulum-v1", "trpo", steps=1, workers=1, model=sounder.Model(memory="gru", distribution="beta"))
+for algo in ("sac", "td3"):
+    sounder.train("Pendulum-v1", algo, steps=1040, workers=1, out=algo)
+sounder.train("CartPole-v1", "dqn", steps=1100, workers=1, model=model)
+sounder.imitate("Pendulum-v1", sounder.load("sac"), steps=64, workers=1)
 from gymnasium.spaces import Box, Dict
 from toy_envs import Match
 sounder.train(Match(Box(0, 255, (2, 9, 9), "uint8")), "a2c", steps=1, workers=1)

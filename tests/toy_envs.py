@@ -151,3 +151,29 @@ class Walk(gym.Env):
     def step(self, action):
         self.position, self.t = self.position + (action - 0.5), self.t + 1
         return self.observe(), float(self.position), bool(abs(self.position) > 1.5), self.t == 5, {}
+
+
+class Bits(gym.Env):
+    """Flip one bit at a time until they equal the goal's. Each step short of it costs 1."""
+
+    def __init__(self, size=8):
+        self.size, self.action_space = size, Discrete(size)
+        bits = spaces.MultiBinary(size)
+        self.observation_space = spaces.Dict(observation=bits, achieved_goal=bits, desired_goal=bits)
+
+    def observe(self):
+        return {"observation": self.bits, "achieved_goal": self.bits, "desired_goal": self.goal}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -(achieved_goal != desired_goal).any(-1).astype(float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, (self.bits, self.goal) = 0, self.np_random.integers(2, size=(2, self.size), dtype=np.int8)
+        self.goal[0] = 1 - self.bits[0]
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t, self.bits = self.t + 1, self.bits ^ (np.arange(self.size) == action)
+        reward = float(-(self.bits != self.goal).any().astype(float))
+        return self.observe(), reward, reward == 0, self.t == self.size, {"is_success": reward == 0}

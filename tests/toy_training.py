@@ -36,6 +36,22 @@ _OWN = {
 _OWN["trpo"] |= {"target_kl": 0.05, "cg_steps": 4, "damping": 0.1}
 
 ALL = list(_OWN)
+REPLAY = ["sac", "td3", "dqn"]
+_REPLAY = {
+    "replay_size": 2000,
+    "minibatch": 64,
+    "updates_per_step": 0.25,
+    "warmup": 128,
+    "n_step": 2,
+    "tau": 0.1,
+}
+_REPLAY |= {"sequence": 8, "burn_in": 2, "max_grad_norm": 10}
+_TWINS = _REPLAY | {"policy_delay": 2, "normalize_critics": True}
+_OWN |= {
+    "sac": _TWINS | {"temperature": 0.02},
+    "td3": _TWINS | {"noise": 0.3},
+    "dqn": _REPLAY | {"final_epsilon": 0.2, "exploration_steps": 1000},
+}
 POLICY_GRADIENT = [name for name in ALL if name != "nstep-q"]
 SYNCHRONOUS = ["a2c", "ppo", "dppo", "trpo", "reinforce"]
 ONE_OF_EACH_SCHEME = ["a3c", "ppo", "dppo", "impala"]

@@ -39,8 +39,12 @@ def _train(case: Case, seed: int) -> dict[str, Any]:
         whole, stolen = time.perf_counter() - started, harness.stolen_seconds() - stolen
         rows = [row for row in folder.metrics() if row["return_mean"] is not None]
         last, score = rows[-1], rows[-1]["return_mean"]
-        if case.score == "evaluation":
-            score = sounder.evaluate(sounder.load(folder.path), case.env, episodes=100, seed=10_000).mean
+        if case.score != "return":
+            played = sounder.evaluate(
+                sounder.load(folder.path), case.env, episodes=case.episodes, seed=10_000
+            )
+            wins = [info.get("is_success", False) for info in played.infos]
+            score = sum(wins) / len(wins) if case.score == "success" else played.mean
         marks = (last["steps"] * (n + 1) / _CURVE_POINTS for n in range(_CURVE_POINTS))
         points = {
             row["steps"]: row for row in (next(r for r in rows if r["steps"] >= mark) for mark in marks)

@@ -1,11 +1,12 @@
 """Every case of the learning benchmark: a `sounder train` command, its seeds and its goal."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Case:
-    """`score` is "return" (the final window of training episodes) or "evaluation" (100 greedy episodes).
+    """`score` is "return" (the final window of training episodes), or of greedy `episodes`: "evaluation" or "success".
 
     The `goal` is for the `summary` of the seeds' scores: "mean", "median", "worst" or "second worst".
     """
@@ -19,6 +20,7 @@ class Case:
     summary: str = "median"
     score: str = "return"
     variant: str = ""
+    episodes: int = 100
 
     @property
     def name(self) -> str:
@@ -134,4 +136,27 @@ def _atari() -> list[Case]:
     ]
 
 
-CASES = {case.name: case for case in (*_classic(), *_memory(), *_mujoco(), *_atari())}
+def _replay() -> list[Case]:
+    def case(algo: str, env: str, flags: str, goal: float, seeds: int, summary: str, **more: Any) -> Case:
+        more = {"score": "evaluation"} | more
+        return Case(
+            "replay", algo, env, f"--steps {flags} --workers 1", goal, tuple(range(seeds)), summary, **more
+        )
+
+    robots = {"HalfCheetah-v5": 6000, "Hopper-v5": 1500, "Walker2d-v5": 1500}
+    classic = {
+        "CartPole-v1": ("100k", 475),
+        "LunarLander-v3": ("300k", 200),
+        "MountainCar-v0": ("200k", -120),
+    }
+    goals = "benchmarks/learning/envs.py:"
+    return [
+        *(case(algo, "Pendulum-v1", "20k", -170, 5, "worst") for algo in ("sac", "td3")),
+        *(case("sac", env, "100k", goal, 3, "mean", episodes=20) for env, goal in robots.items()),
+        *(case("dqn", env, steps, goal, 5, "median") for env, (steps, goal) in classic.items()),
+        case("dqn", f"{goals}FlipBits", "60k --hindsight", 0.95, 5, "mean", score="success"),
+        case("sac", f"{goals}Reach", "30k --hindsight", 0.95, 3, "mean", score="success"),
+    ]
+
+
+CASES = {case.name: case for case in (*_classic(), *_memory(), *_mujoco(), *_atari(), *_replay())}

@@ -35,9 +35,7 @@ def table(suite: str) -> str:
                 if case.goal is None
                 else f"{case.goal:,g}" + ("" if overall >= case.goal else " **missed**")
             )
-            kind = ", ".join(
-                [case.summary] * (len(seeds) > 1) + ["evaluation"] * (case.score == "evaluation")
-            )
+            kind = ", ".join([case.summary] * (len(seeds) > 1) + [case.score] * (case.score != "return"))
             minutes = statistics.median(seed["process_seconds"] for seed in seeds) / 60
             rate = statistics.median(seed["steps"] / seed["seconds"] for seed in seeds) if timed else 0
             rows.append(

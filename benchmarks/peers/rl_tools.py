@@ -1,4 +1,4 @@
-"""RLtools' PPO, compiled for this machine, stepping Gymnasium's Pendulum through its Python bridge."""
+"""RLtools' PPO and SAC, compiled for this machine, stepping Gymnasium's Pendulum through its Python bridge."""
 
 import itertools
 from collections import deque
@@ -29,18 +29,20 @@ class _Pendulum(gym.Wrapper):
         return result
 
 
-def train(settings: dict[str, Any], meter: dict[str, Any], seed: int = 0) -> dict[str, Any]:
+def train(
+    settings: dict[str, Any], meter: dict[str, Any], algorithm: str = "PPO", seed: int = 0
+) -> dict[str, Any]:
     returns: deque[float] = deque(maxlen=EPISODES)
     seeds = itertools.count(1000 * seed)
-    module = rltools.PPO(
+    module = getattr(rltools, algorithm)(
         lambda: _Pendulum(returns, next(seeds)),
         enable_evaluation=False,
-        interface_name="pendulum",
+        interface_name=f"pendulum_{algorithm.lower()}",
         STEP_LIMIT=10**6,
         **settings,
     )
     state, timer = module.State(seed), Meter(**meter)
-    batch = settings["N_ENVIRONMENTS"] * settings["ON_POLICY_RUNNER_STEPS_PER_ENV"]
+    batch = settings.get("N_ENVIRONMENTS", 1) * settings.get("ON_POLICY_RUNNER_STEPS_PER_ENV", 1)
     for steps in itertools.count(batch, batch):
         state.step()
         if timer.tick(steps, returns):

@@ -77,11 +77,16 @@ class _OwnPolicy(ActorCriticPolicy):
 
 
 def _model(
-    algorithm: str, vector: VecEnv, seed: int, settings: dict[str, Any], own: dict[str, Any] | None
+    algorithm: str,
+    vector: VecEnv,
+    seed: int,
+    settings: dict[str, Any],
+    own: dict[str, Any] | None,
+    hidden: list[int] | None,
 ) -> Any:
     """Separate 64×64 tanh actor and critic, or for RecurrentPPO two towers of 64 tanh and an LSTM of 64.
 
-    PPO takes `own` in their place: the arguments of `_OwnPolicy`.
+    PPO takes `own` in their place: the arguments of `_OwnPolicy`. SAC and DQN have `hidden` ReLU layers.
     """
     fused = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     options: dict[str, Any]
@@ -90,6 +95,13 @@ def _model(
         from sbx import PPO as kind
 
         policy, options = "MlpPolicy", {"net_arch": [64, 64], "activation_fn": flax.linen.tanh}
+    elif algorithm == "SBX SAC":
+        from sbx import SAC as kind
+
+        policy, options = "MlpPolicy", {"net_arch": hidden}
+    elif algorithm in ("SAC", "DQN"):
+        kind = pkgutil.resolve_name(f"stable_baselines3:{algorithm}")
+        policy, options = "MlpPolicy", {"net_arch": hidden, **fused}
     elif algorithm == "RecurrentPPO":
         from sb3_contrib import RecurrentPPO as kind
 
@@ -114,6 +126,7 @@ def train(
     settings: dict[str, Any],
     meter: dict[str, Any],
     own: dict[str, Any] | None = None,
+    hidden: list[int] | None = None,
     normalize: bool = False,
     subprocesses: bool = False,
     threads: int = 1,
@@ -126,6 +139,8 @@ def train(
     if normalize:
         vector = VecNormalize(vector)
     timer = Meter(**meter)
-    _model(algorithm, vector, seed, settings, own).learn(10**9, callback=_Timed(timer), log_interval=None)
+    _model(algorithm, vector, seed, settings, own, hidden).learn(
+        10**9, callback=_Timed(timer), log_interval=None
+    )
     vector.close()
     return timer.result

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sounder._algorithms.sac import SAC
     from sounder._algorithms.td3 import TD3
     from sounder._algorithms.trpo import TRPO
-    from sounder._api import evaluate, load, resume, train
+    from sounder._api import evaluate, imitate, load, resume, train
     from sounder._collect.evaluation import Evaluation
     from sounder._config.schedules import Linear
     from sounder._envs.source import Atari, Vectorized, env_context
@@ -75,6 +75,7 @@ _HOMES = {
     "check": "_tools.check.driver",
     "env_context": "_envs.source",
     "evaluate": "_api",
+    "imitate": "_api",
     "load": "_api",
     "resume": "_api",
     "search": "_search.driver",
@@ -119,6 +120,7 @@ __all__ = [
     "check",
     "env_context",
     "evaluate",
+    "imitate",
     "load",
     "optim",
     "resume",

@@ -1,4 +1,4 @@
-"""`train`, `resume`, `load` and `evaluate`: wiring only."""
+"""`train`, `imitate`, `resume`, `load` and `evaluate`: wiring only."""
 
 import contextlib
 import dataclasses
@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from sounder import _shared_values
-from sounder._algorithms import registry
+from sounder._algorithms import imitation, registry
 from sounder._algorithms.base import Algorithm
+from sounder._algorithms.imitation import Course, Imitation
 from sounder._config import schema
-from sounder._config.options import Options
+from sounder._config.options import STOPS, Options
 from sounder._envs.source import Reading, for_evaluation, resolve
 from sounder._networks.architecture import has_own_module
 from sounder._networks.model import Model
@@ -79,7 +80,7 @@ def train(
 
     Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
     """
-    algorithm = registry.resolve(algo)
+    algorithm, teacher = algo if isinstance(algo, Course) else (registry.resolve(algo), None)
     for name in misspelt.keys() & schema.names(algorithm):
         raise ConfigError(
             f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
@@ -125,11 +126,29 @@ def train(
         shared=_shared_values.by_name(shared),
         on_update=on_update,
         extra_loss=extra_loss,
+        teacher=teacher,
         progress=progress is not False,
     )
     return launch(
         request, None if out is None else RunFolder(out), bool(resume), start, isinstance(init, Partial)
     )
+
+
+def imitate(env: Any, teacher: Any, **settings: Any) -> "Run":
+    """Train an agent to act as `teacher` does, for 20,000 steps unless a limit is given.
+
+    `teacher` is an `Agent` or a function from an observation to an action, which is asked wherever the student goes;
+    or it is a list of episodes, each with `observations`, `actions` and, if known, `rewards`. `settings` are
+    `train`'s, or such as `lr`, `minibatch` and `updates_per_step`.
+    """
+    known = [name for name in inspect.signature(train).parameters if name not in ("env", "algo", "misspelt")]
+    schema.require_known("argument", settings, known + schema.names(Imitation))
+    if teacher is None:
+        raise ConfigError("imitate needs a teacher: an Agent, a function or demonstrations.")
+    algorithm = Imitation(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
+    if all(settings.get(stop) is None for stop in STOPS):
+        settings["steps"] = imitation.STEPS
+    return train(env, Course(algorithm, teacher), **settings)  # type: ignore[arg-type]
 
 
 def _reading(model: Any, algorithm: Algorithm) -> Reading:
@@ -149,6 +168,7 @@ def resume(
     shared: Iterable[SharedValue] | None = None,
     on_update: "Callable[[Update], object] | None" = None,
     extra_loss: Callable[[Any], Any] | None = None,
+    teacher: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     eval_env: Any = None,
     eval_env_kwargs: Mapping[str, Any] | None = None,
@@ -163,10 +183,13 @@ def resume(
     folder = RunFolder(path)
     config = folder.config()
     named = _shared_values.by_name(shared)
-    code = {"env": env, "algo": algo, "on_update": on_update, "extra_loss": extra_loss}
+    code = {"env": env, "algo": algo, "on_update": on_update, "extra_loss": extra_loss, "teacher": teacher}
     code |= {"env_kwargs": env_kwargs, "eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs}
     resuming.require_code(config, code, named)
-    algorithm, options = resuming.settings(folder, config, algo, overrides)
+    taught = "teacher" in config["code"]
+    if teacher is not None and not taught:
+        raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
+    algorithm, options = resuming.settings(folder, config, Imitation if taught else algo, overrides)
     kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
     if eval_env is None:
         eval_env = config.get("eval_env")
@@ -183,6 +206,7 @@ def resume(
         shared=named,
         on_update=on_update,
         extra_loss=extra_loss,
+        teacher=teacher,
         progress=progress is not False,
     )
     return launch(request, folder, resume=True)

@@ -64,6 +64,11 @@ def test_every_central_algorithm_takes_the_steps_that_it_takes_on_the_cpu(algo, 
     assert_same_run(device, Walk, pinned(algo, optimizer_epsilon=1e-2, weight_decay=0.5))
 
 
+@pytest.mark.parametrize("algo", ["sac", "dqn"])
+def test_so_does_replay_with_its_target_network_and_delayed_policy(algo, device):
+    assert_same_run(device, Walk, pinned(algo, optimizer_epsilon=1e-2, updates_per_step=0.1), steps=320)
+
+
 @pytest.mark.parametrize(
     ("env", "model"),
     [

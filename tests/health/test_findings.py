@@ -6,15 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from planted import Blind, Centre, Glitch, OwnSeed, Sign, Slow, encoder_with
+from toy_envs import Bits
 
 import sounder
-from sounder import A2C, A3C, IMPALA, PPO, TRPO, Model, NStepQ
+from sounder import A2C, A3C, DQN, IMPALA, PPO, SAC, TRPO, Model, NStepQ
 from sounder._health import health
 from sounder._health.history import History
 from sounder._runs.folder import RunFolder
 from sounder._training import recorder
 from sounder._training.display import Display
 
+LIGHT = {"minibatch": 16, "updates_per_step": 0.1}
 SMALL = Model(hidden=(16,))
 
 
@@ -81,6 +83,9 @@ PLANTED = [
         {"steps": 32_000},
     ),
     ("no_better_than_random", Blind, "impala", {"steps": 20_000}),
+    ("no_reward", lambda: Sign(reward=lambda *_: 0), DQN(updates_per_step=0.01), {}),
+    ("values_diverge", Sign, DQN(lr=0.3, tau=1, double=False, n_step=1, gamma=0.999, **LIGHT), {}),
+    ("temperature_collapsed", Blind, SAC(lr=0.1, target_entropy=-1, **LIGHT), {}),
 ]
 
 
@@ -102,6 +107,18 @@ def test_rewards_are_not_judged_while_first_episodes_are_young(usual):
         return Sign(length=100, reward=lambda right, steps: usual + right * (steps == 100))
 
     assert codes(train(env, A2C(rollout=1), envs=512, steps=12_000)) == []
+
+
+@pytest.mark.parametrize("algo", [DQN(**LIGHT), SAC(lr=0.01, **LIGHT)], ids=repr)
+def test_nor_does_one_that_replay_has_solved(algo):
+    run = train(Sign, algo, steps=24_000)
+    assert run.metrics[-1]["return_mean"] > 9
+    assert codes(run) == []
+
+
+def test_a_goal_that_is_never_reached_calls_for_hindsight():
+    run = train(lambda: Bits(30), DQN(updates_per_step=0.01))
+    assert "hindsight=True" in message(run, "constant_reward")
 
 
 def test_a_baseline_that_lags_behind_a_learning_policy_is_no_fault():

@@ -13,7 +13,7 @@ from sounder._agent.runner import Runner
 from sounder._data.metrics import STATISTICS
 from sounder._engines.engine import Arguments
 from sounder._kernels.sampling import DISTRIBUTIONS
-from sounder._networks.losses import COEFFICIENTS, Losses
+from sounder._networks.losses import COEFFICIENTS, Losses, policy_of
 from sounder._networks.operations.rows import load
 
 SIZES, CONTINUOUS = (4, 2, 2, 3), 2
@@ -97,6 +97,33 @@ def test_log_probability_entropy_and_kl_equal_pytorchs(kind, compiled):
             (case.compute(losses.divergence), case.new.kl_from(case.old)),
         ):
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 if kind == "gaussian" else 2e-4)
+
+
+def squashed_draws(mean, log_std, noise):
+    """Actions and their log densities."""
+    network = network_for(Box(-1, 1, (1,)), (), continuous=1, distribution="squashed")
+    engine = Runner(network, network.initial_weights(0), network.new_scaling(normalise=False)).engine
+    arrays = {name: np.float32(noise)[:, None] for name in ("noise", "action", "density")}
+    arrays["outputs"] = np.tile(np.float32([mean, log_std]), (len(noise), 1))
+    drawn = policy_of(network.architecture, load("outputs", 2)).continuous.draw(load("noise"))
+    engine.forward(
+        tuple(zip(("action", "density"), drawn, strict=True)), Arguments(arrays, 1), np.arange(len(noise))
+    )
+    return arrays["action"][:, 0], arrays["density"][:, 0]
+
+
+@pytest.mark.parametrize(("mean", "log_std"), [(0, 0), (0.7, -2), (-1.5, -0.5)])
+def test_a_squashed_draw_has_the_density_of_its_closed_form_which_integrates_to_one(mean, log_std):
+    actions, found = squashed_draws(mean, log_std, noise := np.linspace(-5, 5, 2001))
+    points = mean + np.exp(log_std) * noise
+    expected = -0.5 * noise**2 - log_std - 0.5 * np.log(2 * np.pi) + 2 * np.log(np.cosh(points))
+    np.testing.assert_allclose([actions, found], [np.tanh(points), expected], atol=2e-5)
+    assert np.trapezoid(np.exp(found), actions) == pytest.approx(1, abs=2e-3)
+
+
+def test_that_density_does_not_overflow_at_the_bounds():
+    _, found = squashed_draws(200, 0, [0])
+    assert found[0] == pytest.approx(400 - 2 * np.log(2) - 0.5 * np.log(2 * np.pi))
 
 
 @pytest.mark.parametrize("kind", DISTRIBUTIONS)

@@ -40,15 +40,14 @@ class ReplayState(AlgorithmState):
 
     def open(self, run: Circumstances, saved: dict[str, Any] | None) -> None:
         self._run, architecture, size = run, run.policy.architecture, self._settings.replay_size
-        observations, state = architecture.interface.observations, run.policy.network.state
-        pieces = frames.pieces(observations, architecture.feedback, run.examples)
+        pieces = frames.pieces(architecture.interface.observations, architecture.feedback, run.examples)
         pieces = [frames.Piece(*each) for each in saved["pieces"]] if saved else pieces
-        needed = size_of(replay_fields(architecture.interface, state, pieces, size)) + 8 * size
-        require_memory(needed, f"A replay buffer of {size:,} observations", "Lower replay_size.")
         if size < (least := 4 * max(piece.frames for piece in pieces)):
             raise ConfigError(f"replay_size must be at least {least}, to hold a whole step.")
-        self.replay = Replay(architecture.interface, state, pieces, size)
-        self._rows_in_a_file = max(1, _FILE_BYTES * size // needed)
+        self.replay = self._new_replay(pieces, size, "Lower replay_size.")
+        self._rows_in_a_file = max(
+            1, _FILE_BYTES * size // sum(x.nbytes for x in self.replay.columns.values())
+        )
         self._hindsight = self._open_hindsight() if self._settings._relabels() else None
         self._needed_from: list[int] = []
         """The oldest row of each of the latest checkpoints."""
@@ -79,6 +78,13 @@ class ReplayState(AlgorithmState):
 
     def columns(self) -> dict[str, float]:
         return {"replay_held": len(self.replay), "gradient_steps": int(self.scalars.get("gradient_steps", 0))}
+
+    def _new_replay(self, pieces: list[frames.Piece], size: int, remedy: str) -> Replay:
+        shape = self._run.policy.architecture.interface, self._run.policy.network.state, pieces, size
+        require_memory(
+            size_of(replay_fields(*shape)) + 8 * size, f"A buffer of {size:,} observations", remedy
+        )
+        return Replay(*shape)
 
     def _fill_from(
         self, replay: Replay, minibatches: Minibatches, places: slice, rng: np.random.Generator, gamma: float

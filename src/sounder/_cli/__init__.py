@@ -18,6 +18,7 @@ from sounder.errors import ConfigError, SounderError, _unknown
 
 _COMMANDS = {
     "train": "train an agent",
+    "imitate": "train an agent to act as a teacher does",
     "resume": "continue or extend a run",
     "eval": "score a trained agent",
     "watch": "see an agent play, or record it",
@@ -27,7 +28,7 @@ _COMMANDS = {
     "tune": "search for good settings",
     "search": "optimise a function of discrete choices",
 }
-_UNATTENDED = ("train", "resume", "tune", "search")
+_UNATTENDED = ("train", "imitate", "resume", "tune", "search")
 """Their work is long and is kept in a folder, so it outlasts their output and a scheduler's warning."""
 
 

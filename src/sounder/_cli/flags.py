@@ -4,11 +4,15 @@ import argparse
 import ast
 import dataclasses
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import sounder
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._config import schedules, schema, user_code
 from sounder.errors import ConfigError
+
+TEACHER_HELP = "a run folder or saved agent; or, as FILE.py:NAME, a function or a list of episodes"
 
 
 def add_settings(parser: Any, title: str, kinds: Iterable[Any], prefix: str = "") -> None:
@@ -98,6 +102,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def model(arguments: argparse.Namespace) -> Any:
     return None if arguments.model is None else user_code.import_object(arguments.model)
+
+
+def teacher(arguments: argparse.Namespace) -> Any:
+    if (name := arguments.teacher) is None:
+        return None
+    return user_code.import_object(name) if ":" in name and not Path(name).exists() else sounder.load(name)
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     saved_agent.add_env(parser)
     flags.add_eval_env(parser)
     parser.add_argument("--algo", metavar="FILE.py:NAME", help="your own algorithm's class")
+    parser.add_argument("--teacher", help=flags.TEACHER_HELP)
     flags.add_model(parser)
     flags.add_output(parser)
     flags.add_settings(parser, "run", [Options])
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         "eval_env": arguments.eval_env,
         "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "algo": arguments.algo and user_code.import_object(arguments.algo),
+        "teacher": flags.teacher(arguments),
         "model": flags.model(arguments),
         "progress": arguments.progress,
     }

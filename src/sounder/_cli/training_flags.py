@@ -25,17 +25,21 @@ def _recipes() -> list[str]:
     return sorted(path.stem for path in _RECIPES.glob("*.toml"))
 
 
+def add_env_and_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, FILE.py:NAME or package.module:NAME")
+    parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "algo", metavar="ALGO", help=f"{', '.join(registry.ALGORITHMS)}, or your own as FILE.py:NAME"
     )
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, FILE.py:NAME or package.module:NAME")
+    add_env_and_out(parser)
     parser.add_argument(
         "--config",
         metavar="FILE.toml",
         help=f"settings that flags override; or a recipe: {', '.join(_recipes())}",
     )
-    parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
     parser.add_argument("--init", metavar="RUN", help="start from this run's or saved agent's weights")
     parser.add_argument("--partial", action="store_true", help="take only as much of --init as fits")
     flags.add_env_kwargs(parser)
@@ -93,10 +97,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     own = flags.model(arguments)
     if own is not None and "encoder" in config["code"]:
         model["encoder"], own = own, None
-    if own is not None and model:
-        raise ConfigError(
-            f"--model is a whole network, so {', '.join(model)} cannot apply. For an encoder: --encoder."
-        )
+    chosen = one_model(own, model)
     atari = config["atari"] | flags.given(arguments, Atari, prefix="atari_")
     source = resolve(arguments.env, config["env_kwargs"] | flags.env_kwargs(arguments), atari)
     if atari and not source.atari:
@@ -104,12 +105,21 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     return vars(Options(**options)) | {
         "env": source,
         "algo": kind(**vars(algorithm) | fields),
-        "model": own or (Model(**model) if model else None),
+        "model": chosen,
         "init": Partial(arguments.init) if arguments.partial else arguments.init,
         "eval_env": arguments.eval_env or config.get("eval_env"),
         "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "progress": arguments.progress,
     }
+
+
+def one_model(own: Any, settings: dict[str, Any]) -> Any:
+    """From `--model`, or from the settings of the built-in one."""
+    if own is not None and settings:
+        raise ConfigError(
+            f"--model is a whole network, so {', '.join(settings)} cannot apply. For an encoder: --encoder."
+        )
+    return own or (Model(**settings) if settings else None)
 
 
 def new_folder(arguments: argparse.Namespace, suffix: str = "") -> Path:

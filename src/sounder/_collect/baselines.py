@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sounder._data.batch import Batch, batch_fields
+from sounder._envs.actions import ActionLayout
 from sounder._envs.base import Envs
 from sounder._envs.structure import Malformed
 from sounder._workers.block import Block
@@ -57,22 +58,32 @@ class Chance(BaselinePlayer):
         return action
 
 
+class Script:
+    """The user's function of an observation. If it has a parameter `mask`, it also gets the legal options."""
+
+    def __init__(self, function: Callable[..., Any], masked: bool) -> None:
+        self._function, mask = function, _mask_parameter(function)
+        self._takes_mask = mask is not None
+        self._always_masked = bool(mask and (masked or mask.default is mask.empty))
+
+    def act(self, observation: Any, legal: np.ndarray, layout: ActionLayout) -> np.ndarray:
+        masked = self._always_masked or (self._takes_mask and not legal.all())
+        action = self._function(observation, **{"mask": legal.copy()} if masked else {})
+        try:
+            return layout.encode(action)
+        except Malformed as error:
+            raise ConfigError(f"Your function did not give an action: {error}.") from None
+
+
 class Scripted(BaselinePlayer):
-    """The function gets the environment's own observation and, if it has a parameter `mask`, the legal options."""
+    """The function gets the environment's own observation."""
 
     def __init__(self, envs: Envs, function: Callable[..., Any]) -> None:
         super().__init__(envs)
-        self._function, mask = function, _mask_parameter(function)
-        self._takes_mask = mask is not None
-        self._always_masked = bool(mask and (envs.interface.masks or mask.default is mask.empty))
+        self._script = Script(function, bool(envs.interface.masks))
 
     def _choose(self, legal: np.ndarray) -> np.ndarray:
-        masked = self._always_masked or (self._takes_mask and not legal.all())
-        action = self._function(self._envs.latest_observation(0), **{"mask": legal.copy()} if masked else {})
-        try:
-            return self._layout.encode(action)
-        except Malformed as error:
-            raise ConfigError(f"Your function did not give an action: {error}.") from None
+        return self._script.act(self._envs.latest_observation(0), legal, self._layout)
 
 
 def _mask_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:

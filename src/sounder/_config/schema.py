@@ -15,9 +15,11 @@ Reader = Callable[[Any], Any]
 
 _ELSEWHERE = {
     "batch_size": "minibatch",
+    "buffer_size": "replay_size",
     "clip_range": "clip",
     "ent_coef": "entropy",
     "learning_rate": "lr",
+    "learning_starts": "warmup",
     "n_steps": "rollout",
     "net_arch": "hidden",
     "total_timesteps": "steps",

@@ -15,8 +15,12 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _COMPARED = 16
 
 
-def require_goals(space: spaces.Space) -> None:
-    if not (isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()):
+def has_goals(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()
+
+
+def require_goals(space: Any) -> None:
+    if not has_goals(space):
         raise ConfigError(
             f"hindsight=True needs a Dict observation with {ACHIEVED!r} and {DESIRED!r}, and this one is {space}."
         )

@@ -3,11 +3,16 @@
 from typing import Any
 
 from sounder._health import learning as health_learning
+from sounder._health import replay as health_replay
 from sounder._health import setup as health_setup
 from sounder._health.findings import Finding
 from sounder._health.history import Facts, History
 
-_SYMPTOMS = {symptom.__name__: symptom for symptom in (*health_setup.SYMPTOMS, *health_learning.SYMPTOMS)}
+_SYMPTOMS = {
+    symptom.__name__: symptom
+    for part in (health_setup, health_replay, health_learning)
+    for symptom in part.SYMPTOMS
+}
 CODES = (*_SYMPTOMS, "worker_silent")
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 10_000, 0.02, 2.0

@@ -37,6 +37,8 @@ class Facts:
     central: bool
     """These two are as the run's `SchemeKind` has them."""
     cores: int
+    goals: bool
+    """The observation has an achieved and a desired goal."""
     pixels: bool
     own_code: bool
     own_network: bool

@@ -36,7 +36,7 @@ def weights_not_changing(run: History) -> Words:
             "Raise damping, or lower target_kl.",
         )
     changes = run.recent("weight_change", 4)
-    if not changes or max(changes) > 1e-6:
+    if not changes or max(changes) > 1e-6 or run.latest.get("gradient_steps") == 0:  # Or still warming up.
         return None
     # A schedule ends near zero, and an agent that has converged may come to rest.
     if max(run.column("weight_change")) > 1e-6 and (
@@ -56,7 +56,10 @@ def updates_too_large(run: History) -> Words:
     kls, clipped = ([row.get(name) or 0.0 for row in rows] for name in ("kl", "clip_fraction"))
     large = sum(kl > 0.2 or share > 0.5 for kl, share in zip(kls, clipped, strict=True))
     # One huge step can end all change, and an algorithm that takes one step on a batch has no KL to show.
-    jump = max(row.get("weight_change") or 0.0 for row in rows) if len(run.rows) <= 20 else 0.0
+    early = (
+        len(run.rows) <= 20 and "gradient_steps" not in run.latest
+    )  # A row of replay is thousands of steps.
+    jump = max(row.get("weight_change") or 0.0 for row in rows) if early else 0.0
     if sum(kl > 1 for kl in kls) >= 8 or (run.stalled and (large >= 3 or max(kls) > 1)):
         evidence = (
             f"Updates reach a KL of {max(kls):.2g}, with up to {max(clipped):.0%} of the ratios clipped."
@@ -91,7 +94,9 @@ def entropy_collapsed(run: History) -> Words:
         "It stopped exploring before it found anything good.",
         either(
             "lower lr",
-            "raise entropy" if facts.algorithm.get("entropy") else "set entropy=0.01",
+            "temperature" in facts.algorithm and "raise target_entropy",
+            "entropy" in facts.algorithm
+            and ("raise entropy" if facts.algorithm["entropy"] else "set entropy=0.01"),
             facts.continuous_actions > 0 and "raise the model's log_std",
         ),
     )

@@ -17,9 +17,16 @@ _LONGEST_EPISODE = 30_000  # Atari games are cut at 27,000 steps.
 def _had_time_to_find_reward(run: History) -> bool:
     """With many environments, many steps may all be early in their first episodes."""
     envs = run.facts.options["envs"]
+    if run.facts.algorithm.get("hindsight") and run.spent < 1:  # It learns long before it first succeeds.
+        return False
     if run.latest["episodes"] < envs and run.steps < _USUAL_TIME_LIMIT * envs:
         return False
     return run.steps >= 200_000 or (run.steps >= 10_000 and run.spent >= 0.25)
+
+
+def _try_hindsight(run: History) -> str:
+    wanted = run.facts.goals and not run.facts.algorithm.get("hindsight")
+    return " This environment has goals, so try sac, td3 or dqn with hindsight=True." * wanted
 
 
 def no_reward(run: History) -> Words:
@@ -28,7 +35,7 @@ def no_reward(run: History) -> Words:
     return (
         f"Every reward in {run.steps:,} steps was 0.",
         "Either the environment never returns its reward, or random actions never reach it.",
-        "Run `sounder check` on it. If the reward is that rare, add one for progress.",
+        "Run `sounder check` on it. If the reward is that rare, add one for progress." + _try_hindsight(run),
     )
 
 
@@ -46,7 +53,8 @@ def constant_reward(run: History) -> Words:
     return (
         f"The reward has always been {rewards.pop():g}, and no episode has scored differently from another.",
         "Nothing that the agent has tried makes a difference, so there is nothing to learn from.",
-        "Add a reward for progress, or raise the time limit so that random actions can reach the goal.",
+        "Add a reward for progress, or raise the time limit so that random actions can reach the goal."
+        + _try_hindsight(run),
     )
 
 
@@ -169,6 +177,8 @@ def stale_weights(run: History) -> Words:
             "Some take far longer over a rollout than others.",
             "Lower rollout or workers, or use a2c.",
         )
+    if "buffers" not in run.facts.algorithm:  # Replay is off-policy anyway.
+        return None
     cures = either(run.facts.algorithm["buffers"] > 1 and "lower buffers", "raise envs_per_update")
     return evidence, "Rollouts queue up for the learner.", cures
 

@@ -201,7 +201,7 @@ def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     return (q if rows >= width else q.T).reshape(shape)
 
 
-def initialise(model: Model, name: str, view: np.ndarray, rng: np.random.Generator) -> None:
+def initialise(model: Model, layout: Layout, name: str, view: np.ndarray, rng: np.random.Generator) -> None:
     """Orthogonal weights, with a nearly uniform first policy. `view` holds zeros."""
     if name == "log_std":
         view[...] = model.log_std
@@ -211,5 +211,9 @@ def initialise(model: Model, name: str, view: np.ndarray, rng: np.random.Generat
         view[...] = gain * _orthogonal(view.shape, rng)
     elif name.endswith("weight"):  # Of a layer norm.
         view[...] = 1
+    elif name.endswith("hidden.0.bias") and name.replace("hidden", "norms") in layout.shapes:
+        view[...] = rng.normal(
+            0, (2 / len(view)) ** 0.5, len(view)
+        )  # Or the norm hides how large the input is.
     elif name.endswith("input.bias") and model.memory != "gru":
         view.reshape(4, -1)[1] = 1  # Start with the forget gate open.

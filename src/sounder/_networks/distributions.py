@@ -90,6 +90,11 @@ class Categoricals:
             parts.append(best / spread(add_up(best, size), size))
         return add_up(join(*parts) * options) / len(self._sizes)
 
+    def mean_log_prob(self) -> Value:
+        """Over the legal options."""
+        legal = self._logits > IMPOSSIBLE
+        return add_up(where(legal, self.log_probs, 0)) / maximum(add_up(legal), 1)
+
     def uniform_entropy(self) -> Value:
         """The most that the mask allows."""
         counts = (add_up(logits > IMPOSSIBLE, size) for logits, size in self._runs())

@@ -107,7 +107,7 @@ class Network:
             if name in own:
                 view[...] = own[name].detach().numpy()
             else:
-                built_in.initialise(architecture.model or Model(), name, view, rng)
+                built_in.initialise(architecture.model or Model(), layout, name, view, rng)
         return flat
 
 

@@ -28,6 +28,8 @@ class Transitions:
         self.layout = architecture.interface.actions
         self.outputs, self.values = graph.outputs["outputs"], graph.outputs["values"]
         self.policy = policy_of(architecture, self.outputs)
+        self.is_bounded = architecture.distribution != "gaussian"
+        """Whether the policy cannot draw beyond an action's bounds."""
         self.actions = load("actions", self.layout.width)
 
     @cached_property

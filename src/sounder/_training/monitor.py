@@ -28,8 +28,9 @@ class Monitor:
         self.episodes = 0
         self.counters = dict.fromkeys(COUNTERS, 0)
         self.return_mean: float | None = None
-        self.first_returns: list[float] | None = None if state.policy.moments.count else []
-        """Of the first episodes, as a baseline; None if the run began with a trained agent."""
+        taught = request.teacher is not None
+        self.first_returns: list[float] | None = None if state.policy.moments.count or taught else []
+        """Of the first episodes, as a baseline; None if the run began with a trained agent, or has a teacher."""
         self._seconds = 0.0
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""

@@ -14,6 +14,7 @@ from sounder._algorithms import registry
 from sounder._collect.evaluation import Evaluator, TimedEvaluator, info_means, open_evaluator
 from sounder._config.measure import Measure
 from sounder._data.batch import Batch
+from sounder._envs.goals import has_goals
 from sounder._health.findings import Finding
 from sounder._health.health import Health
 from sounder._health.history import Facts
@@ -221,6 +222,7 @@ class Recorder:
             in_step=scheme_of(algorithm).in_step,
             central=scheme_of(algorithm).central,
             cores=usable_cores(),
+            goals=has_goals(interface.observations.space),
             pixels=bool(interface.observations.images),
             own_code=architecture.own is not None,
             own_network=architecture.model is None,

@@ -55,7 +55,9 @@ class Request:
         arguments = {name: kwargs for name, kwargs in arguments.items() if name not in code}
         if self.shared:
             code["shared"] = ", ".join(self.shared)
-        if algo not in registry.ALGORITHMS:
+        if self.teacher is not None:
+            code["teacher"] = name_of(self.teacher)
+        elif algo not in registry.ALGORITHMS:
             code["algo"] = algo
         tables = {"model": model, "atari": source.atari_options, **arguments, "code": code}
         return config | vars(self.options) | {"algo": {"name": algo, **settings}} | tables

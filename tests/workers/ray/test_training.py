@@ -57,8 +57,9 @@ def as_partial(task, folder):
         (sounder.DPPO, {"epochs": 1, "minibatch": 128}, as_registered),
         (sounder.A3C, {"envs_per_update": 16}, as_entry_point),
         (sounder.NStepQ, {"envs_per_update": 16, "target_interval": 500}, as_partial),
+        (sounder.DQN, {"updates_per_step": 0.03, "tau": 0.2, "minibatch": 64}, as_lambda),
     ],
-    ids=["impala", "ppo", "dppo", "a3c", "nstep-q"],
+    ids=["impala", "ppo", "dppo", "a3c", "nstep-q", "dqn"],
 )
 def test_every_scheme_learns_the_known_answers(task, tmp_path, kind, settings, named):
     algo = kind(gamma=0.9, rollout=task.LENGTH, lr=sounder.Linear(0.01, 0), **settings)

@@ -26,12 +26,15 @@ _PHASES = {
     "time_wait": ("waiting and overhead", "#8a94a3"),
 }
 _SHOWN_ELSEWHERE = ("steps", "seconds", "return_mean", "episodes", "updates", "eval_return", *_PHASES)
+_SHOWN_ELSEWHERE += ("gradient_steps", "q_limit")
 _MEANINGS = {
     "length_mean": "steps in an episode",
     "entropy": "how much the policy still explores",
     "kl": "how far an update moves the policy",
     "clip_fraction": "share of steps whose ratio was clipped",
     "explained_variance": "1 is a perfect critic, 0 no better than a constant",
+    "q_mean": "mean value of replayed actions, in the environment's units",
+    "temperature": "weight of the entropy",
     "gradient_norm": "before clipping",
     "policy_lag": "updates between acting and learning",
     "first_ratio_error": "0 when actor and learner agree",

@@ -26,7 +26,11 @@ _SHARED = {
     "exploration_steps": "log:5000:500000",
 }
 _SHORT, _LONG = {"rollout": "5,8,16,32,64"}, {"rollout": "32,64,128,256,512"}
+_REPLAY = {"lr": "log:1e-4:3e-3", "minibatch": "64,128,256", "n_step": "1,3,5", "tau": "log:2e-3:5e-2"}
 _OWN = {
+    "sac": _REPLAY | {"temperature": "log:1e-3:1e-1"},
+    "td3": _REPLAY | {"noise": "log:0.05:0.5"},
+    "dqn": _REPLAY | {"final_epsilon": "log:0.005:0.2"},
     **dict.fromkeys(("a3c", "a2c", "nstep-q", "impala", "appo"), _SHORT),
     **dict.fromkeys(("ppo", "dppo"), _LONG),
     "trpo": _LONG | {"target_kl": "log:2e-3:1e-1"},

@@ -1,0 +1,1 @@
+"""The speed of SAC and DQN, beside their peers."""

@@ -1,0 +1,1 @@
+"""Do the defaults learn tasks that they were not tuned on? See `__main__`."""

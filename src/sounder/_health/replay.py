@@ -1,0 +1,43 @@
+"""Symptoms of learning from replay that has gone wrong."""
+
+from sounder._health.history import History, Words, either
+
+_ROWS = 3
+_COLLAPSED = 1e-4
+"""Of the first temperature."""
+
+
+def values_diverge(run: History) -> Words:
+    values, limits = run.recent("q_mean", _ROWS), run.recent("q_limit", _ROWS)
+    if not (values and limits) or any(abs(q) < 2 * limit for q, limit in zip(values, limits, strict=True)):
+        return None
+    settings = run.facts.algorithm
+    return (
+        f"The mean action value is {values[0]:,.3g}, and the rewards seen could add up to {limits[0]:,.3g} at most.",
+        "Each target is built on the error of the last, so the values feed on themselves.",
+        either(
+            "lower lr or tau",
+            "raise n_step",
+            settings.get("normalize_critics") is False and "set normalize_critics=True",
+            settings.get("double") is False and "set double=True",
+            settings["updates_per_step"] > 1 and "lower updates_per_step",
+        ),
+    )
+
+
+def temperature_collapsed(run: History) -> Words:
+    temperatures = run.recent("temperature", _ROWS)
+    if (
+        not temperatures
+        or max(temperatures) > _COLLAPSED * run.facts.algorithm["temperature"]
+        or not run.stalled
+    ):
+        return None
+    return (
+        f"The temperature has fallen to {temperatures[0]:.1g}, and the return has not improved.",
+        "The critics see next to no difference between actions, so nothing but their errors steers the policy.",
+        either("raise target_entropy", "set tune_temperature=False", "reward progress if rewards are rare"),
+    )
+
+
+SYMPTOMS = (values_diverge, temperature_collapsed)
