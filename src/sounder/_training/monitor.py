@@ -28,8 +28,9 @@ class Monitor:
         self.episodes = 0
         self.counters = dict.fromkeys(COUNTERS, 0)
         self.return_mean: float | None = None
-        self.first_returns: list[float] | None = None if state.policy.moments.count else []
-        """Of the first episodes, as a baseline; None if the run began with a trained agent."""
+        taught = request.teacher is not None
+        self.first_returns: list[float] | None = None if state.policy.moments.count or taught else []
+        """Of the first episodes, as a baseline; None if the run began with a trained agent, or has a teacher."""
         self._seconds = 0.0
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
@@ -109,7 +110,7 @@ class Monitor:
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
         counts = metrics.totals | {"skipped_updates": refused, "env_restarts": len(metrics.failures)}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
-        row |= self._time_shares(seconds) | diagnostics.pace(paces)
+        row |= self._time_shares(seconds) | diagnostics.pace(paces) | state.algorithm.columns()
         row |= {name: mean for name, mean in means.items() if name not in row}
         return _finite(row | self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | scores)
 

@@ -27,6 +27,7 @@ class Request:
     shared: dict[str, SharedValue] = field(default_factory=dict)
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
+    teacher: Any = None
     progress: bool = True
     note: str | None = None
     """To be shown at the start, whatever `progress` says."""
@@ -68,7 +69,9 @@ class Request:
         arguments = {name: kwargs for name, kwargs in arguments.items() if name not in code}
         if self.shared:
             code["shared"] = ", ".join(self.shared)
-        if algo not in registry.ALGORITHMS:
+        if self.teacher is not None:
+            code["teacher"] = name_of(self.teacher)
+        elif algo not in registry.ALGORITHMS:
             code["algo"] = algo
         tables = {"model": model, "atari": source.atari_options, **arguments, "code": code}
         return config | vars(self.options) | {"algo": {"name": algo, **settings}} | tables
