@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from toy_compiled import Dice, Drift, Fault, Faulty, Room, Slide, as_python
-from toy_training import ALL, batches_of, joined, pinned, small, train, weights
+from toy_training import ALL, REPLAY, batches_of, joined, pinned, small, train, weights
 
 import sounder
 from sounder._collect.collector import Collector
@@ -26,9 +26,9 @@ def assert_trains_alike(env, algo="ppo", **options):
         assert compiled.metrics[-1][name] == pytest.approx(python.metrics[-1][name])
 
 
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", ALL + REPLAY)
 def test_every_algorithm_learns_the_same_weights(algo):
-    assert_trains_alike(Slide, algo, steps=600)
+    assert_trains_alike(Drift if algo in ("sac", "td3") else Slide, algo, steps=400)
 
 
 @pytest.mark.parametrize("env", [Room, Drift])

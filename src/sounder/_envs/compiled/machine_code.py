@@ -13,6 +13,7 @@ import numpy as np
 
 from sounder._compiled_env import CompiledEnv
 from sounder._envs.compiled import numba_internals, state
+from sounder._envs.compiled.entry import entry_of
 from sounder._envs.compiled.numba_internals import EntryCompiler, UserCompiler
 from sounder._envs.compiled.reach import OPTIONS, Reach
 from sounder._envs.compiled.refusal import Uncompilable, explain
@@ -72,13 +73,10 @@ class MachineCode:
                         cache.write(name, machine_code(dispatcher))
                     return dispatcher
         dispatcher = numba.njit(lambda: None)
-        numba_internals.load_runtime(dispatcher)
         install(dispatcher, code)
         return dispatcher
 
     def _compile(self, key: str, env: CompiledEnv) -> Any:
-        from sounder._envs.compiled.entry import entry_of  # A warm cache needs none of its imports.
-
         entry = entry_of(key, env, self._reach, self.fields)
         entry.__qualname__ = f"entry_{key}"  # Its symbol must be unlike that of any other in the cache.
         dispatcher = numba.njit(pipeline_class=EntryCompiler, no_cpython_wrapper=True, **OPTIONS)(entry)

@@ -11,6 +11,7 @@ from numba.core import ir as statements
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed as borrowed
 from numba.core.typing.templates import AttributeTemplate
+from numba.cpython import hashing  # noqa: F401  # It defines symbols that cached code with a set refers to.
 from numba.np.numpy_support import as_dtype
 
 from sounder._kernels.numba_internals import InnerCompiler, KernelCompiler
@@ -183,14 +184,9 @@ def can_be_saved(dispatcher: Any) -> bool:
     return not any(overload.library.has_dynamic_globals for overload in dispatcher.overloads.values())
 
 
-def load_runtime(dispatcher: Any) -> None:
-    """Define the symbols that saved code may refer to, such as those for hashing."""
-    dispatcher.targetctx.refresh()
-
-
 def array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], owner: Any = None) -> Any:
     """Emit a contiguous array, from the addresses of its numbers and of the `MemInfo` that owns them, if any does."""
-    from numba.np.arrayobj import populate_array
+    from numba.np.arrayobj import populate_array  # Too slow to import for a warm cache.
 
     array = context.make_array(kind)(context, builder)
     strides = [size := _INT64(as_dtype(kind.dtype).itemsize)]
