@@ -46,7 +46,8 @@ def _against_numpy(algo: str, settings: dict[str, Any], target: float | None, **
 def _rejax(name: str, cores: int, settings: dict[str, Any]) -> Side:
     def trial(seed: int) -> Trial:
         python, arguments = harness.peer_python("rejax"), {"settings": settings, "cores": cores, "seed": seed}
-        return harness.call("benchmarks.peers.rejax_ppo:train", arguments, python=python, env=sides.VARIABLES)
+        variables = sides.VARIABLES | {"JAX_COMPILATION_CACHE_DIR": str(harness.PEERS / "rejax" / "cache")}
+        return harness.call("benchmarks.peers.rejax_ppo:train", arguments, python=python, env=variables)
 
     return Side(name, settings | {"cores": cores}, lambda: map(trial, range(sides.TRIALS)), peer="rejax")
 
@@ -59,7 +60,7 @@ def _against_rejax(envs: int = 64, rollout: int = 128, epochs: int = 4, minibatc
         "PPO",
         env=_CARTPOLE,
         algo="PPO",
-        settings=settings | speed.NORMALIZED | {"recompute_advantages": False},
+        settings=settings | speed.RAW | {"recompute_advantages": False},
         model=speed.MLP,
         envs=envs,
         workers=2,
@@ -76,7 +77,7 @@ def _against_rejax(envs: int = 64, rollout: int = 128, epochs: int = 4, minibatc
         "learning_rate": lr,
         "ent_coef": entropy,
         "total_timesteps": steps,
-    } | speed.NORMALIZED
+    } | speed.RAW
     one, two = _rejax("rejax on gymnax, held to one core", 1, theirs), _rejax("rejax on gymnax", 2, theirs)
     title = f"CartPole, {envs} environments, rollout {rollout}, {epochs} epochs, minibatch {minibatch}"
     return Case(title, [Goal(ours, one, 3), Goal(ours, two)])
