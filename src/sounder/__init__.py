@@ -1,4 +1,4 @@
-"""Sounder: fast parallel policy-gradient reinforcement learning.
+"""Sounder: fast parallel reinforcement learning.
 
 The names in `__all__` are the public interface. Modules whose names begin with an underscore are private.
 Each name is imported on first use, so `import sounder` costs next to nothing.

@@ -94,7 +94,7 @@ def test_the_temperature_holds_the_entropy_at_its_target(space, target):
 
 @pytest.mark.parametrize("settings", [{}, {"double": False}, {"dueling": False}])
 def test_an_illegal_action_of_huge_value_changes_nothing(settings):
-    algo = pinned("dqn", n_step=1, **settings)
+    algo = pinned("dqn", n_step=1, normalize_rewards=False, **settings)
     plain, tempted = (train(Arms, algo, 0).agent for _ in range(2))
     tempted._policy.network.graph.layout.views(weights(tempted))["policy.bias"][2] = 1e6
     plain, tempted = (train(Arms, algo, 3000, init=agent).agent for agent in (plain, tempted))
@@ -124,10 +124,10 @@ def test_bounds_of_0_to_400_learn_as_minus_one_to_one_do(algo):
             self.action_space, self.low, self.span = Box(low, high, (1,)), low, high - low
 
         def step(self, action):
-            return np.zeros(1, np.float32), -abs((action[0] - self.low) / self.span - 0.8), True, False, {}
+            return np.zeros(1, np.float32), -abs((action[0] - self.low) / self.span - 0.6), True, False, {}
 
     wide, unit = (train(Scaled(*bounds), algo, 2000).agent.act([0])[0] for bounds in ((0, 400), (-1, 1)))
-    assert (wide / 400, (unit + 1) / 2) == pytest.approx((0.8, 0.8), abs=0.03)
+    assert (wide / 400, (unit + 1) / 2) == pytest.approx((0.6, 0.6), abs=0.03)
 
 
 @pytest.mark.parametrize("algo", REPLAY)

@@ -112,6 +112,9 @@ class TwinCritics(QLearning):
     normalize_critics: bool = setting(flag, "give the critics layer norm, as DroQ does", True)
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
 
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | ({} if self.hindsight else {"n_step": 2})
+
     def _check(self, architecture: Architecture) -> None:
         if not is_bounded(actions := architecture.interface.actions):
             raise ConfigError(
