@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks import chaos, examples, harness, healthy, memory, tune
+from benchmarks.compiled import cases as compiled_cases
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
 from benchmarks.own import cases as own_cases
@@ -27,6 +28,7 @@ _COLOURS = {
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
     "own": lambda: speed_table.table(own_cases.CASES, harness.load("own")),
+    "compiled": lambda: speed_table.tables(compiled_cases.CASES, harness.load("compiled")),
     "release": lambda: speed_table.table(release_cases.CASES, harness.load("release")),
     **{
         suite: lambda suite=suite: learning.table(suite)
