@@ -122,6 +122,8 @@ class Unlike(Slide):
     ("env", "reason"),
     [
         (as_python(Slide), "inside the wrapper Wrapper"),
+        (type("Timed", (Slide,), {"max_steps": property(lambda self: 5)}), "`max_steps` is a property"),
+        (type("Static", (Slide,), {"observe": staticmethod(lambda out: None)}), "not a plain method"),
         (OwnStep, "its own `step`"),
         (Unlike, "differ in `self.push`"),
     ],

@@ -95,6 +95,16 @@ def test_settings_and_the_time_limit_of_a_registered_id_apply(monkeypatch):
         assert run.metrics[-1]["length_mean"] == expected
 
 
+def test_start_can_set_each_episodes_time_limit():
+    class Longer(Slide):
+        def start(self, rng):
+            self.max_steps = self.episodes = self.episodes + 1
+            self.x = 0
+
+    (batch,) = batches_of(Longer, steps=1, envs=1, env_kwargs={"push": 0}, compiled=True)
+    assert np.flatnonzero(batch.truncated).tolist() == [0, 2, 5]
+
+
 def test_workers_follow_a_shared_value_in_a_class_that_they_cannot_import():
     level = sounder.SharedValue("level", 0.0)
 

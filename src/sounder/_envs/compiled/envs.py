@@ -181,5 +181,7 @@ def _limit_of(env: Any) -> int:
     for name, instead in _INSTEAD.items():
         if name in vars(bare) or getattr(type(bare), name, None) is not getattr(CompiledEnv, name, None):
             raise Uncompilable(f"it has its own `{name}`, which compiled code does not call. Use `{instead}`")
+    if isinstance(getattr(type(bare), "max_steps", None), property):
+        raise Uncompilable("its `max_steps` is a property. Set it in `start` instead")
     limits = (wrapper._max_episode_steps for wrapper in around if type(wrapper) is wrappers.TimeLimit)
     return min(limits, default=NO_LIMIT)

@@ -15,7 +15,7 @@ from sounder._compiled_env import CompiledEnv
 from sounder._envs.compiled import numba_internals, state
 from sounder._envs.compiled.entry import entry_of
 from sounder._envs.compiled.numba_internals import EntryCompiler, UserCompiler
-from sounder._envs.compiled.reach import OPTIONS, Reach
+from sounder._envs.compiled.reach import METHODS, OPTIONS, Reach
 from sounder._envs.compiled.refusal import Uncompilable, explain
 from sounder._envs.compiled.stepping import ENTRY
 from sounder._imports import without_collection
@@ -34,6 +34,10 @@ class MachineCode:
         self._constants = {name: getattr(env, name) for name in reach.constants}
         self._form = _form_of(env)
         self.fields, self.words = state.lay_out(env, reach.fields)
+        for name in [name for name in METHODS if name not in reach.methods]:
+            raise Uncompilable(
+                f"`{name}` is not a plain method of its class. Define it with `def`, undecorated"
+            )
         for name in env.logged:
             if name not in self.fields or self.fields[name].kind not in state.NUMBERS.values():
                 raise Uncompilable(
@@ -87,12 +91,10 @@ class MachineCode:
                 dispatcher.compile(ENTRY)
         except Exception as error:
             function, cause = next(iter(UserCompiler.failures.items()), (entry, error))
-            if function is entry:
-                code = self._reach.methods["advance"].__code__
-                raise Uncompilable.at(
-                    code, None, "it must return a reward and a flag on every path"
-                ) from error
-            raise explain(function.__code__, cause) from error
+            if function is not entry:
+                raise explain(function.__code__, cause) from error
+            reason = "it must take an action and `rng`, and must return a reward and a flag"
+            raise Uncompilable.at(self._reach.methods["advance"].__code__, None, reason) from error
         return dispatcher
 
 

@@ -23,6 +23,7 @@ from sounder._envs.compiled.numba_internals import UserCompiler
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._shared_values import SharedValue
 
+METHODS = "start", "advance", "observe", "legal"
 OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True}
 INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": UserCompiler}
 
@@ -55,7 +56,7 @@ class Reach:
         self._dispatchers: dict[FunctionType, Any] = {}
         self._stand_ins: dict[int, ModuleType] = {}
         self._places: list[Callable[[str], None]] = [self._look_at_env]
-        self._names = dict.fromkeys(("start", "advance", "observe", "legal", *env.logged))
+        self._names = dict.fromkeys((*METHODS, *env.logged))
         self._follow_names()
 
     @property
@@ -186,10 +187,8 @@ class Reach:
                 self._names |= {} if name.startswith("__") else {name: None}
                 self.assigned |= {name} if operation == "STORE_ATTR" else set()
                 value = vars(value).get(name) if isinstance(value, ModuleType) else None
-                if name != "np_random" and isinstance(
-                    own := getattr_static(self._env, name, None), _GENERATORS
-                ):
-                    value = own
+                own = getattr_static(self._env, name, None)
+                value = own if isinstance(own, _GENERATORS) else value
             else:
                 value = visible.get(name) if operation in ("LOAD_GLOBAL", "LOAD_DEREF") else None
             if reason := _objection(value, name if attribute else None):

@@ -103,7 +103,10 @@ class States:
     def push(self, n: int, env: CompiledEnv) -> None:
         self.clear(n)
         row, self._held[n]["np_random"] = self.words[n], env.np_random
-        row[ELAPSED], row[MAX_STEPS] = env._elapsed, NO_LIMIT if env.max_steps is None else env.max_steps
+        row[ELAPSED], row[MAX_STEPS] = (
+            env._elapsed,
+            NO_LIMIT if env.max_steps is None else min(env.max_steps, NO_LIMIT),
+        )
         row[OUTCOME], row[GENERATOR:_FIELDS] = RUNNING, bit_generator_words(env.np_random)
         for name, (kind, word, shared) in self._fields.items():
             value = getattr(env, name, None)
