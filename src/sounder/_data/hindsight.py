@@ -38,7 +38,7 @@ class Hindsight:
         walk_ahead(ahead, rng.random(count), replay.following, replay.columns["kind"], STEP, _FARTHEST)
         later = {name: np.empty((steps + 1, *x.shape[1:]), x.dtype) for name, x in seen.items()}
         replay.read(np.vstack([drawn.path[1:], ahead]), later)
-        chosen = rng.random(count) < _RELABELLED
+        chosen = np.less(rng.random(count), _RELABELLED)
 
         achieved = self._goals(ACHIEVED, later, lambda rows: rows[:-1].reshape(steps * count, -1))
         old = self._goals(DESIRED, later, lambda rows: rows[:-1].reshape(steps * count, -1))
