@@ -41,8 +41,8 @@ for algo in ("a3c", "nstep-q", "a2c", "ppo", "dppo", "trpo", "reinforce", "impal
     sounder.train("CartPole-v1", algo, steps=100, workers=workers, max_restarts=0, model=model, out=algo)
 sounder.train("Pendulum-v1", "trpo", steps=1, workers=1, model=sounder.Model(memory="gru", distribution="beta"))
 for algo in ("sac", "td3"):
-    sounder.train("Pendulum-v1", algo, steps=1040, workers=1, out=algo)
-sounder.train("CartPole-v1", "dqn", steps=1100, workers=1, model=model)
+    sounder.train("Pendulum-v1", algo, steps=2040, workers=1, out=algo)
+sounder.train("CartPole-v1", "dqn", steps=2100, workers=1, model=model)
 sounder.imitate("Pendulum-v1", sounder.load("sac"), steps=64, workers=1)
 from gymnasium.spaces import Box, Dict
 from toy_envs import Match

@@ -28,9 +28,10 @@ if TYPE_CHECKING:
     from sounder._algorithms.td3 import TD3
     from sounder._algorithms.trpo import TRPO
     from sounder._api import evaluate, imitate, load, resume, train
-    from sounder._collect.evaluation import Evaluation
+    from sounder._collect.outcomes import Evaluation
     from sounder._compiled_env import CompiledEnv
     from sounder._config.schedules import Linear
+    from sounder._config.self_play import SelfPlay
     from sounder._envs.source import Atari, Vectorized, env_context
     from sounder._networks.loss import Loss
     from sounder._networks.model import Model
@@ -62,7 +63,7 @@ _HOMES = {
     "Atari": "_envs.source",
     "CompiledEnv": "_compiled_env",
     "Controller": "_search.controller",
-    "Evaluation": "_collect.evaluation",
+    "Evaluation": "_collect.outcomes",
     "Learner": "_algorithms.learner",
     "Linear": "_config.schedules",
     "Loss": "_networks.loss",
@@ -71,6 +72,7 @@ _HOMES = {
     "Partial": "_training.inheriting",
     "Permutation": "_search.spaces",
     "Run": "_training.results",
+    "SelfPlay": "_config.self_play",
     "SharedValue": "_shared_values",
     "Update": "_training.hook",
     "Vectorized": "_envs.source",
@@ -114,6 +116,7 @@ __all__ = [
     "Partial",
     "Permutation",
     "Run",
+    "SelfPlay",
     "SharedValue",
     "SounderError",
     "Update",

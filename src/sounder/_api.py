@@ -12,14 +12,16 @@ from sounder import _shared_values
 from sounder._algorithms import imitation, registry
 from sounder._algorithms.base import Algorithm
 from sounder._algorithms.imitation import Course, Imitation
+from sounder._collect.outcomes import MAX_STEPS, Evaluation
 from sounder._config import schema
 from sounder._config.options import STOPS, Options
+from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._envs.source import Reading, for_evaluation, resolve
 from sounder._networks.architecture import has_own_module
 from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
-from sounder._training import resuming
+from sounder._training import resuming, saved_game
 from sounder._training.inheriting import Partial, partial_settings, read_init, read_saved
 from sounder._training.launch import launch
 from sounder._training.request import Request
@@ -27,7 +29,6 @@ from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
-    from sounder._collect.evaluation import Evaluation
     from sounder._training.hook import Update
     from sounder._training.results import Run
 
@@ -47,7 +48,9 @@ def train(
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     model: Model | Callable[..., Any] | None = None,
-    init: "Agent | PathLike | Partial | None" = None,
+    init: "Agent | Mapping[Any, Agent] | PathLike | Partial | None" = None,
+    policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
+    self_play: bool | SelfPlay = False,
     compiled: bool | None = None,
     device: str = "cpu",
     backend: Literal["local", "ray"] = "local",
@@ -127,6 +130,8 @@ def train(
         on_update=on_update,
         extra_loss=extra_loss,
         teacher=teacher,
+        policies=policies,
+        self_play=read_self_play(self_play),
         progress=progress is not False,
     )
     return launch(
@@ -169,6 +174,8 @@ def resume(
     on_update: "Callable[[Update], object] | None" = None,
     extra_loss: Callable[[Any], Any] | None = None,
     teacher: Any = None,
+    policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
+    self_play: bool | SelfPlay | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     eval_env: Any = None,
     eval_env_kwargs: Mapping[str, Any] | None = None,
@@ -183,7 +190,14 @@ def resume(
     folder = RunFolder(path)
     config = folder.config()
     named = _shared_values.by_name(shared)
-    code = {"env": env, "algo": algo, "on_update": on_update, "extra_loss": extra_loss, "teacher": teacher}
+    code = {
+        "env": env,
+        "algo": algo,
+        "on_update": on_update,
+        "extra_loss": extra_loss,
+        "teacher": teacher,
+        "policies": policies,
+    }
     code |= {"env_kwargs": env_kwargs, "eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs}
     resuming.require_code(config, code, named)
     taught = "teacher" in config["code"]
@@ -207,6 +221,8 @@ def resume(
         on_update=on_update,
         extra_loss=extra_loss,
         teacher=teacher,
+        policies=policies if callable(policies) else config["policies"] | dict(policies or {}),
+        self_play=resuming.self_play(config, self_play),
         progress=progress is not False,
     )
     return launch(request, folder, resume=True)
@@ -218,23 +234,28 @@ def load(
     checkpoint: str | int = "latest",
     model: Model | Callable[..., Any] | None = None,
     shared: Iterable[SharedValue] | None = None,
-) -> "Agent":
-    """The agent in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
+) -> Any:
+    """The `Agent` in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
 
     `model` is needed for `agent.module`, or if your own network or encoder did not compile. The `shared` values get
-    their saved arrays.
+    their saved arrays. The run of a game gives a dict of agents, by name.
     """
     saved = read_saved(path, checkpoint)
 
     from sounder._agent.agent import Agent
     from sounder._agent.policy import Policy, saved_values
 
-    _shared_values.restore(named := _shared_values.by_name(shared), saved_values(saved))
-    return Agent(Policy.from_saved(saved, model, named))
+    _shared_values.restore(
+        named := _shared_values.by_name(shared), saved_values(saved_game.first_part(saved))
+    )
+    if not saved_game.is_game(saved):
+        return Agent(Policy.from_saved(saved, model, named))
+    policies = [(names, Policy.from_saved(part, model, named)) for names, part in saved_game.parts_of(saved)]
+    return {name: Agent(policy.seated(name)) for names, policy in policies for name in names}
 
 
 def evaluate(
-    agent: "Agent | Callable[..., Any] | Literal['random']",
+    agent: "Agent | Callable[..., Any] | Literal['random'] | Mapping[Any, Any]",
     env: Any,
     *,
     episodes: int = 10,
@@ -243,26 +264,20 @@ def evaluate(
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     step_timeout: float | None = None,
-) -> "Evaluation":
+) -> Evaluation:
     """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000).
 
-    `agent` may also be a baseline: a function from an observation to an action, or "random".
+    `agent` may also be a baseline: a function from an observation to an action, or "random". In a game it is a
+    dict with one of these for each agent, or one for all.
 
     With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
     """
-    from sounder._agent.agent import Agent
-    from sounder._collect.evaluation import MAX_STEPS, VECTOR_WIDTH, Player, open_evaluator
+    from sounder._agent.policy import Policy
+    from sounder._collect.evaluation import VECTOR_WIDTH, open_evaluator
+    from sounder._collect.game_evaluation import player_of
 
-    player: Player
-    if isinstance(agent, Agent):
-        player, atari, at_once = agent._policy, agent._policy.atari, VECTOR_WIDTH
-    elif callable(agent) or (isinstance(agent, str) and agent == "random"):
-        player, atari, at_once = agent, None, 1
-    else:
-        raise ConfigError(
-            "evaluate takes an Agent, such as run.agent or sounder.load(path), a function from an observation "
-            f"to an action, or 'random', not {agent!r:.80}."
-        )
+    player = player_of(agent)
+    atari, at_once = (player.atari, VECTOR_WIDTH) if isinstance(player, Policy) else (None, 1)
     episodes = schema.read("episodes", schema.integer(), episodes)
     seed = schema.read("seed", schema.integer(0), seed or 0)
     cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)

@@ -21,7 +21,7 @@ def plan(monkeypatch):
         monkeypatch.setattr(planning, "capacity", lambda backend, *_: 200 if backend == "ray" else cores)
         monkeypatch.setattr(planning, "usable_cores", lambda: cores)
         request = Request(source=resolve(Walk), algorithm=registry.resolve(algo), options=Options(**options))
-        return planning.resolve(request, network_for(Box(-1, 1, (3,))).architecture, False, 1e-3)
+        return planning.resolve(request, [network_for(Box(-1, 1, (3,))).architecture], False, 1e-3)
 
     return resolved
 

@@ -11,11 +11,13 @@ def waits(reports):
     """`time_wait` of each row, when one of two workers reports (seconds since the last row, seconds worked)."""
     state = State(train("CartPole-v1", steps=64).agent._policy, pinned("ppo"), {})
     options = SimpleNamespace(target_window=10, workers=2, steps=None, seconds=None, eval_every=None)
-    monitor = Monitor(SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1)), state)
+    monitor = Monitor(
+        SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1), teacher=None), [state]
+    )
     for seconds, work in reports:
         monitor._seconds += seconds
         state.metrics.totals["time_env"] += work
-        row = monitor.add_row(None, {})
+        row = monitor.add_row((), {})
         assert sum(value for name, value in row.items() if name.startswith("time_")) == pytest.approx(1)
     return [row["time_wait"] for row in monitor.rows]
 

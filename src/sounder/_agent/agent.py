@@ -120,9 +120,19 @@ class Agent:
         commands, state = self._choose(batch, deterministic)
         return self._interface.actions.batched(batch.actions[0], commands), state
 
-    def value(self, observation: Any, *, mask: Any = None, reward: Any = None) -> float:
-        """The expected discounted return, in the environment's units. Memory does not advance."""
+    def value(self, observation: Any, *, mask: Any = None, reward: Any = None, state: Any = None) -> float:
+        """The expected discounted return, in the environment's units. Memory does not advance.
+
+        A central critic needs the `state`: `env.state()` or, where there is none, a list of all agents' observations.
+        """
         batch = self._load_one(observation, mask, reward, valuing=True)
+        if key := self._interface.central_key:
+            if state is None:
+                raise ConfigError(f"This agent has a central critic. Pass the {key} of the game as state=.")
+            with _as_config_error():
+                self._interface.observations.write_state(
+                    {key: state}, batch.features[0, 0], batch.pixels[0, 0]
+                )
         return float(self._runner.value(batch, 0)[0] / self._policy.scaling.reward[0])
 
     def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
@@ -186,7 +196,8 @@ class Agent:
         """Acting needs nothing that only the critic sees. If it is given, the critic's memory follows it."""
         for leaf in self._interface.observations.leaves:
             rows = pixels if leaf.in_pixels else features
-            if leaf in self._architecture.visible or valuing or leaf.path[0] in observation:
+            own = leaf not in self._interface.observations.extras
+            if leaf in self._architecture.visible or (own and (valuing or leaf.path[0] in observation)):
                 leaf.write(observation, rows)
             else:
                 rows[..., leaf.columns] = 0

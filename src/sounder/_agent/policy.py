@@ -57,6 +57,18 @@ class Policy:
             self, weights=twin.weights, scaling=twin.scaling, moments=copy.deepcopy(self.moments)
         )
 
+    def seated(self, agent: Any) -> "Policy":
+        """A copy that plays this one of the agents that share it or, with None, is told which by its features.
+
+        Those features are otherwise left at zero, and their mean is set so that one of them comes out as 1.
+        """
+        twin, interface = self.copy(), self.architecture.interface
+        if identity := interface.observations.identity:
+            twin.scaling.mean[identity.columns] = [
+                -(agent is not None and name == str(agent)) for name in interface.agents
+            ]
+        return twin
+
     def on_pytorch(self) -> "Policy":
         """A copy that calls the user's module, whose parameters can then be contiguous views of the weights."""
         graph, plain = self.network.graph, build_network(self.architecture).graph.layout

@@ -89,6 +89,7 @@ class Runner:
         outputs, values, states = (self.graph.outputs[name] for name in ("outputs", "values", "states"))
         self._valuing = (("values", values),)
         self._acting = ("outputs", outputs), *self._valuing, ("next_states", states)
+        self._thinking = ("outputs", outputs), ("next_states", states)
         self._predicting = (
             ("predicted_outputs", outputs),
             ("predicted_values", values),
@@ -118,6 +119,10 @@ class Runner:
         arguments, choices, rows, _ = self._of(batch)
         self.engine.forward(self._acting, arguments, rows[t])
         return choose.unchecked(choices, t, streams, epsilon, commands)
+
+    def think(self, batch: Batch, rows: np.ndarray) -> None:
+        """Fill the outputs and the next memory of some rows only."""
+        self.engine.forward(self._thinking, self.arguments(batch), rows)
 
     def value(self, batch: Batch, t: int) -> np.ndarray:
         """Fill and return row `t` of the batch's values, without advancing memory."""

@@ -95,7 +95,12 @@ def _axes(architecture: Architecture, name: str, shape: tuple[int, ...]) -> _Axe
         axes[0] = [_Label(part, (meaning, kind[0])) for part, meaning in logits]
         axes[0] += [_Label(part, (meaning, kind[1])) for part, meaning in numbers]
     if (hidden := built_in.first_layers(architecture).get(name)) is not None:
-        rest = _feedback(architecture) + _encoded(architecture, hidden)
+        identity = architecture.interface.observations.identity
+        rest = (
+            (_observed(identity) if identity else [])
+            + _feedback(architecture)
+            + _encoded(architecture, hidden)
+        )
         own = [_Label("encoder", (shape[1] - len(rest), n)) for n in range(shape[1] - len(rest))]
         axes[1] = (own if architecture.own else _encoded(architecture, architecture.visible)) + rest
     return axes

@@ -23,6 +23,7 @@ class Task(NamedTuple):
     continuous: bool
     memory: bool
     own_model: bool
+    self_play: bool = False
 
 
 class Parallelism(NamedTuple):
@@ -52,6 +53,7 @@ class Algorithm(Settings):
     normalize_observations: bool = setting(flag, "standardise observations by their running statistics")
     normalize_rewards: bool = setting(flag, "divide rewards by the running deviation of their discounted sum")
     weight_decay: float = setting(number(0, 1e6), "each step takes lr times this share off the weights", 0.0)
+    central_critic: bool = setting(flag, "with several agents, critics also see the state of the game", False)
 
     def defaults(self, task: Task) -> dict[str, Any]:
         """Values for unset settings, and for the run's `envs`."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from sounder import returns
 from sounder._agent.runner import Runner
+from sounder._agent.time_limits import TimeLimits
 from sounder._algorithms.objectives import Objectives
-from sounder._algorithms.time_limits import TimeLimits
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import KL, RATIO_ERROR, SAMPLE_COUNT, Metrics

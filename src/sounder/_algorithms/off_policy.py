@@ -51,7 +51,7 @@ class OffPolicy(Algorithm):
             "replay_size": 200_000 if task.pixels or task.memory else 1_000_000,
             "minibatch": 32 if task.pixels and not task.memory else 128,
             "updates_per_step": 0.25 if task.pixels else 1.0,
-            "warmup": 1000,
+            "warmup": 2000,
             "n_step": 3,
             "tau": 0.01,
         }

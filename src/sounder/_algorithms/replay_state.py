@@ -9,7 +9,7 @@ import numpy as np
 from sounder._algorithms.state import AlgorithmState, Circumstances
 from sounder._config.schedules import Progress
 from sounder._data import frames
-from sounder._data.batch import Batch
+from sounder._data.batch import OBSERVED, Batch
 from sounder._data.hindsight import Hindsight
 from sounder._data.minibatches import Drawn, Minibatches
 from sounder._data.replay import Replay, replay_fields
@@ -91,9 +91,7 @@ class ReplayState(AlgorithmState):
     ) -> bool:
         def prepare(drawn: Drawn, seen: dict[str, np.ndarray]) -> None:
             if self._hindsight:
-                self._hindsight.relabel(
-                    replay, rng, drawn, {n: seen[n] for n in ("features", "pixels", "masks")}
-                )
+                self._hindsight.relabel(replay, rng, drawn, {n: seen[n] for n in OBSERVED})
             if self._run.clip_rewards:
                 drawn.rewards.clip(-1, 1, out=drawn.rewards)
             np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)

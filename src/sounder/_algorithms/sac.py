@@ -13,7 +13,7 @@ from sounder._networks.architecture import Heads
 if TYPE_CHECKING:
     from sounder._networks.transitions import Transitions
 
-_NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -1.0, 0.3
+_NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 """The default target of the entropy: for each continuous action, and of a uniform choice among the legal ones."""
 
 
@@ -28,7 +28,7 @@ class SAC(TwinCritics):
     target_entropy: float = setting(number(-1e6, 1e6), "in nats (default: by the actions)")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"temperature": 0.01}
+        return super().defaults(task) | {"temperature": 0.05}
 
     def _heads(self) -> Heads:
         return Heads(critics=2, normalize_critics=self.normalize_critics, width=128)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Circumstances(NamedTuple):
-    """Of a run. `examples` are an episode's first observations. `resources` closes what a state opens."""
+    """Of a run. `examples` are an episode's first observations. `resources` closes what a state opens.
+
+    `folder` is the state's own place in the run folder, if there is one.
+    """
 
     policy: "Policy"
     source: Source

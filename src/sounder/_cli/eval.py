@@ -4,14 +4,17 @@ import argparse
 import dataclasses
 import json
 import math
+from typing import Any
 
 import sounder
 from sounder._cli import saved_agent
+from sounder._collect.outcomes import Evaluation, mean_numbers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     saved_agent.add_agent(parser)
     saved_agent.add_env(parser)
+    saved_agent.add_players(parser)
     parser.add_argument("--episodes", default=20, help="episodes to play (default: 20)")
     parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
     parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
@@ -25,18 +28,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from sounder._collect.evaluation import info_means  # It loads the kernels, which --help must not.
+def _as_data(result: Evaluation) -> dict[str, Any]:
+    return {"mean": result.mean, "std": result.std, **dataclasses.asdict(result)}
 
-    agent, (env, kwargs) = saved_agent.agent(arguments), saved_agent.env(arguments)
+
+def run(arguments: argparse.Namespace) -> int:
+    agent, (env, kwargs) = saved_agent.player(arguments), saved_agent.env(arguments)
     names = "episodes", "seed", "deterministic", "max_steps", "step_timeout"
     settings = {name: getattr(arguments, name) for name in names}
     result = sounder.evaluate(agent, env, env_kwargs=kwargs, **settings)
-    means = {name: mean for name, mean in info_means(result).items() if math.isfinite(mean)}
+    means = {name: mean for name, mean in mean_numbers(result.infos).items() if math.isfinite(mean)}
     if arguments.json:
-        print(
-            json.dumps({"mean": result.mean, "std": result.std, **dataclasses.asdict(result), "info": means})
-        )
+        each = {str(name): _as_data(own) for name, own in result.by_agent.items()}
+        print(json.dumps(_as_data(result) | {"info": means} | ({"by_agent": each} if each else {})))
     else:
-        print(result, *(f"  {name}: {mean:,.4g}" for name, mean in means.items()), sep="\n")
+        print(
+            result,
+            *(f"  {name}: {own}" for name, own in result.by_agent.items()),
+            *(f"  {name}: {mean:,.4g}" for name, mean in means.items()),
+            sep="\n",
+        )
     return 0

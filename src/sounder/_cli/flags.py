@@ -10,6 +10,7 @@ from typing import Any
 import sounder
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._config import schedules, schema, user_code
+from sounder._config.self_play import SelfPlay
 from sounder.errors import ConfigError
 
 TEACHER_HELP = "a run folder or saved agent; or, as FILE.py:NAME, a function or a list of episodes"
@@ -102,6 +103,45 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def model(arguments: argparse.Namespace) -> Any:
     return None if arguments.model is None else user_code.import_object(arguments.model)
+
+
+def add_players(parser: argparse.ArgumentParser, flag: str, what: str) -> None:
+    parser.add_argument(
+        flag, action="append", dest="players", metavar="AGENT=X", help=f"in a game: {what}; repeatable"
+    )
+
+
+def players(arguments: argparse.Namespace) -> dict[str, Any]:
+    """By agent: a function from FILE.py:NAME, an agent from a path with a / in it, or else the word as it is."""
+    found: dict[str, Any] = {}
+    for item in arguments.players or ():
+        name, equals, value = item.partition("=")
+        if not (equals and value):
+            raise ConfigError(f"A player is given as AGENT=X, not {item!r}.")
+        if ":" in value and not Path(value).exists():
+            found[name] = user_code.import_object(value)
+        elif isinstance(saved := sounder.load(value) if "/" in value else value, dict):
+            by_name = {str(key): agent for key, agent in saved.items()}
+            found[name] = by_name.get(name) or next(iter(by_name.values()))
+        else:
+            found[name] = saved
+    return found
+
+
+def add_game(parser: argparse.ArgumentParser) -> None:
+    add_players(parser, "--policy", "a policy's name, or a fixed player: random, ./RUN or FILE.py:FUNCTION")
+    parser.add_argument(
+        "--self-play",
+        action=argparse.BooleanOptionalAction,
+        help="also play earlier versions, and log a rating",
+    )
+    add_settings(parser, "self-play", [SelfPlay], prefix="self_play_")
+
+
+def self_play(arguments: argparse.Namespace, config: Mapping[str, Any]) -> SelfPlay | bool:
+    settings = config["self_play"] | given(arguments, SelfPlay, prefix="self_play_")
+    wanted = arguments.self_play if arguments.self_play is not None else bool(settings)
+    return wanted and SelfPlay(**settings)
 
 
 def teacher(arguments: argparse.Namespace) -> Any:

@@ -30,6 +30,8 @@ def _show(run: "Run", as_json: bool) -> None:
     score = (
         "no episode ended" if result["return_mean"] is None else f"mean return {result['return_mean']:,.2f}"
     )
+    if run.metrics and (rating := run.metrics[-1].get("rating")) is not None:
+        score = f"rating {rating:,.0f}"
     print(
         f"{_REASONS.get(run.stop_reason, 'Finished')} after {run.steps:,} steps and {run.seconds:,.1f} s: {score}."
     )

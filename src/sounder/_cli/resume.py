@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--algo", metavar="FILE.py:NAME", help="your own algorithm's class")
     parser.add_argument("--teacher", help=flags.TEACHER_HELP)
     flags.add_model(parser)
+    flags.add_game(parser)
     flags.add_output(parser)
     flags.add_settings(parser, "run", [Options])
     flags.add_algorithm_settings(parser)
@@ -32,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         "eval_env": arguments.eval_env,
         "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "algo": arguments.algo and user_code.import_object(arguments.algo),
+        "policies": flags.players(arguments) or None,
+        "self_play": flags.self_play(arguments, config),
         "teacher": flags.teacher(arguments),
         "model": flags.model(arguments),
         "progress": arguments.progress,

@@ -1,15 +1,12 @@
 """The arguments of commands that open a trained agent."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sounder
 from sounder._cli import flags
 from sounder._runs.folder import RunFolder
 from sounder.errors import ConfigError
-
-if TYPE_CHECKING:
-    from sounder._agent.agent import Agent
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +17,25 @@ def add_agent(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
 
 
-def agent(arguments: argparse.Namespace) -> "Agent":
+def agent(arguments: argparse.Namespace) -> Any:
+    """Or those of a game, by name."""
     return sounder.load(arguments.run, checkpoint=arguments.checkpoint, model=flags.model(arguments))
+
+
+def add_players(parser: argparse.ArgumentParser) -> None:
+    flags.add_players(parser, "--player", "play that agent by random, ./RUN or FILE.py:FUNCTION")
+
+
+def player(arguments: argparse.Namespace) -> Any:
+    """The agent or, in a game, a player for each: the run's own, under those that are given now."""
+    saved, given = agent(arguments), flags.players(arguments)
+    if not isinstance(saved, dict):
+        if given:
+            raise ConfigError("--player is for the run of a game.")
+        return saved
+    folder = RunFolder(arguments.run)
+    recorded = folder.config()["policies"] if folder.config_file.exists() else {}
+    return recorded | {str(name): each for name, each in saved.items()} | given
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:

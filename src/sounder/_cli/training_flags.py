@@ -45,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_env_kwargs(parser)
     flags.add_eval_env(parser)
     flags.add_model(parser)
+    flags.add_game(parser)
     flags.add_output(parser)
     flags.add_settings(parser, "run", [Options])
     flags.add_algorithm_settings(parser)
@@ -94,6 +95,10 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         raise ConfigError(
             f"{arguments.config} has your own schedule for {name}. Name it again: --{name} FILE.py:NAME."
         )
+    if "policies" in config["code"] and not arguments.players:
+        raise ConfigError(
+            f"{arguments.config} has your own players ({config['code']['policies']}). Name them again: --policy."
+        )
     own = flags.model(arguments)
     if own is not None and "encoder" in config["code"]:
         model["encoder"], own = own, None
@@ -107,6 +112,8 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         "algo": kind(**vars(algorithm) | fields),
         "model": chosen,
         "init": Partial(arguments.init) if arguments.partial else arguments.init,
+        "policies": config["policies"] | flags.players(arguments) or None,
+        "self_play": flags.self_play(arguments, config),
         "eval_env": arguments.eval_env or config.get("eval_env"),
         "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
         "progress": arguments.progress,

@@ -5,6 +5,7 @@ import contextlib
 from pathlib import Path
 
 from sounder._cli import saved_agent
+from sounder._collect.outcomes import MAX_STEPS
 from sounder._config import schema
 from sounder._envs.source import resolve
 from sounder._tools.video.screens import Closed, Video, Viewer
@@ -13,6 +14,7 @@ from sounder._tools.video.screens import Closed, Video, Viewer
 def configure(parser: argparse.ArgumentParser) -> None:
     saved_agent.add_agent(parser)
     saved_agent.add_env(parser)
+    saved_agent.add_players(parser)
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or .gif, which needs no screen")
     parser.add_argument("--episodes", help="episodes to play (default: 5, or 1 for a video)")
     parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
@@ -27,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sounder._collect.evaluation import MAX_STEPS  # It loads the kernels, which --help need not.
+    from sounder._collect.game_evaluation import player_of  # It loads the kernels, which --help need not.
     from sounder._tools.video.watch import watch
 
     read, whole = schema.read, schema.integer()
@@ -35,12 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
     seed = read("seed", schema.integer(0), arguments.seed)
     cap = read("max_steps", whole, arguments.max_steps or MAX_STEPS)
     fps = arguments.fps and read("fps", schema.number(0.1, 1000), arguments.fps)
-    policy = saved_agent.agent(arguments)._policy
-    source = resolve(*saved_agent.env(arguments), policy.atari)
+    player = player_of(saved_agent.player(arguments))
+    source = resolve(*saved_agent.env(arguments), getattr(player, "atari", None))
     screen = Video(Path(arguments.video).expanduser(), fps) if arguments.video else Viewer(source.name, fps)
     with contextlib.closing(screen), contextlib.suppress(Closed):
         options = {"episodes": episodes, "seed": seed, "deterministic": arguments.deterministic}
-        print(watch(policy, source, screen.show, max_steps=cap, **options))
+        print(watch(player, source, screen.show, max_steps=cap, **options))
     if arguments.video:
         print(f"Wrote {arguments.video}")
     return 0

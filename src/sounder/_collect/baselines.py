@@ -55,7 +55,7 @@ class Chance(BaselinePlayer):
         layout = self._layout
         action = layout.encode(layout.space.sample())
         if not legal.all():
-            action[: len(layout.sizes)] = self._envs.draw_legal(legal, self._rng)
+            action[: len(layout.sizes)] = self._envs.draw_legal(layout, legal, self._rng)
         return action
 
 

@@ -1,5 +1,6 @@
 """Acting in environments. Time limits, memory, feedback and episode totals are settled here, once."""
 
+from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, cast
 
@@ -93,7 +94,7 @@ class Collector:
             self.begin(batch)
         else:
             batch.continue_from(self._previous)
-        self._previous = batch
+        self._previous, batch.keeps_every_final = batch, self._for_replay
         t = 0
         while t < batch.steps:
             t = self.advance(batch, t, batch.steps, epsilon)
@@ -108,7 +109,7 @@ class Collector:
                 n, f"the reward is {batch.rewards[t, n]}.", self.envs.steps - batch.steps + t + 1
             )
         if self.envs.failures:
-            _cut_before_failures(batch)
+            cut_before_gaps(batch)
         self._report(metrics, perf_counter() - started)
 
     def _report(self, metrics: Metrics, seconds: float) -> None:
@@ -127,12 +128,17 @@ class Collector:
             raise self._cannot_act(batch, t, int(finite.all(1).argmin()))
 
     def _cannot_act(self, batch: Batch, t: int, n: int) -> SounderError:
-        if problem := diagnose(batch, t, n):
-            return self.envs.fault(n, f"{problem}.")
-        return SounderError(
-            "The network's output is not finite, although its input is. Lower lr, or look for a division by "
-            "zero, the log of zero or an index out of range in your module."
-        )
+        return cannot_act(batch, t, n, lambda problem: self.envs.fault(n, problem))
+
+
+def cannot_act(batch: Batch, t: int, n: int, blame: Callable[[str], SounderError]) -> SounderError:
+    """`blame` makes the error for a fault of the environment."""
+    if problem := diagnose(batch, t, n):
+        return blame(f"{problem}.")
+    return SounderError(
+        "The network's output is not finite, although its input is. Lower lr, or look for a division by "
+        "zero, the log of zero or an index out of range in your module."
+    )
 
 
 def _compiled_rollout(
@@ -146,8 +152,8 @@ def _compiled_rollout(
     return CompiledRollout(cast("CompiledEnvs", envs), runner, critic, for_replay)
 
 
-def _cut_before_failures(batch: Batch) -> None:
-    """An environment that raised never finished its episode, so the step before is like a time limit."""
+def cut_before_gaps(batch: Batch) -> None:
+    """Where an episode's next step is missing, as when an environment raised, the step before is like a time limit."""
     cut = batch.valid[:-2] & ~batch.valid[1:-1] & ~batch.starts[1:-1]
     batch.truncated[:-1] |= cut
     np.copyto(batch.final_values[:-1], batch.values[1:-1], where=cut)

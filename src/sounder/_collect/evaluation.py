@@ -5,10 +5,7 @@ import dataclasses
 import functools
 import math
 import pickle
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import InitVar, dataclass
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -17,9 +14,11 @@ from sounder import _shared_values
 from sounder._agent.policy import Policy
 from sounder._collect.baselines import Chance, Scripted
 from sounder._collect.collector import Collector
+from sounder._collect.game_evaluation import GameEvaluator, Seating
+from sounder._collect.outcomes import MAX_STEPS, Evaluation
 from sounder._data.batch import Batch
 from sounder._envs import infos
-from sounder._envs.base import Placement
+from sounder._envs.base import Placement, SeveralAgents
 from sounder._envs.generators import Generators
 from sounder._envs.interface import Interface
 from sounder._envs.opening import open_envs
@@ -30,54 +29,12 @@ from sounder._workers import open_pool
 from sounder._workers.pool import Lost, pack_factory
 from sounder.errors import ConfigError, WorkerError
 
-MAX_STEPS = 30_000
-"""The default cap on an episode, a little above the length of the longest Atari game."""
 VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
 
-Player = Policy | Callable[..., Any] | Literal["random"]
+Player = Policy | Callable[..., Any] | Literal["random"] | Seating
 """Only a policy can play more than one episode at once."""
 _Advance = Callable[[Batch, int, int], int]
 """As `Collector.advance`."""
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Each episode's return, length and last info, and how many were `capped` at `max_steps` before they ended."""
-
-    returns: list[float]
-    lengths: list[int]
-    capped: int = 0
-    _last_infos: InitVar[Iterable[dict[Any, Any]]] = ()
-
-    def __post_init__(self, _last_infos: Iterable[dict[Any, Any]]) -> None:
-        # No field, since an info may hold anything, and evaluations are compared and written as JSON.
-        vars(self)["_infos"] = list(_last_infos)
-
-    @property
-    def infos(self) -> list[dict[Any, Any]]:
-        return vars(self)["_infos"]
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.returns)
-
-    @property
-    def std(self) -> float:
-        return statistics.pstdev(self.returns)
-
-    def __str__(self) -> str:
-        capped = f"; {self.capped} stopped at {max(self.lengths):,} steps" if self.capped else ""
-        count = len(self.returns)
-        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} episode{'s' * (count != 1)}{capped}"
-
-
-def info_means(evaluation: Evaluation) -> dict[str, float]:
-    """Of each number in the last infos, over the episodes that have it."""
-    found = defaultdict(list)
-    for info in evaluation.infos:
-        for name, number in infos.numbers_in(info).items():
-            found[name].append(number)
-    return {name: sum(numbers) / len(numbers) for name, numbers in found.items()}
 
 
 class Evaluator:
@@ -121,6 +78,8 @@ class Evaluator:
 
     def _seat(self, player: Player, deterministic: bool) -> tuple[Batch, Callable[[Batch], None], _Advance]:
         """A batch to play in, and how to begin it and to take steps."""
+        if isinstance(player, Seating):
+            raise ConfigError(f"These are players for several agents, and {self.envs.source.name} has one.")
         if not isinstance(player, Policy):
             baseline = (
                 Scripted(self.envs, player)
@@ -171,12 +130,28 @@ class Evaluator:
         return {n: infos.kept(self.envs.latest_info(n)) for n in np.flatnonzero(chosen).tolist()}
 
 
-class _InWorker(Evaluator):
+def _open_here(
+    source: Source, episodes: int, seed: int, at_once: int, watched: bool = False
+) -> Evaluator | GameEvaluator:
+    try:
+        return Evaluator(source, episodes, seed, at_once, watched)
+    except SeveralAgents:
+        return GameEvaluator(source, episodes, seed, watched)
+
+
+class _InWorker:
+    def __init__(self, *arguments: Any) -> None:
+        self._evaluator = _open_here(*arguments, watched=True)  # type: ignore[misc]
+        self.interface, self.close = self._evaluator.interface, self._evaluator.close
+
     def run_packed(self, packed: bytes, deterministic: bool, max_steps: int) -> Evaluation:
         player = pickle.loads(packed)()
-        with _shared_values.showing(player.shared or None if isinstance(player, Policy) else None):
-            evaluation = self.run(player, deterministic, max_steps)
-        for info in evaluation.infos:
+        players = player.players.values() if isinstance(player, Seating) else [player]
+        with _shared_values.showing(
+            next((x.shared for x in players if isinstance(x, Policy) and x.shared), None)
+        ):
+            evaluation = self._evaluator.run(player, deterministic, max_steps)
+        for info in (info for each in (evaluation, *evaluation.by_agent.values()) for info in each.infos):
             info |= {key: _sendable(value) for key, value in info.items()}
         return evaluation
 
@@ -202,13 +177,13 @@ class TimedEvaluator:
         may_replace: Callable[[str], bool],
     ) -> None:
         self._name, self._may_replace = source.name, may_replace
-        self._factory = functools.partial(_InWorker, source, episodes, seed, at_once, watched=True)
+        self._factory = functools.partial(_InWorker, source, episodes, seed, at_once)
         with contextlib.ExitStack() as opened:
             self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
             self._pool.start(0, self._factory)
             opened.pop_all()
 
-    def interface(self) -> Interface:
+    def interface(self) -> Interface | None:
         return self._call("interface")
 
     def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
@@ -239,8 +214,8 @@ def open_evaluator(
     timeout: float | None,
     may_replace: Callable[[str], bool] = lambda problem: False,
     at_once: int = VECTOR_WIDTH,
-) -> Evaluator | TimedEvaluator:
+) -> Evaluator | GameEvaluator | TimedEvaluator:
     """`timeout` limits each constructor, reset and step of the environment."""
     if timeout is None:
-        return Evaluator(source, episodes, seed, at_once)
+        return _open_here(source, episodes, seed, at_once)
     return TimedEvaluator(source, episodes, seed, at_once, timeout, may_replace)

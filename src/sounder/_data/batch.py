@@ -12,7 +12,7 @@ from sounder._workers.block import Block, Fields
 from sounder.errors import ConfigError
 
 _CARRIED = ("features", "pixels", "masks", "starts", "valid", "states")
-_OBSERVED = ("features", "pixels", "masks")
+OBSERVED = ("features", "pixels", "masks")
 _FINAL_BYTES = 2**16
 """Each environment's room for the observations at its time limits: one for every step, unless they are large."""
 _EMPTY = Block({})
@@ -45,7 +45,7 @@ def batch_fields(
         "truncated": (step_rows, bool),
         "episode_returns": (step_rows, np.float64),
         "episode_lengths": (step_rows, np.int64),
-        **dict.fromkeys(("versions", "indices"), ((1, envs), np.int64)),
+        **dict.fromkeys(("versions", "indices", "moves"), ((1, envs), np.int64)),
         **dict.fromkeys(
             ("rewards", "scaled_rewards", "discounted", "log_probs", "final_values", "advantages", "returns"),
             (step_rows, np.float32),
@@ -89,6 +89,8 @@ class Batch(Rollout):
     """`[1, env]`: how many updates the acting weights had had."""
     indices: np.ndarray
     """`[1, env]`: which of the run's environments each is."""
+    moves: np.ndarray
+    """`[1, env]`: in a game, these add up to the environments' steps."""
 
     def __init__(self, interface: Interface, block: Block) -> None:
         self.interface, self.block = interface, block
@@ -117,13 +119,13 @@ class Batch(Rollout):
     def keep_finals(self, t: int, ended: np.ndarray) -> None:
         """Set aside the observations that step `t` led to where it `ended`, before a reset overwrites them."""
         slot, cut = self.slot_of(t), ended[:, None]
-        for name in _OBSERVED:
+        for name in OBSERVED:
             if (array := self.block[name]).size:
                 np.copyto(self.block[f"final_{name}"][slot], array[t + 1], where=cut)
 
     def lay_out_finals(self, slots: np.ndarray, envs: np.ndarray, into: "Batch") -> None:
         """Make those final observations the first rows of another batch."""
-        for name in _OBSERVED:
+        for name in OBSERVED:
             as_table(into.block[name])[: len(slots)] = self.block[f"final_{name}"][slots, envs]
 
     def set_targets(self, advantages: np.ndarray, returns: np.ndarray, normalize: bool = False) -> None:

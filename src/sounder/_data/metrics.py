@@ -1,6 +1,7 @@
 """What has happened since someone last looked."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sounder._data.batch import Batch
 STATISTICS = ("samples", "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "ratio_error")
 """The sums over samples that a gradient computation adds to."""
 SAMPLE_COUNT, KL, RATIO_ERROR = map(STATISTICS.index, ("samples", "kl", "ratio_error"))
+_OF_THE_RUN = ("lr", "policy_lag", "learner_seconds_per_rollout")
 
 
 class Metrics:
@@ -25,6 +27,15 @@ class Metrics:
         self.lengths: list[int] = []
         self.failures: list[str] = []
 
+    @property
+    def run(self) -> "Metrics":
+        """Those of the whole run."""
+        return self
+
+    def column(self, name: str) -> str:
+        """What a row calls it."""
+        return name
+
     def log(self, name: str, value: float, weight: float = 1) -> None:
         total, count = self.means.get(name, (0.0, 0.0))
         self.means[name] = total + value * weight, count + weight
@@ -38,24 +49,29 @@ class Metrics:
     def merge(self, other: "Metrics") -> None:
         self.losses += other.losses
         self.descent += other.descent
-        self.add(other.totals, other.means, other.failures)
-        self.returns += other.returns
-        self.lengths += other.lengths
+        self.add(other.totals, other.means, other.failures, other.returns, other.lengths)
 
     def add(
-        self, totals: dict[str, float], means: dict[str, tuple[float, float]], failures: list[str]
+        self,
+        totals: dict[str, float],
+        means: dict[str, tuple[float, float]],
+        failures: list[str],
+        returns: list[float],
+        lengths: list[int],
     ) -> None:
         for name, amount in totals.items():
             self.totals[name] += amount
         for name, (total, weight) in means.items():
             self.log(name, total / weight, weight)
         self.failures += failures
+        self.returns += returns
+        self.lengths += lengths
 
-    def take_notes(self) -> tuple[dict[str, float], dict[str, tuple[float, float]], list[str]]:
+    def take_notes(self) -> tuple[Any, ...]:
         """The arguments for another metrics's `add`: all that a mere actor counts, and cheap to send."""
-        notes = dict(self.totals), self.means, self.failures
+        notes = dict(self.totals), self.means, self.failures, self.returns, self.lengths
         self.totals.clear()
-        self.means, self.failures = {}, []
+        self.means, self.failures, self.returns, self.lengths = {}, [], [], []
         return notes
 
     def take(self) -> "Metrics":
@@ -63,6 +79,28 @@ class Metrics:
         taken = Metrics()
         taken.merge(self)
         self.losses[:] = self.descent[:] = 0
-        self.returns, self.lengths = [], []
         self.take_notes()
         return taken
+
+
+def of_policy(policy: str, column: str) -> str:
+    """The name of a column for one policy among several."""
+    return f"policy/{policy}/{column}"
+
+
+class PolicyMetrics(Metrics):
+    """Of one policy among several. Only its losses and steps are its own. What it logs goes to the `run`'s."""
+
+    def __init__(self, run: Metrics, policy: str) -> None:
+        super().__init__()
+        self._run, self.totals, self._policy = run, run.totals, policy
+
+    @property
+    def run(self) -> Metrics:
+        return self._run
+
+    def column(self, name: str) -> str:
+        return name if name in _OF_THE_RUN else of_policy(self._policy, name)
+
+    def log(self, name: str, value: float, weight: float = 1) -> None:
+        self._run.log(self.column(name), value, weight)

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sounder._data.batch import OBSERVED
 from sounder._data.replay import START, STEP, Replay
 from sounder._envs.interface import Interface
 from sounder._workers.block import Block, Fields
-
-_OBSERVED = ("features", "pixels", "masks")
 
 
 class Span(NamedTuple):
@@ -77,7 +76,7 @@ class Minibatches:
         self.arrays = Block(minibatch_fields(interface, features, state, span, samples)).arrays
         self.tables = {name: x.reshape(len(x) * samples, x.shape[2]) for name, x in self.arrays.items()}
         if not state:
-            self.tables |= {f"next_{name}": self.arrays[name][1] for name in (*_OBSERVED, "noise")}
+            self.tables |= {f"next_{name}": self.arrays[name][1] for name in (*OBSERVED, "noise")}
 
     def fill(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sounder._data.batch import Batch
+from sounder._data.batch import OBSERVED, Batch
 from sounder._data.frames import Piece
 from sounder._envs.interface import Interface
 from sounder._workers.block import Fields
@@ -147,7 +147,7 @@ class Replay:
 def _observations(batch: Batch, n: np.ndarray, t: np.ndarray, is_step: np.ndarray) -> dict[str, np.ndarray]:
     """What step `t` began with or, where `is_step`, led to, even if a reset has taken its place."""
     replaced = np.flatnonzero(is_step & batch.starts[t + 1, n])
-    found = {name: batch.block[name][t + is_step, n] for name in ("features", "pixels", "masks")}
+    found = {name: batch.block[name][t + is_step, n] for name in OBSERVED}
     for name, rows in found.items() if len(replaced) else ():
         rows[replaced] = batch.block[f"final_{name}"][t[replaced], n[replaced]]
     return found

@@ -1,4 +1,4 @@
-"""What a list of environments and a vector environment have in common."""
+"""What all kinds of environments have in common."""
 
 import time
 import traceback
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sounder._envs import dialects, structure
+from sounder._envs.actions import ActionLayout
 from sounder._envs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._envs.structure import Malformed
@@ -47,68 +48,20 @@ class Raised(Exception):
         self.error = error
 
 
-class Envs(ABC):
-    """Several environments that write their steps into a rollout. Making them also resets them."""
+class SeveralAgents(ConfigError):
+    """It is a PettingZoo environment. Those who can play one catch this, and open it as `Games`."""
 
-    interface: Interface
-    """What they look like themselves. They write by the interface of the rollout that `begin` is given."""
 
-    compiled = False
-    refusal: str | None = None
-    """Why they run as Python, although they are `CompiledEnv`s."""
+class Keeper:
+    """Makes some of a run's environments, times their calls, and says which is to blame for what."""
 
     def __init__(self, source: Source, placement: Placement) -> None:
         self.source, self.placement = source, placement
         self.steps = 0
-        self.infos: list[dict[str, float]] = []
-        """The numbers in `info` at each episode's end, until `take_measures`."""
         self.failures: list[str] = []
         """Why environments were replaced, until the reader clears the list."""
-        self.late_mask = False
-        """Whether a step has offered a mask for which the rollout had no room."""
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
-
-    @property
-    @abstractmethod
-    def first_observation(self) -> Any:
-        """As the first environment, or the whole vector, gave it. Only until `begin`."""
-
-    @abstractmethod
-    def begin(self, rollout: Rollout, row: int) -> None:
-        """Write the first observations."""
-
-    @abstractmethod
-    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
-        """Take step `t`. Where an episode ends, row `t + 1` holds its final observation until `reset`."""
-
-    @abstractmethod
-    def reset(self, rollout: Rollout, t: int) -> None:
-        """Start new episodes where step `t` ended one."""
-
-    @abstractmethod
-    def reseed(self, seed: int) -> None:
-        """Reset them all, from `seed` upwards, ready for `begin`."""
-
-    @abstractmethod
-    def latest_observation(self, n: int) -> Any:
-        """As the `n`th environment gave it, at its last step or else its reset. Only under `one_episode`."""
-
-    @abstractmethod
-    def latest_info(self, n: int) -> Mapping[Any, Any]:
-        """Likewise."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def clock(self) -> float:
-        """For timing their steps. It may stand still in between."""
-        return time.perf_counter()
-
-    def take_measures(self) -> Iterator[tuple[str, float, int]]:
-        """Names of the numbers in episodes' last infos, each with its mean over so many episodes since last asked."""
-        while self.infos:
-            yield from ((name, value, 1) for name, value in self.infos.pop().items())
 
     def fault(self, n: int | None, problem: str, step: int | None = None) -> EnvError:
         """An error about the `n`th of these environments, or about all of them."""
@@ -120,9 +73,9 @@ class Envs(ABC):
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
 
-    def draw_legal(self, legal: np.ndarray, rng: np.random.Generator) -> list[int]:
-        """An option for each discrete action of the first environment, among those that its flat mask allows."""
-        parts = np.split(legal, self.interface.actions.sizes.cumsum()[:-1])
+    def draw_legal(self, layout: ActionLayout, legal: np.ndarray, rng: np.random.Generator) -> list[int]:
+        """An option for each discrete action, among those that a flat mask of the first environment allows."""
+        parts = np.split(legal, layout.sizes.cumsum()[:-1])
         if not all(part.any() for part in parts):
             raise self.fault(0, "the action mask allows no action.")
         return [rng.choice(np.flatnonzero(part)) for part in parts]
@@ -179,6 +132,65 @@ class Envs(ABC):
             return self._watched(method)(*arguments, **named)
         except Exception as error:
             raise Raised(error) from None
+
+
+class Envs(Keeper, ABC):
+    """Several environments that write their steps into a rollout. Making them also resets them."""
+
+    interface: Interface
+    """What they look like themselves. They write by the interface of the rollout that `begin` is given."""
+
+    compiled = False
+    refusal: str | None = None
+    """Why they run as Python, although they are `CompiledEnv`s."""
+
+    def __init__(self, source: Source, placement: Placement) -> None:
+        super().__init__(source, placement)
+        self.infos: list[dict[str, float]] = []
+        """The numbers in `info` at each episode's end, until `take_measures`."""
+        self.late_mask = False
+        """Whether a step has offered a mask for which the rollout had no room."""
+
+    @property
+    @abstractmethod
+    def first_observation(self) -> Any:
+        """As the first environment, or the whole vector, gave it. Only until `begin`."""
+
+    @abstractmethod
+    def begin(self, rollout: Rollout, row: int) -> None:
+        """Write the first observations."""
+
+    @abstractmethod
+    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+        """Take step `t`. Where an episode ends, row `t + 1` holds its final observation until `reset`."""
+
+    @abstractmethod
+    def reset(self, rollout: Rollout, t: int) -> None:
+        """Start new episodes where step `t` ended one."""
+
+    @abstractmethod
+    def reseed(self, seed: int) -> None:
+        """Reset them all, from `seed` upwards, ready for `begin`."""
+
+    @abstractmethod
+    def latest_observation(self, n: int) -> Any:
+        """As the `n`th environment gave it, at its last step or else its reset. Only under `one_episode`."""
+
+    @abstractmethod
+    def latest_info(self, n: int) -> Mapping[Any, Any]:
+        """Likewise."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def clock(self) -> float:
+        """For timing their steps. It may stand still in between."""
+        return time.perf_counter()
+
+    def take_measures(self) -> Iterator[tuple[str, float, int]]:
+        """Names of the numbers in episodes' last infos, each with its mean over so many episodes since last asked."""
+        while self.infos:
+            yield from ((name, value, 1) for name, value in self.infos.pop().items())
 
     def _reset(self, env: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         """Reset under the current API or the old one, which had no `seed` and returned no info."""

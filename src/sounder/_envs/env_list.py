@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._envs import base, dialects, infos, masks
-from sounder._envs.base import Envs, Placement, Raised
+from sounder._envs.base import Envs, Placement, Raised, SeveralAgents
 from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
 from sounder._envs.structure import Malformed
+from sounder._envs.turns import is_game
 from sounder._envs.values import one_number
 from sounder.errors import ConfigError
 
@@ -49,7 +50,7 @@ class EnvList(Envs):
 
     def begin(self, rollout: Rollout, row: int) -> None:
         interface, layout = rollout.interface, rollout.interface.observations
-        plain = isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1
+        plain = isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1 and not layout.extras
         self._plain_shape = layout.space.shape if plain and not interface.offsets else None
         self._masked = bool(interface.masks)
         self._columns = slice(0, layout.features)
@@ -152,6 +153,8 @@ class EnvList(Envs):
             )
         self._identities.add(_identity(env))
         self.envs[n] = env
+        if is_game(env):
+            raise SeveralAgents(f"{self.source.name} has several agents, and only one is possible here.")
         if hasattr(env, "single_action_space") or dialects.is_sb3_vector(env):
             raise ConfigError(
                 f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."

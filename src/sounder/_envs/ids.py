@@ -1,4 +1,4 @@
-"""Finding an id in Gymnasium's registry, which is imported only then."""
+"""Finding an id in Gymnasium's registry, or PettingZoo's. Each is imported only then."""
 
 import contextlib
 import dataclasses
@@ -17,6 +17,7 @@ _PACKAGES = {
     "panda": "panda_gym",
 }
 """The packages that register some well-known ids, by how the id begins."""
+_GAMES = ("classic/", "mpe/", "sisl/", "butterfly/", "atari/")
 
 
 def is_spec(value: Any) -> bool:
@@ -52,6 +53,22 @@ def find(env_id: str, imported: str | None = None) -> Any:
     return spec
 
 
+def game(env_id: str) -> Any:
+    """The spec of an id in PettingZoo's registry, of its parallel form if it has one; or None."""
+    if (
+        env_id.startswith(("sounder/", "ALE/"))
+        or registered(env_id)
+        or not importlib.util.find_spec("pettingzoo")
+    ):
+        return None
+    import pettingzoo
+
+    for kind in ("parallel", "aec"):
+        with contextlib.suppress(pettingzoo.env_registry.exceptions.PettingZooRegistryError):
+            return pettingzoo.spec(kind, env_id)
+    return None
+
+
 def entry_point(spec: Any) -> Any:
     from gymnasium.envs.registration import load_env_creator
 
@@ -76,6 +93,10 @@ def _hint(env_id: str, imported: str | None) -> str:
     if close:
         same_version = close + env_id[len(name) :]
         return f"Did you mean {(registered(same_version) or registered(close)).id!r}?"
+    if env_id.startswith(_GAMES) and (
+        known := _nearest(env_id, _import_extra("pettingzoo", "pettingzoo").aec_registry)
+    ):
+        return f"Did you mean {known!r}?"
     if imported:
         return f"Importing {imported!r} did not register it."
     word = re.split(r"[/-]", env_id)[0].lower()

@@ -39,11 +39,23 @@ class Interface:
     """As `ObservationLayout.offsets_for` gives them."""
     revision: int = 0
     """At 0, an action bound beyond 1e9 means "none", and a mask that cannot be obeyed is only a warning."""
+    agents: list[str] = field(default_factory=list)
+    """In a game, the agents that share this policy, if there are several."""
+    state: dict[str, Any] | None = None
+    """In a game, the space of what a central critic sees: a Dict of one key."""
+
+    @property
+    def central_key(self) -> str | None:
+        return self.state["parts"][0][0] if self.state else None
 
     @cached_property
     def observations(self) -> ObservationLayout:
         image_axes = 3 + self.stacks if self.images else 0
-        return ObservationLayout(structure.build(self.observation_space), image_axes, self.offsets)
+        space, state = (
+            structure.build(self.observation_space),
+            structure.build(self.state) if self.state else None,
+        )
+        return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents))
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -75,7 +87,7 @@ def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
             leaf.text,
             leaf.one_hot and np.array(leaf.options).tolist(),
         )
-        for leaf in layout.leaves
+        for leaf in layout.own
     }
 
 
@@ -88,6 +100,8 @@ class Rollout:
 
     interface: Interface
     """The agent's, by which environments write these rows and read its actions."""
+    keeps_every_final = False
+    """Whether the last observation of a terminated episode is wanted too."""
     features: np.ndarray
     """`[time + 1, env, feature]`: raw observations, then any feedback."""
     pixels: np.ndarray

@@ -22,6 +22,8 @@ _LARGE_IF_WIDE, _LARGE = 2.0**10, 2.0**20
 
 The first is in units of the space's range, if that is below 1.
 """
+_STATE, _IDENTITY = "for the critic", "which agent"
+"""What the paths of extra leaves begin with."""
 
 
 def _channels_last(shape: tuple[int, ...]) -> bool:
@@ -188,15 +190,29 @@ def _hashed(given: Any) -> np.ndarray | None:
 
 
 class ObservationLayout:
-    """`offsets` has, by a leaf's place among the leaves, what is subtracted from it."""
+    """`offsets` has, by a leaf's place among the leaves, what is subtracted from it.
+
+    A policy of a game may have `extras` after its `own` leaves: the `state` for its critic, and then its `identity`,
+    which says which of so many `agents` it is playing.
+    """
 
     def __init__(
-        self, space: spaces.Space, image_axes: int = 3, offsets: Mapping[str, list[float]] | None = None
+        self,
+        space: spaces.Space,
+        image_axes: int = 3,
+        offsets: Mapping[str, list[float]] | None = None,
+        state: spaces.Space | None = None,
+        agents: int = 0,
     ) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
-        for place, (path, part) in enumerate(structure.leaves(space)):
+        own, central = (
+            list(structure.leaves(space)),
+            list(structure.leaves(state, (_STATE,))) if state else [],
+        )
+        told = [((_IDENTITY,), spaces.Discrete(agents))] if agents else []
+        for place, (path, part) in enumerate(own + central + told):
             is_text, offset = isinstance(part, spaces.Text), (offsets or {}).get(str(place))
             stored = spaces.MultiBinary(text.COLUMNS) if is_text else part
             leaf = Leaf(
@@ -209,11 +225,13 @@ class ObservationLayout:
                 self.features = leaf.columns.stop
             self.leaves.append(leaf)
         self.images = [leaf for leaf in self.leaves if leaf.image]
+        self.own, self.extras = self.leaves[: len(own)], self.leaves[len(own) :]
+        self.state, self.identity = self.extras[: len(central)], self.leaves[-1] if agents else None
 
     def offsets_for(self, observation: Any, lead: tuple[int, ...]) -> dict[str, list[float]]:
         """The values in one observation that are so large that float32 would lose small changes in them."""
         offsets = {}
-        for place, leaf in enumerate(self.leaves):
+        for place, leaf in enumerate(self.own):
             if isinstance(leaf.space, spaces.Box) and not leaf.image:
                 value = leaf.numbers(observation, lead).ravel().astype(np.float64)
                 least: Any = _LARGE
@@ -227,13 +245,22 @@ class ObservationLayout:
 
     def write(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
         """Store one observation in two rows, or a batch of them in two matrices."""
-        for leaf in self.leaves:
+        for leaf in self.own:
             leaf.write(observation, pixels if leaf.in_pixels else features)
+
+    def write_state(self, state: Mapping[str, Any], features: np.ndarray, pixels: np.ndarray) -> None:
+        """Among the observations of all agents, that of an absent one is None, and is stored as zeros."""
+        for leaf in self.state:
+            rows, (_, key, *place) = pixels if leaf.in_pixels else features, leaf.path
+            if isinstance(state[key], list) and place and state[key][place[0]] is None:
+                rows[leaf.columns] = 0
+            else:
+                leaf.write({_STATE: state}, rows)
 
     def read(self, features: np.ndarray, pixels: np.ndarray) -> Any:
         """A copy of stored observations, nested as the space is."""
         return structure.assemble(
-            self.space, (leaf.read(pixels if leaf.in_pixels else features) for leaf in self.leaves)
+            self.space, (leaf.read(pixels if leaf.in_pixels else features) for leaf in self.own)
         )
 
     def first_non_finite(self, features: np.ndarray) -> str | None:

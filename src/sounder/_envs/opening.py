@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sounder._envs.base import Envs, Placement
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Interface, Rollout
-from sounder._envs.source import Source
+from sounder._envs.source import Reading, Source
 from sounder._envs.structure import Malformed
 from sounder._envs.vector import EnvVector
 from sounder._imports import without_collection
@@ -86,7 +86,8 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
     or if `step` might give a mask that `reset` did not.
     """
     with contextlib.closing(open_envs(source, placement)) as envs:
-        interface = _for_a_new_agent(envs)
+        lead = (1,) * source.vectorized
+        interface = for_a_new_agent(envs.interface, source.reading, envs.first_observation, lead)
         layout, rollout = interface.actions, blank_rollout(interface)
         envs.begin(rollout, 1)
         observations, wanted = [_latest(rollout)], _EXAMPLES if examples else 1
@@ -117,13 +118,12 @@ def _latest(rollout: Rollout) -> np.ndarray:
     return np.nan_to_num(np.concatenate([rollout.features[1, 0], rollout.pixels[1, 0]]), posinf=0, neginf=0)
 
 
-def _for_a_new_agent(envs: Envs) -> Interface:
-    reading = envs.source.reading
-    interface = dataclasses.replace(envs.interface, images=reading.images, stacks=reading.stacks)
+def for_a_new_agent(
+    interface: Interface, reading: Reading, first: Any, lead: tuple[int, ...] = ()
+) -> Interface:
+    """`first` is an observation, or a batch of them of shape `lead`."""
+    interface = dataclasses.replace(interface, images=reading.images, stacks=reading.stacks)
     if reading.offsets:
-        with contextlib.suppress(Malformed):  # `begin` says so.
-            offsets = interface.observations.offsets_for(
-                envs.first_observation, (1,) * envs.source.vectorized
-            )
-            return dataclasses.replace(interface, offsets=offsets)
+        with contextlib.suppress(Malformed):  # Writing it says so.
+            return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first, lead))
     return interface

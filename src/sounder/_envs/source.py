@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from sounder._config import schema, user_code
@@ -125,10 +126,19 @@ def resolve(
         return env
     if isinstance(env, str):
         place, _, name = env.strip().rpartition(":")
+        if not place and (game := ids.game(name)):
+            make = functools.partial(_with_own_arguments, game.make, kwargs)
+            return Source(make, game.id, is_code=False, arguments=kwargs, given=game.id)
         if not place:
             return _registered(ids.find(name), kwargs, atari_options or {})
         found = _in_module(place, name)
         return dataclasses.replace(resolve(found, kwargs, atari_options), name=env.strip(), is_code=True)
+    if isinstance(env, ModuleType) and (
+        maker := getattr(env, "parallel_env", None) or getattr(env, "env", None)
+    ):
+        return dataclasses.replace(resolve(maker, kwargs), name=env.__name__.rpartition(".")[2])
+    if ids.is_spec(env) and hasattr(env, "max_cycles"):  # PettingZoo's.
+        return dataclasses.replace(resolve(env.make, kwargs), name=env.id)
     if ids.is_spec(env):
         return dataclasses.replace(_registered(env, kwargs, atari_options or {}), is_code=True)
     if isinstance(env, Atari):

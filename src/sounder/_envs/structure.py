@@ -33,9 +33,9 @@ class _NamedKey(str):
     original: Any
 
 
-def _describe_key(key: Any) -> Any:
+def describe_key(key: Any) -> Any:
     if isinstance(key, tuple):
-        return [_describe_key(part) for part in key]
+        return [describe_key(part) for part in key]
     if isinstance(key, np.generic):
         key = key.item()
     if key is None or isinstance(key, str | int | float):
@@ -45,9 +45,9 @@ def _describe_key(key: Any) -> Any:
     return named
 
 
-def _build_key(described: Any) -> Any:
+def build_key(described: Any) -> Any:
     if isinstance(described, list):
-        return tuple(map(_build_key, described))
+        return tuple(map(build_key, described))
     return getattr(described, "original", described)
 
 
@@ -81,7 +81,7 @@ def describe(space: Any, role: str = "observation", path: Path = ()) -> dict[str
         return {"kind": "Tuple", "parts": parts}
     if "Dict" in kinds:
         pairs = [
-            [_describe_key(key), describe(part, role, (*path, key))] for key, part in space.spaces.items()
+            [describe_key(key), describe(part, role, (*path, key))] for key, part in space.spaces.items()
         ]
         return {"kind": "Dict", "parts": pairs}
     if role == "observation" and "Text" in kinds:
@@ -127,7 +127,7 @@ def build(description: dict[str, Any]) -> spaces.Space:
         )
     if kind == "Tuple":
         return spaces.Tuple(build(part) for part in description["parts"])
-    return spaces.Dict([(_build_key(key), build(part)) for key, part in description["parts"]])
+    return spaces.Dict([(build_key(key), build(part)) for key, part in description["parts"]])
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -181,12 +181,12 @@ class EnvVector(Envs):
         cut = rollout.truncated[t] = ended & ~rollout.terminated[t]
         if info is not None and len(info) and not self.source.atari:
             self.infos += [infos.numbers_in(self.latest_info(n)) for n in np.flatnonzero(ended).tolist()]
-        if not np.count_nonzero(cut):
-            return base.ENDED
         if same_step:
-            for n in np.flatnonzero(cut).tolist():
-                self._write_final(rollout, t + 1, n, infos.of_member(info, n, self._count))
-        return base.TRUNCATED
+            for n in np.flatnonzero(ended if rollout.keeps_every_final else cut).tolist():
+                own = infos.of_member(info, n, self._count)
+                if cut[n] or any(own.get(key) is not None for key in infos.FINAL_KEYS):
+                    self._write_final(rollout, t + 1, n, own)
+        return base.TRUNCATED if np.count_nonzero(cut) else base.ENDED
 
     def _infer_mode(self, rewards: np.ndarray, info: Any, old_api: bool) -> None:
         """Until it shows otherwise, an environment that does not say resets in the next step, as is the default."""

@@ -60,7 +60,7 @@ class Episodes(NamedTuple):
 
 
 class History:
-    """`first_returns` are None unless the agent began untrained. `steered` says that a shared value has been set."""
+    """`first_returns` are None unless the agent began untrained. `steered` says that the task changes."""
 
     def __init__(
         self, facts: Facts, rows: list[dict[str, Any]], first_returns: list[float] | None, steered: bool

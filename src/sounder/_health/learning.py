@@ -7,6 +7,7 @@ from sounder._health.history import History, Words, either
 
 _NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
 """The entropy of an action whose noise is 3% of half its range."""
+_NOISE_OF_A_RATING = 35
 
 
 def _normalise_rewards(run: History) -> str | bool:
@@ -178,6 +179,20 @@ def no_better_than_random(run: History) -> Words:
     )
 
 
+def rating_stalled(run: History) -> Words:
+    ratings = run.recent("rating", 3)
+    if (
+        not (ratings and run.untrained and run.spent >= 0.5 and run.steps >= 50_000)
+        or max(ratings) > _NOISE_OF_A_RATING
+    ):
+        return None
+    return (
+        f"After {run.steps:,} steps the rating is {ratings[0]:,.0f}, where the untrained agent's is 0.",
+        "The game may be one of chance, or an agent may not see what its reward depends on.",
+        "Mend any other finding first. Then run `sounder check`, and see that each side is paid its own result.",
+    )
+
+
 SYMPTOMS = (
     non_finite_gradients,
     weights_not_changing,
@@ -187,4 +202,5 @@ SYMPTOMS = (
     critic_explains_nothing,
     return_collapsed,
     no_better_than_random,
+    rating_stalled,
 )

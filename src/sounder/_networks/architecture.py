@@ -130,7 +130,18 @@ class Architecture:
     @cached_property
     def visible(self) -> list[Leaf]:
         paths = {path for path, _ in structure.leaves(self.visible_space)}
-        return [leaf for leaf in self.interface.observations.leaves if leaf.path in paths]
+        return [leaf for leaf in self.interface.observations.own if leaf.path in paths]
+
+    @cached_property
+    def unseen(self) -> list[Leaf]:
+        """What only a critic sees."""
+        observations = self.interface.observations
+        return [leaf for leaf in (*observations.own, *observations.state) if leaf not in self.visible]
+
+    @property
+    def told(self) -> slice:
+        """The features that a built-in network gets after its encoder: which agent it is, and the feedback."""
+        return slice(self.interface.observations.features - len(self.interface.agents), self.features)
 
     def example_rows(self, count: int) -> np.ndarray:
         """Features and then pixels: of real observations if there are any, and otherwise of members of the space."""
@@ -178,6 +189,11 @@ def architecture_for(
         raise ConfigError(
             "model must be a sounder.Model, or a function make(observation_space, action_space) that "
             f"returns an nn.Module, not a {type(model).__name__}."
+        )
+    if interface.state and (callable(model) or heads.q_values):
+        raise ConfigError(
+            "central_critic=True needs a built-in critic, and "
+            + ("action values have none." if heads.q_values else "this one is yours. Use Model(encoder=...).")
         )
     if callable(model):
         return Architecture(interface, None, OwnCode(model, "network"), heads)

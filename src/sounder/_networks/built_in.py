@@ -128,8 +128,10 @@ class Builder:
         return hidden
 
 
-def has_own_critic(model: Model) -> bool:
-    return model.encoder is None or model.critic_hidden is not None or bool(model.critic_only)
+def has_own_critic(architecture: Architecture) -> bool:
+    model = architecture.model
+    assert model is not None
+    return model.encoder is None or model.critic_hidden is not None or bool(architecture.unseen)
 
 
 def state_size(model: Model) -> int:
@@ -149,15 +151,13 @@ def heads(
 ) -> dict[str, Value]:
     """The logits and means as "outputs", a critic of states' "values", and what an encoder gave as "encoded"."""
     model = architecture.model
-    observations = architecture.interface.observations
-    visible = architecture.visible
     assert model is not None
     builder = Builder(model, inputs, layout)
-    if model.encoder is None and not model.critic_only:
+    if model.encoder is None and not architecture.unseen:
         encoded, parts = [], [inputs.read(slice(0, architecture.features))]
     else:
-        encoded = [own_encoding] if own_encoding else builder.encode("encoder", visible)
-        parts = [*encoded, inputs.read(slice(observations.features, architecture.features))]
+        encoded = [own_encoding] if own_encoding else builder.encode("encoder", architecture.visible)
+        parts = [*encoded, inputs.read(architecture.told)]
     features = builder.trunk("actor", parts, model.hidden or ())
     results = {"outputs": builder.linear("policy", features, architecture.head), "encoded": join(*encoded)}
     kind, continuous = architecture.heads, architecture.interface.actions.continuous
@@ -169,8 +169,8 @@ def heads(
         results["outputs"] = join(results["outputs"], log_std)
     if kind.q_values or kind.critics:
         return results
-    if has_own_critic(model):
-        parts += builder.encode("critic", [leaf for leaf in observations.leaves if leaf not in visible])
+    if has_own_critic(architecture):
+        parts += builder.encode("critic", architecture.unseen)
         hidden = model.hidden if model.critic_hidden is None else model.critic_hidden
         features = builder.trunk("critic", parts, hidden or ())
     return results | {"values": builder.linear("value", features, 1)}
@@ -185,13 +185,12 @@ def first_layers(architecture: Architecture) -> dict[str, list[Leaf]]:
         return f"{trunk}.hidden.0" if hidden else f"{trunk}.memory.0.input" if model.memory else head
 
     critic = first("actor", model.hidden, "value")
-    if has_own_critic(model) and not architecture.q_values:
+    if has_own_critic(architecture) and not architecture.q_values:
         critic = first(
             "critic", model.hidden if model.critic_hidden is None else model.critic_hidden, "value"
         )
-    unseen = [leaf for leaf in architecture.interface.observations.leaves if leaf not in architecture.visible]
     actor: dict[str, list[Leaf]] = {f"{first('actor', model.hidden, 'policy')}.weight": []}
-    return actor if architecture.heads.critics else {f"{critic}.weight": unseen} | actor
+    return actor if architecture.heads.critics else {f"{critic}.weight": architecture.unseen} | actor
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

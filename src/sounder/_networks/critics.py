@@ -83,10 +83,9 @@ def _action_values(
     model, interface = model_of(architecture, memory), architecture.interface
     builder, observations = Builder(model, inputs, layout), interface.observations
     shared = [encoded] if encoded and encoded.width else []
-    rest = [leaf for leaf in observations.leaves if not (shared and leaf in architecture.visible)]
+    rest = architecture.unseen if shared else [*architecture.visible, *architecture.unseen]
     if shared or observations.images:
-        feedback = inputs.read(slice(observations.features, architecture.features))
-        parts = [*shared, feedback, *builder.encode("critic", rest)]
+        parts = [*shared, inputs.read(architecture.told), *builder.encode("critic", rest)]
     else:
         parts = [inputs.read(slice(0, architecture.features))]
     if memory:

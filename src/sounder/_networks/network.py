@@ -135,7 +135,7 @@ def build_graph(
     state = built_in.state_size(model) if model else own_state
     if kind.critics:
         state += built_in.state_size(critics.model_of(architecture, bool(state)))
-    elif model and built_in.has_own_critic(model) and not kind.q_values:
+    elif model and built_in.has_own_critic(architecture) and not kind.q_values:
         state *= 2
     _require_room(state * ((model and model.memory_size) or 0))
     inputs = Inputs(architecture.interface, architecture.features, state)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from sounder._config.self_play import SelfPlay
 from sounder._runs import checkpoints, files
 from sounder._version import __version__
 from sounder.errors import CheckpointError, ConfigError
 
-TABLES = ("algo", "model", "atari", "env_kwargs", "code", "versions")
+TABLES = ("algo", "model", "atari", "env_kwargs", "policies", "self_play", "code", "versions")
 _EVAL_KWARGS = "eval_env_kwargs"
 """Empty, this table means no arguments. Absent, it means those of the training environment."""
 _RECORDED_PACKAGES = ("gymnasium", "numpy", "numba", "torch", "mujoco", "ale_py", "ray")
@@ -36,10 +37,12 @@ def read(path: Path) -> dict[str, Any]:
     checkpoints.require_known_format(config.pop("format", checkpoints.FORMAT), path)
     if isinstance(config.get("algo"), str):
         config["algo"] = {"name": config["algo"]}
+    if isinstance(config.get("self_play"), bool):
+        config["self_play"] = vars(SelfPlay()) if config["self_play"] else {}
     for table in (*TABLES, *config.keys() & {_EVAL_KWARGS}):
         if not isinstance(config.setdefault(table, {}), dict):
             raise ConfigError(f"In {path}, {table} must be a table, written [{table}].")
-        if table not in ("env_kwargs", _EVAL_KWARGS):
+        if table not in ("env_kwargs", "policies", _EVAL_KWARGS):
             config[table] = _underscored(config[table])
     for value in (*map(config.get, ("env", "eval_env", "encoder")), config["model"].get("encoder")):
         if ":" in str(value):

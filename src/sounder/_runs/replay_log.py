@@ -1,4 +1,4 @@
-"""A replay buffer on disk: `replay/FIRST-END.safetensors` has the rows from one position up to another.
+"""A replay buffer on disk: `FIRST-END.safetensors` has the rows from one position up to another.
 
 Each row is written once, by a thread of its own, and all checkpoints share the files.
 """
@@ -21,8 +21,8 @@ Rows = dict[str, np.ndarray]
 class ReplayLog:
     """`end` is the position up to which rows have been handed over."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder, self.end = run_folder / "replay", 0
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.end = folder, 0
         self._writer = ThreadPoolExecutor(1, "sounder-replay")
         self._writing: tuple[Future[None], int] | None = None
         """With the `end` to go back to if it fails."""
@@ -62,7 +62,7 @@ class ReplayLog:
     def _write(self, first: int, rows: Rows) -> None:
         path = self._folder / f"{first:012d}-{first + len(rows['kind']):012d}.safetensors"
         try:
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
             checkpoints.write_file(path, checkpoints.Saved({}, rows))
         except OSError as error:
             raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error

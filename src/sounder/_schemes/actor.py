@@ -1,6 +1,7 @@
 """The worker's side of every scheme: environments, and a private copy of what the caller publishes."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ class WorkerSetup:
 class Collected(NamedTuple):
     slot: int
     notes: Any
+    matches: Sequence[tuple[float, float]] = ()
+    """In self-play, as `GameCollector.collect` gives them."""
 
 
 def context_arrays(
@@ -73,7 +76,7 @@ class Actor:
             name: array if array.flags.writeable else array.copy() for name, array in context.items()
         }
         self.inbox["weights"] = self.weights
-        self._seen, self._indices = -1, np.array(job.indices(self.rank))
+        self._seen, self._indices = -1, np.array(job.columns(self.rank))
         self._opened = contextlib.ExitStack()
         try:
             seed_globals(derive(setup.seed, "making", self.rank))
@@ -85,13 +88,17 @@ class Actor:
             raise
 
     def _prepare(self) -> None:
-        runner = self.job.acting_runner(self.weights, self.scaling)
-        self._collector = self.open(self.job.indices(self.rank), runner)
+        self.runner = self.job.acting_runner(self.weights, self.scaling)
+        if not self.job.cast:  # A `Crew` opens a game.
+            self._collector = self.open(self.job.indices(self.rank), self.runner)
+
+    def placement(self, indices: range) -> Placement:
+        settings = self.job.options
+        restart, watched = settings.on_env_error == "restart", settings.step_timeout is not None
+        return Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
 
     def open(self, indices: range, runner: Runner) -> Collector:
-        job, options = self.job, self.job.options
-        restart, watched = options.on_env_error == "restart", options.step_timeout is not None
-        placement = Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
+        job, placement = self.job, self.placement(indices)
         envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
         if problem := job.network.architecture.interface.mismatch(envs.interface):
             raise ConfigError(
@@ -101,11 +108,18 @@ class Actor:
         critic = None if bootstrap is None else job.acting_runner(bootstrap, self.scaling)
         return Collector(envs, runner, critic, scheme_of(job.algorithm).replays)
 
-    def fill(self, collector: Collector, batch: Batch) -> None:
+    @property
+    def epsilon(self) -> float:
         epsilon = self.algorithm.epsilon(self.rank, self.progress)
-        collector.collect(
-            batch, SAMPLE if epsilon is None else float(epsilon), self.job.algorithm.gamma, self.metrics
-        )
+        return SAMPLE if epsilon is None else float(epsilon)
+
+    def fill(self, collector: Collector, batch: Batch) -> None:
+        collector.collect(batch, self.epsilon, self.job.algorithm.gamma, self.metrics)
+
+    def stamped(self, slot: int) -> Batch:
+        batch = self.slots[slot]
+        batch.versions[:], batch.indices[:] = self.updates, self._indices
+        return batch
 
     def refresh(self) -> None:
         """Adopt the newest publication."""
@@ -122,10 +136,8 @@ class Actor:
 
     def collect(self, slot: int) -> Collected:
         self.refresh()
-        batch = self.slots[slot]
         with _shared_values.showing(self.values):
-            self.fill(self._collector, batch)
-        batch.versions[:], batch.indices[:] = self.updates, self._indices
+            self.fill(self._collector, self.stamped(slot))
         return Collected(slot, self.metrics.take_notes())
 
     def close(self) -> None:

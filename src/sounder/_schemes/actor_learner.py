@@ -23,16 +23,14 @@ class ActorLearner(CentralScheme):
 
     @classmethod
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
-        return [len(job.indices(rank))] * job.algorithm._parallelism().buffers
+        return [len(job.columns(rank))] * job.algorithm._parallelism().buffers
 
-    def advance(self, progress: Progress, steps_left: float) -> Batch:
+    def advance(self, progress: Progress, steps_left: float) -> list[Batch]:
         self.publish(progress)
         supervisor = self.supervisor
         while True:
             for rank, slot in self._free:
-                supervisor.submit(
-                    rank, "collect", slot, send=[self.broadcast.block], fetch=[self.slots[rank][slot].block]
-                )
+                self.ask_for_rollout(rank, slot)
             self._free.clear()
             wanted = min(self._rollouts_per_update, len(supervisor.pending) * len(self.slots[0]))
             if len(self._full) >= wanted:
@@ -41,10 +39,10 @@ class ActorLearner(CentralScheme):
             assert event is not None
             if isinstance(event, Reply):
                 self._full.append((event.rank, event.value.slot))
-                self.note(event.rank, event.value.notes, self.slots[event.rank][0].rewards.size)
+                self.note_rollout(event.rank, event.value)
             else:
                 self._full = deque(entry for entry in self._full if entry[0] != event.rank)
                 if event.rank in supervisor.pending:
                     self._free = [(event.rank, slot) for slot in range(len(self.slots[0]))]
         self._free = [self._full.popleft() for _ in range(wanted)]
-        return self.learn([self.slots[rank][slot] for rank, slot in self._free], progress)
+        return self.learn(self._free, progress)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from sounder import _shared_values
 from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
 from sounder._algorithms.objectives import Objectives
+from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import STATISTICS, Metrics
 from sounder._engines.optimizer import optimizer_fields
@@ -165,9 +166,11 @@ class Distributed(Synchronous):
             GradientWorker, setup, self._orders, self._targets[rank], self._results[rank], self.lockstep
         )
 
-    def _collect(self) -> list[int]:
-        self._columns = super()._collect()
-        return list(self._columns)
+    def _update(self, filled: Sequence[tuple[int, int]], progress: Progress) -> Batch:
+        self._columns = [rank for rank, _ in filled]
+        leader = self.team[0]  # Its list is shared, since a worker that is lost is lost to every policy.
+        self.contributors: list[int] = list(self._columns) if leader is self else leader.contributors
+        return super()._update(filled, progress)
 
     def deal_targets(self, batch: Batch) -> None:
         """Hand each worker its columns of the targets, which were worked out over all of them."""
@@ -188,7 +191,9 @@ class Distributed(Synchronous):
             for rank in contributors:
                 if not supervisor.pending[rank] and rank not in counts:
                     send = [self._orders.block, self._targets[rank]]
-                    supervisor.submit(rank, "differentiate", send=send, fetch=[self._results[rank]])
+                    supervisor.submit(
+                        rank, *self.route, "differentiate", send=send, fetch=[self._results[rank]]
+                    )
             event = supervisor.receive()
             assert event is not None
             if isinstance(event, Lost):
@@ -213,7 +218,7 @@ class Distributed(Synchronous):
         self._publish(order)
         self.lockstep.prepare(self.state.optimizer)
         for rank in self.contributors:
-            self.supervisor.submit(rank, "finish_epochs", rate)
+            self.supervisor.submit(rank, *self.route, "finish_epochs", rate)
         answers: dict[int, Any] = {}
         while any(self.supervisor.pending.values()):
             event = self.supervisor.receive()

@@ -45,14 +45,14 @@ class Hogwild(Scheme):
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
         return [min(map(len, groups(job, rank)))] * _SLOTS
 
-    def advance(self, progress: Progress, steps_left: float) -> Batch:
+    def advance(self, progress: Progress, steps_left: float) -> list[Batch]:
         self.publish(progress)
         while True:
             self._grant(steps_left)
             event = self.supervisor.receive()
             assert event is not None
             if isinstance(event, Reply):
-                return self._absorb(event.rank, event.value)
+                return [self._absorb(event.rank, event.value)]
             self._granted = {key: quota for key, quota in self._granted.items() if key[0] != event.rank}
 
     def settle(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._algorithms.base import Algorithm
+from sounder._collect.cast import Cast
 from sounder._config.options import Options
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
@@ -31,7 +32,8 @@ def split(indices: range, parts: int) -> list[range]:
 class Job:
     """Every setting of `algorithm` and `options` has its value. A central learner splits its work for `cores`.
 
-    `learning_network` is the `network` with `extra_loss` lowered into it.
+    `learning_network` is the `network` with `extra_loss` lowered into it. In a game there is a job for each policy
+    that learns, which has its `name` in the `cast`.
     """
 
     source: Source
@@ -41,6 +43,8 @@ class Job:
     extra_loss: Callable[[Any], Any] | None
     cores: int
     learning_network: Network
+    cast: Cast | None = None
+    name: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the user's code only if it has to run it."""
@@ -81,6 +85,14 @@ class Job:
     def indices(self, rank: int) -> range:
         return split(range(self.envs), self.workers)[rank]
 
+    @property
+    def seats(self) -> int:
+        """The columns of a batch for each environment."""
+        return len(self.cast.policies[self.name]) if self.cast else 1
+
+    def columns(self, rank: int) -> range:
+        return range(self.indices(rank).start * self.seats, self.indices(rank).stop * self.seats)
+
     def batch_fields(self, envs: int) -> Fields:
         return self.network.batch_fields(self.algorithm.rollout, envs, scheme_of(self.algorithm).replays)
 
@@ -106,14 +118,20 @@ class Job:
 class State:
     """`optimizer` holds the policy's weights and their moments."""
 
-    def __init__(self, policy: Policy, algorithm: Algorithm, shared: dict[str, SharedValue]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        algorithm: Algorithm,
+        shared: dict[str, SharedValue],
+        metrics: Metrics | None = None,
+    ) -> None:
         self.optimizer = Block(optimizer_fields(len(policy.weights))).arrays
         self.optimizer["weights"][:] = policy.weights
         policy.weights = self.optimizer["weights"]
         self.policy, self.shared = policy, shared
         self.algorithm = algorithm._new_state(policy.weights)
         self.steps = self.updates = 0
-        self.metrics = Metrics()
+        self.metrics = metrics or Metrics()
 
     def count(self, steps: int, updates: int) -> None:
         """Call it once the weights have had those updates."""

@@ -1,7 +1,6 @@
 """Workers collect under one version of the weights, and then the caller's process updates it."""
 
 import time
-from typing import Any
 
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
@@ -17,20 +16,18 @@ class Synchronous(CentralScheme):
     def start(self) -> None:
         super().start()
         self.pool.keep_in_step()
-        self._quorum = self.job.algorithm._parallelism().quorum
 
-    def advance(self, progress: Progress, steps_left: float) -> Batch:
+    def advance(self, progress: Progress, steps_left: float) -> list[Batch]:
         self.publish(progress)
-        self.contributors = self._collect()
-        return self.learn([self.slots[rank][0] for rank in self.contributors], progress)
+        return self.learn([(rank, 0) for rank in self._collect()], progress)
 
     def quorum(self, among: int) -> int:
-        return min(self._quorum or among, among)
+        return min(self.job.algorithm._parallelism().quorum or among, among)
 
     def drop(self, reply: Reply) -> None:
         """Count an answer that came too late."""
         if isinstance(reply.value, Collected):
-            self.note(reply.rank, reply.value.notes, self.slots[reply.rank][0].rewards.size)
+            self.note_rollout(reply.rank, reply.value)
             self.state.metrics.totals["dropped_rollouts"] += 1
         else:
             self.state.metrics.totals["dropped_gradients"] += 1
@@ -39,7 +36,7 @@ class Synchronous(CentralScheme):
         """The workers whose slots hold a rollout of the current weights."""
         supervisor, started, deadline = self.supervisor, time.monotonic(), None
         asked: set[int] = set()
-        arrived: dict[int, Any] = {}
+        arrived: dict[int, Collected] = {}
         late: set[int] = set()
         while len(arrived) < len(asked) or len(arrived) < self.quorum(len(supervisor.pending)):
             quorum = self.quorum(len(supervisor.pending))
@@ -47,9 +44,7 @@ class Synchronous(CentralScheme):
                 # A worker that set out in mid-collection would be late again, so it waits unless it is needed.
                 if not pending and rank not in asked and (rank not in late or len(asked) < quorum):
                     asked.add(rank)
-                    supervisor.submit(
-                        rank, "collect", 0, send=[self.broadcast.block], fetch=[self.slots[rank][0].block]
-                    )
+                    self.ask_for_rollout(rank, 0)
             if deadline is None and len(arrived) >= quorum:
                 deadline = (now := time.monotonic()) + _GRACE * (now - started)
             event = supervisor.receive(deadline)
@@ -60,11 +55,11 @@ class Synchronous(CentralScheme):
                 arrived.pop(event.rank, None)
                 deadline = None
             elif event.rank in asked:
-                arrived[event.rank] = event.value.notes
+                arrived[event.rank] = event.value
             else:
                 self.drop(event)
                 if isinstance(event.value, Collected):
                     late.add(event.rank)
-        for rank, notes in arrived.items():
-            self.note(rank, notes, self.slots[rank][0].rewards.size)
+        for rank in sorted(arrived):
+            self.note_rollout(rank, arrived[rank])
         return sorted(arrived)

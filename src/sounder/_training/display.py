@@ -24,6 +24,7 @@ class Status(NamedTuple):
     steps_per_second: float
     fraction: float | None
     seconds_left: float | None
+    score_name: str = "return"
 
 
 def _clock(seconds: float) -> str:
@@ -43,7 +44,7 @@ def _sparkline(history: Sequence[float]) -> str:
 def _line(status: Status, graphic: bool) -> str:
     score = "no episode has ended"
     if status.return_mean is not None:
-        score = f"return {status.return_mean:,.{2 if abs(status.return_mean) < 100 else 1}f}"
+        score = f"{status.score_name} {status.return_mean:,.{2 if abs(status.return_mean) < 100 else 1}f}"
         if status.history:
             change = status.return_mean - status.history[len(status.history) * 3 // 4]
             score += f" {_sparkline(status.history)}" if graphic else f" ({change:+,.1f})"

@@ -1,21 +1,20 @@
 """`on_update`, and the `Update` that it is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from sounder._agent.agent import Agent
-from sounder._config.measure import EVALUATED
+from sounder._config.measure import EVALUATED, Measure
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
 from sounder._envs.structure import Malformed
 from sounder._envs.values import one_number
-from sounder._schemes.job import State
+from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
-from sounder._training.recorder import Recorder
 from sounder.errors import ConfigError, SounderError
 
-_RESERVED = (*EVALUATED, "info/", "pace/")
+_RESERVED = (*EVALUATED, "info/", "pace/", "policy/")
 """How the columns begin that Sounder writes in some rows only."""
 
 
@@ -32,7 +31,7 @@ class Update:
 
     @cached_property
     def batch(self) -> Experience:
-        return Experience(self._live().batch)
+        return Experience(self._live().batches[0])
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -41,7 +40,12 @@ class Update:
 
     @cached_property
     def agent(self) -> Agent:
-        return self._live().agent()
+        return self._live().lineup.agent()
+
+    @cached_property
+    def agents(self) -> dict[Any, Agent]:
+        """In a game, as `run.agents`."""
+        return self._live().lineup.agents()
 
     def log(self, name: str, value: float) -> None:
         """Add a column to the metrics. A row has the mean of what was logged since the last."""
@@ -60,23 +64,23 @@ class Update:
 
 
 class Hook:
-    batch: Batch
+    batches: Sequence[Batch]
 
     def __init__(
-        self, function: Callable[[Update], object], state: State, monitor: Monitor, recorder: Recorder
+        self, function: Callable[[Update], object], lineup: Lineup, monitor: Monitor, measure: Measure
     ) -> None:
-        self._function, self._state, self._monitor, self._recorder = function, state, monitor, recorder
+        self._function, self.lineup, self._monitor, self._measure = function, lineup, monitor, measure
         self._columns: set[str] = set()
         self._measured = False
 
-    def call(self, batch: Batch, scores: dict[str, Any]) -> tuple[bool, bool]:
+    def call(self, batches: Sequence[Batch], scores: dict[str, Any]) -> tuple[bool, bool]:
         """Whether it stopped the run, and whether it needs a row now.
 
         It does if it logged the run's measure after a pause, since that number is about these very weights.
         """
-        self.batch, self._scores = batch, scores
+        self.batches, self._scores = batches, scores
         measured_before, self._measured = self._measured, False
-        update = Update(self._state.steps, self)
+        update = Update(self.lineup.steps, self)
         try:
             self._function(update)
         finally:
@@ -84,10 +88,7 @@ class Hook:
         return update._stopped, self._measured and not measured_before
 
     def row(self) -> dict[str, Any]:
-        return self._monitor.row(self.batch, self._scores)
-
-    def agent(self) -> Agent:
-        return Agent(self._recorder.policy().copy())
+        return self._monitor.row(self.batches, self._scores)
 
     def log(self, name: str, value: Any) -> None:
         if not isinstance(name, str) or not name:
@@ -99,7 +100,7 @@ class Hook:
                 )
             self._columns.add(name)
         try:
-            self._state.metrics.log(name, float(one_number(f"the value of {name!r}", value)))
+            self.lineup.metrics.log(name, float(one_number(f"the value of {name!r}", value)))
         except Malformed as error:
             raise ConfigError(f"Cannot log: {error}.") from None
-        self._measured |= name == self._recorder.measure.column
+        self._measured |= name == self._measure.column

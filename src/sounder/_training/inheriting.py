@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
@@ -15,6 +15,7 @@ from sounder._runs import checkpoints
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
+from sounder._training import saved_game
 from sounder._training.request import Request
 from sounder._workers.machine import usable_memory
 from sounder.errors import CheckpointError, ConfigError
@@ -28,11 +29,17 @@ if TYPE_CHECKING:
 class Partial:
     """As `init`: start from as much of an agent, or of one saved at a path, as fits the new spaces and model."""
 
-    agent: "Agent | str | os.PathLike[str]"
+    agent: "Agent | Mapping[Any, Agent] | str | os.PathLike[str]"
 
 
 def read_init(init: Any) -> Saved:
     agent = init.agent if isinstance(init, Partial) else init
+    if isinstance(agent, Mapping):
+        if not agent or not all(hasattr(each, "_policy") for each in agent.values()):
+            raise ConfigError(
+                "As init, a dict must have an Agent for each of some agents, as run.agents does."
+            )
+        return saved_game.join([([name], each._policy.to_saved()) for name, each in agent.items()])
     return agent._policy.to_saved() if hasattr(agent, "_policy") else read_saved(agent)
 
 
@@ -55,7 +62,7 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
 
     policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
     old = policy.architecture
-    if problem := old.interface.mismatch(interface):
+    if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
         raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.{cure}")
     _require_heads(old.heads, request.algorithm._heads())
@@ -76,6 +83,14 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
     if request.algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
     return policy
+
+
+def _other_place(saved: Interface, wanted: Interface) -> str | None:
+    if saved.agents != wanted.agents:
+        return f"its policy is shared by {saved.agents or 'no others'}, and this one by {wanted.agents or 'no others'}"
+    if bool(saved.state) != bool(wanted.state):
+        return f"it needs central_critic={bool(saved.state)}"
+    return None if saved.state == wanted.state else "its critic sees another state"
 
 
 def _require_heads(saved: Heads, wanted: Heads) -> None:
@@ -119,7 +134,7 @@ def partial_settings(
     """The saved agent's normalisation, and its model unless another is given."""
     from sounder._agent.policy import saved_architecture
 
-    old, normalise = saved_architecture(saved, None)
+    old, normalise = saved_architecture(saved_game.first_part(saved), None)
     _require_normalisation(algorithm, normalise)
     if model is None:
         model = old.own.make() if old.own else old.model  # Absent code asks for itself.
@@ -128,8 +143,8 @@ def partial_settings(
     return model, dataclasses.replace(algorithm, normalize_observations=normalise)
 
 
-def inherit_part(saved: Saved, request: Request, policy: "Policy") -> Request:
-    """Fill a new policy. The request comes back with a note of what was left out."""
+def inherit_part(saved: Saved, request: Request, policy: "Policy") -> str:
+    """Fill a new policy. Returns a note of what was left out."""
     from sounder._agent.policy import DAMAGE, saved_architecture
     from sounder._agent.transfer import carry_over
 
@@ -149,4 +164,4 @@ def inherit_part(saved: Saved, request: Request, policy: "Policy") -> Request:
         _set_log_std(policy, new.model)
     if request.algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
-    return dataclasses.replace(request, note=f"Starting from what fits of the saved agent. {note}")
+    return f"Starting from what fits of the saved agent. {note}"

@@ -2,23 +2,19 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from sounder._agent.agent import Agent
-from sounder._agent.policy import Policy
-from sounder._algorithms.state import Circumstances
 from sounder._data.batch import Batch
 from sounder._kernels.jit import load_kernels
 from sounder._networks.network import Lowered
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
-from sounder._schemes.job import Job, State
+from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
 from sounder._training.hook import Hook
+from sounder._training.lineup import Entrant, Lineup
 from sounder._training.monitor import Monitor
 from sounder._training.recorder import Recorder
 from sounder._training.request import Request
@@ -37,47 +33,43 @@ class _OutOfTime(Exception):
 
 
 class Loop:
-    """`examples` are the probe's observations, and `saved` the checkpoint to go on from.
-
-    What the loop opens is closed by `resources`.
-    """
+    """`saved` is the checkpoint to go on from. What the loop opens is closed by `resources`."""
 
     def __init__(
         self,
         request: Request,
-        job: Job,
-        policy: Policy,
-        examples: np.ndarray,
+        entrants: Sequence[Entrant],
         saved: Saved | None,
         folder: RunFolder | None,
         resources: contextlib.ExitStack,
     ) -> None:
-        self._request, self._job, self._options, self._folder = request, job, job.options, folder
-        self._state = State(policy, job.algorithm, request.shared)
-        self._monitor = Monitor(request, self._state)
-        options, path = job.options, folder.path if folder else None
-        surroundings = request.source, examples, request.teacher, options.seed, job.clip_rewards
-        circumstances = Circumstances(policy, *surroundings, path, options.keep_checkpoints, resources)
+        self._options, self._folder = request.options, folder
+        lineup = self._lineup = Lineup(request, entrants)
+        self._monitor = Monitor(request, lineup.states, lineup.rivals)
+        circumstances = lineup.circumstances(folder.path if folder else None, resources)
         if saved:
-            saved_state.restore(saved, self._state, self._monitor, circumstances)
+            saved_state.restore(saved, lineup, self._monitor, circumstances)
         else:
-            self._state.algorithm.open(circumstances, None)
-        self._make_scheme = scheme_of(job.algorithm).load()
-        _require_room(job, buffers=1 + len(self._make_scheme.slot_widths(job, 0)))
+            for state, own in zip(lineup.states, circumstances, strict=True):
+                state.algorithm.open(own, None)
+        self._make_scheme = scheme_of(request.algorithm).load()
+        _require_room(lineup.jobs, buffers=1 + len(self._make_scheme.slot_widths(lineup.jobs[0], 0)))
         load_kernels()
         self._signals = resources.enter_context(Signals())
-        resources.enter_context(_pytorch_threads(job))
-        self._recorder = Recorder(request, job, self._state, self._monitor, folder, resources)
-        self._hook = request.on_update and Hook(request.on_update, self._state, self._monitor, self._recorder)
+        resources.enter_context(_pytorch_threads(min(lineup.jobs, key=lambda job: job.compiled)))
+        self._recorder = Recorder(request, lineup, self._monitor, folder, resources)
+        self._hook = request.on_update and Hook(request.on_update, lineup, self._monitor, request.measure)
         self._training = False
         self._scores: dict[str, Any] = {}
         """Of an evaluation that has no row yet."""
-        self._lowered = job.learning_network.lowered or job.network.lowered
+        self._lowered = [
+            each for job in lineup.jobs if (each := job.learning_network.lowered or job.network.lowered)
+        ]
 
     def run(self, pool: Pool) -> Run:
         """Whatever ends the run, its state is saved first."""
         try:
-            if self._options.steps == self._state.steps == 0:
+            if self._options.steps == self._lineup.steps == 0:
                 self._save_untrained()
             reason = self._stop_reason() or self._train(pool)
             self._finish()
@@ -101,7 +93,7 @@ class Loop:
             return
         self._recorder.examine_silence(worker, seconds, usual)
         if self._signals.save_requested:
-            self._record(None, save=True)
+            self._record((), save=True)
         if self._recorder.display.is_due():
             self._recorder.show()
         if self._stop_reason() == "seconds":
@@ -118,11 +110,17 @@ class Loop:
             self._recorder.open_folder()
 
     def _train(self, pool: Pool) -> str:
-        options, state, monitor, recorder = self._options, self._state, self._monitor, self._recorder
+        options, lineup, monitor, recorder = self._options, self._lineup, self._monitor, self._recorder
         recorder.prepare()
-        if refusal := self._job.learning_network.refusal:
+        for refusal in dict.fromkeys(filter(None, (job.learning_network.refusal for job in lineup.jobs))):
             recorder.display.warn(f"Not compiled: {refusal}. It runs on PyTorch.")
-        self._scheme = self._make_scheme(self._job, state, pool, self)
+        team = [
+            self._make_scheme(job, state, pool, self)
+            for job, state in zip(lineup.jobs, lineup.states, strict=True)
+        ]
+        self._scheme = team[0]
+        if lineup.cast:
+            self._scheme.lead(team, lineup.rivals)
         self._scheme.start()
         with self._signals.held():
             recorder.open_folder()
@@ -130,7 +128,7 @@ class Loop:
             self._training = True
         while True:
             try:
-                batch = self._scheme.advance(monitor.progress, (options.steps or math.inf) - state.steps)
+                batches = self._scheme.advance(monitor.progress, (options.steps or math.inf) - lineup.steps)
             except _OutOfTime:
                 return "seconds"
             monitor.absorb_episodes()
@@ -138,14 +136,14 @@ class Loop:
             self._scores = recorder.evaluate(final=bool(reason))
             measured = False
             if self._hook:
-                stopped, measured = self._hook.call(batch, self._scores)
+                stopped, measured = self._hook.call(batches, self._scores)
                 reason = "stopped" if stopped else self._stop_reason()
                 self._scores |= recorder.evaluate(final=bool(reason))
-            if self._lowered and not reason:
-                self._recheck(self._lowered, pool)
+            for lowered in () if reason else tuple(self._lowered):
+                self._recheck(lowered, pool)
             save = self._signals.save_requested or recorder.checkpoint_is_due()
             if reason or self._scores or measured or save or monitor.row_is_due():
-                self._record(batch, save)
+                self._record(batches, save)
                 recorder.examine_silence(*self._scheme.supervisor.longest_silence())
             if reason:
                 return reason
@@ -160,21 +158,21 @@ class Loop:
             if not pool.in_process and any(trace.branches for _, _, trace in lowered.traces):
                 raise ConfigError(f"The workers cannot follow, as {failure}. Train with compiled=False.")
             self._recorder.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
-            self._lowered = None
+            self._lowered.remove(lowered)
 
     def _stop_reason(self) -> str | None:
         options = self._options
         if options.target is not None and self._monitor.reached(options.target):
             return "target"
-        if options.steps is not None and self._state.steps >= options.steps:
+        if options.steps is not None and self._lineup.steps >= options.steps:
             return "steps"
         return "seconds" if options.seconds and self._monitor.seconds >= options.seconds else None
 
-    def _record(self, batch: Batch | None, save: bool) -> None:
+    def _record(self, batches: Sequence[Batch], save: bool) -> None:
         with self._signals.held():
             if self._monitor.has_news():
                 self._monitor.absorb_episodes()
-                self._recorder.add_row(batch, self._scores)
+                self._recorder.add_row(batches, self._scores)
                 save = save or self._recorder.row_is_best()
             self._scores = {}
             if save:
@@ -187,26 +185,28 @@ class Loop:
             if self._training:
                 self._training = False
                 self._monitor.stop_clock()
-                self._record(None, save=True)
+                self._record((), save=True)
                 self._recorder.examine()
                 self._recorder.show()
 
     def _result(self, reason: str) -> Run:
-        agent, path = Agent(self._recorder.policy().copy()), self._folder.path if self._folder else None
+        agent, path = self._lineup.agent(), self._folder.path if self._folder else None
         return Run(
             agent,
-            self._state.steps,
+            self._lineup.steps,
             self._monitor.seconds,
             reason,
             path,
             self._monitor.rows,
             self._recorder.findings,
+            self._lineup.agents(),
         )
 
 
-def _require_room(job: Job, buffers: int) -> None:
+def _require_room(jobs: Sequence[Job], buffers: int) -> None:
+    job = jobs[0]
     what = f"The buffers for {job.envs:,} environments and a rollout of {job.algorithm.rollout:,}"
-    size = buffers * size_of(job.batch_fields(job.envs))
+    size = buffers * sum(size_of(each.batch_fields(job.envs * each.seats)) for each in jobs)
     require_memory(size, what, "Use fewer environments or a shorter rollout.")
 
 

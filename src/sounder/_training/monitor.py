@@ -1,15 +1,18 @@
 """Turning what the schemes count into rows of metrics."""
 
+import itertools
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
-from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS
+from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS, Metrics
 from sounder._health.setup import EARLY_ROWS
 from sounder._schemes.job import State
+from sounder._schemes.rivals import Rivals
 from sounder._training import diagnostics
 from sounder._training.request import Request
 
@@ -20,8 +23,10 @@ COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradi
 
 
 class Monitor:
-    def __init__(self, request: Request, state: State) -> None:
-        self._request, self._state = request, state
+    def __init__(self, request: Request, states: Sequence[State], rivals: Rivals | None = None) -> None:
+        self._request, self._states, self._rivals = request, states, rivals
+        state = self._state = states[0]
+        self._metrics = state.metrics.run
         self.rows: list[dict[str, Any]] = []
         self.returns: deque[float] = deque(maxlen=request.options.target_window)
         self.lengths: deque[int] = deque(maxlen=request.options.target_window)
@@ -35,7 +40,7 @@ class Monitor:
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
         self._started: float | None = None
-        self._diagnostics = diagnostics.Diagnostics(state.policy)
+        self._diagnostics = [diagnostics.Diagnostics(each.policy) for each in states]
 
     @property
     def seconds(self) -> float:
@@ -60,7 +65,7 @@ class Monitor:
         self._seconds, self._started = self.seconds, None
 
     def absorb_episodes(self) -> None:
-        metrics = self._state.metrics
+        metrics = self._metrics
         if metrics.returns:
             self._add_episodes(metrics.returns, metrics.lengths)
             if self.first_returns is not None:
@@ -79,9 +84,12 @@ class Monitor:
     def has_news(self) -> bool:
         return self._since_last_row()[0] > 0
 
-    def row(self, batch: Batch | None, scores: dict[str, Any]) -> dict[str, Any]:
-        """The state of the run, with means over the time since the last row. `scores` are an evaluation's."""
-        state, metrics = self._state, self._state.metrics
+    def row(self, batches: Sequence[Batch], scores: dict[str, Any]) -> dict[str, Any]:
+        """The state of the run, with means over the time since the last row. `scores` are an evaluation's.
+
+        `batches` has each policy's latest, or none if a worker may already be writing to them again.
+        """
+        state, metrics = self._state, self._metrics
         steps, seconds = self._since_last_row()
         row: dict[str, Any] = {
             "steps": state.steps,
@@ -94,33 +102,31 @@ class Monitor:
             "steps_per_second": steps / max(seconds, 1e-9),
             "lr": value_at(self._request.algorithm.lr, self.progress),
         }
-        losses, (applied, norms, refused) = metrics.losses.tolist(), metrics.descent.tolist()
-        if samples := losses[SAMPLE_COUNT]:
-            # A loss without a policy term has only the one statistic.
-            names = (
-                STATISTICS[STATISTICS.index("policy_loss") : RATIO_ERROR]
-                if any(losses[STATISTICS.index("entropy") :])
-                else ["value_loss"]
-            )
-            row |= {name: losses[STATISTICS.index(name)] / samples for name in names}
-        if applied:
-            row["gradient_norm"] = norms / applied
+        for each in self._states:
+            row |= {each.metrics.column(name): value for name, value in _losses(each.metrics).items()}
+        refused = sum(each.metrics.descent[2] for each in self._states)
         means = {name: total / weight for name, (total, weight) in metrics.means.items()}
         row["lr"] = means.pop("lr", row["lr"])
         paces = {int(name[5:]): means.pop(name) for name in list(means) if name.startswith("pace/")}
         counts = metrics.totals | {"skipped_updates": refused, "env_restarts": len(metrics.failures)}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
-        row |= self._time_shares(seconds) | diagnostics.pace(paces) | state.algorithm.columns()
+        row |= self._time_shares(seconds) | diagnostics.pace(paces)
         row |= {name: mean for name, mean in means.items() if name not in row}
-        return _finite(row | self._diagnostics.measure(batch, len(self.rows) < EARLY_ROWS) | scores)
+        for each, measurer, batch in itertools.zip_longest(self._states, self._diagnostics, batches):
+            own = each.algorithm.columns() | measurer.measure(batch, len(self.rows) < EARLY_ROWS)
+            row |= {each.metrics.column(name): value for name, value in own.items()}
+        return _finite(row | ({"rating": self._rivals.rating} if self._rivals else {}) | scores)
 
-    def add_row(self, batch: Batch | None, scores: dict[str, Any]) -> dict[str, Any]:
-        row = self.row(batch, scores)
-        self._diagnostics.start_next_row()
+    def add_row(self, batches: Sequence[Batch], scores: dict[str, Any]) -> dict[str, Any]:
+        row = self.row(batches, scores)
+        for measurer in self._diagnostics:
+            measurer.start_next_row()
         self.counters = {name: row[name] for name in COUNTERS}
         (_, seconds), work = self._since_last_row(), sum(self._busy_seconds().values())
         self._surplus = min(max(0.0, self._surplus + work - seconds), work)
-        self._state.metrics.take()
+        self._metrics.take_notes()
+        for each in self._states:
+            each.metrics.losses[:] = each.metrics.descent[:] = 0
         self.rows.append(row)
         return row
 
@@ -158,7 +164,7 @@ class Monitor:
 
     def _busy_seconds(self) -> dict[str, float]:
         """The mean worker's time since the last row, and a central learner's."""
-        totals, workers = self._state.metrics.totals, self._request.options.workers or 1
+        totals, workers = self._metrics.totals, self._request.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
         if self._request.options.eval_every:
@@ -172,6 +178,17 @@ class Monitor:
         working = min(1.0, (total + self._surplus) / max(seconds, 1e-9)) if total else 0.0
         shares = {name: working * part / (total or 1) for name, part in busy.items()}
         return shares | {"time_wait": 1 - working}
+
+
+def _losses(metrics: Metrics) -> dict[str, float]:
+    losses, (applied, norms, _) = metrics.losses.tolist(), metrics.descent.tolist()
+    found = {}
+    if samples := losses[SAMPLE_COUNT]:
+        # A loss without a policy term has only the one statistic.
+        has_policy = any(losses[STATISTICS.index("entropy") :])
+        names = STATISTICS[STATISTICS.index("policy_loss") : RATIO_ERROR] if has_policy else ["value_loss"]
+        found = {name: losses[STATISTICS.index(name)] / samples for name in names}
+    return found | ({"gradient_norm": norms / applied} if applied else {})
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:

@@ -4,16 +4,17 @@ import dataclasses
 import math
 import mmap
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sounder import _shared_values
 from sounder._algorithms.base import Algorithm, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config import schema
-from sounder._config.measure import Measure
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
 from sounder._config.schedules import Linear, functions_in
-from sounder._envs.base import Placement
+from sounder._envs.base import Placement, SeveralAgents
+from sounder._envs.games import GameProbe, probe_game
 from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
 from sounder._networks.architecture import Architecture, has_own_module
@@ -43,16 +44,20 @@ class _Prober:
             timed,
             has_own_module(request.model) or scheme_of(request.algorithm).replays,
         )
+        self._with_state = request.algorithm.central_critic
         self._values = _shared_values.snapshots(request.shared)
 
-    def look(self) -> Probe:
+    def look(self) -> Probe | GameProbe:
         with _shared_values.showing(self._values):
-            return probe(*self._arguments)
+            try:
+                return probe(*self._arguments)
+            except SeveralAgents:
+                return probe_game(*self._arguments[:2], self._with_state)
 
     def close(self) -> None: ...
 
 
-def look_at(request: Request) -> Probe:
+def look_at(request: Request) -> Probe | GameProbe:
     """Open one environment: here, or in a process of its own if it is allowed only so long."""
     options = request.options
     restart, watched = options.on_env_error == "restart", options.step_timeout is not None
@@ -110,9 +115,8 @@ def suggested_workers(interface: Interface, step_seconds: float, compiled: bool 
     """What a default run of PPO would choose on this machine."""
     task = Task(bool(interface.observations.images), bool(interface.actions.continuous), False, False)
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
-    return _size(_with_defaults(PPO(), defaults, options), options, defaults["envs"], step_seconds, compiled)[
-        1
-    ]
+    algorithm = _with_defaults(PPO(), defaults, options)
+    return _size(algorithm, options, defaults["envs"], step_seconds, compiled)[1]
 
 
 def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Options) -> Algorithm:
@@ -160,7 +164,9 @@ def _require_room(algorithm: Algorithm, envs: int, workers: int) -> None:
         require_memory(_BYTES_TO_SHUFFLE * envs * algorithm.rollout * epochs, what, "Lower one of those.")
 
 
-def resolve(request: Request, architecture: Architecture, memory: bool, step_seconds: float) -> Request:
+def resolve(
+    request: Request, architectures: Sequence[Architecture], memory: bool, step_seconds: float
+) -> Request:
     options, given = request.options, request.algorithm
     _check(given, options)
     if request.extra_loss and scheme_of(given).replays:
@@ -170,11 +176,14 @@ def resolve(request: Request, architecture: Architecture, memory: bool, step_sec
         )
     if all(vars(options)[stop] is None for stop in STOPS):
         options = dataclasses.replace(options, steps=DEFAULT_STEPS)
-    if options.eval_every is None and (request.eval_source or Measure.of(vars(options)).needs_evaluation):
+    if options.eval_every is None and (request.eval_source or request.measure.needs_evaluation):
         options = dataclasses.replace(options, eval_every=max(1, (options.steps or DEFAULT_STEPS) // 20))
-    interface = architecture.interface
-    images, continuous = bool(interface.observations.images), bool(interface.actions.continuous)
-    defaults = given.defaults(Task(images, continuous, memory, architecture.own is not None))
+    images = any(each.interface.observations.images for each in architectures)
+    continuous, own = (
+        any(each.interface.actions.continuous for each in architectures),
+        bool(architectures[0].own),
+    )
+    defaults = given.defaults(Task(images, continuous, memory, own, bool(request.self_play)))
     algorithm = _with_defaults(given, defaults, options)
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, request.env_is_compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:

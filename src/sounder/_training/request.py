@@ -6,8 +6,11 @@ from typing import Any
 
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
+from sounder._collect.cast import Cast
+from sounder._config.measure import Measure
 from sounder._config.options import Options
 from sounder._config.schedules import functions_in
+from sounder._config.self_play import SelfPlay
 from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
@@ -28,6 +31,10 @@ class Request:
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
     teacher: Any = None
+    policies: Any = None
+    """As they were given. `cast` is what they come to, once a game has been seen."""
+    cast: Cast | None = None
+    self_play: SelfPlay | None = None
     progress: bool = True
     note: str | None = None
     """To be shown at the start, whatever `progress` says."""
@@ -37,6 +44,14 @@ class Request:
         for name in ("on_update", "extra_loss"):
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise ConfigError(f"{name} must be a function, not {hook!r}.")
+
+    @property
+    def measure(self) -> Measure:
+        return Measure.of(self.settings)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return vars(self.options) | {"self_play": self.self_play}
 
     def compiling(self, compiled: bool | None) -> "Request":
         """With environments that must be compiled, or must not."""
@@ -73,7 +88,13 @@ class Request:
             code["teacher"] = name_of(self.teacher)
         elif algo not in registry.ALGORITHMS:
             code["algo"] = algo
-        tables = {"model": model, "atari": source.atari_options, **arguments, "code": code}
+        if self.cast and self.cast.code:
+            code["policies"] = self.cast.code
+        game = {
+            "policies": self.cast.names if self.cast else {},
+            "self_play": vars(self.self_play) if self.self_play else {},
+        }
+        tables = game | {"model": model, "atari": source.atari_options, **arguments, "code": code}
         return config | vars(self.options) | {"algo": {"name": algo, **settings}} | tables
 
     def _other_eval_source(self) -> Source | None:

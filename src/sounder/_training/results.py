@@ -13,6 +13,7 @@ class Run:
     """`seconds` is training time, without start-up.
 
     `stop_reason` is "steps", "seconds", "target", "stopped" (by `update.stop()`) or "interrupted".
+    In a game, `agents` has each agent that learns by its name, and `agent` is the first of those.
     """
 
     agent: Agent = field(repr=False)
@@ -22,6 +23,7 @@ class Run:
     path: Path | None
     metrics: list[dict[str, Any]] = field(repr=False)
     findings: list[Finding]
+    agents: dict[Any, Agent] = field(default_factory=dict, repr=False)
 
 
 class Interrupted(KeyboardInterrupt):

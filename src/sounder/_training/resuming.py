@@ -7,8 +7,11 @@ from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
 from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
+from sounder._config.self_play import SelfPlay, read_self_play
+from sounder._runs.checkpoints import Saved
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
+from sounder._training import saved_game
 from sounder.errors import ConfigError
 
 
@@ -43,6 +46,20 @@ def _ask_again(missing: list[str]) -> None:
 def require_algorithm(name: str | None, algorithm: Algorithm) -> None:
     if (given := registry.name_of(algorithm)) != name:
         raise ConfigError(f"This run is {name}, not {given}. To change, train with init=.")
+
+
+def require_teams(saved: Saved, teams: list[list[Any]]) -> None:
+    """Each is the agents of one policy."""
+    before = [names for names, _ in saved_game.parts_of(saved)] if saved_game.is_game(saved) else []
+    if [list(map(str, team)) for team in before] != [list(map(str, team)) for team in teams]:
+        raise ConfigError(f"This run's policies play {before}, and not {teams}. To change, train with init=.")
+
+
+def self_play(config: Mapping[str, Any], given: Any) -> SelfPlay | None:
+    """True keeps the settings that the run had."""
+    if config["self_play"] and given in (None, True):
+        return SelfPlay(**config["self_play"])
+    return read_self_play(given)
 
 
 def settings(

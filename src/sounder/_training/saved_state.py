@@ -1,16 +1,43 @@
 """A checkpoint's contents: the agent, and all else that training needs to go on."""
 
+from collections.abc import Sequence
+
 from sounder._agent.policy import DAMAGE
 from sounder._algorithms.state import Circumstances
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
+from sounder._training import saved_game
+from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
 from sounder.errors import CheckpointError, ConfigError
 
 _MOMENTS = ("first", "second")
 
 
-def capture(state: State, monitor: Monitor) -> Saved:
+def capture(lineup: Lineup, monitor: Monitor) -> Saved:
+    lineup.policies()
+    parts = [_capture(state, monitor) for state in lineup.states]
+    if not lineup.cast:
+        return parts[0]
+    rivals = lineup.rivals.to_saved() if lineup.rivals else None
+    return saved_game.join(list(zip(map(lineup.played_by, lineup.jobs), parts, strict=True)), rivals)
+
+
+def restore(saved: Saved, lineup: Lineup, monitor: Monitor, circumstances: Sequence[Circumstances]) -> None:
+    parts = [part for _, part in saved_game.parts_of(saved)] if lineup.cast else [saved]
+    try:
+        monitor.restore(parts[0].state["run"])
+        for each in zip(parts, lineup.states, circumstances, strict=True):
+            _restore(*each)
+        if lineup.rivals and (rivals := saved_game.rivals_in(saved)):
+            lineup.rivals.restore(rivals)
+    except ConfigError:
+        raise
+    except DAMAGE as error:
+        raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error
+
+
+def _capture(state: State, monitor: Monitor) -> Saved:
     description, arrays = state.policy.to_saved()
     layout = state.policy.network.graph.layout
     for name in _MOMENTS:
@@ -28,20 +55,13 @@ def capture(state: State, monitor: Monitor) -> Saved:
     return Saved(description | {"run": run | monitor.to_saved()}, arrays)
 
 
-def restore(saved: Saved, state: State, monitor: Monitor, circumstances: Circumstances) -> None:
-    layout = state.policy.network.graph.layout
-    try:
-        run = saved.state["run"]
-        for name in _MOMENTS:
-            state.optimizer[name][:] = layout.flatten(saved.group(f"optimizer/{name}"))
-        for name, vector in state.algorithm.vectors.items():
-            vector[:] = layout.flatten(saved.group(name))
-        state.steps, state.updates = int(run["steps"]), int(run["updates"])
-        state.optimizer["counts"][0] = run["optimizer_steps"]
-        state.algorithm.scalars |= run["variables"]
-        monitor.restore(run)
-        state.algorithm.open(circumstances, run.get("algorithm"))
-    except ConfigError:
-        raise
-    except DAMAGE as error:
-        raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error
+def _restore(saved: Saved, state: State, circumstances: Circumstances) -> None:
+    layout, run = state.policy.network.graph.layout, saved.state["run"]
+    for name in _MOMENTS:
+        state.optimizer[name][:] = layout.flatten(saved.group(f"optimizer/{name}"))
+    for name, vector in state.algorithm.vectors.items():
+        vector[:] = layout.flatten(saved.group(name))
+    state.steps, state.updates = int(run["steps"]), int(run["updates"])
+    state.optimizer["counts"][0] = run["optimizer_steps"]
+    state.algorithm.scalars |= run["variables"]
+    state.algorithm.open(circumstances, run.get("algorithm"))

@@ -12,12 +12,12 @@ import gymnasium
 from gymnasium.utils import env_checker, passive_env_checker
 
 from sounder._config import schema
-from sounder._envs.base import Placement
+from sounder._envs.base import Placement, SeveralAgents
 from sounder._envs.copying import Instance
 from sounder._envs.opening import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
-from sounder._tools.check import compiled, copies, play
+from sounder._tools.check import compiled, copies, games, play
 from sounder._tools.check.player import Inspected, Player
 from sounder._tools.check.report import CheckReport
 from sounder._training.planning import suggested_workers
@@ -45,7 +45,10 @@ def check(
     source = resolve(env, env_kwargs)
     report = CheckReport(source.name)
     try:
-        _examine(source, seconds, seed, report)
+        try:
+            _examine(source, seconds, seed, report)
+        except SeveralAgents:
+            games.examine(source, seconds, seed, report)
     except (EnvError, ConfigError) as error:
         report.errors.append(
             Finding("env_error", f"{error}\n", "Training would stop here.", "Mend this first.")

@@ -20,14 +20,14 @@ def play(player: Player, seconds: float, report: CheckReport) -> None:
     """Fill in the report's measurements, and what is wrong with them."""
     layout, deadline = player.interface.observations, time.monotonic() + seconds
     lowest, highest = np.full(layout.features, np.inf), np.full(layout.features, -np.inf)
-    rewards: set[float] = set()
+    seen: set[float] = set()
     terminated_after: list[int] = []
     total, length, busy = 0.0, 0, 0.0
     while report.steps < (_ENOUGH_STEPS if len(report.returns) >= _ENOUGH_EPISODES else _MOST_STEPS):
         step = player.step()
         np.minimum(lowest, step.features, out=lowest)
         np.maximum(highest, step.features, out=highest)
-        rewards.add(step.reward)
+        seen.add(step.reward)
         report.steps, total, length, busy = (
             report.steps + 1,
             total + step.reward,
@@ -42,14 +42,14 @@ def play(player: Player, seconds: float, report: CheckReport) -> None:
         if time.monotonic() > deadline:
             break
     report.steps_per_second = report.steps / max(busy, 1e-9)
-    report.errors += _outside_space(layout, lowest, highest)
-    report.warnings += _episodes(report, terminated_after)
-    report.warnings += _rewards(report, rewards)
+    report.errors += outside_space(layout, lowest, highest)
+    report.warnings += episodes(report, terminated_after)
+    report.warnings += rewards(report, seen)
     if isinstance(player.envs, Inspected):
         report.warnings += _returned_objects(player.envs, bool(report.masks))
 
 
-def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
+def outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
     for leaf in layout.leaves:
         if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
             bounds = leaf.space.low, leaf.space.high
@@ -68,7 +68,7 @@ def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.nd
                 )
 
 
-def _episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:
+def episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:
     longest = max(report.lengths, default=0)
     at_limit = terminated_after.count(longest)
     # Short or masked episodes of one length are usually a fixed number of choices.
@@ -89,9 +89,9 @@ def _episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Find
         )
 
 
-def _rewards(report: CheckReport, rewards: set[float]) -> Iterator[Finding]:
-    if len(rewards) == 1 and len(set(report.returns)) <= 1 and report.steps >= _ENOUGH_STEPS:
-        (reward,) = rewards
+def rewards(report: CheckReport, seen: set[float]) -> Iterator[Finding]:
+    if len(seen) == 1 and len(set(report.returns)) <= 1 and report.steps >= _ENOUGH_STEPS:
+        (reward,) = seen
         yield Finding(
             "constant_reward" if reward else "no_reward",
             f"Every reward in {report.steps:,} random steps was {reward:g}.",

@@ -109,7 +109,7 @@ class Player:
         layout, rollout = self.interface.actions, self._rollout
         actions = self._rng.uniform(-1, 1, (1, layout.width)).astype(np.float32)
         if self.interface.masks and rollout.valid[1, 0]:
-            actions[0, : len(layout.sizes)] = self.envs.draw_legal(self.mask, self._rng)
+            actions[0, : len(layout.sizes)] = self.envs.draw_legal(layout, self.mask, self._rng)
         else:
             actions[0, : len(layout.sizes)] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
         return actions

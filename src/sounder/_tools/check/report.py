@@ -20,6 +20,7 @@ class CheckReport:
     action_space: str | None = None
     masks: str | None = None
     compiled: bool | None = None
+    agents: list[str] | None = None
     steps: int = 0
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
@@ -49,6 +50,7 @@ class CheckReport:
             )
         as_python = ", as Python" * (self.compiled is not None)
         facts = {
+            "agents": self.agents and textwrap.shorten(", ".join(self.agents), 200),
             "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
             "actions": self.action_space and textwrap.shorten(self.action_space, 200),
             "masks": self.masks and f"from the {self.masks}",

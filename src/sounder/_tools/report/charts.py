@@ -59,6 +59,14 @@ def own_measures(setups: Sequence[Setup]) -> list[Plot]:
     ]
 
 
+def policy_returns(setups: Sequence[Setup]) -> list[str]:
+    """The columns that have the return of each policy of a game."""
+    names = (name for setup in setups for record in setup.records for row in record.rows for name in row)
+    return [
+        name for name in dict.fromkeys(names) if name.startswith("policy/") and name.endswith("/return_mean")
+    ]
+
+
 def headline(setups: Sequence[Setup]) -> list[Plot]:
     if setups[0].records[0].is_search:
         return [
@@ -67,6 +75,7 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
         ]
     return [
         *own_measures(setups),
+        *(Plot(f"Mean return of {name.split('/')[1]}", "steps", name) for name in policy_returns(setups)),
         Plot("Mean return by steps", "steps", "return_mean"),
         Plot("Mean return by time", "seconds", "return_mean"),
     ]

@@ -34,6 +34,8 @@ _MEANINGS = {
     "clip_fraction": "share of steps whose ratio was clipped",
     "explained_variance": "1 is a perfect critic, 0 no better than a constant",
     "q_mean": "mean value of replayed actions, in the environment's units",
+    "rating": "Elo, against earlier versions; the untrained agent has 0",
+    "opposed": "share of games in which some agents gained and others lost",
     "temperature": "weight of the entropy",
     "gradient_norm": "before clipping",
     "policy_lag": "updates between acting and learning",
@@ -116,7 +118,14 @@ def _results(setups: Sequence[Setup]) -> Markup:
 def _chart(setups: Sequence[Setup], plot: Plot, large: bool) -> Markup:
     source = "data:image/svg+xml;base64," + base64.b64encode(charts.svg(setups, plot, large)).decode()
     caption = tag(
-        "figcaption", tag("b", plot.title), tag("span", _MEANINGS.get(plot.y), kind="note"), kind="row"
+        "figcaption",
+        tag("b", plot.title),
+        tag(
+            "span",
+            _MEANINGS.get(plot.y.rpartition("/")[2] if plot.y.startswith("policy/") else plot.y),
+            kind="note",
+        ),
+        kind="row",
     )
     return tag("figure", caption, tag("img", src=source, alt=f"{plot.y} by {plot.x}"), kind="card")
 
@@ -187,7 +196,11 @@ def _diagnostics(setups: Sequence[Setup]) -> Iterator[Markup]:
     """Every other column that holds numbers, whoever logged it."""
     records = [record for setup in setups for record in setup.records]
     names = dict.fromkeys(name for record in records for row in record.rows for name in row)
-    shown = {*_SHOWN_ELSEWHERE, *(plot.y for plot in charts.own_measures(setups))}
+    shown = {
+        *_SHOWN_ELSEWHERE,
+        *charts.policy_returns(setups),
+        *(plot.y for plot in charts.own_measures(setups)),
+    }
     varied, constant = [], []
     for name in (name for name in names if name not in shown):
         values = np.concatenate([record.column(name) for record in records])

@@ -50,6 +50,7 @@ def _setup(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
         "model": model if model is None or callable(model) else vars(model),
         "space": dict(space),
     }
+    setup |= {name: value for name in ("policies", "self_play") if (value := settings.get(name))}
     return json.loads(json.dumps(setup, default=lambda code: getattr(code, "__name__", str(code))))
 
 

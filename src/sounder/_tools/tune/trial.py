@@ -44,7 +44,7 @@ class _Referee:
     def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
         self._trial, self._may_prune = trial, may_prune
         self._steps, self._seconds = settings["steps"], settings["seconds"]
-        self._measure = Measure.of({"best_by": settings["best_by"]})
+        self._measure = Measure.of({name: settings.get(name) for name in ("best_by", "self_play")})
         self._stage, self._started = 0, 0.0
 
     def __call__(self, update: "Update") -> None:

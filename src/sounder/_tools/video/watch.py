@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from sounder._agent.policy import Policy
-from sounder._collect.evaluation import Evaluation, Evaluator
+from sounder._collect.evaluation import Player, open_evaluator
+from sounder._collect.outcomes import Evaluation
 from sounder._envs.source import Source
+from sounder._envs.turns import is_game
 from sounder.errors import ConfigError
 
 Show = Callable[[np.ndarray, float], None]
@@ -62,10 +63,14 @@ def _filmed(source: Source, show: Show, *count: int) -> Any:
 
     def filmed_step(action: Any) -> Any:
         nonlocal starting
+        if action is None:  # An agent of a turn-based game is leaving.
+            step(action)
+            starting = not env.agents
+            return None
         if starting:
             film()
         result = step(action)
-        starting = any(np.any(flag) for flag in result[2:-1])
+        starting = not env.agents if is_game(env) else any(np.any(flag) for flag in result[2:-1])
         film()
         return result
 
@@ -93,7 +98,7 @@ def _filmed_atari(source: Source, show: Show, count: int) -> Any:
 
 
 def watch(
-    policy: Policy,
+    player: Player,
     source: Source,
     show: Show,
     *,
@@ -106,6 +111,8 @@ def watch(
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     make = functools.partial(_filmed_atari if source.atari else _filmed, source, show)
-    evaluator = Evaluator(dataclasses.replace(source, make=make, compiled=False), episodes, seed, at_once=1)
+    evaluator = open_evaluator(
+        dataclasses.replace(source, make=make, compiled=False), episodes, seed, None, at_once=1
+    )
     with contextlib.closing(evaluator):
-        return evaluator.run(policy, deterministic, max_steps)
+        return evaluator.run(player, deterministic, max_steps)

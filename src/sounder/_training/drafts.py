@@ -1,0 +1,134 @@
+"""A run's policies: their networks, and their first weights. What needs the kernels is imported late."""
+
+from typing import TYPE_CHECKING
+
+from sounder._envs.opening import Probe
+from sounder._imports import without_collection
+from sounder._networks.architecture import Architecture, architecture_for
+from sounder._runs.checkpoints import Saved
+from sounder._seeding import derive
+from sounder._training import casting, inheriting, planning, resuming, saved_game
+from sounder._training.request import Request
+from sounder.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sounder._agent.policy import Policy
+    from sounder._networks.network import Network
+    from sounder._training.lineup import Entrant
+
+
+def _build(architecture: Architecture, request: Request) -> "Network":
+    with without_collection():
+        from sounder._agent.lowering import lowered_network
+        from sounder._networks.network import build_network
+
+    return build_network(architecture) if request.options.compiled is False else lowered_network(architecture)
+
+
+def _for_learning(network: "Network", request: Request) -> "Network":
+    """With `extra_loss` lowered, where that is of use."""
+    options = request.options
+    if options.device != "cpu" and options.compiled:
+        raise ConfigError(
+            f"compiled=True, but the model cannot be compiled: it is to run on {options.device}."
+        )
+    if request.extra_loss and options.compiled is not False and options.device == "cpu":
+        from sounder._algorithms.lowered_loss import with_extra_loss
+
+        network = with_extra_loss(network, request.extra_loss)
+    if options.compiled and network.refusal:
+        raise ConfigError(f"compiled=True, but the model cannot be compiled: {network.refusal}.")
+    return network
+
+
+class Draft:
+    """One policy of a run, on its way from a probe and perhaps a saved agent to an `Entrant`."""
+
+    def __init__(
+        self, request: Request, name: str, seen: Probe, start: Saved | None, resumed: bool, partial: bool
+    ) -> None:
+        self._name, self._seen, self._part = name, seen, start if partial and not resumed else None
+        place = list(request.cast.policies).index(name) if request.cast else 0
+        self._seed = derive(request.options.seed, "weights", *[place] * bool(place))
+        self.policy = (
+            inheriting.inherit(start, request, seen.interface, resumed) if start and not self._part else None
+        )
+        self.architecture = self.policy.architecture if self.policy else self._new_architecture(request)
+        request.algorithm._check(self.architecture)
+        # Only the user's whole network must be built to learn whether it has memory.
+        model = self.architecture.model
+        self._network = (
+            self.policy.network if self.policy else None if model else _build(self.architecture, request)
+        )
+        self.memory = bool(self._network.state if self._network else model and model.memory)
+
+    def finish(self, request: Request, cores: int) -> "tuple[Entrant, str | None]":
+        """With a note of what was left out of the saved agent."""
+        with without_collection():
+            from sounder._schemes.job import Job
+            from sounder._training.lineup import Entrant
+
+        policy = self.policy or self._new_policy(request, self._network or _build(self.architecture, request))
+        note = inheriting.inherit_part(self._part, request, policy) if self._part else None
+        policy = policy.seated(None) if request.cast else policy
+        policy.atari, policy.compiled = request.source.atari_options, request.options.compiled is not False
+        settings = request.algorithm, request.options, request.extra_loss, cores
+        job = Job(
+            request.source,
+            policy.network,
+            *settings,
+            _for_learning(policy.network, request),
+            request.cast,
+            self._name,
+        )
+        return Entrant(job, policy, self._seen.observations), note
+
+    def _new_architecture(self, request: Request) -> Architecture:
+        algorithm, interface = request.algorithm, self._seen.interface
+        activation = (
+            algorithm._continuous_activation if interface.actions.continuous else algorithm._activation
+        )
+        architecture = architecture_for(
+            interface, request.model, heads=algorithm._heads(), activation=activation
+        )
+        if architecture.own:
+            architecture.own.seed, architecture.own.examples = self._seed, self._seen.observations
+            if self._part:
+                from sounder._agent.transfer import carry_buffers
+
+                carry_buffers(self._part, architecture)
+        return architecture
+
+    def _new_policy(self, request: Request, network: "Network") -> "Policy":
+        from sounder._agent.policy import Policy
+
+        policy = Policy.fresh(
+            network, network.initial_weights(self._seed), request.algorithm.normalize_observations
+        )
+        policy.scaling.centre_on(self._seen.observations[0], self._seen.interface.observations.features)
+        return policy
+
+
+def draft_policies(
+    request: Request, saved: Saved | None, init: Saved | None, partial: bool
+) -> tuple[Request, list[Draft], float]:
+    """And the cost of a step."""
+    seen, start = planning.look_at(request), saved or init
+    if isinstance(seen, Probe):
+        casting.require_one_agent(request)
+        if start and saved_game.is_game(start):
+            raise ConfigError(
+                f"The saved agents are a game's, and {request.source.name} has one agent. Pick one of them."
+            )
+        request = request.having_seen(seen)
+        return request, [Draft(request, "", seen, start, bool(saved), partial)], seen.step_seconds
+    request, probes = casting.cast(request, seen)
+    assert request.cast
+    teams = [[seen.agents[place] for place in places] for places in request.cast.policies.values()]
+    if saved:
+        resuming.require_teams(saved, teams)
+    drafts = [
+        Draft(request, name, probe, start and saved_game.part_for(start, team), bool(saved), partial)
+        for (name, probe), team in zip(probes.items(), teams, strict=True)
+    ]
+    return request, drafts, seen.step_seconds
