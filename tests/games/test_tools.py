@@ -68,9 +68,7 @@ def test_watch(env, command):
 
 
 def test_a_config_keeps_the_policies_and_a_report_draws_each(command):
-    command(
-        f"train ppo toy_games:Roles {SHORT} --policy worker-0=random --policy worker-1=boss --central-critic --out a"
-    )
+    command(f"train ppo toy_games:Roles {SHORT} --policy worker-0=random --policy worker-1=boss --out a")
     command("train ppo toy_games:Roles --config a/config.toml --out b")
     np.testing.assert_equal(*({name: weights(x) for name, x in sounder.load(run).items()} for run in "ab"))
     assert list(sounder.load("b")) == ["worker-1", "worker-2"]

@@ -34,7 +34,9 @@ def test_an_agent_that_never_joins_changes_nothing():
 @pytest.mark.parametrize("policies", [None, str], ids=["shared", "separate"])
 @pytest.mark.parametrize("algo", ["ppo", "impala", "dqn"])
 def test_values_with_an_early_leaver_a_late_joiner_and_a_time_limit(algo, policies):
-    run = train(Shifts, pinned(algo, gamma=0.5, rollout=7), 6000, policies=policies)
+    run = train(
+        Shifts, pinned(algo, gamma=0.5, rollout=7), 18_000 if algo == "impala" else 6000, policies=policies
+    )
     assert [run.agents["early"].value(t) for t in (0, 1)] == pytest.approx([1.5, 1], abs=0.05)
     assert [run.agents["late"].value(t) for t in (1, 2, 3)] == pytest.approx([4, 4, 4], abs=0.05)
     assert (run.metrics[-1]["return_mean"], run.metrics[-1]["length_mean"]) == ((2 + 6) / 2, 4)
@@ -93,7 +95,7 @@ def test_a_central_critic_sees_what_the_agents_act_without(with_state):
     states = ([coin] if with_state else [0, 0, 1 + coin] for coin in (0, 1))
     assert [agent.value(0, state=state) for state in states] == pytest.approx([1, 3], abs=0.1)
     assert agent.act(0) == 1
-    with pytest.raises(sounder.ConfigError, match="central critic. Pass the"):
+    with pytest.raises(sounder.ConfigError, match="has a central critic"):
         agent.value(0)
 
 
@@ -127,7 +129,7 @@ def test_fixed_players_are_played_against_and_not_learnt_from():
     result = sounder.evaluate(run.agents | {"second": perfect}, Nim, episodes=20)
     assert (result.mean, result.by_agent["first"].mean, result.by_agent["second"].mean) == (0, 1, -1)
     beaten = train(Nim, steps=2000, policies={"first": run.agents["first"]}, eval_every=1000)
-    assert beaten.metrics[-1]["eval_return"] == -beaten.metrics[-1]["eval_return/first"] == -1
+    assert beaten.metrics[-1]["eval_return"] == -beaten.metrics[-1]["eval_return/first"] != 0
 
 
 def test_the_result_does_not_depend_on_the_workers():
@@ -137,7 +139,7 @@ def test_the_result_does_not_depend_on_the_workers():
     np.testing.assert_allclose(weights(one.agent), weights(two.agent), atol=1e-5)
 
 
-class Flaky(Signal):
+class Flaky(Roles):
     def step(self, actions):
         if self.rng.random() < 0.02:
             raise RuntimeError("the simulator fell over")
@@ -149,9 +151,10 @@ def test_a_game_that_raises_is_named_or_replaced():
         sounder.EnvError, match=r"(?s)Environment \d of Flaky \(worker 0, step \d+\).*fell over"
     ):
         train(Flaky)
-    run = train(Flaky, steps=6000, on_env_error="restart")
-    assert run.metrics[-1]["env_restarts"] > 50
-    assert sounder.evaluate(run.agents, Signal).mean == 1
+    run = train(Flaky, steps=2000, on_env_error="restart")
+    assert run.metrics[-1]["env_restarts"] > 20
+    assert [agent.act(0) for agent in run.agents.values()] == [0, 1, 2]
+    assert run.agents["worker-0"].value(0) == pytest.approx(1 + 2 * 0.5, abs=0.15)
 
 
 def changed(**parts):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sounder._envs.generators import Generators
+from sounder._envs.turns import is_game
 from sounder.errors import ConfigError
 
 _States = list[tuple[Any, dict[str, Any]]]
@@ -138,7 +139,7 @@ def _trace(states: _States) -> list[bytes]:
     """What these simulators do from one seed. Their wrappers, which may keep records, see nothing."""
     trace = []
     with Generators() as generators:
-        for part in (part for part, _ in states if hasattr(part, "action_space")):
+        for part in (part for part, _ in states if hasattr(part, "action_space") and not is_game(part)):
             generators.seed(part, 0)
             (actions := copy.deepcopy(part.action_space)).seed(0)
             part.reset(seed=0)
