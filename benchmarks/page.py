@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import chaos, examples, harness, healthy, memory, tune
+from benchmarks import chaos, examples, harness, healthy, imitation, memory, tune
 from benchmarks.compiled import cases as compiled_cases
+from benchmarks.games import learning as games
+from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
 from benchmarks.own import cases as own_cases
@@ -35,6 +37,9 @@ _TABLES: dict[str, Callable[[], str]] = {
         for suite in ("classic", "ray", "memory", "mujoco", "atari", "replay")
     },
     "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
+    "imitation": imitation.table,
+    "games": games.table,
+    "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
     "search": search.table,
     "healthy": healthy.table,

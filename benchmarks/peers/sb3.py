@@ -15,8 +15,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from benchmarks.peers.meter import Meter
 from benchmarks.speed import envs as speed_envs
 
+FUSED = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
 
-class _Timed(BaseCallback):
+
+class Timed(BaseCallback):
     def __init__(self, meter: Meter) -> None:
         super().__init__()
         self._meter = meter
@@ -88,7 +90,6 @@ def _model(
 
     PPO takes `own` in their place: the arguments of `_OwnPolicy`. SAC and DQN have `hidden` ReLU layers.
     """
-    fused = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
     options: dict[str, Any]
     if algorithm == "SBX PPO":
         import flax.linen
@@ -101,17 +102,17 @@ def _model(
         policy, options = "MlpPolicy", {"net_arch": hidden}
     elif algorithm in ("SAC", "DQN"):
         kind = pkgutil.resolve_name(f"stable_baselines3:{algorithm}")
-        policy, options = "MlpPolicy", {"net_arch": hidden, **fused}
+        policy, options = "MlpPolicy", {"net_arch": hidden, **FUSED}
     elif algorithm == "RecurrentPPO":
         from sb3_contrib import RecurrentPPO as kind
 
         policy = "MlpLstmPolicy"
         options = {"features_extractor_class": _TanhLayer, "share_features_extractor": False}
-        options |= {"lstm_hidden_size": 64, "net_arch": [], **fused}
+        options |= {"lstm_hidden_size": 64, "net_arch": [], **FUSED}
     elif algorithm == "PPO":
         from stable_baselines3 import PPO as kind
 
-        policy, options = (_OwnPolicy, fused | own) if own else ("MlpPolicy", fused)
+        policy, options = (_OwnPolicy, FUSED | own) if own else ("MlpPolicy", FUSED)
     else:
         from stable_baselines3 import A2C as kind
 
@@ -140,7 +141,7 @@ def train(
         vector = VecNormalize(vector)
     timer = Meter(**meter)
     _model(algorithm, vector, seed, settings, own, hidden).learn(
-        10**9, callback=_Timed(timer), log_interval=None
+        10**9, callback=Timed(timer), log_interval=None
     )
     vector.close()
     return timer.result

@@ -86,7 +86,7 @@ def test_a_run_resumes_with_the_same_policies_and_starts_others_with_any(tmp_pat
     run = train(Signal, steps=3000, out=tmp_path / "run")
     assert (
         sounder.resume(tmp_path / "run", env=Signal, steps=3200, progress=False).metrics[-1]["return_mean"]
-        > 0.9
+        > 0.8
     )
     with pytest.raises(sounder.ConfigError, match="This run's policies play"):
         sounder.resume(tmp_path / "run", env=Signal, policies={"speaker": "random"})

@@ -1,0 +1,107 @@
+"""Are games learnt? `python -m benchmarks.games.learning CASE...` trains each on three seeds, with default settings."""
+
+import argparse
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import sounder
+from benchmarks import harness
+from benchmarks.games import opponents
+
+_SEEDS, _EVALUATION_SEED = (0, 1, 2), 10_000
+
+
+@dataclass(frozen=True)
+class Case:
+    """A board game has `opponents`, each with the games that are played against it from either side."""
+
+    env: str
+    limit: dict[str, float]
+    central_critic: bool = False
+    opponents: dict[str, tuple[Any, int]] = field(default_factory=dict)
+
+
+CASES = {
+    "spread": Case("mpe/simple_spread-v4", {"steps": 1_000_000}, central_critic=True),
+    "speaker": Case("mpe/simple_speaker_listener-v4", {"steps": 200_000}),
+    "tictactoe": Case(
+        "classic/tictactoe-v3",
+        {"seconds": 120},
+        opponents={"random": ("random", 1000), "perfect": (opponents.perfect, 200)},
+    ),
+    "connect-four": Case(
+        "classic/connect_four-v3",
+        {"seconds": 180},
+        opponents={"random": ("random", 500), "two moves ahead": (opponents.two_ahead, 100)},
+    ),
+}
+
+
+def _results(agents: dict[str, Any], env: str, opponent: Any, games: int) -> list[dict[str, float]]:
+    """From each side."""
+    sides = []
+    for side, agent in agents.items():
+        players = dict.fromkeys(agents, opponent) | {side: agent}
+        returns = np.array(
+            sounder.evaluate(players, env, episodes=games, seed=_EVALUATION_SEED).by_agent[side].returns
+        )
+        sides.append({"won": float((returns > 0).mean()), "lost": float((returns < 0).mean())})
+    return sides
+
+
+def _train(case: Case, seed: int) -> dict[str, Any]:
+    algo = sounder.PPO(central_critic=case.central_critic)
+    run = sounder.train(
+        case.env, algo, self_play=bool(case.opponents), seed=seed, workers=1, progress=False, **case.limit
+    )
+    result = {
+        "steps": run.steps,
+        "seconds": round(run.seconds, 1),
+        "findings": [each.code for each in run.findings],
+    }
+    if not case.opponents:
+        return result | {"return": round(run.metrics[-1]["return_mean"], 2)}
+    against = {name: _results(run.agents, case.env, *opponent) for name, opponent in case.opponents.items()}
+    return result | {"rating": round(run.metrics[-1]["rating"]), "against": against}
+
+
+def table() -> str:
+    rows = []
+    for name, case in CASES.items():
+        saved = harness.load("games")
+        if not (seeds := [saved[key] for seed in _SEEDS if (key := f"{name} {seed}") in saved]):
+            continue
+        spent = [
+            f"{statistics.median(s['steps'] for s in seeds) / 1000:,.0f}k",
+            f"{statistics.median(s['seconds'] for s in seeds):.0f} s",
+        ]
+        title = case.env + ", central critic" * case.central_critic + ", self-play" * bool(case.opponents)
+        if not case.opponents:
+            rows.append([title, "return", " / ".join(f"{seed['return']:.1f}" for seed in seeds), *spent])
+        for opponent in case.opponents:
+            outcome = "lost" if "tictactoe" in name else "won"
+            shares = (
+                ", ".join(f"{side[outcome]:.1%}" for side in seed["against"][opponent]) for seed in seeds
+            )
+            rows.append(
+                [title, f"{outcome} against {opponent}, as first and second", " / ".join(shares), *spent]
+            )
+    return harness.table(["game", "measure", "each seed", "median steps", "median time"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.games.learning", description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--seed", type=int, choices=_SEEDS, help="only this one")
+    arguments = parser.parse_args()
+    for name in arguments.cases:
+        for seed in _SEEDS if arguments.seed is None else [arguments.seed]:
+            harness.save("games", f"{name} {seed}", _train(CASES[name], seed))
+    print(table())
+
+
+if __name__ == "__main__":
+    main()
