@@ -113,7 +113,7 @@ class TwinCritics(QLearning):
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | ({} if self.hindsight else {"n_step": 2})
+        return super().defaults(task) | {"n_step": 1, "tau": 0.02}
 
     def _check(self, architecture: Architecture) -> None:
         if not is_bounded(actions := architecture.interface.actions):

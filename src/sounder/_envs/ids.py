@@ -11,6 +11,7 @@ from sounder.errors import ConfigError, _import_extra, _nearest
 _VERSION = re.compile(r"-v\d+$")
 _PACKAGES = {
     "minigrid": "minigrid",
+    "mpe": "mpe2",
     "babyai": "minigrid",
     "fetch": "gymnasium_robotics",
     "highway": "highway_env",
@@ -63,6 +64,9 @@ def game(env_id: str) -> Any:
         return None
     import pettingzoo
 
+    if env_id.startswith("mpe/"):
+        with contextlib.suppress(ImportError):
+            import mpe2  # noqa: F401
     for kind in ("parallel", "aec"):
         with contextlib.suppress(pettingzoo.env_registry.exceptions.PettingZooRegistryError):
             return pettingzoo.spec(kind, env_id)

@@ -199,7 +199,7 @@ def _in_module(place: str, name: str) -> Any:
     module = user_code.import_module(place)
     if name.isidentifier() and (hasattr(module, name) or ids.registered(name) is None):
         return user_code.import_object(f"{place}:{name}")
-    return ids.find(name, imported=place)
+    return ids.game(name) or ids.find(name, imported=place)
 
 
 def _registered(spec: Any, kwargs: dict[str, Any], atari_options: Mapping[str, Any]) -> Source:
