@@ -1,0 +1,70 @@
+"""The suite's saved runs as one score for each side and half, and as tables."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.suite.tasks import HALVES, TASKS
+
+NAMES = {"present": "Sounder", "release": "its first release", "sb3": "Stable-Baselines3"}
+_RESAMPLES = 2000
+_LEARNT, _NOT_LEARNT = 0.2, 0.02
+"""Normalised scores above which a finding is a false alarm, and below which the lack of one is a miss."""
+
+
+def runs(side: str, task: str) -> list[dict[str, Any]]:
+    return harness.load(f"suite-{side}").get(task, {}).get("runs", [])
+
+
+def normalised(side: str, task: str) -> np.ndarray:
+    """Of each seed."""
+    chance = statistics.fmean(run["return"] for run in runs("random", task))
+    return (np.array([run["return"] for run in runs(side, task)]) - chance) / (TASKS[task].good - chance)
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
+    quarter = scores.shape[-1] // 4
+    return np.sort(scores)[..., quarter : scores.shape[-1] - quarter].mean(-1)
+
+
+def estimate(by_task: list[np.ndarray]) -> tuple[float, float, float]:
+    """With a 95% interval, from resampling each task's seeds (Agarwal et al. 2021)."""
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(seeds, (_RESAMPLES, len(seeds))) for seeds in by_task])
+    low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
+    return float(interquartile_mean(np.hstack(by_task))), low, high
+
+
+def table() -> str:
+    rows = []
+    for half, tasks in HALVES.items():
+        row = [f"**the {half} half**", None]
+        for side in NAMES:
+            whole = all(runs(side, task.id) for task in tasks)
+            scores = estimate([normalised(side, task.id) for task in tasks]) if whole else None
+            row.append(scores and "**{:.2f}** ({:.2f} to {:.2f})".format(*scores))
+        rows.append(row)
+        for task in tasks:
+            cells = (" / ".join(f"{run['return']:.3g}" for run in runs(side, task.id)) for side in NAMES)
+            rows.append([task.id, f"{task.steps // 1000}k", *cells])
+    return harness.table(["task", "steps", *NAMES.values()], rows)
+
+
+def findings() -> str:
+    scored = [
+        (score, bool(run["findings"]))
+        for side in ("present", "broken")
+        for task in TASKS
+        if runs(side, task)
+        for score, run in zip(normalised(side, task), runs(side, task), strict=True)
+    ]
+    alarms = [found for score, found in scored if score > _LEARNT]
+    misses = [not found for score, found in scored if score < _NOT_LEARNT]
+    rows = [
+        [f"above {_LEARNT}", len(alarms), f"{sum(alarms)} raised a finding"],
+        [f"below {_NOT_LEARNT}", len(misses), f"{sum(misses)} raised none"],
+    ]
+    return harness.table(["normalised score", "runs", "of which"], rows)
