@@ -161,7 +161,10 @@ def _reading(model: Any, algorithm: Algorithm) -> Reading:
     own_code = has_own_module(model)
     normalised = algorithm.normalize_observations
     images = model.images if isinstance(model, Model) else True
-    return Reading(images, stacks=not own_code, offsets=not own_code if normalised is None else normalised)
+    grids = own_code or (
+        isinstance(model, Model) and bool(schema.chosen(model).keys() & {"encoder", "images"})
+    )
+    return Reading(images, not own_code, not own_code if normalised is None else normalised, grids)
 
 
 def resume(

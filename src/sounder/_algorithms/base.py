@@ -109,7 +109,8 @@ class ActorCritic(Algorithm):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
             "gae_lambda": 0.95,
-            "entropy": 0.01 if task.pixels and not task.continuous else 0.0,
+            # An opponent takes play to states that a sure policy would never have learnt about.
+            "entropy": 0.0 if task.continuous else 0.1 if task.self_play else 0.01 if task.pixels else 0.0,
             "value_weight": 0.5,
             "normalize_advantages": True,
         }

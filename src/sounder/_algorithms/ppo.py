@@ -51,6 +51,8 @@ class PPO(ActorCritic):
             }
         elif task.memory:
             own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 5, "lr": Linear(1e-3)}
+        elif task.self_play and not task.continuous:
+            own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
         elif task.continuous:
             own = {
                 "envs": 8,

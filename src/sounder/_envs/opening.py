@@ -13,6 +13,7 @@ from sounder._envs.base import Envs, Placement
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Interface, Rollout
+from sounder._envs.observations import Leaf
 from sounder._envs.source import Reading, Source
 from sounder._envs.structure import Malformed
 from sounder._envs.vector import EnvVector
@@ -20,6 +21,7 @@ from sounder._imports import without_collection
 from sounder._workers.block import Block
 from sounder.errors import ConfigError, EnvError
 
+_LARGEST_GRID = 11
 _STEPS, _EXAMPLES = 12, 4
 _TIMING_SECONDS, _MASK_SECONDS = 0.02, 1.0
 """How long a slow environment is stepped to learn its speed, and to see whether masks come."""
@@ -123,7 +125,16 @@ def for_a_new_agent(
 ) -> Interface:
     """`first` is an observation, or a batch of them of shape `lead`."""
     interface = dataclasses.replace(interface, images=reading.images, stacks=reading.stacks)
+    images = interface.observations.images
+    if images and not reading.grids and all(map(_is_grid_of_codes, images)):
+        interface = dataclasses.replace(interface, images=False)
     if reading.offsets:
         with contextlib.suppress(Malformed):  # Writing it says so.
             return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first, lead))
     return interface
+
+
+def _is_grid_of_codes(leaf: Leaf) -> bool:
+    """A small image of whole numbers holds symbols more often than shades, and convolutions learn those badly."""
+    small = max((leaf.image or ())[1:]) <= _LARGEST_GRID
+    return small and leaf.space.dtype.kind in "iu" and bool((leaf.space.high > 1).any())

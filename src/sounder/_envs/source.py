@@ -78,6 +78,8 @@ class Reading(NamedTuple):
     images: bool = True
     stacks: bool = True
     offsets: bool = True
+    grids: bool = True
+    """Whether small grids of codes are images, even where there is no other image."""
 
 
 @dataclass(frozen=True)

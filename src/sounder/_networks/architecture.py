@@ -216,7 +216,8 @@ def _with_defaults(model: Model, architecture: Architecture, activation: str) ->
         else {"hidden": (architecture.heads.width,) * 2, "activation": activation}
     )
     defaults["memory_size"] = 128 if images else 64
-    return dataclasses.replace(model, **{k: v for k, v in defaults.items() if getattr(model, k) is None})
+    chosen = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    return dataclasses.replace(model, **chosen, images=model.images and architecture.interface.images)
 
 
 def _check(architecture: Architecture) -> None:

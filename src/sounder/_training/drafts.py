@@ -1,5 +1,6 @@
 """A run's policies: their networks, and their first weights. What needs the kernels is imported late."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 from sounder._envs.opening import Probe
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from sounder._agent.policy import Policy
     from sounder._networks.network import Network
     from sounder._training.lineup import Entrant
+
+_WIDTH_IN_A_GAME = 128
 
 
 def _build(architecture: Architecture, request: Request) -> "Network":
@@ -88,9 +91,12 @@ class Draft:
         activation = (
             algorithm._continuous_activation if interface.actions.continuous else algorithm._activation
         )
-        architecture = architecture_for(
-            interface, request.model, heads=algorithm._heads(), activation=activation
-        )
+        heads = algorithm._heads()
+        if (
+            request.cast and len(request.cast.agents) > 1
+        ):  # What others do makes for a harder function than one agent's physics.
+            heads, activation = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME)), "relu"
+        architecture = architecture_for(interface, request.model, heads=heads, activation=activation)
         if architecture.own:
             architecture.own.seed, architecture.own.examples = self._seed, self._seen.observations
             if self._part:
