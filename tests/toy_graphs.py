@@ -25,7 +25,7 @@ DOMAINS = {"clamp": lambda x, low, high: low <= high}
 class Parameters:
     """All that the PyTorch engine needs of a module."""
 
-    own = None
+    call_own = None
 
     def __init__(self, layout, flat):
         self.named = {name: torch.nn.Parameter(view) for name, view in layout.views(flat).items()}

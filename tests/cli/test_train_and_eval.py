@@ -98,7 +98,7 @@ def test_users_code_is_named_on_the_command_line_and_asked_for_again(command):
     ("line", "code", "message"),
     [
         ("trian", 2, "Did you mean 'train'"),
-        ("train a4c CartPole-v1", 2, "Did you mean 'a"),
+        ("train a3cc CartPole-v1", 2, "Did you mean 'a3c'"),
         ("train ppo CartPol-v1", 2, "Did you mean 'CartPole-v1'"),
         ("train ppo CartPole-v1 --step 5", 2, "Did you mean '--steps'"),
         ("train ppo CartPole-v1 --steps many", 2, "steps must be a whole number"),

@@ -82,7 +82,7 @@ def assert_engines_agree(sketch, y, **options):
 
 
 def test_every_operation_is_tested_here():
-    only_for_one_engine = {"call_module", "store", "report"}
+    only_for_one_engine = {"call_module", "call_target_module", "store", "report"}
     assert set(OPERATIONS) - {*ELEMENTWISE, *RECIPES} == only_for_one_engine, "add it to toy_graphs.RECIPES"
 
 

@@ -36,11 +36,11 @@ def as_first_released(monkeypatch):
     """Trains an agent whose saved interface has only the fields that the first release wrote."""
 
     def trained(*arguments, **options):
-        def oldest(envs):
-            return type(envs.interface)(*dataclasses.astuple(envs.interface)[:3])
+        def oldest(interface, *_):
+            return type(interface)(*dataclasses.astuple(interface)[:3])
 
         with monkeypatch.context() as patch:
-            patch.setattr(opening, "_for_a_new_agent", oldest)
+            patch.setattr(opening, "for_a_new_agent", oldest)
             return train(*arguments, **options)
 
     return trained
@@ -263,3 +263,21 @@ def test_an_error_of_sounders_own_is_not_blamed_on_the_environment(vector, monke
     env = sounder.Vectorized(lambda n: gym.vector.SyncVectorEnv([one] * n)) if vector else one
     with pytest.raises(ZeroDivisionError):
         train(env, on_env_error="restart")
+
+
+@pytest.mark.parametrize(
+    ("space", "model", "convolved"),
+    [
+        (Box(0, 10, (7, 7, 3), np.uint8), None, False),
+        (Box(0, 10, (7, 7, 3), np.uint8), sounder.Model(images=True), True),
+        (Box(0, 10, (7, 7, 3), np.uint8), sounder.Model(encoder="small"), True),
+        (Box(0, 1, (6, 7, 2), np.int8), None, True),
+        (Box(0, 255, (12, 12, 3), np.uint8), None, True),
+    ],
+)
+def test_a_small_grid_of_codes_is_a_vector_unless_it_is_said_to_be_an_image(
+    space, model, convolved, tmp_path
+):
+    agent = train(Match(space), steps=0, model=model, out=tmp_path).agent
+    assert (agent._policy.architecture.model.encoder == "small") == convolved
+    assert f"images = {convolved}".lower() in (tmp_path / "config.toml").read_text()

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from toy_training import ALL
 from victims import Victim, assert_whole, marks, train
 
 import sounder
@@ -18,7 +19,7 @@ def stop_at(steps):
     return lambda update: update.steps >= steps and update.stop()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ALL)
 def test_every_algorithm_extends_from_all_that_it_saved(name, tmp_path):
     algo = ALGORITHMS[name](rollout=25, **({"objective": "kl"} if name in ("ppo", "dppo") else {}))
     first = train(algo=algo, steps=2400, out=tmp_path)
