@@ -154,15 +154,18 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file, which `sounder.load` reads."""
-        file = _file_at(path)
+        file = file_at(path)
         checkpoints.write_file(file, self._policy.to_saved())
         return file
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write an ONNX model of deterministic `act`, with normalisation, memory, masks and bounds inside."""
-        from sounder._agent.export import export
+        """Write deterministic `act`, with normalisation, memory, masks and bounds inside.
 
-        file = _file_at(path)
+        `policy.c` gives C and its header, `policy.py` a NumPy module, and `policy.onnx` an ONNX model.
+        """
+        from sounder._agent.exports.write import export
+
+        file = file_at(path)
         export(self, file)
         return file
 
@@ -278,7 +281,7 @@ def _as_config_error() -> Iterator[None]:
         raise ConfigError(f"Cannot act: {error}.") from None
 
 
-def _file_at(path: str | os.PathLike[str]) -> Path:
+def file_at(path: str | os.PathLike[str]) -> Path:
     file = Path(path).expanduser()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ _COMMANDS = {
     "eval": "score a trained agent",
     "watch": "see an agent play, or record it",
     "report": "write an HTML page about runs",
-    "export": "write an agent as ONNX",
+    "export": "write an agent as ONNX, C or NumPy",
     "check": "test an environment before a long run",
     "tune": "search for good settings",
     "search": "optimise a function of discrete choices",

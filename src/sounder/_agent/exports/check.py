@@ -1,11 +1,12 @@
-"""Holding an ONNX model to the agent it was made from, on extreme inputs too unless the user's code sees them."""
+"""Holding an export to the agent it was made from, on extreme inputs too unless the user's code sees them."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sounder._agent.portable import Portable
+from sounder._agent.exports.runtimes import Runtime
+from sounder._agent.exports.step import Port, Step
 from sounder._envs import structure
 from sounder._envs.actions import ActionLayout
 from sounder._envs.observations import Leaf
@@ -57,20 +58,18 @@ def _masks(layout: ActionLayout, count: int, rng: np.random.Generator) -> np.nda
     return masks
 
 
-def sample_inputs(
-    agent: "Agent", graph: Portable, count: int, spread: float, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """The graph's inputs at the start of `count` episodes."""
-    interface = agent._interface
-    inputs = dict(zip(graph.observation_names, _observations(agent, count, spread, rng), strict=True))
+def _inputs(
+    agent: "Agent", step: Step, count: int, spread: float, rng: np.random.Generator
+) -> dict[Port, np.ndarray]:
+    """All but the state."""
+    inputs = dict(zip(step.observations, _observations(agent, count, spread, rng), strict=True))
     own = agent._architecture.own
-    if interface.masks and not (graph.mask_names and own and own.examples is not None):
-        inputs["mask"] = rest = _masks(interface.actions, count, rng)
-        for name in graph.mask_names:
-            part, rest = np.split(rest, [inputs[name][0].size], axis=1)
-            inputs[name] = part.reshape(inputs[name].shape).astype(inputs[name].dtype)
-    inputs["state"], inputs["reward"] = agent.initial_state(count), rng.standard_normal(count, np.float32)
-    return {name: inputs[name] for name in graph.input_names}
+    if step.mask or (step.mask_parts and not (own and own.examples is not None)):
+        rest = _masks(agent._interface.actions, count, rng)
+        for port in [step.mask] if step.mask else step.mask_parts:
+            part, rest = np.split(rest, [port.value.width], axis=1)
+            inputs[port] = part.reshape(count, *port.shape).astype(port.dtype)
+    return inputs | ({step.reward: rng.standard_normal(count, np.float32)} if step.reward else {})
 
 
 def _decided(agent: "Agent") -> np.ndarray:
@@ -95,35 +94,45 @@ def _allowances(layout: ActionLayout) -> list[Any]:
     ]
 
 
-def check(agent: "Agent", graph: Portable, session: Any) -> None:
-    """Raise unless an onnxruntime session acts as the agent does."""
+def check(agent: "Agent", step: Step, runtime: Runtime) -> None:
+    """Raise unless the runtime acts as the agent does."""
     rng, layout = np.random.default_rng(0), agent._interface.actions
     for count, spread in _ROUNDS:
         state = agent.initial_state(count)
         for _ in range(_STEPS):
-            inputs = sample_inputs(agent, graph, count, spread, rng)
-            inputs |= {"state": state} if "state" in inputs else {}
+            inputs: dict[Any, np.ndarray] = _inputs(agent, step, count, spread, rng)
+            for port, leaf in zip(step.observations, agent._architecture.visible, strict=True):
+                if runtime.only_floats and port.conversion and not leaf.one_hot:
+                    inputs[port] = inputs[port].astype(np.float32)
+            inputs |= {step.state: state[:, step.state_columns]} if step.state else {}
             observations = structure.assemble(
-                agent._architecture.visible_space, map(inputs.get, graph.observation_names)
+                agent._architecture.visible_space, map(inputs.get, step.observations)
             )
             actions, state = agent.act_batch(
-                observations, state, mask=inputs.get("mask"), reward=inputs.get("reward")
+                observations, state, mask=inputs.get(step.mask), reward=inputs.get(step.reward)
             )
-            wanted = [*(structure.at(actions, path) for path, _ in structure.leaves(layout.space)), state]
-            found, rows = session.run(None, inputs), _decided(agent)
+            wanted = [structure.at(actions, path) for path, _ in structure.leaves(layout.space)]
+            wanted.append(state[:, step.state_columns])
+            found, rows = runtime.run(inputs), _decided(agent)
             allowances = [*_allowances(layout), _TOLERANCE]
-            for name, got, want, allowed in zip(graph.output_names, found, wanted, allowances, strict=False):
-                if got.shape != want.shape or got.dtype != want.dtype:
-                    raise _differs(name, f"{got.dtype}{list(got.shape)}", f"{want.dtype}{list(want.shape)}")
-                got, want = got[rows].astype(float), want[rows].astype(float)
-                close = got == want if allowed is None else abs(got - want) <= allowed + 1e-3 * abs(want)
-                if not close.all():
-                    raise _differs(name, f"{got[~close][0]:g}", f"{want[~close][0]:g}")
+            for port, got, want, allowed in zip(step.outputs, found, wanted, allowances, strict=False):
+                _compare(
+                    port.name, got, want.astype(np.float32) if runtime.only_floats else want, rows, allowed
+                )
             state[::3] = 0 if count > 1 else state[::3]
+
+
+def _compare(name: str, got: np.ndarray, want: np.ndarray, rows: np.ndarray, allowed: Any) -> None:
+    if got.shape != want.shape or got.dtype != want.dtype:
+        raise _differs(name, f"{got.dtype}{list(got.shape)}", f"{want.dtype}{list(want.shape)}")
+    got, want = got[rows].astype(float), want[rows].astype(float)
+    close = got == want if allowed is None else abs(got - want) <= allowed + 1e-3 * abs(want)
+    if not close.all():
+        raise _differs(name, f"{got[~close][0]:g}", f"{want[~close][0]:g}")
 
 
 def _differs(name: str, got: str, wanted: str) -> SounderError:
     return SounderError(
-        f"The ONNX model's {name} is {got} where the agent's is {wanted}, so nothing was written. A module "
+        f"The export's {name} is {got} where the agent's is {wanted}, so nothing was written. A module "
         "that draws random numbers, or keeps state outside its `state`, cannot be exported."
     )

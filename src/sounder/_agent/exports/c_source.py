@@ -1,0 +1,362 @@
+"""A step as a C99 function, in which a value is a stretch of an array of floats."""
+
+import inspect
+import itertools
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sounder._agent.exports.plain import numbers, operands
+from sounder._agent.exports.printer import INFIX, MARK, Printer
+from sounder._agent.exports.step import Port, Step
+from sounder._networks.operations.convolution import Window
+from sounder._networks.operations.elementwise import Elementwise, add, for_each_step, maximum
+from sounder._networks.operations.movement import columns
+from sounder._networks.values import Value
+from sounder._version import __version__
+
+_MOST_ON_THE_STACK = 16_384  # Floats.
+_NUMBERS_A_LINE = 8
+_COMPARISONS = ("<", "<=", ">", "==", "!=")
+_SPECIAL = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
+
+_HEADER = """\
+/* {mark} {version}. */
+#ifndef {MACRO}_H_INCLUDED
+#define {MACRO}_H_INCLUDED
+
+/* Where each part begins, and its shape, whose last axis runs fastest:
+{layout}
+ */
+#define {MACRO}_OBSERVATION_SIZE {observation}
+#define {MACRO}_STATE_SIZE {state}
+#define {MACRO}_ACTION_SIZE {action}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* {memory}
+ * {storage} */
+void {prefix}_act(const float *observation, float *state, float *action);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+_SOURCE = """\
+/* {mark} {version}. */
+#include <math.h>
+
+#include "{header}"
+
+#ifndef {MACRO}_STORAGE
+#define {MACRO}_STORAGE{storage}
+#endif
+
+{definitions}
+void {prefix}_act(const float *observation, float *state, float *action)
+{{
+    {MACRO}_STORAGE float work[{work}];
+    (void)observation, (void)state, (void)work;
+{body}
+}}
+"""
+_PRODUCT = """\
+/* y = start + x w, where start may be y, or null for zeros. Sums go in fours, which compilers keep in registers. */
+static void product(float *y, const float *x, const float *w, const float *start, long depth, long width)
+{
+    const long wide = width - width % 16, narrow = width - width % 4;
+    for (long j = 0; j < wide; j += 16) {
+        float sums[16];
+        for (int i = 0; i < 16; i++) sums[i] = start ? start[j + i] : 0;
+        for (long k = 0; k < depth; k++) {
+            const float factor = x[k], *row = w + k * width + j;
+            for (int i = 0; i < 4; i++) {
+                sums[i] += factor * row[i];
+                sums[i + 4] += factor * row[i + 4];
+                sums[i + 8] += factor * row[i + 8];
+                sums[i + 12] += factor * row[i + 12];
+            }
+        }
+        for (int i = 0; i < 16; i++) y[j + i] = sums[i];
+    }
+    for (long j = wide; j < narrow; j += 4) {
+        float sums[4];
+        for (int i = 0; i < 4; i++) sums[i] = start ? start[j + i] : 0;
+        for (long k = 0; k < depth; k++)
+            for (int i = 0; i < 4; i++) sums[i] += x[k] * w[k * width + j + i];
+        for (int i = 0; i < 4; i++) y[j + i] = sums[i];
+    }
+    for (long j = narrow; j < width; j++) {
+        float sum = start ? start[j] : 0;
+        for (long k = 0; k < depth; k++) sum += x[k] * w[k * width + j];
+        y[j] = sum;
+    }
+}
+"""
+
+
+class Stretch(NamedTuple):
+    array: str
+    offset: int = 0
+
+    def at(self, index: str = "") -> str:
+        return (
+            f"{self.array}[{self.offset} + {index}]"
+            if self.offset and index
+            else f"{self.array}[{index or self.offset}]"
+        )
+
+    def pointer(self, index: str = "") -> str:
+        return f"&{self.at(index)}"
+
+
+def prefix_for(stem: str) -> str:
+    name = re.sub(r"\W", "_", stem, flags=re.ASCII)
+    return name if name[0].isalpha() else f"policy_{name.strip('_')}".rstrip("_")
+
+
+def flat_inputs(step: Step) -> list[Port]:
+    """The parts of C's `observation`."""
+    return [port for port in step.inputs if port is not step.state]
+
+
+def _side_by_side(array: str, ports: Sequence[Port]) -> dict[Port, Stretch]:
+    offsets = itertools.accumulate((port.value.width for port in ports), initial=0)
+    return {port: Stretch(array, offset) for port, offset in zip(ports, offsets, strict=False)}
+
+
+def _literal(digits: str, kind: str) -> str:
+    return _SPECIAL.get(digits) or digits + "f" * (kind == "float")
+
+
+def _owner(x: Value) -> Value:
+    """The value in whose memory this one lies."""
+    while x.operation in (columns, for_each_step):
+        x = x.inputs[0]
+    return x
+
+
+class CPrinter(Printer):
+    """It has no `tanh`: the engine's formula is several times as quick as the library's function."""
+
+    PRIMITIVES: ClassVar = {
+        **INFIX,
+        **{
+            name: f"{name}f({{}})"
+            for name in ("sqrt", "floor", "sin", "cos", "exp", "log", "log1p", "atan", "erf")
+        },
+        **{"abs": "fabsf({})", "pow": "powf({}, {})", "round": "rint({})", "where": "{1} ? {0} : {2}"},
+    }
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(step)
+        self._body: list[str] = []
+        self._definitions: list[str] = []
+        self._functions: dict[Callable[..., Any], str] = {}
+        self._kind, self._statements = "float", list[str]()
+        """Of the function that is being printed."""
+        self._places = _side_by_side("observation", flat_inputs(step)) | _side_by_side("action", step.actions)
+        self._places |= {port: Stretch("state") for port in (step.state, step.next_state) if port}
+        self._times = {y: time for time, y in enumerate(self.order)}
+        self._last_read = {_owner(x): time for y, time in self._times.items() for x in operands(y)}
+        self._last_read |= {_owner(port.value): len(self.order) for port in step.outputs}
+        self._taken: list[tuple[int, int, int]] = []
+        """The beginning, the end and the last reading of each value in `work`."""
+        self._work = 1
+
+    def files(self, stem: str) -> tuple[str, str]:
+        """The source and its header."""
+        self.walk()
+        for port in self.step.outputs:
+            self._convert(self._places[port], self.of(port.value), port)
+        step, prefix, is_static = self.step, prefix_for(stem), self._work > _MOST_ON_THE_STACK
+        names = {"mark": MARK, "version": __version__, "prefix": prefix, "MACRO": prefix.upper()}
+        source = _SOURCE.format(
+            **names,
+            header=f"{stem}.h",
+            storage=" static" * is_static,
+            definitions="\n".join(self._definitions),
+            work=self._work,
+            body=textwrap.indent("\n".join(self._body), "    "),
+        )
+        where = "static memory, so calls must not overlap" if is_static else "stack"
+        header = _HEADER.format(
+            **names,
+            layout="\n".join(f" *   {line}" for line in self.manual()),
+            observation=sum(port.value.width for port in flat_inputs(step)),
+            state=step.state.value.width if step.state else 1,
+            action=sum(port.value.width for port in step.actions),
+            memory="Zero `state` at the start of each episode." if step.state else "`state` may be null.",
+            storage=f"It works in {4 * self._work:,} bytes of {where}.",
+        )
+        return source, header
+
+    def manual(self) -> list[str]:
+        return [
+            f"{self._places[port].at():<20}{re.sub(r'[^-.A-Za-z0-9]', '_', port.name)} {list(port.shape)}"
+            for port in (*flat_inputs(self.step), *self.step.actions)
+        ]
+
+    def _new(self, y: Value) -> Stretch:
+        """The first gap in `work` that is wide enough."""
+        self._taken = sorted(each for each in self._taken if each[2] >= self._times[y])
+        offset = 0
+        for begin, end, _ in self._taken:
+            if offset + y.width <= begin:
+                break
+            offset = end
+        self._taken.append((offset, offset + y.width, self._last_read[y]))
+        self._work = max(self._work, offset + y.width)
+        return Stretch("work", offset)
+
+    def _loop(self, statement: str, **counts: int) -> None:
+        loops = (f"for (long {name} = 0; {name} < {count}; {name}++)" for name, count in counts.items())
+        self._body.append("\n".join("    " * depth + line for depth, line in enumerate([*loops, statement])))
+
+    def _array(self, kind: str, array: np.ndarray) -> Stretch:
+        items = [_literal(digits, kind) for digits in array.astype(str).tolist()]
+        lines = (", ".join(items[n : n + _NUMBERS_A_LINE]) for n in range(0, len(items), _NUMBERS_A_LINE))
+        name, rows = self.fresh("table"), ",\n    ".join(lines)
+        self._definitions.append(f"static const {kind} {name}[{len(items)}] = {{\n    {rows}\n}};\n")
+        return Stretch(name)
+
+    def _function(self, name: str, formula: Callable[..., Any], kind: str) -> str:
+        if formula not in self._functions:
+            parameters = list(inspect.signature(formula).parameters)
+            self._kind, self._statements, self._functions[formula] = kind, [], f"{name}_of"
+            result = self.spell(formula, *parameters)
+            body = "".join(f"    {line}\n" for line in (*self._statements, f"return {result};"))
+            declared = ", ".join(f"{kind} {parameter}" for parameter in parameters)
+            self._definitions.append(f"static inline {kind} {name}_of({declared})\n{{\n{body}}}\n")
+        return self._functions[formula]
+
+    def _convert(self, target: Stretch, x: Stretch, port: Port) -> Stretch:
+        element = x.at("i")
+        if port.conversion:
+            formula, origin, others = port.conversion
+            arrays = (self._array("double", array.astype(float)).at("i") for array in (origin, *others))
+            function = self._function(formula.__name__.strip("_"), formula, "double")
+            element = f"(float){function}((double){element}, {', '.join(arrays)})"
+        self._loop(f"{target.at('i')} = {element};", i=port.value.width)
+        return target
+
+    def _index(self, index: Value) -> str:
+        if index.per_step:
+            return f"(long){self.of(index).at('n')}"
+        kind = "unsigned short" if numbers(index).max() < 2**16 else "long"
+        return f"(long){self._array(kind, numbers(index).astype(int)).at('n')}"
+
+    def _product(self, y: str, x: str, w: str, start: str, depth: int, width: int, **counts: int) -> None:
+        if _PRODUCT not in self._definitions:
+            self._definitions.append(_PRODUCT)
+        self._loop(f"product({y}, {x}, {w}, {start}, {depth}, {width});", **counts)
+
+    def primitive(self, name: str, *codes: str) -> str:
+        kind, result = "int" if name in _COMPARISONS else self._kind, f"t{len(self._statements)}"
+        self._statements.append(f"const {kind} {result} = {self.PRIMITIVES[name].format(*codes)};")
+        return result
+
+    def number(self, number: float) -> str:
+        return _literal(str(np.float32(number)), "float")
+
+    def read(self, port: Port) -> Stretch:
+        given = self._places[port]
+        return self._convert(self._new(port.value), given, port) if port.conversion else given
+
+    def constant(self, x: Value) -> Stretch:
+        return self._array("float", numbers(x))
+
+    def elementwise(self, y: Value, operation: Elementwise) -> Stretch:
+        elements = [
+            self.of(x).at("i") if x.per_step or x.width > 1 else self.number(numbers(x)[0]) for x in y.inputs
+        ]
+        function, out = self._function(operation.name, operation.formula, "float"), self._new(y)
+        self._loop(f"{out.at('i')} = {function}({', '.join(elements)});", i=y.width)
+        return out
+
+    def for_each_step(self, y: Value, x: Value) -> Stretch:
+        return self.of(x)
+
+    def columns(self, y: Value, x: Value, offset: int, width: int) -> Stretch:
+        return Stretch(self.of(x).array, self.of(x).offset + offset)
+
+    def join(self, y: Value, *parts: Value) -> Stretch:
+        out = rest = self._new(y)
+        for part in parts:
+            self._loop(f"{rest.at('i')} = {self.of(part).at('i')};", i=part.width)
+            rest = Stretch(rest.array, rest.offset + part.width)
+        return out
+
+    def take(self, y: Value, x: Value, index: Value, run: int) -> Stretch:
+        out, source = self._new(y), self.of(x).at(f"{self._index(index)} * {run} + i")
+        self._loop(f"{out.at(f'n * {run} + i')} = {source};", n=index.width, i=run)
+        return out
+
+    def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> Stretch:
+        out = self._new(y)
+        self._loop(f"{out.at('i')} = 0;", i=width)
+        target = out.at(f"{self._index(index)} * {run} + i")
+        self._loop(f"{target} += {self.of(x).at(f'n * {run} + i')};", n=index.width, i=run)
+        return out
+
+    def transpose(self, y: Value, x: Value, height: int, width: int) -> Stretch:
+        out, size = self._new(y), height * width
+        target, source = (
+            out.at(f"n * {size} + j * {height} + i"),
+            self.of(x).at(f"n * {size} + i * {width} + j"),
+        )
+        self._loop(f"{target} = {source};", n=y.width // size, i=height, j=width)
+        return out
+
+    def _reduced(self, y: Value, x: Value, size: int, by: Elementwise) -> Stretch:
+        out, function = self._new(y), self._function(by.name, by.formula, "float")
+        self._loop(f"{out.at('n')} = {self.of(x).at(f'n * {size}')};", n=y.width)
+        following = self.of(x).at(f"n * {size} + i + 1")
+        self._loop(f"{out.at('n')} = {function}({out.at('n')}, {following});", n=y.width, i=size - 1)
+        return out
+
+    def add_up(self, y: Value, x: Value, size: int) -> Stretch:
+        return self._reduced(y, x, size, add)
+
+    def largest(self, y: Value, x: Value, size: int) -> Stretch:
+        return self._reduced(y, x, size, maximum)
+
+    def spread(self, y: Value, x: Value, size: int) -> Stretch:
+        out = self._new(y)
+        self._loop(f"{out.at(f'n * {size} + i')} = {self.of(x).at('n')};", n=x.width, i=size)
+        return out
+
+    def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> Stretch:
+        out, row = self._new(y), f"n * {width}"
+        first = self.of(start).pointer(row if start.width > width else "") if start.width else "0"
+        pointers = out.pointer(row), self.of(x).pointer(f"n * {depth}"), self.of(w).pointer(), first
+        self._product(*pointers, depth, width, n=y.width // width)
+        return out
+
+    def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> Stretch:
+        out, right = self._new(y), self.of(b).pointer(f"n / {height} * {depth * width}")
+        pointers = out.pointer(f"n * {width}"), self.of(a).pointer(f"n * {depth}"), right, "0"
+        self._product(*pointers, depth, width, n=y.width // width)
+        return out
+
+    def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> Stretch:
+        """Each row `k` of the kernel is one product, as the pixels under it lie side by side."""
+        out, run, line = self._new(y), window.kernel_width * window.channels, window.width * window.channels
+        target = out.pointer(f"(i * {window.across} + j) * {window.filters}")
+        pixels = f"(i * {window.stride_down} + k) * {line} + j * {window.stride_across * window.channels}"
+        first = f"k ? {target} : {self.of(bias).pointer() if bias.width else 0}"
+        pointers = (
+            target,
+            self.of(x).pointer(pixels),
+            self.of(w).pointer(f"k * {run * window.filters}"),
+            first,
+        )
+        self._product(*pointers, run, window.filters, i=window.down, j=window.across, k=window.kernel_height)
+        return out

@@ -1,0 +1,194 @@
+"""A step as an ONNX model, in which a value is `[batch, width]` and a constant is `[1, width]`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import onnx
+from onnx import compose, helper, numpy_helper
+
+from sounder._agent.exports.plain import numbers
+from sounder._agent.exports.printer import Printer
+from sounder._agent.exports.step import Port, Step
+from sounder._networks.operations.convolution import Window
+from sounder._networks.values import Value
+from sounder._version import __version__
+
+OPSET = 18
+
+
+def _declared(port: Port) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(port.dtype)
+    return helper.make_tensor_value_info(port.name, kind, ["batch", *port.shape])
+
+
+class OnnxPrinter(Printer):
+    """`own` gives the model of the user's module, and is called only if the graph has that untraced."""
+
+    PRIMITIVES: ClassVar = {
+        **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "negate": "Neg", "where": "Where"},
+        **{"<": "Less", "<=": "LessOrEqual", ">": "Greater", "==": "Equal", "!=": "Not"},
+        **{"maximum": "Max", "minimum": "Min", "clamp": "Min"},
+        **{name: name.title() for name in ("abs", "sqrt", "floor", "round", "sin", "cos", "pow", "exp")},
+        **{name: name.title() for name in ("log", "atan", "erf", "relu", "tanh", "sigmoid")},
+    }
+
+    def __init__(self, step: Step, own: Callable[[], onnx.ModelProto]) -> None:
+        super().__init__(step)
+        self._own = own
+        graph = helper.make_graph(
+            [], "policy", [*map(_declared, step.inputs)], [*map(_declared, step.outputs)]
+        )
+        self._model = helper.make_model_gen_version(
+            graph,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="sounder",
+            producer_version=__version__,
+        )
+        self._graph = self._model.graph
+
+    def model(self) -> bytes:
+        self.walk()
+        for port in self.step.outputs:
+            x = self._converted(self.of(port.value), np.dtype(np.float32), port, port.dtype)
+            self._graph.node.append(helper.make_node("Identity", [self._shaped(x, *port.shape)], [port.name]))
+        return self._model.SerializeToString()
+
+    def manual(self) -> list[str]:
+        return [
+            f"{side:<7}{port.name}: {port.dtype} [{', '.join(['batch', *map(str, port.shape)])}]"
+            for side, ports in (("input", self.step.inputs), ("output", self.step.outputs))
+            for port in ports
+        ]
+
+    def _node(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        self._graph.node.append(helper.make_node(kind, inputs, [name := self.fresh()], **attributes))
+        return name
+
+    def _array(self, array: Any, dtype: Any = np.int64) -> str:
+        self._graph.initializer.append(
+            numpy_helper.from_array(np.asarray(array, dtype), name := self.fresh())
+        )
+        return name
+
+    def _shaped(self, x: str, *shape: int) -> str:
+        return self._node("Reshape", x, self._array([-1, *shape]))
+
+    def _cast(self, x: str, dtype: Any) -> str:
+        return self._node("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def _converted(self, x: str, dtype: np.dtype, port: Port, wanted: np.dtype) -> str:
+        if port.conversion:
+            formula, origin, others = port.conversion
+            arrays = (self._array(array, np.float64) for array in (origin, *others))
+            return self._cast(self.spell(formula, self._cast(x, np.float64), *arrays), wanted)
+        return x if dtype == wanted else self._cast(x, wanted)
+
+    def _repeated(self, x: str, *shape: int) -> str:
+        """Broadcast against `[batch, *shape]`."""
+        batch = self._node("Shape", self.step.inputs[0].name, end=1)
+        return self._node("Expand", x, self._node("Concat", batch, self._array(shape), axis=0))
+
+    def _each_of_a_run(self, index: Value, run: int) -> str:
+        return self._repeated(self._shaped(self._cast(self.of(index), np.int64), index.width, 1), 1, run)
+
+    def primitive(self, name: str, *codes: str) -> str:
+        if name == "where":
+            codes = codes[1], codes[0], codes[2]
+        elif name == "!=":
+            codes = (self._node("Equal", *codes),)
+        elif name == "clamp":
+            codes = self._node("Max", *codes[:2]), codes[2]
+        return self._node(self.PRIMITIVES[name], *codes)
+
+    def number(self, number: float) -> str:
+        return self._array(number, np.float32)
+
+    def read(self, port: Port) -> str:
+        x = port.name if len(port.shape) == 1 else self._shaped(port.name, port.value.width)
+        return self._converted(x, port.dtype, port, np.dtype(np.float32))
+
+    def constant(self, x: Value) -> str:
+        return self._array(numbers(x)[None], np.float32)
+
+    def for_each_step(self, y: Value, x: Value) -> str:
+        return self._repeated(self.of(x), 1)
+
+    def columns(self, y: Value, x: Value, offset: int, width: int) -> str:
+        return self._node("Slice", self.of(x), *(self._array([n]) for n in (offset, offset + width, 1)))
+
+    def join(self, y: Value, *parts: Value) -> str:
+        return self._node("Concat", *map(self.of, parts), axis=1)
+
+    def take(self, y: Value, x: Value, index: Value, run: int) -> str:
+        if not x.per_step:
+            table = self._array(numbers(x).reshape(-1, run), np.float32)
+            return self._shaped(self._node("Gather", table, self._cast(self.of(index), np.int64)), y.width)
+        runs = self._shaped(self.of(x), x.width // run, run)
+        if index.per_step:
+            return self._shaped(
+                self._node("GatherElements", runs, self._each_of_a_run(index, run), axis=1), y.width
+            )
+        return self._shaped(
+            self._node("Gather", runs, self._array(numbers(index), np.int32), axis=1), y.width
+        )
+
+    def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> str:
+        zeros, runs = (
+            self._repeated(self.number(0), width // run, run),
+            self._shaped(self.of(x), index.width, run),
+        )
+        places = self._each_of_a_run(index, run)
+        return self._shaped(
+            self._node("ScatterElements", zeros, places, runs, axis=1, reduction="add"), width
+        )
+
+    def transpose(self, y: Value, x: Value, height: int, width: int) -> str:
+        matrices = self._shaped(self.of(x), height, width)
+        return self._shaped(self._node("Transpose", matrices, perm=[0, 2, 1]), y.width)
+
+    def _reduced(self, kind: str, y: Value, x: Value, size: int) -> str:
+        return self._node(kind, self._shaped(self.of(x), y.width, size), self._array([2]), keepdims=0)
+
+    def add_up(self, y: Value, x: Value, size: int) -> str:
+        return self._reduced("ReduceSum", y, x, size)
+
+    def largest(self, y: Value, x: Value, size: int) -> str:
+        return self._reduced("ReduceMax", y, x, size)
+
+    def spread(self, y: Value, x: Value, size: int) -> str:
+        return self._shaped(
+            self._node("Expand", self._shaped(self.of(x), 1), self._array([1, size])), y.width
+        )
+
+    def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> str:
+        def rows(value: Value, size: int) -> str:
+            return self.of(value) if value.width == size else self._shaped(self.of(value), size)
+
+        weights = self._array(numbers(w).reshape(depth, width), np.float32)
+        product = self._node("Gemm", rows(x, depth), weights, *[rows(start, width)] if start.width else [])
+        return product if y.width == width else self._shaped(product, y.width)
+
+    def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> str:
+        left, right = self._shaped(self.of(a), height, depth), self._shaped(self.of(b), depth, width)
+        return self._shaped(self._node("MatMul", left, right), y.width)
+
+    def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> str:
+        frames = self._node("Transpose", self._shaped(self.of(x), *window[:3]), perm=[0, 3, 1, 2])
+        filters = numbers(w).reshape(window.kernel_height, window.kernel_width, window.channels, -1)
+        arrays = [filters.transpose(3, 2, 0, 1), *[numbers(bias)] * bool(bias.width)]
+        planes = self._node(
+            "Conv", frames, *(self._array(a, np.float32) for a in arrays), strides=window[-2:]
+        )
+        return self._shaped(self._node("Transpose", planes, perm=[0, 2, 3, 1]), y.width)
+
+    def call_module(self, y: Value, *arguments: Any) -> str:
+        own = compose.add_prefix(self._own(), "own/")
+        for x, given in zip(y.inputs, own.graph.input, strict=True):
+            self._graph.node.append(helper.make_node("Identity", [self.of(x)], [given.name]))
+        self._graph.node.extend(own.graph.node)
+        self._graph.initializer.extend(own.graph.initializer)
+        self._model.functions.extend(own.functions)
+        self._model.opset_import.extend(opset for opset in own.opset_import if opset.domain)
+        self._model.ir_version = own.ir_version
+        return own.graph.output[0].name

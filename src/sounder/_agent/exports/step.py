@@ -1,0 +1,296 @@
+"""Deterministic `Agent.act` as one graph, from raw observations to actions and the next state."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._agent.exports.plain import filled, plain
+from sounder._agent.lowering import lowered_network
+from sounder._agent.policy import Policy
+from sounder._data import feedback
+from sounder._envs import structure
+from sounder._envs.actions import ActionLayout
+from sounder._envs.interface import MASK_KEY
+from sounder._envs.observations import Leaf
+from sounder._kernels.sampling import INSIDE
+from sounder._networks.graph import Graph, shared_argument
+from sounder._networks.operations.elementwise import clamp, equal, for_each_step, tanh, where
+from sounder._networks.operations.movement import columns, join, take
+from sounder._networks.operations.reductions import largest, spread
+from sounder._networks.operations.rows import load, recall
+from sounder._networks.operations.sources import NOTHING, argument, constant
+from sounder._networks.order import reachable
+from sounder._networks.values import Value
+
+_FLOAT = np.dtype(np.float32)
+_WHOLE_IN_FLOAT32 = 2**24
+
+
+class Conversion(NamedTuple):
+    """What is done in float64 at the graph's edge: `formula(x, origin, *others)`, with a number for each column."""
+
+    formula: Callable[..., Any]
+    origin: np.ndarray
+    others: tuple[np.ndarray, ...] = ()
+
+
+def _shifted(x: Any, origin: Any) -> Any:
+    return x - origin
+
+
+def _scaled(x: Any, origin: Any, scale: Any, low: Any, high: Any) -> Any:
+    return (origin + scale * x).clamp(low, high)
+
+
+def _rounded(x: Any, origin: Any, scale: Any, low: Any, high: Any) -> Any:
+    return (origin + scale * x).round().clamp(low, high)
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An array that goes in or comes out, and the `value` that is its elements as a row of float32."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    value: Value
+    conversion: Conversion | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """The ports of one step. Each of the others is absent where the agent has no use for it.
+
+    `mask_parts` are the `observations` that are the mask, if they can serve as they are. `state_columns` says which
+    columns of the agent's state are in this one.
+    """
+
+    observations: list[Port]
+    actions: list[Port]
+    mask: Port | None = None
+    reward: Port | None = None
+    state: Port | None = None
+    next_state: Port | None = None
+    mask_parts: tuple[Port, ...] = ()
+    state_columns: tuple[int, ...] = ()
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [*self.observations, *filter(None, (self.mask, self.state, self.reward))]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [*self.actions, *filter(None, [self.next_state])]
+
+
+def traced(policy: Policy) -> Policy:
+    """The policy on a graph with the user's module traced into it, if that can be done, whatever it trained on."""
+    network = policy.network
+    if network.architecture.own and (not network.lowered or network.lowered.failure()):
+        network = lowered_network(network.architecture)
+    if network.lowered:
+        network = dataclasses.replace(network, graph=network.lowered.graph)
+    weights = network.graph.layout.flatten(policy.network.graph.layout.views(policy.weights))
+    return dataclasses.replace(policy, network=network, weights=weights)
+
+
+def step_of(policy: Policy, whole_state: bool) -> Step:
+    """Of a `traced` policy. Unless the `whole_state` is wanted, memory that only a critic reads is left out."""
+    architecture, graph = policy.architecture, policy.network.graph
+    interface, layout = architecture.interface, architecture.interface.actions
+    seen = {leaf: _observation(n, leaf) for n, leaf in enumerate(architecture.visible)}
+    mask, mask_parts, legal = None, _mask_parts(policy, seen), NOTHING
+    if interface.masks:
+        mask = None if mask_parts else _input("mask", np.dtype(bool), (layout.logits,))
+        legal = 1 - equal(mask.value if mask else join(*(part.value for part in mask_parts)), 0)
+
+    spans = [(0, policy.network.state)] if whole_state else _spans_that_act(graph)
+    kept = [column for offset, width in spans for column in range(offset, offset + width)]
+    size = 1 + len(kept) + architecture.feedback
+    state = _input("state", _FLOAT, (size,)) if size > 1 else None
+    reward = _input("reward", _FLOAT, ()) if architecture.feedback else None
+    row = state.value if state else filled(1)
+    starts, earlier = equal(columns(row, 0, 1), 0), columns(row, 1 + len(kept), architecture.feedback)
+    if reward:
+        earned = clamp(reward.value, -1, 1) if policy.atari.get("clip_rewards") else reward.value
+        count = columns(earlier, earlier.width + feedback.STEP_COUNT, 1)
+        earlier = join(columns(earlier, 0, architecture.head), where(starts, 0, earned), count)
+
+    def table(in_pixels: bool) -> Value:
+        leaves = (leaf for leaf in interface.observations.leaves if leaf.in_pixels == in_pixels)
+        return join(*(_stored(leaf, seen.get(leaf)) for leaf in leaves))
+
+    tables = {
+        argument("features", architecture.features): join(table(False), earlier),
+        argument("pixels", interface.observations.pixels, True): table(True),
+        argument("masks", legal.width, True): legal,
+        argument("starts", 1, True): starts,
+        argument("states", policy.network.state): _memory(row, spans, policy.network.state),
+    }
+    choices, means = _best(policy, graph.outputs["outputs"], legal)
+    actions = [
+        _action(layout, path, leaf, span, choices, means)
+        for (path, _), (leaf, span) in zip(structure.leaves(layout.space), layout.leaves, strict=True)
+    ]
+    after = [filled(1, 1), *(columns(graph.outputs["states"], *span) for span in spans)]
+    if reward:
+        after += [*_feedback(layout, choices, means), filled(1), count + 1]
+    outputs = actions + [Port("next_state", _FLOAT, (size,), join(*after))] * bool(state)
+
+    inputs = [port.value for port in (*seen.values(), mask, state, reward) if port]
+    sources = _constants(policy) | tables | {x.inputs[0]: x for x in inputs}
+    values = plain([port.value for port in outputs], sources)
+    outputs = [dataclasses.replace(port, value=x) for port, x in zip(outputs, values, strict=True)]
+    told = range(1 + policy.network.state, 1 + policy.network.state + architecture.feedback)
+    return Step(
+        list(seen.values()),
+        outputs[: len(actions)],
+        mask,
+        reward,
+        state,
+        outputs[-1] if state else None,
+        mask_parts,
+        (0, *(1 + column for column in kept), *told),
+    )
+
+
+def _constants(policy: Policy) -> dict[Value, Value]:
+    """The weights, the scaling, and shared values as they are now."""
+    graph, scaling, lowered = policy.network.graph, policy.scaling, policy.network.lowered
+    rows = {"mean": scaling.mean, "scale": scaling.scale, "limit": scaling.limit}
+    arrays = {argument(name, len(row)): row for name, row in rows.items()}
+    for name, offset in graph.layout.offsets.items():
+        arrays[graph.parameter(name)] = policy.weights[offset:][: graph.layout.count(name)]
+    for name, value in (lowered.shared if lowered else {}).items():
+        array = value.get()
+        arrays[shared_argument(name, array.size)] = array
+    return {source: constant(array) for source, array in arrays.items()}
+
+
+def _name(root: str, path: structure.Path) -> str:
+    return ".".join([root, *map(str, path)])
+
+
+def _input(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Port:
+    return Port(name, dtype, tuple(map(int, shape)), load(f"input {name}", math.prod(shape)))
+
+
+def _is_far(sizes: np.ndarray, first: np.ndarray) -> bool:
+    """Whether float32 cannot tell these options apart."""
+    return bool((np.abs(first) + sizes > _WHOLE_IN_FLOAT32).any())
+
+
+def _observation(place: int, leaf: Leaf) -> Port:
+    origin = leaf.options[1] if leaf.one_hot and _is_far(*leaf.options) else leaf.offset
+    port = _input(str(place), leaf.space.dtype, leaf.space.shape)
+    conversion = None if origin is None else Conversion(_shifted, origin)
+    return dataclasses.replace(port, name=_name("observation", leaf.path), conversion=conversion)
+
+
+def _one_hot(x: Value, sizes: np.ndarray, first: np.ndarray) -> Value:
+    options = np.concatenate([start + np.arange(size) for size, start in zip(sizes, first, strict=True)])
+    return equal(take(x, constant(np.repeat(np.arange(len(sizes)), sizes)), 1), constant(options))
+
+
+def _stored(leaf: Leaf, port: Port | None) -> Value:
+    """As `Leaf.write` stores it. What the policy does not see is zero."""
+    if port is None:
+        return filled(leaf.columns.stop - leaf.columns.start)
+    if leaf.one_hot:
+        sizes, first = leaf.options
+        return _one_hot(port.value, sizes, 0 * first if port.conversion else first)
+    if leaf.order and leaf.order != tuple(sorted(leaf.order)):
+        places = np.arange(port.value.width).reshape(port.shape).transpose(leaf.order)
+        return take(port.value, constant(places), 1)
+    return port.value
+
+
+def _mask_parts(policy: Policy, seen: dict[Leaf, Port]) -> tuple[Port, ...]:
+    interface = policy.architecture.interface
+    parts = tuple(port for leaf, port in seen.items() if leaf.path[:1] == (MASK_KEY,))
+    is_flat = sum(part.value.width for part in parts) == interface.actions.logits
+    return parts if interface.masks == "observation" and is_flat else ()
+
+
+def _spans_that_act(graph: Graph) -> list[tuple[int, int]]:
+    """The offset and width of each part of the memory that an action may depend on."""
+    return sorted(y.settings[:2] for y in reachable([graph.outputs["outputs"]]) if y.operation is recall)
+
+
+def _memory(state: Value, spans: list[tuple[int, int]], width: int) -> Value:
+    """The network's whole memory, from a state that has these `spans` of it after its first column."""
+    parts, end, column = [], 0, 1
+    for offset, size in spans:
+        parts += [filled(offset - end), columns(state, column, size)]
+        end, column = offset + size, column + size
+    return join(*parts, filled(width - end))
+
+
+def _best(policy: Policy, outputs: Value, legal: Value) -> tuple[Value, Value]:
+    """The discrete choices, counted from 0; and the continuous actions, where -1 to 1 spans their bounds."""
+    layout, choices, offset = policy.architecture.interface.actions, [], 0
+    outputs = for_each_step(outputs)
+    for size, run in itertools.groupby(layout.sizes.tolist()):
+        logits = columns(outputs, offset, size * len(list(run)))
+        allowed = columns(legal, offset, logits.width) if legal.width else None
+        choices.append(_first_largest(logits, allowed, size))
+        offset += logits.width
+    means = columns(outputs, layout.logits, layout.continuous)
+    if means.width and policy.architecture.distribution != "gaussian":
+        means = clamp(tanh(means), -INSIDE, INSIDE)
+    return join(*choices), means
+
+
+def _first_largest(logits: Value, legal: Value | None, size: int) -> Value:
+    """In each group of `size`, among the legal ones. A group that has none gives its first."""
+    ranks = constant(np.tile(np.arange(size, 0, -1), logits.width // size))
+    if legal:
+        logits, ranks = where(legal, logits, float(np.finfo(np.float32).min)), legal * ranks
+    rank = largest(where(logits < spread(largest(logits, size), size), 0, ranks), size)
+    return where(rank, size - rank, 0)
+
+
+def _commands(means: Value, bounds: np.ndarray) -> Value:
+    """In the environment's units."""
+    centre, half_range, low, high = map(constant, bounds)
+    return clamp(centre + half_range * means, low, high)
+
+
+def _action(
+    layout: ActionLayout, path: structure.Path, leaf: Any, span: slice, choices: Value, means: Value
+) -> Port:
+    """As `ActionLayout` decodes it."""
+    is_box, conversion = isinstance(leaf, spaces.Box), None
+    x = columns(means if is_box else choices, span.start, span.stop - span.start)
+    ones = np.ones(x.width)
+    if not is_box:
+        sizes, first = layout.sizes[span], layout.starts[span]
+        if _is_far(sizes, first):
+            conversion = Conversion(_scaled, first, (ones, first, first + sizes - 1))
+        elif first.any():
+            x = x + constant(first)
+    elif leaf.dtype == _FLOAT:
+        x = _commands(x, layout.bounds[:, span])
+    else:
+        if layout.exact_bounds is None:
+            x, origin, scale = _commands(x, layout.bounds[:, span]), 0 * ones, ones
+        else:
+            origin, scale = layout.exact_bounds[:2, span]
+        formula = _scaled if leaf.low.dtype.kind == "f" else _rounded
+        conversion = Conversion(formula, origin, (scale, leaf.low.ravel(), leaf.high.ravel()))
+    return Port(_name("action", path), leaf.dtype, tuple(map(int, leaf.shape)), x, conversion)
+
+
+def _feedback(layout: ActionLayout, choices: Value, means: Value) -> list[Value]:
+    """The last action, as `feedback.advance` writes it."""
+    parts = [_one_hot(choices, layout.sizes, 0 * layout.sizes)] if layout.logits else []
+    if layout.continuous:
+        centre, half_range = layout.bounds[:2]
+        parts.append((_commands(means, layout.bounds) - constant(centre)) / constant(half_range.clip(1e-30)))
+    return parts

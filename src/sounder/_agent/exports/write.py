@@ -1,0 +1,131 @@
+"""Print an agent in the language of a file's suffix, check the result, and only then write it."""
+
+import contextlib
+import re
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from sounder._agent.exports import runtimes
+from sounder._agent.exports.c_source import CPrinter
+from sounder._agent.exports.check import check
+from sounder._agent.exports.numpy_module import NumpyPrinter
+from sounder._agent.exports.printer import MARK
+from sounder._agent.exports.step import Step, step_of, traced
+from sounder._agent.policy import Policy
+from sounder._runs.files import write_atomic
+from sounder.errors import CheckpointError, ConfigError, _import_extra
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from sounder._agent.agent import Agent
+
+_NEARLY_C = (".h", ".hpp", ".cc", ".cpp")
+
+
+class Export(NamedTuple):
+    """`runtime` is None if there was nothing to check the `files` with."""
+
+    step: Step
+    manual: list[str]
+    files: dict[Path, bytes]
+    runtime: runtimes.Runtime | None
+
+
+def export(agent: "Agent", file: Path) -> Export:
+    """Any suffix but `.c` and `.py` means ONNX."""
+    suffix = file.suffix.lower()
+    if suffix in _NEARLY_C:
+        raise ConfigError(
+            f"Export to {file.with_suffix('.c')}. That writes the header too, which C++ can include."
+        )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        policy = traced(agent._policy)
+        if suffix == ".c":
+            result = _as_c(policy, file, Path(folder))
+        else:
+            result = _as_numpy(policy, file) if suffix == ".py" else _as_onnx(policy, file)
+        if result.runtime:
+            check(agent, result.step, result.runtime)
+    _write_all(result.files)
+    if not result.runtime:
+        missing = "no working C compiler" if suffix == ".c" else "no onnxruntime"
+        warnings.warn(f"{file} was not checked against the agent, as there is {missing}.", stacklevel=3)
+    return result
+
+
+def _as_onnx(policy: Policy, file: Path) -> Export:
+    _import_extra("onnx", "onnx")
+    from sounder._agent.exports.onnx_model import OPSET, OnnxPrinter
+
+    def own() -> "ModelProto":
+        from sounder._agent.exports.torch_onnx import own_model
+
+        return own_model(policy, OPSET)
+
+    step = step_of(policy, whole_state=True)
+    model = (printer := OnnxPrinter(step, own)).model()
+    return Export(step, printer.manual(), {file: model}, runtimes.on_onnxruntime(step, model))
+
+
+def _as_numpy(policy: Policy, file: Path) -> Export:
+    step = _step_for_code(policy, file)
+    source = (printer := NumpyPrinter(step)).module(policy.architecture)
+    return Export(step, printer.manual(), {file: source.encode()}, runtimes.on_numpy(step, source))
+
+
+def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
+    if not re.fullmatch(r"[\w .+()-]+", file.stem):
+        raise ConfigError(f"C cannot include a header named {file.stem!r}. Keep to letters, digits, - and _.")
+    step = _step_for_code(policy, file, file.with_suffix(".h"))
+    for port in (*step.inputs, *step.outputs):
+        origin = np.abs(port.conversion.origin).max() if port.conversion else 0
+        if origin and not np.can_cast(port.dtype, np.float32):
+            warnings.warn(
+                f"{port.name} is {port.dtype} near {origin:g}, which C's floats round to steps of "
+                f"{np.spacing(np.float32(origin)):g}. If that is too coarse, export to .py or .onnx.",
+                stacklevel=4,
+            )
+    source, header = (printer := CPrinter(step)).files(file.stem)
+    files = {file: source.encode(), file.with_suffix(".h"): header.encode()}
+    return Export(step, printer.manual(), files, runtimes.on_c(step, file.stem, source, header, folder))
+
+
+def _step_for_code(policy: Policy, *files: Path) -> Step:
+    if not policy.network.graph.compiles:
+        raise ConfigError(
+            f"Only a network that compiles can be exported to {files[0].suffix}, and {policy.network.refusal}. "
+            "ONNX may still take it."
+        )
+    for file in files:
+        if (text := _contents(file)) and MARK.encode() not in text.partition(b"\n")[0]:
+            raise ConfigError(f"{file} exists and is not an export. Choose another name, or delete it.")
+    return step_of(policy, whole_state=False)
+
+
+def _contents(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise CheckpointError(f"Could not write {file}: {error.strerror}.") from error
+
+
+def _write_all(files: dict[Path, bytes]) -> None:
+    """If the first cannot be written, its small companions are put back as they were."""
+    main, *companions = files
+    with contextlib.ExitStack() as undo:
+        for file in companions:
+            before = _contents(file)
+            write_atomic(file, files[file])
+            if before is None:
+                undo.callback(file.unlink)
+            else:
+                undo.callback(write_atomic, file, before)
+        write_atomic(main, files[main])
+        undo.pop_all()
