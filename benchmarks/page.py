@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import chaos, examples, harness, healthy, imitation, memory, tune
+from benchmarks import chaos, examples, exports, harness, healthy, imitation, memory, tune
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
 from benchmarks.games import speed as games_speed
@@ -41,6 +41,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "games": games.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
+    "exports": exports.table,
     "search": search.table,
     "healthy": healthy.table,
     "chaos": chaos.table,

@@ -51,6 +51,8 @@ sounder.train(Match(Dict(a=Box(0, 1, (2, 9, 9)), b=Box(0, 1, (2,)))), "a2c", ste
 agent = sounder.load("ppo")
 agent.probabilities([0, 0, 0, 0])
 agent.act([0, 0, 0, 0])
+for suffix in ("onnx", "c", "py"):
+    agent.export(f"policy.{suffix}")
 print(sounder.evaluate(agent, "CartPole-v1", episodes=2))
 """
     assert "over 2 episodes" in run_without(["torch"], code, tmp_path)

@@ -58,6 +58,11 @@ def test_train_resume_eval_watch_report_and_export(command):
     assert "Elo, against earlier versions" in Path("run/report.html").read_text()
     command("export run --agent player_2")
     assert [path.name for path in Path("run").glob("*.onnx")] == ["agent-player_2.onnx"]
+    command("export run --out code/policy.py")
+    assert sorted(path.name for path in Path("code").iterdir()) == [
+        "policy_player_1.py",
+        "policy_player_2.py",
+    ]
 
 
 @pytest.mark.parametrize("env", ["Nim", "Roles"])

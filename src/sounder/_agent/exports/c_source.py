@@ -15,6 +15,7 @@ from sounder._agent.exports.step import Port, Step
 from sounder._networks.operations.convolution import Window
 from sounder._networks.operations.elementwise import Elementwise, add, for_each_step, maximum
 from sounder._networks.operations.movement import columns
+from sounder._networks.operations.sources import NOTHING
 from sounder._networks.values import Value
 from sounder._version import __version__
 
@@ -68,36 +69,18 @@ void {prefix}_act(const float *observation, float *state, float *action)
 }}
 """
 _PRODUCT = """\
-/* y = start + x w, where start may be y, or null for zeros. Sums go in fours, which compilers keep in registers. */
-static void product(float *y, const float *x, const float *w, const float *start, long depth, long width)
+/* y += x w. The loop over whole fours is apart, so that compilers vectorise it at -O2. */
+static void add_product(float *restrict y, const float *x, const float *w, long depth, long width)
 {
-    const long wide = width - width % 16, narrow = width - width % 4;
-    for (long j = 0; j < wide; j += 16) {
-        float sums[16];
-        for (int i = 0; i < 16; i++) sums[i] = start ? start[j + i] : 0;
-        for (long k = 0; k < depth; k++) {
-            const float factor = x[k], *row = w + k * width + j;
-            for (int i = 0; i < 4; i++) {
-                sums[i] += factor * row[i];
-                sums[i + 4] += factor * row[i + 4];
-                sums[i + 8] += factor * row[i + 8];
-                sums[i + 12] += factor * row[i + 12];
-            }
-        }
-        for (int i = 0; i < 16; i++) y[j + i] = sums[i];
+    const long deep = depth & ~3L, wide = width & ~3L;
+    for (long k = 0; k < deep; k += 4) {
+        const float a = x[k], b = x[k + 1], c = x[k + 2], d = x[k + 3];
+        const float *p = w + k * width, *q = p + width, *r = q + width, *s = r + width;
+        for (long j = 0; j < wide; j++) y[j] += (a * p[j] + b * q[j]) + (c * r[j] + d * s[j]);
+        for (long j = wide; j < width; j++) y[j] += (a * p[j] + b * q[j]) + (c * r[j] + d * s[j]);
     }
-    for (long j = wide; j < narrow; j += 4) {
-        float sums[4];
-        for (int i = 0; i < 4; i++) sums[i] = start ? start[j + i] : 0;
-        for (long k = 0; k < depth; k++)
-            for (int i = 0; i < 4; i++) sums[i] += x[k] * w[k * width + j + i];
-        for (int i = 0; i < 4; i++) y[j + i] = sums[i];
-    }
-    for (long j = narrow; j < width; j++) {
-        float sum = start ? start[j] : 0;
-        for (long k = 0; k < depth; k++) sum += x[k] * w[k * width + j];
-        y[j] = sum;
-    }
+    for (long k = deep; k < depth; k++)
+        for (long j = 0; j < width; j++) y[j] += x[k] * w[k * width + j];
 }
 """
 
@@ -253,10 +236,20 @@ class CPrinter(Printer):
         kind = "unsigned short" if numbers(index).max() < 2**16 else "long"
         return f"(long){self._array(kind, numbers(index).astype(int)).at('n')}"
 
-    def _product(self, y: str, x: str, w: str, start: str, depth: int, width: int, **counts: int) -> None:
+    def _repeated(self, y: Value, start: Value) -> Stretch:
+        """A new value that is `start` over and over, or zeros if that has no columns."""
+        out = self._new(y)
+        if start.width:
+            statement = f"{out.at(f'n * {start.width} + i')} = {self.of(start).at('i')};"
+            self._loop(statement, n=y.width // start.width, i=start.width)
+        else:
+            self._loop(f"{out.at('i')} = 0;", i=y.width)
+        return out
+
+    def _add_product(self, y: str, x: str, w: str, depth: int, width: int, **counts: int) -> None:
         if _PRODUCT not in self._definitions:
             self._definitions.append(_PRODUCT)
-        self._loop(f"product({y}, {x}, {w}, {start}, {depth}, {width});", **counts)
+        self._loop(f"add_product({y}, {x}, {w}, {depth}, {width});", **counts)
 
     def primitive(self, name: str, *codes: str) -> str:
         kind, result = "int" if name in _COMPARISONS else self._kind, f"t{len(self._statements)}"
@@ -300,8 +293,7 @@ class CPrinter(Printer):
         return out
 
     def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> Stretch:
-        out = self._new(y)
-        self._loop(f"{out.at('i')} = 0;", i=width)
+        out = self._repeated(y, NOTHING)
         target = out.at(f"{self._index(index)} * {run} + i")
         self._loop(f"{target} += {self.of(x).at(f'n * {run} + i')};", n=index.width, i=run)
         return out
@@ -334,29 +326,27 @@ class CPrinter(Printer):
         return out
 
     def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> Stretch:
-        out, row = self._new(y), f"n * {width}"
-        first = self.of(start).pointer(row if start.width > width else "") if start.width else "0"
-        pointers = out.pointer(row), self.of(x).pointer(f"n * {depth}"), self.of(w).pointer(), first
-        self._product(*pointers, depth, width, n=y.width // width)
+        out = self._repeated(y, start)
+        pointers = out.pointer(f"n * {width}"), self.of(x).pointer(f"n * {depth}"), self.of(w).pointer()
+        self._add_product(*pointers, depth, width, n=y.width // width)
         return out
 
     def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> Stretch:
-        out, right = self._new(y), self.of(b).pointer(f"n / {height} * {depth * width}")
-        pointers = out.pointer(f"n * {width}"), self.of(a).pointer(f"n * {depth}"), right, "0"
-        self._product(*pointers, depth, width, n=y.width // width)
+        out, right = self._repeated(y, NOTHING), self.of(b).pointer(f"n / {height} * {depth * width}")
+        pointers = out.pointer(f"n * {width}"), self.of(a).pointer(f"n * {depth}"), right
+        self._add_product(*pointers, depth, width, n=y.width // width)
         return out
 
     def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> Stretch:
         """Each row `k` of the kernel is one product, as the pixels under it lie side by side."""
-        out, run, line = self._new(y), window.kernel_width * window.channels, window.width * window.channels
-        target = out.pointer(f"(i * {window.across} + j) * {window.filters}")
-        pixels = f"(i * {window.stride_down} + k) * {line} + j * {window.stride_across * window.channels}"
-        first = f"k ? {target} : {self.of(bias).pointer() if bias.width else 0}"
+        out, channels, filters = self._repeated(y, bias), window.channels, window.filters
+        run, line = window.kernel_width * channels, window.width * channels
         pointers = (
-            target,
-            self.of(x).pointer(pixels),
-            self.of(w).pointer(f"k * {run * window.filters}"),
-            first,
+            out.pointer(f"(i * {window.across} + j) * {filters}"),
+            self.of(x).pointer(
+                f"(i * {window.stride_down} + k) * {line} + j * {window.stride_across * channels}"
+            ),
+            self.of(w).pointer(f"k * {run * filters}"),
         )
-        self._product(*pointers, run, window.filters, i=window.down, j=window.across, k=window.kernel_height)
+        self._add_product(*pointers, run, filters, i=window.down, j=window.across, k=window.kernel_height)
         return out

@@ -46,8 +46,7 @@ class Policy:
 {act}
 
 
-{step}
-{rest}'''
+{step}'''
 
 
 def _key(key: Any) -> Any:
@@ -86,7 +85,6 @@ class NumpyPrinter(Printer):
             state=step.state.value.width if step.state else 0,
             act=_block(act, 2),
             step=self.function(),
-            rest="\n" + "\n".join(self._arrays),
         )
 
     def manual(self) -> list[str]:
@@ -98,12 +96,12 @@ class NumpyPrinter(Printer):
         ]
 
     def function(self) -> str:
-        """`step`, from the elements of each input to those of each output, and what it calls."""
+        """`step`, from the elements of each input to those of each output, and what it uses."""
         self.walk()
         results = [self._converted(self.of(port.value), port, port.dtype) for port in self.step.outputs]
         body = _block([*self._lines, f"return {', '.join(results)},"], 1)
         step = f'@np.errstate(all="ignore")\ndef step({", ".join(self._given.values())}):\n{body}\n'
-        return "\n\n".join([step, *map(inspect.getsource, self._borrowed)])
+        return "\n\n".join([step, *map(inspect.getsource, self._borrowed), *self._arrays])
 
     def _act(self, architecture: Architecture) -> list[str]:
         step, interface, given = self.step, architecture.interface, self._given
