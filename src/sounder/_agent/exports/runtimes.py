@@ -1,4 +1,4 @@
-"""Running what was printed. Each gives None where this machine cannot."""
+"""Running what was printed. There is no runtime where this machine lacks the means."""
 
 import shutil
 import subprocess
@@ -40,6 +40,10 @@ class Runtime(NamedTuple):
     only_floats: bool = False
 
 
+def _rows(batch: np.ndarray) -> np.ndarray:
+    return batch.reshape(len(batch), batch[0].size)
+
+
 def on_onnxruntime(step: Step, model: bytes) -> Runtime | None:
     try:
         import onnxruntime
@@ -67,7 +71,7 @@ def on_numpy(step: Step, source: str) -> Runtime:
     exec(compile(source, "<export>", "exec"), module)
 
     def run(inputs: dict[Port, np.ndarray]) -> list[np.ndarray]:
-        rows = zip(*(inputs[port].reshape(-1, port.value.width) for port in step.inputs), strict=True)
+        rows = zip(*(_rows(inputs[port]) for port in step.inputs), strict=True)
         results = zip(*(module["step"](*row) for row in rows), strict=True)
         return [np.reshape(x, (-1, *port.shape)) for port, x in zip(step.outputs, results, strict=True)]
 
@@ -109,7 +113,7 @@ def on_c(step: Step, stem: str, source: str, header: str, folder: Path) -> Runti
         raise SounderError(f"{compiler} could not compile the export, so nothing was written: {failure}")
 
     def run(inputs: dict[Port, np.ndarray]) -> list[np.ndarray]:
-        given = [inputs[port].reshape(-1, port.value.width) for port in (*flat_inputs(step), *state)]
+        given = [_rows(inputs[port]) for port in (*flat_inputs(step), *state)]
         np.concatenate(given, axis=1, dtype=np.float32).tofile(folder / "given")
         if failure := call(program):
             raise SounderError(f"The compiled export failed, so nothing was written: {failure}")

@@ -27,6 +27,7 @@ from sounder._networks.operations.rows import load, recall
 from sounder._networks.operations.sources import NOTHING, argument, constant
 from sounder._networks.order import reachable
 from sounder._networks.values import Value
+from sounder.errors import ConfigError
 
 _FLOAT = np.dtype(np.float32)
 _WHOLE_IN_FLOAT32 = 2**24
@@ -65,7 +66,7 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """The ports of one step. Each of the others is absent where the agent has no use for it.
+    """The ports of one step. One that the agent has no use for is None.
 
     `mask_parts` are the `observations` that are the mask, if they can serve as they are. `state_columns` says which
     columns of the agent's state are in this one.
@@ -144,7 +145,7 @@ def step_of(policy: Policy, whole_state: bool) -> Step:
     outputs = actions + [Port("next_state", _FLOAT, (size,), join(*after))] * bool(state)
 
     inputs = [port.value for port in (*seen.values(), mask, state, reward) if port]
-    sources = _constants(policy) | tables | {x.inputs[0]: x for x in inputs}
+    sources = _constants(policy) | tables | {x.inputs[0]: x for x in inputs if x.width}
     values = plain([port.value for port in outputs], sources)
     outputs = [dataclasses.replace(port, value=x) for port, x in zip(outputs, values, strict=True)]
     told = range(1 + policy.network.state, 1 + policy.network.state + architecture.feedback)
@@ -268,6 +269,8 @@ def _action(
     """As `ActionLayout` decodes it."""
     is_box, conversion = isinstance(leaf, spaces.Box), None
     x = columns(means if is_box else choices, span.start, span.stop - span.start)
+    if not x.width:
+        raise ConfigError(f"{structure.label('action', path)} has no elements, so it cannot be exported.")
     ones = np.ones(x.width)
     if not is_box:
         sizes, first = layout.sizes[span], layout.starts[span]

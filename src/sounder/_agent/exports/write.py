@@ -43,15 +43,18 @@ def export(agent: "Agent", file: Path) -> Export:
         raise ConfigError(
             f"Export to {file.with_suffix('.c')}. That writes the header too, which C++ can include."
         )
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        policy = traced(agent._policy)
-        if suffix == ".c":
-            result = _as_c(policy, file, Path(folder))
-        else:
-            result = _as_numpy(policy, file) if suffix == ".py" else _as_onnx(policy, file)
-        if result.runtime:
-            check(agent, result.step, result.runtime)
-    _write_all(result.files)
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            policy = traced(agent._policy)
+            if suffix == ".c":
+                result = _as_c(policy, file, Path(folder))
+            else:
+                result = _as_numpy(policy, file) if suffix == ".py" else _as_onnx(policy, file)
+            if result.runtime:
+                check(agent, result.step, result.runtime)
+        _write_all(result.files)
+    except OSError as error:
+        raise CheckpointError(f"Could not write {file}: {error}.") from error
     if not result.runtime:
         missing = "no working C compiler" if suffix == ".c" else "no onnxruntime"
         warnings.warn(f"{file} was not checked against the agent, as there is {missing}.", stacklevel=3)
@@ -108,12 +111,7 @@ def _step_for_code(policy: Policy, *files: Path) -> Step:
 
 
 def _contents(file: Path) -> bytes | None:
-    try:
-        return file.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise CheckpointError(f"Could not write {file}: {error.strerror}.") from error
+    return file.read_bytes() if file.exists() else None
 
 
 def _write_all(files: dict[Path, bytes]) -> None:
