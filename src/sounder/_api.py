@@ -16,6 +16,7 @@ from sounder._collect.outcomes import MAX_STEPS, Evaluation
 from sounder._config import schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
+from sounder._config.track import split_trackers
 from sounder._envs.source import Reading, for_evaluation, resolve
 from sounder._networks.architecture import has_own_module
 from sounder._networks.model import Model
@@ -71,6 +72,7 @@ def train(
     on_env_error: Literal["raise", "restart"] = "raise",
     step_timeout: float | None = None,
     max_restarts: int = 5,
+    track: Any = None,
     tensorboard: bool = False,
     progress: bool = True,
     **misspelt: Any,
@@ -91,6 +93,7 @@ def train(
     schema.require_known("argument", misspelt, [*inspect.signature(train).parameters][:-1])
     if resume not in (None, False, "auto") or (resume and out is None):
         raise ConfigError("resume must be None, or 'auto' together with out.")
+    tracker_names, trackers = split_trackers(track)
     options = Options(
         steps=steps,  # type: ignore[arg-type]  # Options reads "2M" and 2e6.
         seconds=seconds,
@@ -112,6 +115,7 @@ def train(
         on_env_error=on_env_error,
         step_timeout=step_timeout,
         max_restarts=max_restarts,
+        track=tracker_names,
         tensorboard=tensorboard,
     )
     start = None if init is None else read_init(init)
@@ -129,6 +133,7 @@ def train(
         shared=_shared_values.by_name(shared),
         on_update=on_update,
         extra_loss=extra_loss,
+        trackers=trackers,
         teacher=teacher,
         policies=policies,
         self_play=read_self_play(self_play),
@@ -206,6 +211,7 @@ def resume(
     taught = "teacher" in config["code"]
     if teacher is not None and not taught:
         raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
+    overrides["track"], trackers = split_trackers(overrides.get("track"))
     algorithm, options = resuming.settings(folder, config, Imitation if taught else algo, overrides)
     kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
     if eval_env is None:
@@ -223,6 +229,7 @@ def resume(
         shared=named,
         on_update=on_update,
         extra_loss=extra_loss,
+        trackers=trackers,
         teacher=teacher,
         policies=policies if callable(policies) else config["policies"] | dict(policies or {}),
         self_play=resuming.self_play(config, self_play),

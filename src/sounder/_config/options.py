@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sounder._config.measure import read_best_by
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting, text
+from sounder._config.track import read_names
 
 DEFAULT_STEPS = 1_000_000
 STOPS = ("steps", "seconds", "target")
@@ -35,4 +36,5 @@ class Options(Settings):
     on_env_error: str = setting(choice("on_env_error", "raise", "restart"), "raise or restart", "raise")
     step_timeout: float | None = setting(positive, "seconds after which a step or reset counts as hung")
     max_restarts: int = setting(integer(0), "lost workers to replace before giving up", 5)
-    tensorboard: bool = setting(flag, "also write metrics for TensorBoard in the run folder", False)
+    track: tuple[str, ...] | None = setting(read_names, "also send the run to tensorboard, wandb or mlflow")
+    tensorboard: bool = setting(flag, "the same as --track tensorboard", False)

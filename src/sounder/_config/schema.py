@@ -171,6 +171,8 @@ def several(item: Reader) -> Reader:
             value = [part for part in value.strip("()[] ").split(",") if part.strip()]
         try:
             return tuple(item(part) for part in (value if hasattr(value, "__iter__") else [value]))
+        except ConfigError:
+            raise
         except ValueError as error:
             raise ValueError(f"a list in which each item is {error}") from None
 

@@ -76,17 +76,18 @@ def is_plain(value: Any) -> bool:
     )
 
 
+def plain(value: Any) -> Any:
+    """As TOML can hold it. Unset values are left out."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items() if item is not None}
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if is_plain(value) else str(value)
+
+
 def dumps(config: dict[str, Any]) -> str:
-    """Unset values and empty tables are left out."""
-
-    def written(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: written(item) for key, item in value.items() if item is not None}
-        value = value.item() if isinstance(value, np.generic) else value
-        return value if is_plain(value) else str(value)
-
+    """Empty tables are left out."""
     kept = {key: value for key, value in config.items() if value != {} or key == _EVAL_KWARGS}
-    return tomli_w.dumps(written(kept))
+    return tomli_w.dumps(plain(kept))
 
 
 def versions() -> dict[str, str]:

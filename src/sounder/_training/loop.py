@@ -107,7 +107,7 @@ class Loop:
 
     def _save_untrained(self) -> None:
         with self._signals.held():
-            self._recorder.open_folder()
+            self._recorder.open()
 
     def _train(self, pool: Pool) -> str:
         options, lineup, monitor, recorder = self._options, self._lineup, self._monitor, self._recorder
@@ -123,7 +123,7 @@ class Loop:
             self._scheme.lead(team, lineup.rivals)
         self._scheme.start()
         with self._signals.held():
-            recorder.open_folder()
+            recorder.open()
             monitor.start_clock()
             self._training = True
         while True:
@@ -191,6 +191,8 @@ class Loop:
 
     def _result(self, reason: str) -> Run:
         agent, path = self._lineup.agent(), self._folder.path if self._folder else None
+        agents = self._lineup.agents()
+        self._recorder.tracking.conclude(agents or {"agent": agent}, interrupted=reason == "interrupted")
         return Run(
             agent,
             self._lineup.steps,
@@ -199,7 +201,7 @@ class Loop:
             path,
             self._monitor.rows,
             self._recorder.findings,
-            self._lineup.agents(),
+            agents,
         )
 
 

@@ -17,6 +17,7 @@ from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._runs.folder import RunFolder
 from sounder._seeding import derive
+from sounder._trackers.tracking import Tracking
 from sounder._training import saved_state
 from sounder._training.display import Status, open_display
 from sounder._training.examiner import Examiner
@@ -24,7 +25,6 @@ from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
 from sounder._training.request import Request
 from sounder._training.summary import summary
-from sounder._training.tensorboard import TensorBoard
 from sounder.errors import ConfigError
 
 
@@ -55,13 +55,15 @@ class Recorder:
         self._health = Examiner(request, lineup, self.findings)
         self._evaluator: Evaluator | GameEvaluator | TimedEvaluator | None = None
         self._restarts_left = self._options.max_restarts
-        self._tensorboard: TensorBoard | None = None
         self._saved_at = time.monotonic()
         self._first = state.steps, monitor.seconds
         self._evaluated_at = state.steps
         self.display = resources.enter_context(contextlib.closing(open_display(request.progress)))
         if request.note:
             self.display.warn(request.note)
+        names = [*(self._options.track or ()), *["tensorboard"] * self._options.tensorboard]
+        tracking = Tracking(names, request.trackers, folder.path if folder else None, self.display.warn)
+        self.tracking = resources.enter_context(contextlib.closing(tracking))
 
     def prepare(self) -> None:
         """All that can still fail before the run folder is touched."""
@@ -78,11 +80,6 @@ class Recorder:
                 raise ConfigError("One of env and eval_env has several agents, and the other has one.")
             if other and (problem := self._architecture.interface.mismatch(other)):
                 raise ConfigError(f"The agent cannot play eval_env: {problem}.")
-        if options.tensorboard:
-            if self._folder is None:
-                raise ConfigError("tensorboard=True writes into the run folder, so it needs out.")
-            writer = TensorBoard(self._folder.path / "tensorboard", self._lineup.steps)
-            self._tensorboard = self._resources.enter_context(contextlib.closing(writer))
 
     def _may_replace_evaluator(self, problem: str) -> bool:
         self._restarts_left -= 1
@@ -95,13 +92,15 @@ class Recorder:
         self._lineup.metrics.totals["worker_restarts"] += 1
         self.display.warn(f"{problem}{'' if problem[-1].isspace() else '. '}{outcome}")
 
-    def open_folder(self) -> None:
+    def open(self) -> None:
+        settings = self._request.config(*describe_model(self._architecture))
         if self._folder:
             self._folder.rewind(self._lineup.steps)
             if self._lineup.steps not in self._folder.checkpoint_steps():
                 self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
-            self._folder.write_config(self._request.config(*describe_model(self._architecture)))
+            self._folder.write_config(settings)
             self._best_score = (self._folder.best() or {}).get("score", -math.inf)
+        self.tracking.open(settings, self._lineup.steps)
 
     def evaluate(self, final: bool = False) -> dict[str, Any]:
         """Scores for a row, if an evaluation is due."""
@@ -125,8 +124,7 @@ class Recorder:
         row = self._monitor.add_row(batches, scores)
         if self._folder:
             self._folder.add_metrics(row)
-        if self._tensorboard:
-            self._tensorboard.write(row)
+        self.tracking.log(row)
         if self._health.first.is_due(row):
             self.examine()
 
@@ -149,6 +147,7 @@ class Recorder:
         for finding in findings:
             self.findings.append(finding := dataclasses.replace(finding, steps=self._lineup.steps))
             self.display.warn(str(finding))
+            self.tracking.report(list(self.findings))
             if self._folder and self._folder.holds_run():
                 self._folder.add_finding(finding)
 

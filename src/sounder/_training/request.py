@@ -30,6 +30,8 @@ class Request:
     shared: dict[str, SharedValue] = field(default_factory=dict)
     on_update: Callable[[Any], Any] | None = None
     extra_loss: Callable[[Any], Any] | None = None
+    trackers: tuple[Any, ...] = ()
+    """The user's own. Those with names are among the options."""
     teacher: Any = None
     policies: Any = None
     """As they were given. `cast` is what they come to, once a game has been seen."""

@@ -86,6 +86,7 @@ def run_trial(
         "seed": derive(settings["seed"], "trial", index),
         "workers": settings["workers"] or 1,
         "on_update": _Referee(trial, settings, may_prune=kind == "sampled"),
+        "track": None,
         "tensorboard": False,
         "progress": False,
     }

@@ -1,0 +1,1 @@
+"""Sending a run to TensorBoard, Weights & Biases, MLflow or an object of the user's."""
