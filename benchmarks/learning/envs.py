@@ -25,6 +25,21 @@ class Recall(gymnasium.Env):
         return asking, float(over and action == self._cue), over, False, {}
 
 
+class MixedRecall(gymnasium.Wrapper):
+    """`Recall` after four steps. A third answer is masked half the time, and a continuous action does nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(Recall())
+        self.env.delay = 4
+        self.action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(3), gymnasium.spaces.Box(-1, 1)])
+
+    def action_masks(self) -> np.ndarray:
+        return np.array([True, True, self.np_random.random() < 0.5])
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action[0])
+
+
 def blind_cartpole() -> gymnasium.Env:
     """CartPole with its two velocities hidden."""
     env = gymnasium.make("CartPole-v1", disable_env_checker=True)

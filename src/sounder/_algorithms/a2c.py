@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
     from sounder._data.batch import Batch
 
-CONTINUOUS_DEFAULTS = {
-    "optimizer": "rmsprop",
-    "lr": Linear(1.5e-3),
-    "gamma": 0.97,
-    "gae_lambda": 0.9,
-    "entropy": 0.02,
-}
-"""With one step for each batch, the critic lags and the deviation collapses before the mean finds its way.
-A short horizon, a bonus and ReLU, which fits sharp values sooner than tanh, keep both in step."""
+
+def continuous_defaults(task: Task) -> dict[str, Any]:
+    """With one step for each batch, the critic lags and the deviation collapses before the mean finds its way.
+
+    A short horizon, a bonus and ReLU, which fits sharp values sooner than tanh, keep both in step. The first
+    gradients of a memory are too faint for RMSprop's epsilon.
+    """
+    if task.pixels or not task.continuous:
+        return {}
+    optimizer = "adam" if task.memory else "rmsprop"
+    return {"optimizer": optimizer, "lr": Linear(1.5e-3), "gamma": 0.97, "gae_lambda": 0.9, "entropy": 0.02}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -32,11 +34,7 @@ class A2C(ActorCritic):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"rollout": 20 if task.memory else 8, "lr": Linear(1e-3)}
-        return (
-            super().defaults(task)
-            | own
-            | (CONTINUOUS_DEFAULTS if task.continuous and not task.pixels else {})
-        )
+        return super().defaults(task) | own | continuous_defaults(task)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         learner.estimate(batch, self.gae_lambda, self.normalize_advantages)

@@ -8,6 +8,7 @@ from sounder._config.schedules import Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 from sounder._envs.source import name_of
 from sounder._networks.architecture import Architecture, Heads
+from sounder._networks.model import Model
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,6 +24,7 @@ class Task(NamedTuple):
     continuous: bool
     memory: bool
     own_model: bool
+    game: bool = False
     self_play: bool = False
 
 
@@ -41,6 +43,7 @@ class Algorithm(Settings):
     """Who runs `update`, and when."""
     _activation: ClassVar[str] = "tanh"
     _continuous_activation: ClassVar[str] = "tanh"
+    _log_std: ClassVar[float] = Model.log_std
     _shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
 

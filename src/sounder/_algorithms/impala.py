@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sounder._algorithms.a2c import CONTINUOUS_DEFAULTS
+from sounder._algorithms.a2c import continuous_defaults
 from sounder._algorithms.base import ActorCritic, Task
 from sounder._config.schedules import Linear
 from sounder._config.schema import integer, positive, setting
@@ -36,11 +36,7 @@ class IMPALA(ActorCritic):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"envs": 16, "rollout": 20, "lr": Linear(1e-3 if task.pixels else 2e-3)}
-        return (
-            super().defaults(task)
-            | own
-            | (CONTINUOUS_DEFAULTS if task.continuous and not task.pixels else {})
-        )
+        return super().defaults(task) | own | continuous_defaults(task)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         targets, advantages, _ = self._correct(learner, batch)

@@ -65,6 +65,7 @@ class Learner:
         self._objectives, self._time_limits = Objectives(runner, extra_loss, metrics.log), TimeLimits(runner)
         self._rng, self._clip_rewards = np.random.default_rng(seed), clip_rewards
         self._progress, self._rate, self._first_step = Progress(0, 0.0), 0.0, False
+        self._gamma = algorithm.gamma
 
     @property
     def state(self) -> dict[str, float]:
@@ -102,7 +103,7 @@ class Learner:
             batch.next_values(values),
             batch.terminated,
             batch.truncated,
-            gamma=self._algorithm.gamma,
+            gamma=self._gamma,
             gae_lambda=gae_lambda,
         )
         batch.set_targets(advantages, advantages + values[:-1], normalize)
@@ -129,8 +130,8 @@ class Learner:
         self._progress, self._first_step = progress, on_policy
         self._runner.recheck()
         self._rate = self.now(self._algorithm.lr)
-        self.log("lr", self._rate)
         self._algorithm.update(self, batch)
+        self.log("lr", self._rate)
 
     def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
         rows, length = sequences(batch, minibatch)

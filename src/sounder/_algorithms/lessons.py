@@ -7,6 +7,7 @@ import numpy as np
 from sounder._algorithms.replay_state import ReplayState
 from sounder._algorithms.state import Circumstances
 from sounder._collect.teachers import Adviser, can_be_asked, demonstrated
+from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.minibatches import Minibatches
 from sounder._data.normaliser import Moments
@@ -14,6 +15,9 @@ from sounder.errors import ConfigError
 
 _WEIGHT_OF_DEMONSTRATIONS = 1000
 """In steps, for the normalisers. The student's own play must soon set the scale of rewards."""
+_SETTLING, _SETTLED_BY = 100, 50_000
+"""Half way through, or at this step, the normalisers' statistics get this many times their weight. They come mostly
+from early failures, and would otherwise shift under the finished student, which no limit on the KL can see."""
 
 
 class Lessons(ReplayState):
@@ -39,10 +43,12 @@ class Lessons(ReplayState):
             policy.moments.merge(Moments(weight, moments.mean, moments.squares * weight / moments.count))
             policy.scaling.fit_inputs(policy.moments)
 
-    def add(self, batch: Batch, actions: np.ndarray | None = None) -> None:
-        super().add(
-            batch, self._adviser.labels(batch) if self._adviser else np.full_like(batch.actions, np.nan)
-        )
+    def add(self, batch: Batch, progress: Progress, actions: np.ndarray | None = None) -> None:
+        labels = self._adviser.labels(batch) if self._adviser else np.full_like(batch.actions, np.nan)
+        super().add(batch, progress, labels)
+        if "settled" not in self.scalars and (progress.fraction >= 0.5 or progress.steps >= _SETTLED_BY):
+            moments, self.scalars["settled"] = self._run.policy.moments, 1.0
+            moments.count, moments.squares = _SETTLING * moments.count, _SETTLING * moments.squares
 
     def fill(self, minibatches: Minibatches, count: int, rng: np.random.Generator, gamma: float) -> bool:
         if self._adviser:

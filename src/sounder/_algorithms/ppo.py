@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sounder._algorithms import pacing
 from sounder._algorithms.base import ActorCritic, Task
 from sounder._config.schedules import Linear, Schedule, read_schedule
 from sounder._config.schema import choice, flag, integer, positive, setting
@@ -22,6 +23,8 @@ _PENALTY_RANGE = (1e-4, 1e4)
 class PPO(ActorCritic):
     """Proximal policy optimisation. Workers collect; the caller's process learns."""
 
+    _log_std = -0.8
+
     epochs: int = setting(integer(), "passes over each batch")
     minibatch: int = setting(integer(), "steps in each gradient, over all workers")
     objective: str = setting(
@@ -32,12 +35,18 @@ class PPO(ActorCritic):
         positive, "KL that the penalty aims at; an update stops early when well past it"
     )
     recompute_advantages: bool = setting(flag, "estimate advantages again before each epoch")
+    rate_kl: float = setting(positive, "only as much of lr is used as keeps an update's KL near this")
+    limit_horizon: bool = setting(flag, "lower gamma so that it looks no further ahead than an episode lasts")
+    deviation_floor: Schedule = setting(
+        read_schedule, "an entropy bonus sets in while the deviation of continuous actions is under this"
+    )
 
     def defaults(self, task: Task) -> dict[str, Any]:
         shared = {
             "clip": 0.2,
             "target_kl": 0.01 if self.objective == "kl" else None,
             "recompute_advantages": False,
+            "limit_horizon": False,
         }
         own: dict[str, Any]
         if task.pixels:
@@ -57,26 +66,45 @@ class PPO(ActorCritic):
             own = {
                 "envs": 8,
                 "rollout": 256,
-                "minibatch": 64,
+                "minibatch": 128,
                 "epochs": 10,
-                "lr": Linear(5e-4),
                 "recompute_advantages": True,
                 "value_weight": 0.25,
-            }
+            } | self._paced_defaults()
         else:
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
+            if task.game:
+                own |= {"minibatch": 256, "gae_lambda": 0.9, "limit_horizon": self.gamma is None}
         return super().defaults(task) | shared | own
+
+    def _paced_defaults(self) -> dict[str, Any]:
+        """A setting that the user gave is followed as it stands, and so is an `update` of their own."""
+        if type(self).update is not PPO.update:
+            return {"lr": Linear(5e-4)}
+        paces_rate = self.lr is None and self.objective == "clip"
+        return {
+            "lr": Linear(1e-3 if paces_rate or self.rate_kl else 5e-4),
+            "rate_kl": 0.02 if paces_rate else None,
+            "gamma": 0.99 if self.limit_horizon is False else 0.997,
+            "limit_horizon": self.gamma is None,
+            "deviation_floor": Linear(0.45, 0.1) if self.entropy is None else None,
+        }
 
     def _epochs_at_once(self) -> int:
         return 1 if self.target_kl or self.recompute_advantages else self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        penalised = self.objective == "kl"
+        penalised, floor = self.objective == "kl", learner.now(self.deviation_floor or 0.0)
+        if self.rate_kl:
+            learner._rate *= pacing.rate_share(learner)
+        if self.limit_horizon:
+            learner._gamma = pacing.discount(learner, batch, self.gamma)
+            learner.log("gamma", learner._gamma)
         loss = Loss(
             "ratio",
             clip=math.inf if penalised else learner.now(self.clip),
             kl=learner.state.setdefault("kl_penalty", 1.0) if penalised else 0.0,
-            entropy=learner.now(self.entropy),
+            entropy=learner.now(self.entropy) + pacing.entropy_bonus(batch, floor),
             value=self.value_weight,
         )
         at_once = self._epochs_at_once()
@@ -87,6 +115,8 @@ class PPO(ActorCritic):
             kl = learner.epoch(batch, loss, self.minibatch, at_once)
             if self.target_kl and kl > (4 if penalised else 1.5) * self.target_kl:
                 break
+        if self.rate_kl:
+            pacing.follow_kl(learner, kl, self.rate_kl)
         if penalised:
             factor = 2 if kl > 1.5 * self.target_kl else 0.5 if kl < self.target_kl / 1.5 else 1
             learner.state["kl_penalty"] = min(max(factor * loss.kl, _PENALTY_RANGE[0]), _PENALTY_RANGE[1])

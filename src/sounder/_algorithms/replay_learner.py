@@ -53,7 +53,7 @@ class ReplayLearner:
 
     def _learn(self, batch: Batch, progress: Progress, on_policy: bool) -> None:
         algorithm, state, scalars = self._algorithm, self._state, self._state.scalars
-        state.add(batch)
+        state.add(batch, progress)
         steps = int(np.count_nonzero(batch.valid[:-1]))
         # A resumed run whose buffer was lost waits for a new one.
         if len(state.replay) >= min(algorithm.warmup, state.replay.capacity):

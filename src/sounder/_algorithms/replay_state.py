@@ -57,7 +57,7 @@ class ReplayState(AlgorithmState):
         for name, value in self._settings._fixed_parameters().items():
             run.policy.network.graph.layout.views(run.policy.weights)[name][:] = value
 
-    def add(self, batch: Batch, actions: np.ndarray | None = None) -> None:
+    def add(self, batch: Batch, progress: Progress, actions: np.ndarray | None = None) -> None:
         self.replay.add(batch, actions)
         largest = float(np.abs(batch.rewards).max())
         self.scalars["largest_reward"] = max(self.scalars.get("largest_reward", 0), largest)

@@ -3,9 +3,11 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+from sounder._config import schema
 from sounder._envs.opening import Probe
 from sounder._imports import without_collection
 from sounder._networks.architecture import Architecture, architecture_for
+from sounder._networks.model import Model
 from sounder._runs.checkpoints import Saved
 from sounder._seeding import derive
 from sounder._training import casting, inheriting, planning, resuming, saved_game
@@ -96,7 +98,10 @@ class Draft:
             request.cast and len(request.cast.agents) > 1
         ):  # What others do makes for a harder function than one agent's physics.
             heads, activation = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME)), "relu"
-        architecture = architecture_for(interface, request.model, heads=heads, activation=activation)
+        model = Model() if request.model is None else request.model
+        if isinstance(model, Model) and interface.actions.continuous and "log_std" not in schema.chosen(model):
+            model = dataclasses.replace(model, log_std=algorithm._log_std)
+        architecture = architecture_for(interface, model, heads=heads, activation=activation)
         if architecture.own:
             architecture.own.seed, architecture.own.examples = self._seed, self._seen.observations
             if self._part:

@@ -183,7 +183,8 @@ def resolve(
         any(each.interface.actions.continuous for each in architectures),
         bool(architectures[0].own),
     )
-    defaults = given.defaults(Task(images, continuous, memory, own, bool(request.self_play)))
+    game = bool(request.cast and len(request.cast.agents) > 1)
+    defaults = given.defaults(Task(images, continuous, memory, own, game, bool(request.self_play)))
     algorithm = _with_defaults(given, defaults, options)
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, request.env_is_compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
