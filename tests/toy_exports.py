@@ -20,7 +20,7 @@ VECTOR = spaces.Box(995, 1005, (3,))
 NESTED = spaces.Dict(
     {
         "arm": spaces.Tuple((spaces.Box(-1, 1, (2,), np.float64), spaces.Discrete(3, start=-1))),
-        "empty": spaces.Box(0, 1, (0, 2)),
+        "empty": spaces.Box(0, 1, (0,)),
         "flags": spaces.MultiBinary((2, 2)),
         "gears": spaces.MultiDiscrete([2, 3], start=[5, -2]),
         "level": spaces.Box(0, 9, (), np.int32),

@@ -12,7 +12,7 @@ from sounder._agent.exports.c_source import CPrinter
 from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.onnx_model import OnnxPrinter
 from sounder._agent.exports.plain import plain
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._networks.operations.movement import join, put, take
 from sounder._networks.operations.rows import load
 from sounder._networks.operations.sources import argument, constant, parameter
@@ -40,7 +40,7 @@ def printed(sketch, y, folder):
         else:
             port = Port(name, array.dtype, array.shape[1:], load(f"input {name}", array.shape[1]))
             tables[port], sources[source] = array, port.value
-    step = Step(list(tables), [Port("y", FLOAT, (y.width,), *plain([y], sources))])
+    step = ActStep(list(tables), [Port("y", FLOAT, (y.width,), *plain([y], sources))])
     for suffix, text in zip([".c", ".h"], CPrinter(step).files("policy"), strict=True):
         (folder / f"policy{suffix}").write_text(text)
     in_c = CPolicy(folder / "policy.c")

@@ -11,7 +11,7 @@ import numpy as np
 
 from sounder._agent.exports.plain import numbers, operands
 from sounder._agent.exports.printer import INFIX, MARK, Printer
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._networks.operations.convolution import Window
 from sounder._networks.operations.elementwise import Elementwise, add, for_each_step, maximum
 from sounder._networks.operations.movement import columns
@@ -105,7 +105,7 @@ def prefix_for(stem: str) -> str:
     return name if name[0].isalpha() else f"policy_{name.strip('_')}".rstrip("_")
 
 
-def flat_inputs(step: Step) -> list[Port]:
+def flat_inputs(step: ActStep) -> list[Port]:
     """The parts of C's `observation`."""
     return [port for port in step.inputs if port is not step.state]
 
@@ -138,7 +138,7 @@ class CPrinter(Printer):
         **{"abs": "fabsf({})", "pow": "powf({}, {})", "round": "rint({})", "where": "{1} ? {0} : {2}"},
     }
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: ActStep) -> None:
         super().__init__(step)
         self._body: list[str] = []
         self._definitions: list[str] = []

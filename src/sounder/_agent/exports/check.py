@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._agent.exports.runtimes import Runtime
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._envs import structure
 from sounder._envs.actions import ActionLayout
 from sounder._envs.observations import Leaf
@@ -59,7 +59,7 @@ def _masks(layout: ActionLayout, count: int, rng: np.random.Generator) -> np.nda
 
 
 def _inputs(
-    agent: "Agent", step: Step, count: int, spread: float, rng: np.random.Generator
+    agent: "Agent", step: ActStep, count: int, spread: float, rng: np.random.Generator
 ) -> dict[Port, np.ndarray]:
     """All but the state."""
     inputs = dict(zip(step.observations, _observations(agent, count, spread, rng), strict=True))
@@ -94,7 +94,7 @@ def _allowances(layout: ActionLayout) -> list[Any]:
     ]
 
 
-def check(agent: "Agent", step: Step, runtime: Runtime) -> None:
+def check(agent: "Agent", step: ActStep, runtime: Runtime) -> None:
     """Raise unless the runtime acts as the agent does."""
     rng, layout = np.random.default_rng(0), agent._interface.actions
     for count, spread in _ROUNDS:

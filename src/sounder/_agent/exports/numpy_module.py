@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sounder._agent.exports import numpy_parts
 from sounder._agent.exports.plain import numbers
 from sounder._agent.exports.printer import INFIX, MARK, Printer
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._envs import structure, text
 from sounder._networks.architecture import Architecture
 from sounder._networks.operations.convolution import Window
@@ -69,7 +69,7 @@ class NumpyPrinter(Printer):
         **{"where": "np.where({1}, {0}, {2})", "clamp": "np.minimum(np.maximum({}, {}), {})"},
     }
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: ActStep) -> None:
         super().__init__(step)
         self._lines: list[str] = []
         self._arrays: list[str] = []

@@ -9,7 +9,7 @@ from onnx import compose, helper, numpy_helper
 
 from sounder._agent.exports.plain import numbers
 from sounder._agent.exports.printer import Printer
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._networks.operations.convolution import Window
 from sounder._networks.values import Value
 from sounder._version import __version__
@@ -33,7 +33,7 @@ class OnnxPrinter(Printer):
         **{name: name.title() for name in ("log", "atan", "erf", "relu", "tanh", "sigmoid")},
     }
 
-    def __init__(self, step: Step, own: Callable[[], onnx.ModelProto]) -> None:
+    def __init__(self, step: ActStep, own: Callable[[], onnx.ModelProto]) -> None:
         super().__init__(step)
         self._own = own
         graph = helper.make_graph(

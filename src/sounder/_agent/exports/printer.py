@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from sounder._agent.exports.plain import operands
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder._kernels.lanes import Lanes
 from sounder._networks.operations.convolution import Window
 from sounder._networks.operations.elementwise import Elementwise, for_each_step
@@ -53,7 +53,7 @@ class Printer(ABC):
     PRIMITIVES: ClassVar[Mapping[str, str]]
     """The language's spelling of each of `Term`'s methods that it has."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: ActStep) -> None:
         self.step, self._numbers = step, itertools.count()
         self.order = inputs_first([port.value for port in step.outputs], operands)
         self.printed: dict[Value, Any] = {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder._agent.exports.c_source import flat_inputs, prefix_for
-from sounder._agent.exports.step import Port, Step
+from sounder._agent.exports.step import ActStep, Port
 from sounder.errors import SounderError
 
 _COMPILERS = ("cc", "gcc", "clang")  # Not $CC, which is often for another machine.
@@ -44,7 +44,7 @@ def _rows(batch: np.ndarray) -> np.ndarray:
     return batch.reshape(len(batch), batch[0].size)
 
 
-def on_onnxruntime(step: Step, model: bytes) -> Runtime | None:
+def on_onnxruntime(step: ActStep, model: bytes) -> Runtime | None:
     try:
         import onnxruntime
     except ImportError:
@@ -66,7 +66,7 @@ def on_onnxruntime(step: Step, model: bytes) -> Runtime | None:
     )
 
 
-def on_numpy(step: Step, source: str) -> Runtime:
+def on_numpy(step: ActStep, source: str) -> Runtime:
     module: dict[str, Any] = {}
     exec(compile(source, "<export>", "exec"), module)
 
@@ -78,7 +78,7 @@ def on_numpy(step: Step, source: str) -> Runtime:
     return Runtime("NumPy", run)
 
 
-def on_c(step: Step, stem: str, source: str, header: str, folder: Path) -> Runtime | None:
+def on_c(step: ActStep, stem: str, source: str, header: str, folder: Path) -> Runtime | None:
     """It is built and run in the empty `folder`."""
 
     def call(*command: str | Path) -> str:

@@ -65,7 +65,7 @@ class Port:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class ActStep:
     """The ports of one step. One that the agent has no use for is None.
 
     `mask_parts` are the `observations` that are the mask, if they can serve as they are. `state_columns` says which
@@ -101,7 +101,7 @@ def traced(policy: Policy) -> Policy:
     return dataclasses.replace(policy, network=network, weights=weights)
 
 
-def step_of(policy: Policy, whole_state: bool) -> Step:
+def step_of(policy: Policy, whole_state: bool) -> ActStep:
     """Of a `traced` policy. Unless the `whole_state` is wanted, memory that only a critic reads is left out."""
     architecture, graph = policy.architecture, policy.network.graph
     interface, layout = architecture.interface, architecture.interface.actions
@@ -149,7 +149,7 @@ def step_of(policy: Policy, whole_state: bool) -> Step:
     values = plain([port.value for port in outputs], sources)
     outputs = [dataclasses.replace(port, value=x) for port, x in zip(outputs, values, strict=True)]
     told = range(1 + policy.network.state, 1 + policy.network.state + architecture.feedback)
-    return Step(
+    return ActStep(
         list(seen.values()),
         outputs[: len(actions)],
         mask,

@@ -14,7 +14,7 @@ from sounder._agent.exports.c_source import CPrinter
 from sounder._agent.exports.check import check
 from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.printer import MARK
-from sounder._agent.exports.step import Step, step_of, traced
+from sounder._agent.exports.step import ActStep, step_of, traced
 from sounder._agent.policy import Policy
 from sounder._runs.files import write_atomic
 from sounder.errors import CheckpointError, ConfigError, _import_extra
@@ -30,7 +30,7 @@ _NEARLY_C = (".h", ".hpp", ".cc", ".cpp")
 class Export(NamedTuple):
     """`runtime` is None if there was nothing to check the `files` with."""
 
-    step: Step
+    step: ActStep
     manual: list[str]
     files: dict[Path, bytes]
     runtime: runtimes.Runtime | None
@@ -98,7 +98,7 @@ def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
     return Export(step, printer.manual(), files, runtimes.on_c(step, file.stem, source, header, folder))
 
 
-def _step_for_code(policy: Policy, *files: Path) -> Step:
+def _step_for_code(policy: Policy, *files: Path) -> ActStep:
     if not policy.network.graph.compiles:
         raise ConfigError(
             f"Only a network that compiles can be exported to {files[0].suffix}, and {policy.network.refusal}. "
