@@ -1,7 +1,8 @@
-"""Are games learnt? `python -m benchmarks.games.learning CASE...` trains each on three seeds, with default settings."""
+"""Are games learnt? `python -m benchmarks.games.learning CASE...` trains each on three seeds."""
 
 import argparse
 import statistics
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,22 +20,22 @@ class Case:
     """A board game has `opponents`, each with the games that are played against it from either side."""
 
     env: str
-    limit: dict[str, float]
+    steps: int
     central_critic: bool = False
     opponents: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
 
 CASES = {
-    "spread": Case("mpe/simple_spread-v4", {"steps": 1_000_000}, central_critic=True),
-    "speaker": Case("mpe/simple_speaker_listener-v4", {"steps": 200_000}),
+    "spread": Case("mpe/simple_spread-v4", 300_000, central_critic=True),
+    "speaker": Case("mpe/simple_speaker_listener-v4", 200_000),
     "tictactoe": Case(
         "classic/tictactoe-v3",
-        {"seconds": 120},
+        400_000,
         opponents={"random": ("random", 1000), "perfect": (opponents.perfect, 200)},
     ),
     "connect-four": Case(
         "classic/connect_four-v3",
-        {"seconds": 180},
+        1_000_000,
         opponents={"random": ("random", 500), "two moves ahead": (opponents.two_ahead, 100)},
     ),
 }
@@ -53,13 +54,13 @@ def _results(agents: dict[str, Any], env: str, opponent: Any, games: int) -> lis
 
 
 def _train(case: Case, seed: int) -> dict[str, Any]:
-    algo = sounder.PPO(central_critic=case.central_critic)
+    algo, started = sounder.PPO(central_critic=case.central_critic), time.process_time()
     run = sounder.train(
-        case.env, algo, self_play=bool(case.opponents), seed=seed, workers=1, progress=False, **case.limit
+        case.env, algo, self_play=bool(case.opponents), seed=seed, workers=1, progress=False, steps=case.steps
     )
     result = {
         "steps": run.steps,
-        "seconds": round(run.seconds, 1),
+        "seconds": round(time.process_time() - started, 1),
         "findings": [each.code for each in run.findings],
     }
     if not case.opponents:
@@ -89,7 +90,7 @@ def table() -> str:
             rows.append(
                 [title, f"{outcome} against {opponent}, as first and second", " / ".join(shares), *spent]
             )
-    return harness.table(["game", "measure", "each seed", "median steps", "median time"], rows)
+    return harness.table(["game", "measure", "each seed", "median steps", "median CPU time"], rows)
 
 
 def main() -> None:

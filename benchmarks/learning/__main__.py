@@ -16,7 +16,7 @@ from typing import Any
 import sounder
 from benchmarks import harness
 from benchmarks.learning.cases import CASES, Case
-from benchmarks.learning.table import results
+from benchmarks.learning.table import overall, results
 from sounder._runs.folder import RunFolder
 
 _CURVE_POINTS = 50
@@ -77,6 +77,8 @@ def main() -> None:
                 print(
                     case.name, seed, json.dumps({k: v for k, v in result.items() if k != "curve"}), flush=True
                 )
+            if case.goal is not None and overall(case) < case.goal:
+                print(f"{case.name} scores {overall(case):,g}, short of {case.goal:,g}.")
 
 
 if __name__ == "__main__":

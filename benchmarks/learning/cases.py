@@ -90,6 +90,12 @@ def _memory() -> list[Case]:
                 " (none)",
             )
         )
+    mixed = "benchmarks/learning/envs.py:MixedRecall"
+    for algo in ("a3c", "a2c", "ppo", "dppo", "trpo", "reinforce", "impala", "appo", "sac"):
+        for memory in ("lstm", "gru"):
+            flags = f"--memory {memory} --steps 300k --target 0.97 --target-window 500 --workers 1"
+            seeds = (0,) if algo == "sac" else three
+            cases.append(Case("memory", algo, mixed, flags, 0.95, seeds, "worst", variant=f" ({memory})"))
     return cases
 
 

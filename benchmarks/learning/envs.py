@@ -31,7 +31,9 @@ class MixedRecall(gymnasium.Wrapper):
     def __init__(self) -> None:
         super().__init__(Recall())
         self.env.delay = 4
-        self.action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(3), gymnasium.spaces.Box(-1, 1)])
+        self.action_space = gymnasium.spaces.Tuple(
+            [gymnasium.spaces.Discrete(3), gymnasium.spaces.Box(-1, 1)]
+        )
 
     def action_masks(self) -> np.ndarray:
         return np.array([True, True, self.np_random.random() < 0.5])

@@ -7,8 +7,8 @@ from benchmarks.speed import sides
 from benchmarks.speed.sides import Side
 from benchmarks.speed.table import Case, Goal
 
-_ENVS, _ROLLOUT = 4, 16
-_SHARED = {"rollout": _ROLLOUT, "n_step": 1, "lr": 1e-3, "tau": 0.005, "warmup": 256} | speed.RAW
+_ENVS = 4
+_SHARED = {"rollout": 16, "n_step": 1, "lr": 1e-3, "tau": 0.005, "warmup": 256} | speed.RAW
 _SAC = _SHARED | {"updates_per_step": 1, "normalize_critics": False, "policy_delay": 1, "temperature": 0.2}
 _DQN = _SHARED | {"updates_per_step": 0.25, "double": False, "dueling": False, "minibatch": 32}
 
@@ -25,8 +25,8 @@ def _like(name: str, algorithm: str, ours: Side, variables: dict[str, str], **op
         "learning_rate": own["lr"],
         "batch_size": own["minibatch"],
         "learning_starts": own["warmup"],
-        "train_freq": _ROLLOUT,
-        "gradient_steps": round(_ENVS * _ROLLOUT * own["updates_per_step"]),
+        "train_freq": own["rollout"],
+        "gradient_steps": round(_ENVS * own["rollout"] * own["updates_per_step"]),
     }
     like = {"env": ours.settings["env"], "envs": _ENVS, "hidden": ours.settings["model"]["hidden"]}
     return sides.peer_rate(
@@ -63,10 +63,19 @@ def _cheetah() -> Case:
     )
 
 
-def _cartpole() -> Case:
-    ours = _ours("DQN", speed.CARTPOLE, 64, _DQN, steps=100_000, target_window=20, learns=195)
+def _cartpole(rollout: int, workers: int) -> Case:
+    options = {"steps": 100_000, "target_window": 20, "learns": 195, "workers": workers}
+    ours = _ours("DQN", speed.CARTPOLE, 64, _DQN | {"rollout": rollout}, **options)
     peer = _like("Stable-Baselines3", "DQN", ours, speed.ONE_THREAD)
-    return Case("CartPole-v1, width 64, minibatch 32, an update for 4 steps", [Goal(ours, peer, 15)])
+    return Case(
+        f"CartPole-v1, width 64, minibatch 32, {rollout} updates after {_ENVS * rollout} steps",
+        [Goal(ours, peer, 15)],
+    )
 
 
-CASES = {"pendulum": _pendulum(), "cheetah": _cheetah(), "cartpole": _cartpole()}
+CASES = {
+    "pendulum": _pendulum(),
+    "cheetah": _cheetah(),
+    "cartpole": _cartpole(64, workers=2),
+    "cartpole-short": _cartpole(16, workers=1),
+}

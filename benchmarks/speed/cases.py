@@ -17,7 +17,7 @@ LSTM = {"hidden": [64], "activation": "tanh", "memory": "lstm", "memory_size": 6
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 COMMON = {"rollout": 256, "minibatch": 64, "epochs": 10, "optimizer": "adam", "lr": 3e-4, "gamma": 0.99}
-COMMON |= {"recompute_advantages": False}
+COMMON |= {"recompute_advantages": False, "entropy": 0.0}
 RECURRENT = {"rollout": 32, "minibatch": 256, "epochs": 5, "lr": "linear:1e-3:0"}
 IMPALA = {"rollout": 32}
 """With 16 environments, a batch of 512."""

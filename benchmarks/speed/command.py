@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks import harness
 from benchmarks.speed.sides import Side, take_turns
-from benchmarks.speed.table import Case, tables
+from benchmarks.speed.table import Case, shortfalls, tables
 
 
 def main(benchmark: str, description: str, known: Mapping[str, Case]) -> int:
@@ -53,7 +53,7 @@ def main(benchmark: str, description: str, known: Mapping[str, Case]) -> int:
             harness.save(
                 benchmark, name, results[name], peers={side.peer for side in case.sides if side.peer}
             )
-    print(tables(cases, results))
+    print(tables(cases, results), *shortfalls(cases, results), sep="\n\n")
     if failed:
         print(f"Could not measure: {', '.join(failed)}", file=sys.stderr)
     return bool(failed)

@@ -1,4 +1,4 @@
-"""The speed benchmark's goals, and the Markdown tables that set saved measurements against them."""
+"""The speed benchmark's goals, and the Markdown tables of its saved measurements."""
 
 import dataclasses
 import math
@@ -67,31 +67,37 @@ def _ratio(value: float, against: Side) -> str:
     return f"{value:.0%}" if against.name == "the limit" or value < 1 else f"{value:.3g}×"
 
 
-def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> list[object]:
-    ours = sides[goal.side.name]
+def _gain(goal: Goal, sides: Mapping[str, Any]) -> float | None:
+    """How many times better than the other side, or else than the bound."""
+    value, _ = _measured(sides[goal.side.name], goal.quantity)
+    if goal.against and goal.against.name not in sides:
+        return None
+    other = _measured(sides[goal.against.name], goal.quantity)[0] if goal.against else goal.target
+    if value is None or other is None:
+        return None
+    return value / other if _QUANTITIES[goal.quantity][2] else other / value if value else math.inf
+
+
+def _learnt(goal: Goal, sides: Mapping[str, Any]) -> bool:
+    ours, least = sides[goal.side.name], goal.side.learns
+    reached = median(ours, "return")
+    enough = least is None or (reached is not None and reached >= least)
+    return enough and not _measured(ours, goal.quantity)[1]
+
+
+def _row(title: str, goal: Goal, sides: Mapping[str, Any]) -> tuple[object, ...]:
+    ours, peer, ratio = sides[goal.side.name], None, None
     value, cut = _measured(ours, goal.quantity)
     if value is None:
-        return [title, goal.side.name, "not reported", *[None] * 5]
-    reached = median(ours, "return")
-    more_is_better = _QUANTITIES[goal.quantity][2]
-    peer = ratio = target = met = None
-    if goal.against is None:
-        if goal.target is not None:
-            target = f"{'at least' if more_is_better else 'under'} {show(goal.target, goal.quantity)}"
-            met = value >= goal.target if more_is_better else value < goal.target
-    elif goal.against.name in sides:
+        return title, goal.side.name, "not reported", None, None, None
+    if goal.against and (gain := _gain(goal, sides)) is not None:
         theirs, they_were_cut = _measured(sides[goal.against.name], goal.quantity)
         assert theirs is not None
-        gain = value / theirs if more_is_better else theirs / value
         peer = f"{goal.against.name}: {show(theirs, goal.quantity, they_were_cut)}"
         ratio = "over " * they_were_cut + _ratio(gain, goal.against)
-        if goal.target is not None:
-            target, met = _ratio(goal.target, goal.against), gain >= goal.target
-    verdict = None if met is None else "met" if met else "**missed**"
-    if cut or (goal.side.learns is not None and (reached is None or reached < goal.side.learns)):
-        verdict = "**missed**: did not learn"
-    shown = None if reached is None else f"{reached:,.0f}"
-    return [title, goal.side.name, show(value, goal.quantity, cut), shown, peer, ratio, target, verdict]
+    reached = median(ours, "return")
+    shown = ("" if reached is None else f"{reached:,.0f}") + " (did not learn)" * (not _learnt(goal, sides))
+    return title, goal.side.name, show(value, goal.quantity, cut), shown, peer, ratio
 
 
 def _phase_rows(title: str, sides: Mapping[str, Any]) -> Iterator[list[object]]:
@@ -105,17 +111,25 @@ def _taken(cases: Mapping[str, Case], results: Mapping[str, Any]) -> list[tuple[
     return [(case, results[name]["sides"]) for name, case in cases.items() if name in results]
 
 
+def _goals(cases: Mapping[str, Case], results: Mapping[str, Any]) -> Iterator[tuple[str, Goal, Any]]:
+    for case, sides in _taken(cases, results):
+        yield from ((case.title, goal, sides) for goal in case.goals if goal.side.name in sides)
+
+
 def table(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
     """A row for each goal of the cases that have results."""
-    return harness.table(
-        ["case", "Sounder", "measured", "return reached", "against", "ratio", "target", "verdict"],
-        (
-            _row(case.title, goal, sides)
-            for case, sides in _taken(cases, results)
-            for goal in case.goals
-            if goal.side.name in sides
-        ),
-    )
+    header = ["case", "Sounder", "measured", "return reached", "against", "ratio"]
+    return harness.table(header, (_row(*each) for each in _goals(cases, results)))
+
+
+def shortfalls(cases: Mapping[str, Case], results: Mapping[str, Any]) -> Iterator[str]:
+    for title, goal, sides in _goals(cases, results):
+        gain = _gain(goal, sides)
+        if goal.target is not None and gain is not None and gain < (goal.target if goal.against else 1):
+            wanted = (
+                f"{goal.target:g}× {goal.against.name}" if goal.against else show(goal.target, goal.quantity)
+            )
+            yield f"{title}: {goal.side.name} is short of {wanted}."
 
 
 def tables(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:

@@ -33,7 +33,9 @@ def discount(learner: Learner, batch: Batch, gamma: float) -> float:
     episode's first value. An episode that terminates may be short only because the policy is still bad.
     """
     state, ended = learner.state, batch.episode_lengths > 0
-    for length, terminated in zip(batch.episode_lengths[ended].tolist(), batch.terminated[ended], strict=True):
+    for length, terminated in zip(
+        batch.episode_lengths[ended].tolist(), batch.terminated[ended], strict=True
+    ):
         horizon = max(length, _SHORTEST_TO_TERMINATION) if terminated else max(length / 3, _SHORTEST)
         mean = state.get("horizon", horizon)
         state["horizon"] = mean + _WEIGHT_OF_AN_EPISODE * (horizon - mean)

@@ -30,7 +30,9 @@ class Courier:
     def wait(self, since: float) -> None:
         self._thread.join(max(0, since + PATIENCE - time.monotonic()))
         if self._thread.is_alive():
-            self._warn(f"The tracker {self._name} has not finished after {PATIENCE:g} s, and may lack the run's end.")
+            self._warn(
+                f"The tracker {self._name} has not finished after {PATIENCE:g} s, and may lack the run's end."
+            )
 
     def _deliver(self, opening: Errand) -> None:
         if self._attempt(opening, "The run goes on without it."):

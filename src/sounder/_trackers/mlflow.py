@@ -48,4 +48,6 @@ class MLflow(Tracker):
 
     def close(self, outcome: str) -> None:
         if not self._borrowed:
-            self._mlflow.end_run({"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}[outcome])
+            self._mlflow.end_run(
+                {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}[outcome]
+            )

@@ -99,7 +99,11 @@ class Draft:
         ):  # What others do makes for a harder function than one agent's physics.
             heads, activation = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME)), "relu"
         model = Model() if request.model is None else request.model
-        if isinstance(model, Model) and interface.actions.continuous and "log_std" not in schema.chosen(model):
+        if (
+            isinstance(model, Model)
+            and interface.actions.continuous
+            and "log_std" not in schema.chosen(model)
+        ):
             model = dataclasses.replace(model, log_std=algorithm._log_std)
         architecture = architecture_for(interface, model, heads=heads, activation=activation)
         if architecture.own:

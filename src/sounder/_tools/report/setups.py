@@ -20,7 +20,15 @@ from sounder._search.folder import SUMMARY, read_search
 from sounder.errors import CheckpointError, ConfigError
 
 _DEPTH = 3
-_INCIDENTAL = ("seed", "versions.", "checkpoint_seconds", "keep_checkpoints", "track", "tensorboard", "address")
+_INCIDENTAL = (
+    "seed",
+    "versions.",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "track",
+    "tensorboard",
+    "address",
+)
 """Settings in which the seeds of one setup may differ."""
 _LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
 
