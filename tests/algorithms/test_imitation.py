@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
@@ -50,7 +51,21 @@ def test_a_continuous_student_keeps_some_noise(distribution):
     agent = imitate(env, lambda case: [[100, 250], [300, 150]][case], model=model).agent
     for case, wanted in enumerate([[100, 250], [300, 150]]):
         mean, deviation = agent.probabilities(case)
-        assert (*mean, *deviation) == pytest.approx((*wanted, 20, 20), abs=6)
+        assert (*mean, *deviation) == pytest.approx((*wanted, 10, 10), abs=4)
+
+
+def test_a_teacher_that_is_clipped_is_cloned_as_the_line_that_it_is():
+    """A network without hidden layers can fit it only if means beyond the bounds cost nothing."""
+    env = Match(Discrete(2), Box(-1, 1, (1,)))
+    wide = gym.wrappers.TransformObservation(env, lambda _: env.np_random.uniform(-1, 1, 1), Box(-1, 1, (1,)))
+    agent = imitate(wide, lambda x: np.clip(3 * x, -1, 1), 3000, model=sounder.Model(hidden=())).agent
+    assert agent.act([0.2]) == pytest.approx([0.6], abs=0.03)
+
+
+def test_a_students_normaliser_stays_put_when_it_goes_on_elsewhere():
+    student = imitate(visible, name_the_cue).agent
+    later = train(lambda: Cue(length=3, visible=True, offset=1001.0), "ppo", 1000, init=student).agent
+    assert later._policy.scaling.mean == pytest.approx(student._policy.scaling.mean, abs=0.05)
 
 
 def test_an_agent_with_memory_and_masks_teaches_a_student_with_another_network():
