@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import ray
+from toy_games import Signal
 from toy_workers import gone
 
 import sounder
@@ -72,6 +73,16 @@ def test_every_scheme_learns_the_known_answers(task, tmp_path, kind, settings, n
     pids, *streams = zip(*(json.loads(file.read_text()) for file in tmp_path.glob("*.json")), strict=True)
     assert len(set(pids) - {os.getpid()}) == 2
     assert [len(set(stream)) for stream in streams] == [32] * 3
+
+
+def test_a_game_of_two_policies_gives_the_weights_that_it_does_locally(cluster):
+    def weights(**where):
+        run = sounder.train(
+            Signal, self_play=sounder.SelfPlay(every=1000), steps=3000, workers=2, progress=False, **where
+        )
+        return np.concatenate([agent._policy.weights for agent in run.agents.values()])
+
+    assert np.array_equal(weights(backend="ray"), weights())
 
 
 def test_search_finds_the_best_choice_on_workers(cluster):
