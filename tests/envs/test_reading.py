@@ -14,7 +14,7 @@ from toy_training import joined, pinned, small, train
 
 import sounder
 from sounder import ConfigError, EnvError
-from sounder._envs import opening
+from sounder._envs import opening, structure
 from sounder._envs.actions import ActionLayout
 from sounder._envs.observations import ObservationLayout
 from sounder._envs.text import hashed_words
@@ -281,3 +281,8 @@ def test_a_small_grid_of_codes_is_a_vector_unless_it_is_said_to_be_an_image(
     agent = train(Match(space), steps=0, model=model, out=tmp_path).agent
     assert (agent._policy.architecture.model.encoder == "small") == convolved
     assert f"images = {convolved}".lower() in (tmp_path / "config.toml").read_text()
+
+
+def test_a_box_with_no_elements_is_saved_and_built_again():
+    empty = Box(0, 1, (0, 2))
+    assert structure.build(structure.describe(empty)) == empty

@@ -101,7 +101,7 @@ def describe(space: Any, role: str = "observation", path: Path = ()) -> dict[str
 
 def _compact(bound: np.ndarray) -> Any:
     """One number if all are equal. JSON has no infinity, so floats are written as text."""
-    bound = bound.flat[0] if bound.size and (bound == bound.flat[0]).all() else bound
+    bound = next(bound.flat, bound.dtype.type()) if (bound.ravel() == bound.flat[:1]).all() else bound
     return (np.asarray(bound, float).astype(str) if bound.dtype.kind == "f" else bound).tolist()
 
 
