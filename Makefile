@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+UV := $(BIN)/uv
+
+.PHONY: demo test test-oldest test-arm test-windows bench
 
 demo: .venv/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -13,6 +15,21 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# Every requirement and extra but Ray, which allows one version, at the lowest version that pyproject.toml allows.
+test-oldest: $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python build/oldest
+	$(UV) pip install --quiet --python build/oldest --resolution lowest-direct \
+		-e ".[atari,mujoco,onnx,pettingzoo,report,tensorboard,tune,video]"
+	$(UV) pip install --quiet --python build/oldest -c constraints.txt psutil pytest pytest-timeout
+	build/oldest/bin/python -m pytest -q @tests/quick.txt @tests/extras.txt
+
+test-arm: build/arm/python
+	$< -m pytest -q --timeout 0 tests/test_platforms.py::test_ppo_with_two_workers_solves_cartpole \
+		tests/workers tests/kernels tests/engines --ignore tests/workers/ray
+
+test-windows: build/windows/python
+	$(BIN)/python -m benchmarks.loopback $< -m pytest -q @tests/quick.txt
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed default
@@ -27,3 +44,9 @@ bench: .venv/.dev
 .venv/.dev: .venv/.core
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
+
+$(UV): | .venv/.core
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+
+build/%/python: scripts/emulated-python pyproject.toml constraints.txt | $(UV)
+	UV=$(UV) $< $*

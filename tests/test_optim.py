@@ -2,6 +2,7 @@ import copy
 import io
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def run(processes):
     return [process.exitcode for process in processes]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.posix), "spawn"])
 def test_processes_share_weights_moments_count_and_learning_rate(method, monkeypatch, pytestconfig):
     monkeypatch.syspath_prepend(pytestconfig.rootpath)  # A spawned process imports this file.
     shared, reference = models(2)
@@ -132,29 +133,29 @@ def test_processes_share_weights_moments_count_and_learning_rate(method, monkeyp
     assert optimizer.param_groups[0]["lr"] == 0.002
 
 
-def test_the_lock_loses_no_update_and_outlives_its_holder():
+def die_holding_the_lock(optimizer):
+    with optimizer._lock:
+        os._exit(3)
+
+
+def push_ones(optimizer):
+    torch.set_num_threads(1)
+    local = nn.Parameter(torch.zeros(20_000))
+    for _ in range(300):
+        optimizer.pull([local])
+        assert local.min() == local.max()
+        local.grad = torch.ones(20_000)
+        optimizer.push([local])
+
+
+def test_the_lock_loses_no_update_and_outlives_its_holder(monkeypatch, pytestconfig):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath)
     weight = nn.Parameter(torch.zeros(20_000))
     # With no memory of past gradients, a gradient of 1 moves each weight by exactly the learning rate.
     optimizer = SharedRMSprop([weight], lr=1.0, alpha=0.0, eps=0.0, lock=True)
-
-    def die():
-        with optimizer._lock:
-            os._exit(3)
-
-    def push():
-        torch.set_num_threads(1)
-        local = nn.Parameter(torch.zeros(20_000))
-        for _ in range(300):
-            optimizer.pull([local])
-            assert local.min() == local.max()
-            local.grad = torch.ones(20_000)
-            optimizer.push([local])
-
-    assert run([multiprocessing.get_context("fork").Process(target=job) for job in (die, push, push)]) == [
-        3,
-        0,
-        0,
-    ]
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    jobs = die_holding_the_lock, push_ones, push_ones
+    assert run([context.Process(target=job, args=[optimizer]) for job in jobs]) == [3, 0, 0]
     assert set(weight.tolist()) == {-600}
     assert optimizer.state[weight]["step"] == 600
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,5 +41,7 @@ def test_an_installed_copy_is_whole(origin, tmp_path):
         json.loads(output("-c", "import json, sounder; print(json.dumps(sounder.__file__))"))
     ).is_relative_to(site)
     assert "atari-appo" in "".join(output(site / "bin" / "sounder", "train", "--help").split())
+    first = re.search(r"^sounder (train [^#\n]*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)[1]
+    assert json.loads(output(site / "bin" / "sounder", *first.split(), "--json"))["stop_reason"] == "target"
     assert (site / "sounder" / "py.typed").exists()
     assert (site / "sounder" / "_tools" / "report" / "page.css").exists()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import psutil
 from sounder._workers.watch import watch
 
 PATIENCE = 120
+KILLED = "exited with 15" if sys.platform == "win32" else "was killed by signal 9"
+"""How a worker is said to have ended, after `psutil.Process.kill`."""
 
 
 class Probe:
@@ -46,7 +49,7 @@ class Probe:
         time.sleep(seconds)
 
     def start_child(self):
-        return subprocess.Popen(["sleep", "1000"], close_fds=False).pid
+        return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1000)"], close_fds=False).pid
 
     def die_holding(self, lock):
         with lock:

@@ -1,8 +1,6 @@
 """An environment that fails on cue, and ways to watch a run from outside."""
 
 import contextlib
-import os
-import resource
 import signal
 import subprocess
 import sys
@@ -38,7 +36,7 @@ def explode():
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    psutil.Process().kill()
 
 
 def hang():
@@ -117,6 +115,8 @@ def assert_whole(path, run=None):
 
 
 def _as_in_a_small_container():
+    import resource
+
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     for number in (signal.SIGINT, signal.SIGHUP):  # A shell may have told the tests to ignore them.
         signal.signal(number, signal.SIG_DFL)

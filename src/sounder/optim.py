@@ -9,12 +9,8 @@ model, so that the weights cannot change between its forward and backward pass:
 """
 
 import contextlib
-import os
-import tempfile
-import weakref
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
-from multiprocessing import reduction
 from typing import Any, ClassVar, Self
 
 import torch
@@ -24,7 +20,7 @@ from torch.optim.optimizer import ParamsT
 
 from sounder._config import schema
 from sounder._seeding import derive, seed_globals
-from sounder._workers.local.posix import FileLock
+from sounder._system import system
 from sounder.errors import ConfigError
 
 __all__ = ["SharedAdam", "SharedRMSprop", "seed_worker"]
@@ -46,22 +42,6 @@ def _decay(value: Any) -> float:
     if not isinstance(value, int | float) or not 0 <= value < 1:
         raise ValueError("at least 0 and below 1")
     return float(value)
-
-
-class _Lock(FileLock):
-    """A lock on a nameless file, which `multiprocessing` can hand to a spawned process."""
-
-    def __init__(self, duplicate: Any = None) -> None:
-        if duplicate is None:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        else:
-            descriptor = duplicate.detach()
-        super().__init__(descriptor)
-        weakref.finalize(self, os.close, descriptor)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Lock, (reduction.DupFd(self._descriptor),)
 
 
 class _Group(UserDict[str, Any]):
@@ -88,7 +68,7 @@ class _SharedOptimizer(torch.optim.Optimizer):
     """Options of the `torch.optim` twin that need more state than this class has."""
 
     def __init__(self, params: ParamsT, lock: bool, lr: float, eps: float, weight_decay: float, **more: Any):
-        self._lock = _Lock() if lock else contextlib.nullcontext()
+        self._lock = system.new_lock() if lock else contextlib.nullcontext()
         numbers = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, {k: schema.read(k, _AT_LEAST_ZERO, v) for k, v in numbers.items()} | more)
 

@@ -56,16 +56,18 @@ print(simd.LANES, simd.WIDE)
 
 
 def has_avx2():
-    return platform.machine() == "x86_64" and binding.get_host_cpu_features().get("avx2")
+    return platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features().get("avx2")
 
 
-@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
-def test_narrower_registers_give_the_same_products(name, features):
+@pytest.mark.parametrize(
+    ("name", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx,+avx2,+fma", 8)]
+)
+def test_narrower_registers_give_the_same_products(name, features, lanes):
     if features and not has_avx2():
         pytest.skip("this processor has no AVX2")
     variables = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run([sys.executable, "-c", SCRIPT], env=variables, capture_output=True, text=True)
-    assert result.stdout.split() == ["8", "16"], result.stderr
+    assert result.stdout.split() == [str(lanes), "16"], result.stderr
 
 
 def test_this_processors_registers_give_the_same_products():

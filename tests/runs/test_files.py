@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import resource
 import shutil
 import warnings
 
@@ -45,6 +44,7 @@ def remove_seal(file):
 @contextlib.contextmanager
 def room_for(size):
     """No file, shared memory included, can grow past `size` bytes."""
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -297,3 +297,34 @@ def test_opening_someone_elses_run_runs_no_code_that_it_names(run, file, old, ne
     main(["eval", str(run), "--episodes", "1"])
     main(["train", "a2c", "CartPole-v1", *config])
     assert not (run / "sprung").exists()
+
+
+def test_saving_waits_for_files_that_another_program_has_open(tmp_path, monkeypatch):
+    """As on Windows, each rename is refused at first."""
+    refused = []
+
+    def refusing(function):
+        def wrapper(source, target):
+            if (source, target) in refused[-1:]:
+                return function(source, target)
+            refused.append((source, target))
+            error = PermissionError(13, "It is being used by another process")
+            error.winerror = 32
+            raise error
+
+        return wrapper
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    assert_whole(tmp_path, train(algo=A2C, steps=100, checkpoint_seconds=0, keep_checkpoints=1, out=tmp_path))
+
+
+def test_a_reader_in_a_checkpoint_does_not_stop_a_run(tmp_path):
+    train(algo=A2C, steps=100, keep_checkpoints=1, out=tmp_path)
+    with contextlib.ExitStack() as readers:
+        for file in tmp_path.glob("checkpoints/*/arrays.safetensors"):
+            readers.enter_context(file.open("rb"))
+        assert_whole(tmp_path, sounder.resume(tmp_path, env=Victim, steps=200))
+    sounder.resume(tmp_path, env=Victim, steps=300)
+    assert len(RunFolder(tmp_path).checkpoint_steps()) <= 2
+    assert not list(tmp_path.glob("checkpoints/.*"))

@@ -1,13 +1,14 @@
 import errno
-import fcntl
 import os
 import subprocess
 import sys
 
 import pytest
+from toy_workers import eventually
 
 from sounder import ConfigError
 from sounder._runs.files import is_locked, lock_folder
+from sounder._system import system
 
 RECORD_LOCK = """
 import fcntl, sys
@@ -23,6 +24,27 @@ def other_version(folder):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
+def test_a_writer_is_seen_excludes_others_and_holds_nothing_once_killed(tmp_path):
+    code = """
+import pathlib, sys
+from sounder._runs.files import lock_folder
+with lock_folder(pathlib.Path(sys.argv[1])):
+    print("held", flush=True)
+    sys.stdin.read()
+"""
+    command = [sys.executable, "-c", code, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline()
+        assert is_locked(tmp_path)
+        with pytest.raises(ConfigError, match="Another run"), lock_folder(tmp_path):
+            pass
+        writer.kill()
+        assert eventually(lambda: not is_locked(tmp_path))
+    with lock_folder(tmp_path):
+        assert is_locked(tmp_path)
+
+
+@pytest.mark.posix
 def test_versions_exclude_each_other(tmp_path):
     with other_version(tmp_path) as writer:
         assert writer.stdout.readline()
@@ -36,6 +58,7 @@ def test_versions_exclude_each_other(tmp_path):
             assert not writer.stdout.readline()
 
 
+@pytest.mark.posix
 def test_a_forked_child_does_not_hold_the_lock(tmp_path):
     code = """
 import os, pathlib, sys
@@ -59,6 +82,6 @@ def test_a_file_system_without_locks_is_named_and_used(tmp_path, monkeypatch, ca
     def refuse(*arguments):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(fcntl, "lockf", refuse)
+    monkeypatch.setattr(system, "claim", refuse)
     with lock_folder(tmp_path):
         assert f"cannot be locked ({os.strerror(number)})" in caplog.text

@@ -1,10 +1,11 @@
 import os
-import signal
 import sys
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
+from toy_workers import KILLED
 from victims import (
     SCHEMES,
     Victim,
@@ -18,8 +19,8 @@ from victims import (
 )
 
 import sounder
+from sounder._system import system
 from sounder._workers.local import pool as local
-from sounder._workers.local import posix
 
 
 def until_replaced(folder, *indices):
@@ -53,7 +54,7 @@ def test_a_killed_and_a_hung_worker_are_replaced_with_new_seeds_and_counted(algo
     )
     shown = capsys.readouterr().err
     assert run.stop_reason == "stopped"
-    assert "Worker 0 was killed by signal 9" in shown
+    assert f"Worker 0 {KILLED}" in shown
     assert "Worker 1 hung for more than 1 s" in shown
     assert "in hang" in shown
     assert run.metrics[-1]["worker_restarts"] == shown.count("It was replaced") >= 2
@@ -62,18 +63,19 @@ def test_a_killed_and_a_hung_worker_are_replaced_with_new_seeds_and_counted(algo
     assert workers() == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_a_worker_that_stops_while_it_holds_the_lock_is_replaced(number, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fate", ["kill", "suspend"])
+def test_a_worker_that_stops_while_it_holds_the_lock_is_replaced(fate, tmp_path, monkeypatch):
     def stop_at_the_next_lock():
-        acquire = posix.FileLock.__enter__
-        posix.FileLock.__enter__ = lambda lock: (acquire(lock), os.kill(os.getpid(), number))
+        kind = type(system.new_memory().lock)
+        acquire = kind.__enter__
+        kind.__enter__ = lambda lock: (acquire(lock), getattr(psutil.Process(), fate)())
 
     monkeypatch.setattr(local, "_FROZEN_MARGIN", 1.5)
     run = train(
         lambda: Victim(tmp_path, {0: stop_at_the_next_lock}),
         sounder.A3C(lock=True),
         workers=2,
-        step_timeout=1 if number == signal.SIGSTOP else None,
+        step_timeout=1 if fate == "suspend" else None,
         **until_replaced(tmp_path, 0),
     )
     assert run.stop_reason == "stopped"

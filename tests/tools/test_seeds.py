@@ -29,15 +29,16 @@ def test_each_seed_is_the_run_that_it_would_be_alone(command):
     alone = [sounder.train("envs.py:Match", "a2c", steps=1000, seed=s, workers=1) for s in (5, 6, 7)]
     returns = [run.metrics[-1]["return_mean"] for run in alone]
     assert [(run["path"], run["return_mean"]) for run in result["runs"]] == [
-        (f"all/seed-{seed}", value) for seed, value in zip((5, 6, 7), returns, strict=True)
+        (str(Path(f"all/seed-{seed}")), value) for seed, value in zip((5, 6, 7), returns, strict=True)
     ]
     assert result["interval"] == pytest.approx(estimate(returns).interval)
 
     code, _, errors = command(words)
     assert (code, "--resume auto" in errors) == (2, True)
-    assert "such as all/seed-5" in command("eval all")[2]
+    assert f"such as {Path('all/seed-5')}" in command("eval all")[2]
 
 
+@pytest.mark.posix
 def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
     words = "train a2c envs.py:Match --seeds 3 --jobs 2 --out all"
     begun = [RunFolder(f"all/seed-{seed}") for seed in (0, 1)]
@@ -58,7 +59,7 @@ def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
 def test_a_failing_seed_shows_the_users_error(command):
     code, _, errors = command("train a2c envs.py:Broken --seeds 2 --jobs 1 --out all")
     assert code == 1
-    assert "In all/seed-0" in errors
+    assert f"In {Path('all/seed-0')}" in errors
     assert "the belt snapped" in errors
 
 

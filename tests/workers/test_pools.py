@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -7,8 +8,9 @@ import threading
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
-from toy_workers import PATIENCE, Probe, ask, eventually, gone, importing_tests
+from toy_workers import KILLED, PATIENCE, Probe, ask, eventually, gone, importing_tests
 
 from sounder import ConfigError, EnvError, WorkerError
 from sounder._workers import open_pool
@@ -78,11 +80,11 @@ def test_a_killed_worker_is_lost_once_and_replaced_though_its_child_lives():
         pool.start(1, Probe)
         assert {ask(pool, 1, "variable", name) for name in THREAD_VARIABLES} == {"1"}
         pid, child = ask(pool, 1, "pid"), ask(pool, 1, "start_child")
-        os.kill(pid, signal.SIGKILL)
+        psutil.Process(pid).kill()
         pool.submit(1, "echo", "dropped")
         lost = pool.receive(PATIENCE)
         assert (type(lost), lost.rank) == (Lost, 1)
-        assert "signal 9" in lost.reason
+        assert KILLED in lost.reason
         assert gone(child)
         assert pool.start(1, Probe)
         assert ask(pool, 1, "echo", "again") == "again"
@@ -94,6 +96,7 @@ def test_only_watched_code_is_timed():
         assert ask(pool, 0, "rest", 0.3) is None
         pool.submit(0, "hang")
         reason = pool.receive(PATIENCE).reason
+        assert pool.receive(0.01) is None
     assert "hung for more than 0.1 s" in reason
     assert "time.sleep(1000)" in reason
 
@@ -104,7 +107,7 @@ def test_a_frozen_worker_is_lost(monkeypatch):
         pid = ask(pool, 0, "pid")
         assert eventually(lambda: pool._pulses["time"][0] > 0)
         monkeypatch.setattr(local, "_FROZEN_MARGIN", 0.1)
-        os.kill(pid, signal.SIGSTOP)
+        psutil.Process(pid).suspend()
         assert "no sign of life" in pool.receive(PATIENCE).reason
         assert gone(pid)
 
@@ -122,17 +125,49 @@ def test_the_lock_excludes_and_death_releases_it():
         assert block["x"][0] == 600
 
 
-def test_closing_interrupts_a_busy_worker_and_frees_every_descriptor(tmp_path):
-    before = len(os.listdir("/dev/fd"))
+def test_closing_interrupts_a_busy_worker(tmp_path):
     with open_pool("local", 2) as pool:
         pool.start(0, partial(Probe, marker=tmp_path / "closed"))
         pid = ask(pool, 0, "pid")
         pool.submit(0, "rest", 1000, tmp_path / "busy")
         assert eventually((tmp_path / "busy").exists)
-    del pool
     assert (tmp_path / "closed").exists()
     assert gone(pid)
+
+
+@pytest.mark.posix
+def test_closing_frees_every_descriptor():
+    before = len(os.listdir("/dev/fd"))
+    with open_pool("local", 2) as pool:
+        pool.start(0, partial(Probe, pool.block(FIELDS)))
+    del pool
     assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_a_busy_worker_raises_the_signal_that_it_is_asked_to(tmp_path):
+    class Listener(Probe):
+        def listen(self):
+            signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
+            (tmp_path / "busy").touch()
+            return eventually(lambda: heard)
+
+    heard = []
+    with open_pool("local", 1, timeout=PATIENCE) as pool:
+        pool.start(0, Listener)
+        pool.submit(0, "listen")
+        assert eventually((tmp_path / "busy").exists)
+        pool.raise_signal(0, signal.SIGTERM)
+        assert pool.receive(PATIENCE) == Reply(0, [signal.SIGTERM])
+
+
+def test_a_default_timeout_for_sockets_does_not_apply_to_workers():
+    socket.setdefaulttimeout(0.01)
+    try:
+        with open_pool("local", 1, timeout=PATIENCE) as pool:
+            pool.start(0, partial(Probe, bytes(4_000_000)))  # More than fits, while the worker starts up.
+            assert ask(pool, 0, "echo", 1) == 1
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_workers_and_their_children_end_when_the_caller_is_killed():
@@ -154,6 +189,7 @@ def test_workers_and_their_children_end_when_the_caller_is_killed():
     assert gone(*pids)
 
 
+@pytest.mark.posix
 def test_a_soft_descriptor_limit_is_raised_and_a_hard_one_named():
     with script("""
         import resource

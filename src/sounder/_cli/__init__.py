@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import gc
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -60,6 +61,8 @@ def main(words: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 failed, 2 wrong usage, 128 + the signal when stopped by one."""
     atexit.register(gc.freeze)  # Spares a last collection over all that was imported, a fifth of a second.
     words = list(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows writes to a file or pipe in a code page.
     with contextlib.ExitStack() as stack:
         if words and words[0] in _UNATTENDED:
             stack.enter_context(streams.forgiving())

@@ -2,12 +2,12 @@
 
 import argparse
 import contextlib
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from sounder._config import schema
+from sounder._system import system
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,6 @@ def resumable(out: Path) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
-        again = f"--out {shlex.quote(str(out))} --resume auto"
+        again = system.command_line(["--out", str(out), "--resume", "auto"])
         print(f"Interrupted. To go on, run the same command with {again}", file=sys.stderr)
         raise

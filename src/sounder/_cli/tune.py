@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import shlex
 from collections import Counter
 from typing import Any
 
 from sounder._cli import several_runs, training_flags
+from sounder._system import system
 from sounder._tools.interval import estimate
 from sounder._tools.tune import space as spaces
 from sounder._tools.tune.driver import TRIAL_STEPS, describe, tune
@@ -71,4 +71,4 @@ def _text(result: dict[str, Any], arguments: argparse.Namespace) -> str:
     for flag in ("model", "encoder", "init", *result["functions"]):
         command += [f"--{flag}", value] if (value := getattr(arguments, flag, None)) else []
     command += ["--partial"] * arguments.partial
-    return "\n".join([*lines, f"Train with: {shlex.join(command)}"])
+    return "\n".join([*lines, f"Train with: {system.command_line(command)}"])

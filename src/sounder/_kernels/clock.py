@@ -1,5 +1,6 @@
 """The time, inside a kernel."""
 
+import sys
 import time
 from typing import Any
 
@@ -9,19 +10,37 @@ from numba.extending import intrinsic
 
 from sounder._kernels.numba_internals import call_named, stack_slot
 
-_TIMESPEC = ir.LiteralStructType([ir.IntType(64)] * 2)
+_INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+
+if sys.platform == "win32":
+
+    def _emit_seconds(builder: Any) -> Any:
+        def query(name: str) -> Any:
+            call_named(builder, name, _INT32, slot := stack_slot(builder, _INT64(0)))
+            return builder.sitofp(builder.load(slot), _DOUBLE)
+
+        return builder.fdiv(query("QueryPerformanceCounter"), query("QueryPerformanceFrequency"))
+
+else:
+    if sys.platform == "darwin":
+        _CLOCK = time.CLOCK_UPTIME_RAW  # Its monotonic clock counts whole microseconds.
+    else:
+        _CLOCK = time.CLOCK_MONOTONIC
+
+    def _emit_seconds(builder: Any) -> Any:
+        slot = stack_slot(builder, ir.LiteralStructType([_INT64] * 2)(None))
+        call_named(builder, "clock_gettime", _INT32, _INT32(_CLOCK), slot)
+        whole, nanoseconds = (
+            builder.sitofp(builder.extract_value(builder.load(slot), n), _DOUBLE) for n in range(2)
+        )
+        return builder.fadd(whole, builder.fmul(nanoseconds, _DOUBLE(1e-9)))
 
 
 @intrinsic
 def now(typing: Any) -> Any:
-    """As `time.monotonic`."""
+    """As `time.perf_counter`: only differences mean anything."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        slot, code = stack_slot(builder, _TIMESPEC(None)), ir.IntType(32)
-        call_named(builder, "clock_gettime", code, code(time.CLOCK_MONOTONIC), slot)
-        whole, nanoseconds = (
-            builder.sitofp(builder.extract_value(builder.load(slot), n), ir.DoubleType()) for n in range(2)
-        )
-        return builder.fadd(whole, builder.fmul(nanoseconds, ir.DoubleType()(1e-9)))
+        return _emit_seconds(builder)
 
     return float64(), generate

@@ -28,7 +28,7 @@ ZERO, ONE = np.float32(0), np.float32(1)
 """A Python literal would make Numba compute in float64."""
 
 CPU_FEATURES: str = numba.config.CPU_FEATURES or ""
-if not numba.config.CPU_NAME:
+if numba.config.CPU_FEATURES is None:
     with contextlib.suppress(RuntimeError):
         CPU_FEATURES = binding.get_host_cpu_features().flatten()
 
@@ -53,7 +53,8 @@ def _digest(source: Path) -> bytes:
 
 def cache_key(sources: Sequence[Path], more: bytes = b"") -> str:
     """For what is compiled here from these files and folders, this folder, and anything `more`."""
-    machine = f"{sys.version}{numba.__version__}{numba.config.CPU_NAME}{CPU_FEATURES}".encode()
+    processor = binding.get_process_triple(), numba.config.CPU_NAME or binding.get_host_cpu_name()
+    machine = f"{sys.version}{numba.__version__}{processor}{CPU_FEATURES}".encode()
     code = b"".join(map(_digest, (Path(__file__).parent, *sources)))
     return hashlib.sha256(machine + code + more).hexdigest()[:16]
 

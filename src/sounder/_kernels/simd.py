@@ -20,10 +20,10 @@ from sounder._kernels.numba_internals import (
 from sounder._kernels.views import element
 
 _AVX512 = "+avx512f" in CPU_FEATURES
-LANES = 16 if _AVX512 else 8
-"""Columns in a narrow tile: one register."""
+LANES = 16 if _AVX512 else 8 if "+avx" in CPU_FEATURES else 4
+"""Columns in a narrow tile: one register. Arm's NEON has 32 registers of four floats."""
 WIDE = 64 if _AVX512 else 16
-"""Columns in a wide tile: four rows of it fill half the registers."""
+"""Columns in a wide tile: four rows of it fill half the registers, with AVX-512, AVX and NEON alike."""
 SPAN = 64
 """Floats whose zeros are found at once, as the bits of one integer."""
 

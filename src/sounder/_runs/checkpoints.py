@@ -68,7 +68,7 @@ def write_folder(path: Path, saved: Saved) -> None:
         files.write_atomic(partial / _ARRAYS, safetensors.numpy.save(arrays))
         files.write_atomic(partial / _STATE, state.encode())
         files.sync_folder(partial)
-        partial.rename(path)
+        files.when_free(partial.rename, path)
         files.sync_folder(path.parent)
     except OSError as error:
         raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error

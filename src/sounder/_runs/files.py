@@ -7,15 +7,19 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from sounder._process import streams
+from sounder._system import system
 from sounder.errors import CheckpointError, ConfigError
 
 MAX_TEXT_BYTES = 16_000_000
 _CONTENDED = (errno.EACCES, errno.EAGAIN)
+_IN_USE, _IN_USE_SECONDS = (5, 32), 5.0
+"""Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION, and how long to wait for them to pass."""
 _held: set[Path] = set()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_held.clear)
@@ -32,6 +36,19 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
+def when_free(change: Callable[..., object], *arguments: object) -> None:
+    """Rename or delete something. Windows refuses while a reader or a virus scanner has it, or a file in it, open."""
+    deadline = time.monotonic() + _IN_USE_SECONDS
+    while True:
+        try:
+            change(*arguments)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)
+
+
 def write_atomic(path: Path, data: bytes) -> None:
     """Replace a file whole, or leave it as it was."""
     partial = path.with_name(f".{path.name}.partial")
@@ -40,7 +57,7 @@ def write_atomic(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        when_free(partial.replace, path)
     except OSError as error:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -109,10 +126,10 @@ def is_locked(path: Path) -> bool:
     try:
         with (path / ".lock").open("rb") as file:
             try:
-                os.lockf(file.fileno(), os.F_TEST, 0)
+                system.require_unclaimed(file)
             except OSError as error:
                 return error.errno in _CONTENDED
-    except (OSError, AttributeError):  # Windows has no lockf.
+    except OSError:
         pass
     return False
 
@@ -121,8 +138,7 @@ def is_locked(path: Path) -> bool:
 def lock_folder(path: Path) -> Iterator[None]:
     """Create the folder and be its only writer. The system releases the lock when this process dies.
 
-    It is a POSIX record lock, as every version of Sounder takes. The `flock` that `filelock` offers neither sees
-    one nor can be tested without being taken. A record lock cannot exclude its own process, so `_held` does.
+    A POSIX record lock cannot exclude its own process, so `_held` does.
     """
     busy = ConfigError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
     streams.occupy_descriptors()
@@ -136,14 +152,7 @@ def lock_folder(path: Path) -> Iterator[None]:
         raise ConfigError(f"Cannot write to the folder {path}: {error.strerror}.") from error
     with file:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.claim(file)
         except OSError as error:
             if error.errno in _CONTENDED:
                 raise busy from None

@@ -110,7 +110,11 @@ class RunFolder:
         for old in self.checkpoint_steps()[:-keep]:
             if best is None or old != best["steps"]:
                 # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-                shutil.rmtree(self._checkpoint(old).rename(self._checkpoints / f".{old}.partial"))
+                with contextlib.suppress(
+                    PermissionError
+                ):  # On Windows, one that is being read goes next time.
+                    doomed = self._checkpoint(old).rename(self._checkpoints / f".{old}.partial")
+                    files.when_free(shutil.rmtree, doomed)
 
     def rewind(self, steps: int) -> None:
         """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside.
@@ -124,7 +128,8 @@ class RunFolder:
             best = None
         for later in self.checkpoint_steps():
             if later > steps:
-                self._checkpoint(later).rename(self._checkpoints / f"damaged-{later}-{time.time_ns()}")
+                aside = self._checkpoints / f"damaged-{later}-{time.time_ns()}"
+                files.when_free(self._checkpoint(later).rename, aside)
         if best := best or self.best():
             self._write_best(best)
         for file in (self._metrics, self._findings):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sounder._runs import checkpoints
+from sounder._runs import checkpoints, files
 from sounder.errors import CheckpointError
 
 _NAME = re.compile(r"(\d{12})-(\d{12})\.safetensors")
@@ -54,7 +54,7 @@ class ReplayLog:
         """Delete the files from before this position, and those that a killed run wrote after its last checkpoint."""
         for (_, stop), path in self._files().items():
             if not first < stop <= self.end:
-                path.unlink()
+                files.when_free(path.unlink)
 
     def close(self) -> None:
         self._writer.shutdown()

@@ -1,5 +1,6 @@
 """Where workers live. A backend carries opaque calls and arrays, and knows no reinforcement learning."""
 
+import sys
 from collections.abc import Sequence
 
 from sounder._process import streams
@@ -10,6 +11,8 @@ from sounder.errors import ConfigError, _import_extra, _unknown
 
 def _require_backend(backend: str, address: str | None) -> None:
     if backend == "ray":
+        if sys.platform == "win32":
+            raise ConfigError("backend='ray' does not run on Windows. Use local workers, or WSL.")
         _import_extra("ray", "ray")
     elif backend != "local":
         raise _unknown("backend", backend, ["local", "ray"])

@@ -1,9 +1,9 @@
 """The cores and memory that this process may use, container limits included."""
 
-import math
 import os
 from pathlib import Path
 
+from sounder._system import system
 from sounder.errors import ConfigError
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -43,14 +43,11 @@ def usable_cores() -> int:
     return min([cores, *(max(1, quota[0] // quota[1]) for quota in quotas if quota)])
 
 
-def usable_memory() -> float:
-    """Bytes of physical memory, or the container's limit; infinite where the system does not say."""
-    physical = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-    )
+def usable_memory() -> int:
+    """Bytes of physical memory, or the container's limit."""
     files = [group / "memory.max" for group in _groups()]
     files += [group / "memory.limit_in_bytes" for group in _groups("memory")]
-    return min([physical, *(limit for file in files for limit in _numbers(file))])
+    return min([system.physical_memory(), *(limit for file in files for limit in _numbers(file))])
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:

@@ -245,7 +245,7 @@ def page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
         tag("meta", **{"http-equiv": "Content-Security-Policy", "content": _POLICY}),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"Sounder report: {counts}"),
-        tag("style", Markup(Path(__file__).with_name("page.css").read_text())),
+        tag("style", Markup(Path(__file__).with_name("page.css").read_text("utf-8"))),
     ]
     body = [
         tag("h1", "Sounder report"),

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sounder._runs import files
+from sounder._system import system
 from sounder.errors import ConfigError, SounderError, _import_extra
 
 _EVEN_SIDES = "pad=ceil(iw/2)*2:ceil(ih/2)*2"
@@ -83,15 +85,14 @@ class Video:
             height, width, _ = self._shape = frame.shape
             raw = f"-y -v fatal -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i -"
             words = [self._ffmpeg, *raw.split(), *_ENCODINGS[self._suffix].split(), str(self._partial)]
-            # In a session of its own, so that after Ctrl-C it still finishes the file.
-            self._encoder = subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True)
+            self._encoder = system.launch(words, stdin=subprocess.PIPE)  # After Ctrl-C it finishes the file.
         if frame.shape != self._shape:
             raise ConfigError(f"The frames changed size, from {self._shape} to {frame.shape}.")
         self._time += rate / fps
         if self._time > self._written:
             try:
                 self._encoder.stdin.write(frame.tobytes())
-            except BrokenPipeError:
+            except OSError:  # A broken pipe, which Windows calls an invalid argument.
                 raise Closed from None
             self._written += 1
 
@@ -103,6 +104,6 @@ class Video:
                     raise SounderError(
                         f"ffmpeg could not write {self._path} (code {code}). Is the disk full?"
                     )
-                self._partial.replace(self._path)
+                files.when_free(self._partial.replace, self._path)
         finally:
             self._partial.unlink(missing_ok=True)

@@ -2,20 +2,21 @@
 
 import contextlib
 import gc
-import os
 import pickle
-import select
+import selectors
 import signal
+import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sounder._imports import without_collection
 from sounder._process import streams
-from sounder._process.save_signal import SaveSignal
-from sounder._workers.local import posix
+from sounder._process.save_signal import SAVE, SaveSignal
+from sounder._system import system
+from sounder._workers.local.channel import Channel
 from sounder._workers.pool import Dismissed, load_ahead, portable_error
 from sounder._workers.watch import watch
 
@@ -25,7 +26,7 @@ GRACE_SECONDS = 1.0
 
 
 def _dismiss(*signal_arguments: object) -> None:
-    signal.signal(signal.SIGHUP, _ignore)
+    signal.signal(system.INTERRUPTION, _ignore)
     raise Dismissed
 
 
@@ -34,11 +35,11 @@ def _ignore(*signal_arguments: object) -> None:
 
 
 class _Sentry(threading.Thread):
-    """Shows the caller a pulse, reports a hang, and ends the worker when the caller goes."""
+    """Shows the caller a pulse, reports a hang, raises the signals that it asks for, and ends the worker after it."""
 
-    def __init__(self, rank: int, lifeline: int, replies: int, timeout: float | None) -> None:
+    def __init__(self, rank: int, caller: Channel, timeout: float | None, end: Callable[[], object]) -> None:
         super().__init__(daemon=True)
-        self._rank, self._lifeline, self._replies, self._timeout = rank, lifeline, replies, timeout
+        self._rank, self._caller, self._timeout, self._end = rank, caller, timeout, end
         self.pulses: Any = None
 
     def pulse(self) -> None:
@@ -46,63 +47,66 @@ class _Sentry(threading.Thread):
             self.pulses["time"][self._rank] = time.monotonic()
 
     def run(self) -> None:
-        lifeline = select.poll()
-        lifeline.register(self._lifeline, select.POLLIN)
-        while not lifeline.poll(None if self._timeout is None else 1000 * min(self._timeout / 4, 0.25)):
-            self.pulse()
-            if self._timeout is not None and (place := watch.overdue(self._timeout)):
-                with contextlib.suppress(BrokenPipeError):
-                    posix.write_message(self._replies, (HUNG, place))
+        with contextlib.suppress(EOFError), selectors.DefaultSelector() as selector:
+            selector.register(self._caller.socket, selectors.EVENT_READ)
+            while True:
+                if selector.select(None if self._timeout is None else min(self._timeout / 4, 0.25)):
+                    for number in self._caller.read():
+                        system.signal_main_thread(number)
+                self.pulse()
+                if self._timeout is not None and (place := watch.overdue(self._timeout)):
+                    self._caller.send((HUNG, place))
         deadline = time.monotonic() + GRACE_SECONDS
         while time.monotonic() < deadline:
             # A signal that arrives just before a blocking call does not interrupt it, so it is repeated.
-            if signal.getsignal(signal.SIGHUP) is _dismiss:
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGHUP)
+            if signal.getsignal(system.INTERRUPTION) is _dismiss:
+                system.signal_main_thread(system.INTERRUPTION)
             time.sleep(0.02)
-        os.killpg(0, signal.SIGKILL)
+        self._end()
 
 
-def _messages(descriptor: int) -> Iterator[Any]:
-    inbox = posix.Inbox(descriptor)
-    with contextlib.suppress(EOFError):
+def _messages(calls: Channel) -> Iterator[Any]:
+    try:
         while True:
-            yield from inbox.read()
+            yield from calls.read()
+    except EOFError:
+        raise Dismissed from None
 
 
 @streams.forgiving()
-def main(
-    rank: int, calls: int, replies: int, lifeline: int, timeout: float | None, preload: list[str]
-) -> None:
-    for descriptor in (calls, replies, lifeline):
-        os.set_inheritable(descriptor, False)
+def main(rank: int, handles: list[int], timeout: float | None, preload: list[str]) -> None:
+    """The first two `handles` are the sockets for calls and for replies."""
+    end = system.found_family(handles)
+    calls, replies = (Channel(socket.socket(fileno=handle)) for handle in handles[:2])
     # A scheduler signals every process of a job; the caller acts on these.
     signal.signal(signal.SIGINT, _ignore)
-    signal.signal(signal.SIGUSR1, SaveSignal())  # It gives way to a whole run in this worker, which saves.
-    signal.signal(signal.SIGHUP, _dismiss)
-    sentry = _Sentry(rank, lifeline, replies, timeout)
+    if SAVE:
+        signal.signal(SAVE, SaveSignal())  # It gives way to a whole run in this worker, which saves.
+    signal.signal(system.INTERRUPTION, _dismiss)
+    sentry, messages = _Sentry(rank, replies, timeout, end), _messages(calls)
     worker = None
     try:
         with contextlib.suppress(Dismissed):
-            sentry.start()
             try:
+                sentry.start()
                 with without_collection():
                     load_ahead(preload)
                     gc.freeze()
-                messages = _messages(calls)
                 sentry.pulses, factory = next(messages)
                 sentry.pulse()  # Silence counts from the first pulse, so it must come before any work.
                 worker = pickle.loads(factory)()
                 for method, args in messages:
-                    posix.write_message(replies, (REPLY, getattr(worker, method)(*args)))
+                    replies.send((REPLY, getattr(worker, method)(*args)))
             except Exception as error:
-                with contextlib.suppress(BrokenPipeError):
-                    posix.write_message(replies, (ERROR, portable_error(error, rank)))
-            sentry.join()
+                replies.send((ERROR, portable_error(error, rank)))
+                with contextlib.suppress(ConnectionError):
+                    while calls.socket.recv(1 << 16):  # Unanswered, until the caller has done.
+                        pass
+            finally:
+                signal.signal(system.INTERRUPTION, _ignore)
     finally:
-        signal.signal(signal.SIGHUP, _ignore)
         if worker is not None:
             worker.close()
     sys.stdout.flush()
     sys.stderr.flush()
-    # Tearing down an interpreter takes longer than a short run, and this also ends any child left behind.
-    os.killpg(0, signal.SIGKILL)
+    end()  # Tearing down an interpreter takes longer than a short run, and this also ends any child left behind.

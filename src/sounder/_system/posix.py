@@ -1,0 +1,134 @@
+"""Linux and macOS. Nothing that processes share here has a name in the file system, so nothing can leak."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import resource
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from multiprocessing import reduction
+from typing import IO, Any
+
+from sounder.errors import ConfigError
+
+INTERRUPTION = signal.SIGHUP
+"""A signal that ends a wait of the main thread, when `signal_main_thread` raises it."""
+command_line = shlex.join
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # It is not limited by `/dev/shm`.
+        return os.memfd_create("sounder")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class _FileLock:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def __enter__(self) -> None:
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+
+    def __exit__(self, *exception: object) -> None:
+        fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+
+
+class _HandedLock(_FileLock):
+    def __init__(self, duplicate: Any = None) -> None:
+        super().__init__(_nameless_file() if duplicate is None else duplicate.detach())
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HandedLock, (reduction.DupFd(self._descriptor),)
+
+
+new_lock = _HandedLock
+"""A lock that `multiprocessing` can hand to a process, and that is released when its holder dies."""
+
+
+class _MemoryFile:
+    """Memory that grows by a part at a time, and a `lock`, for the processes that inherit its `handles`."""
+
+    def __init__(self) -> None:
+        self._descriptor, self._size = _nameless_file(), 0
+        self.handles, self.lock = [self._descriptor], _FileLock(self._descriptor)
+
+    def add(self, size: int) -> tuple[int, int]:
+        """The address of `size` more zero bytes, for `map_memory`."""
+        offset, size = self._size, -(-size // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+        os.ftruncate(self._descriptor, offset + size)
+        if hasattr(os, "posix_fallocate"):  # Fail now, not with a bus error at the first write.
+            os.posix_fallocate(self._descriptor, offset, size)
+        self._size += size
+        return self._descriptor, offset
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+new_memory = _MemoryFile
+
+
+def map_memory(address: tuple[int, int], size: int) -> mmap.mmap:
+    return mmap.mmap(address[0], size, offset=address[1])
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def require_descriptors(count: int) -> None:
+    """Make room for `count` more open files, or say what the limit must be."""
+    needed = len(os.listdir("/dev/fd")) + count
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return
+    if hard != resource.RLIM_INFINITY and needed > hard:
+        raise ConfigError(
+            f"This many workers need {needed} file descriptors, and the limit is {hard}. "
+            "Raise it (ulimit -n) or use fewer workers."
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+def launch(command: Sequence[str], handles: Sequence[int] = (), **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a process that inherits `handles`, in a group of its own so that Ctrl-C does not reach it."""
+    return subprocess.Popen(command, pass_fds=handles, process_group=0, **options)
+
+
+def found_family(handles: Sequence[int]) -> Callable[[], None]:
+    """Call it in a launched process, whose children then do not inherit `handles`. The result ends them all."""
+    for handle in handles:
+        os.set_inheritable(handle, False)
+    return lambda: os.killpg(0, signal.SIGKILL)
+
+
+def kill_family(process: "subprocess.Popen[bytes]") -> None:
+    """End a launched process, if it still runs, and all that it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def signal_main_thread(number: int) -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def claim(file: IO[bytes]) -> None:
+    """Lock a file until it is closed, or raise OSError.
+
+    It is a record lock, as every version of Sounder takes. The `flock` that `filelock` offers neither sees one nor
+    can be tested without being taken.
+    """
+    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def require_unclaimed(file: IO[bytes]) -> None:
+    """Raise what `claim` would, without getting in its way."""
+    os.lockf(file.fileno(), os.F_TEST, 0)
