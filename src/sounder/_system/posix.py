@@ -7,11 +7,13 @@ import os
 import resource
 import shlex
 import signal
+import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import reduction
 from typing import IO, Any
 
@@ -54,23 +56,23 @@ new_lock = _HandedLock
 
 
 class _MemoryFile:
-    """Memory that grows by a part at a time, and a `lock`, for the processes that inherit its `handles`."""
+    """Memory that grows by a part at a time, and a `lock` among the processes that share it."""
 
     def __init__(self) -> None:
-        self._descriptor, self._size = _nameless_file(), 0
-        self.handles, self.lock = [self._descriptor], _FileLock(self._descriptor)
+        self.descriptor, self._size = _nameless_file(), 0
+        self.lock = _FileLock(self.descriptor)
 
     def add(self, size: int) -> tuple[int, int]:
         """The address of `size` more zero bytes, for `map_memory`."""
         offset, size = self._size, -(-size // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
-        os.ftruncate(self._descriptor, offset + size)
+        os.ftruncate(self.descriptor, offset + size)
         if hasattr(os, "posix_fallocate"):  # Fail now, not with a bus error at the first write.
-            os.posix_fallocate(self._descriptor, offset, size)
+            os.posix_fallocate(self.descriptor, offset, size)
         self._size += size
-        return self._descriptor, offset
+        return self.descriptor, offset
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
 
 new_memory = _MemoryFile
@@ -98,15 +100,32 @@ def require_descriptors(count: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
-def launch(command: Sequence[str], handles: Sequence[int] = (), **options: Any) -> "subprocess.Popen[bytes]":
-    """Start a process that inherits `handles`, in a group of its own so that Ctrl-C does not reach it."""
-    return subprocess.Popen(command, pass_fds=handles, process_group=0, **options)
+def launch(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a process in a group of its own, so that Ctrl-C does not reach it."""
+    return subprocess.Popen(command, process_group=0, **options)
 
 
-def found_family(handles: Sequence[int]) -> Callable[[], None]:
-    """Call it in a launched process, whose children then do not inherit `handles`. The result ends them all."""
-    for handle in handles:
-        os.set_inheritable(handle, False)
+def launch_python(
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    sockets: Sequence[socket.socket],
+    memory: _MemoryFile,
+) -> "subprocess.Popen[bytes]":
+    """This interpreter again, with no input. It can map `memory`, and must call `take_sockets`."""
+    handed = [memory.descriptor, *(each.fileno() for each in sockets)]
+    command = [sys.executable, *arguments, ",".join(map(str, handed))]
+    return launch(command, env=variables, stdin=subprocess.DEVNULL, pass_fds=handed)
+
+
+def take_sockets() -> list[socket.socket]:
+    handed = [int(word) for word in sys.argv.pop().split(",")]
+    for descriptor in handed:
+        os.set_inheritable(descriptor, False)
+    return [socket.socket(fileno=descriptor) for descriptor in handed[1:]]
+
+
+def found_family() -> Callable[[], object]:
+    """Call it in a launched process. The result ends that process and all that it has started since."""
     return lambda: os.killpg(0, signal.SIGKILL)
 
 

@@ -4,12 +4,14 @@ import ctypes
 import mmap
 import msvcrt
 import os
+import pickle
 import signal
+import socket
 import subprocess
 import sys
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID, UINT
 from typing import IO, Any
 
@@ -84,11 +86,10 @@ new_lock = _Mutex
 
 
 class _NamedMemory:
-    """Other processes find its parts and its `lock` by name, so there are no `handles` to inherit."""
+    """Other processes find its parts and its `lock` by name. The page file backs it."""
 
     def __init__(self) -> None:
         self._parts: list[mmap.mmap] = []
-        self.handles: list[int] = []
         self.lock = _Mutex()
 
     def add(self, size: int) -> str:
@@ -112,18 +113,34 @@ def physical_memory() -> int:
     return status.total
 
 
-def launch(command: Sequence[str], handles: Sequence[int] = (), **options: Any) -> "subprocess.Popen[bytes]":
-    for handle in handles:
-        os.set_handle_inheritable(handle, True)
-    inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": list(handles)})
-    flags = subprocess.CREATE_NEW_PROCESS_GROUP
-    return subprocess.Popen(command, startupinfo=inherited, creationflags=flags, **options)
+def launch(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(command, creationflags=subprocess.CREATE_NEW_PROCESS_GROUP, **options)
 
 
-def found_family(handles: Sequence[int]) -> Callable[[], object]:
+def launch_python(
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    sockets: Sequence[socket.socket],
+    memory: _NamedMemory,
+) -> "subprocess.Popen[bytes]":
+    """A virtual environment's `python.exe` only starts the real one, so it is bypassed as `multiprocessing` does."""
+    command = [vars(sys)["_base_executable"], *arguments]
+    process = launch(command, env={**variables, "__PYVENV_LAUNCHER__": sys.executable}, stdin=subprocess.PIPE)
+    assert process.stdin is not None
+    with process.stdin:
+        pickle.dump([each.share(process.pid) for each in sockets], process.stdin)
+    return process
+
+
+def take_sockets() -> list[socket.socket]:
+    sockets = [socket.fromshare(shared) for shared in pickle.load(sys.stdin.buffer)]
+    for each in sockets:
+        each.set_inheritable(False)
+    return sockets
+
+
+def found_family() -> Callable[[], object]:
     """The family is a job whose only handle is here, so it ends with this process, however that ends."""
-    for handle in handles:
-        os.set_handle_inheritable(handle, False)
     job, limits = _create_job(None, None), _JobLimits(flags=_KILL_ON_JOB_CLOSE)
     _limit_job(job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits))
     _join_job(job, _this_process())

@@ -23,7 +23,7 @@ from sounder._workers.machine import usable_cores
 from sounder._workers.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
 
 _BOOT = (
-    "import json, sys; options = json.loads(sys.argv.pop()); sys.path[:] = options.pop('path'); "
+    "import json, sys; options = json.loads(sys.argv.pop(1)); sys.path[:] = options.pop('path'); "
     "from sounder._workers.local.worker import main; main(**options)"
 )
 _DESCRIPTORS_PER_WORKER = 6  # Two sockets, and one for each block that a scheme maps.
@@ -34,17 +34,15 @@ _FROZEN_MARGIN = 5.0  # Loading a large library holds the interpreter lock for s
 class _Process:
     """A worker's process. It watches the other direction of `replies`, which closes however the caller ends."""
 
-    def __init__(self, memory: Sequence[int], **options: Any) -> None:
+    def __init__(self, arena: Arena, **options: Any) -> None:
         (calls, their_calls), (replies, their_replies) = socket.socketpair(), socket.socketpair()
         self.calls, self.replies = Channel(calls), Channel(replies)
         with their_calls, their_replies:
-            handles = [their_calls.fileno(), their_replies.fileno(), *memory]
-            options |= {"handles": handles, "path": [str(entry) for entry in sys.path]}
-            self.process = system.launch(
-                [sys.executable, "-c", _BOOT, json.dumps(options)],
-                handles,
-                stdin=subprocess.DEVNULL,
-                env=os.environ | dict.fromkeys((*THREAD_VARIABLES, "SOUNDER_WORKER"), "1"),
+            self.process = system.launch_python(
+                ["-c", _BOOT, json.dumps(options | {"path": [str(entry) for entry in sys.path]})],
+                os.environ | dict.fromkeys((*THREAD_VARIABLES, "SOUNDER_WORKER"), "1"),
+                [their_calls, their_replies],
+                arena.memory,
             )
 
     def end(self, wait: float) -> str:
@@ -146,7 +144,7 @@ class LocalPool(Pool):
     def _spawn(self, rank: int) -> None:
         self._pulses["time"][rank] = 0
         process = self._processes[rank] = _Process(
-            self._arena.memory.handles, rank=rank, timeout=self._timeout, preload=self._preload
+            self._arena, rank=rank, timeout=self._timeout, preload=self._preload
         )
         self._selector.register(process.replies.socket, selectors.EVENT_READ, rank)
 

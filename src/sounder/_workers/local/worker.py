@@ -5,7 +5,6 @@ import gc
 import pickle
 import selectors
 import signal
-import socket
 import sys
 import threading
 import time
@@ -74,10 +73,9 @@ def _messages(calls: Channel) -> Iterator[Any]:
 
 
 @streams.forgiving()
-def main(rank: int, handles: list[int], timeout: float | None, preload: list[str]) -> None:
-    """The first two `handles` are the sockets for calls and for replies."""
-    end = system.found_family(handles)
-    calls, replies = (Channel(socket.socket(fileno=handle)) for handle in handles[:2])
+def main(rank: int, timeout: float | None, preload: list[str]) -> None:
+    end = system.found_family()
+    calls, replies = map(Channel, system.take_sockets())
     # A scheduler signals every process of a job; the caller acts on these.
     signal.signal(signal.SIGINT, _ignore)
     if SAVE:
