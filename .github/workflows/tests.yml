@@ -35,5 +35,5 @@ jobs:
       - name: Quick tests
         if: runner.os != 'Linux'
         run: |
-          python -m pip install -c constraints.txt . psutil pytest pytest-timeout
+          python -m pip install -c constraints.txt ".[pettingzoo]" psutil pytest pytest-timeout
           python -m pytest -q @tests/quick.txt

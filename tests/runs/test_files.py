@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import warnings
 
 import pytest
@@ -87,6 +88,12 @@ def test_a_full_disk_is_an_error_and_the_last_checkpoint_stands(run):
     assert_whole(run, sounder.resume(run, steps=500, on_update=lambda update: None))
 
 
+def inflate(path, size):
+    if sys.platform == "win32":
+        pytest.skip("Windows would write every byte, and fill the disk")
+    os.truncate(path, size)
+
+
 def flip_last_byte(path):
     data = path.read_bytes()
     path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
@@ -99,8 +106,8 @@ DAMAGE = {
     "empty state": lambda folder: (folder / "state.json").write_text(""),
     "other json": lambda folder: (folder / "state.json").write_text("[1]"),
     "one digit": lambda folder: replace(folder / "state.json", '"steps": 300', '"steps": 100'),
-    "huge state": lambda folder: os.truncate(folder / "state.json", 10**9),
-    "huge arrays": lambda folder: os.truncate(folder / "arrays.safetensors", 10**13),
+    "huge state": lambda folder: inflate(folder / "state.json", 10**9),
+    "huge arrays": lambda folder: inflate(folder / "arrays.safetensors", 10**13),
 }
 
 
@@ -200,7 +207,7 @@ def test_a_newer_format_is_refused_and_not_passed_over(run):
 
 
 def test_an_oversized_config_is_refused_with_its_size(run):
-    os.truncate(run / "config.toml", 2 * 10**9)
+    inflate(run / "config.toml", 2 * 10**9)
     with pytest.raises(sounder.ConfigError, match="2,000 MB"):
         sounder.resume(run)
 
@@ -237,7 +244,7 @@ def test_a_damaged_config_is_refused_with_its_line(run, text, words):
 
 
 def test_oversized_metrics_are_refused_without_being_read(run):
-    os.truncate(run / "metrics.jsonl", 10**11)
+    inflate(run / "metrics.jsonl", 10**11)
     with pytest.raises(sounder.CheckpointError, match="damaged at line 4"):
         sounder.resume(run, steps=400)
 
