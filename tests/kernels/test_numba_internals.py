@@ -22,7 +22,7 @@ def compiled(function, *signature):
 def test_no_other_module_uses_them():
     private = r"numba\.(core|np|cpython|misc|_[a-z])|\.overloads\b|\.targetctx\b"
     sources = Path(sounder.__file__).parent.rglob("*.py")
-    users = {file.name for file in sources if re.search(private, file.read_text())}
+    users = {file.name for file in sources if re.search(private, file.read_text("utf-8"))}
     assert users == {"numba_internals.py"}
 
 

@@ -298,7 +298,7 @@ def test_a_folder_cannot_be_resumed_while_it_is_being_written(run):
 def test_opening_someone_elses_run_runs_no_code_that_it_names(run, file, old, new):
     (run / "trap.py").write_text(f"open({str(run / 'sprung')!r}, 'w')\nmake = None")
     remove_seal(checkpoint(run) / "state.json")
-    replace(run / file, old, new.replace("TRAP", f"{run / 'trap.py'}:make"))
+    replace(run / file, old, new.replace("TRAP", f"{run.as_posix()}/trap.py:make"))
     config = ["--config", str(run / "config.toml"), "--out", str(run / "new"), "--steps", "1"]
     assert main(["resume", str(run), "--steps", "400"]) != 0
     main(["eval", str(run), "--episodes", "1"])
