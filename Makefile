@@ -20,7 +20,7 @@ test: .venv/.dev
 test-oldest: $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python build/oldest
 	$(UV) pip install --quiet --python build/oldest --resolution lowest-direct \
-		-e ".[atari,mujoco,onnx,pettingzoo,report,tensorboard,tune,video]"
+		-e ".[atari,mlflow,mujoco,onnx,pettingzoo,report,tensorboard,tune,video,wandb]"
 	$(UV) pip install --quiet --python build/oldest -c constraints.txt psutil pytest pytest-timeout
 	build/oldest/bin/python -m pytest -q @tests/quick.txt @tests/extras.txt
 
