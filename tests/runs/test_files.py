@@ -1,8 +1,8 @@
 import contextlib
 import json
 import os
-import resource
 import shutil
+import sys
 import warnings
 
 import pytest
@@ -45,6 +45,7 @@ def remove_seal(file):
 @contextlib.contextmanager
 def room_for(size):
     """No file, shared memory included, can grow past `size` bytes."""
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -87,6 +88,12 @@ def test_a_full_disk_is_an_error_and_the_last_checkpoint_stands(run):
     assert_whole(run, sounder.resume(run, steps=500, on_update=lambda update: None))
 
 
+def inflate(path, size):
+    if sys.platform == "win32":
+        pytest.skip("Windows would write every byte, and fill the disk")
+    os.truncate(path, size)
+
+
 def flip_last_byte(path):
     data = path.read_bytes()
     path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
@@ -99,8 +106,8 @@ DAMAGE = {
     "empty state": lambda folder: (folder / "state.json").write_text(""),
     "other json": lambda folder: (folder / "state.json").write_text("[1]"),
     "one digit": lambda folder: replace(folder / "state.json", '"steps": 300', '"steps": 100'),
-    "huge state": lambda folder: os.truncate(folder / "state.json", 10**9),
-    "huge arrays": lambda folder: os.truncate(folder / "arrays.safetensors", 10**13),
+    "huge state": lambda folder: inflate(folder / "state.json", 10**9),
+    "huge arrays": lambda folder: inflate(folder / "arrays.safetensors", 10**13),
 }
 
 
@@ -200,7 +207,7 @@ def test_a_newer_format_is_refused_and_not_passed_over(run):
 
 
 def test_an_oversized_config_is_refused_with_its_size(run):
-    os.truncate(run / "config.toml", 2 * 10**9)
+    inflate(run / "config.toml", 2 * 10**9)
     with pytest.raises(sounder.ConfigError, match="2,000 MB"):
         sounder.resume(run)
 
@@ -237,7 +244,7 @@ def test_a_damaged_config_is_refused_with_its_line(run, text, words):
 
 
 def test_oversized_metrics_are_refused_without_being_read(run):
-    os.truncate(run / "metrics.jsonl", 10**11)
+    inflate(run / "metrics.jsonl", 10**11)
     with pytest.raises(sounder.CheckpointError, match="damaged at line 4"):
         sounder.resume(run, steps=400)
 
@@ -291,9 +298,40 @@ def test_a_folder_cannot_be_resumed_while_it_is_being_written(run):
 def test_opening_someone_elses_run_runs_no_code_that_it_names(run, file, old, new):
     (run / "trap.py").write_text(f"open({str(run / 'sprung')!r}, 'w')\nmake = None")
     remove_seal(checkpoint(run) / "state.json")
-    replace(run / file, old, new.replace("TRAP", f"{run / 'trap.py'}:make"))
+    replace(run / file, old, new.replace("TRAP", f"{run.as_posix()}/trap.py:make"))
     config = ["--config", str(run / "config.toml"), "--out", str(run / "new"), "--steps", "1"]
     assert main(["resume", str(run), "--steps", "400"]) != 0
     main(["eval", str(run), "--episodes", "1"])
     main(["train", "a2c", "CartPole-v1", *config])
     assert not (run / "sprung").exists()
+
+
+def test_saving_waits_for_files_that_another_program_has_open(tmp_path, monkeypatch):
+    """As on Windows, each rename is refused at first."""
+    refused = []
+
+    def refusing(function):
+        def wrapper(source, target):
+            if (source, target) in refused[-1:]:
+                return function(source, target)
+            refused.append((source, target))
+            error = PermissionError(13, "It is being used by another process")
+            error.winerror = 32
+            raise error
+
+        return wrapper
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    assert_whole(tmp_path, train(algo=A2C, steps=100, checkpoint_seconds=0, keep_checkpoints=1, out=tmp_path))
+
+
+def test_a_reader_in_a_checkpoint_does_not_stop_a_run(tmp_path):
+    train(algo=A2C, steps=100, keep_checkpoints=1, out=tmp_path)
+    with contextlib.ExitStack() as readers:
+        for file in tmp_path.glob("checkpoints/*/arrays.safetensors"):
+            readers.enter_context(file.open("rb"))
+        assert_whole(tmp_path, sounder.resume(tmp_path, env=Victim, steps=200))
+    sounder.resume(tmp_path, env=Victim, steps=300)
+    assert len(RunFolder(tmp_path).checkpoint_steps()) <= 2
+    assert not list(tmp_path.glob("checkpoints/.*"))
