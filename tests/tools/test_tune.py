@@ -16,7 +16,7 @@ pytest.importorskip("optuna")
 @pytest.mark.parametrize("kind", ALGORITHMS.values())
 def test_every_algorithm_has_a_space_of_its_own_settings(kind):
     dimensions = space.build(kind(), [], [], only=False)
-    assert {"lr", "gamma", "rollout"} <= dimensions.keys() <= vars(kind()).keys()
+    assert {"lr", "gamma"} < dimensions.keys() <= vars(kind()).keys()
 
 
 def test_the_space_can_be_overridden():

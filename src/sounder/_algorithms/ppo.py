@@ -46,7 +46,6 @@ class PPO(ActorCritic):
             "clip": 0.2,
             "target_kl": 0.01 if self.objective == "kl" else None,
             "recompute_advantages": False,
-            "limit_horizon": False,
         }
         own: dict[str, Any]
         if task.pixels:
@@ -74,7 +73,7 @@ class PPO(ActorCritic):
         else:
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
             if task.game:
-                own |= {"minibatch": 256, "gae_lambda": 0.9, "limit_horizon": self.gamma is None}
+                own |= {"minibatch": 256, "gae_lambda": 0.9, "limit_horizon": self.gamma is None or None}
         return super().defaults(task) | shared | own
 
     def _paced_defaults(self) -> dict[str, Any]:
@@ -86,7 +85,7 @@ class PPO(ActorCritic):
             "lr": Linear(1e-3 if paces_rate or self.rate_kl else 5e-4),
             "rate_kl": 0.02 if paces_rate else None,
             "gamma": 0.99 if self.limit_horizon is False else 0.997,
-            "limit_horizon": self.gamma is None,
+            "limit_horizon": self.gamma is None or None,
             "deviation_floor": Linear(0.45, 0.1) if self.entropy is None else None,
         }
 
