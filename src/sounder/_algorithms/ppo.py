@@ -6,15 +6,17 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms import pacing
+from sounder._algorithms import novelty, pacing
 from sounder._algorithms.base import ActorCritic, Task
 from sounder._config.schedules import Linear, Schedule, read_schedule
-from sounder._config.schema import choice, flag, integer, positive, setting
+from sounder._config.schema import choice, flag, integer, number, positive, setting
 from sounder._networks.loss import Loss
+from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
     from sounder._data.batch import Batch
+    from sounder._networks.architecture import Architecture
 
 _PENALTY_RANGE = (1e-4, 1e4)
 
@@ -39,6 +41,9 @@ class PPO(ActorCritic):
     limit_horizon: bool = setting(flag, "lower gamma so that it looks no further ahead than an episode lasts")
     deviation_floor: Schedule = setting(
         read_schedule, "an entropy bonus sets in while the deviation of continuous actions is under this"
+    )
+    novelty: float = setting(
+        number(0, 1e6), "weight of a bonus for rare observations, until ten rewards are seen"
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:
@@ -74,6 +79,8 @@ class PPO(ActorCritic):
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
             if task.game:
                 own |= {"minibatch": 256, "gae_lambda": 0.9, "limit_horizon": self.gamma is None or None}
+        if self.entropy is None and type(self).update is PPO.update and not (task.pixels or task.game):
+            own["novelty"] = 0.1
         return super().defaults(task) | shared | own
 
     def _paced_defaults(self) -> dict[str, Any]:
@@ -89,6 +96,10 @@ class PPO(ActorCritic):
             "deviation_floor": Linear(0.45, 0.1) if self.entropy is None else None,
         }
 
+    def _check(self, architecture: Architecture) -> None:
+        if self.novelty and not architecture.interface.observations.features:
+            raise ConfigError("novelty does not compare images, and the observation has nothing else.")
+
     def _epochs_at_once(self) -> int:
         return 1 if self.target_kl or self.recompute_advantages else self.epochs
 
@@ -99,6 +110,8 @@ class PPO(ActorCritic):
         if self.limit_horizon:
             learner._gamma = pacing.discount(learner, batch, self.gamma)
             learner.log("gamma", learner._gamma)
+        if self.novelty:
+            novelty.add_bonus(learner, batch, self.novelty)
         loss = Loss(
             "ratio",
             clip=math.inf if penalised else learner.now(self.clip),

@@ -254,6 +254,7 @@ class PyTorchEngine(Engine):
         wanted = [*(self.module.named[name] for name in names), *inputs]
         if wanted and loss.requires_grad:
             found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)
+            found = tuple(map(Tensor.detach, found))  # PyTorch 2.9's materialised zeros require a gradient.
         else:
             found = tuple(map(torch.zeros_like, wanted))
         for name, gradient in zip(names, found, strict=False):
