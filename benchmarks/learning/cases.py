@@ -102,19 +102,39 @@ def _memory() -> list[Case]:
 def _mujoco() -> list[Case]:
     envs = ("InvertedPendulum-v5", "InvertedDoublePendulum-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
     goals = {
-        "ppo": (980, 8500, 4500, 2400, 3000),
         "dppo": (980, 8500, 4000, 2200, 2700),
         "trpo": (950, None, 3000, 2000, None),
     }
-    cases = []
+    whole, five, three = "--steps 1M --workers 1", tuple(range(5)), (0, 1, 2)
+    quick = {
+        "InvertedDoublePendulum": 8800,
+        "HalfCheetah": 5300,
+        "Hopper": 2600,
+        "Walker2d": 3600,
+        "Swimmer": 100,
+    }
+    cases = [
+        Case("mujoco", "ppo", "InvertedPendulum-v5", f"{whole} --target 980", 980, three, "mean"),
+        *(Case("mujoco", "ppo", f"{env}-v5", whole, goal, five, "mean") for env, goal in quick.items()),
+        Case("mujoco", "ppo", "Ant-v5", whole, 3000, three, "mean"),
+        Case("mujoco", "ppo", "Humanoid-v5", whole, 1500, three, "mean"),
+        Case(
+            "mujoco",
+            "ppo",
+            "Humanoid-v5",
+            f"{whole} --hidden 512,512",
+            1500,
+            three,
+            "mean",
+            variant=" (wide)",
+        ),
+    ]
     for algo, row in goals.items():
         for env, goal in zip(envs, row, strict=True):
             flags = f"--steps 1M --workers {_workers(algo)}" + f" --target {goal}" * ("Pendulum" in env)
-            seeds = (3, 4, 5) if algo == "dppo" else (0, 1, 2)
+            seeds = (3, 4, 5) if algo == "dppo" else three
             cases += [Case("mujoco", algo, env, flags, goal, seeds, "mean")] * (goal is not None)
-    # One seed in Hopper's local optimum decides a mean of three.
-    flags, more = "--steps 1M --workers 1", tuple(range(3, 10))
-    return [*cases, Case("mujoco", "ppo", "Hopper-v5", flags, None, more, "mean", variant=" (more seeds)")]
+    return cases
 
 
 def _atari() -> list[Case]:
