@@ -90,3 +90,13 @@ def test_settings_that_are_given_are_followed_as_they_stand(tmp_path):
     assert not any(map(config["algo"].get, ("rate_kl", "limit_horizon", "deviation_floor")))
     assert config["model"]["log_std"] == -0.5
     assert [row["lr"] for row in run.metrics] == pytest.approx([3e-4] * 2)
+
+
+@pytest.mark.parametrize(("inputs", "epochs"), [(63, 10), (64, 2)])
+def test_many_inputs_get_few_epochs(inputs, epochs, tmp_path):
+    def wide():
+        space = gym.spaces.Box(-1, 1, (inputs,))
+        return gym.wrappers.TransformObservation(Aim(), lambda seen: np.resize(seen, inputs), space)
+
+    sounder.train(wide, "ppo", steps=0, out=tmp_path, workers=1, progress=False)
+    assert tomllib.loads((tmp_path / "config.toml").read_text())["algo"]["epochs"] == epochs

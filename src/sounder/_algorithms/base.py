@@ -26,6 +26,8 @@ class Task(NamedTuple):
     own_model: bool
     game: bool = False
     self_play: bool = False
+    features: int = 0
+    """The numbers in an observation, images aside."""
 
 
 class Parallelism(NamedTuple):

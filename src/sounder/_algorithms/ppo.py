@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from sounder._networks.architecture import Architecture
 
 _PENALTY_RANGE = (1e-4, 1e4)
+_MANY_FEATURES = 64
+"""With as many inputs a network can fit the noise of a batch, and does better on fresh data in small updates."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -67,14 +69,7 @@ class PPO(ActorCritic):
         elif task.self_play and not task.continuous:
             own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
         elif task.continuous:
-            own = {
-                "envs": 8,
-                "rollout": 256,
-                "minibatch": 128,
-                "epochs": 10,
-                "recompute_advantages": True,
-                "value_weight": 0.25,
-            } | self._paced_defaults()
+            own = self._continuous_defaults(task)
         else:
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
             if task.game:
@@ -83,18 +78,23 @@ class PPO(ActorCritic):
             own["novelty"] = 0.1
         return super().defaults(task) | shared | own
 
-    def _paced_defaults(self) -> dict[str, Any]:
+    def _continuous_defaults(self, task: Task) -> dict[str, Any]:
         """A setting that the user gave is followed as it stands, and so is an `update` of their own."""
+        own = {"envs": 8, "rollout": 256, "minibatch": 128, "epochs": 10, "lr": Linear(5e-4)}
+        own |= {"recompute_advantages": True, "value_weight": 0.25}
         if type(self).update is not PPO.update:
-            return {"lr": Linear(5e-4)}
-        paces_rate = self.lr is None and self.objective == "clip"
-        return {
-            "lr": Linear(1e-3 if paces_rate or self.rate_kl else 5e-4),
-            "rate_kl": 0.02 if paces_rate else None,
-            "gamma": 0.99 if self.limit_horizon is False else 0.997,
-            "limit_horizon": self.gamma is None or None,
-            "deviation_floor": Linear(0.45, 0.1) if self.entropy is None else None,
-        }
+            return own
+        rate, kl, gamma = 1e-3, 0.02, 0.997
+        if task.features >= _MANY_FEATURES:
+            rate, kl, gamma = 7e-4, 0.01, 0.99
+            own |= {"rollout": 32, "epochs": 2, "gae_lambda": 0.85, "recompute_advantages": False}
+        if self.rate_kl or (self.lr is None and self.objective == "clip"):
+            own |= {"lr": Linear(rate), "rate_kl": kl}
+        if self.gamma is None and self.limit_horizon is not False:
+            own |= {"gamma": gamma, "limit_horizon": True}
+        if self.entropy is None:
+            own["deviation_floor"] = Linear(0.45, 0.1)
+        return own
 
     def _check(self, architecture: Architecture) -> None:
         if self.novelty and not architecture.interface.observations.features:

@@ -113,7 +113,8 @@ def learner_cores(algorithm: Algorithm, options: Options) -> int:
 
 def suggested_workers(interface: Interface, step_seconds: float, compiled: bool = False) -> int:
     """What a default run of PPO would choose on this machine."""
-    task = Task(bool(interface.observations.images), bool(interface.actions.continuous), False, False)
+    seen = interface.observations
+    task = Task(bool(seen.images), bool(interface.actions.continuous), False, False, features=seen.features)
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
     algorithm = _with_defaults(PPO(), defaults, options)
     return _size(algorithm, options, defaults["envs"], step_seconds, compiled)[1]
@@ -184,7 +185,8 @@ def resolve(
         bool(architectures[0].own),
     )
     game = bool(request.cast and len(request.cast.agents) > 1)
-    defaults = given.defaults(Task(images, continuous, memory, own, game, bool(request.self_play)))
+    features = max(each.interface.observations.features for each in architectures)
+    defaults = given.defaults(Task(images, continuous, memory, own, game, bool(request.self_play), features))
     algorithm = _with_defaults(given, defaults, options)
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, request.env_is_compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
