@@ -45,6 +45,7 @@ def on_sb3(envs: int, processes: int, settings: dict[str, Any], meter: dict[str,
     timer = Meter(**meter)
     model = PPO("MlpPolicy", vector, policy_kwargs=FUSED, device="cpu", **settings)
     model.learn(10**9, callback=Timed(timer), log_interval=None)
+    vector.close()
     return {"rates": [rate / AGENTS for rate in timer.result["rates"]]}
 
 
