@@ -4,7 +4,7 @@ import sounder
 from benchmarks import harness
 
 _ENV, _SEEDS, _EPISODES = "Hopper-v5", (0, 1, 2), 20
-_TEACHER = {"steps": 600_000, "seed": 50}
+_TEACHER = {"steps": 1_000_000, "seed": 4}
 _STEPS, _EVERY = 60_000, 6_144
 
 
