@@ -24,7 +24,7 @@ class _OnRows(torch.nn.Module):
         for parameter in self.parameters():  # The exporter wants each to own its memory.
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
 
-    def forward(self, *rows: torch.Tensor) -> torch.Tensor:
+    def forward(self, rows: tuple[torch.Tensor, ...]) -> torch.Tensor:
         return self._own(*rows)
 
 
@@ -46,12 +46,12 @@ def own_model(policy: Policy, opset: int) -> Any:
     _import_extra("onnxscript", "onnx")
     own = module_on(policy.network, policy.weights).own
     assert own is not None
-    rows, batch = own.examples(_TRACED_BATCH), torch.export.Dim("batch")
+    rows, batch = own.examples(_TRACED_BATCH), torch.export.Dim.DYNAMIC
     try:
         with _quietly():
             program = torch.onnx.export(
                 _OnRows(own).eval(),
-                tuple(rows),
+                (tuple(rows),),
                 dynamic_shapes=(tuple({0: batch} for _ in rows),),
                 opset_version=opset,
                 dynamo=True,
