@@ -49,10 +49,18 @@ def train(updates, *, model=None, env_kwargs=None, out=None, **settings):
 
 @pytest.mark.parametrize(
     ("length", "terminates", "gamma"),
-    [(60, False, 0.95), (3, False, 0.875), (10, True, 0.98), (200, True, 0.995), (500, True, 0.997)],
+    [
+        (60, False, 0.95),
+        (3, False, 0.875),
+        (10, True, 0.98),
+        (80, True, 0.9875),
+        (150, True, 0.99),
+        (400, True, 0.995),
+        (800, True, 0.997),
+    ],
 )
 def test_the_discount_follows_the_episodes(length, terminates, gamma):
-    run = train(2, env_kwargs={"length": length, "terminates": terminates})
+    run = train(4, env_kwargs={"length": length, "terminates": terminates})
     assert run.metrics[-1]["gamma"] == pytest.approx(gamma)
 
 
