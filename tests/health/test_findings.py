@@ -109,6 +109,14 @@ def test_rewards_are_not_judged_while_first_episodes_are_young(usual):
     assert codes(train(env, A2C(rollout=1), envs=512, steps=12_000)) == []
 
 
+@pytest.mark.parametrize("usual", [0, -1])
+def test_a_reward_that_takes_over_a_third_of_the_run_to_find_is_no_fault(usual):
+    def env():
+        return Sign(reward=lambda right, steps: usual + right * (steps > 3_000))
+
+    assert codes(train(env, envs=8, steps=64_000)) == []
+
+
 @pytest.mark.parametrize("algo", [DQN(**LIGHT), SAC(lr=0.01, **LIGHT)], ids=repr)
 def test_nor_does_one_that_replay_has_solved(algo):
     run = train(Sign, algo, steps=24_000)

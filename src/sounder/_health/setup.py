@@ -21,7 +21,7 @@ def _had_time_to_find_reward(run: History) -> bool:
         return False
     if run.latest["episodes"] < envs and run.steps < _USUAL_TIME_LIMIT * envs:
         return False
-    return run.steps >= 200_000 or (run.steps >= 10_000 and run.spent >= 0.25)
+    return run.steps >= 200_000 or (run.steps >= 10_000 and run.spent >= 0.5)
 
 
 def _try_hindsight(run: History) -> str:
