@@ -19,6 +19,7 @@ from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
 from benchmarks.speed import table as speed_table
+from benchmarks.suite import scores
 
 _DOCS = harness.ROOT / "docs"
 _COLOURS = {
@@ -34,8 +35,10 @@ _TABLES: dict[str, Callable[[], str]] = {
     "release": lambda: speed_table.table(release_cases.CASES, harness.load("release")),
     **{
         suite: lambda suite=suite: learning.table(suite)
-        for suite in ("classic", "ray", "memory", "mujoco", "atari", "replay")
+        for suite in ("classic", "ray", "memory", "sparse", "mujoco", "atari", "replay")
     },
+    "suite": scores.table,
+    "findings": scores.findings,
     "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
     "imitation": imitation.table,
     "games": games.table,

@@ -99,6 +99,11 @@ def _memory() -> list[Case]:
     return cases
 
 
+def _sparse() -> list[Case]:
+    unlock = "minigrid:MiniGrid-Unlock-v0"
+    return [Case("sparse", "ppo", unlock, "--steps 300k --workers 1", 0.9, tuple(range(5)), "mean")]
+
+
 def _mujoco() -> list[Case]:
     envs = ("InvertedPendulum-v5", "InvertedDoublePendulum-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
     goals = {
@@ -185,4 +190,4 @@ def _replay() -> list[Case]:
     ]
 
 
-CASES = {case.name: case for case in (*_classic(), *_memory(), *_mujoco(), *_atari(), *_replay())}
+CASES = {case.name: case for case in (*_classic(), *_memory(), *_sparse(), *_mujoco(), *_atari(), *_replay())}

@@ -41,16 +41,19 @@ def estimate(by_task: list[np.ndarray]) -> tuple[float, float, float]:
 def table() -> str:
     rows = []
     for half, tasks in HALVES.items():
-        row = [f"**the {half} half**", None]
+        row = [f"**the {half} half**", None, None]
         for side in NAMES:
             whole = all(runs(side, task.id) for task in tasks)
             scores = estimate([normalised(side, task.id) for task in tasks]) if whole else None
             row.append(scores and "**{:.2f}** ({:.2f} to {:.2f})".format(*scores))
         rows.append(row)
         for task in tasks:
-            cells = (" / ".join(f"{run['return']:.3g}" for run in runs(side, task.id)) for side in NAMES)
-            rows.append([task.id, f"{task.steps // 1000}k", *cells])
-    return harness.table(["task", "steps", *NAMES.values()], rows)
+            digits = 2 if abs(task.good) <= 1 else 1 if abs(task.good) < 50 else 0
+            cells = (
+                " / ".join(f"{run['return']:,.{digits}f}" for run in runs(side, task.id)) for side in NAMES
+            )
+            rows.append([task.id, f"{task.steps // 1000}k", f"{task.good:,g}", *cells])
+    return harness.table(["task", "steps", "a good return", *NAMES.values()], rows)
 
 
 def findings() -> str:
