@@ -26,8 +26,10 @@ from sounder._engines.pytorch.engine import PyTorchEngine
 from sounder._networks.derivatives import gradients
 from sounder._networks.graph import describe, rebuild
 from sounder._networks.objective import Objective
+from sounder._networks.operations.convolution import Window, convolution
 from sounder._networks.operations.elementwise import copy, detach
 from sounder._networks.operations.reductions import add_up
+from sounder._networks.operations.sources import NOTHING
 from sounder._networks.order import reachable
 from sounder._networks.values import OPERATIONS
 from sounder._workers.block import Block
@@ -134,6 +136,13 @@ def test_any_other_operation(name):
         parameters = list(map(sketch.graph()[0].parameter, sketch.weights))
         used |= {value.operation.name for value in reachable([y, *gradients([(y, y)], parameters)])}
     assert name in used
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_a_strided_convolution_that_leaves_one_column_of_one_channel(width):
+    sketch, window = Sketch(39), Window(5, width, 1, 5, 3, 3, 1, 2)
+    frames = sketch.input(sketch.normal(sketch.steps, 5 * width))
+    assert_engines_agree(sketch, convolution(frames, sketch.matrix(window.patch, 5), NOTHING, window))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -108,7 +108,10 @@ class Convolution(_Windowed):
 
     def reference(self, at: Any, x: Any, w: Any, bias: Any, window: Window) -> Any:
         frames, bias = _planes(x, window.height, window.width), bias[0] if bias.shape[1] else None
-        return at.torch.conv2d(frames, _filters(w, window), bias, window[-2:]).permute(0, 2, 3, 1).flatten(1)
+        stride = window[-2:]
+        if window.across == 1:  # On AVX-512, PyTorch 2.13 makes garbage of one strided column of one channel.
+            frames, stride = frames[..., : window.kernel_width], (window.stride_down, 1)
+        return at.torch.conv2d(frames, _filters(w, window), bias, stride).permute(0, 2, 3, 1).flatten(1)
 
     def derivative(
         self, k: int, dy: Value, y: Value, x: Value, w: Value, bias: Value, window: Window
