@@ -19,6 +19,8 @@ def _run(side: str, task: str, seed: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"task": task, "seed": seed}
     if side == "broken":
         arguments["broken"] = _FAULTS[list(TASKS).index(task) % len(_FAULTS)]
+    if side == "release":
+        arguments["mission"] = False
     version = versions.RELEASE if side == "release" else versions.PRESENT
     function = side if side in ("random", "sb3") else "sounder"
     return harness.call(

@@ -9,11 +9,13 @@ _LAST = 0.9
 _RANDOM_STEPS = 10_000
 
 
-def sounder(task: str, seed: int, broken: dict[str, Any] | None = None) -> dict[str, Any]:
+def sounder(
+    task: str, seed: int, mission: bool = True, broken: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Whichever version is on the path. `broken` are settings under which it should not learn."""
     import sounder
 
-    tally, model = Tally(task), sounder.Model(memory="lstm") if TASKS[task].memory else None
+    tally, model = Tally(task, mission), sounder.Model(memory="lstm") if TASKS[task].memory else None
     algo, steps = sounder.PPO(**broken or {}), TASKS[task].steps
     run = sounder.train(tally.make, algo, steps=steps, model=model, seed=seed, workers=1, progress=False)
     return {"return": tally.mean_return(_LAST), "findings": [finding.code for finding in run.findings]}
@@ -22,15 +24,13 @@ def sounder(task: str, seed: int, broken: dict[str, Any] | None = None) -> dict[
 def sb3(task: str, seed: int) -> dict[str, Any]:
     """It takes neither text nor images this small, so it gets observations flat, and MiniGrid's without the mission."""
     import torch
-    from gymnasium import spaces, wrappers
+    from gymnasium import wrappers
     from sb3_contrib import RecurrentPPO
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
-    env = (tally := Tally(task)).make()
-    if isinstance(env.observation_space, spaces.Dict):
-        env = wrappers.FilterObservation(env, [key for key in env.observation_space if key != "mission"])
+    env = (tally := Tally(task, mission=False)).make()
     kind, policy = (RecurrentPPO, "MlpLstmPolicy") if TASKS[task].memory else (PPO, "MlpPolicy")
     flat = wrappers.DtypeObservation(wrappers.FlattenObservation(env), "float32")
     kind(policy, flat, seed=seed, device="cpu").learn(TASKS[task].steps)

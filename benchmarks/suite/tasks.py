@@ -58,18 +58,22 @@ _PACKAGES = {"dm_control": "shimmy", "MiniGrid": "minigrid", "MinAtar": "minatar
 class Tally:
     """Counts a run's steps and episodes from inside its environments, in the same way for every library."""
 
-    def __init__(self, env_id: str) -> None:
+    def __init__(self, env_id: str, mission: bool = True) -> None:
+        """Without `mission`, MiniGrid's observations leave out their text, for a side that cannot take it."""
         os.environ["MUJOCO_GL"] = "disable"
         for start, package in _PACKAGES.items():
             if env_id.startswith(start):
                 module = importlib.import_module(package)
                 if env_id not in gymnasium.registry:
                     module.register_envs()
-        self._id, self._steps = env_id, 0
+        self._id, self._mission, self._steps = env_id, mission, 0
         self._episodes: list[tuple[int, float]] = []
 
     def make(self) -> gymnasium.Env:
-        return _Counted(gymnasium.make(self._id), self)
+        env = gymnasium.make(self._id)
+        if self._id.startswith("MiniGrid") and not self._mission:
+            env = gymnasium.wrappers.FilterObservation(env, ["direction", "image"])
+        return _Counted(env, self)
 
     def count(self, finished: float | None) -> None:
         self._steps += 1
