@@ -117,9 +117,11 @@ def _goals(cases: Mapping[str, Case], results: Mapping[str, Any]) -> Iterator[tu
 
 
 def table(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
-    """A row for each goal of the cases that have results."""
+    """A row for each goal of the cases that have results, but none for a bound on a figure that is also compared."""
     header = ["case", "Sounder", "measured", "return reached", "against", "ratio"]
-    return harness.table(header, (_row(*each) for each in _goals(cases, results)))
+    rows = [_row(*each) for each in _goals(cases, results)]
+    compared = {row[:3] for row in rows if row[-1]}
+    return harness.table(header, (row for row in rows if row[-1] or row[:3] not in compared))
 
 
 def shortfalls(cases: Mapping[str, Case], results: Mapping[str, Any]) -> Iterator[str]:
