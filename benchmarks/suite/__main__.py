@@ -15,6 +15,11 @@ _FAULTS = ({"lr": 0}, {"lr": 1.0}, {"gamma": 0.0, "entropy": 10.0})
 _SEEDS = {"random": 1, "broken": 1, "present": 3, "release": 3, "sb3": 3}
 
 
+def _seeds(side: str, task: str) -> range:
+    """A run of RecurrentPPO with its defaults takes about half an hour, so it gets one."""
+    return range(1 if side == "sb3" and TASKS[task].memory else _SEEDS[side])
+
+
 def _run(side: str, task: str, seed: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"task": task, "seed": seed}
     if side == "broken":
@@ -43,7 +48,7 @@ def main() -> None:
     tasks = [task.id for task in HALVES[options.half]] if options.half else list(TASKS)
     with ThreadPoolExecutor(usable_cores()) as pool:
         started = {
-            (side, task): [pool.submit(_run, side, task, seed) for seed in range(_SEEDS[side])]
+            (side, task): [pool.submit(_run, side, task, seed) for seed in _seeds(side, task)]
             for side in dict.fromkeys(["random", *options.sides])
             for task in tasks
             if not (scores.runs(side, task) and (options.keep or side not in options.sides))

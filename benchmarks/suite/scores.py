@@ -31,7 +31,9 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 
 def estimate(by_task: list[np.ndarray]) -> tuple[float, float, float]:
-    """With a 95% interval, from resampling each task's seeds (Agarwal et al. 2021)."""
+    """With a 95% interval, from resampling each task's seeds (Agarwal et al. 2021). Tasks weigh the same."""
+    most = max(map(len, by_task))
+    by_task = [np.resize(seeds, most) for seeds in by_task]
     rng = np.random.default_rng(0)
     resampled = np.hstack([rng.choice(seeds, (_RESAMPLES, len(seeds))) for seeds in by_task])
     low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
