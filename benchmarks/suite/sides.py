@@ -17,8 +17,15 @@ def sounder(
 
     tally, model = Tally(task, mission), sounder.Model(memory="lstm") if TASKS[task].memory else None
     algo, steps = sounder.PPO(**broken or {}), TASKS[task].steps
-    run = sounder.train(tally.make, algo, steps=steps, model=model, seed=seed, workers=1, progress=False)
-    return {"return": tally.mean_return(_LAST), "findings": [finding.code for finding in run.findings]}
+    try:
+        run = sounder.train(tally.make, algo, steps=steps, model=model, seed=seed, workers=1, progress=False)
+    except sounder.SounderError as error:
+        if not broken:
+            raise
+        findings = [str(error)]  # A run that diverges stops, and says why.
+    else:
+        findings = [finding.code for finding in run.findings]
+    return {"return": tally.mean_return(_LAST), "findings": findings}
 
 
 def sb3(task: str, seed: int) -> dict[str, Any]:
