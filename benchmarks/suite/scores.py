@@ -59,17 +59,17 @@ def table() -> str:
 
 
 def findings() -> str:
-    scored = [
-        (score, bool(run["findings"]))
-        for side in ("present", "broken")
+    usual = [
+        pair
         for task in TASKS
-        if runs(side, task)
-        for score, run in zip(normalised(side, task), runs(side, task), strict=True)
+        if runs("present", task)
+        for pair in zip(normalised("present", task), runs("present", task), strict=True)
     ]
-    alarms = [found for score, found in scored if score > _LEARNT]
-    misses = [not found for score, found in scored if score < _NOT_LEARNT]
-    rows = [
-        [f"above {_LEARNT}", len(alarms), f"{sum(alarms)} raised a finding"],
-        [f"below {_NOT_LEARNT}", len(misses), f"{sum(misses)} raised none"],
-    ]
-    return harness.table(["normalised score", "runs", "of which"], rows)
+    groups = {
+        f"defaults, score above {_LEARNT}": [run for score, run in usual if score > _LEARNT],
+        "defaults, in between": [run for score, run in usual if _NOT_LEARNT <= score <= _LEARNT],
+        f"defaults, score below {_NOT_LEARNT}": [run for score, run in usual if score < _NOT_LEARNT],
+        "broken on purpose": [run for task in TASKS for run in runs("broken", task)],
+    }
+    rows = [[name, len(each), sum(bool(run["findings"]) for run in each)] for name, each in groups.items()]
+    return harness.table(["", "runs", "with a finding"], rows)

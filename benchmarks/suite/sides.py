@@ -6,7 +6,8 @@ from benchmarks.suite.tasks import TASKS, Tally
 
 _LAST = 0.9
 """A run's score is the mean return of the episodes that end after this share of it."""
-_RANDOM_STEPS = 10_000
+_RANDOM_STEPS = 100_000
+"""A hundred of the longest episodes: with ten, a few lucky catches of a ball move the zero of the scale."""
 
 
 def sounder(
