@@ -43,11 +43,11 @@ def _nearest(name: object, choices: Iterable[str], least: float = 0.75) -> str |
     return None
 
 
-def _unknown(kind: str, name: object, choices: Iterable[str]) -> ConfigError:
-    """The error for a misspelt name, which offers a valid one that is close, or else all of them."""
+def _unknown(kind: str, name: object, choices: Iterable[str], otherwise: str = "") -> ConfigError:
+    """The error for a misspelt name. It offers a valid one that is close, or says `otherwise`, or lists them all."""
     valid = list(choices)
     nearest = _nearest(name, valid)
-    hint = f"Did you mean {nearest!r}?" if nearest else f"Choose from: {', '.join(valid)}."
+    hint = f"Did you mean {nearest!r}?" if nearest else otherwise or f"Choose from: {', '.join(valid)}."
     return ConfigError(f"Unknown {kind} {name!r}. {hint}")
 
 

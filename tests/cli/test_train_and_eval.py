@@ -101,6 +101,7 @@ def test_users_code_is_named_on_the_command_line_and_asked_for_again(command):
         ("train a3cc CartPole-v1", 2, "Did you mean 'a3c'"),
         ("train ppo CartPol-v1", 2, "Did you mean 'CartPole-v1'"),
         ("train ppo CartPole-v1 --step 5", 2, "Did you mean '--steps'"),
+        ("train ppo CartPole-v1 --quiet", 2, "Unknown flag '--quiet'. `sounder train --help` lists"),
         ("train ppo CartPole-v1 --steps many", 2, "steps must be a whole number"),
         ("train a2c CartPole-v1 --quorum 2", 2, "Unknown A2C setting 'quorum'"),
         ("train ppo CartPole-v1 --config absent.toml", 2, "absent.toml"),

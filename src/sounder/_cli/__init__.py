@@ -52,7 +52,8 @@ def _run(words: list[str]) -> int:
     command.configure(own)
     arguments, extra = own.parse_known_intermixed_args(words[1:])
     if extra:
-        require_known("flag", [extra[0].partition("=")[0]], own._option_string_actions)
+        flag = extra[0].partition("=")[0]
+        require_known("flag", [flag], own._option_string_actions, f"`{own.prog} --help` lists the flags.")
         own.error(f"unrecognised arguments: {' '.join(extra)}")
     return int(command.run(arguments) or 0)
 

@@ -88,13 +88,13 @@ def chosen(settings: Any) -> dict[str, Any]:
     }
 
 
-def require_known(kind: str, given: Iterable[str], valid: Collection[str]) -> None:
+def require_known(kind: str, given: Iterable[str], valid: Collection[str], otherwise: str = "") -> None:
     for name in given:
         if name not in valid:
             ours = _ELSEWHERE.get(name.lstrip("-").replace("-", "_"), name)
             for spelling in {ours, f"--{ours}".replace("_", "-")}.intersection(valid):
                 raise ConfigError(f"Unknown {kind} {name!r}. Did you mean {spelling!r}?")
-            raise _unknown(kind, name, valid)
+            raise _unknown(kind, name, valid, otherwise)
 
 
 def names(kind: Any) -> list[str]:
