@@ -57,7 +57,8 @@ class Install:
     def run(self, code, **variables):
         own = {"PYTHONPATH": self.package.parent, "SOUNDER_CACHE": self.kernels.parent, "TMPDIR": self.folder}
         variables = os.environ | {name: str(value) for name, value in (own | variables).items()}
-        command = [sys.executable, "-B", "-c", code]
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"  # Workers would not inherit -B.
+        command = [sys.executable, "-c", code]
         result = subprocess.run(command, env=variables, capture_output=True, text=True, cwd=self.folder)
         assert result.returncode == 0, result.stderr
         return result
