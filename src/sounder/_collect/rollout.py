@@ -149,6 +149,10 @@ class CompiledRollout:
         self._roll = _roll.unchecked
         self._plans: weakref.WeakKeyDictionary[Batch, Acting] = weakref.WeakKeyDictionary()
 
+    def is_ready(self, t: int) -> bool:
+        """Return whether `advance` can take step `t`. If not, the collector must take it."""
+        return self._runner.is_compiled and self._critic.is_compiled
+
     def advance(
         self, batch: Batch, first: int, stop: int, streams: np.ndarray, epsilon: float, commands: np.ndarray
     ) -> tuple[int, int]:
