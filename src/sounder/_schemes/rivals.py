@@ -86,7 +86,8 @@ class Rivals:
                 layout, fields = policy.network.graph.layout, policy.scaling.block.fields
                 self.arrays[f"weights/{k}"][slot] = layout.flatten(saved.group(f"{slot}/{k}/weights"))
                 for name, array in Block(fields, self.arrays[f"scaling/{k}"][slot]).arrays.items():
-                    array[:] = saved.arrays[f"{slot}/{k}/scaling/{name}"]
+                    # Versions that were saved before a module's statistics were gathered have its first ones.
+                    array[:] = (policy.scaling.block.arrays | saved.group(f"{slot}/{k}/scaling"))[name]
 
     def _put(self, slot: Any, rating: float) -> None:
         self.arrays["ratings"][slot] = rating
