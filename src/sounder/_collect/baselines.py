@@ -67,6 +67,16 @@ class Script:
         self._takes_mask = mask is not None
         self._always_masked = bool(mask and (masked or mask.default is mask.empty))
 
+    def reset(self) -> None:
+        """Tell a controller that has a method `reset`, or whose method this is, that an episode begins."""
+        owner = getattr(self._function, "__self__", self._function)
+        if callable(reset := getattr(owner, "reset", None)) and not hasattr(owner, "action_space"):
+            try:
+                inspect.signature(reset).bind()
+            except (TypeError, ValueError):  # It needs arguments, so it means something else.
+                return
+            reset()
+
     def act(self, observation: Any, legal: np.ndarray, layout: ActionLayout) -> np.ndarray:
         masked = self._always_masked or (self._takes_mask and not legal.all())
         action = self._function(observation, **{"mask": legal.copy()} if masked else {})
@@ -82,6 +92,10 @@ class Scripted(BaselinePlayer):
     def __init__(self, envs: Envs, function: Callable[..., Any]) -> None:
         super().__init__(envs)
         self._script = Script(function, bool(envs.interface.masks))
+
+    def begin(self, batch: Batch) -> None:
+        super().begin(batch)
+        self._script.reset()
 
     def _choose(self, legal: np.ndarray) -> np.ndarray:
         return self._script.act(self._envs.latest_observation(0), legal, self._layout)

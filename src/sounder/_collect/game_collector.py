@@ -109,6 +109,7 @@ class GameCollector:
         for name, places in self._cast.policies.items() if len(self._desks) > 1 else ():
             if places[0] in latest and (score := mean(places)) is not None:
                 metrics.log(of_policy(name, "return_mean"), score)
+        metrics.totals["agent_episodes"] += sum(place in returns for place in latest)
         for place in latest:
             for name, value in infos.numbers_in(last_infos.get(place, {})).items():
                 metrics.log(f"info/{name}", value)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sounder._collect.cast import as_player, by_place
-from sounder._collect.outcomes import MAX_STEPS, Evaluation, mean_numbers
+from sounder._collect.outcomes import MAX_STEPS, Evaluation, flags_among, mean_numbers
 from sounder._collect.table import Episode, Table, fixed_desk
 from sounder._envs import infos
 from sounder._envs.base import Placement
@@ -80,7 +80,9 @@ class GameEvaluator:
         returns = [
             statistics.fmean([each.returns[p] for p in scored if p in each.returns] or [0]) for each in played
         ]
-        means = [mean_numbers(each.infos[p] for p in scored if p in each.infos) for each in played]
+        last_infos = [[each.infos.get(p, {}) for p in scored if p in each.returns] for each in played]
+        flags = flags_among(info for own in last_infos for info in own)
+        means = [mean_numbers(own, flags) for own in last_infos]
         return Evaluation(returns, lengths, capped, means, by_agent)
 
     def close(self) -> None:

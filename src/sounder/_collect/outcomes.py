@@ -54,10 +54,28 @@ class Evaluation:
         return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} episode{'s' * (count != 1)}{capped}"
 
 
-def mean_numbers(last_infos: Iterable[Mapping[Any, Any]]) -> dict[str, float]:
-    """Of each number, over the infos that have it."""
+def mean_numbers(
+    last_infos: Iterable[Mapping[Any, Any]], flags: Iterable[str] | None = None
+) -> dict[str, float]:
+    """Return the mean of each number over the infos that have it, and each flag's share of all of them.
+
+    The `flags` are by default those that `flags_among` finds in these infos.
+    """
+    every = list(last_infos)
+    found = _numbers_by_name(every)
+    means = {name: sum(numbers) / len(numbers) for name, numbers in found.items()}
+    shared = flags_among(every) if flags is None else flags
+    return means | {name: sum(found.get(name, ())) / len(every) for name in shared if every}
+
+
+def flags_among(last_infos: Iterable[Mapping[Any, Any]]) -> list[str]:
+    """Return the names that are true or 1 wherever they appear. An info without such a flag counts as 0."""
+    return [name for name, numbers in _numbers_by_name(last_infos).items() if set(numbers) == {1}]
+
+
+def _numbers_by_name(last_infos: Iterable[Mapping[Any, Any]]) -> dict[str, list[float]]:
     found = defaultdict(list)
     for info in last_infos:
         for name, number in infos.numbers_in(info).items():
             found[name].append(number)
-    return {name: sum(numbers) / len(numbers) for name, numbers in found.items()}
+    return found
