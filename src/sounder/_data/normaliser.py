@@ -87,13 +87,19 @@ class Moments:
 class Scaling:
     """Networks read `clip((x - mean) * scale)` of the features and pixels; rewards are multiplied by `reward`."""
 
-    def __init__(self, observations: ObservationLayout, feedback: int, normalise: bool) -> None:
-        """The scaling before any data: pixels to 0..1, and the rest nearly as it is."""
+    def __init__(
+        self, observations: ObservationLayout, feedback: int, normalise: bool, statistics: int = 0
+    ) -> None:
+        """The scaling before any data: pixels to 0..1, and the rest nearly as it is.
+
+        The block also has room for the running `statistics` of the user's module, if that has any.
+        """
         self.normalise = normalise
         self.limit = np.array([LIMIT if normalise else math.inf], np.float32)
         features = observations.features + feedback
         inputs = ((features + observations.pixels,), np.float32)
-        self.block = Block({"mean": inputs, "scale": inputs, "reward": ((1,), np.float32)})
+        own = {"statistics": ((statistics,), np.float64)} if statistics else {}
+        self.block = Block({"mean": inputs, "scale": inputs, "reward": ((1,), np.float32), **own})
         self.scale[:features], self.scale[features:], self.reward[:] = 1, 1 / 255, 1
         if feedback:
             self.scale[features - 1] = _STEP_COUNT_SCALE
