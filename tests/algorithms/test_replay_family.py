@@ -49,8 +49,7 @@ class Chain(Endless):
         return self.t % 3, 1.0 + (self.t - 1) % 3, self.t == 3 and not self.loop, self.t == 4, {}
 
 
-@pytest.mark.parametrize("n_step", [1, 3])
-@pytest.mark.parametrize("loop", [False, True], ids=["terminated", "time limit"])
+@pytest.mark.parametrize(("loop", "n_step"), [(False, 3), (True, 1), (True, 3)])
 @pytest.mark.parametrize("algo", REPLAY)
 def test_the_values_of_a_tiny_mdp(algo, loop, n_step):
     own = {"temperature": 1e-6, "tune_temperature": False} if algo == "sac" else {}

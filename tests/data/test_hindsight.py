@@ -26,17 +26,36 @@ class SaysWhen(Bits):
         return (achieved_goal == desired_goal).all(-1)
 
 
-@pytest.mark.parametrize("kind", [Bits, OneAtATime, Endures, SaysWhen])
+class Stub(Bits):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        raise NotImplementedError
+
+
+class Toll(Bits):
+    """The first bit costs 30 more to flip while the others are set, which about one step in 50 does."""
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, desired_goal, info) - info.get("toll", 0)
+
+    def step(self, action):
+        toll = 30.0 * (action == 0 and self.bits.all())
+        observation, reward, *ends, info = super().step(action)
+        return observation, reward - toll, *ends, info | {"toll": toll}
+
+
+@pytest.mark.parametrize("kind", [Bits, OneAtATime, Endures, SaysWhen, Stub, Toll])
 def test_every_relabelled_step_is_one_that_the_environment_could_have_given(kind, monkeypatch):
-    relabel, checked, changed = Hindsight.relabel, [], []
+    relabel, checked, changed, paid = Hindsight.relabel, [], [], []
 
     def compared(self, replay, rng, drawn, seen):
         old = seen["features"].copy()
         relabel(self, replay, rng, drawn, seen)
-        (_, _, first_goal), (_, achieved, goal) = seen["features"].reshape(2, -1, 3, 4).swapaxes(1, 2)
+        (bits, _, first_goal), (_, achieved, goal) = seen["features"].reshape(2, -1, 3, 4).swapaxes(1, 2)
         met = (achieved == goal).all(1)
         assert (first_goal == goal).all()
-        assert drawn.rewards[0].tolist() == (met - 1.0).tolist()
+        tolls = 30 * (kind is Toll) * (bits.all(1) & (achieved[:, 0] == 0))
+        assert drawn.rewards[0].tolist() == (met - 1.0 - tolls).tolist()
+        paid.append(tolls.any())
         ended = replay["terminated", drawn.path[1]] if kind is Endures else met
         checked.append(drawn.terminated[0].tolist() == ended.tolist())
         for position, new, before in zip(drawn.path[1], goal.tolist(), old[0, :, 8:].tolist(), strict=True):
@@ -52,6 +71,7 @@ def test_every_relabelled_step_is_one_that_the_environment_could_have_given(kind
     )
     assert len(checked) > 10
     assert all(checked)
+    assert any(paid) == (kind is Toll)
     assert 0.5 < np.mean(changed) < 0.8
 
 
@@ -65,6 +85,14 @@ def test_it_solves_what_plain_replay_does_not():
 
     assert success(True) > 0.9
     assert success(False) < 0.3
+
+
+def test_a_rare_bonus_for_the_goal_that_compute_reward_lacks_is_refused():
+    def make():
+        return gym.wrappers.TransformReward(Bits(), lambda reward: reward or 5.0)
+
+    with pytest.raises(sounder.ConfigError, match=r"that is -?0, and step gave 5"):
+        train(make, pinned("dqn", hindsight=True, replay_size=5000), 5000)
 
 
 class NeedsInfo(Bits):

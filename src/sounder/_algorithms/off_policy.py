@@ -36,7 +36,8 @@ class OffPolicy(Algorithm):
     replay_size: int = setting(integer(), "observations that the replay buffer holds")
     minibatch: int = inherit(PPO, "minibatch")
     updates_per_step: float = setting(number(1e-6, 1e6), "gradient steps for each step of an environment")
-    warmup: int = setting(integer(0), "steps of random actions before learning begins")
+    warmup: int = setting(integer(0), "steps before learning begins")
+    random_warmup: bool = setting(flag, "act at random during the warm-up (with init, false)")
     n_step: int = setting(integer(), "rewards in a target, before it is bootstrapped")
     tau: float = setting(number(1e-9, 1), "the share by which a target network follows each gradient step")
     sequence: int = setting(integer(), "with memory, the steps of a minibatch that follow each other", 16)
@@ -52,19 +53,30 @@ class OffPolicy(Algorithm):
             "minibatch": 32 if task.pixels and not task.memory else 128,
             "updates_per_step": 0.25 if task.pixels else 1.0,
             "warmup": 2000,
+            "random_warmup": True,
             "n_step": 3,
             "tau": 0.01,
         }
+
+    def _check(self, architecture: Architecture) -> None:
+        if type(self).update is not Algorithm.update:
+            raise ConfigError(
+                f"{type(self).__name__} defines update, which an algorithm that learns from a replay buffer never "
+                "calls. Remove it and use on_update= to follow the run, or subclass sounder.Algorithm."
+            )
 
     def _terms(self, steps: Transitions) -> Terms:
         raise NotImplementedError
 
     def _epsilon(self, progress: Progress) -> float | None:
-        """After the warm-up, as `AlgorithmState.epsilon`."""
+        """Outside a random warm-up, as `AlgorithmState.epsilon`."""
         return None
 
     def _policy_delay(self) -> int:
         return 1
+
+    def _critic_warmup(self) -> int:
+        return 0
 
     def _fixed_parameters(self) -> dict[str, float]:
         """Those that a setting gives, and no gradient changes."""
@@ -111,11 +123,16 @@ class TwinCritics(QLearning):
 
     normalize_critics: bool = setting(flag, "give the critics layer norm, as DroQ does", True)
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
+    critic_warmup: int = setting(
+        integer(0),
+        "gradient steps before the policy learns too (2,000 if init brings a policy without such critics)",
+    )
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"n_step": 1, "tau": 0.02}
+        return super().defaults(task) | {"n_step": 1, "tau": 0.02, "critic_warmup": 0}
 
     def _check(self, architecture: Architecture) -> None:
+        super()._check(architecture)
         if not is_bounded(actions := architecture.interface.actions):
             raise ConfigError(
                 f"{architecture.heads.family} needs two bounds for each continuous action, and {actions.space} "
@@ -124,6 +141,9 @@ class TwinCritics(QLearning):
 
     def _policy_delay(self) -> int:
         return self.policy_delay
+
+    def _critic_warmup(self) -> int:
+        return self.critic_warmup
 
 
 def squared_errors(values: list[Value], target: Value) -> Value:

@@ -10,7 +10,7 @@ from sounder._algorithms.state import AlgorithmState, Circumstances
 from sounder._config.schedules import Progress
 from sounder._data import frames
 from sounder._data.batch import OBSERVED, Batch
-from sounder._data.hindsight import Hindsight
+from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Drawn, Minibatches
 from sounder._data.replay import Replay, replay_fields
 from sounder._envs.goals import GoalRules, require_goals
@@ -36,7 +36,9 @@ class ReplayState(AlgorithmState):
         self.vectors[TARGET][:] = weights
 
     def epsilon(self, worker: int, progress: Progress) -> float | None:
-        return 1.0 if progress.steps < self._settings.warmup else self._settings._epsilon(progress)
+        if self._settings.random_warmup and progress.steps < self._settings.warmup:
+            return 1.0
+        return self._settings._epsilon(progress)
 
     def open(self, run: Circumstances, saved: dict[str, Any] | None) -> None:
         self._run, architecture, size = run, run.policy.architecture, self._settings.replay_size
@@ -64,6 +66,12 @@ class ReplayState(AlgorithmState):
         if self._log and self.replay.written - self._log.end >= self._rows_in_a_file:
             self._write(self._log)
 
+    def forget_experience(self) -> None:
+        """Empty the buffer, whose steps came from another environment. The run then collects a new warm-up."""
+        self.replay.oldest = self.replay.written
+        for name in ("largest_reward", *EVIDENCE):
+            self.scalars.pop(name, None)
+
     def fill(self, minibatches: Minibatches, count: int, rng: np.random.Generator, gamma: float) -> bool:
         """The first `count` samples, unless there is nothing to draw."""
         return self._fill_from(self.replay, minibatches, slice(count), rng, gamma)
@@ -81,10 +89,16 @@ class ReplayState(AlgorithmState):
 
     def _new_replay(self, pieces: list[frames.Piece], size: int, remedy: str) -> Replay:
         shape = self._run.policy.architecture.interface, self._run.policy.network.state, pieces, size
-        require_memory(
-            size_of(replay_fields(*shape)) + 8 * size, f"A buffer of {size:,} observations", remedy
-        )
-        return Replay(*shape)
+        what, needed = f"A buffer of {size:,} observations", size_of(replay_fields(*shape)) + 8 * size
+        require_memory(needed, what, remedy)
+        try:
+            replay = Replay(*shape)
+        except MemoryError:
+            raise ConfigError(
+                f"{what} would take {needed / 1e9:,.1f} GB of memory, more than this process may have. {remedy}"
+            ) from None
+        self._run.resources.callback(replay.free)
+        return replay
 
     def _fill_from(
         self, replay: Replay, minibatches: Minibatches, places: slice, rng: np.random.Generator, gamma: float

@@ -31,7 +31,7 @@ class SAC(TwinCritics):
         return super().defaults(task) | {"temperature": 0.05}
 
     def _heads(self) -> Heads:
-        return Heads(critics=2, normalize_critics=self.normalize_critics, width=128)
+        return Heads(critics=2, normalize_critics=self.normalize_critics, width=128, revision=1)
 
     def _terms(self, steps: Transitions) -> Terms:
         from sounder._networks.critics import TEMPERATURE, least  # Settings must load without the kernels.

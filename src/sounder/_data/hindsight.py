@@ -1,7 +1,7 @@
 """Hindsight (Andrychowicz et al. 2017): a step is replayed as if its goal had been one that was reached later."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,20 @@ from sounder.errors import ConfigError
 
 _RELABELLED, _FARTHEST = 0.8, 1000
 """The share of steps that get a new goal, and from how many steps ahead it may come."""
+EVIDENCE = ("goals_that_ended", "goals_met")
+"""The names of the counts that say whether meeting a goal ends an episode."""
 _CHECKED = 64
+_GOALS_TO_JUDGE = 16
+"""If this many steps that met their goal all got another reward than `compute_reward` gives, that is no accident."""
 _Tables = dict[str, np.ndarray]
+
+
+class _Outcome(NamedTuple):
+    """What the environment says of `[step, sample]` steps under some goals. `met` is None where it is not needed."""
+
+    rewards: np.ndarray
+    terminated: np.ndarray | None
+    met: np.ndarray | None
 
 
 def _table_of(leaf: Leaf) -> str:
@@ -24,11 +36,16 @@ def _table_of(leaf: Leaf) -> str:
 
 
 class Hindsight:
-    """`evidence` counts how real steps that met their goal ended, and is kept in checkpoints."""
+    """Gives steps new goals. `evidence` counts how real steps that met theirs ended, and is kept in checkpoints.
+
+    The buffer keeps no `info`, so a step keeps the part of its reward that its goals do not explain, such as a toll.
+    """
 
     def __init__(self, layout: ObservationLayout, rules: GoalRules, evidence: dict[str, float]) -> None:
         self._space: Any = layout.space
         self._rules, self._evidence, self._checks_left = rules, evidence, _CHECKED
+        self._odd_goals: set[int] | None = set()
+        """The steps that met their goal and got an unexplained reward, until one has met it and got none."""
         self._leaves = {key: [x for x in layout.leaves if x.path[0] == key] for key in (ACHIEVED, DESIRED)}
 
     def relabel(self, replay: Replay, rng: np.random.Generator, drawn: Drawn, seen: _Tables) -> None:
@@ -43,12 +60,11 @@ class Hindsight:
         achieved = self._goals(ACHIEVED, later, lambda rows: rows[:-1].reshape(steps * count, -1))
         old = self._goals(DESIRED, later, lambda rows: rows[:-1].reshape(steps * count, -1))
         new = self._goals(ACHIEVED, later, lambda rows: np.tile(rows[-1], (steps, 1)))
-        if self._checks_left:
-            self._checks_left -= 1
-            self._require_same_rewards(self._rules.rewards(achieved, old, steps * count), drawn)
-        rewards = self._rules.rewards(achieved, new, steps * count).reshape(steps, count)
-        np.copyto(drawn.terminated, self._terminated(drawn, achieved, old, new, rewards), where=chosen)
-        np.copyto(drawn.rewards, rewards, where=chosen)
+        before, after = (self._outcome(achieved, goal, drawn) for goal in (old, new))
+        unexplained = ~np.isclose(before.rewards, drawn.rewards, rtol=1e-3, atol=1e-4)
+        self._require_same_rewards(drawn, before, unexplained[0])
+        np.copyto(drawn.terminated, self._terminated(drawn, before, after, unexplained), where=chosen)
+        np.copyto(drawn.rewards, after.rewards + unexplained * (drawn.rewards - before.rewards), where=chosen)
 
         goal = {DESIRED: self._goals(ACHIEVED, later, lambda rows: rows[-1, chosen])}
         for leaf in self._leaves[DESIRED] if chosen.any() else ():
@@ -60,25 +76,45 @@ class Hindsight:
         parts = (leaf.read(pick(tables[_table_of(leaf)])) for leaf in self._leaves[key])
         return structure.assemble(self._space[key], parts)
 
-    def _terminated(self, drawn: Drawn, achieved: Any, old: Any, new: Any, rewards: np.ndarray) -> np.ndarray:
+    def _outcome(self, achieved: Any, goal: Any, drawn: Drawn) -> _Outcome:
+        shape, count, rules = drawn.rewards.shape, drawn.rewards.size, self._rules
+        rewards, ends, met = (
+            rules.rewards(achieved, goal, count),
+            rules.terminated(achieved, goal, count),
+            None,
+        )
+        if ends is None or self._odd_goals is not None:
+            met = (rewards >= rules.rewards(goal, goal, count)).reshape(shape)
+        return _Outcome(rewards.reshape(shape), None if ends is None else ends.reshape(shape), met)
+
+    def _terminated(self, drawn: Drawn, old: _Outcome, new: _Outcome, unexplained: np.ndarray) -> np.ndarray:
         """An end that the old goal did not cause stays. Without a rule, meeting a goal does what it really did."""
-        shape, count, rules = rewards.shape, rewards.size, self._rules
-        if rules.says_when_it_ends:
-            before, after = (rules.terminated(achieved, goal, count).reshape(shape) for goal in (old, new))
-            return after | (drawn.terminated & ~before)
-        met = drawn.is_step & (drawn.rewards >= rules.rewards(old, old, count).reshape(shape))
-        for name, steps in (("goals_that_ended", met & drawn.terminated), ("goals_met", met)):
+        if old.terminated is not None and new.terminated is not None:
+            return new.terminated | (drawn.terminated & ~old.terminated)
+        assert old.met is not None
+        assert new.met is not None
+        met = drawn.is_step & old.met & ~unexplained
+        for name, steps in zip(EVIDENCE, (met & drawn.terminated, met), strict=True):
             self._evidence[name] = self._evidence.get(name, 0) + int(np.count_nonzero(steps))
         ends = 0 < self._evidence["goals_met"] == self._evidence["goals_that_ended"]
-        return (ends & (rewards >= rules.rewards(new, new, count).reshape(shape))) | (drawn.terminated & ~met)
+        return (ends & new.met) | (drawn.terminated & ~old.met)
 
-    def _require_same_rewards(self, computed: np.ndarray, drawn: Drawn) -> None:
-        """Goals are kept in float32, so one at the very edge of a threshold may fall on its other side."""
-        computed, given = computed.reshape(drawn.rewards.shape)[0], drawn.rewards[0]
-        wrong = ~np.isclose(computed, given, rtol=1e-3, atol=1e-4)
-        if len(np.unique(drawn.path[1, wrong])) > max(1, 0.02 * len(wrong)):
+    def _require_same_rewards(self, drawn: Drawn, computed: _Outcome, unexplained: np.ndarray) -> None:
+        """Refuse rewards that differ often, or whenever a goal is met, since that difference depends on the goal."""
+        positions, wrong = drawn.path[1], np.zeros_like(unexplained)
+        if self._checks_left:
+            self._checks_left -= 1
+            if len(np.unique(positions[unexplained])) > max(1, 0.02 * len(positions)):
+                wrong = unexplained
+        if self._odd_goals is not None and computed.met is not None:
+            self._odd_goals.update(positions[computed.met[0] & unexplained].tolist())
+            if (computed.met[0] & ~unexplained).any():
+                self._odd_goals = None
+            elif len(self._odd_goals) >= _GOALS_TO_JUDGE:
+                wrong = computed.met[0]
+        if wrong.any():
             raise ConfigError(
                 f"hindsight=True needs step's reward to be compute_reward({ACHIEVED}, {DESIRED}, info). For one "
-                f"step that is {computed[wrong][0]:g}, and step gave {given[wrong][0]:g}. Look for a wrapper that "
-                "changes rewards or goals, or a term that depends on the action or on info."
+                f"step that is {computed.rewards[0, wrong][0]:g}, and step gave {drawn.rewards[0, wrong][0]:g}. Look "
+                "for a wrapper that changes rewards or goals, or a term that depends on the action or on info."
             )

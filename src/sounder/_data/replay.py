@@ -57,6 +57,10 @@ class Replay:
         """A column's entries at some positions."""
         return self.columns[at[0]].take(at[1] % self.capacity, axis=0)
 
+    def free(self) -> None:
+        """Give up the memory for good, although a traceback or a cycle of references may still hold this object."""
+        del self.columns, self.following
+
     def add(self, batch: Batch, actions: np.ndarray | None = None) -> None:
         """Its valid steps, with other `actions` if those are given. It must have kept every final observation."""
         indices = batch.indices[0].tolist()

@@ -65,6 +65,8 @@ class _GoalFunction:
     def _one(self, achieved: Any, desired: Any, n: int) -> float:
         try:
             result = self._function(structure.member(achieved, n), structure.member(desired, n), {})
+            if result is None:
+                raise NotImplementedError("it returned None")
             return float(np.asarray(result).item())
         except Exception as error:
             raise EnvError(
@@ -87,11 +89,16 @@ class GoalRules:
             )
         self.rewards = _GoalFunction(reward, "compute_reward")
         self._ends = terminated and _GoalFunction(terminated, "compute_terminated")
-        self.says_when_it_ends = terminated is not None
 
-    def terminated(self, achieved: Any, desired: Any, count: int) -> np.ndarray:
-        assert self._ends
-        return self._ends(achieved, desired, count) != 0
+    def terminated(self, achieved: Any, desired: Any, count: int) -> np.ndarray | None:
+        """Return None if the environment has no rule, or only the stub of a base class."""
+        try:
+            return self._ends(achieved, desired, count) != 0 if self._ends else None
+        except EnvError as error:
+            if not isinstance(error.__cause__, NotImplementedError):
+                raise
+        self._ends = None
+        return None
 
     def close(self) -> None:
         self._release(self._env)

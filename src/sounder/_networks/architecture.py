@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,9 @@ from sounder._envs.observations import Leaf
 from sounder._envs.source import name_of
 from sounder._networks.model import Model
 from sounder.errors import ConfigError, _unknown
+
+MOST_COMBINATIONS = 1024
+"""The largest number of combinations of discrete actions that each get a value of their own."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class Heads:
     """Their policy is a bounded action with fixed noise, and not a squashed Gaussian with a temperature."""
     width: int = field(default=64, compare=False)
     """Of the hidden layers, where no `Model` says."""
+    revision: int = 0
+    """At 0, which saved agents may have, the parts of an action are valued apart, and a mask shifts dueling values."""
 
     @property
     def family(self) -> str:
@@ -104,6 +110,22 @@ class Architecture:
     def outputs(self) -> int:
         """Logits, means and log deviations."""
         return self.head + self.interface.actions.continuous
+
+    @property
+    def values_parts(self) -> bool:
+        """Whether the network values actions that have several discrete parts."""
+        return bool(self.q_values or self.heads.critics) and len(self.interface.actions.sizes) > 1
+
+    @cached_property
+    def combinations(self) -> int:
+        """The number of combinations of those parts, if each has a value of its own, and otherwise 0."""
+        count = math.prod(self.interface.actions.sizes.tolist())
+        built_in = self.model is not None or not self.q_values
+        return (
+            count
+            if self.values_parts and self.heads.revision and built_in and count <= MOST_COMBINATIONS
+            else 0
+        )
 
     @cached_property
     def feedback(self) -> int:

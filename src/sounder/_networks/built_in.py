@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sounder._envs.observations import Leaf
-from sounder._networks import encoders
+from sounder._networks import encoders, joint_actions
 from sounder._networks.architecture import Architecture
 from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout
@@ -22,6 +22,8 @@ from sounder._networks.operations.sources import parameter
 from sounder._networks.values import Value
 
 _LAYER_NORM_EPSILON = 1e-5
+_FIRST_RELU_BIAS = 0.01
+"""A constant observation is normalised to zeros, and without a bias no gradient would pass the first ReLU."""
 
 
 def is_sparse(x: Value) -> bool:
@@ -139,10 +141,16 @@ def state_size(model: Model) -> int:
     return {None: 0, "gru": 1, "lstm": 2}[model.memory] * (model.memory_size or 0) * model.memory_layers
 
 
-def _centred(advantages: Value, legal: Value) -> Value:
-    """Less the mean of the legal ones."""
+def _centred(architecture: Architecture, advantages: Value) -> Value:
+    """Return the advantages less their mean, unless there are masks.
+
+    An action's value must depend neither on which others are legal nor on one that is never learnt about.
+    """
+    legal = masks(architecture.interface)
     if not legal.width:
         return advantages - add_up(advantages) / advantages.width
+    if architecture.heads.revision:
+        return advantages
     return advantages - add_up(where(legal, advantages, 0)) / maximum(add_up(legal), 1)
 
 
@@ -162,8 +170,12 @@ def heads(
     results = {"outputs": builder.linear("policy", features, architecture.head), "encoded": join(*encoded)}
     kind, continuous = architecture.heads, architecture.interface.actions.continuous
     if kind.dueling:
-        legal = masks(architecture.interface)
-        results["outputs"] = _centred(results["outputs"], legal) + builder.linear("value", features, 1)
+        results["outputs"] = _centred(architecture, results["outputs"]) + builder.linear("value", features, 1)
+    if kind.q_values and architecture.combinations:
+        actions, legal = architecture.interface.actions, masks(architecture.interface)
+        together = builder.linear("actor.joint", features, architecture.combinations)
+        results["action_values"] = joint_actions.combine(actions, results["outputs"], together)
+        results["outputs"] = joint_actions.best_completions(actions, results["action_values"], legal)
     if kind.critics and continuous and not kind.deterministic:
         log_std = builder.linear("deviation", features, continuous, parameter("log_std", continuous))
         results["outputs"] = join(results["outputs"], log_std)
@@ -204,6 +216,8 @@ def initialise(model: Model, layout: Layout, name: str, view: np.ndarray, rng: n
     """Orthogonal weights, with a nearly uniform first policy. `view` holds zeros."""
     if name == "log_std":
         view[...] = model.log_std
+    elif name.endswith("joint.weight"):
+        view[...] = 0
     elif view.ndim > 1:
         quiet = name in ("policy.weight", "deviation.weight")
         gain = 0.01 if quiet else 1 if "memory" in name or "value" in name else 2**0.5
@@ -214,5 +228,7 @@ def initialise(model: Model, layout: Layout, name: str, view: np.ndarray, rng: n
         view[...] = rng.normal(
             0, (2 / len(view)) ** 0.5, len(view)
         )  # Or the norm hides how large the input is.
+    elif name.endswith("hidden.0.bias") and model.activation in ("relu", None):
+        view[...] = _FIRST_RELU_BIAS
     elif name.endswith("input.bias") and model.memory != "gru":
         view.reshape(4, -1)[1] = 1  # Start with the forget gate open.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from sounder._networks import joint_actions
 from sounder._networks.architecture import Architecture
 from sounder._networks.built_in import Builder
 from sounder._networks.distributions import Categoricals
@@ -39,7 +40,10 @@ def taken(architecture: Architecture) -> Value:
 
 
 def each_critic(architecture: Architecture, action_values: Value, action: Value | None = None) -> list[Value]:
-    """Of the actions `taken`, or else with this continuous part. Each has a column for each option, or one."""
+    """Return each critic's values of the actions `taken`, or else with this continuous part.
+
+    Each has a column for each option or combination of options, or one.
+    """
     if action and action.width:
         old = taken(architecture)
         action_values = substitute(action_values, lambda value, _: action if value is old else None)
@@ -70,9 +74,8 @@ def heads(
     action_values = _action_values(architecture, inputs, layout, actor.get("encoded"), memory)
     values = each_critic(architecture, action_values, best)
     if actions.logits:
-        values = [
-            Categoricals(actions, logits, masks(architecture.interface)).greedy_value(q) for q in values
-        ]
+        choices = Categoricals(actions, logits, masks(architecture.interface))
+        values = list(map(joint_actions.valuation(architecture, choices).greedy_value, values))
     return {"outputs": outputs, "action_values": action_values, "values": least(values)}
 
 
@@ -94,5 +97,9 @@ def _action_values(
     builder, results = Builder(dataclasses.replace(model, memory=None), inputs, layout), []
     for n in range(architecture.heads.critics):
         features = builder.trunk(f"critic.q.{n}", parts, model.hidden or ())
-        results.append(builder.linear(f"critic.q.{n}.value", features, max(1, interface.actions.logits)))
+        values = builder.linear(f"critic.q.{n}.value", features, max(1, interface.actions.logits))
+        if architecture.combinations:
+            together = builder.linear(f"critic.q.{n}.joint", features, architecture.combinations)
+            values = joint_actions.combine(interface.actions, values, together)
+        results.append(values)
     return join(*results)

@@ -82,13 +82,17 @@ class Categoricals:
     def expected_value(self, options: Value) -> Value:
         return add_up(exp(self.log_probs) * options) / len(self._sizes)
 
-    def greedy_value(self, options: Value) -> Value:
-        """The `q_value` of the legal action with the largest logits. Equals share it."""
+    @cached_property
+    def greedy(self) -> Value:
+        """The chance of each option, if each part takes its largest legal logit. Equals share it."""
         parts = []
         for logits, size in self._runs():
             best = equal(logits, spread(largest(logits, size), size))
             parts.append(best / spread(add_up(best, size), size))
-        return add_up(join(*parts) * options) / len(self._sizes)
+        return join(*parts)
+
+    def greedy_value(self, options: Value) -> Value:
+        return add_up(self.greedy * options) / len(self._sizes)
 
     def mean_log_prob(self) -> Value:
         """Over the legal options."""

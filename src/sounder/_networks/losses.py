@@ -6,6 +6,7 @@ from sounder._data.metrics import STATISTICS
 from sounder._networks.architecture import Architecture
 from sounder._networks.distributions import Distribution
 from sounder._networks.inputs import masks
+from sounder._networks.joint_actions import Combinations
 from sounder._networks.objective import Objective
 from sounder._networks.operations.elementwise import absolute, clamp, exp, minimum, where
 from sounder._networks.operations.rows import load
@@ -28,9 +29,15 @@ def recorded(name: str, width: int = 1) -> Value:
 
 
 class Losses:
-    """Of a network's `outputs` and `values`, against what a batch recorded."""
+    """Of a network's `outputs` and `values`, against what a batch recorded.
 
-    def __init__(self, architecture: Architecture, outputs: Value, values: Value) -> None:
+    `combinations` has the action values of a network that values combinations of discrete parts.
+    """
+
+    def __init__(
+        self, architecture: Architecture, outputs: Value, values: Value, combinations: Value | None = None
+    ) -> None:
+        self._combinations = combinations
         self._architecture, self.outputs, self.values = architecture, outputs, values
         self.policy = policy_of(architecture, outputs)
         self.actions = load("actions", architecture.interface.actions.width)
@@ -51,12 +58,7 @@ class Losses:
 
     def objective(self, policy: str | None, penalised: bool, with_bonus: bool) -> Objective:
         """For a `Loss` with this policy term, and with or without a `kl` and an `entropy`."""
-        values = (
-            self.policy.discrete.q_value(self.actions)
-            if policy == "q" and self.policy.discrete
-            else self.values
-        )
-        error = values - self.returns
+        error = (self._action_value() if policy == "q" else self.values) - self.returns
         reports = {"value_loss": error * error}
         terms = [argument("value", 1) * reports["value_loss"]]
         if policy in ("likelihood", "ratio"):
@@ -68,6 +70,14 @@ class Losses:
         """The policy's term alone, reported with the exact KL: what a trust region works with."""
         term, reports = self._policy_term("ratio", penalised=False, with_bonus=True)
         return _objective([term], group, reports | {"kl": self.divergence})
+
+    def _action_value(self) -> Value:
+        if not (choices := self.policy.discrete):
+            return self.values
+        if self._combinations:
+            layout = self._architecture.interface.actions
+            return Combinations(layout, choices).q_value(self.actions, self._combinations)
+        return choices.q_value(self.actions)
 
     def _policy_term(self, kind: str, penalised: bool, with_bonus: bool) -> tuple[Value, dict[str, Value]]:
         clip, log_probs, entropy = argument("clip", 1), self.log_probs, self.entropy

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from sounder._networks import critics
+from sounder._networks import critics, joint_actions
 from sounder._networks.architecture import Architecture
 from sounder._networks.distributions import Squashed
 from sounder._networks.graph import Graph, substitute
@@ -28,6 +28,9 @@ class Transitions:
         self.layout = architecture.interface.actions
         self.outputs, self.values = graph.outputs["outputs"], graph.outputs["values"]
         self.policy = policy_of(architecture, self.outputs)
+        self.action_values = graph.outputs.get("action_values", self.outputs)
+        self.valuation = self.policy.discrete and joint_actions.valuation(architecture, self.policy.discrete)
+        """What reads the `action_values`, if there are discrete actions."""
         self.is_bounded = architecture.distribution != "gaussian"
         """Whether the policy cannot draw beyond an action's bounds."""
         self.actions = load("actions", self.layout.width)
@@ -39,19 +42,16 @@ class Transitions:
 
     def critics(self, action: Value | None = None, lagged: bool = False) -> list[Value]:
         """As `critics.each_critic` gives them."""
-        action_values = self._graph.outputs["action_values"]
-        return critics.each_critic(
-            self._architecture, self.lagged(action_values) if lagged else action_values, action
-        )
+        action_values = self.lagged(self.action_values) if lagged else self.action_values
+        return critics.each_critic(self._architecture, action_values, action)
 
     def chosen(self, critics: list[Value]) -> list[Value]:
         """Each critic's value of the options that were taken."""
-        choices = self.policy.discrete
-        return [choices.q_value(self.actions, each) for each in critics] if choices else critics
+        return [self.valuation.q_value(self.actions, each) for each in critics] if self.valuation else critics
 
     def expected(self, critics: list[Value]) -> list[Value]:
         """Each critic's mean over the options, under the policy."""
-        return list(map(choices.expected_value, critics)) if (choices := self.policy.discrete) else critics
+        return list(map(self.valuation.expected_value, critics)) if self.valuation else critics
 
     def draw(self) -> tuple[Value | None, Value]:
         """The continuous part of an action, as a function of the `noise`; and an estimate of the policy's entropy."""
