@@ -53,7 +53,7 @@ class Collector:
 
         Under `one_episode`, only the last of them can have ended an episode.
         """
-        if not (self._rollout and self._runner.is_compiled and self._critic.is_compiled):
+        if not (self._rollout and self._rollout.is_ready(t)):
             self.step(batch, t, epsilon)
             return t + 1
         started = self.envs.clock()
