@@ -136,6 +136,7 @@ class CPrinter(Printer):
             for name in ("sqrt", "floor", "sin", "cos", "exp", "log", "log1p", "atan", "erf")
         },
         **{"abs": "fabsf({})", "pow": "powf({}, {})", "round": "rint({})", "where": "{1} ? {0} : {2}"},
+        "fmod": "fmodf({}, {})",
     }
 
     def __init__(self, step: ActStep) -> None:

@@ -67,6 +67,7 @@ class NumpyPrinter(Printer):
         **{"tanh": "np.tanh({})", "atan": "np.arctan({})", "round": "np.rint({})", "pow": "np.power({}, {})"},
         **{"maximum": "np.maximum({}, {})", "minimum": "np.minimum({}, {})", "relu": "np.maximum({}, 0)"},
         **{"where": "np.where({1}, {0}, {2})", "clamp": "np.minimum(np.maximum({}, {}), {})"},
+        "fmod": "np.fmod({}, {})",
     }
 
     def __init__(self, step: ActStep) -> None:

@@ -28,7 +28,7 @@ class OnnxPrinter(Printer):
     PRIMITIVES: ClassVar = {
         **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "negate": "Neg", "where": "Where"},
         **{"<": "Less", "<=": "LessOrEqual", ">": "Greater", "==": "Equal", "!=": "Not"},
-        **{"maximum": "Max", "minimum": "Min", "clamp": "Min"},
+        **{"maximum": "Max", "minimum": "Min", "clamp": "Min", "fmod": "Mod"},
         **{name: name.title() for name in ("abs", "sqrt", "floor", "round", "sin", "cos", "pow", "exp")},
         **{name: name.title() for name in ("log", "atan", "erf", "relu", "tanh", "sigmoid")},
     }
@@ -99,6 +99,8 @@ class OnnxPrinter(Printer):
             codes = (self._node("Equal", *codes),)
         elif name == "clamp":
             codes = self._node("Max", *codes[:2]), codes[2]
+        elif name == "fmod":
+            return self._node(self.PRIMITIVES[name], *codes, fmod=1)
         return self._node(self.PRIMITIVES[name], *codes)
 
     def number(self, number: float) -> str:

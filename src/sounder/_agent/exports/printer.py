@@ -37,7 +37,7 @@ class Term(Lanes):
     __neg__, where, round = map(_primitive, ("negate", "where", "round"))
     abs, sqrt, floor, sin, cos, pow = map(_primitive, ("abs", "sqrt", "floor", "sin", "cos", "pow"))
     exp, log, log1p, atan, erf = map(_primitive, ("exp", "log", "log1p", "atan", "erf"))
-    clamp, maximum, minimum = map(_primitive, ("clamp", "maximum", "minimum"))
+    clamp, maximum, minimum, fmod = map(_primitive, ("clamp", "maximum", "minimum", "fmod"))
     relu, tanh, sigmoid = map(_primitive, ("relu", "tanh", "sigmoid"))
 
     def _like(self, other: Any) -> "Term":

@@ -164,7 +164,7 @@ def step_of(policy: Policy, whole_state: bool) -> ActStep:
 def _constants(policy: Policy) -> dict[Value, Value]:
     """The weights, the scaling, and shared values as they are now."""
     graph, scaling, lowered = policy.network.graph, policy.scaling, policy.network.lowered
-    rows = {"mean": scaling.mean, "scale": scaling.scale, "limit": scaling.limit}
+    rows = scaling.block.arrays | {"limit": scaling.limit}
     arrays = {argument(name, len(row)): row for name, row in rows.items()}
     for name, offset in graph.layout.offsets.items():
         arrays[graph.parameter(name)] = policy.weights[offset:][: graph.layout.count(name)]
