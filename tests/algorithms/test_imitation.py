@@ -1,9 +1,10 @@
+import warnings
 from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Text
 from toy_envs import Cue, Endless, MaskedCue, Match
 from toy_training import small, train
 
@@ -119,6 +120,84 @@ def test_demonstrations_teach_memory():
     ]
     agent = imitate(lambda: Cue(3), episodes, model=small(memory="lstm")).agent
     assert sounder.evaluate(agent, lambda: Cue(3), episodes=20).mean == 1
+
+
+class Counter(Endless):
+    """It shows the time, and ends after four steps. Action 0 is legal at the first only."""
+
+    observation_space, action_space = Discrete(5), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {"action_mask": np.int8([1, 1])}
+
+    def step(self, action):
+        self.t += 1
+        return self.t, 1.0, self.t == 4, False, {"action_mask": np.int8([0, 1])}
+
+
+def test_a_flat_log_with_masks_gives_the_right_values_and_preferences():
+    times = np.tile(np.arange(4), 10)
+    log = {"observations": times, "actions": times > 0, "rewards": np.ones(40), "terminations": times == 3}
+    agent = imitate(Counter, log | {"action_masks": np.int8([times == 0, times >= 0]).T}).agent
+    assert [agent.value(time) for time in range(4)] == pytest.approx([3.439, 2.71, 1.9, 1], abs=0.1)
+    assert agent.probabilities(2, mask=[1, 1])[0] > 0.3  # It was never passed over there.
+    with pytest.warns(UserWarning, match="the demonstrations have none"):
+        imitate(Counter, log, 0)
+
+
+@pytest.mark.filterwarnings("ignore:100% of the demonstrated actions are beyond")
+@pytest.mark.parametrize("teacher", [lambda case: [5.0], {"observations": [0, 1], "actions": [[5.0], [5.0]]}])
+def test_an_action_beyond_a_bound_is_learnt_as_that_bound(teacher):
+    agent = imitate(Match(Discrete(2), Box(-1, 1, (1,))), teacher, 600).agent
+    assert min(agent.act(case) for case in (0, 1)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("bound", "shift", "words"),
+    [(np.inf, 0, "mean 0 and deviation 1"), (900, 0, "outside its space"), (900, 1000, None)],
+)
+def test_standardised_demonstrations_are_noticed(bound, shift, words):
+    space = Box(1000 - bound, 1000 + bound, (2,))
+    log = {"observations": shift + np.float32([[1, -1], [-1, 1]]), "actions": [0, 1]}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        imitate(gym.wrappers.TransformObservation(visible(), lambda x: x, space), log, 600)
+    assert [words in str(each.message) for each in caught] == ([True] if words else [])
+
+
+class Remembering:
+    """It names the first observation's cue, which it forgets only when it is reset."""
+
+    def reset(self):
+        self.cue = None
+
+    def act(self, observation):
+        self.cue = int(observation[0] > 0) if self.cue is None else self.cue
+        return self.cue
+
+
+def test_a_teacher_that_keeps_state_follows_one_episode_at_a_time():
+    assert sounder.evaluate(Remembering().act, lambda: Cue(3)).mean == 1
+    with pytest.warns(UserWarning, match="keeps state"):
+        agent = imitate(lambda: Cue(3), Remembering().act, model=small(memory="lstm")).agent
+    assert sounder.evaluate(agent, lambda: Cue(3), episodes=20).mean == 1
+
+
+class Orders(Endless):
+    observation_space = Dict(order=Text(20, charset="abcdefghijklmnopqrstuvwxyz "))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"order": f"go {self.np_random.choice(['left', 'right'])}"}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+
+
+def test_a_teacher_reads_text_as_the_environment_gave_it():
+    agent = imitate(Orders, lambda observation: int("right" in observation["order"]), 400).agent
+    assert [agent.act({"order": order}) for order in ("go left", "go right")] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The worker's side of every scheme: environments, and a private copy of what the caller publishes."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.runner import Runner
+from sounder._algorithms.imitation import Imitation
 from sounder._algorithms.state import AlgorithmState
 from sounder._collect.collector import Collector
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
+from sounder._envs import text
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
@@ -46,6 +48,8 @@ class Collected(NamedTuple):
     notes: Any
     matches: Sequence[tuple[float, float]] = ()
     """In self-play, as `GameCollector.collect` gives them."""
+    sentences: Collection[str] = ()
+    """For a teacher to read: those that the batch holds as hashed words."""
 
 
 def context_arrays(
@@ -136,9 +140,13 @@ class Actor:
 
     def collect(self, slot: int) -> Collected:
         self.refresh()
-        with _shared_values.showing(self.values):
+        with _shared_values.showing(self.values), self.overhearing() as sentences:
             self.fill(self._collector, self.stamped(slot))
-        return Collected(slot, self.metrics.take_notes())
+        return Collected(slot, self.metrics.take_notes(), sentences=sentences)
+
+    def overhearing(self) -> contextlib.AbstractContextManager[Collection[str]]:
+        """Gather the sentences that are observed meanwhile, if a teacher may want to read them."""
+        return text.overhearing() if isinstance(self.job.algorithm, Imitation) else contextlib.nullcontext(())
 
     def close(self) -> None:
         self._opened.close()

@@ -7,13 +7,21 @@ their buffers are full. So the ratio of updates to steps holds, whatever their s
 from typing import Any
 
 from sounder._agent.runner import Runner
+from sounder._algorithms.lessons import Lessons
 from sounder._algorithms.replay_learner import ReplayLearner
 from sounder._engines.optimizer import Lag
 from sounder._networks.objective import TARGET
+from sounder._schemes.actor import Collected
 from sounder._schemes.actor_learner import ActorLearner
 
 
 class Replaying(ActorLearner):
+    def note_rollout(self, rank: int, collected: Collected) -> None:
+        super().note_rollout(rank, collected)
+        for member in self.team if collected.sentences else ():
+            if isinstance(lessons := member.state.algorithm, Lessons):
+                lessons.hear(collected.sentences)
+
     def _lag(self) -> Lag:
         settings: Any = self.job.algorithm
         return Lag(self.state.algorithm.vectors[TARGET], settings.tau, settings._policy_delay())

@@ -1,0 +1,280 @@
+"""Reading demonstrations as people keep them, into episodes that fit an environment's spaces."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sounder._data import logs
+from sounder._data.logs import Log
+from sounder._envs import infos, masks, structure
+from sounder._envs.actions import ActionLayout
+from sounder._envs.interface import MASK_KEY, Interface
+from sounder._envs.structure import Malformed
+from sounder.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One episode's steps. Where the observation after the last step is unknown, the one before stands in for it."""
+
+    features: np.ndarray
+    """`[time + 1, feature]`."""
+    pixels: np.ndarray
+    """`[time + 1, pixel]`."""
+    masks: np.ndarray | None
+    """`[time + 1, logit]`, if the log has them."""
+    actions: np.ndarray
+    """`[time, part]`, as a batch holds them. They may be beyond the bounds."""
+    rewards: np.ndarray
+    """`[time]`, NaN if the log has none."""
+    terminated: bool
+    truncated: bool
+    """The episode could have gone on from its last observation. With neither flag, what followed is unknown."""
+    place: str
+    """Where it is in the demonstrations, for messages."""
+    masks_may_follow: bool = False
+    """The masks are from one info for each action, which may be the info before it or the one after."""
+
+
+def read_episodes(given: Any, interface: Interface) -> list[Episode]:
+    """Return the episodes of one log or of a collection of logs, each of which is split where its episodes end."""
+    if isinstance(given, str | bytes) or not (logs.is_log(given) or hasattr(given, "__iter__")):
+        raise ConfigError(
+            "teacher must be an Agent, a function from an observation to an action, or demonstrations, not "
+            f"{given!r:.80}."
+        )
+    named = (
+        [("the demonstrations", given)]
+        if logs.is_log(given)
+        else ((f"episode {number} of the demonstrations", log) for number, log in enumerate(given))
+    )
+    episodes: list[Episode] = []
+    for place, log in named:
+        try:
+            episodes += _split(Log(log), interface, place)
+        except Malformed as error:
+            raise ConfigError(f"In {place}, {error}.") from None
+    if not episodes:
+        raise ConfigError("The demonstrations hold no episode.")
+    return _with_masks_that_fit(episodes, interface.actions)
+
+
+def _split(log: Log, interface: Interface, place: str) -> Iterator[Episode]:
+    space = interface.observations.space
+    observations, actions = (
+        _required(log, "observations", space),
+        _required(log, "actions", interface.actions.space),
+    )
+    steps, successors = len(actions), log.members("next_observations", space)
+    if not steps or len(observations) < steps or (successors and len(successors) != steps):
+        raise Malformed(f"there are {len(observations)} observations and {steps} actions")
+    features, pixels = _stored(observations + (successors or []), interface)
+    terminations, truncations, dones = (
+        _flags(log, part, steps) for part in ("terminations", "truncations", "dones")
+    )
+    flagged = [flags for flags in (terminations, truncations, dones) if flags is not None]
+    ends = np.logical_or.reduce([np.zeros(steps, bool), *flagged])
+    if terminations is None and dones is not None and truncations is not None:
+        terminations = dones & ~truncations
+    episodes = _steps_of_episodes(log, ends)
+    if successors and len(observations) == steps:
+        episodes = _cut_at_jumps(episodes, features, pixels)
+    finals = len(observations) - steps
+    in_order = (np.concatenate(episodes) == np.arange(steps)).all()
+    if finals and not (in_order and finals in (1, len(episodes))):
+        raise Malformed(
+            f"there are {len(observations)} observations and {steps} actions, in {len(episodes)} episode(s). Give an "
+            "observation for each action, and if you like each episode's last"
+        )
+    rewards, encoded = _rewards(log, steps), _encoded(actions, interface.actions)
+    legal, from_infos = _masks(log, observations, steps, interface)
+    for number, own in enumerate(episodes):
+        seen, last = own + number * (finals == len(episodes)), own[-1]
+        if finals == len(episodes) or (finals and last == steps - 1):
+            rows = np.append(seen, seen[-1] + 1)
+        else:
+            rows = np.append(seen, len(observations) + last if successors else seen[-1])
+        own_masks = None
+        if legal is not None:
+            own_masks = np.ones((len(rows), legal.shape[1]), bool)
+            own_masks[:-1] = legal[own if len(legal) == steps else seen]
+        terminated = terminations is not None and bool(terminations[last])
+        cut_short = terminations is not None or (truncations is not None and bool(truncations[last]))
+        yield Episode(
+            features[rows],
+            pixels[rows],
+            own_masks,
+            encoded[own],
+            rewards[own],
+            terminated,
+            not terminated and cut_short and rows[-1] != rows[-2],
+            place if len(episodes) == 1 else f"the episode from step {own[0]} of {place}",
+            from_infos and legal is not None and len(legal) == steps,
+        )
+
+
+def _required(log: Log, part: str, space: Any) -> list[Any]:
+    if (members := log.members(part, space)) is None:
+        raise Malformed(f"`{part}` is missing. Give it as a key, an attribute, a column or numbered columns")
+    return members
+
+
+def _stored(observations: list[Any], interface: Interface) -> tuple[np.ndarray, np.ndarray]:
+    layout = interface.observations
+    features = np.zeros((len(observations), layout.features), np.float32)
+    pixels = np.zeros((len(observations), layout.pixels), np.uint8)
+    for step, observation in enumerate(observations):
+        try:
+            layout.write(observation, features[step], pixels[step])
+        except Malformed as error:
+            raise Malformed(f"at step {step}, {error}") from None
+    for step in np.flatnonzero(~np.isfinite(features).all(1)):
+        raise Malformed(f"at step {step}, {layout.first_non_finite(features[step])}")
+    return features, pixels
+
+
+def _encoded(actions: list[Any], layout: ActionLayout) -> np.ndarray:
+    encoded = np.zeros((len(actions), layout.width))
+    for step, action in enumerate(actions):
+        try:
+            encoded[step] = layout.encode(action)
+        except Malformed as error:
+            raise Malformed(f"at step {step}, {error}") from None
+    return encoded
+
+
+def _rewards(log: Log, steps: int) -> np.ndarray:
+    if (rewards := log.numbers("rewards")) is None:
+        return np.full(steps, np.nan, np.float32)
+    if len(rewards) != steps:
+        raise Malformed(f"`rewards` is not one number for each of the {steps} actions")
+    return rewards.astype(np.float32)
+
+
+def _flags(log: Log, part: str, steps: int) -> np.ndarray | None:
+    """Return a flag for each step. A single flag is the last step's, and one for each observation is shifted."""
+    if (flags := log.numbers(part)) is None:
+        return None
+    if len(flags) not in (1, steps, steps + 1):
+        raise Malformed(f"`{part}` has {len(flags)} flags, and there are {steps} actions")
+    return np.append(np.zeros(steps, bool), flags != 0)[-steps:]
+
+
+def _steps_of_episodes(log: Log, ends: np.ndarray) -> list[np.ndarray]:
+    """Return each episode's steps. Episodes that are told apart by name may be interleaved."""
+    by_name: dict[Any, list[int]] = {None: list(range(len(ends)))}
+    names = np.ravel(logs.by_position(log.part("episodes")))
+    if len(names) == len(ends):
+        by_name = {}
+        for step, name in enumerate(names.tolist()):
+            if name != name:
+                raise Malformed(f"the episode of step {step} is not given")
+            by_name.setdefault(name, []).append(step)
+    starts = log.numbers("episode_starts")
+    if starts is None or len(starts) < len(ends):
+        starts = np.zeros(len(ends))
+    streams = map(np.array, by_name.values())
+    return [own for each in streams for own in _cut(each, ends[each[:-1]] | (starts[each[1:]] != 0))]
+
+
+def _cut_at_jumps(episodes: list[np.ndarray], features: np.ndarray, pixels: np.ndarray) -> list[np.ndarray]:
+    """Cut where a step does not begin with what the one before led to. The arrays have all successors last."""
+    steps = len(features) // 2
+
+    def jumps(own: np.ndarray) -> np.ndarray:
+        led_to, began = steps + own[:-1], own[1:]
+        return ~np.isclose(features[led_to], features[began]).all(1) | (pixels[led_to] != pixels[began]).any(
+            1
+        )
+
+    return [part for own in episodes for part in _cut(own, jumps(own))]
+
+
+def _cut(steps: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
+    return np.split(steps, np.flatnonzero(after) + 1)
+
+
+def _masks(
+    log: Log, observations: list[Any], steps: int, interface: Interface
+) -> tuple[np.ndarray | None, bool]:
+    """Return a flat mask for each observation or for each action, and whether they are from infos."""
+    if not interface.masks:
+        return None, False
+    given, from_infos = log.part("masks"), False
+    if given is None and all(map(masks.is_in, observations)):
+        given = [observation[MASK_KEY] for observation in observations]
+    if given is None:
+        given, from_infos = _masks_in(log.part("infos")), True
+    if given is None:
+        return None, False
+    given = logs.by_position(given)
+    is_nested = isinstance(given, Mapping) or (
+        isinstance(given, tuple) and len(given) not in (steps, len(observations))
+    )
+    each = list(_members(given)) if is_nested else list(given)
+    if len(each) not in (steps, len(observations)):
+        raise Malformed(f"there are {len(each)} action masks for {steps} actions")
+    return np.array([interface.actions.flat_mask(mask) for mask in each], bool), from_infos
+
+
+def _members(nested: Any) -> Iterator[Any]:
+    for n in itertools.count():
+        try:
+            yield structure.member(nested, n)
+        except IndexError:
+            return
+
+
+def _masks_in(given: Any) -> Any:
+    if given is None:
+        return None
+    if isinstance(given, Mapping) or logs.is_table(given):
+        return Log(given).part("masks")
+    found = [infos.as_mapping(info).get(MASK_KEY) for info in logs.by_position(given)]
+    return found if any(mask is not None for mask in found) else None
+
+
+def _with_masks_that_fit(episodes: list[Episode], layout: ActionLayout) -> list[Episode]:
+    """Choose, between masks from before each step and from after it, those that allow the actions taken."""
+    first = next(filter(None, (_forbidden(episode, layout) for episode in episodes)), None)
+    if first is None:
+        return episodes
+    shifted = [_shifted(episode) for episode in episodes]
+    if any(_forbidden(episode, layout) for episode in shifted):
+        raise ConfigError(
+            f"{first} Each mask must be that of the observation on which the action was chosen."
+        )
+    return shifted
+
+
+def _shifted(episode: Episode) -> Episode:
+    if episode.masks is None or not episode.masks_may_follow:
+        return episode
+    return dataclasses.replace(episode, masks=np.roll(episode.masks, 1, axis=0))
+
+
+def _forbidden(episode: Episode, layout: ActionLayout) -> str | None:
+    if episode.masks is not None:
+        for step in np.flatnonzero(~allows(episode.masks[:-1], episode.actions, layout)):
+            return f"In {episode.place}, the action of step {step} is one that its mask forbids."
+    return None
+
+
+def allows(legal: np.ndarray, actions: np.ndarray, layout: ActionLayout) -> np.ndarray:
+    """Return for each row whether its flat mask allows its action."""
+    chosen = actions[:, : len(layout.sizes)].astype(int) + layout.sizes.cumsum() - layout.sizes
+    return np.take_along_axis(legal, chosen, 1).all(1)
+
+
+def within_bounds(actions: np.ndarray, layout: ActionLayout) -> np.ndarray:
+    """Return encoded actions as the environment gets them, which is clipped to the bounds."""
+    bounds = layout.bounds.astype(np.float64) if layout.exact_bounds is None else layout.exact_bounds
+    centre, half_range, low, high = bounds
+    unit, clipped = np.where(half_range > 0, half_range, 1), actions.copy()
+    numbers = clipped[..., len(layout.sizes) :]
+    numbers[:] = numbers.clip((low - centre) / unit, (high - centre) / unit)
+    return clipped

@@ -1,0 +1,81 @@
+"""Warnings about demonstrations that seem to have been recorded in other terms than the environment's."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._data.batch import Batch
+from sounder._data.demonstrations import Episode, within_bounds
+from sounder._envs.interface import Interface
+from sounder._envs.observations import ObservationLayout
+
+_MANY_OBSERVATIONS, _MANY_ACTIONS, _SLACK = 0.1, 0.4, 1e-3
+_STEPS_TO_COMPARE = 500
+_RAW = "If they were recorded normalised or in other units, pass them as the environment gives them."
+
+
+class Doubts:
+    """Making one warns of what the spaces show. `examples` are observations from the environment, as rows."""
+
+    def __init__(self, episodes: Sequence[Episode], interface: Interface, examples: np.ndarray) -> None:
+        layout, features = interface.observations, np.concatenate([each.features[:-1] for each in episodes])
+        share, name = _outside(features, layout)
+        is_outside = share > _MANY_OBSERVATIONS and not _outside(examples, layout)[0]
+        if is_outside:
+            _warn(f"In {share:.0%} of the demonstrated steps, {name} is outside its space. {_RAW}")
+        actions = np.concatenate([episode.actions for episode in episodes])
+        beyond = (np.abs(actions - within_bounds(actions, interface.actions)) > _SLACK).mean(0).max()
+        if beyond > _MANY_ACTIONS:
+            _warn(
+                f"{beyond:.0%} of the demonstrated actions are beyond {interface.actions.space}, and count as its "
+                "bounds. If they were recorded in other units, pass them as the environment takes them."
+            )
+        if interface.masks and all(episode.masks is None for episode in episodes):
+            _warn(
+                "The environment has action masks and the demonstrations have none, so the student cannot tell an "
+                "action that was forbidden from one that was passed over. Give them `action_masks` or `infos`."
+            )
+        self._varying = np.flatnonzero(features.std(0) > 0)
+        is_standard = len(self._varying) and _is_near_standard(features[:, self._varying], 0.2, 1.2)
+        self._played: list[np.ndarray] | None = [] if is_standard and not is_outside else None
+        """The student's first observations, for as long as they are wanted."""
+
+    def compare_with(self, batch: Batch) -> None:
+        """Warn if the demonstrations look standardised, and what the student sees is far from that."""
+        if self._played is None:
+            return
+        self._played.append(batch.features[:-1][batch.valid[:-1]][:, self._varying])
+        if sum(map(len, self._played)) >= _STEPS_TO_COMPARE:
+            if not _is_near_standard(np.concatenate(self._played), 2, 3):
+                _warn(
+                    f"The demonstrated observations have mean 0 and deviation 1, unlike the environment's. {_RAW}"
+                )
+            self._played = None
+
+
+def _is_near_standard(rows: np.ndarray, offset: float, factor: float) -> bool:
+    deviation = rows.std(0)
+    return bool(((np.abs(rows.mean(0)) < offset) & (deviation < factor) & (deviation * factor > 1)).all())
+
+
+def _outside(rows: np.ndarray, layout: ObservationLayout) -> tuple[float, str]:
+    """Return the largest share of rows in which one part is outside its bounds, and that part's name."""
+    shares = [(0.0, "")]
+    for leaf in layout.own:
+        if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
+            values = rows[:, leaf.columns] + (0 if leaf.offset is None else leaf.offset)
+            low, high = (
+                np.transpose(bound, leaf.order or range(bound.ndim)).ravel()
+                for bound in (leaf.space.low, leaf.space.high)
+            )
+            slack = _SLACK * np.abs(values)
+            shares.append(
+                (float(((values + slack < low) | (values - slack > high)).any(1).mean()), leaf.name)
+            )
+    return max(shares)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
