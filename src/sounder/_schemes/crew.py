@@ -48,12 +48,12 @@ class Crew:
             member.refresh()
         if self._opponents:
             self._opponents.refresh()
-        with _shared_values.showing(first.values):
+        with _shared_values.showing(first.values), first.overhearing() as sentences:
             batches = [member.stamped(slot) for member in self._members]
             matches = self._collector.collect(
                 batches, first.epsilon, first.job.algorithm.gamma, first.metrics
             )
-        return Collected(slot, first.metrics.take_notes(), matches)
+        return Collected(slot, first.metrics.take_notes(), matches, sentences)
 
     def of_policy(self, number: int, method: str, *arguments: Any) -> Any:
         return getattr(self._members[number], method)(*arguments)
