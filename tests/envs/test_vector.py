@@ -111,7 +111,7 @@ def test_evaluation_gives_the_same_episodes_as_a_list():
 def test_mistakes_are_named():
     with pytest.raises(ConfigError, match=r"Pass sounder\.Vectorized"):
         train(lambda: SyncVectorEnv([Walk] * 2))
-    with pytest.raises(ConfigError, match=r"make\(1\) must return a vector of 1"):
+    with pytest.raises(ConfigError, match="always holds 3 environments, so envs=8 cannot be"):
         train(Vectorized(lambda n: SyncVectorEnv([Walk] * 3)))
     with pytest.raises(ConfigError, match="function of the number"):
         Vectorized(SyncVectorEnv([Walk]))

@@ -50,6 +50,7 @@ class Evaluator:
         with self._generators:
             seed_globals(derive(seed, "making"))
             self.envs = open_envs(source, placement)
+        self._width = len(self.envs.placement.indices)  # A simulator may fix its vector's size.
 
     def interface(self) -> Interface:
         return self.envs.interface
@@ -87,11 +88,14 @@ class Evaluator:
                 else Chance(self.envs, derive(self._seed, "actions"))
             )
             return baseline.blank_batch(_BUFFERED_STEPS), baseline.begin, baseline.advance
-        if problem := player.architecture.interface.mismatch(self.envs.interface):
+        interface = player.architecture.interface.for_acting_in(
+            self.envs.interface, player.architecture.visible_space
+        )
+        if problem := interface.mismatch(self.envs.interface):
             raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
         collector = Collector(self.envs, player.runner())
         epsilon = GREEDY if deterministic or player.architecture.q_values else SAMPLE
-        batch = player.network.blank_batch(_BUFFERED_STEPS, self._width)
+        batch = Batch(interface, player.network.blank_batch(_BUFFERED_STEPS, self._width).block)
         return batch, collector.begin, functools.partial(collector.advance, epsilon=epsilon)
 
     def _play(

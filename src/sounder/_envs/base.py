@@ -13,6 +13,7 @@ import numpy as np
 from sounder._envs import dialects, structure
 from sounder._envs.actions import ActionLayout
 from sounder._envs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
+from sounder._envs.normalisers import Quantity, SwitchedOff
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._envs.structure import Malformed
 from sounder._seeding import derive
@@ -60,6 +61,9 @@ class Keeper:
         self.steps = 0
         self.failures: list[str] = []
         """Why environments were replaced, until the reader clears the list."""
+        self.normalisers: dict[Quantity, str] = {}
+        """The wrappers that have been switched off, by what they normalised."""
+        self._switched_off: dict[int, SwitchedOff] = {}
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
 
@@ -115,7 +119,20 @@ class Keeper:
                 f"{self.source.name} gave {env!r:.80}, which is not an environment: it needs step, reset, "
                 "observation_space and action_space."
             )
+        try:
+            switched_off = self._call(SwitchedOff, env, self.source.unnormalised)
+        except Raised:
+            self.source.release(env)
+            raise
+        if switched_off.names:
+            self.normalisers |= switched_off.names
+            self._switched_off[id(env)] = switched_off
         return env, seed
+
+    def _release(self, env: Any) -> None:
+        if switched_off := self._switched_off.pop(id(env), None):
+            switched_off.restore()
+        self.source.release(env)
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*arguments: Any, **named: Any) -> Any:
@@ -200,7 +217,7 @@ class Envs(Keeper, ABC):
             if dialects.takes_seed(env):
                 named["seed"] = seed
             elif dialects.has_seed_method(env):
-                self._call(env.seed, seed)
+                self._call(dialects.seed_if_possible, env, seed)
         return dialects.observation_and_info(self._call(env.reset, **named), env)
 
     def _cannot_obey(self, interface: Interface, legal: np.ndarray) -> None:

@@ -97,6 +97,24 @@ class Instance:
             raise ValueError("a copy plays differently, so it has lost a change")
 
 
+class VectorInstance:
+    """Lends the user's own vector, which is never copied or closed."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __call__(self, count: int) -> Any:
+        return self._env
+
+    def release(self, env: Any) -> None:
+        """It stays open, for the user to close."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError(
+            "a vector that is already made stays in its process; pass sounder.Vectorized(lambda n: ...)"
+        )
+
+
 def _plain_copy(value: Any) -> tuple[Any, list[Any]]:
     """A deep copy, and the parts of the original that were copied by calling their constructor again.
 

@@ -1,5 +1,6 @@
 """What `reset` and `step` return under the old Gym API and Stable-Baselines3's, in Gymnasium's terms."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +32,14 @@ def is_sb3_vector(env: Any) -> bool:
     return hasattr(env, "env_method") and hasattr(env, "num_envs")
 
 
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "single_action_space") or is_sb3_vector(env)
+
+
+def vector_size(env: Any) -> int | None:
+    return len(env) if hasattr(env, "__len__") else getattr(env, "num_envs", None)
+
+
 def is_envpool(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", env), "all_env_ids")
 
@@ -46,6 +55,12 @@ def takes_seed(env: Any) -> bool:
 
 def has_seed_method(env: Any) -> bool:
     return callable(getattr(env, "seed", None)) and not is_envpool(env)
+
+
+def seed_if_possible(env: Any, seed: int) -> None:
+    """Call the `seed` of the older APIs, which a simulator in another program often leaves unimplemented."""
+    with contextlib.suppress(NotImplementedError):
+        env.seed(seed)
 
 
 def observation_and_info(result: Any, env: Any) -> tuple[Any, Any]:

@@ -129,7 +129,7 @@ class EnvList(Envs):
 
     def close(self) -> None:
         while self.envs:
-            self.source.release(self.envs.pop())
+            self._release(self.envs.pop())
 
     def _open(self, n: int) -> tuple[Any, Any]:
         while True:
@@ -143,7 +143,7 @@ class EnvList(Envs):
     def _discard(self, n: int, fault: Raised | Malformed) -> None:
         self._survive(n, fault)
         self._identities.discard(_identity(self.envs[n]))
-        self.source.release(self.envs[n])
+        self._release(self.envs[n])
         self.envs[n] = None
 
     def _adopt(self, n: int, env: Any) -> None:
@@ -155,7 +155,7 @@ class EnvList(Envs):
         self.envs[n] = env
         if is_game(env):
             raise SeveralAgents(f"{self.source.name} has several agents, and only one is possible here.")
-        if hasattr(env, "single_action_space") or dialects.is_sb3_vector(env):
+        if dialects.is_vector(env):
             raise ConfigError(
                 f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."
             )

@@ -61,6 +61,23 @@ class Interface:
     def actions(self) -> ActionLayout:
         return ActionLayout(structure.build(self.action_space), large_bounds=self.revision > 0)
 
+    def for_acting_in(self, other: "Interface", visible: spaces.Space) -> "Interface":
+        """Return this interface without the keys that the other lacks, if they are not `visible` to the policy."""
+        own, given = self.observations.space, other.observations.space
+        if not (
+            isinstance(own, spaces.Dict)
+            and isinstance(given, spaces.Dict)
+            and isinstance(visible, spaces.Dict)
+        ):
+            return self
+        needed = {str(key) for key in (*visible.spaces, *given.spaces)}
+        kept = [(key, part) for key, part in own.spaces.items() if str(key) in needed]
+        if len(kept) == len(own.spaces):
+            return self
+        narrow = replace(self)
+        vars(narrow)["observations"] = self.observations.narrowed_to(spaces.Dict(kept))
+        return narrow
+
     def mismatch(self, other: "Interface") -> str | None:
         """Why an agent made for this interface cannot act in the other.
 

@@ -1,5 +1,6 @@
 """Finding the action masks that an environment offers, alone or as a vector."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -44,8 +45,10 @@ def vector_method_of(env: Any) -> Callable[[np.ndarray], Any] | None:
     elif isinstance(inner, AsyncVectorEnv):
         if all(inner.call("has_wrapper_attr", _METHOD)):
             return lambda ended: list(inner.call(_METHOD))
-    elif dialects.is_sb3_vector(env) and hasattr(env, "has_attr") and env.has_attr(_METHOD):
-        return lambda ended: env.env_method(_METHOD)
+    elif dialects.is_sb3_vector(env) and hasattr(env, "has_attr"):
+        with contextlib.suppress(NotImplementedError):  # Not every adapter can be asked.
+            if env.has_attr(_METHOD):
+                return lambda ended: env.env_method(_METHOD)
     return None
 
 

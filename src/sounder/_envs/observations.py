@@ -1,5 +1,6 @@
 """Any observation as two flat rows: float32 `features`, and `pixels` for images that stay uint8."""
 
+import copy
 import math
 import warnings
 from collections.abc import Mapping
@@ -161,7 +162,11 @@ class Leaf:
             value = frames.transpose(0, *(1 + np.argsort(self.order)))
         if self.offset is not None:
             value = value + self.offset
-        return value.astype(self.space.dtype).reshape(rows.shape[:-1] + self.space.shape)
+        # A network reads the fractions that an environment gives in a space of whole numbers, so nobody loses them.
+        fractions = self.space.dtype.kind in "iu" and value.dtype.kind == "f" and (value % 1).any()
+        return value.astype(value.dtype if fractions else self.space.dtype).reshape(
+            rows.shape[:-1] + self.space.shape
+        )
 
     def _require_pixels(self, value: np.ndarray) -> None:
         if not ((value >= 0) & (value <= 255)).all():
@@ -228,12 +233,19 @@ class ObservationLayout:
         self.own, self.extras = self.leaves[: len(own)], self.leaves[len(own) :]
         self.state, self.identity = self.extras[: len(central)], self.leaves[-1] if agents else None
 
+    def narrowed_to(self, space: spaces.Dict) -> "ObservationLayout":
+        """Return a layout that writes only the keys of that space, into the same columns."""
+        narrow = copy.copy(self)
+        narrow.space, narrow.own = space, [leaf for leaf in self.own if leaf.path[0] in space.spaces]
+        narrow.leaves = narrow.own + self.extras
+        return narrow
+
     def offsets_for(self, observation: Any, lead: tuple[int, ...]) -> dict[str, list[float]]:
         """The values in one observation that are so large that float32 would lose small changes in them."""
         offsets = {}
         for place, leaf in enumerate(self.own):
             if isinstance(leaf.space, spaces.Box) and not leaf.image:
-                value = leaf.numbers(observation, lead).ravel().astype(np.float64)
+                value = leaf.numbers(observation, lead)[(0,) * len(lead)].astype(np.float64)
                 least: Any = _LARGE
                 if not np.can_cast(leaf.space.low.dtype, np.float32):
                     with np.errstate(over="ignore"):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from sounder._envs.base import Envs, Placement
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Interface, Rollout
+from sounder._envs.normalisers import Quantity
 from sounder._envs.observations import Leaf
 from sounder._envs.source import Reading, Source
 from sounder._envs.structure import Malformed
@@ -65,17 +67,22 @@ class Probe(NamedTuple):
     step_seconds: float
     compiled: bool
     refusal: str | None
+    normalisers: Mapping[Quantity, str] = {}
+    """The wrappers that were switched off, by what they normalised."""
+    asked: int = 1
+    size: int = 1
+    """How many environments a vector held, when it was `asked` for so many."""
 
 
-def blank_rollout(interface: Interface) -> Rollout:
+def blank_rollout(interface: Interface, envs: int = 1) -> Rollout:
     layout, rollout = interface.observations, Rollout()
     rollout.interface = interface
     fields = {
-        "features": ((2, 1, layout.features), np.float32),
-        "pixels": ((2, 1, layout.pixels), np.uint8),
-        "masks": ((2, 1, interface.actions.logits if interface.masks else 0), bool),
-        "rewards": ((1, 1), np.float32),
-        **dict.fromkeys(("starts", "valid", "terminated", "truncated"), ((2, 1), bool)),
+        "features": ((2, envs, layout.features), np.float32),
+        "pixels": ((2, envs, layout.pixels), np.uint8),
+        "masks": ((2, envs, interface.actions.logits if interface.masks else 0), bool),
+        "rewards": ((1, envs), np.float32),
+        **dict.fromkeys(("starts", "valid", "terminated", "truncated"), ((2, envs), bool)),
     }
     vars(rollout).update(Block(fields).arrays)
     return rollout
@@ -88,9 +95,10 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
     or if `step` might give a mask that `reset` did not.
     """
     with contextlib.closing(open_envs(source, placement)) as envs:
-        lead = (1,) * source.vectorized
+        size = len(envs.placement.indices)
+        lead = (size,) if source.vectorized else ()
         interface = for_a_new_agent(envs.interface, source.reading, envs.first_observation, lead)
-        layout, rollout = interface.actions, blank_rollout(interface)
+        layout, rollout = interface.actions, blank_rollout(interface, size)
         envs.begin(rollout, 1)
         observations, wanted = [_latest(rollout)], _EXAMPLES if examples else 1
         may_mask = layout.logits and not interface.masks and not source.atari
@@ -100,10 +108,10 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
             while len(observations) < wanted or (
                 len(durations) < _STEPS and sum(durations) < seconds and not envs.late_mask
             ):
-                actions = np.zeros((1, layout.width), np.float32)
+                actions = np.zeros((size, layout.width), np.float32)
                 if interface.masks:
-                    parts = np.split(rollout.masks[1, 0], layout.sizes.cumsum()[:-1])
-                    actions[0, : len(parts)] = [part.argmax() for part in parts]
+                    parts = np.split(rollout.masks[1], layout.sizes.cumsum()[:-1], axis=1)
+                    actions[:, : len(parts)] = np.transpose([part.argmax(1) for part in parts])
                 started = envs.clock()
                 ended = envs.step(rollout, 0, actions, layout.commands(actions))
                 durations.append(envs.clock() - started)
@@ -112,8 +120,9 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
                 observations.append(_latest(rollout))
         if envs.late_mask:
             interface = dataclasses.replace(interface, masks="info", masks_optional=True)
-        cost = min(durations, default=0.0) * timed
-        return Probe(interface, np.stack(observations[:wanted]), cost, envs.compiled, envs.refusal)
+        cost = min(durations, default=0.0) * timed / size
+        found = envs.compiled, envs.refusal, envs.normalisers, len(placement.indices), size
+        return Probe(interface, np.stack(observations[:wanted]), cost, *found)
 
 
 def _latest(rollout: Rollout) -> np.ndarray:

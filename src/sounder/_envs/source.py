@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from sounder._config import schema, user_code
 from sounder._config.schema import setting
-from sounder._envs import copying, ids, recording
+from sounder._envs import copying, dialects, ids, recording
+from sounder._envs.normalisers import Quantity
 from sounder._workers.machine import require_memory
 from sounder.errors import ConfigError
 
@@ -50,7 +51,7 @@ def making(context: EnvContext) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Vectorized:
-    """An environment that is already batched: `make(n)` returns a vector environment of `n`."""
+    """An environment that is already batched: `make(n)` returns a vector of `n`, or always of one size."""
 
     make: Callable[..., Any]
 
@@ -101,6 +102,10 @@ class Source:
     reading: Reading = Reading()
     compiled: bool | None = None
     """Whether a `CompiledEnv` must be compiled, or must not. With None it is if it can be."""
+    size: int | None = None
+    """How many environments every vector holds, if the simulator is known to fix that."""
+    unnormalised: tuple[Quantity, ...] = ("observations", "rewards")
+    """What is read with the environment's running normalisers switched off."""
 
     @property
     def kwargs(self) -> dict[str, Any]:
@@ -153,8 +158,14 @@ def resolve(
             raise ConfigError(
                 "env_kwargs cannot change an environment that is already made. Pass its id or class."
             )
+        name = name_of(getattr(env, "unwrapped", env))
+        if dialects.is_vector(env):
+            vector = copying.VectorInstance(env)
+            return Source(
+                vector, name, vectorized=True, release=vector.release, size=dialects.vector_size(env)
+            )
         instance = copying.Instance(env)
-        return Source(instance, name_of(getattr(env, "unwrapped", env)), release=instance.release)
+        return Source(instance, name, release=instance.release)
     if callable(env):
         make = functools.partial(_with_own_arguments, env, kwargs)
         return Source(make, name_of(env), arguments=kwargs, given=env)

@@ -1,6 +1,7 @@
 """Vector environments in all three autoreset modes: Gymnasium's, ale-py's, EnvPool's and Stable-Baselines3's."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,12 @@ from sounder._envs.structure import Malformed
 from sounder.errors import ConfigError
 
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}
+_ONLY_ONCE = (
+    "One vector was opened and closed before this, to read the spaces. If the simulator can be opened only once, "
+    "make the vector yourself, and pass it as env."
+)
+_in_use: dict[int, Any] = {}
+"""The innermost layer of each vector that is open in this process, by the identity of its `EnvVector`."""
 
 
 def _forgets_resets(env: Any) -> bool:
@@ -45,11 +52,13 @@ def _autoreset_mode(env: Any) -> AutoresetMode | None:
 
 
 class EnvVector(Envs):
+    """Outside training it takes a vector of any size, and its `placement` then says how many there are."""
+
     env: Any = None
 
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
-        self._count = len(placement.indices)
+        self._asked_for = self._count = len(placement.indices)
         self._nobody = self._ended = np.zeros(self._count, bool)
         try:
             self._latest = observation, info = self._open()
@@ -120,7 +129,8 @@ class EnvVector(Envs):
         return infos.as_mapping(own.get("final_info", own))
 
     def close(self) -> None:
-        self.source.release(self.env)
+        _in_use.pop(id(self), None)
+        self._release(self.env)
         self.env = None
 
     def _must_be_remade_for(self, seed: int) -> bool:
@@ -133,18 +143,39 @@ class EnvVector(Envs):
     def _open(self, seed: int | None = None) -> tuple[Any, Any]:
         while True:
             try:
-                self.env, seed = self._make(0, self._count, seed=seed)
-                made = len(self.env) if hasattr(self.env, "__len__") else getattr(self.env, "num_envs", None)
-                if made != self._count:
-                    raise ConfigError(
-                        f"Vectorized's make({self._count}) must return a vector of {self._count} environments, "
-                        f"not {self.env!r:.80}."
-                    )
+                env, seed = self._make(0, self._asked_for, seed=seed)
+                self._adopt(env)
                 self._mask_method = self._call(masks.vector_method_of, self.env)
                 return self._reset_all(seed)
             except Raised as fault:
+                if self.env is None and self.placement.role == "train" and not self.steps:
+                    fault.error.add_note(_ONLY_ONCE)
                 self._discard(fault)
                 seed = None
+
+    def _adopt(self, env: Any) -> None:
+        inner = getattr(env, "unwrapped", env)
+        if any(inner is other for other in _in_use.values()):
+            raise ConfigError(
+                f"{self.source.name} is one vector, and two are needed at once. To evaluate during training, pass "
+                "another as eval_env, or else evaluate afterwards."
+            )
+        _in_use[id(self)] = inner
+        self.env, made, placement = env, dialects.vector_size(env), self.placement
+        if not made or (made != len(placement.indices) and placement.role == "train"):
+            raise ConfigError(
+                f"Vectorized's make({self._asked_for}) must return a vector of {self._asked_for} environments, or "
+                f"always of the same number, not {env!r:.80}."
+            )
+        if any(type(layer).__name__ == "SB3VecEnvWrapper" for layer in dialects.layers(env)):
+            raise ConfigError(
+                "SuperSuit's SB3VecEnvWrapper reports time limits as terminations, and cannot be seeded. Pass the "
+                "PettingZoo environment itself, or use base_class='gymnasium'."
+            )
+        first = placement.indices[0]
+        self.placement = dataclasses.replace(placement, indices=range(first, first + made))
+        if made != self._count:
+            self._count, self._ended, self._nobody = made, np.zeros(made, bool), np.zeros(made, bool)
 
     def _reset_all(self, seed: int) -> tuple[Any, Any]:
         self._seed = seed

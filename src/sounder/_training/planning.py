@@ -1,5 +1,6 @@
 """From a request to one in which every setting has a value, and nothing is known to be impossible."""
 
+import contextlib
 import dataclasses
 import math
 import mmap
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sounder import _shared_values
-from sounder._algorithms.base import Algorithm, Task
+from sounder._algorithms.base import Algorithm, Asynchronous, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config import schema
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
@@ -24,7 +25,7 @@ from sounder._training.request import Request
 from sounder._workers import capacity, open_pool
 from sounder._workers.machine import require_memory, usable_cores
 from sounder._workers.pool import Lost
-from sounder.errors import ConfigError, WorkerError
+from sounder.errors import ConfigError, EnvError, WorkerError
 
 _BYTES_TO_SHUFFLE = 16
 _STEP_OVERHEAD, _COMPILED_STEP_OVERHEAD = 4e-6, 0.5e-6
@@ -45,6 +46,7 @@ class _Prober:
             has_own_module(request.model) or scheme_of(request.algorithm).replays,
         )
         self._with_state = request.algorithm.central_critic
+        self._share = (request.options.envs or 1) // (request.options.workers or 1)
         self._values = _shared_values.snapshots(request.shared)
 
     def look(self) -> Probe | GameProbe:
@@ -53,6 +55,16 @@ class _Prober:
                 return probe(*self._arguments)
             except SeveralAgents:
                 return probe_game(*self._arguments[:2], self._with_state)
+            except EnvError:
+                source, placement, *rest = self._arguments
+                if (
+                    source.vectorized and not source.atari and self._share > 1
+                ):  # It may allow only its own size.
+                    with contextlib.suppress(EnvError):
+                        return probe(
+                            source, dataclasses.replace(placement, indices=range(self._share)), *rest
+                        )
+                raise
 
     def close(self) -> None: ...
 
@@ -102,6 +114,22 @@ def _size(
     if workers > envs:
         raise ConfigError(f"workers={workers} is more than envs={envs}. Every worker needs an environment.")
     return envs, workers
+
+
+def _fitted_to(size: int, request: Request, options: Options) -> Options:
+    """Return the options under which each worker has one vector of that fixed size."""
+    workers = options.workers or max(1, (options.envs or size) // size)
+    if options.envs not in (None, workers * size):
+        raise ConfigError(
+            f"Each worker has one vector of {request.source.name}, which always holds {size} environments, so "
+            f"envs={options.envs} cannot be. Leave envs out, or make it {size} times workers."
+        )
+    if isinstance(request.algorithm, Asynchronous) and request.algorithm.envs_per_update not in (None, size):
+        raise ConfigError(
+            f"A vector of {request.source.name} always holds {size} environments, which step together. Leave "
+            f"envs_per_update out, or make it {size}."
+        )
+    return dataclasses.replace(options, envs=workers * size, workers=workers)
 
 
 def learner_cores(algorithm: Algorithm, options: Options) -> int:
@@ -187,6 +215,9 @@ def resolve(
     game = bool(request.cast and len(request.cast.agents) > 1)
     features = max(each.interface.observations.features for each in architectures)
     defaults = given.defaults(Task(images, continuous, memory, own, game, bool(request.self_play), features))
+    if size := request.source.size:
+        options = _fitted_to(size, request, options)
+        defaults |= {"envs_per_update": size} if isinstance(given, Asynchronous) else {}
     algorithm = _with_defaults(given, defaults, options)
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, request.env_is_compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:

@@ -11,6 +11,7 @@ from sounder._config.measure import Measure
 from sounder._config.options import Options
 from sounder._config.schedules import functions_in
 from sounder._config.self_play import SelfPlay
+from sounder._envs.fixed_size import always_asking
 from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
@@ -60,12 +61,23 @@ class Request:
         other = self.eval_source and replace(self.eval_source, compiled=compiled)
         return replace(self, source=replace(self.source, compiled=compiled), eval_source=other)
 
-    def having_seen(self, seen: Probe) -> "Request":
-        """Workers do not try again to compile what the probe could not."""
-        if seen.refusal is None:
-            return replace(self, env_is_compiled=seen.compiled)
-        note = "\n".join(filter(None, (self.note, seen.refusal)))
-        return replace(self, source=replace(self.source, compiled=False), note=note)
+    def having_seen(self, seen: Probe, inherited: bool = False) -> "Request":
+        """Return the request as the probe settles it. An `inherited` agent keeps its own way with observations."""
+        source, algorithm, notes = self.source, self.algorithm, [self.note, seen.refusal]
+        if seen.refusal:  # Workers do not try again to compile what the probe could not.
+            source = replace(source, compiled=False)
+        if seen.size > 1:
+            source = always_asking(source, seen.asked, seen.size)
+        if wrapper := seen.normalisers.get("observations"):
+            algorithm = algorithm if inherited else replace(algorithm, normalize_observations=True)
+            notes.append(
+                f"{wrapper} is switched off, and the agent does its job. Give agent.act observations that have not "
+                "been through it."
+            )
+        if "rewards" in seen.normalisers:
+            algorithm = replace(algorithm, normalize_rewards=True)
+        note = "\n".join(filter(None, notes)) or None
+        return replace(self, source=source, algorithm=algorithm, note=note, env_is_compiled=seen.compiled)
 
     def config(self, model: dict[str, Any], model_code: dict[str, str]) -> dict[str, Any]:
         """Every setting. The user's code is listed under `code`, by name only, to be asked for on resume."""

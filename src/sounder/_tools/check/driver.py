@@ -14,6 +14,7 @@ from gymnasium.utils import env_checker, passive_env_checker
 from sounder._config import schema
 from sounder._envs.base import Placement, SeveralAgents
 from sounder._envs.copying import Instance
+from sounder._envs.fixed_size import Handover
 from sounder._envs.opening import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
@@ -46,7 +47,8 @@ def check(
     report = CheckReport(source.name)
     try:
         try:
-            _examine(source, seconds, seed, report)
+            with contextlib.closing(Handover(source)) as handover:
+                _examine(handover.source, seconds, seed, report)
         except SeveralAgents:
             games.examine(source, seconds, seed, report)
     except (EnvError, ConfigError) as error:
@@ -78,6 +80,9 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
     assert report.steps_per_second
     step_seconds = seen.step_seconds if seen.compiled else 1 / report.steps_per_second
     report.workers = suggested_workers(interface, step_seconds, seen.compiled)
+    if source.size or seen.size > 1:  # Its simulator may allow no second copy to compare with.
+        report.workers = 1
+        return
     if isinstance(source.make, Instance) and source.make.obstacle:
         report.workers = 1
         report.warnings.append(

@@ -50,7 +50,10 @@ class Inspected(EnvList):
 
 
 class Player:
-    """Raises the EnvError that training would. `starts` has a hash of each episode's first observation."""
+    """Raises the EnvError that training would. `starts` has a hash of each episode's first observation.
+
+    Of a vector whose size is fixed it plays every member, and reports on the first.
+    """
 
     def __init__(
         self, source: Source, interface: Interface, seed: int, index: int = 0, inspect: bool = False
@@ -59,7 +62,10 @@ class Player:
         self.envs = opener(source, Placement(range(index, index + 1), seed, "probe"))
         self.interface = interface
         self.starts: list[int] = []
-        self._rollout, self._rng = blank_rollout(self.interface), np.random.default_rng(index)
+        self._rollout, self._rng = (
+            blank_rollout(self.interface, len(self.envs.placement.indices)),
+            np.random.default_rng(index),
+        )
         self._rollout.valid[:] = True
         try:
             self.envs.begin(self._rollout, 1)
@@ -107,11 +113,12 @@ class Player:
 
     def _choose(self) -> np.ndarray:
         layout, rollout = self.interface.actions, self._rollout
-        actions = self._rng.uniform(-1, 1, (1, layout.width)).astype(np.float32)
-        if self.interface.masks and rollout.valid[1, 0]:
-            actions[0, : len(layout.sizes)] = self.envs.draw_legal(layout, self.mask, self._rng)
-        else:
-            actions[0, : len(layout.sizes)] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
+        actions = self._rng.uniform(-1, 1, (rollout.valid.shape[1], layout.width)).astype(np.float32)
+        for n, choices in enumerate(actions[:, : len(layout.sizes)]):
+            if self.interface.masks and rollout.valid[1, n]:
+                choices[:] = self.envs.draw_legal(layout, rollout.masks[1, n], self._rng)
+            else:
+                choices[:] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
         return actions
 
     def _note_start(self) -> None:
