@@ -37,8 +37,11 @@ class Desk(ABC):
     def leave(self, column: int, sight: Sight, reward: float, terminated: bool) -> None:  # noqa: B027
         """The seat's episode is over."""
 
-    def abandon(self, column: int) -> None:  # noqa: B027
-        """Its game raised."""
+    def pay(self, column: int, reward: float) -> None:  # noqa: B027
+        """The seat has left, and its game, which goes on, pays it."""
+
+    def clear(self, column: int) -> None:  # noqa: B027
+        """The seat's game is over, or has raised."""
 
     def is_full(self, column: int) -> bool:
         """Whether it must wait for the next rollout."""
@@ -51,14 +54,19 @@ class PlainDesk(Desk):
     def __init__(self, games: Games, place: int, function: Callable[..., Any] | None) -> None:
         super().__init__(games, [place])
         interface, seed = games.interfaces[place], games.placement.seed
-        self._layout, self._script = (
-            interface.actions,
-            function and Script(function, not interface.masks_optional and bool(interface.masks)),
-        )
+        self._layout, self._scripts = interface.actions, list[Script]()
+        if function:
+            script = Script(function, not interface.masks_optional and bool(interface.masks))
+            # An evaluation plays one game at a time.
+            self._scripts = [script if games.placement.role == "eval" else script.twin() for _ in games.games]
         self._rngs = [
             np.random.default_rng(derive(seed, "actions", n, place)) for n in games.placement.indices
         ]
         self._shown: list[Any] = [None] * self.columns
+
+    def clear(self, column: int) -> None:
+        if self._scripts:
+            self._scripts[column].reset()
 
     def show(self, column: int, sight: Sight, reward: float) -> None:
         legal = legal_options(self._layout, sight)
@@ -73,8 +81,8 @@ class PlainDesk(Desk):
 
     def _choose(self, column: int, observation: Any, legal: np.ndarray) -> np.ndarray:
         layout, rng = self._layout, self._rngs[column]
-        if self._script:
-            return self._script.act(observation, legal, layout)
+        if self._scripts:
+            return self._scripts[column].act(observation, legal, layout)
         choices = self.games.draw_legal(layout, legal, rng) if layout.logits else []
         return np.concatenate([choices, rng.uniform(-1, 1, layout.continuous)])
 
@@ -88,7 +96,10 @@ class NetworkDesk(Desk):
     def __init__(self, games: Games, places: list[int], runner: Runner, learning: bool = False) -> None:
         super().__init__(games, places)
         self.runner, self.epsilon, architecture = runner, SAMPLE, runner.network.architecture
-        self._interface, self._feedback = architecture.interface, architecture.feedback
+        self._interface = architecture.interface.for_acting_in(
+            games.interfaces[places[0]], architecture.visible_space
+        )
+        self._feedback = architecture.feedback
         self._central = self._interface.central_key if learning else None
         self.now = runner.network.blank_batch(1, self.columns)
         self.now.masks[:] = True
@@ -125,7 +136,7 @@ class NetworkDesk(Desk):
     def leave(self, column: int, sight: Sight, reward: float, terminated: bool) -> None:
         self.live[column] = False
 
-    def abandon(self, column: int) -> None:
+    def clear(self, column: int) -> None:
         self.live[column] = False
 
     def _choose(self, runner: Runner, columns: np.ndarray) -> None:

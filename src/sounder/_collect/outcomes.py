@@ -17,6 +17,7 @@ class Evaluation:
     """Each episode's return, length and last info, and how many were `capped` at `max_steps` before they ended.
 
     In a game, a return and the numbers in an info are means over the agents, and `by_agent` has each one's own.
+    A remark on how the games were played is shown with it.
     """
 
     returns: list[float]
@@ -24,13 +25,15 @@ class Evaluation:
     capped: int = 0
     _last_infos: InitVar[Iterable[dict[Any, Any]]] = ()
     _each: InitVar["Mapping[Any, Evaluation] | None"] = None
+    _remark: InitVar[str] = ""
 
     def __post_init__(
-        self, _last_infos: Iterable[dict[Any, Any]], _each: "Mapping[Any, Evaluation] | None"
+        self, _last_infos: Iterable[dict[Any, Any]], _each: "Mapping[Any, Evaluation] | None", _remark: str
     ) -> None:
         # No field, since an info may hold anything, and evaluations are compared and written as JSON.
         vars(self)["_infos"] = list(_last_infos)
         vars(self)["_by_agent"] = dict(_each or {})
+        vars(self)["_how"] = _remark
 
     @property
     def by_agent(self) -> "dict[Any, Evaluation]":
@@ -50,8 +53,9 @@ class Evaluation:
 
     def __str__(self) -> str:
         capped = f"; {self.capped} stopped at {max(self.lengths):,} steps" if self.capped else ""
-        count = len(self.returns)
-        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} episode{'s' * (count != 1)}{capped}"
+        count, how = len(self.returns), vars(self).get("_how")
+        episodes = f"{count} episode{'s' * (count != 1)}{f', {how}' if how else ''}"
+        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {episodes}{capped}"
 
 
 def mean_numbers(

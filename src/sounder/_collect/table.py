@@ -15,7 +15,7 @@ from sounder.errors import ConfigError
 
 
 class Episode(NamedTuple):
-    """By place, for each agent that has had a turn: its return, its own steps and its latest info."""
+    """By place, for each agent that has had a turn or been paid: its return, its own steps and its latest info."""
 
     returns: dict[int, float]
     steps: dict[int, int]
@@ -26,7 +26,8 @@ def fixed_desk(games: Games, place: int, player: Any, deterministic: bool) -> De
     """For a policy, a function or "random". A policy that knows the agent's name is told it."""
     if not isinstance(player, Policy):
         return PlainDesk(games, place, player if callable(player) else None)
-    name, interface = games.agents[place], player.architecture.interface
+    name, architecture = games.agents[place], player.architecture
+    interface = architecture.interface.for_acting_in(games.interfaces[place], architecture.visible_space)
     if problem := interface.mismatch(games.interfaces[place]):
         raise ConfigError(f"The agent cannot play {name!r} in {games.source.name}: {problem}.")
     desk = NetworkDesk(
@@ -44,14 +45,15 @@ class Table:
         self._seats = {place: (desk, k) for desk in desks for k, place in enumerate(desk.places)}
         self._due: list[list[tuple[int, Desk, int]]] = [[] for _ in range(count)]
         self._unpaid: list[dict[int, float]] = [{} for _ in range(count)]
+        self._gone: list[set[int]] = [set() for _ in range(count)]
         self.episodes = [Episode({}, {}, {}) for _ in range(count)]
         self.lengths = [0] * count
         self.env_seconds = 0.0
 
     def begin(self, n: int, turn: Turn) -> None:
         """An episode of game `n`."""
-        self.abandon(n)
-        self.episodes[n], self.lengths[n], self._unpaid[n] = Episode({}, {}, {}), 0, {}
+        self.clear(n)
+        self.episodes[n], self.lengths[n] = Episode({}, {}, {}), 0
         self._deal(n, turn)
 
     def move(self) -> list[tuple[int, bool | None]]:
@@ -73,7 +75,7 @@ class Table:
             turn = self.games.step(n, actions)
             self.env_seconds += perf_counter() - started
             if turn is None:
-                self.abandon(n)
+                self.clear(n)
             else:
                 self.lengths[n] += 1
                 for place in actions:
@@ -82,20 +84,31 @@ class Table:
             outcomes.append((n, turn and not turn.due))
         return outcomes
 
-    def abandon(self, n: int) -> None:
-        self._due[n] = []
+    def clear(self, n: int) -> None:
+        """End game `n`'s episode, whether it is over or has raised."""
+        self._due[n], self._unpaid[n], self._gone[n] = [], {}, set()
         for desk, k in self._seats.values():
-            desk.abandon(n * len(desk.places) + k)
+            desk.clear(n * len(desk.places) + k)
 
     def _deal(self, n: int, turn: Turn) -> None:
         (returns, steps, infos), unpaid, due = self.episodes[n], self._unpaid[n], []
+        gone = self._gone[n]
         for place in (*turn.due, *turn.left):
             if place not in steps:
-                returns[place], steps[place] = unpaid.get(place, 0.0), 0
+                returns[place], steps[place], infos[place] = 0.0, 0, {}
         for place, reward in turn.rewards.items():
-            unpaid[place] = unpaid.get(place, 0.0) + reward
-            if place in returns:
-                returns[place] += reward
+            if not reward:
+                continue
+            if place not in steps:
+                returns[place], steps[place], infos[place] = 0.0, 0, {}
+            returns[place] += reward
+            if place in gone:
+                desk, k = self._seats[place]
+                desk.pay(n * len(desk.places) + k, reward)
+            else:
+                unpaid[place] = unpaid.get(place, 0.0) + reward
+        if gone or turn.left:
+            self._gone[n] = (gone | turn.left.keys()) - turn.due.keys()
         try:
             for place, (sight, terminated) in turn.left.items():
                 (desk, k), infos[place] = self._seats[place], sight.info

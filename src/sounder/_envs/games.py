@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class Games(Keeper):
             self.first = [self._open(n) for n in range(len(self.games))]
             self.agents: list[Any] = self.games[0].agents
             self.interfaces = [self._describe(name) for name in self.agents]
+            self.find_masks(self.first[0])
         except BaseException:
             self.close()
             raise
@@ -62,10 +63,17 @@ class Games(Keeper):
         except (Raised, Malformed) as fault:
             raise self._blame(n, fault) from None
 
+    def find_masks(self, turn: Turn) -> None:
+        """Note masks that observations hold although their space does not, for all agents with those spaces."""
+        for place, sight in turn.due.items():
+            if (found := self.interfaces[place]).masks == "info" and masks.is_in(sight.observation):
+                masked = dataclasses.replace(found, masks="observation", masks_optional=False)
+                self.interfaces = [masked if each == found else each for each in self.interfaces]
+
     def close(self) -> None:
         while self.games:
             if game := self.games.pop():
-                self.source.release(game.env)
+                self._release(game.env)
 
     def _ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -97,7 +105,7 @@ class Games(Keeper):
     def _discard(self, n: int, fault: Raised | Malformed) -> None:
         self._survive(n, fault)
         if self.games[n]:
-            self.source.release(self.games[n].env)
+            self._release(self.games[n].env)
         self.games[n] = None
 
     def _describe(self, name: Any) -> Interface:
@@ -139,6 +147,7 @@ def probe_game(source: Source, placement: Placement, with_state: bool) -> GamePr
         masked = False
         with contextlib.suppress(EnvError, Malformed):  # A worker will meet it too, and say more.
             while turn and turn.due and len(durations) < _STEPS and sum(durations) < _SECONDS:
+                games.find_masks(turn)
                 actions = {}
                 for place, sight in turn.due.items():
                     seen[place] += [infos.kept(sight.observation)] * (len(seen[place]) < _EXAMPLES)
@@ -168,17 +177,30 @@ def _first_legal(layout: ActionLayout, sight: Sight) -> Any:
 def _central_view(games: Games) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its space, as `structure.describe` gives it, and its first value."""
     env = games.games[0].env
-    try:
-        key, state = STATE, env.state()
-    except (NotImplementedError, AttributeError):
-        key, space = (
-            OBSERVATIONS,
-            {"kind": "Tuple", "parts": [each.observation_space for each in games.interfaces]},
-        )
+    if (state := _state_of(env)) is None:
+        key = OBSERVATIONS
+        space = {"kind": "Tuple", "parts": [each.observation_space for each in games.interfaces]}
     else:
-        if (declared := getattr(env, "state_space", None)) is None:
-            shape = list(np.shape(state))
-            space = {"kind": "Box", "shape": shape, "dtype": "float32", "low": "-inf", "high": "inf"}
-        else:
-            space = structure.describe(declared)
+        key, declared = STATE, getattr(env, "state_space", None)
+        declared = declared() if callable(declared) else declared
+        space = _space_like(state) if declared is None else structure.describe(declared)
     return {"kind": "Dict", "parts": [[key, space]]}, infos.kept(games.state(0, key))
+
+
+def _state_of(env: Any) -> Any:
+    """Return what `env.state()` gives, or None if there is no such method."""
+    try:
+        return env.state()
+    except (NotImplementedError, AttributeError):
+        return None
+    except TypeError:
+        if all(callable(getattr(layer, "state", None)) for layer in (env, getattr(env, "unwrapped", env))):
+            raise
+        return None  # The game has taken the name for a variable of its own.
+
+
+def _space_like(state: Any) -> dict[str, Any]:
+    if isinstance(state, Mapping):
+        parts = [[structure.describe_key(key), _space_like(part)] for key, part in state.items()]
+        return {"kind": "Dict", "parts": parts}
+    return {"kind": "Box", "shape": list(np.shape(state)), "dtype": "float32", "low": "-inf", "high": "inf"}

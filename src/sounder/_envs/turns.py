@@ -10,6 +10,9 @@ from sounder._envs.structure import Malformed
 from sounder._envs.values import one_number
 from sounder.errors import ConfigError
 
+_ALL = "__all__"
+"""RLlib's name for every agent at once."""
+
 
 class Sight(NamedTuple):
     observation: Any
@@ -21,7 +24,7 @@ class Turn(NamedTuple):
 
     due: dict[int, Sight]
     rewards: dict[int, float]
-    """Since each agent's last one."""
+    """Since each agent's last one. An agent may be paid while it waits, and after it has left."""
     left: dict[int, tuple[Sight, bool]]
     """With whether it was terminated, and not truncated."""
 
@@ -53,7 +56,7 @@ class Game(ABC):
 
     @abstractmethod
     def observations(self) -> list[Any]:
-        """Every agent's, or None for one that is absent."""
+        """Return every agent's observation, or None for one that is absent and has not just left."""
 
     def _place(self, name: Any) -> int:
         if name not in self._places:
@@ -68,12 +71,21 @@ class Game(ABC):
 
 
 class AtOnce(Game):
-    """A `ParallelEnv`. An agent that is dropped from `agents` without a flag counts as terminated."""
+    """A `ParallelEnv`. An agent that has no flag, but is out of `agents` or has no observation, sits the step out."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._sitting_out: dict[int, Mapping[Any, Any]] = {}
+        """Those that have stopped acting in this episode without a flag, each with its latest info."""
+        self._last_seen: dict[int, Any] = {}
+        """The latest observation of each agent that has ever come back from sitting out."""
+        self._never_back: set[int] = set()
+        """Those that were still sitting out when an episode ended, and have never come back."""
 
     def reset(self, seed: int | None) -> Turn:
         result = self.env.reset(seed=seed)
         observations, info = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-        self._playing = set()
+        self._playing, self._sitting_out = set(), {}
         return self._turn(observations, {}, {}, {}, info)
 
     def step(self, actions: dict[int, Any]) -> Turn:
@@ -91,20 +103,65 @@ class AtOnce(Game):
         for part in (observations, rewards, terminations, truncations, info := info or {}):
             if type(part) is not dict and not isinstance(part, Mapping):
                 raise Malformed(f"it gave {part!r:.80}, where a dict by agent is needed")
-        self._latest, turn, present = observations, Turn({}, {}, {}), set(map(self._place, self.env.agents))
+        self._latest, present = observations, set(map(self._place, self.env.agents))
+        turn, over = Turn({}, self._rewards(rewards), {}), terminations.get(_ALL) or truncations.get(_ALL)
+        waiting: dict[int, Sight] = {}
         for place, name in enumerate(self.agents):
-            if name in rewards:
-                turn.rewards[place] = self._reward(name, rewards[name])
             terminated, truncated = terminations.get(name), truncations.get(name)
             sight = Sight(observations.get(name), infos.as_mapping(info.get(name)))
-            if place in present and not (terminated or truncated):
-                if sight.observation is None:
-                    raise Malformed(f"{name!r} is in `agents`, but has no observation")
+            if place in present and sight.observation is not None and not (terminated or truncated or over):
                 turn.due[place] = sight
             elif place in self._playing:
-                turn.left[place] = sight, bool(terminated or not truncated)
-        self._playing = set(turn.due)
+                sight = sight._replace(info=sight.info or self._sitting_out.get(place, {}))
+                if terminated or truncated:
+                    turn.left[place] = (sight, True) if terminated else self._cut_short(place, sight)
+                    self._sitting_out.pop(place, None)
+                else:
+                    waiting[place] = sight
+        if not turn.due:
+            for place in () if over else sorted(waiting.keys() & present):
+                raise Malformed(f"{self.agents[place]!r} is in `agents`, but has no observation")
+            if over:
+                cut = set() if terminations.get(_ALL) else set(waiting)
+            else:  # A time limit that ends the others' episodes also ends those of agents that take turns.
+                cut = set() if all(flag for _, flag in turn.left.values()) else set(self._last_seen)
+            for place, sight in waiting.items():
+                turn.left[place] = self._cut_short(place, sight) if place in cut else (sight, True)
+            self._never_back |= (waiting.keys() & self._sitting_out.keys()) - self._last_seen.keys()
+        else:
+            self._wait(turn, waiting, terminations)
         return turn
+
+    def _rewards(self, rewards: Mapping[Any, Any]) -> dict[int, float]:
+        own = {place: name for name, place in self._places.items() if name in rewards}
+        if not own and _ALL in rewards:
+            own = dict.fromkeys(sorted(self._playing), _ALL)
+        elif not own and rewards:
+            raise Malformed(f"the rewards are for {list(rewards)!r:.80}, and none is among possible_agents")
+        return {place: self._reward(name, rewards[name]) for place, name in own.items()}
+
+    def _cut_short(self, place: int, sight: Sight) -> tuple[Sight, bool]:
+        """Return an entry of `Turn.left` for an agent at a time limit.
+
+        Without an observation, one that takes turns is valued from its last. One that never came back had ended.
+        """
+        if sight.observation is None:
+            sight = sight._replace(observation=self._last_seen.get(place))
+        return sight, sight.observation is None and place in self._sitting_out
+
+    def _wait(self, turn: Turn, waiting: dict[int, Sight], terminations: Mapping[Any, Any]) -> None:
+        """Note who has come back, and who sits out a step of an episode that goes on."""
+        if self._sitting_out or self._last_seen:
+            for place in turn.due.keys() & (self._sitting_out.keys() | self._last_seen.keys()):
+                self._last_seen[place] = infos.kept(turn.due[place].observation)
+                self._sitting_out.pop(place, None)
+                self._never_back.discard(place)
+        for place, sight in waiting.items():
+            self._sitting_out[place] = infos.kept(sight.info)
+            # Where agents drop out unannounced, waiting would only part their last steps from their others.
+            if place in self._never_back and self.agents[place] not in terminations:
+                turn.left[place] = sight, True
+        self._playing = {*turn.due, *waiting} - turn.left.keys()
 
 
 class InTurn(Game):
@@ -113,6 +170,8 @@ class InTurn(Game):
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)
         self._playing = set()
+        self._gone: dict[int, float] = {}
+        """Those that have left, each with what `_cumulative_rewards` still held for it then."""
         return self._turn()
 
     def step(self, actions: dict[int, Any]) -> Turn:
@@ -120,8 +179,14 @@ class InTurn(Game):
         return self._turn()
 
     def observations(self) -> list[Any]:
-        present = self.env.agents
-        return [self.env.observe(name) if name in present else None for name in self.agents]
+        present, final = (
+            self.env.agents,
+            {place: sight.observation for place, (sight, _) in self._left.items()},
+        )
+        return [
+            self.env.observe(name) if name in present else final.get(place)
+            for place, name in enumerate(self.agents)
+        ]
 
     def _turn(self) -> Turn:
         env, turn = self.env, Turn({}, {}, {})
@@ -139,15 +204,25 @@ class InTurn(Game):
             )
             if not (terminated or truncated):
                 turn.due[place] = sight
+                self._gone.pop(place, None)
                 break
             turn.left[place] = sight._replace(observation=infos.kept(observation)), bool(terminated)
             env.step(None)
-        present = env.agents
-        for place in self._playing - turn.left.keys():
-            if (name := self.agents[place]) not in present:  # It was dropped without its last turn.
-                turn.rewards[place] = self._reward(
-                    name, getattr(env, "_cumulative_rewards", {}).get(name, 0.0)
-                )
-                turn.left[place] = Sight(None, {}), True
+            self._gone[place] = self._unclaimed(place)
         self._playing = (self._playing - turn.left.keys()) | turn.due.keys()
+        if not turn.due:
+            self._settle(turn)
+        self._left = turn.left
         return turn
+
+    def _settle(self, turn: Turn) -> None:
+        """Pay, at the end of an episode, the agents for which `last` will not be called again."""
+        for place, then in self._gone.items():
+            if (now := self._unclaimed(place)) and (late := now - then):
+                turn.rewards[place] = turn.rewards.get(place, 0.0) + late
+        for place in sorted(self._playing):  # These were dropped from `agents` without a last turn.
+            turn.rewards[place], turn.left[place] = self._unclaimed(place), (Sight(None, {}), True)
+
+    def _unclaimed(self, place: int) -> float:
+        name = self.agents[place]
+        return self._reward(name, getattr(self.env, "_cumulative_rewards", {}).get(name, 0.0))

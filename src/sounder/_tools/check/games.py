@@ -134,8 +134,11 @@ class _Books:
         if first:
             self.paid.clear()
             self._earned.clear()
+        for place, reward in turn.rewards.items():
+            if reward:
+                self.paid[place] = self.paid.get(place, 0.0) + reward
         for place in (*turn.due, *turn.left):
-            self.paid[place] = self.paid.get(place, 0.0) + turn.rewards.get(place, 0.0)
+            self.paid.setdefault(place, 0.0)
             name, paid = self._games.agents[place], self.paid[place]
             if isinstance(self._games.games[0], InTurn) and not math.isclose(
                 paid, self._earned[name], abs_tol=1e-4, rel_tol=1e-4

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sounder._collect.evaluation import Player, open_evaluator
+from sounder._collect.game_evaluation import GameEvaluator
 from sounder._collect.outcomes import Evaluation
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
@@ -115,4 +116,8 @@ def watch(
         dataclasses.replace(source, make=make, compiled=False), episodes, seed, None, at_once=1
     )
     with contextlib.closing(evaluator):
+        if isinstance(
+            evaluator, GameEvaluator
+        ):  # Varying a match takes trial games, which would be shown too.
+            return evaluator.run(player, deterministic, max_steps, vary=False)
         return evaluator.run(player, deterministic, max_steps)
