@@ -171,5 +171,6 @@ class CPolicy:
         row = np.concatenate([np.ravel(part) for part in parts if part is not None], dtype=np.float32)
         assert len(row) == self.sizes["OBSERVATION"]
         action = np.full(self.sizes["ACTION"], np.nan, np.float32)
-        self._act(row.ctypes, self.state.ctypes, action.ctypes)
+        if self._act(row.ctypes, self.state.ctypes, action.ctypes):
+            raise ValueError("The policy refused its input.")
         return action

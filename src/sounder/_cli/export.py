@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,21 +25,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     source = Path(arguments.run).expanduser()
-    beside = source / "agent.onnx" if source.is_dir() else source.with_suffix(".onnx")
-    target, saved = Path(arguments.out or beside), saved_agent.agent(arguments)
+    target, saved = Path(arguments.out or _beside(source)), saved_agent.agent(arguments)
     if not isinstance(saved, dict):
         _export(saved, target)
         return 0
     agents = {str(name): agent for name, agent in saved.items()}
     require_known("agent", arguments.agent or (), agents)
+    alone = arguments.out and len(set(arguments.agent or agents)) == 1
+    for name, file in _files_of(list(agents), target).items():
+        if name in (arguments.agent or agents):
+            _export(agents[name], target if alone else file)
+    return 0
+
+
+def _beside(source: Path) -> Path:
+    """Return a name that no other saved agent would be given: `agent.v1` and `agent.v2` keep their suffixes."""
+    if source.is_dir():
+        return source / "agent.onnx"
+    return source.with_name(f"{source.name.removesuffix('.safetensors')}.onnx")
+
+
+def _files_of(agents: list[str], target: Path) -> dict[str, Path]:
+    """Return a file for each agent. Names differ by more than case, which some disks and C's macros ignore."""
     is_code = target.suffix.lower() in (".c", ".py")  # Its stem has to be an identifier.
     plain, joint = (r"(?a)\w+", "_") if is_code else (r"[\w-]+", "-")
-    for number, (name, agent) in enumerate(agents.items()):
-        if name in (arguments.agent or agents):
-            label = name if re.fullmatch(plain, name) else number
-            alone = arguments.out and len(arguments.agent or agents) == 1
-            _export(agent, target if alone else target.with_stem(f"{target.stem}{joint}{label}"))
-    return 0
+    names = Counter(name.casefold() for name in agents)
+    files = {}
+    for number, name in enumerate(agents):
+        label = name
+        if not re.fullmatch(plain, name) or names[name.casefold()] > 1:
+            label = str(number)
+            while label in names:
+                label += f"{joint}{number}"
+        files[name] = target.with_stem(f"{target.stem}{joint}{label}")
+    return files
 
 
 def _export(agent: "Agent", path: Path) -> None:

@@ -12,7 +12,7 @@ from toy_exports import CASES, VECTOR, CPolicy, Fourier, Noise, make_agent, nump
 
 import sounder
 from sounder._agent.exports import step
-from sounder._cli import main
+from sounder._cli import main, saved_agent
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,9 @@ def test_a_name_that_cannot_work(agent, name, words, tmp_path):
     assert contents(tmp_path) == {}
 
 
-@pytest.mark.parametrize(("mine", "name"), [("train.py", "train.py"), ("robot.h", "robot.c")])
+@pytest.mark.parametrize(
+    ("mine", "name"), [("train.py", "train.py"), ("robot.h", "robot.c"), ("a.onnx", "a.onnx")]
+)
 def test_only_an_export_is_replaced(agent, mine, name, tmp_path):
     agent.export(tmp_path / name)
     agent.export(tmp_path / name)
@@ -75,6 +77,30 @@ def test_only_an_export_is_replaced(agent, mine, name, tmp_path):
     with pytest.raises(sounder.ConfigError, match=f"{mine} exists and is not an export"):
         agent.export(tmp_path / name)
     assert contents(tmp_path) == before
+
+
+def test_neither_a_saved_agent_nor_another_exports_header_is_replaced(agent, tmp_path):
+    saved = agent.save(tmp_path / "agent.safetensors")
+    agent.export(tmp_path / "policy.c")
+    before = contents(tmp_path)
+    with pytest.raises(sounder.ConfigError, match="exists and is not an export"):
+        agent.export(saved)
+    if not (tmp_path / "policy.C").exists():  # It does where the disk ignores case.
+        with pytest.raises(sounder.ConfigError, match=r"is the header of .*policy\.c"):
+            agent.export(tmp_path / "policy.C")
+    assert contents(tmp_path) == before
+
+
+def test_the_command_gives_every_agent_a_file_of_its_own(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("agent.v1", "agent.v2"):
+        assert main(["export", str(agent.save(name))]) == 0
+    assert len(list(tmp_path.glob("*.onnx"))) == 2
+    monkeypatch.setattr(
+        saved_agent, "agent", lambda _: dict.fromkeys(["1", "a b", "Red", "red", "blue"], agent)
+    )
+    assert main(["export", "game", "--out", "p.py"]) == 0
+    assert {path.stem for path in tmp_path.glob("*.py")} == {"p_1", "p_1_1", "p_2", "p_3", "p_blue"}
 
 
 @pytest.mark.parametrize("earlier", [False, True])

@@ -41,8 +41,10 @@ extern "C" {{
 #endif
 
 /* {memory}
- * {storage} */
-void {prefix}_act(const float *observation, float *state, float *action);
+ * {storage}
+ * It returns 0. If an input is not finite or is outside its space, or the mask allows no action, it returns 1 and
+ * leaves `state` and `action` as they were. */
+int {prefix}_act(const float *observation, float *state, float *action);
 
 #ifdef __cplusplus
 }}
@@ -53,6 +55,7 @@ void {prefix}_act(const float *observation, float *state, float *action);
 _SOURCE = """\
 /* {mark} {version}. */
 #include <math.h>
+#include <stdint.h>
 
 #include "{header}"
 
@@ -61,11 +64,12 @@ _SOURCE = """\
 #endif
 
 {definitions}
-void {prefix}_act(const float *observation, float *state, float *action)
+int {prefix}_act(const float *observation, float *state, float *action)
 {{
     {MACRO}_STORAGE float work[{work}];
     (void)observation, (void)state, (void)work;
 {body}
+    return 0;
 }}
 """
 _PRODUCT = """\
@@ -83,6 +87,41 @@ static void add_product(float *restrict y, const float *x, const float *w, long 
         for (long j = 0; j < width; j++) y[j] += x[k] * w[k * width + j];
 }
 """
+_CHECKS = {
+    "are_finite": """\
+/* By the exponent's bits, since -ffast-math removes isfinite. */
+static int are_finite(const float *x, long count)
+{
+    int finite = 1;
+    for (long i = 0; i < count; i++) {
+        const union { float number; uint32_t bits; } each = {x[i]};
+        finite &= (each.bits & 0x7f800000) != 0x7f800000;
+    }
+    return finite;
+}
+""",
+    "are_options": """\
+static int are_options(const float *x, long count, const float *first, const float *last)
+{
+    for (long i = 0; i < count; i++)
+        if (!(x[i] >= first[i] && x[i] <= last[i] && x[i] == floorf(x[i]))) return 0;
+    return 1;
+}
+""",
+    "are_pixels": """\
+/* From 0 to 255, and not fractions from 0 to 1. */
+static int are_pixels(const float *x, long count)
+{
+    int inside = 1, bright = 0, fractions = 0;
+    for (long i = 0; i < count; i++) {
+        inside &= (x[i] >= 0) & (x[i] <= 255);
+        bright |= x[i] > 1;
+        fractions |= (x[i] > 0) & (x[i] < 1);
+    }
+    return inside && (bright || !fractions);
+}
+""",
+}
 
 
 class Stretch(NamedTuple):
@@ -157,6 +196,7 @@ class CPrinter(Printer):
 
     def files(self, stem: str) -> tuple[str, str]:
         """The source and its header."""
+        self._refuse_bad_input()
         self.walk()
         for port in self.step.outputs:
             self._convert(self._places[port], self.of(port.value), port)
@@ -187,6 +227,31 @@ class CPrinter(Printer):
             f"{self._places[port].at():<20}{re.sub(r'[^-.A-Za-z0-9]', '_', port.name)} {list(port.shape)}"
             for port in (*flat_inputs(self.step), *self.step.actions)
         ]
+
+    def _refuse_bad_input(self) -> None:
+        """Print the checks of `Agent.act`, which come before anything is written."""
+        step = self.step
+
+        def refuse_unless(check: str, port: Port, *more: str, when: str = "") -> None:
+            if (definition := _CHECKS[check]) not in self._definitions:
+                self._definitions.append(definition)
+            arguments = ", ".join([self._places[port].pointer(), str(port.value.width), *more])
+            self._body.append(f"if ({when}!{check}({arguments})) return 1;")
+
+        for port in (port for port in step.inputs if port.is_checked):
+            if port.options:
+                ends = (self._array("float", end.astype(np.float32)).pointer() for end in port.options)
+                refuse_unless("are_options", port, *ends)
+            elif port.is_pixels:
+                refuse_unless("are_pixels", port)
+            else:
+                refuse_unless("are_finite", port, when="state[0] != 0 && " if port is step.reward else "")
+        if step.masks:
+            self._body.append("int legal = 0;")
+            for port in step.masks:
+                flag = self._places[port].at("i")
+                self._loop(f"{{ if ({flag} < 0) return 1; legal |= {flag} > 0; }}", i=port.value.width)
+            self._body.append("if (!legal) return 1;")
 
     def _new(self, y: Value) -> Stretch:
         """The first gap in `work` that is wide enough."""

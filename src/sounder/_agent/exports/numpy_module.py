@@ -119,6 +119,14 @@ class NumpyPrinter(Printer):
                 self._borrowed[text] = None
                 lines.append(f"{x} = hashed_words({x}) if isinstance({x}, str) else {x}")
             lines.append(f"{x} = checked({name}, {x}, {port.shape})")
+            if port.options:
+                ends = (self._array(end, "<i8") for end in port.options)
+                lines.append(self._call(numpy_parts.require_options, name, x, *ends))
+            if port.is_pixels:
+                lines.append(self._call(numpy_parts.require_pixels, name, x))
+        if step.mask_parts:
+            joined = f"np.concatenate([{', '.join(given[port] for port in step.mask_parts)}])"
+            lines.append(self._call(numpy_parts.legal_options, joined, interface.actions.logits, False))
         if step.mask:
             flags = self._call(
                 numpy_parts.legal_options, "mask", step.mask.value.width, interface.masks_optional

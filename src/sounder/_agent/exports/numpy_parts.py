@@ -14,11 +14,21 @@ def decoded(dtype: str, text: str) -> np.ndarray:
 
 def checked(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(given)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf" or not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise ValueError(f"{name} must be finite numbers, not {given!r:.80}.")
     if array.shape != shape and not array.size == np.prod(shape) == 1:
         raise ValueError(f"{name} must have the shape {shape}, not {array.shape}.")
     return array.ravel()
+
+
+def require_options(name: str, x: np.ndarray, first: np.ndarray, last: np.ndarray) -> None:
+    if ((x < first) | (x > last) | (x % 1 != 0)).any():
+        raise ValueError(f"{name} must be whole numbers from {first} to {last}, not {x}.")
+
+
+def require_pixels(name: str, x: np.ndarray) -> None:
+    if x.dtype != np.uint8 and (x.min() < 0 or x.max() > 255 or (x.max() <= 1 and (x % 1).any())):
+        raise ValueError(f"{name} must be whole numbers from 0 to 255, and has {x.min()} to {x.max()}.")
 
 
 def observed(name: str, observation: Any, path: tuple[Any, ...]) -> Any:

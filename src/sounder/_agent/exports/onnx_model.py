@@ -1,6 +1,6 @@
 """A step as an ONNX model, in which a value is `[batch, width]` and a constant is `[1, width]`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import onnx
 from onnx import compose, helper, numpy_helper
 
 from sounder._agent.exports.plain import numbers
-from sounder._agent.exports.printer import Printer
+from sounder._agent.exports.printer import PRODUCER, Printer
 from sounder._agent.exports.step import ActStep, Port
 from sounder._networks.operations.convolution import Window
 from sounder._networks.values import Value
@@ -42,15 +42,17 @@ class OnnxPrinter(Printer):
         self._model = helper.make_model_gen_version(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="sounder",
+            producer_name=PRODUCER,
             producer_version=__version__,
         )
         self._graph = self._model.graph
 
     def model(self) -> bytes:
         self.walk()
+        guards = [self._guard(*fault) for fault in self._faults()]
         for port in self.step.outputs:
-            x = self._converted(self.of(port.value), np.dtype(np.float32), port, port.dtype)
+            x = self._node("Sum", self.of(port.value), *guards) if guards else self.of(port.value)
+            x = self._converted(x, np.dtype(np.float32), port, port.dtype)
             self._graph.node.append(helper.make_node("Identity", [self._shaped(x, *port.shape)], [port.name]))
         return self._model.SerializeToString()
 
@@ -60,6 +62,35 @@ class OnnxPrinter(Printer):
             for side, ports in (("input", self.step.inputs), ("output", self.step.outputs))
             for port in ports
         ]
+
+    def _faults(self) -> Iterator[tuple[str, str]]:
+        """Yield what `Agent.act` refuses, each with an array that is all zeros unless it has happened."""
+        step = self.step
+        read = {
+            port: self.printed.get(port.value) or self.read(port) for port in step.inputs if port.is_checked
+        }
+        for port, x in read.items():
+            if port.options:
+                origin = port.conversion.origin if port.conversion else 0
+                inside = self.primitive(
+                    "clamp", x, *(self._array(end - origin, np.float32) for end in port.options)
+                )
+                yield f"{port.name} is outside its space", self._node("Sub", x, inside)
+            elif port.dtype.kind == "f":
+                if port is step.reward and step.state:
+                    begun = self._node("Slice", read[step.state], *(self._array([n]) for n in (0, 1, 1)))
+                    x = self._node("Where", self._cast(begun, bool), x, self.number(0))
+                yield f"{port.name} is not finite", self._node("Sub", x, x)
+        if step.masks:
+            flags = self._node("Concat", *(read[port] for port in step.masks), axis=1)
+            most = self._node("ReduceMax", flags, self._array([1]))
+            allows_nothing = self._node("LessOrEqual", most, self.number(0))
+            yield "the mask allows no action", self._cast(allows_nothing, np.float32)
+
+    def _guard(self, problem: str, fault: str) -> str:
+        """Return a zero. ONNX has no assertion, but an index out of range is an error that names its node."""
+        index = self._cast(self._cast(self._node("ReduceL1", fault, keepdims=0), bool), np.int64)
+        return self._node("Gather", self._array([0], np.float32), index, name=f"Cannot act: {problem}")
 
     def _node(self, kind: str, *inputs: str, **attributes: Any) -> str:
         self._graph.node.append(helper.make_node(kind, inputs, [name := self.fresh()], **attributes))

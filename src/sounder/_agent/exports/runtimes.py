@@ -16,7 +16,7 @@ _COMPILERS = ("cc", "gcc", "clang")  # Not $CC, which is often for another machi
 _MAIN = """\
 #include <stdio.h>
 
-void {prefix}_act(const float *observation, float *state, float *action);
+int {prefix}_act(const float *observation, float *state, float *action);
 
 int main(void)
 {{
@@ -24,7 +24,7 @@ int main(void)
     float *state = row + {observation};
     FILE *given = fopen("given", "rb"), *found = fopen("found", "wb");
     while (fread(row, sizeof *row, {observation} + {state}, given)) {{
-        {prefix}_act(row, state, state + {state});
+        if ({prefix}_act(row, state, state + {state})) return 1;
         fwrite(state, sizeof *row, {state} + {action}, found);
     }}
     return fclose(found);

@@ -55,13 +55,20 @@ def _rounded(x: Any, origin: Any, scale: Any, low: Any, high: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """An array that goes in or comes out, and the `value` that is its elements as a row of float32."""
+    """An array that goes in or comes out, and the `value` that is its elements as a row of float32.
+
+    An input `is_checked` as `Agent.act` checks it. A discrete one has `options`: the first and the last that each
+    element may be.
+    """
 
     name: str
     dtype: np.dtype
     shape: tuple[int, ...]
     value: Value
     conversion: Conversion | None = None
+    options: tuple[np.ndarray, np.ndarray] | None = None
+    is_pixels: bool = False
+    is_checked: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +91,11 @@ class ActStep:
     @property
     def inputs(self) -> list[Port]:
         return [*self.observations, *filter(None, (self.mask, self.state, self.reward))]
+
+    @property
+    def masks(self) -> tuple[Port, ...]:
+        """The inputs that together say which options are legal."""
+        return (self.mask,) if self.mask else self.mask_parts
 
     @property
     def outputs(self) -> list[Port]:
@@ -179,7 +191,8 @@ def _name(root: str, path: structure.Path) -> str:
 
 
 def _input(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Port:
-    return Port(name, dtype, tuple(map(int, shape)), load(f"input {name}", math.prod(shape)))
+    value = load(f"input {name}", math.prod(shape))
+    return Port(name, dtype, tuple(map(int, shape)), value, is_checked=value.width > 0)
 
 
 def _is_far(sizes: np.ndarray, first: np.ndarray) -> bool:
@@ -191,7 +204,14 @@ def _observation(place: int, leaf: Leaf) -> Port:
     origin = leaf.options[1] if leaf.one_hot and _is_far(*leaf.options) else leaf.offset
     port = _input(str(place), leaf.space.dtype, leaf.space.shape)
     conversion = None if origin is None else Conversion(_shifted, origin)
-    return dataclasses.replace(port, name=_name("observation", leaf.path), conversion=conversion)
+    options = (leaf.options[1], leaf.options[1] + leaf.options[0] - 1) if leaf.one_hot else None
+    return dataclasses.replace(
+        port,
+        name=_name("observation", leaf.path),
+        conversion=conversion,
+        options=options,
+        is_pixels=leaf.in_pixels,
+    )
 
 
 def _one_hot(x: Value, sizes: np.ndarray, first: np.ndarray) -> Value:

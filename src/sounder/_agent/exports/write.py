@@ -13,7 +13,7 @@ from sounder._agent.exports import runtimes
 from sounder._agent.exports.c_source import CPrinter
 from sounder._agent.exports.check import check
 from sounder._agent.exports.numpy_module import NumpyPrinter
-from sounder._agent.exports.printer import MARK
+from sounder._agent.exports.printer import MARK, PRODUCER
 from sounder._agent.exports.step import ActStep, step_of, traced
 from sounder._agent.policy import Policy
 from sounder._runs.files import write_atomic
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sounder._agent.agent import Agent
 
 _NEARLY_C = (".h", ".hpp", ".cc", ".cpp")
+_ENOUGH_TO_TELL, _SECOND_FIELD = 200, 0x12
 
 
 class Export(NamedTuple):
@@ -44,6 +45,7 @@ def export(agent: "Agent", file: Path) -> Export:
             f"Export to {file.with_suffix('.c')}. That writes the header too, which C++ can include."
         )
     try:
+        _require_replaceable(file)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             policy = traced(agent._policy)
             if suffix == ".c":
@@ -84,7 +86,7 @@ def _as_numpy(policy: Policy, file: Path) -> Export:
 def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
     if not re.fullmatch(r"[\w .+()-]+", file.stem):
         raise ConfigError(f"C cannot include a header named {file.stem!r}. Keep to letters, digits, - and _.")
-    step = _step_for_code(policy, file, file.with_suffix(".h"))
+    step = _step_for_code(policy, file)
     for port in (*step.inputs, *step.outputs):
         origin = np.abs(port.conversion.origin).max() if port.conversion else 0
         if origin and not np.can_cast(port.dtype, np.float32):
@@ -98,16 +100,33 @@ def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
     return Export(step, printer.manual(), files, runtimes.on_c(step, file.stem, source, header, folder))
 
 
-def _step_for_code(policy: Policy, *files: Path) -> ActStep:
+def _step_for_code(policy: Policy, file: Path) -> ActStep:
     if not policy.network.graph.compiles:
         raise ConfigError(
-            f"Only a network that compiles can be exported to {files[0].suffix}, and {policy.network.refusal}. "
+            f"Only a network that compiles can be exported to {file.suffix}, and {policy.network.refusal}. "
             "ONNX may still take it."
         )
-    for file in files:
-        if (text := _contents(file)) and MARK.encode() not in text.partition(b"\n")[0]:
-            raise ConfigError(f"{file} exists and is not an export. Choose another name, or delete it.")
     return step_of(policy, whole_state=False)
+
+
+def _require_replaceable(file: Path) -> None:
+    """Only an earlier export of the same kind and name may be replaced."""
+    suffix, header = file.suffix.lower(), file.with_suffix(".h")
+    for each in (file, header) if suffix == ".c" else (file,):
+        if each.is_file() and each.stat().st_size and not _is_export(each, is_code=suffix in (".c", ".py")):
+            raise ConfigError(f"{each} exists and is not an export. Choose another name, or delete it.")
+    if suffix == ".c" and header.exists():
+        twin = file.with_suffix(file.suffix.swapcase())
+        if twin.exists() and not (file.exists() and file.samefile(twin)):
+            raise ConfigError(f"{header} is the header of {twin}. Choose another name, or delete both.")
+
+
+def _is_export(file: Path, is_code: bool) -> bool:
+    with file.open("rb") as opened:
+        start = opened.read(_ENOUGH_TO_TELL)
+    if is_code:
+        return MARK.encode() in start.partition(b"\n")[0]
+    return start[2:].startswith(bytes([_SECOND_FIELD, len(PRODUCER)]) + PRODUCER.encode())
 
 
 def _contents(file: Path) -> bytes | None:
