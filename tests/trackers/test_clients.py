@@ -25,6 +25,7 @@ def unrewarding():
 
 def odd_name(update):
     update.log("cost (€)/../x", 3)
+    update.log("cost ($)/../x", 4)
 
 
 def twice(track, folder):
@@ -49,7 +50,15 @@ def test_mlflow_has_one_run_with_settings_rows_findings_and_the_agent(tmp_path, 
     assert (tracked.data.params["algo.name"], tracked.data.params["steps"]) == ("a2c", "30000")
     assert tracked.data.tags["steps"] == "31000"
     assert "reward" in tracked.data.tags["finding.no_reward"]
-    assert tracked.data.metrics["cost ___/_./x"] == 3
+    costs = {
+        name: client.get_metric_history(tracked.info.run_id, name)
+        for name in tracked.data.metrics
+        if "cost" in name
+    }
+    found = {
+        tracked.data.tags[f"column.{name}"]: {x.value for x in history} for name, history in costs.items()
+    }
+    assert (found, "cost ___/_./x" in costs) == ({"cost (€)/../x": {3}, "cost ($)/../x": {4}}, True)
     history = client.get_metric_history(tracked.info.run_id, "entropy")
     assert sorted((x.step, x.value) for x in history) == [(r["steps"], r["entropy"]) for r in run.metrics]
     assert acts_alike(run, client.download_artifacts(tracked.info.run_id, "agent.safetensors"))
@@ -98,3 +107,13 @@ def test_wandb_has_one_run_with_settings_rows_findings_and_the_agent(tmp_path, c
     assert acts_alike(run, stored.local_path)
     assert [each.exit_code for each in of("exit")] == [0, 0]
     assert "The tracker" not in caplog.text
+
+
+def test_the_users_own_wandb_run_keeps_its_config():
+    wandb = pytest.importorskip("wandb")
+    own = {"env": "staging", "seed": 77, "algo": {"lr": 1}}
+    with wandb.init(config=own) as run:
+        sounder.train("CartPole-v1", "a2c", track="wandb", steps=64, workers=1, progress=False)
+        config = dict(run.config)
+    assert {name: config[name] for name in own} == own
+    assert (config["sounder.env"], config["sounder.algo.name"], config["steps"]) == ("CartPole-v1", "a2c", 64)
