@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 EVALUATED = ("eval_return", "eval_capped", "eval_info/")
 """How the columns of an evaluation begin."""
+INFO = "info/"
 
 
 def read_best_by(value: Any) -> str:

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from sounder._config.measure import INFO
 from sounder._data.batch import Batch
 
 STATISTICS = ("samples", "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "ratio_error")
 """The sums over samples that a gradient computation adds to."""
 SAMPLE_COUNT, KL, RATIO_ERROR = map(STATISTICS.index, ("samples", "kl", "ratio_error"))
+NO_FLAG = "no_flag/"
+"""How the totals begin which say that a number in `info` was neither 0 nor 1."""
+AGENT_EPISODES = "agent_episodes"
+"""The total of the episodes whose last infos were logged. In a game each agent's counts."""
 _OF_THE_RUN = ("lr", "policy_lag", "learner_seconds_per_rollout")
 
 
@@ -39,6 +44,12 @@ class Metrics:
     def log(self, name: str, value: float, weight: float = 1) -> None:
         total, count = self.means.get(name, (0.0, 0.0))
         self.means[name] = total + value * weight, count + weight
+
+    def log_info(self, name: str, mean: float, episodes: int = 1) -> None:
+        """Log a number from the last infos of some episodes, and note if it is neither 0 nor 1."""
+        self.log(INFO + name, mean, episodes)
+        if mean not in (0, 1):
+            self.totals[NO_FLAG + name] = 1
 
     def add_episodes(self, batch: Batch) -> None:
         if np.count_nonzero(batch.episode_lengths):

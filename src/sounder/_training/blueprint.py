@@ -1,0 +1,216 @@
+"""What an environment is made from: the user's code, its arguments, and the settings that the code can reach.
+
+Nothing here runs that code. Two readings that differ mean that scores and rewards may no longer be comparable.
+"""
+
+import enum
+import functools
+import inspect
+import os
+import re
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from sounder._envs import dialects, ids
+from sounder._envs.copying import Instance
+from sounder._envs.source import Source, Vectorized, name_of
+from sounder._shared_values import SharedValue
+from sounder._training.digests import (
+    DEEPEST,
+    INCIDENTAL,
+    SCALARS,
+    SMALL,
+    attributes,
+    digest,
+    instructions,
+    is_library,
+    is_small,
+    is_users,
+    names_in,
+    plain,
+)
+
+Reading = dict[str, str]
+"""A digest for each part of a blueprint, by a name that a message can show."""
+
+_CODE = "the code of "
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} "
+
+
+class Blueprint:
+    """Make it before any environment, so that what environments change by themselves can be told from settings."""
+
+    def __init__(self, source: Source) -> None:
+        self.shared: set[str] = set()
+        """The names of the shared values that the environment is seen to reach."""
+        self._code: Reading = {}
+        self._places: dict[str, Callable[[], Any]] = {}
+        self._pending: list[tuple[str, Callable[[], Any]]] = []
+        self._words: set[str] = set()
+        self._visited: dict[int, Any] = {}
+        self._add_source(source)
+        while self._pending:
+            self._add_place(*self._pending.pop())
+        for name, place in list(self._places.items()):
+            self._narrow(name, place)
+        self._first = self._read()
+        self._small = [place for place in self._places.values() if is_small(_value_at(place))]
+
+    def reading(self) -> Reading:
+        """Return the parts that are still as they were when the run began."""
+        now = self._read()
+        return self._code | {name: first for name, first in self._first.items() if now[name] == first}
+
+    def glance(self) -> list[Any]:
+        """Return the small settings as they now are. This is cheap enough for every update."""
+        return [plain(value) if is_small(value) else None for value in map(_value_at, self._small)]
+
+    def _read(self) -> Reading:
+        return {name: digest(plain(_value_at(place))) for name, place in self._places.items()}
+
+    def _add_source(self, source: Source) -> None:
+        maker, arguments = source.given, dict(source.arguments)
+        maker = maker.make if isinstance(maker, Vectorized) else maker
+        name = getattr(maker, "id", maker) if isinstance(maker, str) or ids.is_spec(maker) else None
+        if ids.is_spec(maker):
+            arguments = {**maker.kwargs, "max_episode_steps": maker.max_episode_steps, **arguments}
+            maker = ids.entry_point(maker)
+        while isinstance(maker, functools.partial):
+            arguments, maker = {**dict(enumerate(maker.args)), **maker.keywords, **arguments}, maker.func
+        if isinstance(source.make, Instance):
+            layers = dialects.layers(source.make._env)
+            name = [type(layer).__name__ for layer in layers]
+            for layer in layers:
+                self._add_instance(layer)
+        else:
+            self._follow(maker)
+        self._code["env"] = digest([name or name_of(maker), source.atari_options])
+        defaults = _defaults_of(maker)
+        arguments = {
+            key: value
+            for key, value in arguments.items()
+            if not INCIDENTAL.fullmatch(str(key)) and (key not in defaults or defaults[key] != plain(value))
+        }
+        self._places["env_kwargs"] = lambda: arguments
+        self._follow(arguments)
+
+    def _add_instance(self, env: Any) -> None:
+        """Add the attributes that its own methods do not go on changing."""
+        methods = (
+            method
+            for kind in type(env).__mro__
+            for name, method in vars(kind).items()
+            if inspect.isfunction(method) and name in ("step", "reset")
+        )
+        state = {
+            each.argval
+            for method in methods
+            for each in instructions(method.__code__)
+            if each.opname == "STORE_ATTR"
+        }
+        for name in getattr(env, "__dict__", {}).keys() - state:
+            self._expect(f"{type(env).__name__}.{name}", functools.partial(getattr, env, name))
+        self._follow(type(env))
+
+    def _expect(self, name: str, place: Callable[[], Any]) -> None:
+        if not INCIDENTAL.fullmatch(name.rpartition(".")[2]):
+            self._pending.append((name, place))
+
+    def _add_place(self, name: str, place: Callable[[], Any]) -> None:
+        value = _value_at(place)
+        self._follow(value)
+        is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and re.search(r"[/\\]", value))
+        if not (is_path or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)):
+            self._places.setdefault(name, place)
+
+    def _narrow(self, name: str, place: Callable[[], Any]) -> None:
+        """Of a table of settings, such as a script's arguments, keep only the entries that the code names."""
+        value = _value_at(place)
+        entries = value if type(value) is dict else attributes(value)
+        named = [key for key in entries if key in self._words]
+        if named and name != "env_kwargs":
+            del self._places[name]
+            read = (lambda key: place()[key]) if type(value) is dict else (lambda key: getattr(place(), key))
+            for key in (key for key in named if not INCIDENTAL.fullmatch(key)):
+                self._places[f"{name}.{key}"] = functools.partial(read, key)
+
+    def _follow(self, value: Any, depth: int = 0) -> None:
+        """Add the user's code that a value is or holds."""
+        if isinstance(value, SCALARS) or id(value) in self._visited or depth > DEEPEST:
+            return
+        self._visited[id(value)] = value
+        inner: Any = ()
+        if isinstance(value, SharedValue):
+            self.shared.add(value.name)
+        elif inspect.isfunction(value):
+            self._add_function(value)
+            inner = [getattr(value, "__wrapped__", None)]
+        elif inspect.isclass(value):
+            self._add_class(value)
+        elif inspect.ismethod(value):
+            inner = [value.__func__, value.__self__]
+        elif isinstance(value, functools.partial):
+            inner = [value.func, value.args, value.keywords]
+        elif isinstance(value, property | staticmethod | classmethod):
+            inner = [getattr(value, "fget", None), getattr(value, "__func__", None)]
+        elif type(value) in (dict, list, tuple):
+            inner = list(value.values() if type(value) is dict else value)[:SMALL]
+        elif not inspect.ismodule(value):
+            inner = [type(value), *attributes(value).values(), inspect.getattr_static(value, "py_func", None)]
+        for part in inner:
+            self._follow(part, depth + 1)
+
+    def _add_class(self, kind: type) -> None:
+        for base in (base for base in kind.__mro__ if is_users(base) and not issubclass(base, enum.Enum)):
+            names = sorted(name for name in vars(base) if not INCIDENTAL.fullmatch(name))
+            self._code[base.__name__] = digest([[each.__name__ for each in base.__bases__], names])
+            for name in (
+                name for name in vars(base) if name in (*names, "__init__", "__call__", "__post_init__")
+            ):
+                self._pending.append((f"{base.__name__}.{name}", functools.partial(vars(base).get, name)))
+
+    def _add_function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        if is_library(code.co_filename):
+            return
+        steps = [(each.opname.partition("_")[0], each.argval) for each in instructions(code)]
+        name = _CODE + function.__qualname__.rpartition("<locals>.")[2]
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        self._code[name] = _PYTHON + digest([self._code.get(name), plain(steps, whole=True)])
+        if any(defaults):
+            self._places[f"the defaults of {name.removeprefix(_CODE)}"] = lambda: defaults
+            self._follow(defaults)
+        words = {word for _, word in steps if isinstance(word, str)} | set(code.co_varnames)
+        self._words |= words
+        for word in sorted(words & function.__globals__.keys() & set(names_in(code))):
+            value = function.__globals__[word]
+            self._expect(word, functools.partial(function.__globals__.get, word))
+            for attribute in (
+                sorted(words & vars(value).keys()) if inspect.ismodule(value) and is_users(value) else ()
+            ):
+                self._expect(f"{word}.{attribute}", functools.partial(getattr, value, attribute))
+        for word, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._expect(word, functools.partial(getattr, cell, "cell_contents"))
+
+
+def differences(before: Reading, now: Reading) -> list[str]:
+    """Return the names of the parts that both readings have, and that differ. Bytecode varies between Pythons."""
+    names = [name for name in now if before.get(name, now[name]) != now[name]]
+    return [name for name in names if not name.startswith(_CODE) or before[name].startswith(_PYTHON)]
+
+
+def _value_at(place: Callable[[], Any]) -> Any:
+    try:
+        return place()
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def _defaults_of(maker: Any) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(maker).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    return {each.name: plain(each.default) for each in parameters if each.default is not each.empty}
