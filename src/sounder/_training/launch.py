@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 from typing import TYPE_CHECKING
 
+from sounder._envs.fixed_size import Handover
 from sounder._imports import without_collection
 from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
@@ -80,6 +81,8 @@ def launch(
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
             inheriting.inherit_values(saved_game.first_part(start), request.shared, resumed=bool(saved))
+        handover = resources.enter_context(contextlib.closing(Handover(request.source)))
+        request = dataclasses.replace(request, source=handover.source)
         request, drafts, step_seconds = draft_policies(
             request.compiling(request.options.compiled), saved, init, partial
         )
@@ -94,6 +97,8 @@ def launch(
         )
         request = planning.resolve(request, [draft.architecture for draft in drafts], memory, step_seconds)
         pool = resources.enter_context(_open_workers(request))
+        if not pool.in_process:
+            handover.close()
 
         with without_collection():
             from sounder._training.loop import Loop

@@ -78,7 +78,8 @@ class Recorder:
             other = evaluator.interface()
             if (other is None) != bool(request.cast):
                 raise ConfigError("One of env and eval_env has several agents, and the other has one.")
-            if other and (problem := self._architecture.interface.mismatch(other)):
+            own, visible = self._architecture.interface, self._architecture.visible_space
+            if other and (problem := own.for_acting_in(other, visible).mismatch(other)):
                 raise ConfigError(f"The agent cannot play eval_env: {problem}.")
 
     def _may_replace_evaluator(self, problem: str) -> bool:
