@@ -286,3 +286,13 @@ def test_a_small_grid_of_codes_is_a_vector_unless_it_is_said_to_be_an_image(
 def test_a_box_with_no_elements_is_saved_and_built_again():
     empty = Box(0, 1, (0, 2))
     assert structure.build(structure.describe(empty)) == empty
+
+
+def test_a_hook_sees_the_fractions_that_the_network_sees_in_a_space_of_whole_numbers():
+    def fractions():
+        space = gym.spaces.Box(0, 255, (8, 8, 1), np.uint8)
+        return gym.wrappers.TransformObservation(Endless(3), lambda _: np.full(space.shape, 0.5), space)
+
+    seen = []
+    train(fractions, steps=64, model=None, on_update=lambda update: seen.append(update.batch.observations))
+    assert (np.array(seen) == 0.5).all()

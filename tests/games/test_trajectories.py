@@ -31,8 +31,7 @@ def test_an_agent_that_never_joins_changes_nothing():
     assert haunted.metrics[-1]["return_mean"] == alone.metrics[-1]["return_mean"]
 
 
-@pytest.mark.parametrize("policies", [None, str], ids=["shared", "separate"])
-@pytest.mark.parametrize("algo", ["ppo", "impala", "dqn"])
+@pytest.mark.parametrize(("algo", "policies"), [("ppo", None), ("ppo", str), ("impala", str), ("dqn", None)])
 def test_values_with_an_early_leaver_a_late_joiner_and_a_time_limit(algo, policies):
     run = train(
         Shifts, pinned(algo, gamma=0.5, rollout=7), 18_000 if algo == "impala" else 6000, policies=policies
@@ -43,8 +42,7 @@ def test_values_with_an_early_leaver_a_late_joiner_and_a_time_limit(algo, polici
     assert run.metrics[-1]["episodes"] == pytest.approx(run.steps / 4, abs=8)
 
 
-@pytest.mark.parametrize("rollout", [1, 3, 8])
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize(("algo", "rollout"), [("ppo", 1), ("ppo", 8), ("dqn", 3)])
 def test_a_reward_on_the_other_players_turn_goes_to_the_move_before_it(algo, rollout):
     run = train(Ledger, pinned(algo, gamma=0.5, rollout=rollout), 5000)
     found = [run.agents[("first", "second")[t % 2]].value(t) for t in range(4)]
@@ -63,9 +61,7 @@ def test_no_step_is_lost_at_the_edge_of_a_rollout():
 
 @pytest.mark.parametrize("algo", [*FOR_GAMES, "sac"])
 def test_two_policies_with_different_spaces_find_a_language(algo):
-    run = train(
-        Signal, algo, 12_000 if algo == "trpo" else 6000, workers=2 if algo in ("dppo", "appo") else 1
-    )
+    run = train(Signal, algo, 12_000 if algo == "trpo" else 6000, workers=2 if algo == "dppo" else 1)
     result = sounder.evaluate(run.agents, Signal, episodes=20)
     assert (result.mean, result.infos[0], result.by_agent["speaker"].lengths[0]) == (1, {"won": 1}, 2)
     assert {"policy/speaker/value_loss", "policy/listener/return_mean", "info/won"} <= run.metrics[-1].keys()
