@@ -59,11 +59,11 @@ VECTOR = Vectorized(lambda n: VectorWrapper(SyncVectorEnv([plain] * n)))
         (Vectorized(VecNormalize), VECTOR),
     ],
 )
-def test_a_run_is_that_of_the_plain_environment_with_sounders_own_normalisation(env, twin, capsys):
+def test_a_run_is_that_of_the_plain_environment_with_sounders_own_normalisation(env, twin, caplog):
     expected = train(twin, eval_every=128)
     without = pinned("ppo", normalize_observations=False, normalize_rewards=False)
     run = train(env, without, eval_env=env, eval_every=128)
-    assert "is switched off" in capsys.readouterr().err
+    assert "is switched off" in caplog.text
     np.testing.assert_array_equal(weights(run.agent), weights(expected.agent))
     for column in ("return_mean", "eval_return"):
         assert run.metrics[-1][column] == expected.metrics[-1][column]

@@ -171,3 +171,17 @@ def test_opening_looks_at_each_environment_a_fixed_number_of_times():
 
     train(Counted, "a2c", 1, envs=200)
     assert Counted.looks < 10 * 200
+
+
+@pytest.mark.parametrize("way", ["closure", "default", "global", "helper"])
+def test_a_function_inside_an_instance_reads_its_own_copy(way):
+    env = Endless(3)
+    module = {"env": env, "factor": 1}
+    exec("def direct(reward): return factor * env.t\ndef indirect(reward): return direct(reward)", module)
+    function = {
+        "closure": lambda reward: env.t,
+        "default": lambda reward, inner=env: inner.t,
+        "global": module["direct"],
+        "helper": module["indirect"],
+    }[way]
+    assert sounder.evaluate("random", gym.wrappers.TransformReward(env, function)).mean == 1 + 2 + 3

@@ -109,6 +109,12 @@ def test_the_targets_of_an_agent_that(name, rollout):
     assert steps_of_a(turns, rollout) == expected
 
 
+def test_the_first_late_payment_is_learnt_from_although_a_rollout_ended_before_it():
+    turns = [*LEAVING[:2], ("b", "b"), ("", "b", {"a": 4}, YES)]
+    batches = batches_of(lambda: Scripted(turns), pinned("ppo", rollout=1), 3, envs=1)
+    assert [each.rewards[0, 0] for each in batches if each.valid[0, 0]] == [1, 5]
+
+
 def test_each_final_observation_is_valued_where_a_batch_has_room_for_only_two():
     turns = [("ab", "ab"), ("ab", "ab"), ("", "ab", {}, {}, YES)]
     assert steps_of_a(turns, rollout=9, width=9000) == {(0, 0, False, 1 / 2), (1, 0, False, 2 / 2)}

@@ -41,6 +41,8 @@ class RecordingDesk(NetworkDesk):
         self._waiting = [False] * self.columns
         """Whether a seat has acted, and not yet seen the result."""
         self._endings: dict[int, _Ending] = {}
+        self._closed_early: dict[int, _Ending] = {}
+        """Those that went with an earlier rollout, although their games go on."""
         self._paying_late: set[int] = set()
         """The games that have paid an agent after it had left."""
         self._unvalued: list[tuple[int, int, _Final]] = []
@@ -62,6 +64,7 @@ class RecordingDesk(NetworkDesk):
         return self._times[column] == self._batch.steps and self.stand_ins[column] is None
 
     def show(self, column: int, sight: Sight, reward: float) -> None:
+        self._closed_early.pop(column, None)
         if column in self._endings:
             self._close_episode(column)
         elif self._waiting[column]:
@@ -89,10 +92,15 @@ class RecordingDesk(NetworkDesk):
 
     def pay(self, column: int, reward: float) -> None:
         self._paying_late.add(column // len(self.places))
+        if column in self._closed_early:  # This step is learnt from again, so that the payment is not lost.
+            self._endings[column], self._waiting[column] = self._closed_early.pop(column), True
+            self.now.starts[0, column] = True
+            self._record(np.array([column]), acted=True)
         if ending := self._endings.get(column):
             ending.reward += reward
 
     def clear(self, column: int) -> None:
+        self._closed_early.pop(column, None)
         if column in self._endings:
             self._close_episode(column)
         elif self._waiting[column]:
@@ -104,6 +112,7 @@ class RecordingDesk(NetworkDesk):
         """Values and log-probabilities are worked out now, for the whole batch at once."""
         batch = self._batch
         for column in [c for c in self._endings if c // len(self.places) not in self._paying_late]:
+            self._closed_early[column] = self._endings[column]
             self._close_episode(column)  # With its own rollout, so that traces run through it.
         shown = [
             c for c, live in enumerate(self.live) if live and not (self._waiting[c] or self.stand_ins[c])

@@ -107,7 +107,7 @@ class Table:
                 desk.pay(n * len(desk.places) + k, reward)
             else:
                 unpaid[place] = unpaid.get(place, 0.0) + reward
-        if gone or turn.left:
+        if turn.due and (gone or turn.left):
             self._gone[n] = (gone | turn.left.keys()) - turn.due.keys()
         try:
             for place, (sight, terminated) in turn.left.items():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sounder._envs.generators import Generators
+from sounder._envs.rebinding import rebind_functions
 from sounder._envs.turns import is_game
 from sounder.errors import ConfigError
 
@@ -141,7 +142,9 @@ def _states(parts: list[Any]) -> _States:
 
 
 def _whole_copy(value: Any, states: _States) -> tuple[Any, _States]:
-    value, states = copy.deepcopy((value, states))
+    memo: dict[int, Any] = {}
+    value, states = copy.deepcopy((value, states), memo)
+    rebind_functions(memo)
     for part, state in states:
         part.__dict__.update(state)
     return value, states

@@ -112,33 +112,43 @@ class AtOnce(Game):
             if place in present and sight.observation is not None and not (terminated or truncated or over):
                 turn.due[place] = sight
             elif place in self._playing:
-                sight = sight._replace(info=sight.info or self._sitting_out.get(place, {}))
+                if place in self._sitting_out and not sight.info:
+                    sight = Sight(sight.observation, self._sitting_out[place])
                 if terminated or truncated:
                     turn.left[place] = (sight, True) if terminated else self._cut_short(place, sight)
                     self._sitting_out.pop(place, None)
                 else:
                     waiting[place] = sight
-        if not turn.due:
-            for place in () if over else sorted(waiting.keys() & present):
-                raise Malformed(f"{self.agents[place]!r} is in `agents`, but has no observation")
-            if over:
-                cut = set() if terminations.get(_ALL) else set(waiting)
-            else:  # A time limit that ends the others' episodes also ends those of agents that take turns.
-                cut = set() if all(flag for _, flag in turn.left.values()) else set(self._last_seen)
-            for place, sight in waiting.items():
-                turn.left[place] = self._cut_short(place, sight) if place in cut else (sight, True)
-            self._never_back |= (waiting.keys() & self._sitting_out.keys()) - self._last_seen.keys()
-        else:
+        if turn.due:
             self._wait(turn, waiting, terminations)
+        elif waiting:
+            self._end(turn, waiting, present, terminated=bool(terminations.get(_ALL)) if over else None)
         return turn
 
+    def _end(self, turn: Turn, waiting: dict[int, Sight], present: set[int], terminated: bool | None) -> None:
+        """End the episodes of the agents that have no flag. `terminated` is what was said of all, if anything."""
+        if terminated is None:
+            for place in sorted(waiting.keys() & present):
+                raise Malformed(f"{self.agents[place]!r} is in `agents`, but has no observation")
+            # A time limit that ends the others' episodes also ends those of agents that take turns.
+            cut = set() if all(flag for _, flag in turn.left.values()) else set(self._last_seen)
+        else:
+            cut = set() if terminated else set(waiting)
+        for place, sight in waiting.items():
+            turn.left[place] = self._cut_short(place, sight) if place in cut else (sight, True)
+        self._never_back |= (waiting.keys() & self._sitting_out.keys()) - self._last_seen.keys()
+
     def _rewards(self, rewards: Mapping[Any, Any]) -> dict[int, float]:
-        own = {place: name for name, place in self._places.items() if name in rewards}
-        if not own and _ALL in rewards:
-            own = dict.fromkeys(sorted(self._playing), _ALL)
-        elif not own and rewards:
+        own = {
+            place: self._reward(name, rewards[name])
+            for name, place in self._places.items()
+            if name in rewards
+        }
+        if own or not rewards:
+            return own
+        if _ALL not in rewards:
             raise Malformed(f"the rewards are for {list(rewards)!r:.80}, and none is among possible_agents")
-        return {place: self._reward(name, rewards[name]) for place, name in own.items()}
+        return dict.fromkeys(sorted(self._playing), self._reward(_ALL, rewards[_ALL]))
 
     def _cut_short(self, place: int, sight: Sight) -> tuple[Sight, bool]:
         """Return an entry of `Turn.left` for an agent at a time limit.
@@ -156,12 +166,14 @@ class AtOnce(Game):
                 self._last_seen[place] = infos.kept(turn.due[place].observation)
                 self._sitting_out.pop(place, None)
                 self._never_back.discard(place)
+        self._playing = set(turn.due)
         for place, sight in waiting.items():
             self._sitting_out[place] = infos.kept(sight.info)
             # Where agents drop out unannounced, waiting would only part their last steps from their others.
             if place in self._never_back and self.agents[place] not in terminations:
                 turn.left[place] = sight, True
-        self._playing = {*turn.due, *waiting} - turn.left.keys()
+            else:
+                self._playing.add(place)
 
 
 class InTurn(Game):
