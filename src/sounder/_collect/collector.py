@@ -9,7 +9,7 @@ import numpy as np
 from sounder._agent.runner import Runner
 from sounder._data import feedback
 from sounder._data.batch import Batch, diagnose
-from sounder._data.metrics import Metrics
+from sounder._data.metrics import AGENT_EPISODES, Metrics
 from sounder._envs.base import TRUNCATED, Envs
 from sounder._kernels.statistics import follow_episodes
 from sounder._seeding import derive
@@ -110,14 +110,15 @@ class Collector:
             )
         if self.envs.failures:
             cut_before_gaps(batch)
-        self._report(metrics, perf_counter() - started)
+        self._report(batch, metrics, perf_counter() - started)
 
-    def _report(self, metrics: Metrics, seconds: float) -> None:
+    def _report(self, batch: Batch, metrics: Metrics, seconds: float) -> None:
         envs = self.envs
         metrics.totals["time_env"] += self._env_seconds
         metrics.totals["time_act"] += seconds - self._env_seconds
+        metrics.totals[AGENT_EPISODES] += np.count_nonzero(batch.episode_lengths)
         for name, mean, episodes in envs.take_measures():
-            metrics.log(f"info/{name}", mean, episodes)
+            metrics.log_info(name, mean, episodes)
         if envs.failures:
             metrics.failures += envs.failures
             envs.failures.clear()

@@ -12,7 +12,7 @@ from sounder._collect.cast import Cast
 from sounder._collect.recording_desk import RecordingDesk
 from sounder._collect.table import Table, fixed_desk
 from sounder._data.batch import Batch
-from sounder._data.metrics import Metrics, of_policy
+from sounder._data.metrics import AGENT_EPISODES, Metrics, of_policy
 from sounder._envs import infos
 from sounder._envs.games import Games
 from sounder._envs.turns import Turn
@@ -109,10 +109,10 @@ class GameCollector:
         for name, places in self._cast.policies.items() if len(self._desks) > 1 else ():
             if places[0] in latest and (score := mean(places)) is not None:
                 metrics.log(of_policy(name, "return_mean"), score)
-        metrics.totals["agent_episodes"] += sum(place in returns for place in latest)
+        metrics.totals[AGENT_EPISODES] += sum(place in returns for place in latest)
         for place in latest:
             for name, value in infos.numbers_in(last_infos.get(place, {})).items():
-                metrics.log(f"info/{name}", value)
+                metrics.log_info(name, value)
         if match:
             ours, theirs = mean(latest), mean([place for place in self._learners if place not in latest])
             if ours is not None and theirs is not None:

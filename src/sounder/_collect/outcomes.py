@@ -73,8 +73,8 @@ def mean_numbers(
 
 
 def flags_among(last_infos: Iterable[Mapping[Any, Any]]) -> list[str]:
-    """Return the names that are true or 1 wherever they appear. An info without such a flag counts as 0."""
-    return [name for name, numbers in _numbers_by_name(last_infos).items() if set(numbers) == {1}]
+    """Return the names that are true, false, 1 or 0 wherever they appear. An info without one counts as 0."""
+    return [name for name, numbers in _numbers_by_name(last_infos).items() if set(numbers) <= {0, 1}]
 
 
 def _numbers_by_name(last_infos: Iterable[Mapping[Any, Any]]) -> dict[str, list[float]]:

@@ -16,6 +16,7 @@ from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
+from sounder._training.blueprint import Blueprint
 from sounder.errors import ConfigError
 
 
@@ -42,6 +43,8 @@ class Request:
     note: str | None = None
     """To be shown at the start, whatever `progress` says."""
     env_is_compiled: bool = False
+    blueprints: tuple[Blueprint, Blueprint] | None = None
+    """Of the environments for training and for evaluation, if the run could come to have them changed."""
 
     def __post_init__(self) -> None:
         for name in ("on_update", "extra_loss"):
