@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class NStepQ(Asynchronous):
-    """Asynchronous n-step Q-learning. An action of several parts is valued as the mean of its parts."""
+    """Asynchronous n-step Q-learning."""
 
     target_interval: int = setting(integer(), "steps between refreshes of the shared target network")
+    first_epsilon: float = setting(number(0, 1), "the share of random actions at first (with init, 0.1)")
     final_epsilons: tuple[float, ...] = setting(several(number(0, 1)), "each worker's last epsilon, in turn")
-    exploration_steps: int = setting(integer(), "steps over which epsilon falls from 1")
+    exploration_steps: int = setting(integer(), "steps over which epsilon falls")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,12 +40,13 @@ class NStepQ(Asynchronous):
             "rollout": 20 if task.memory else 5,
             "lr": Linear(1e-3),
             "target_interval": 10_000 if task.pixels else 2_000,
+            "first_epsilon": 1.0,
             "final_epsilons": (0.1, 0.01, 0.5),
             "exploration_steps": 500_000 if task.pixels else 50_000,
         }
 
     def _heads(self) -> Heads:
-        return Heads(q_values=True)
+        return Heads(q_values=True, revision=1)
 
     def _check(self, architecture: Architecture) -> None:
         if architecture.interface.actions.continuous:
@@ -65,7 +67,10 @@ class _TargetAndEpsilon(AlgorithmState):
     def __init__(self, settings: NStepQ, weights: np.ndarray) -> None:
         super().__init__()
         self._interval, self.longest_lag = settings.target_interval, settings.target_interval / 2
-        self._epsilons = [Linear(1, last, settings.exploration_steps) for last in settings.final_epsilons]
+        self._epsilons = [
+            Linear(max(settings.first_epsilon, last), last, settings.exploration_steps)
+            for last in settings.final_epsilons
+        ]
         self.vectors["target"] = weights.copy()
 
     def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:

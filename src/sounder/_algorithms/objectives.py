@@ -16,14 +16,20 @@ from sounder._networks.loss import Loss
 from sounder._networks.losses import COEFFICIENTS, Losses
 from sounder._networks.objective import Objective, Shortcut
 from sounder._networks.operations.rows import load
+from sounder._networks.values import Value
 
 EXTRA_LOSS, LOGGED = "extra_loss", "logged/"
 """The outputs of a graph that `extra_loss` was lowered into: what it returns, and the prefix of what it logs."""
 
 
-def losses_of(runner: Runner) -> Losses:
+def _heads(runner: Runner) -> tuple[Value, ...]:
+    """Return the outputs of the network that `Losses` reads."""
     outputs = runner.graph.outputs
-    return Losses(runner.network.architecture, outputs["outputs"], outputs["values"])
+    return tuple(outputs[name] for name in ("outputs", "values", "action_values") if name in outputs)
+
+
+def losses_of(runner: Runner) -> Losses:
+    return Losses(runner.network.architecture, *_heads(runner))
 
 
 def with_lowered_extra(objective: Objective, graph: Graph, log: Callable[..., None]) -> Objective:
@@ -75,7 +81,7 @@ class Objectives:
     def _shortcut(self, batch: Batch, make: Callable[..., Objective], form: tuple[Any, ...]) -> Shortcut:
         """The loss has more operations than a small network, and none of them is the user's."""
         runner = self._runner
-        values = tuple(runner.graph.outputs[name] for name in ("outputs", "values"))
+        values = _heads(runner)
         tables = {f"head {n}": load(f"head {n}", value.width) for n, value in enumerate(values)}
         if form not in self._made:
             whole = make(Losses(runner.network.architecture, *tables.values()), *form)
