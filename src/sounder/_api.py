@@ -23,7 +23,7 @@ from sounder._networks.model import Model
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming, saved_game
-from sounder._training.inheriting import Partial, partial_settings, read_init, read_saved
+from sounder._training.inheriting import Partial, model_after, read_init, read_saved, settings_after
 from sounder._training.launch import launch
 from sounder._training.request import Request
 from sounder.errors import ConfigError
@@ -119,10 +119,12 @@ def train(
         tensorboard=tensorboard,
     )
     start = None if init is None else read_init(init)
-    if start and isinstance(init, Partial):
-        model, algorithm = partial_settings(start, model, algorithm)
+    if start:
+        algorithm = settings_after(start, algorithm)
     source = resolve(env, env_kwargs, start.state.get("agent", {}).get("atari") if start else None)
-    source = dataclasses.replace(source, reading=_reading(model, algorithm))
+    source = dataclasses.replace(
+        source, reading=_reading(model_after(start, model) if start else model, algorithm)
+    )
     request = Request(
         source=source,
         algorithm=algorithm,

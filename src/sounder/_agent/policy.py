@@ -12,7 +12,7 @@ from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import AbsentCode, Architecture, Heads, architecture_for
+from sounder._networks.architecture import AbsentCode, Architecture, Conversion, Heads, architecture_for
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
 from sounder._networks.network import Lowered, Network, build_network
@@ -150,6 +150,7 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
         heads = Heads(**description.get("heads") or {"q_values": bool(description["q_values"])})
         if not (0 <= heads.critics <= _MOST_CRITICS and isinstance(heads.width + heads.critics, int)):
             raise ValueError("impossible critics")
+        heads = dataclasses.replace(heads, conversions=_conversions(heads.conversions, interface))
         normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
         if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
             raise ValueError("unknown encoder")
@@ -163,6 +164,14 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
         own.buffers = saved.group("buffers")
         own.examples = saved.arrays.get("examples")
     return architecture, normalise
+
+
+def _conversions(described: Any, interface: Interface) -> tuple[Conversion, ...]:
+    found = []
+    for from_tanh, to_tanh, *rows in described:
+        numbers = np.array(rows, float).reshape(4, interface.actions.continuous).tolist()
+        found.append(Conversion(bool(from_tanh), bool(to_tanh), *map(tuple, numbers)))
+    return tuple(found)
 
 
 def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, SharedValue]) -> Network:

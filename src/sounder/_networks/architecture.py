@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from gymnasium import spaces
@@ -62,6 +62,21 @@ class OwnCode:
         return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
 
 
+class Conversion(NamedTuple):
+    """From the means of an earlier policy to means that give the same actions. A row has a number for each action.
+
+    The old action was the tanh of its mean, or that mean between `low` and `high`. Times `scale` plus `shift` it is
+    on the new scale, where -1 to 1 spans the bounds.
+    """
+
+    from_tanh: bool
+    to_tanh: bool
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class Heads:
     """What an algorithm needs of a network. The default is a policy beside a critic of states."""
@@ -79,6 +94,8 @@ class Heads:
     """Of the hidden layers, where no `Model` says."""
     revision: int = 0
     """At 0, which saved agents may have, the parts of an action are valued apart, and a mask shifts dueling values."""
+    conversions: tuple[Conversion, ...] = ()
+    """One for each time that the policy has moved to other action bounds or another distribution."""
 
     @property
     def family(self) -> str:
@@ -140,6 +157,11 @@ class Architecture:
         if self.heads.critics:
             return "gaussian" if self.heads.deterministic else "squashed"
         return self.model.distribution if self.model else "gaussian"
+
+    @property
+    def squashes(self) -> bool:
+        """Whether the best continuous action is the tanh of its mean."""
+        return bool(self.heads.critics) or self.distribution != "gaussian"
 
     @cached_property
     def visible_space(self) -> spaces.Space:

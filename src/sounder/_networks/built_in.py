@@ -8,6 +8,7 @@ import numpy as np
 from sounder._envs.observations import Leaf
 from sounder._networks import encoders, joint_actions
 from sounder._networks.architecture import Architecture
+from sounder._networks.conversions import converted
 from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout
 from sounder._networks.model import Model
@@ -169,6 +170,9 @@ def heads(
     features = builder.trunk("actor", parts, model.hidden or ())
     results = {"outputs": builder.linear("policy", features, architecture.head), "encoded": join(*encoded)}
     kind, continuous = architecture.heads, architecture.interface.actions.continuous
+    results["outputs"] = converted(
+        architecture, results["outputs"], lambda name, means: builder.linear(name, features, means.width)
+    )
     if kind.dueling:
         results["outputs"] = _centred(architecture, results["outputs"]) + builder.linear("value", features, 1)
     if kind.q_values and architecture.combinations:
@@ -188,21 +192,17 @@ def heads(
     return results | {"values": builder.linear("value", features, 1)}
 
 
-def first_layers(architecture: Architecture) -> dict[str, list[Leaf]]:
-    """The matrices that read the encoded observation and the feedback, each with any leaves that follow those."""
-    model = architecture.model
-    assert model is not None
-
-    def first(trunk: str, hidden: Sequence[int] | None, head: str) -> str:
-        return f"{trunk}.hidden.0" if hidden else f"{trunk}.memory.0.input" if model.memory else head
-
-    critic = first("actor", model.hidden, "value")
-    if has_own_critic(architecture) and not architecture.q_values:
-        critic = first(
-            "critic", model.hidden if model.critic_hidden is None else model.critic_hidden, "value"
-        )
-    actor: dict[str, list[Leaf]] = {f"{first('actor', model.hidden, 'policy')}.weight": []}
-    return actor if architecture.heads.critics else {f"{critic}.weight": architecture.unseen} | actor
+def heads_of_own_network(
+    architecture: Architecture, inputs: Inputs, layout: Layout, result: Value
+) -> dict[str, Value]:
+    """Return the "outputs" and "values" in the result of the user's whole network."""
+    builder, width = Builder(Model(), inputs, layout), result.width - 1
+    outputs = converted(
+        architecture,
+        columns(result, 0, width),
+        lambda name, means: builder.linear(name, [means], means.width),
+    )
+    return {"outputs": outputs, "values": columns(result, width, 1)}
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -216,7 +216,7 @@ def initialise(model: Model, layout: Layout, name: str, view: np.ndarray, rng: n
     """Orthogonal weights, with a nearly uniform first policy. `view` holds zeros."""
     if name == "log_std":
         view[...] = model.log_std
-    elif name.endswith("joint.weight"):
+    elif name.endswith("joint.weight") or name.startswith("actor.corrections."):
         view[...] = 0
     elif view.ndim > 1:
         quiet = name in ("policy.weight", "deviation.weight")

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING
 from sounder._config import schema
 from sounder._envs.opening import Probe
 from sounder._imports import without_collection
-from sounder._networks.architecture import Architecture, architecture_for
+from sounder._networks.architecture import MOST_COMBINATIONS, Architecture, architecture_for
 from sounder._networks.model import Model
 from sounder._runs.checkpoints import Saved
 from sounder._seeding import derive
-from sounder._training import casting, inheriting, planning, resuming, saved_game
+from sounder._training import casting, inheriting, planning, resuming, saved_game, starts
 from sounder._training.request import Request
+from sounder._training.starts import Start
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.policy import Policy
+    from sounder._agent.transfer.carry import Transfer
     from sounder._networks.network import Network
     from sounder._training.lineup import Entrant
 
@@ -50,16 +52,26 @@ class Draft:
     """One policy of a run, on its way from a probe and perhaps a saved agent to an `Entrant`."""
 
     def __init__(
-        self, request: Request, name: str, seen: Probe, start: Saved | None, resumed: bool, partial: bool
+        self, request: Request, name: str, seen: Probe, start: Start, resumed: bool, partial: bool
     ) -> None:
-        self._name, self._seen, self._part = name, seen, start if partial and not resumed else None
+        self._name, self._seen, self._notes = name, seen, [] if resumed else list(start.notes)
         place = list(request.cast.policies).index(name) if request.cast else 0
         self._seed = derive(request.options.seed, "weights", *[place] * bool(place))
-        self.policy = (
-            inheriting.inherit(start, request, seen.interface, resumed) if start and not self._part else None
+        self.policy: Policy | None = None
+        if start.saved and (resumed or not partial):
+            policy = inheriting.inherit(start.saved, request, seen.interface, resumed)
+            if resumed or not inheriting.needs_transfer(
+                policy, start, seen.interface, request.algorithm._heads()
+            ):
+                self.policy = policy
+        self.architecture = (
+            self.policy.architecture if self.policy else self._new_architecture(request, start.saved)
         )
-        self.architecture = self.policy.architecture if self.policy else self._new_architecture(request)
         request.algorithm._check(self.architecture)
+        self._transfer: Transfer | None = None
+        if start.saved and not self.policy:
+            self._transfer = inheriting.begin_transfer(start.saved, start.seats, self.architecture)
+            self.architecture = self._transfer.architecture
         # Only the user's whole network must be built to learn whether it has memory.
         model = self.architecture.model
         self._network = (
@@ -68,13 +80,14 @@ class Draft:
         self.memory = bool(self._network.state if self._network else model and model.memory)
 
     def finish(self, request: Request, cores: int) -> "tuple[Entrant, str | None]":
-        """With a note of what was left out of the saved agent."""
+        """Return the entrant, and a note of what could not be kept of the saved agent or cannot be learnt."""
         with without_collection():
             from sounder._schemes.job import Job
             from sounder._training.lineup import Entrant
 
         policy = self.policy or self._new_policy(request, self._network or _build(self.architecture, request))
-        note = inheriting.inherit_part(self._part, request, policy) if self._part else None
+        if self._transfer:
+            self._notes += inheriting.finish_transfer(self._transfer, request, policy)
         policy = policy.seated(None) if request.cast else policy
         policy.atari, policy.compiled = request.source.atari_options, request.options.compiled is not False
         settings = request.algorithm, request.options, request.extra_loss, cores
@@ -86,9 +99,20 @@ class Draft:
             request.cast,
             self._name,
         )
-        return Entrant(job, policy, self._seen.observations), note
+        return Entrant(job, policy, self._seen.observations), self._note()
 
-    def _new_architecture(self, request: Request) -> Architecture:
+    def _note(self) -> str:
+        whose = f"The policy {self._name!r} starts" if self._name else "Starting"
+        lines = [" ".join([f"{whose} from what fits of init.", *self._notes])] if self._notes else []
+        if self.architecture.values_parts and not self.architecture.combinations:
+            lines.append(
+                "An action is valued as the mean of its parts, which is wrong if their worth depends on each other. "
+                f"Only a new built-in network values combinations, and at most {MOST_COMBINATIONS:,} of them. "
+                "If the parts do depend on each other, use ppo."
+            )
+        return "\n".join(lines)
+
+    def _new_architecture(self, request: Request, saved: Saved | None) -> Architecture:
         algorithm, interface = request.algorithm, self._seen.interface
         activation = (
             algorithm._continuous_activation if interface.actions.continuous else algorithm._activation
@@ -98,7 +122,10 @@ class Draft:
             request.cast and len(request.cast.agents) > 1
         ):  # What others do makes for a harder function than one agent's physics.
             heads, activation = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME)), "relu"
-        model = Model() if request.model is None else request.model
+        model = inheriting.model_after(saved, request.model) if saved else request.model
+        model = Model() if model is None else model
+        if saved and isinstance(model, Model):
+            model = inheriting.suited(model, interface, heads, request.model)
         if (
             isinstance(model, Model)
             and interface.actions.continuous
@@ -108,10 +135,6 @@ class Draft:
         architecture = architecture_for(interface, model, heads=heads, activation=activation)
         if architecture.own:
             architecture.own.seed, architecture.own.examples = self._seed, self._seen.observations
-            if self._part:
-                from sounder._agent.transfer import carry_buffers
-
-                carry_buffers(self._part, architecture)
         return architecture
 
     def _new_policy(self, request: Request, network: "Network") -> "Policy":
@@ -136,14 +159,21 @@ def draft_policies(
                 f"The saved agents are a game's, and {request.source.name} has one agent. Pick one of them."
             )
         request = request.having_seen(seen)
-        return request, [Draft(request, "", seen, start, bool(saved), partial)], seen.step_seconds
+        return (
+            request,
+            [Draft(request, "", seen, starts.for_one_agent(start), bool(saved), partial)],
+            seen.step_seconds,
+        )
     request, probes = casting.cast(request, seen)
     assert request.cast
+    if init and (apart := starts.policies_kept_apart(saved or init, request.cast, request.policies)):
+        request, probes = casting.cast(dataclasses.replace(request, policies=apart), seen)
+        assert request.cast
     teams = [[seen.agents[place] for place in places] for places in request.cast.policies.values()]
     if saved:
         resuming.require_teams(saved, teams)
     drafts = [
-        Draft(request, name, probe, start and saved_game.part_for(start, team), bool(saved), partial)
-        for (name, probe), team in zip(probes.items(), teams, strict=True)
+        Draft(request, name, probe, own, bool(saved), partial)
+        for (name, probe), own in zip(probes.items(), starts.for_teams(start, teams), strict=True)
     ]
     return request, drafts, seen.step_seconds

@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import Heads, architecture_for
+from sounder._networks.architecture import Architecture, Heads, architecture_for, is_bounded
 from sounder._networks.model import Model
 from sounder._runs import checkpoints
 from sounder._runs.checkpoints import Saved
@@ -17,12 +17,18 @@ from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import saved_game
 from sounder._training.request import Request
+from sounder._training.starts import Start
 from sounder._workers.machine import usable_memory
 from sounder.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
     from sounder._agent.policy import Policy
+    from sounder._agent.transfer.carry import Transfer
+
+_FIRST_EPSILON = 0.1
+_CRITIC_WARMUP = 2000
+"""Gradient steps for new critics to learn a trained policy's values, before their gradient may change it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +68,7 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
 
     policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
     old = policy.architecture
-    if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface):
+    if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface, resumed):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
         raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.{cure}")
     _require_heads(old.heads, request.algorithm._heads())
@@ -85,8 +91,8 @@ def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool)
     return policy
 
 
-def _other_place(saved: Interface, wanted: Interface) -> str | None:
-    if saved.agents != wanted.agents:
+def _other_place(saved: Interface, wanted: Interface, resumed: bool) -> str | None:
+    if resumed and saved.agents != wanted.agents:
         return f"its policy is shared by {saved.agents or 'no others'}, and this one by {wanted.agents or 'no others'}"
     if bool(saved.state) != bool(wanted.state):
         return f"it needs central_critic={bool(saved.state)}"
@@ -128,40 +134,89 @@ def _require_normalisation(algorithm: Algorithm, normalise: bool) -> None:
         raise ConfigError(f"The saved agent needs normalize_observations={normalise}.")
 
 
-def partial_settings(
-    saved: Saved, model: Model | Callable[..., Any] | None, algorithm: Algorithm
-) -> tuple[Model | Callable[..., Any] | None, Algorithm]:
-    """The saved agent's normalisation, and its model unless another is given."""
-    from sounder._agent.policy import saved_architecture
-
-    old, normalise = saved_architecture(saved_game.first_part(saved), None)
+def settings_after(saved: Saved, algorithm: Algorithm) -> Algorithm:
+    """Return the algorithm with the saved agent's normalisation, and with defaults that begin with its actions."""
+    old, normalise = _architecture(saved_game.first_part(saved))
     _require_normalisation(algorithm, normalise)
+    wanted = {"normalize_observations": normalise, "random_warmup": False, "first_epsilon": _FIRST_EPSILON}
+    if not old.heads.critics:
+        wanted["critic_warmup"] = _CRITIC_WARMUP
+    unset = {name: value for name, value in wanted.items() if vars(algorithm).get(name, value) is None}
+    return dataclasses.replace(algorithm, **unset)
+
+
+def model_after(saved: Saved, model: Model | Callable[..., Any] | None) -> Model | Callable[..., Any] | None:
+    """Return the saved agent's model, or the given one with the saved sizes and activation where it sets none."""
+    old = _architecture(saved_game.first_part(saved))[0]
     if model is None:
-        model = old.own.make() if old.own else old.model  # Absent code asks for itself.
-    elif callable(model) and old.own and old.model:
-        model = dataclasses.replace(old.model, encoder=model)
-    return model, dataclasses.replace(algorithm, normalize_observations=normalise)
+        return old.model or (old.own and old.own.make)
+    if callable(model) and old.own and old.model:
+        return dataclasses.replace(old.model, encoder=model)
+    if not (isinstance(model, Model) and old.model):
+        return model
+    names = ["hidden", "activation", "memory_size"]
+    if not old.own and model.images:
+        names.append("encoder")
+    kept = {name: vars(old.model)[name] for name in names if vars(model)[name] is None}
+    return Model(**schema.chosen(model) | kept)
 
 
-def inherit_part(saved: Saved, request: Request, policy: "Policy") -> str:
-    """Fill a new policy. Returns a note of what was left out."""
-    from sounder._agent.policy import DAMAGE, saved_architecture
-    from sounder._agent.transfer import carry_over
+def suited(model: Model, interface: Interface, heads: Heads, given: Any) -> Model:
+    """Return the model without those of the saved agent's settings that cannot apply to these spaces and heads."""
+    dropped: dict[str, Any] = {}
+    if heads.critics or not (interface.actions.continuous and is_bounded(interface.actions)):
+        dropped["distribution"] = Model.distribution
+    if heads.q_values:
+        dropped |= {"critic_only": (), "critic_hidden": None}
+    if isinstance(model.encoder, str) and not interface.observations.images:
+        dropped["encoder"] = None
+    chosen = schema.chosen(given) if isinstance(given, Model) else {}
+    return Model(**schema.chosen(model) | {name: x for name, x in dropped.items() if name not in chosen})
 
-    old, new = saved_architecture(saved, None)[0], policy.architecture
+
+def needs_transfer(policy: "Policy", start: Start, interface: Interface, heads: Heads) -> bool:
+    """Return whether an inherited policy must be rearranged, for other agents, moved inputs or newer heads."""
+    from sounder._agent.transfer.labels import align_spaces
+
+    old, agents = policy.architecture, interface.agents
+    if old.interface.agents != agents or (agents and list(start.seats) != agents):
+        return True
+    if align_spaces(old, dataclasses.replace(old, interface=interface)).moved:
+        return True
+    outdated = old.heads.revision < heads.revision and (
+        old.values_parts or (heads.dueling and interface.masks)
+    )
+    return bool(outdated) and not (old.own and old.own.is_absent)
+
+
+def begin_transfer(saved: Saved, seats: Sequence[str | None], architecture: Architecture) -> "Transfer":
+    from sounder._agent.transfer.carry import Transfer
+
+    if architecture.own and architecture.own.is_absent:
+        architecture.own.make()  # It asks for the code.
+    return Transfer(saved, _architecture(saved)[0], architecture, seats)
+
+
+def finish_transfer(transfer: "Transfer", request: Request, policy: "Policy") -> list[str]:
+    """Fill a new policy, and return sentences on what could not be kept."""
+    from sounder._agent.policy import DAMAGE
+
     try:
-        note = carry_over(saved, old, policy)
+        sentences = transfer.fill(policy)
+    except ConfigError:
+        raise
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent is damaged: {error!r}.") from error
-    if note is None:
-        raise ConfigError("None of the saved agent's weights fits this model.")
-    if (
-        old.model
-        and new.model
-        and new.model.log_std != old.model.log_std
-        and "log_std" in schema.chosen(request.model)
-    ):
-        _set_log_std(policy, new.model)
+    old, new = transfer.old.model, policy.architecture.model
+    chosen = isinstance(request.model, Model) and "log_std" in schema.chosen(request.model)
+    if chosen and old and new and new.log_std != old.log_std:
+        _set_log_std(policy, new)
     if request.algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
-    return f"Starting from what fits of the saved agent. {note}"
+    return sentences
+
+
+def _architecture(saved: Saved) -> tuple[Architecture, bool]:
+    from sounder._agent.policy import saved_architecture
+
+    return saved_architecture(saved, None)

@@ -1,6 +1,6 @@
 """The saved form of a game's policies: each in the form of a single agent, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sounder._envs import structure
@@ -41,14 +41,6 @@ def parts_of(saved: Saved) -> list[tuple[list[Any], Saved]]:
 
 def first_part(saved: Saved) -> Saved:
     return parts_of(saved)[0][1] if is_game(saved) else saved
-
-
-def part_for(saved: Saved, agents: Sequence[Any]) -> Saved | None:
-    """The policy of the first of these agents that has one. A single agent's serves for any."""
-    if not is_game(saved):
-        return saved
-    by_name: Mapping[str, Saved] = {str(name): part for names, part in parts_of(saved) for name in names}
-    return next((by_name[str(name)] for name in agents if str(name) in by_name), None)
 
 
 def rivals_in(saved: Saved) -> Saved | None:

@@ -1,0 +1,102 @@
+"""From a saved agent to a new one that acts as it did."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from sounder._agent.policy import Policy
+from sounder._agent.transfer import report
+from sounder._agent.transfer.labels import FEEDBACK, IDENTITY, Label, Labels, align_spaces, matches
+from sounder._agent.transfer.units import Units
+from sounder._agent.transfer.weights import Weights
+from sounder._networks.architecture import Architecture
+from sounder._networks.network import own_module
+from sounder._runs.checkpoints import Saved
+from sounder.errors import ConfigError
+
+_KEPT_COUNT = 1024
+"""Where there are new inputs, the old statistics weigh only this many steps, so that the new ones settle soon."""
+_TYPICAL_OBSERVATIONS = 64
+
+
+class Transfer:
+    """Carries `saved`, which has the architecture `old`, into a new network.
+
+    `seats` names the old agent that each agent of the new policy goes on from, if the old policy was shared.
+    """
+
+    def __init__(
+        self, saved: Saved, old: Architecture, new: Architecture, seats: Sequence[str | None]
+    ) -> None:
+        self.old = old
+        self._saved, self._seat, self._alignment = saved, seats[0], align_spaces(old, new)
+        self._old, self._new = Labels(old, old.interface.agents, self._alignment), Labels(new, seats)
+        self._units = Units(self._old, self._new)
+        heads = dataclasses.replace(new.heads, conversions=self._units.conversions())
+        self.architecture = dataclasses.replace(new, heads=heads)
+        """The one to build, whose continuous actions are converted from the old ones."""
+        self._carry_buffers()
+
+    def fill(self, policy: Policy) -> list[str]:
+        """Fill a new policy with what fits, and return sentences on what did not."""
+        source, target = self._saved.group("weights"), policy.network.graph.layout.views(policy.weights)
+        left_out, fresh = Weights(self._old, self._new, self._units, self._seat).carry(source, target)
+        if len(left_out) == len(source):
+            raise ConfigError("None of the saved agent's weights fits this model.")
+        if "log_std" in source and "log_std" in target:
+            if "deviation.weight" in left_out and not self.old.own:
+                target["log_std"][self._units.after] = _typical_log_std(self._saved)[self._units.before]
+            target["log_std"] += np.log(self._units.scale)
+        self._carry_statistics(policy)
+        return report.sentences(self._old, self._new, self._alignment, self._units, left_out, fresh)
+
+    def _carry_buffers(self) -> None:
+        """Carry those in the `state_dict` of the user's module, before lowering takes them as constants."""
+        if own_module(self.architecture) and (own := self.architecture.own):
+            for name, array in self._saved.group("buffers").items():
+                if (
+                    name in own.state_keys.values()
+                    and name in own.buffers
+                    and own.buffers[name].shape == array.shape
+                ):
+                    own.buffers[name] = array
+
+    def _carry_statistics(self, policy: Policy) -> None:
+        saved, scaling, moments, inputs = self._saved, policy.scaling, policy.moments, self._new.inputs
+        before, after = matches(self._old.inputs, inputs)
+        count = int(saved.state["agent"]["observed"])
+        unknown = any(inputs[place].part != IDENTITY for place in np.setdiff1d(range(len(inputs)), after))
+        moments.count = min(count, _KEPT_COUNT) if unknown else count
+        moments.mean[:-1] = scaling.mean
+        shift = _offsets(self.old)[before] - _offsets(policy.architecture)[after]
+        scaling.mean[after] = saved.arrays["scaling/mean"][before] + shift
+        scaling.scale[after] = saved.arrays["scaling/scale"][before]
+        scaling.reward[:] = saved.arrays["scaling/reward"]
+        before, after = np.append(before, -1), np.append(after, -1)  # The discounted reward.
+        moments.mean[after] = saved.arrays["moments/mean"][before] + np.append(shift, 0)
+        moments.squares[after] = saved.arrays["moments/squares"][before] * moments.count / max(count, 1)
+
+        actions, places = matches([Label(FEEDBACK, label) for label in self._new.numbers], inputs)
+        scaling.mean[places] = self._units.shift[actions] + self._units.scale[actions] * scaling.mean[places]
+        scaling.scale[places] /= self._units.scale[actions]
+
+
+def _offsets(architecture: Architecture) -> np.ndarray:
+    offsets = np.zeros(architecture.features + architecture.interface.observations.pixels)
+    for leaf in architecture.interface.observations.leaves:
+        if leaf.offset is not None:
+            offsets[leaf.columns] = leaf.offset
+    return offsets
+
+
+def _typical_log_std(saved: Saved) -> np.ndarray:
+    """Return the mean of log deviations that depend on the observation, over some that fit the statistics."""
+    policy = Policy.from_saved(saved, None)
+    batch, moments = policy.network.blank_batch(1, _TYPICAL_OBSERVATIONS), policy.moments
+    deviations = np.sqrt(moments.squares[:-1] / max(moments.count, 1))
+    rows = np.random.default_rng(0).normal(moments.mean[:-1], deviations, (batch.envs, len(deviations)))
+    features = policy.architecture.features
+    batch.features[0], batch.pixels[0] = rows[:, :features], rows[:, features:].clip(0, 255)
+    policy.runner().think(batch, batch.rows[0])
+    return batch.outputs[0, :, policy.architecture.head :].mean(0)
