@@ -18,8 +18,6 @@ from sounder._networks.values import OPERATIONS
 
 WIDTHS = (1, 2, 3, 7, 8, 16, 17, 32, 33, 70)
 ELEMENTWISE = sorted(name for name, operation in OPERATIONS.items() if isinstance(operation, Elementwise))
-DOMAINS = {"clamp": lambda x, low, high: low <= high}
-"""Where the engines must agree, for the operations on which they need not everywhere."""
 
 
 class Parameters:
@@ -209,8 +207,6 @@ def differentiable_inputs(operation):
 def is_tame(sketch, operation, operands):
     """Whether the result and its slopes are moderate, and would hardly change if the operands were rounded."""
     results = []
-    if operation.name in DOMAINS and not DOMAINS[operation.name](*sketch.evaluate(*operands)).all():
-        return False
     for nudge in (0, 1e-5, -1e-5):
         tensors = [x + nudge * (k + 1) for k, x in enumerate(sketch.evaluate(*operands))]
         y = operation.reference(sketch.evaluate, *(x.requires_grad_() for x in tensors))

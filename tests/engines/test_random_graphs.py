@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from toy_batches import assert_close
 from toy_graphs import (
-    DOMAINS,
     ELEMENTWISE,
     RECIPES,
     WIDTHS,
@@ -115,7 +114,6 @@ def test_an_elementwise_operation_on_ties_and_extremes(name):
     """Where PyTorch's result is not finite, the kernel's must not be either."""
     operation, sketch = OPERATIONS[name], Sketch(0)
     grid = np.float32(list(itertools.product([*EDGES, np.nan], repeat=operation.arity))).T
-    grid = grid[:, DOMAINS[name](*grid)] if name in DOMAINS else grid
     y = operation(*(sketch.table(np.tile(x, (sketch.steps, 1))) for x in grid))
     sketch.parameter(np.zeros(1))
     compiled, reference = (found["y"][0] for found in on_both(sketch, y, group=None, further=False))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sounder._agent.runner import Runner
 from sounder._data.batch import Batch
 from sounder._engines.engine import Arguments, Outputs
 from sounder._networks.architecture import Architecture
+from sounder._networks.layout import Layout
 from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.network import Lowered, Network, build_graph, build_network
 from sounder._networks.objective import Objective
@@ -23,8 +25,15 @@ BATCH_SIZES = (1, 2, 35)
 """Some code acts otherwise for one sample, or for many."""
 _TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 1e-2
 """Shares of the largest number. One ReLU that rounding puts on its other side moves a gradient visibly."""
-_NUDGE = 0.02
+_NUDGE, _ROUNDING = 0.02, 1e-5
 _COMPARED = ("outputs", "values", "states")
+
+
+class Measured(NamedTuple):
+    """What a graph and the code that it was made from must agree on."""
+
+    numbers: np.ndarray
+    gradient: np.ndarray
 
 
 def lowered_network(architecture: Architecture) -> Network:
@@ -32,11 +41,12 @@ def lowered_network(architecture: Architecture) -> Network:
     if not architecture.own:
         return build_network(architecture)
     from sounder._networks.lowering.modules import LoweredModule
-    from sounder._networks.modules.copies import one_thread
     from sounder._networks.modules.own import OwnModule
 
     own = OwnModule(architecture)
     network, module, subject = build_network(architecture, own), LoweredModule(own), f"your {own.role}"
+    if architecture.own.refusal:
+        return dataclasses.replace(network, refusal=architecture.own.refusal)
     try:
         graph = dataclasses.replace(
             build_graph(architecture, own, module.add_to), groups=network.graph.groups
@@ -46,8 +56,7 @@ def lowered_network(architecture: Architecture) -> Network:
             graph=dataclasses.replace(network.graph, layout=graph.layout),
             lowered=Lowered(graph, module.trace.shared, ((subject, own.module, module.trace),)),
         )
-        with one_thread():
-            _compare(lowered, own)
+        _compare(lowered, own)
     except Unsupported as failure:
         return dataclasses.replace(network, refusal=failure.explain(subject, own.module))
     return lowered
@@ -77,46 +86,70 @@ def example_batch(network: Network, steps: int, envs: int) -> Batch:
     return batch
 
 
-def _differ(ours: np.ndarray, theirs: np.ndarray, allowed: float) -> bool:
-    finite = np.isfinite(theirs)
-    return not np.allclose(ours[finite], theirs[finite], rtol=0, atol=allowed)
-
-
 def _largest(array: np.ndarray) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
-def require_equal_numbers(ours: np.ndarray, theirs: np.ndarray) -> None:
+def _numbers_differ(ours: np.ndarray, theirs: np.ndarray, slack: Any) -> bool:
     """A huge one, such as a masked logit, is judged by itself."""
-    ours, theirs = np.arcsinh(ours), np.arcsinh(theirs)
-    if _differ(ours, theirs, _TOLERANCE * min(1, _largest(theirs)) + 1e-7):
-        raise Unsupported("gives other numbers than its graph does")
+    allowed = _TOLERANCE * np.maximum(min(1, _largest(theirs)), np.abs(theirs)) + 1e-7 + slack
+    both_nan = np.isnan(ours) & np.isnan(theirs)
+    return not (
+        (ours == theirs) | both_nan | (np.isfinite(theirs) & (np.abs(ours - theirs) <= allowed))
+    ).all()
 
 
-def require_equal_gradients(ours: Runner, theirs: Runner) -> None:
-    floor, layout = _TOLERANCE**2 * 10 * _largest(theirs.engine.gradient), ours.graph.layout
-    for (name, found), wanted in zip(
-        layout.views(ours.engine.gradient).items(), layout.views(theirs.engine.gradient).values(), strict=True
-    ):
-        if _differ(found, wanted, _GRADIENT_TOLERANCE * _largest(wanted) + floor):
-            raise Unsupported(f"gives {name} another gradient than its graph does")
+def _difference(layout: Layout, ours: Measured, theirs: Measured, slack: Measured) -> str | None:
+    if _numbers_differ(ours.numbers, theirs.numbers, slack.numbers):
+        return "gives other numbers than its graph does"
+    floor = _TOLERANCE**2 * 10 * _largest(theirs.gradient)
+    found, wanted, loose = (layout.views(each.gradient) for each in (ours, theirs, slack))
+    for name, expected in wanted.items():
+        allowed = _GRADIENT_TOLERANCE * _largest(expected) + floor + loose[name]
+        if not ((np.abs(found[name] - expected) <= allowed) | ~np.isfinite(expected)).all():
+            return f"gives {name} another gradient than its graph does"
+    return None
 
 
-def _results(runner: Runner, count: int) -> dict[str, np.ndarray]:
-    """On an example batch. The engine is left with the gradient of a random mixture of them."""
-    length, rng = 2 if runner.network.state else 1, np.random.default_rng(count)
-    batch = example_batch(runner.network, length, count)
-    values = {f"found {name}": x for name in _COMPARED if (x := runner.graph.outputs[name]).width}
-    tables = {name: rng.standard_normal((length * count, x.width), np.float32) for name, x in values.items()}
-    arguments = Arguments({**runner.arguments(batch).arrays, **tables}, count)
-    runner.engine.differentiate(
-        _mixture(tuple(values.items())), arguments, batch.rows[0], length, np.zeros(2)
-    )
-    runner.engine.forward(tuple(values.items()), arguments, batch.rows[0], length)
-    return tables
+def require_agreement(measure: Callable[[Runner], Measured], ours: Runner, theirs: Runner) -> None:
+    """The runners share their weights. What the weights' last digits decide, as at a tie, may differ."""
+    weights, layout = theirs.engine.weights, theirs.graph.layout
+    with np.errstate(invalid="ignore", over="ignore"):
+        wanted, found = measure(theirs), measure(ours)
+        slack = Measured(*map(np.zeros_like, wanted))
+        if not _difference(layout, found, wanted, slack):
+            return
+        before = weights.copy()
+        for noise in np.random.default_rng(0).standard_normal((2, len(weights)), np.float32):
+            for sign in (1, -1):
+                weights[:] = before * (1 + sign * _ROUNDING * noise)
+                for most, plain, nudged in zip(slack, wanted, measure(theirs), strict=True):
+                    np.fmax(most, 2 * np.abs(nudged - plain), out=most)
+        weights[:] = before
+        if difference := _difference(layout, found, wanted, slack):
+            raise Unsupported(difference)
 
 
-@functools.lru_cache(2)
+def compare_networks(ours: Runner, theirs: Runner, batch: Batch) -> None:
+    """Raise `Unsupported` unless both give the same results, and the same gradient of a random mixture of them."""
+
+    def measure(runner: Runner) -> Measured:
+        values = {f"found {name}": x for name in _COMPARED if (x := runner.graph.outputs[name]).width}
+        rng, rows = np.random.default_rng(batch.envs), batch.rewards.size
+        tables = {name: rng.standard_normal((rows, x.width), np.float32) for name, x in values.items()}
+        arguments = Arguments({**runner.arguments(batch).arrays, **tables}, batch.envs)
+        outputs, sums = tuple(values.items()), np.zeros(2)
+        runner.engine.differentiate(_mixture(outputs), arguments, batch.rows[0], batch.steps, sums)
+        runner.engine.forward(outputs, arguments, batch.rows[0], batch.steps)
+        return Measured(np.concatenate(list(tables.values()), 1), runner.engine.gradient.copy())
+
+    from sounder._networks.modules.copies import one_thread
+
+    with one_thread():
+        require_agreement(measure, ours, theirs)
+
+
+@functools.lru_cache(4)
 def _mixture(values: Outputs) -> Objective:
     return Objective(tuple(add_up(x * load(name, x.width)) for name, x in values), "all")
 
@@ -125,11 +158,8 @@ def _compare(network: Network, own: "OwnModule") -> None:
     ours, theirs = example_runners(network, own)
     for count in BATCH_SIZES:
         try:
-            wanted, results = _results(theirs, count), _results(ours, count)
+            compare_networks(ours, theirs, example_batch(network, 2 if network.state else 1, count))
         except Exception as error:
             if count == 1:  # A `squeeze()` that drops the batch's axis. The graph does what was meant.
                 continue
             raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error
-        for name, found in results.items():
-            require_equal_numbers(found, wanted[name])
-        require_equal_gradients(ours, theirs)

@@ -13,6 +13,7 @@ from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
 from sounder._networks.architecture import AbsentCode, Architecture, Conversion, Heads, architecture_for
+from sounder._networks.graph import STATISTICS
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
 from sounder._networks.network import Lowered, Network, build_network
@@ -51,10 +52,15 @@ class Policy:
         return self.network.architecture
 
     def copy(self) -> "Policy":
-        twin = self.fresh(self.network, zeros(len(self.weights)), self.scaling.normalise)
+        network = self.network.with_statistics(self.scaling)
+        twin = self.fresh(network, zeros(len(self.weights)), self.scaling.normalise)
         twin.weights[:], twin.scaling.block.bytes[:] = self.weights, self.scaling.block.bytes
         return dataclasses.replace(
-            self, weights=twin.weights, scaling=twin.scaling, moments=copy.deepcopy(self.moments)
+            self,
+            network=network,
+            weights=twin.weights,
+            scaling=twin.scaling,
+            moments=copy.deepcopy(self.moments),
         )
 
     def seated(self, agent: Any) -> "Policy":
@@ -80,7 +86,7 @@ class Policy:
         return Runner(self.network, self.weights, self.scaling, self.compiled)
 
     def to_saved(self) -> Saved:
-        architecture = self.architecture
+        architecture = self.network.with_statistics(self.scaling).architecture
         model, code = describe_model(architecture)
         description = {
             "interface": dataclasses.asdict(architecture.interface),
@@ -103,9 +109,12 @@ class Policy:
         own, lowered = architecture.own, self.network.lowered
         if own and own.examples is not None:
             arrays["examples"] = own.examples
+        if own and own.refusal:
+            description["refusal"] = own.refusal
         if own and lowered and not lowered.failure() and lowered.shared.keys() <= self.shared.keys():
             graph, arrays["constants"] = graph_to_saved(lowered.graph)
             description["graph"] = graph | {"shared": list(lowered.shared), "state_keys": own.state_keys}
+            description["graph"][STATISTICS] = list(self.network.statistics)
         return Saved({"agent": description}, arrays)
 
     @classmethod
@@ -123,14 +132,17 @@ class Policy:
             network = _from_graph(saved, architecture, shared)
         else:
             network = lowered_network(architecture) if compiled else build_network(architecture)
-        if difference := network.graph.layout.difference(saved.group("weights")):
+        # A frozen parameter that holds a running statistic was once saved among the weights.
+        weights = {name: x for name, x in saved.group("weights").items() if name not in network.statistics}
+        if difference := network.graph.layout.difference(weights):
             raise (ConfigError if model else CheckpointError)(
                 f"The saved weights do not fit the model: {difference}."
             )
-        policy = cls.fresh(network, network.graph.layout.flatten(saved.group("weights")), normalise)
+        policy = cls.fresh(network, network.graph.layout.flatten(weights), normalise)
         try:
             for name, array in policy.scaling.block.arrays.items():
-                array[:] = saved.arrays[f"scaling/{name}"]
+                if name != STATISTICS:  # Those came with the module's buffers.
+                    array[:] = saved.arrays[f"scaling/{name}"]
             policy.moments.count = int(description["observed"])
             policy.moments.mean[:], policy.moments.squares[:] = (
                 saved.group("moments")[n] for n in ("mean", "squares")
@@ -162,7 +174,7 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
     if own := architecture.own:
         own.seed = code_seed
         own.buffers = saved.group("buffers")
-        own.examples = saved.arrays.get("examples")
+        own.examples, own.refusal = saved.arrays.get("examples"), description.get("refusal")
     return architecture, normalise
 
 
@@ -183,12 +195,14 @@ def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, Sh
         values = {name: saved.group("shared")[name] for name in description["shared"]}
         shapes = {name: array.shape for name, array in saved.group("weights").items()}
         sizes = {name: array.size for name, array in values.items()}
-        graph = graph_from_saved(description, saved.arrays["constants"], shapes, sizes, architecture)
+        statistics = {name: own.buffers[name] for name in description.get(STATISTICS, ())}
+        count = sum(array.size for array in statistics.values())
+        graph = graph_from_saved(description, saved.arrays["constants"], shapes, sizes, architecture, count)
         own.state_keys = dict(description["state_keys"])
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent's graph is damaged: {error!r}.") from error
     shared = {name: given.get(name) or SharedValue(name, array) for name, array in values.items()}
-    return Network(architecture, graph, lowered=Lowered(graph, shared))
+    return Network(architecture, graph, lowered=Lowered(graph, shared), statistics=statistics)
 
 
 def saved_values(saved: Saved) -> dict[str, Snapshot]:

@@ -12,7 +12,7 @@ from sounder._data.normaliser import Scaling
 from sounder._engines.compiled.engine import CompiledEngine
 from sounder._engines.engine import Arguments, Engine
 from sounder._kernels.sampling import DISTRIBUTIONS, Choices, choose
-from sounder._networks.graph import SHARED
+from sounder._networks.graph import SHARED, STATISTICS
 from sounder._networks.losses import COEFFICIENTS, policy_of
 from sounder._networks.network import Network
 from sounder._networks.operations.rows import load
@@ -53,6 +53,7 @@ class Runner:
         self._shared = [
             (n, x, np.zeros(_shared_values.newest(x).size, np.float32)) for n, x in shared.items()
         ]
+        self._statistics = network.flat_statistics().astype(np.float32)
         self._follow(self.engine if graph else self._on_pytorch())
         self.coefficients = np.zeros(len(COEFFICIENTS), np.float32)
         self._views: weakref.WeakKeyDictionary[Batch, _Views] = weakref.WeakKeyDictionary()
@@ -81,7 +82,7 @@ class Runner:
         from sounder._engines.pytorch.engine import PyTorchEngine
         from sounder._engines.pytorch.module import NetworkModule
 
-        bind = functools.partial(NetworkModule, self.network)
+        bind = functools.partial(NetworkModule, self.network, scaling=self.scaling)
         return PyTorchEngine(self.network.graph, self.scorer.weights, bind, self.device)
 
     def _follow(self, engine: Engine) -> None:
@@ -101,6 +102,8 @@ class Runner:
         self._read_shared_values()
         shared = {"mean": self.scaling.mean, "scale": self.scaling.scale, "limit": self.scaling.limit}
         shared |= dict(zip(COEFFICIENTS, self.coefficients[:, None], strict=True))
+        if self._statistics.size:
+            shared[STATISTICS] = self._statistics
         return shared | {SHARED + name: numbers for name, _, numbers in self._shared}
 
     def arguments(self, batch: Batch) -> Arguments:
@@ -147,9 +150,11 @@ class Runner:
     def _read_shared_values(self) -> None:
         for _, value, numbers in self._shared:
             numbers[:] = value.get().ravel()
+        if self._statistics.size:
+            self._statistics[:] = self.scaling.block[STATISTICS]
 
     def _of(self, batch: Batch) -> _Views:
-        if self._shared:
+        if self._shared or self.network.statistics:
             self._read_shared_values()
         if (views := self._views.get(batch)) is None:
             layout = batch.interface.actions

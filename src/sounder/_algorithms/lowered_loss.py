@@ -16,20 +16,23 @@ from sounder._algorithms.objectives import EXTRA_LOSS, LOGGED, losses_of, with_l
 from sounder._data.batch import Batch
 from sounder._engines.engine import Arguments
 from sounder._engines.pytorch.module import module_on
+from sounder._networks.graph import Graph
 from sounder._networks.lowering.codes import ANY, MEAN, samples_of
-from sounder._networks.lowering.modules import bind_parameters
+from sounder._networks.lowering.modules import bind_parameters, bind_statistics, observed_ranges
 from sounder._networks.lowering.trace import Trace
-from sounder._networks.lowering.tracer import Tracer, storage_of
+from sounder._networks.lowering.tracer import Tracer
 from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.modules.copies import one_thread
 from sounder._networks.network import Lowered, Network
 from sounder._networks.objective import Objective
 from sounder._networks.operations.elementwise import detach, where
 from sounder._networks.operations.rows import load
-from sounder._networks.torch_internals import tensors_in
+from sounder._networks.operations.sources import constant
+from sounder._networks.torch_internals import storage_of, tensors_in
 from sounder._networks.values import Value
 
 _SUBJECT = "extra_loss"
+_NOTHING = Objective((0 * load("valid", of_bytes=True),), "all")
 
 
 @one_thread()
@@ -44,8 +47,7 @@ def with_extra_loss(network: Network, extra_loss: Callable[[Any], Any]) -> Netwo
         graph = dataclasses.replace(before.graph, outputs=before.graph.outputs | trace.values)
         traces = (*before.traces, (_SUBJECT, extra_loss, trace))
         extended = dataclasses.replace(network, lowered=Lowered(graph, before.shared | trace.shared, traces))
-        if EXTRA_LOSS in trace.values:
-            _compare(extra_loss, Runner(extended, ours.engine.weights, ours.scaling), theirs)
+        _compare(extra_loss, Runner(extended, ours.engine.weights, ours.scaling), theirs)
     except Unsupported as failure:
         return dataclasses.replace(network, refusal=failure.explain(_SUBJECT, extra_loss))
     return extended
@@ -110,31 +112,58 @@ def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> 
             logged[LOGGED + name] = mean(number)
 
         bind_parameters(tracer, module.named, runner.graph.layout)
+        if module.own and network.statistics:
+            with tracer.paused():
+                bind_statistics(tracer, module.own)
         batch = example(book.count)
         result = extra_loss(
             _TracedContext(network.architecture, losses, tensor, module.public, batch, batch.rows[0], log)
         )
         if stale := tracer.read & left.keys():
             raise Unsupported(f"reads {left[stale.pop()]}, which forward leaves on the module")
-        return logged if result is None else {EXTRA_LOSS: mean(one_number(result))} | logged
+        if result is None:
+            return logged
+        loss = mean(one_number(result))
+        if (
+            book.faults
+        ):  # A gradient that is not finite has the update tried on PyTorch, which raises the error.
+            loss = loss * sum(book.faults, constant(1))
+        return {EXTRA_LOSS: loss} | logged
 
-    return Trace(run, [extra_loss], module.public, ignored=module.named.values())
+    return Trace(
+        run, [extra_loss], module.public, module.named.values(), observed_ranges(network.architecture)
+    )
+
+
+@one_thread()
+def compare_losses(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runner, batch: Batch) -> None:
+    """Raise `Unsupported` unless the lowered loss has the number and the gradient of the user's."""
+    if EXTRA_LOSS not in ours.graph.outputs:
+        return
+
+    def measure(runner: Runner) -> lowering.Measured:
+        if runner is ours:
+            objective = _alone(ours.graph)
+        else:
+            extra = extra_term(extra_loss, theirs, losses_of(theirs), batch, _ignore)
+            objective = dataclasses.replace(_NOTHING, extra=extra)
+        runner.engine.differentiate(objective, runner.arguments(batch), batch.rows[0], 1, sums := np.zeros(2))
+        return lowering.Measured(sums[1:] / batch.envs, runner.engine.gradient.copy())
+
+    lowering.require_agreement(measure, ours, theirs)
+
+
+def _ignore(*logged: Any) -> None: ...
+
+
+@functools.lru_cache(2)
+def _alone(graph: Graph) -> Objective:
+    return with_lowered_extra(_NOTHING, graph, _ignore)
 
 
 def _compare(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runner) -> None:
     for count in lowering.BATCH_SIZES[1:]:
-        batch, sums = lowering.example_batch(ours.network, 1, count), np.zeros((2, 2))
-        nothing = Objective((0 * load("valid", of_bytes=True),), "all")
-        objectives = (
-            with_lowered_extra(nothing, ours.graph, lambda *_: None),
-            dataclasses.replace(
-                nothing, extra=extra_term(extra_loss, theirs, losses_of(theirs), batch, lambda *_: None)
-            ),
-        )
-        for runner, objective, own in zip((ours, theirs), objectives, sums, strict=True):
-            try:
-                runner.engine.differentiate(objective, runner.arguments(batch), batch.rows[0], 1, own)
-            except Exception as error:
-                raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error
-        lowering.require_equal_numbers(sums[0, 1:] / count, sums[1, 1:] / count)
-        lowering.require_equal_gradients(ours, theirs)
+        try:
+            compare_losses(extra_loss, ours, theirs, lowering.example_batch(ours.network, 1, count))
+        except Exception as error:
+            raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error

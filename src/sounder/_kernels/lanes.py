@@ -16,6 +16,7 @@ _INT64 = ir.IntType(64)
 # tanh(x) as x·p(x²)/q(x²): a minimax fit on [0, 8], within 1e-6 everywhere after rounding.
 _TANH_ABOVE = (1, 0.134437402, 0.00357069483, 2.18796479e-05, 1.52091015e-08)
 _TANH_BELOW = (1, 0.46777068, 0.0261610144, 0.000340980933, 8.51384683e-07)
+_TANH_END = 8.203125  # Here it rounds to 1, with or without fused products, so a saturated gradient is zero.
 # Abramowitz and Stegun's 7.1.26, within 1.5e-7.
 _ERF_RATE, _ERF = 0.3275911, (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 # Their 4.4.49: atan(x) / x in powers of x², within 2e-8 on [0, 1].
@@ -76,7 +77,14 @@ class Lanes:
 
     def clamp(self, low: Any, high: Any) -> "Lanes":
         raised = self._like(low).where(self < low, self)
-        return self._like(high).where(raised > high, raised)
+        result = self._like(high).where(raised > high, raised)
+        for bound in (low, high):
+            if isinstance(bound, Lanes):
+                result = result.where(bound == bound, bound)
+        return result
+
+    def fmod(self, other: "Lanes") -> "Lanes":
+        return Lanes(self.builder, self.builder.frem(self.code, other.code))
 
     def maximum(self, other: "Lanes") -> "Lanes":
         return self.where(self != self, self.where(self > other, other))
@@ -116,7 +124,7 @@ class Lanes:
         return self.where(total == 1, total.log() * (self / (total - 1)).where(self < 1, 1))
 
     def tanh(self) -> "Lanes":
-        x = self.clamp(-8, 8)
+        x = self.clamp(-_TANH_END, _TANH_END)
         return x * (x * x)._polynomial(_TANH_ABOVE) / (x * x)._polynomial(_TANH_BELOW)
 
     def sigmoid(self) -> "Lanes":

@@ -43,7 +43,8 @@ class OwnCode:
     """The user's encoder or whole network. Every copy of it is made under one `seed`, and gets the `buffers`.
 
     Those are its arrays that are not parameters. `examples` are rows of features and pixels to try it on.
-    `state_keys` says which parameter or buffer each entry of its `state_dict` is.
+    `state_keys` says which parameter or buffer each entry of its `state_dict` is. `refusal` says how its graph
+    was seen to differ from it in play, so that it is not lowered again.
     """
 
     make: Callable[..., Any]
@@ -52,6 +53,7 @@ class OwnCode:
     buffers: dict[str, np.ndarray] = field(default_factory=dict)
     examples: np.ndarray | None = None
     state_keys: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
 
     @property
     def is_absent(self) -> bool:

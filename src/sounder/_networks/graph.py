@@ -14,6 +14,8 @@ from sounder._networks.values import OPERATIONS, Value, inputs_first
 
 SHARED = "shared/"
 """The prefix of an argument that holds a `SharedValue`."""
+STATISTICS = "statistics"
+"""The argument that holds the running statistics of the user's module, side by side."""
 
 
 @dataclass(frozen=True, eq=False)

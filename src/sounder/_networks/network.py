@@ -12,7 +12,7 @@ from sounder._data.normaliser import Scaling
 from sounder._networks import built_in, critics
 from sounder._networks.architecture import Architecture
 from sounder._networks.distributions import Categoricals
-from sounder._networks.graph import Graph, parameters_of
+from sounder._networks.graph import STATISTICS, Graph, parameters_of
 from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout, zeros
 from sounder._networks.model import Model
@@ -61,6 +61,8 @@ class Network:
 
     The graph calls the user's module, if there is one. A `lowered` graph does the same by itself, on the same layout.
     `refusal` says why this network must run on PyTorch all the same.
+
+    `statistics` has the running statistics of the user's module, as a new scaling starts with them.
     """
 
     architecture: Architecture
@@ -68,6 +70,7 @@ class Network:
     mode_dependent_layers: dict[str, bool] = field(default_factory=dict)
     lowered: Lowered | None = None
     refusal: str | None = None
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
 
     def compiled_graph(self) -> Graph | None:
         """The one that the compiled engine can run, as things now stand."""
@@ -95,7 +98,31 @@ class Network:
         return Batch(self.architecture.interface, Block(self.batch_fields(steps, envs)))
 
     def new_scaling(self, normalise: bool) -> Scaling:
-        return Scaling(self.architecture.interface.observations, self.architecture.feedback, normalise)
+        architecture, first = self.architecture, self.flat_statistics()
+        scaling = Scaling(architecture.interface.observations, architecture.feedback, normalise, len(first))
+        if self.statistics:
+            scaling.block[STATISTICS][:] = first
+        return scaling
+
+    def flat_statistics(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(array.ravel() for array in self.statistics.values())])
+
+    def statistics_in(self, scaling: Scaling) -> dict[str, np.ndarray]:
+        """Return a copy of each, with its own shape and type."""
+        found, offset = {}, 0
+        for name, first in self.statistics.items():
+            numbers = scaling.block[STATISTICS][offset : offset + first.size]
+            found[name], offset = numbers.reshape(first.shape).astype(first.dtype), offset + first.size
+        return found
+
+    def with_statistics(self, scaling: Scaling) -> "Network":
+        """Return a network in which every new copy of the user's module has the statistics that were learnt."""
+        if not (self.statistics and (own := self.architecture.own)):
+            return self
+        learnt = self.statistics_in(scaling)
+        own = dataclasses.replace(own, buffers=own.buffers | learnt)
+        architecture = dataclasses.replace(self.architecture, own=own)
+        return dataclasses.replace(self, architecture=architecture, statistics=learnt)
 
     def initial_weights(self, seed: int, module: "OwnModule | None" = None) -> np.ndarray:
         """The user's `module` keeps its own."""
@@ -123,7 +150,9 @@ def own_module(architecture: Architecture) -> "OwnModule | None":
 def build_network(architecture: Architecture, own: "OwnModule | None" = None) -> Network:
     own = own or own_module(architecture)
     graph = build_graph(architecture, own, own.add_to if own else None)
-    return Network(architecture, graph, own.mode_dependent_layers() if own else {})
+    if not own:
+        return Network(architecture, graph)
+    return Network(architecture, graph, own.mode_dependent_layers, statistics=own.statistics.read())
 
 
 def build_graph(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sounder._networks.architecture import Architecture
-from sounder._networks.graph import Graph, describe, rebuild, shared_argument
+from sounder._networks.graph import STATISTICS, Graph, describe, rebuild, shared_argument
 from sounder._networks.layout import Layout
 from sounder._networks.operations.foreign import CallModule
 from sounder._networks.operations.rows import load, observe, recall
@@ -35,8 +35,9 @@ def graph_from_saved(
     shapes: dict[str, tuple[int, ...]],
     shared: dict[str, int],
     architecture: Architecture,
+    statistics: int = 0,
 ) -> Graph:
-    """`shapes` are the parameters', and `shared` has the sizes of the shared values. Raises what damage does."""
+    """`shapes` are the parameters'. `shared` and `statistics` are sizes. Raises what damage does."""
     layout = Layout()
     for name, order in description["orders"]:
         _require(sorted(order) == list(range(len(shapes[name]))) and name not in layout.shapes, name)
@@ -57,13 +58,15 @@ def graph_from_saved(
     groups = {name: tuple(description["groups"][name]) for name in ("all", "policy", "critic")}
     _require(all(set(names) <= layout.shapes.keys() for names in groups.values()), "groups")
     _require((outputs["outputs"].width, outputs["values"].width) == (architecture.outputs, 1), "outputs")
-    _check_values(outputs, layout, shared, architecture)
+    own = {argument(STATISTICS, statistics), *(shared_argument(name, size) for name, size in shared.items())}
+    _check_values(outputs, layout, own, architecture)
     return Graph(outputs, layout, groups)
 
 
 def _check_values(
-    outputs: dict[str, Value], layout: Layout, shared: dict[str, int], architecture: Architecture
+    outputs: dict[str, Value], layout: Layout, own: set[Value], architecture: Architecture
 ) -> None:
+    """`own` are the arguments that the user's code may read."""
     interface, values = architecture.interface, reachable(outputs.values())
     inputs = architecture.features + interface.observations.pixels
     tables = {
@@ -74,8 +77,7 @@ def _check_values(
         argument("starts", 1, True),
         argument("actions", interface.actions.width),
     }
-    rows = {argument("mean", inputs), argument("scale", inputs), argument("limit", 1)}
-    rows |= {shared_argument(name, size) for name, size in shared.items()}
+    rows = {argument("mean", inputs), argument("scale", inputs), argument("limit", 1), *own}
     _require(4 * _STEPS_HELD * max(value.width for value in values) < usable_memory(), "a width")
     for value in values:
         operation, reads = value.operation, value.operation in (load, observe, recall)

@@ -12,9 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 __all__ = [
     "DispatchMode",
+    "backward_nodes",
     "decomposition_of",
+    "gradient_hooks",
+    "has_backward_hooks",
     "plain_operations",
     "pytree",
+    "storage_of",
     "tensors_in",
     "writes_first_argument",
 ]
@@ -31,6 +35,10 @@ def tensors_in(nest: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
 
 
+def storage_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else 0
+
+
 def decomposition_of(operation: Any) -> Callable[..., Any] | None:
     """The operation in terms of simpler ones."""
     if operation.namespace == "prims":
@@ -38,6 +46,26 @@ def decomposition_of(operation: Any) -> Callable[..., Any] | None:
     if operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
         return operation.decompose
     return decomposition_table.get(operation)
+
+
+def backward_nodes(tensor: torch.Tensor) -> set[Any]:
+    """Return the nodes of autograd's graph that a gradient from this tensor would pass."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return seen
+
+
+def gradient_hooks(tensor: torch.Tensor) -> tuple[list[Any], list[Any]]:
+    """Return the hooks that are given a tensor's gradient, and those that are given the tensor once it has one."""
+    before, after = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return list((before or {}).values()), list((after or {}).values())
+
+
+def has_backward_hooks(layer: torch.nn.Module) -> bool:
+    return bool(layer._backward_hooks or layer._backward_pre_hooks)
 
 
 def writes_first_argument(operation: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.gathering import gatherer
 from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner
 from sounder._config.schedules import Progress
@@ -42,6 +43,8 @@ class Scheme(ABC):
             for rank in range(job.workers)
         ]
         self.broadcast = Broadcast(pool, self._publication(Progress(0, 0)))
+        self.gather = gatherer(state.policy)
+        """It teaches the running statistics of the user's module. Call it before the scaling is fitted again."""
         self.team: Sequence[Any] = [self]
         self.route: tuple[Any, ...] = ()
         """What a call begins with that is for this policy's part of a worker."""
@@ -161,6 +164,7 @@ class CentralScheme(Scheme):
         if not self.job.cast:  # A game keeps its own score.
             state.metrics.add_episodes(batch)
         state.count(int(batch.moves.sum()) if self.job.cast else steps, updates=1)
+        self.gather(batch)
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         seconds = perf_counter() - started

@@ -13,6 +13,7 @@ from sounder._runs.folder import RunFolder
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
+from sounder._training.audit import Audit
 from sounder._training.hook import Hook
 from sounder._training.lineup import Entrant, Lineup
 from sounder._training.monitor import Monitor
@@ -20,6 +21,7 @@ from sounder._training.recorder import Recorder
 from sounder._training.request import Request
 from sounder._training.results import Interrupted, Run, Terminated
 from sounder._training.signals import Signals
+from sounder._training.workers import open_workers
 from sounder._workers.block import size_of
 from sounder._workers.machine import require_memory, usable_cores
 from sounder._workers.pool import Pool
@@ -43,6 +45,7 @@ class Loop:
         folder: RunFolder | None,
         resources: contextlib.ExitStack,
     ) -> None:
+        self._request, self._resources = request, resources
         self._options, self._folder = request.options, folder
         lineup = self._lineup = Lineup(request, entrants)
         self._monitor = Monitor(request, lineup.states, lineup.rivals)
@@ -65,6 +68,11 @@ class Loop:
         self._lowered = [
             each for job in lineup.jobs if (each := job.learning_network.lowered or job.network.lowered)
         ]
+        self._audits = {
+            place: Audit(job, state)
+            for place, (job, state) in enumerate(zip(lineup.jobs, lineup.states, strict=True))
+            if (lowered := job.learning_network.lowered) and lowered.traces
+        }
 
     def run(self, pool: Pool) -> Run:
         """Whatever ends the run, its state is saved first."""
@@ -114,14 +122,7 @@ class Loop:
         recorder.prepare()
         for refusal in dict.fromkeys(filter(None, (job.learning_network.refusal for job in lineup.jobs))):
             recorder.display.warn(f"Not compiled: {refusal}. It runs on PyTorch.")
-        team = [
-            self._make_scheme(job, state, pool, self)
-            for job, state in zip(lineup.jobs, lineup.states, strict=True)
-        ]
-        self._scheme = team[0]
-        if lineup.cast:
-            self._scheme.lead(team, lineup.rivals)
-        self._scheme.start()
+        self._start(pool)
         with self._signals.held():
             recorder.open()
             monitor.start_clock()
@@ -139,26 +140,48 @@ class Loop:
                 stopped, measured = self._hook.call(batches, self._scores)
                 reason = "stopped" if stopped else self._stop_reason()
                 self._scores |= recorder.evaluate(final=bool(reason))
-            for lowered in () if reason else tuple(self._lowered):
-                self._recheck(lowered, pool)
+            self._audit(batches, now=bool(reason))
             save = self._signals.save_requested or recorder.checkpoint_is_due()
             if reason or self._scores or measured or save or monitor.row_is_due():
                 self._record(batches, save)
                 recorder.examine_silence(*self._scheme.supervisor.longest_silence())
+            for lowered in tuple(self._lowered):
+                self._recheck(lowered, is_last=bool(reason))
             if reason:
                 return reason
             if recorder.display.is_due():
                 recorder.show()
 
-    def _recheck(self, lowered: Lowered, pool: Pool) -> None:
-        """The runners in this process follow by themselves. Other processes never saw its globals change."""
-        if failure := lowered.failure(thorough=True):
-            if self._options.compiled:
-                raise ConfigError(f"compiled=True, but the model cannot be compiled: {failure}.")
-            if not pool.in_process and any(trace.branches for _, _, trace in lowered.traces):
-                raise ConfigError(f"The workers cannot follow, as {failure}. Train with compiled=False.")
-            self._recorder.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
-            self._lowered.remove(lowered)
+    def _start(self, pool: Pool) -> None:
+        lineup = self._lineup
+        team = [
+            self._make_scheme(job, state, pool, self)
+            for job, state in zip(lineup.jobs, lineup.states, strict=True)
+        ]
+        self._scheme = team[0]
+        if lineup.cast:
+            self._scheme.lead(team, lineup.rivals)
+        self._scheme.start()
+
+    def _audit(self, batches: Sequence[Batch], now: bool) -> None:
+        for place, audit in self._audits.items() if batches else ():
+            audit.look(batches[place], now)
+
+    def _recheck(self, lowered: Lowered, is_last: bool) -> None:
+        """The runners in this process follow by themselves. Other processes have only the graph, and start anew."""
+        if not (failure := lowered.failure(thorough=not is_last)):
+            return
+        misleads = any(trace.misleads for _, _, trace in lowered.traces)
+        if is_last and not misleads:  # The graph was right for as long as it was used.
+            return
+        if self._options.compiled:
+            raise ConfigError(f"compiled=True, but the model cannot be compiled: {failure}.")
+        self._recorder.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
+        self._lowered.remove(lowered)
+        if misleads and not (is_last or self._scheme.pool.in_process):
+            self._scheme.settle()
+            self._scheme.pool.close()
+            self._start(self._resources.enter_context(open_workers(self._request)))
 
     def _stop_reason(self) -> str | None:
         options = self._options
@@ -178,6 +201,7 @@ class Loop:
             if save:
                 self._signals.save_requested = False
                 self._scheme.settle()
+                self._audit(batches, now=True)
                 self._recorder.checkpoint()
 
     def _finish(self) -> None:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from toy_exports import CPolicy
-from toy_graphs import DOMAINS, ELEMENTWISE, RECIPES, WIDTHS, Sketch, grow
+from toy_graphs import ELEMENTWISE, RECIPES, WIDTHS, Sketch, grow
 
 from sounder._agent.exports import runtimes
 from sounder._agent.exports.c_source import CPrinter
@@ -63,7 +63,6 @@ def test_every_elementwise_operation_on_ties_and_extremes(tmp_path):
     for name in ELEMENTWISE:
         operation = OPERATIONS[name]
         grid = np.float32(list(itertools.product(EDGES, repeat=operation.arity))).T
-        grid = grid[:, DOMAINS[name](*grid)] if name in DOMAINS else grid
         grid = grid[:, ~(np.abs(grid[0]) > 3)] if name.endswith("_backward") else grid
         results.append(operation(*(sketch.table(np.tile(x, (sketch.steps, 1))) for x in grid)))
         names += [name] * grid.shape[1]

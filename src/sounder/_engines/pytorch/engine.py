@@ -16,8 +16,10 @@ from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._engines.pytorch.resident import ResidentOptimizer
 from sounder._networks.graph import Graph
 from sounder._networks.layout import zeros
+from sounder._networks.modules.modes import default_modes
 from sounder._networks.objective import TARGET, Objective
 from sounder._networks.operations.rows import load
+from sounder._networks.torch_internals import gradient_hooks
 from sounder._networks.values import Value
 from sounder.errors import ConfigError
 
@@ -49,10 +51,12 @@ class PyTorchEngine(Engine):
     ) -> None:
         super().__init__(graph, weights)
         self._device = torch.device(device)
-        self._flat, self._flat_gradient = self._upload(weights), self._upload(zeros(len(weights)))
+        with default_modes():
+            self._flat, self._flat_gradient = self._upload(weights), self._upload(zeros(len(weights)))
+            self.module = bind(self._flat)
         self._is_remote = self._flat.data_ptr() != weights.ctypes.data and len(weights) > 0
-        self.module = bind(self._flat)
         self._gradients = graph.layout.views(self._flat_gradient)
+        self._hooks = {name: gradient_hooks(x)[1] for name, x in self.module.named.items()}
         self._written: tuple[str, ...] = ()
         """The parameters outside which the gradient is zero."""
         self._constants: dict[bytes, Tensor] = {}
@@ -66,7 +70,7 @@ class PyTorchEngine(Engine):
     def forward(self, outputs: Outputs, arguments: Arguments, rows: np.ndarray, length: int = 1) -> None:
         outputs = tuple((name, value) for name, value in outputs if value.width)
         chunk = max(_FEWEST_SEQUENCES, _STEPS_AT_ONCE // length)
-        with torch.no_grad(), self._call():
+        with self._call(), torch.no_grad():
             for begin in range(0, len(rows), chunk):
                 picks = _picks(rows[begin : begin + chunk], length, arguments)
                 results = self._evaluation(arguments, self._upload(picks), length)(
@@ -127,7 +131,6 @@ class PyTorchEngine(Engine):
         parameters = [self.module.named[name] for name in names]
         # The fused forms of attention and of recurrent layers have no second derivative.
         with (
-            torch.enable_grad(),
             self._call(),
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.cudnn.flags(enabled=False),
@@ -138,7 +141,7 @@ class PyTorchEngine(Engine):
 
         def product(vector: np.ndarray) -> np.ndarray:
             directions = self.graph.layout.views(self._upload(vector.astype(np.float32)))
-            with torch.enable_grad():
+            with default_modes():
                 along = sum(
                     (slope * directions[name]).sum() for name, slope in zip(names, slopes, strict=True)
                 )
@@ -175,7 +178,8 @@ class PyTorchEngine(Engine):
         if self._is_remote and not self._resident:
             self._flat.copy_(self._upload(self.weights))
         try:
-            yield
+            with default_modes():
+                yield
         finally:
             kept = self._uploaded.items() if self._resident else ()
             self._uploaded = {(owner, name): tensor for (owner, name), tensor in kept if name in owner.fixed}
@@ -213,6 +217,8 @@ class PyTorchEngine(Engine):
             evaluation = self._evaluation(arguments, on_device, length)
             inputs = [x.requires_grad_() for x in evaluation(*objective.inputs.values())]
             extra = objective.extra(evaluation, picks) if objective.extra else 0.0
+            if objective.extra:
+                self.module.reattach()
             if objective.shortcut:
                 tensors = evaluation(*objective.shortcut.values)
                 seeds = objective.shortcut.differentiate(picks, [x.detach().numpy() for x in tensors], added)
@@ -258,8 +264,20 @@ class PyTorchEngine(Engine):
         else:
             found = tuple(map(torch.zeros_like, wanted))
         for name, gradient in zip(names, found, strict=False):
+            if hooks := self._hooks[name]:
+                gradient = _after_hooks(self.module.named[name], gradient, hooks)
             self._gradients[name].copy_(gradient.to_dense() if gradient.is_sparse else gradient)
         return list(found[len(names) :])
+
+
+@torch.no_grad()
+def _after_hooks(parameter: Tensor, gradient: Tensor, hooks: list[Any]) -> Tensor:
+    """Call the hooks that wait for `parameter.grad`, which `autograd.grad` never sets."""
+    parameter.grad = gradient.clone()
+    for hook in hooks:
+        hook(parameter)
+    gradient, parameter.grad = parameter.grad, None
+    return torch.zeros_like(parameter) if gradient is None else gradient
 
 
 @torch.no_grad()

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sounder._data.normaliser import Scaling
 from sounder._engines.pytorch.evaluation import TensorPass
 from sounder._envs import structure
-from sounder._networks.graph import SHARED
+from sounder._networks.graph import SHARED, STATISTICS
+from sounder._networks.modules.modes import default_modes
 from sounder._networks.network import Network, own_module
 from sounder._networks.operations.convolution import convolution
 from sounder._networks.operations.sources import parameter
@@ -50,11 +52,13 @@ class NetworkModule(nn.Module):
     """Its parameters are views of `weights`, a flat tensor. `own` is the user's part of it, if its code is at hand.
 
     The user's code may rely on contiguous parameters. Those that are stored in another order are copies: see `refresh`.
+    The user's running statistics follow those in `scaling`, if it is given.
     """
 
-    def __init__(self, network: Network, weights: Tensor) -> None:
+    def __init__(self, network: Network, weights: Tensor, scaling: Scaling | None = None) -> None:
         super().__init__()
         self._network, self._layout = network, network.graph.layout
+        self._scaling, self._statistics = scaling, network.flat_statistics()
         self.own, code = own_module(network.architecture), network.architecture.own
         tree: dict[str, Any] = {self.own.role: self.own.module.to(weights.device)} if self.own else {}
         users = {name for name in self._layout.shapes if code and name.startswith(f"{code.role}.")}
@@ -79,6 +83,7 @@ class NetworkModule(nn.Module):
                 self.named[name] = nn.Parameter(view)
                 layer, _, last = ("", "", name.replace(".", "/")) if name in users else name.rpartition(".")
                 setattr(self.get_submodule(layer), last, self.named[name])
+        self._homes = [(x, x.data) for x in self.own.parameters.values()] if self.own else []
         if isinstance(tree.get("encoder"), dict):
             self.encoder.forward = self._encode  # type: ignore[union-attr]
         self.training = False
@@ -91,9 +96,21 @@ class NetworkModule(nn.Module):
         return self.own.module if self.own and self.own.role == "network" else self
 
     def refresh(self) -> None:
-        """Call it when the weights may have changed."""
+        """Call it when the weights or the statistics may have changed."""
+        self.reattach()
         for copy, view in self._copies:
             copy.copy_(view)
+        scaling = self._scaling
+        if scaling and self._statistics.size and (self._statistics != scaling.block[STATISTICS]).any():
+            self._statistics[:] = scaling.block[STATISTICS]
+            for own in filter(None, (self.own, vars(self).get("_twin"))):
+                own.statistics.write(self._network.statistics_in(scaling))
+
+    def reattach(self) -> None:
+        """Make views again of the parameters whose data the user's code replaced, as `flatten_parameters` does."""
+        for tensor, home in self._homes:
+            if tensor.data_ptr() != home.data_ptr():
+                tensor.data = home.copy_(tensor.data)
 
     def forward(self, features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, ...]:
         """Outputs, values and the last state, from normalised `[time × batch, ...]` rows.
@@ -109,7 +126,9 @@ class NetworkModule(nn.Module):
         """The user's module or, given a flat row of other `weights`, a second copy of it that has those."""
         assert self.own is not None
         if weights is None:
-            return self.own(*rows)
+            result = self.own(*rows)
+            self.reattach()
+            return result
         views = self._layout.views(weights[0])
         with torch.no_grad():
             for name, own in self._twin.parameters.items():
@@ -120,6 +139,7 @@ class NetworkModule(nn.Module):
     def _twin(self) -> Any:
         twin: Any = own_module(self._network.architecture)
         twin.module.to(next(self.parameters()).device)
+        twin.statistics.write(self.own.statistics.read() if self.own else {})
         return twin
 
     def stored(self, name: str) -> Tensor:
@@ -132,6 +152,7 @@ class NetworkModule(nn.Module):
         ones = features.new_ones(1, features.shape[1] + pixels.shape[1])
         arguments = {"features": features, "pixels": pixels, "states": state, "starts": starts.reshape(-1, 1)}
         arguments |= {"mean": 0 * ones, "scale": ones, "limit": features.new_full((1, 1), math.inf)}
+        arguments[STATISTICS] = features.new_tensor(self._statistics)[None]
         arguments["masks"] = features.new_ones(
             features.shape[0], self._network.architecture.interface.actions.logits
         )
@@ -168,4 +189,5 @@ def _strides(network: Network) -> dict[str, int]:
 
 
 def module_on(network: Network, weights: np.ndarray) -> NetworkModule:
-    return NetworkModule(network, torch.from_numpy(weights))
+    with default_modes():
+        return NetworkModule(network, torch.from_numpy(weights))

@@ -5,15 +5,18 @@ to the graph. Columns are put in order when arithmetic needs them, and the batch
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from sounder._networks.lowering.ranges import Range, Ranges
 from sounder._networks.lowering.selection import select
 from sounder._networks.lowering.unsupported import Unsupported
-from sounder._networks.operations.elementwise import detach
+from sounder._networks.operations.elementwise import detach, where
 from sounder._networks.operations.movement import columns, join
+from sounder._networks.operations.reductions import add_up
 from sounder._networks.operations.rows import recall
 from sounder._networks.operations.sources import constant, parameter
 from sounder._networks.values import Value, inputs_first
@@ -76,10 +79,13 @@ def common_sample(*operands: Codes) -> np.ndarray:
 
 
 class Codebook:
-    """The values that codes refer to, in a batch of `count` samples."""
+    """The values that codes refer to, in a batch of `count` samples. `observed` bounds its inputs."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, observed: Mapping[Value, Range]) -> None:
         self.count = count
+        self._ranges, self._certain_ranges = Ranges(observed), Ranges({})
+        self.faults: dict[Value, None] = {}
+        """Each is NaN where PyTorch would raise an error, and else zero."""
         self.values: list[Value] = []
         self._numbers: dict[Value, int] = {}
         self.stand_ins: dict[int, int] = {}
@@ -181,6 +187,29 @@ class Codebook:
             np.broadcast_to(x, shape).reshape(-1, 1) for x, one in zip(arrays, is_one, strict=True) if not one
         )
         return self.apply(with_ones, *many, linear=linear).reshape(shape)
+
+    def range_of(self, codes: Codes) -> Range:
+        """Return the least and the most that any of them can be, while observations keep to their space."""
+        if not codes.size:
+            return Range(0, 0)
+        low, high = self._ranges.of(self.value(np.unique(for_samples(codes, ANY))))
+        return Range(low.min(), high.max())
+
+    def require_index(self, index: Codes, low: int, high: int) -> None:
+        """Make it a fault for a whole number to be below `low`, or not below `high`."""
+        if value := self._of_one_sample(index):
+            least, most = self._certain_ranges.of(value)
+            if least.min() < low or most.max() >= high:
+                self.faults[add_up(where((value > low - 1) * (value < high), 0, math.nan))] = None
+
+    def require_nonzero(self, divisor: Codes) -> None:
+        if value := self._of_one_sample(divisor):
+            self.faults[add_up(where(value, 0, math.nan))] = None
+
+    def _of_one_sample(self, codes: Codes) -> Value | None:
+        """Return what the first sample has among them, but for plain numbers. The others have the same."""
+        own = codes[(samples_of(codes) <= 1) & ~is_number(codes)]
+        return self.value(np.unique(for_samples(own, ANY))) if own.size else None
 
     def detached(self, codes: Codes) -> Codes:
         """The same numbers, through which no gradient passes."""

@@ -1,19 +1,26 @@
 """The user's encoder or network as values of a graph, in place of a call to it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from gymnasium import spaces
 from torch import nn
 
+from sounder._data.normaliser import LIMIT
 from sounder._envs.observations import Leaf
+from sounder._networks.architecture import Architecture
+from sounder._networks.graph import STATISTICS
 from sounder._networks.inputs import Inputs
 from sounder._networks.layout import Layout
 from sounder._networks.lowering.codes import Codebook, Codes
+from sounder._networks.lowering.ranges import Range
 from sounder._networks.lowering.trace import Trace
 from sounder._networks.lowering.tracer import Tracer
+from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.modules.own import OwnModule
 from sounder._networks.operations.movement import join
-from sounder._networks.operations.sources import parameter
+from sounder._networks.operations.sources import argument, parameter
 from sounder._networks.values import Value
 
 _ORDERS = {
@@ -29,6 +36,30 @@ def bind_parameters(tracer: Tracer, parameters: dict[str, nn.Parameter], layout:
         order, shape = layout.orders[name], layout.shapes[name]
         stored = tracer.book.codes(parameter(name, math.prod(shape))).reshape([shape[axis] for axis in order])
         tracer.bind(tensor, stored.transpose(np.argsort(order)), writable=False)
+
+
+def bind_statistics(tracer: Tracer, own: OwnModule) -> None:
+    statistics, offset = own.statistics.read(), 0
+    codes = tracer.book.codes(argument(STATISTICS, sum(x.size for x in statistics.values())))
+    for name, x in statistics.items():
+        if own.statistics.is_tensor(name):
+            tracer.bind(own.statistics.slots[name].get(), codes[offset:][: x.size].reshape(x.shape), False)
+        offset += x.size
+
+
+def observed_ranges(architecture: Architecture) -> dict[Value, Range]:
+    """Return bounds on each visible leaf that hold whether or not it is normalised."""
+    inputs, found = Inputs(architecture.interface, architecture.features, 0), {}
+    examples = architecture.own.examples if architecture.own else None
+    for leaf in architecture.visible:
+        size: np.ndarray = np.array([LIMIT])
+        if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
+            ends = [size, *(np.abs(end.astype(float)).ravel() for end in (leaf.space.low, leaf.space.high))]
+            ends += [] if examples is None else list(np.abs(examples[:, leaf.columns]))
+            size = np.max(np.broadcast_arrays(*ends), axis=None if leaf.image else 0)
+        values = inputs.leaf(leaf), inputs.read(leaf.columns, leaf.in_pixels)
+        found |= dict.fromkeys(values, Range(-size, size))
+    return found
 
 
 def _as_stored(book: Codebook, leaf: Leaf, value: Value) -> Codes:
@@ -62,16 +93,36 @@ class LoweredModule:
         def run(tracer: Tracer) -> dict[str, Value]:
             book = tracer.book
             with tracer.paused():
+                if own.statistics.slots:
+                    bind_statistics(tracer, own)
                 rows = own.examples(book.count)
                 if memory:
                     rows[-2].requires_grad_()
             bind_parameters(tracer, own.parameters, layout)
             codes = [*(_as_stored(book, leaf, inputs.leaf(leaf)) for leaf in leaves), *map(book.rows, memory)]
             results = own.results(*map(tracer.bind, rows, codes))
-            return {name: book.value_of_rows(tracer.result(tensor)) for name, tensor in results.items()}
+            values = {name: book.value_of_rows(tracer.result(tensor)) for name, tensor in results.items()}
+            first = next(iter(values))  # What is acted on, so that a fault stops the run.
+            return values | {first: sum(book.faults, values[first])}
 
-        self.trace = Trace(run, [], own.module, own.parameters.values())
+        def trace() -> Trace:
+            return Trace(run, [], own.module, own.parameters.values(), observed_ranges(own.architecture))
+
+        self.trace = trace()
+        self._require_live_statistics(trace)
         values = dict(self.trace.values)
         if memory:
             inputs.remember(memory[0], values.pop("state"))
         return join(*values.values())
+
+    def _require_live_statistics(self, trace: Callable[[], Trace]) -> None:
+        """Those that are no tensors would be constants of the graph, so it must be the same whatever they hold."""
+        statistics = self._own.statistics
+        for name, numbers in statistics.read().items():
+            for other in () if statistics.is_tensor(name) else (numbers == 0, np.abs(numbers) + 10**9):
+                statistics.write({name: other})
+                try:
+                    if trace().values != self.trace.values:
+                        raise Unsupported(f"works on its running statistic {name} outside PyTorch")
+                finally:
+                    statistics.write({name: numbers})

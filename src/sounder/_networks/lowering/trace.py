@@ -6,7 +6,7 @@ import pickle
 import random
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,20 @@ from torch import Tensor, nn
 
 from sounder import _shared_values
 from sounder._networks.graph import shared_argument
+from sounder._networks.lowering.ranges import Range
 from sounder._networks.lowering.surroundings import Change, Surroundings
-from sounder._networks.lowering.tracer import Tracer, storage_of
+from sounder._networks.lowering.tracer import Tracer
 from sounder._networks.lowering.unsupported import Unsupported, call_traced, users_line
 from sounder._networks.modules.copies import seeded
+from sounder._networks.modules.modes import default_modes
 from sounder._networks.order import reachable
-from sounder._networks.torch_internals import pytree, tensors_in
+from sounder._networks.torch_internals import (
+    gradient_hooks,
+    has_backward_hooks,
+    pytree,
+    storage_of,
+    tensors_in,
+)
 from sounder._networks.values import Value
 from sounder._shared_values import SharedValue
 
@@ -48,11 +56,18 @@ def _first_difference(first: Tracer, second: Tracer) -> str | None:
     return next((step.line for step in reversed(first.path) if step.values <= alike and step.line), None)
 
 
+def _require_no_hooks(module: nn.Module) -> None:
+    hooked = [name for name, x in module.named_parameters() if any(gradient_hooks(x))]
+    hooked += [name or "itself" for name, layer in module.named_modules() if has_backward_hooks(layer)]
+    if hooked:
+        raise Unsupported(f"has a hook on the gradient of {hooked[0]}")
+
+
 class Trace:
     """`run` gives a tracer's inputs their codes, calls the user's code, and names the values that come of it.
 
     `roots` are that code. `module` is a copy of the user's that nothing else holds. The `ignored` tensors are inputs.
-    Raises `Unsupported`. Whatever the code changes on the way is put back.
+    `observed` bounds the observations. Raises `Unsupported`. Whatever the code changes on the way is put back.
     """
 
     def __init__(
@@ -61,14 +76,16 @@ class Trace:
         roots: Sequence[Any],
         module: nn.Module,
         ignored: Iterable[Tensor],
+        observed: Mapping[Value, Range],
     ) -> None:
+        self._observed = observed
         self._run, self._roots, self._module, self._ignored = run, [*roots, module], module, list(ignored)
         self.shared: dict[str, SharedValue] = {}
         self.kept: set[str] = set()
         """The attributes in which the module leaves a tensor for others to look at."""
         self.failure: Unsupported | None = None
-        self.branches = False
-        """Whether it has turned out to branch on a shared value."""
+        self.misleads = False
+        """Whether the graph has turned out wrong in every process, and not only where some Python state changed."""
         self._born, self._spent = time.monotonic(), 0.0
         self._look_around()
         first = self._pass(_BATCH, 1)
@@ -91,6 +108,10 @@ class Trace:
                 except Unsupported as failure:
                     self.failure = failure
         return self.failure is None
+
+    def refute(self, failure: Unsupported) -> None:
+        """Give the graph up, since it was seen to differ from the code."""
+        self.failure, self.misleads = failure, True
 
     def _trace_again(self) -> None:
         started, changes = time.monotonic(), self._surroundings.changes()
@@ -129,7 +150,7 @@ class Trace:
 
     def _require_path(self, other: _Pass) -> None:
         if [step[:2] for step in other.tracer.path] != self._path:
-            self.branches = True
+            self.misleads = True
             raise self._outside_pytorch(None)
 
     def _pass(self, count: int, scale: float | None, strict: bool = True) -> _Pass:
@@ -137,7 +158,7 @@ class Trace:
 
         With None they are as they are. Unless `strict`, the code may note the batch's size in an attribute.
         """
-        tracer, rng = Tracer(count), np.random.default_rng(count)
+        tracer, rng = Tracer(count, self._observed), np.random.default_rng(count)
         arrays: dict[str, np.ndarray] = {}
 
         def read_shared(value: SharedValue, action: str) -> np.ndarray:
@@ -146,6 +167,7 @@ class Trace:
             return arrays[value.name]
 
         with (
+            default_modes(),
             seeded(0),
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stdout(io.StringIO()) as printed,
@@ -163,6 +185,7 @@ class Trace:
                 self._surroundings.restore()
             if generators != _generators():
                 raise Unsupported("draws random numbers")
+        _require_no_hooks(self._module)
         if printed.getvalue() or (effects and strict):
             raise Unsupported(f"changes {effects[0].name}" if effects else "prints")
         return _Pass(values, tracer)

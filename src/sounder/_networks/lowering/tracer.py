@@ -1,7 +1,7 @@
 """Running PyTorch code on real tensors, while an array of codes follows each one that depends on an input."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,30 @@ from torch.overrides import TorchFunctionMode
 
 from sounder._networks import torch_internals
 from sounder._networks.lowering.codes import Codebook, Codes, is_number
+from sounder._networks.lowering.precision import Precision
+from sounder._networks.lowering.ranges import Range
 from sounder._networks.lowering.rules.movement import converted, rule_for
 from sounder._networks.lowering.unsupported import Unsupported, users_line
 from sounder._networks.operations.elementwise import detach
-from sounder._networks.torch_internals import pytree, tensors_in
+from sounder._networks.torch_internals import pytree, storage_of, tensors_in
+from sounder._networks.values import Value
 
 _READS_DATA = "reads a tensor's numbers in Python, as `if`, `.item()` and `.numpy()` do"
-_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "__reduce_ex__"}
+_ESCAPES = {
+    *(
+        "numpy",
+        "tolist",
+        "__array__",
+        "__dlpack__",
+        "__repr__",
+        "__format__",
+        "__reduce_ex__",
+        "__deepcopy__",
+    ),
+    *("item", "__float__", "__int__", "__index__", "__bool__", "apply_", "map_"),
+}
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
+_DIVIDES = {"div", "floor_divide", "remainder", "fmod"}
 _NEEDS_AUTOGRAD = {"register_hook", "backward", "grad", "retain_grad"}
 _IGNORES_DATA = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "is_same_size"),
@@ -33,10 +50,6 @@ class _Shadow(NamedTuple):
     owner: Tensor
 
 
-def storage_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided and tensor.numel() else 0
-
-
 class Step(NamedTuple):
     """An operation that the user's `line` called for, when the codebook had so many `values`."""
 
@@ -46,12 +59,15 @@ class Step(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, count: int) -> None:
-        self.book = Codebook(count)
+    def __init__(self, count: int, observed: Mapping[Value, Range]) -> None:
+        self.book = Codebook(count, observed)
+        self._precision = Precision(self.book)
         self.path: list[Step] = []
         self.read: set[int] = set()
         """The storages that any operation took."""
         self._shadows: dict[int, _Shadow] = {}
+        self._unknown: dict[int, tuple[str, Tensor]] = {}
+        """By their storage, the further results of operations whose rules give codes for the first ones only."""
         self._inputs: set[int] = set()
         self._within = self._paused = False
         self._decomposing: list[Any] = []
@@ -67,6 +83,8 @@ class Tracer:
     def codes(self, tensor: Tensor) -> Codes:
         """What a tensor is now, as autograd would see it from here."""
         learns = self._within or (tensor.requires_grad and torch.is_grad_enabled())
+        if unknown := self._unknown.get(storage_of(tensor)):
+            raise Unsupported(f"uses a further result of {unknown[0]}, which has no kernel here")
         with self.paused():
             if (shadow := self._shadows.get(storage_of(tensor))) is None:
                 return self.book.of_numbers(tensor.detach().to_dense().double().numpy())
@@ -79,13 +97,9 @@ class Tracer:
         """`codes`, of a tensor that gradients will start from."""
         if self.book.complaint:
             raise self.book.complaint
-        seen, waiting = set(), [tensor.grad_fn]
-        while waiting:
-            if (node := waiting.pop()) is not None and node not in seen:
-                if isinstance(node, torch.autograd.function.BackwardCFunction):
-                    raise Unsupported(f"has a backward pass of its own, {node.name()}")
-                seen.add(node)
-                waiting += [following for following, _ in node.next_functions]
+        for node in torch_internals.backward_nodes(tensor):
+            if isinstance(node, torch.autograd.function.BackwardCFunction):
+                raise Unsupported(f"has a backward pass of its own, {node.name()}")
         return self.codes(tensor)
 
     @contextlib.contextmanager
@@ -104,14 +118,21 @@ class Tracer:
     def on_function(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """What the dispatcher would not see, or would see too late."""
         name = getattr(function, "__name__", "")
-        if not self._paused and any(map(self._is_followed, tensors_in(arguments[:1]))):
-            from_list = function in (torch.tensor, torch.as_tensor) and not isinstance(arguments[0], Tensor)
-            if name in _ESCAPES or from_list:
+        if not self._paused and name in _FROM_LISTS:
+            lists = [x for x in (*arguments, *named.values()) if not isinstance(x, Tensor)]
+            if any(map(self._is_followed, tensors_in(lists))):
                 raise Unsupported(_READS_DATA)
+        if not self._paused and any(map(self._is_followed, tensors_in(arguments[:1]))):
+            if name in _ESCAPES:
+                raise Unsupported(_READS_DATA)
+            if name == "__set__" and isinstance(arguments[1], Tensor):  # As in `x.data = y`.
+                is_input = storage_of(arguments[0]) in self._inputs
+                raise Unsupported("changes a parameter" if is_input else "replaces a tensor's data")
             if name in _NEEDS_AUTOGRAD:
                 raise Unsupported(f"uses autograd itself, through {name}")
             classes = named.get("num_classes", arguments[1] if len(arguments) > 1 else -1)
-            if function is torch.nn.functional.one_hot and classes > 0:  # It would check its input's range.
+            if function is torch.nn.functional.one_hot and classes > 0:  # It would read its input's range.
+                self.book.require_index(self.codes(arguments[0]), 0, classes)
                 return (arguments[0].unsqueeze(-1) == torch.arange(classes)).long()
         return function(*arguments, **named)
 
@@ -129,7 +150,7 @@ class Tracer:
         if name in _IGNORES_DATA or not self._any_followed((arguments, named)):
             return operation(*arguments, **named)
         if operation.is_view or torch.Tag.inplace_view in operation.tags or name in _UNMARKED_VIEWS:
-            return operation(*arguments, **named)
+            return self._view(operation, arguments, named)
         if name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
             raise Unsupported(_READS_DATA)
         if "out" in named:
@@ -139,7 +160,14 @@ class Tracer:
         return self._compute(operation, arguments, named)
 
     def _is_followed(self, tensor: Tensor) -> bool:
-        return storage_of(tensor) in self._shadows
+        return (storage := storage_of(tensor)) in self._shadows or storage in self._unknown
+
+    def _view(self, operation: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Some operations that may give a view give a copy instead, as `to` and `reshape` do."""
+        was_followed, result = self._is_followed(arguments[0]), operation(*arguments, **named)
+        if was_followed and not all(self._is_followed(x) for x in tensors_in(result) if x.numel()):
+            return self._decompose(operation, arguments, named)
+        return result
 
     def _any_followed(self, nest: Any) -> bool:
         """Or stands in for a shared value."""
@@ -174,6 +202,8 @@ class Tracer:
             raise Unsupported(f"uses {name}, which has no kernel here")
         codes = self.codes(result) if name == "copy_" else self._raw(result)
         codes = converted(self.book, codes, result.dtype, target.dtype)
+        with self.paused():
+            self._precision.copy(result, target)
         if target.requires_grad and not (torch.is_grad_enabled() or self._within):  # Autograd is not told.
             codes = self.book.each(lambda new, old: new + (old - detach(old)), codes, self._raw(target))
         with self.paused():
@@ -225,11 +255,17 @@ class Tracer:
         if results[0].numel():
             coded, coded_names = pytree.tree_map_only(Tensor, self.codes, (arguments, named))
             found = rule(self.book, *coded, **coded_names)
-            # The statistics that a norm also returns are for its backward pass only.
-            for tensor, codes in zip(
-                results, found if isinstance(found, list | tuple) else [found], strict=False
-            ):
+            found, name = (
+                found if isinstance(found, list | tuple) else [found],
+                operation.overloadpacket.__name__,
+            )
+            with self.paused():
+                self._precision.check(name, (arguments, named), (coded, coded_names), results[0], found[0])
+            if name in _DIVIDES and isinstance(arguments[1], Tensor) and not results[0].is_floating_point():
+                self.book.require_nonzero(coded[1])
+            for tensor, codes in zip(results, found, strict=False):
                 self.bind(tensor, codes)
+            self._unknown |= {storage_of(x): (name, x) for x in results[len(found) :] if x.numel()}
         return result
 
 

@@ -1,7 +1,6 @@
 """Making copies of the user's module that are all the same function."""
 
 import contextlib
-import copy
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from sounder._networks.modules.closures import deep_copy
+from sounder._networks.torch_internals import tensors_in
 from sounder.errors import ConfigError
 
 
@@ -39,13 +41,16 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(previous)
 
 
-def private_copy(made: Any, role: str) -> nn.Module:
-    """The user's function may hand out one module to every network that asks."""
+def require_module(made: Any, role: str) -> None:
     if not isinstance(made, nn.Module):
         raise ConfigError(f"The {role} function must return an nn.Module, not {made!r:.80}.")
     for name, parameter in made.named_parameters():
         if parameter.dtype != torch.float32:
             raise ConfigError(f"Parameters must be float32, and the {role}'s {name} is {parameter.dtype}.")
+
+
+def private_copy(made: nn.Module) -> nn.Module:
+    """Return a copy, since the user's function may hand out one module to every network that asks."""
     # PyTorch copies neither a lazy layer's buffers nor what a hook has computed from parameters.
     memo: dict[int, Any] = {
         id(lazy): nn.UninitializedBuffer(dtype=lazy.dtype)  # type: ignore[call-arg]
@@ -56,12 +61,26 @@ def private_copy(made: Any, role: str) -> nn.Module:
         memo |= {
             id(x): x.detach().clone() for x in vars(part).values() if isinstance(x, Tensor) and not x.is_leaf
         }
-    module = copy.deepcopy(made, memo)
-    module.eval()  # Dropout and batch statistics would make the learner's policy differ from the actor's.
-    for part in module.modules():
-        if isinstance(part, nn.RNNBase) and not part.dropout:
-            part.train()  # cuDNN has no backward pass otherwise.
-    return module
+    return deep_copy(made, memo)
+
+
+class WithoutOriginal(TorchFunctionMode):
+    """Raises if code that runs inside it uses a parameter of the module that was copied, which would never learn."""
+
+    def __init__(self, original: nn.Module, role: str) -> None:
+        super().__init__()
+        self._names = {id(x): name for name, x in original.named_parameters() if x.requires_grad}
+        self._role = role
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        result = function(*arguments, **(named or {}))
+        for x in tensors_in((arguments, named)) if isinstance(result, Tensor) else ():
+            if id(x) in self._names:
+                raise ConfigError(
+                    f"Your {self._role} reaches its {self._names[id(x)]} through a global, a weak reference or a "
+                    "class's closure. Sounder trains a copy, in which that would never learn. Reach it through self."
+                )
+        return result
 
 
 def constants(module: nn.Module, prefix: str) -> dict[str, np.ndarray]:
@@ -80,17 +99,3 @@ def constants(module: nn.Module, prefix: str) -> dict[str, np.ndarray]:
         for name, x in found.items()
         if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.flags.writeable
     }
-
-
-def mode_dependent_layers(module: nn.Module, prefix: str) -> dict[str, bool]:
-    """The layers that act differently in training mode, and whether each does so even now."""
-    found = {}
-    for name, part in module.named_modules(prefix=prefix):
-        kinds = {kind.__name__ for kind in type(part).__mro__}
-        if kinds & {"_DropoutNd", "_BatchNorm"} and float(getattr(part, "p", 1)):
-            found[f"{name} ({type(part).__name__})"] = part.training or not getattr(
-                part, "track_running_stats", True
-            )
-        elif "_SpectralNorm" in kinds or "weight_u" in dict(part.named_buffers(recurse=False)):
-            found[f"{name} (spectral_norm)"] = part.training
-    return found

@@ -31,9 +31,10 @@ def _shaped(leaf: Leaf, rows: Tensor) -> Tensor:
 
 
 def users_observation(architecture: Architecture, leaves: Sequence[Tensor]) -> Any:
-    """From each visible leaf's rows, as they are stored."""
+    """From each visible leaf's rows, as they are stored. It is a copy, which the user's code may change."""
     parts = (
-        _shaped(leaf, rows).contiguous() for leaf, rows in zip(architecture.visible, leaves, strict=True)
+        _shaped(leaf, rows).clone(memory_format=torch.contiguous_format)
+        for leaf, rows in zip(architecture.visible, leaves, strict=True)
     )
     return structure.assemble(architecture.visible_space, parts)
 

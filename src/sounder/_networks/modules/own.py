@@ -2,19 +2,25 @@
 
 import functools
 import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sounder._networks.architecture import Architecture
 from sounder._networks.inputs import Inputs
 from sounder._networks.layout import Layout
-from sounder._networks.modules import copies
+from sounder._networks.modules import copies, modes
 from sounder._networks.modules.observations import example_rows, users_observation, users_space
 from sounder._networks.modules.state import StatePacking
+from sounder._networks.modules.statistics import Statistics, numbers_in
 from sounder._networks.operations.foreign import call_module
 from sounder._networks.operations.movement import columns
+from sounder._networks.torch_internals import backward_nodes
 from sounder._networks.values import Value
 from sounder.errors import ConfigError
 
@@ -31,21 +37,17 @@ class OwnModule:
         assert code is not None
         self.architecture, self.role = architecture, code.role
         self._whole = code.role == "network"
-        with copies.seeded(code.seed), torch.no_grad():
-            made = code.make(users_space(architecture), *[actions.space] * self._whole)
-            self.module: Any = copies.private_copy(made, "model" if self._whole else "encoder")
-            self._takes_state = self._whole and _takes_two(self.module.forward)
-            self._packing = StatePacking(self._initial_state)
-            self.state_size = self._packing.size
-            self.width = self(*self.examples(2)).shape[1] - self.state_size  # This also settles lazy layers.
-        constants = copies.constants(self.module, self.role)
-        for name, array in constants.items():
+        with modes.default_modes(), copies.seeded(code.seed), torch.no_grad():
+            self._make(code.make(users_space(architecture), *[actions.space] * self._whole))
+        constants, statistics = copies.constants(self.module, self.role), self.statistics.read()
+        for name, array in (constants | statistics).items():
             saved = code.buffers.setdefault(name, array.copy())
-            if saved.shape != array.shape:
+            if saved.shape != array.shape and (saved.ndim or name not in statistics):
                 raise ConfigError(
                     f"The saved {name} has shape {saved.shape}, and this module's has {array.shape}."
                 )
             array[...] = saved
+        self.statistics.write(code.buffers)
         self.parameters: dict[str, nn.Parameter] = dict(self.module.named_parameters(self.role))
         names = {id(x): name for name, x in (*self.parameters.items(), *self.module.named_buffers(self.role))}
         entries = self.module.state_dict(keep_vars=True).items()
@@ -58,21 +60,58 @@ class OwnModule:
                 f"logits, then {actions.continuous} means, then optionally as many log deviations."
             )
 
+    def _make(self, made: Any) -> None:
+        copies.require_module(made, "model" if self._whole else "encoder")
+        self.module: Any = copies.private_copy(made)
+        self.mode_dependent_layers = modes.mode_dependent_layers(self.module, self.role)
+        in_training, first = modes.layers_in_training(self.module), numbers_in(self.module, self.role)
+        modes.set_to_act(self.module)
+        self._takes_state = self._whole and _takes_two(self.module.forward)
+        self._packing = StatePacking(functools.partial(self._initial_state, self.module))
+        self.state_size = self._packing.size
+        self._around: Callable[[], AbstractContextManager[None]] = nullcontext
+        with copies.WithoutOriginal(made, self.role):
+            self.width = self(*self.examples(2)).shape[1] - self.state_size  # This also settles lazy layers.
+        self._gathering = modes.gathering_layers(self.module, in_training)
+        with copies.seeded(0), warnings.catch_warnings(action="ignore"):
+            self.statistics = Statistics(self.module, self.role, self._gathering, self._feed)
+        self.statistics.write(first)
+        self.mode_dependent_layers |= dict.fromkeys(self.statistics.unreachable, False)
+        if self.statistics.always:
+            self._around = self.statistics.held
+
     def __call__(self, *rows: Tensor) -> Tensor:
         return torch.cat(list(self.results(*rows).values()), dim=1)
 
     def results(self, *rows: Tensor) -> dict[str, Tensor]:
-        observation = users_observation(self.architecture, rows[: len(self.architecture.visible)])
-        count = rows[0].shape[0]
+        """Return float32, whatever precision the module computes in."""
+        with self._around():
+            result, count = self._forward(self.module, rows), rows[0].shape[0]
         if not self._whole:
-            return {"features": _features(self.module(observation), count)}
+            return {"features": _features(result, count).float()}
+        outputs, values, *after = self._results(result, count)
+        found = {"outputs": outputs.float(), "values": values.reshape(-1, 1).float()}
+        return found | {"state": self._packing.pack(after[0]).float()} if after else found
+
+    def gather(self, batches: Sequence[Sequence[np.ndarray]]) -> dict[str, np.ndarray]:
+        """Call the module in training mode on each batch of rows, and return its statistics."""
+        modes.set_to_gather(self.module, self._gathering)
+        with modes.default_modes(), copies.one_thread(), torch.no_grad():
+            for rows in batches:
+                self._forward(self.module, [torch.from_numpy(x).float() for x in rows])
+        return self.statistics.read()
+
+    def _forward(self, module: Any, rows: Sequence[Tensor]) -> Any:
+        observation = users_observation(self.architecture, rows[: len(self.architecture.visible)])
         state = None
         if self.state_size:
-            initial = self._packing.pack(self._initial_state(count)).to(rows[-2])
+            initial = self._packing.pack(self._initial_state(module, rows[0].shape[0])).to(rows[-2])
             state = self._packing.unpack(torch.where(rows[-1].bool(), initial, rows[-2]))
-        outputs, values, *after = self._results(self.module(observation, *[state] * self._takes_state), count)
-        found = {"outputs": outputs, "values": values.reshape(-1, 1)}
-        return found | {"state": self._packing.pack(after[0])} if after else found
+        return module(observation, *[state] * self._takes_state)
+
+    def _feed(self, module: nn.Module, count: int, scale: float, shift: float) -> None:
+        rows, leaves = self.examples(count), len(self.architecture.visible)
+        self._forward(module, [*(x * scale + shift for x in rows[:leaves]), *rows[leaves:]])
 
     def examples(self, count: int) -> list[Tensor]:
         """Rows to call it with, at the start of episodes."""
@@ -97,23 +136,18 @@ class OwnModule:
             return set(self.parameters)
         found: list[Tensor] = []
         hook = self.module.register_forward_hook(lambda module, arguments, result: found.append(result))
-        with copies.seeded(0), torch.enable_grad(), hook:
+        learning = {name: p for name, p in self.parameters.items() if p.requires_grad}
+        with modes.default_modes(), copies.seeded(0), hook:
             self(*(rows := self.examples(2)))
             if self.state_size:
                 observation = users_observation(self.architecture, rows[:-2])
-                self.module(observation, found[-1][2])
-        learning = {name: p for name, p in self.parameters.items() if p.requires_grad}
-        if not (outputs := found[-1][0]).requires_grad:
-            return set()
-        used = torch.autograd.grad(outputs.sum(), list(learning.values()), allow_unused=True)
-        return {name for name, gradient in zip(learning, used, strict=True) if gradient is not None}
+                with self._around():
+                    self.module(observation, found[-1][2])
+        used = {id(getattr(node, "variable", None)) for node in backward_nodes(found[-1][0])}
+        return {name for name, parameter in learning.items() if id(parameter) in used}
 
-    def mode_dependent_layers(self) -> dict[str, bool]:
-        return copies.mode_dependent_layers(self.module, self.role)
-
-    def _initial_state(self, count: int) -> Any:
-        has_memory = self._whole and hasattr(self.module, "initial_state")
-        return self.module.initial_state(count) if has_memory else None
+    def _initial_state(self, module: Any, count: int) -> Any:
+        return module.initial_state(count) if self._whole and hasattr(module, "initial_state") else None
 
     def _results(self, result: Any, count: int) -> list[Any]:
         lengths = (3,) if self.state_size else (2, 3)

@@ -32,9 +32,11 @@ class StatePacking:
     def unpack(self, rows: Tensor) -> Any:
         columns = iter(rows.split([math.prod(shape) for shape in self._shapes if shape is not None], dim=1))
         parts = [
-            None if shape is None else next(columns).reshape(-1, *shape).movedim(0, axis or 0).contiguous()
+            None if shape is None else next(columns).reshape(-1, *shape).movedim(0, axis or 0)
             for axis, shape in zip(self._axes, self._shapes, strict=True)
         ]
+        # Copies, which the user's code may change.
+        parts = [None if x is None else x.clone(memory_format=torch.contiguous_format) for x in parts]
         return pytree.tree_unflatten(parts, self._nesting)
 
 

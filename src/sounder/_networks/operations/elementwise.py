@@ -85,7 +85,7 @@ def _normal_density(x: Any) -> Any:
 
 def _larger(dy: Value, a: Value, b: Value) -> Value:
     """Equals get half each."""
-    return dy * (less(b, a) + 0.5 * equal(a, b))
+    return where(less(a, b), 0, where(equal(a, b), 0.5 * dy, dy))
 
 
 copy = Elementwise("copy", lambda x: x, _same)
@@ -121,12 +121,15 @@ minimum = Elementwise(
     lambda dy, y, a, b: _larger(dy, b, a),
     lambda dy, y, a, b: _larger(dy, a, b),
 )
+within = Elementwise(
+    "within", lambda x, low, high: (low <= x).float() * (x <= high).float(), None, None, None
+)
 clamp = Elementwise(
     "clamp",
     lambda x, low, high: x.clamp(low, high),
-    lambda dy, y, x, low, high: where(equal(x, y), dy, 0),
-    lambda dy, y, x, low, high: where(less(x, y), dy, 0),
-    lambda dy, y, x, low, high: where(less(y, x), dy, 0),
+    lambda dy, y, x, low, high: where(within(x, low, high), dy, 0),
+    lambda dy, y, x, low, high: where(less(x, low) * less(low, high), dy, 0),
+    lambda dy, y, x, low, high: where(less(high, x) + less(high, low), dy, 0),
 )
 
 absolute = Elementwise("absolute", lambda x: x.abs(), lambda dy, y, x: dy * ((x > 0) - (x < 0)))
@@ -137,6 +140,12 @@ log1p = Elementwise("log1p", lambda x: x.log1p(), lambda dy, y, x: dy / (1 + x))
 erf = Elementwise("erf", lambda x: x.erf(), lambda dy, y, x: dy * exp(-x * x) * (2 / math.sqrt(math.pi)))
 atan = Elementwise("atan", lambda x: x.atan(), lambda dy, y, x: dy / (1 + x * x))
 floor = Elementwise("floor", lambda x: x.floor(), None)
+fmod: Elementwise = Elementwise(
+    "fmod",
+    lambda a, b: a.fmod(b),
+    _same,
+    lambda dy, y, a, b: dy * where(a / b < 0, floor(-a / b), -floor(a / b)),
+)
 sin: Elementwise = Elementwise("sin", lambda x: x.sin(), lambda dy, y, x: dy * cos(x))
 cos: Elementwise = Elementwise("cos", lambda x: x.cos(), lambda dy, y, x: -dy * sin(x))
 power: Elementwise = Elementwise(

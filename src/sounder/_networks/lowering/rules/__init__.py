@@ -1,5 +1,13 @@
 """What each of PyTorch's operations does to codes."""
 
-from sounder._networks.lowering.rules import indexing, movement, pointwise, products, reductions, spatial
+from sounder._networks.lowering.rules import (
+    indexing,
+    losses,
+    movement,
+    pointwise,
+    products,
+    reductions,
+    spatial,
+)
 
-__all__ = ["indexing", "movement", "pointwise", "products", "reductions", "spatial"]
+__all__ = ["indexing", "losses", "movement", "pointwise", "products", "reductions", "spatial"]

@@ -49,6 +49,7 @@ def _embed(
 ) -> Codes:
     if by_frequency:
         raise Unsupported("uses an embedding with scale_grad_by_freq")
+    book.require_index(index, 0, len(weight))
     if is_number(index).all():
         found = weight[numbers_of(index).astype(int)]
     else:
@@ -60,11 +61,17 @@ def _embed(
 
 @rule("index_select")
 def _select(book: Codebook, x: Codes, axis: int, index: Codes) -> Codes:
+    book.require_index(index, 0, x.shape[axis])
     return _index(book, x, [*[None] * (axis % x.ndim), index.reshape(-1)])
 
 
 @rule("gather")
-def gather(book: Codebook, x: Codes, axis: int, index: Codes, sparse_grad: bool = False) -> Codes:
+def checked_gather(book: Codebook, x: Codes, axis: int, index: Codes, sparse_grad: bool = False) -> Codes:
+    book.require_index(index, 0, x.shape[axis])
+    return gather(book, x, axis, index)
+
+
+def gather(book: Codebook, x: Codes, axis: int, index: Codes) -> Codes:
     x = x[tuple(slice(None if a == axis % x.ndim else n) for a, n in enumerate(index.shape))]
     x, index = np.moveaxis(x, axis, -1), np.moveaxis(index, axis, -1)
     which = np.arange(x.size // x.shape[-1]).reshape(*x.shape[:-1], 1)
@@ -79,6 +86,7 @@ def _index(book: Codebook, x: Codes, indices: Sequence[Codes | None]) -> Codes:
     varying, rest = [a for a in given if a not in fixed], [a for a in range(x.ndim) if a not in given]
     shape, combined = np.broadcast_shapes(*(index.shape for index in given.values())), book.of_numbers(0)
     for axis in varying:
+        book.require_index(given[axis], -x.shape[axis], x.shape[axis])
         combined = book.each(
             lambda total, i, n=x.shape[axis]: total * n + i + n * (i < 0), combined, given[axis]
         )
@@ -99,6 +107,7 @@ def _index(book: Codebook, x: Codes, indices: Sequence[Codes | None]) -> Codes:
 
 def _scatter(book: Codebook, x: Codes, axis: int, index: Codes, source: Any, adds: bool) -> Codes:
     """One slice of the index at a time, against every place."""
+    book.require_index(index, 0, x.shape[axis])
     result = x.copy()
     reached = tuple(slice(None if a == axis % x.ndim else n) for a, n in enumerate(index.shape))
     target, places = np.moveaxis(result[reached], axis, -1), book.of_numbers(np.arange(x.shape[axis]))

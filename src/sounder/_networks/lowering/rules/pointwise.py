@@ -10,6 +10,7 @@ from sounder._networks.lowering.codes import MEAN, Codebook, Codes, samples_of
 from sounder._networks.lowering.rules.table import RULES, rule
 from sounder._networks.operations import elementwise as ops
 from sounder._networks.operations.elementwise import absolute, equal, exp, floor, log, sqrt, tanh, where
+from sounder._networks.operations.sources import constant
 from sounder._networks.values import Value
 
 _LARGEST_PRODUCT = 8
@@ -26,8 +27,44 @@ def truncate(x: Value) -> Value:
 
 def _round(x: Value) -> Value:
     """Halves go to the even side."""
-    up = floor(x + 0.5)
-    return where(equal(up - x, 0.5), 2 * floor(0.5 * up), up)
+    down = floor(x)
+    return ops.detach(down + where(equal(x - down, 0.5), down - 2 * floor(0.5 * down), x - down > 0.5))
+
+
+def with_slope(y: Value, *parts: tuple[Value, Value]) -> Value:
+    """Return `y`, with the given derivative with respect to each input. Its own may not be finite."""
+    result = ops.detach(y)
+    for x, slope in parts:
+        change = (x - ops.detach(x)) * ops.detach(slope)
+        result += where(equal(change, 0), change, 0)  # It is NaN beside an infinity.
+    return result
+
+
+def _wraps(rest: Value, divisor: Value) -> Value:
+    """Whether what `fmod` left has the other sign than the divisor."""
+    return where(divisor < 0, rest > 0, rest < 0)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    y = where(_wraps(rest := ops.fmod(a, b), b), rest + b, rest)
+    return y if b.operation is constant else with_slope(y, (a, constant(1)), (b, -_floor_divide(a, b)))
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    """As in Python, the remainder is exact. So `1 // 0.1` is 9, although `1 / 0.1` rounds to 10."""
+    quotient = (a - (rest := ops.fmod(a, b))) / b - _wraps(rest, b)
+    return ops.detach(where(b, floor(quotient) + (quotient - floor(quotient) > 0.5), a / b))
+
+
+def _logarithm(base: int) -> Callable[[Value], Value]:
+    """It is exact at whole powers, which are often rounded down to an index."""
+
+    def formula(x: Value) -> Value:
+        y = log(x) * (1 / math.log(base))
+        whole = floor(y + 0.5)
+        return y + ops.detach(where(equal(ops.power(base, whole) / x, 1), whole - y, 0))
+
+    return formula
 
 
 def _softplus(x: Value) -> Value:
@@ -35,14 +72,35 @@ def _softplus(x: Value) -> Value:
 
 
 def _relu6(x: Value) -> Value:
-    return where(x < 6, ops.relu(x), 6)
+    return where(x > 6, 6, where(equal(x, 6), 6, ops.relu(x)))
 
 
 def _angle(y: Value, x: Value) -> Value:
     """From the smaller over the larger, so that neither it nor its gradient overflows."""
     steep, turn = absolute(y) > absolute(x), where(y < 0, -math.pi, math.pi)
-    small = ops.atan(where(steep, x, y) / where(steep, y, where(x, x, 1)))
+    small = ops.atan(where(steep, x, where(x, y, 0)) / where(steep, y, where(x, x, 1)))
     return where(steep, 0.5 * turn - small, where(x < 0, small + turn, small))
+
+
+def _expm1(x: Value) -> Value:
+    small = where(absolute(x) < 0.01, x, 0)
+    return where(equal(small, x), small + small * small * (0.5 + small / 6), exp(x) - 1)
+
+
+def _sinc(x: Value) -> Value:
+    angle = math.pi * where(x, x, 1)
+    return where(x, ops.sin(angle) / angle, 1)
+
+
+def _xlogy(x: Value, y: Value) -> Value:
+    slope = where(equal(x, 0) > (y > 0), 0, log(y))
+    return with_slope(where(equal(x, 0) * equal(y, y), 0, x * log(y)), (x, slope), (y, x / y))
+
+
+def _asinh(x: Value) -> Value:
+    size = absolute(x)
+    y = where(size > 1e9, log(size) + math.log(2), ops.log1p(size + x * x / (1 + sqrt(x * x + 1))))
+    return with_slope(where(x < 0, -y, y), (x, 1 / sqrt(x * x + 1)))
 
 
 def _pointwise(formula: Callable[..., Value]) -> Callable[..., Codes]:
@@ -53,7 +111,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "abs": absolute,
     "acos": lambda x: _angle(sqrt((1 - x) * (1 + x)), x),
     "asin": lambda x: _angle(x, sqrt((1 - x) * (1 + x))),
-    "asinh": lambda x: where(x < 0, -1, 1) * log(where(x < 0, -x, x) + sqrt(x * x + 1)),
+    "asinh": _asinh,
     "atan": ops.atan,
     "atan2": _angle,
     "atanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),
@@ -64,22 +122,22 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "erf": ops.erf,
     "erfc": lambda x: 1 - ops.erf(x),
     "exp": exp,
-    "exp2": lambda x: exp(x * math.log(2)),
-    "expm1": lambda x: where(absolute(x) < 1e-3, x + 0.5 * x * x, exp(x) - 1),
+    "exp2": lambda x: ops.power(2, x),
+    "expm1": _expm1,
     "floor": floor,
-    "floor_divide": lambda a, b: floor(a / b),
-    "fmod": lambda a, b: a - truncate(a / b) * b,
+    "floor_divide": _floor_divide,
+    "fmod": ops.fmod,
     "ge": lambda a, b: (a > b) + equal(a, b),
     "gt": lambda a, b: a > b,
-    "hardsigmoid": lambda x: _relu6(x + 3) * (1 / 6),
-    "hardswish": lambda x: x * _relu6(x + 3) * (1 / 6),
+    "hardsigmoid": lambda x: _relu6(x + 3) / 6,
+    "hardswish": lambda x: x * _relu6(x + 3) / 6,
     "isinf": lambda x: equal(absolute(x), math.inf),
     "isnan": lambda x: 1 - equal(x, x),
     "le": lambda a, b: (a < b) + equal(a, b),
     "log": log,
-    "log10": lambda x: log(x) * (1 / math.log(10)),
+    "log10": _logarithm(10),
     "log1p": ops.log1p,
-    "log2": lambda x: log(x) * (1 / math.log(2)),
+    "log2": _logarithm(2),
     "logical_and": lambda a, b: where(a, truth(b), 0),
     "logical_not": lambda x: equal(x, 0),
     "logical_or": lambda a, b: where(a, 1, truth(b)),
@@ -92,19 +150,21 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "ne": lambda a, b: 1 - equal(a, b),
     "reciprocal": lambda x: 1 / x,
     "relu": ops.relu,
-    "remainder": lambda a, b: a - floor(a / b) * b,
+    "remainder": _remainder,
     "rsqrt": lambda x: 1 / sqrt(x),
     "sgn": lambda x: (x > 0) - (x < 0),
     "sigmoid": ops.sigmoid,
     "sign": lambda x: (x > 0) - (x < 0),
     "silu": ops.silu,
     "sin": ops.sin,
+    "sinc": _sinc,
     "sinh": lambda x: 0.5 * (exp(x) - exp(-x)),
     "sqrt": sqrt,
     "tan": lambda x: ops.sin(x) / ops.cos(x),
     "tanh": tanh,
     "trunc": truncate,
     "where": where,
+    "xlogy": _xlogy,
 }
 RULES.update({name: _pointwise(formula) for name, formula in _FORMULAS.items()})
 
@@ -140,8 +200,10 @@ def multiply(book: Codebook, a: Any, b: Any) -> Codes:
 
 @rule("div")
 def _divide(book: Codebook, a: Any, b: Any, rounding_mode: str | None = None) -> Codes:
+    if rounding_mode == "floor":
+        return book.each(_floor_divide, a, b)
     quotient = book.each(ops.divide, a, b, linear=not _is_mean(b))
-    return RULES[rounding_mode](book, quotient) if rounding_mode else quotient
+    return book.each(truncate, quotient) if rounding_mode else quotient
 
 
 @rule("round")
@@ -152,9 +214,10 @@ def _round_to(book: Codebook, x: Codes, decimals: int = 0) -> Codes:
 @rule("pow")
 def power(book: Codebook, x: Any, n: Any) -> Codes:
     def multiplied_out(x: Value) -> Value:
-        whole, half = divmod(abs(n), 1)
-        result = math.prod([x] * int(whole - 1 + bool(half)), start=sqrt(x) if half else x)
-        return result if n > 0 else 1 / result
+        if abs(n) == 0.5:
+            return sqrt(x) if n > 0 else 1 / sqrt(x)
+        factor = x if n > 0 else 1 / x
+        return math.prod([factor] * (int(abs(n)) - 1), start=factor)
 
     if isinstance(n, int | float) and (abs(n) == 0.5 or (n % 1 == 0 and 0 < abs(n) <= _LARGEST_PRODUCT)):
         return book.each(multiplied_out, x)

@@ -15,12 +15,12 @@ from sounder._networks.lowering.codes import (
     for_samples,
     samples_of,
 )
-from sounder._networks.lowering.rules.indexing import gather
+from sounder._networks.lowering.rules.indexing import checked_gather, gather
 from sounder._networks.lowering.rules.pointwise import add, multiply, power, subtract, truth
-from sounder._networks.lowering.rules.products import matrix_product
 from sounder._networks.lowering.rules.table import rule
 from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.objective import SHARE
+from sounder._networks.operations import elementwise as ops
 from sounder._networks.operations.elementwise import (
     absolute,
     clamp,
@@ -93,7 +93,7 @@ def _add_up(book: Codebook, x: Codes, axes: Axes, keepdim: bool, mean: bool) -> 
 
     def total(v: Value) -> Value:
         if mean:
-            return add_up(v, size) * (1 / size) if size > 1 else v
+            return add_up(v, size) / size if size > 1 else v
         return add_up(v, size) / argument(SHARE, 1) if over_batch else add_up(v, size)
 
     return _reduced(book.apply(total, vectors, linear=True), x, axes, keepdim)
@@ -119,11 +119,11 @@ def _product(book: Codebook, x: Codes, axes: Axes = None, keepdim: bool = False,
 
 @rule("cumsum")
 def _running_sum(book: Codebook, x: Codes, axis: int, dtype: Any = None) -> Codes:
-    turned = np.moveaxis(x, axis, -1)
-    ones = book.of_numbers(np.triu(np.ones((turned.shape[-1],) * 2)))
-    return np.moveaxis(
-        matrix_product(book, turned.reshape(-1, len(ones)), ones).reshape(turned.shape), -1, axis
-    )
+    """By doubling. A product with a triangle of ones would make NaNs of what comes before an infinity."""
+    sums, span = np.moveaxis(x, axis, -1).copy(), 1
+    while span < sums.shape[-1]:
+        sums[..., span:], span = add(book, sums[..., :-span], sums[..., span:]), 2 * span
+    return np.moveaxis(sums, -1, axis)
 
 
 @rule("amax")
@@ -147,8 +147,10 @@ def _all(book: Codebook, x: Codes, axes: Axes = None, keepdim: bool = False) -> 
 
 
 def _first_largest(v: Value, size: int) -> Value:
+    """A NaN counts as the largest."""
     places = constant(np.tile(-np.arange(size), v.width // size))
-    return detach(-largest(where(equal(v, spread(largest(v, size), size)), places, -size), size))
+    is_largest = where(equal(v, v), equal(v, spread(largest(v, size), size)), 1)
+    return detach(-largest(where(is_largest, places, 1 - size), size))
 
 
 @rule("argmax")
@@ -183,6 +185,10 @@ def _sort(book: Codebook, x: Codes, axis: int = -1, descending: bool = False, **
     return _top(book, x, x.shape[axis], axis, descending)
 
 
+def _exceeds(a: Value, b: Value) -> Value:
+    return where(equal(a, a), a > b, equal(b, b))
+
+
 @rule("topk")
 def _top(
     book: Codebook, x: Codes, k: int, axis: int = -1, high: bool = True, sorted: bool = True
@@ -191,8 +197,14 @@ def _top(
     if (size := x.shape[axis]) > _LONGEST_SORT:
         raise Unsupported(f"sorts more than {_LONGEST_SORT} numbers")
     turned, places = np.moveaxis(x, axis, -1), np.arange(size)
+
+    def goes_before(own: Value, other: Value, earlier: Value) -> Value:
+        """A NaN counts as the largest."""
+        a, b = (other, own) if high else (own, other)
+        return where(_exceeds(a, b), 1, where(_exceeds(b, a), 0, earlier))
+
     before = book.each(
-        lambda own, other, earlier: (other > own if high else other < own) + equal(own, other) * earlier,
+        goes_before,
         turned[..., None],
         turned[..., None, :],
         book.of_numbers(places < places[:, None]),
@@ -255,7 +267,7 @@ def _negative_likelihood(
     )
     if weight is not None or ignored >= 0 or any(ignored in each for each in numbers):
         raise Unsupported("uses a cross entropy with weights or with targets to ignore")
-    each = multiply(book, gather(book, x, -1, target[..., None])[..., 0], -1)
+    each = multiply(book, checked_gather(book, x, -1, target[..., None])[..., 0], -1)
     return (_add_up(book, each, None, False, mean=how == 1) if how else each,)
 
 
@@ -269,7 +281,7 @@ def _variance(
     book: Codebook, x: Codes, axes: Axes = None, correction: float | None = None, keepdim: bool = False
 ) -> Codes:
     def formula(v: Value, size: int) -> Value:
-        centred = v - spread(add_up(v, size) * (1 / size), size)
+        centred = v - spread(add_up(v, size) / size, size)
         return add_up(centred * centred, size) / max(0, size - (1 if correction is None else correction))
 
     return _reduce(book, formula, x, axes, keepdim)
@@ -294,7 +306,8 @@ def _length(
     sizes = book.each(absolute if order else truth, x)
     if order in (0, 1, math.inf, -math.inf):
         return {math.inf: _largest, -math.inf: _smallest}.get(order, _sum)(book, sizes, axes, keepdim)
-    return power(book, _sum(book, power(book, sizes, order), axes, keepdim), 1 / order)
+    total = _sum(book, power(book, sizes, order), axes, keepdim)
+    return book.each(lambda x: where(x, ops.power(where(x, x, 1), 1 / order), 0), total)
 
 
 @rule("_cdist_forward")

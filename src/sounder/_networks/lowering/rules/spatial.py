@@ -12,7 +12,7 @@ from sounder._networks.lowering.rules.products import matrix_product, shared_val
 from sounder._networks.lowering.rules.table import rule
 from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.operations.convolution import Window, convolution
-from sounder._networks.operations.elementwise import where
+from sounder._networks.operations.elementwise import equal, where
 from sounder._networks.operations.movement import columns, join
 from sounder._networks.operations.sources import NOTHING
 from sounder._networks.values import Value
@@ -80,10 +80,12 @@ def _convolve(book: Codebook, x: Codes, weight: Codes, bias: Codes | None, *sett
 
 
 def _first_largest(book: Codebook, candidates: Sequence[Codes]) -> Codes:
-    """Of equals, only the first gets the gradient."""
+    """Of equals, only the first gets the gradient. A NaN counts as the largest."""
     result = candidates[0]
     for other in candidates[1:]:
-        result = book.each(lambda best, other: where(best < other, other, best), result, other)
+        result = book.each(
+            lambda best, other: where(equal(other, other) > (best < other), best, other), result, other
+        )
     return result
 
 

@@ -1,0 +1,28 @@
+"""Opening the pool of workers that a request calls for."""
+
+from sounder._training.request import Request
+from sounder._workers import open_pool
+from sounder._workers.machine import require_memory
+from sounder._workers.pool import Pool
+
+_WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
+_WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
+"""Lower bounds on the private memory of a worker and of an environment."""
+
+
+def open_workers(request: Request) -> Pool:
+    options = request.options
+    if options.steps == 0:
+        return open_pool("local", 1)
+    workers, envs = options.workers or 1, options.envs or 1
+    if options.backend == "local":
+        size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
+        require_memory(size, f"{workers:,} workers with {envs:,} environments", "Use fewer.")
+    return open_pool(
+        options.backend,
+        workers,
+        timeout=options.step_timeout,
+        address=options.address,
+        cpus_per_worker=options.cpus_per_worker,
+        preload=_WORKER_MODULES,
+    )
