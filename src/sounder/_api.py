@@ -295,6 +295,8 @@ def evaluate(
     cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)
     timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
     source = resolve(env, env_kwargs, atari)
+    if callable(player):  # A function was written for the observations as the environment gives them.
+        source = dataclasses.replace(source, unnormalised=("rewards",))
     with contextlib.closing(open_evaluator(source, episodes, seed, timeout, at_once=at_once)) as evaluator:
         result = evaluator.run(player, deterministic, cap)
     if result.capped:

@@ -158,7 +158,7 @@ def draft_policies(
             raise ConfigError(
                 f"The saved agents are a game's, and {request.source.name} has one agent. Pick one of them."
             )
-        request = request.having_seen(seen)
+        request = request.having_seen(seen, inherited=bool(saved or (init and not partial)))
         return (
             request,
             [Draft(request, "", seen, starts.for_one_agent(start), bool(saved), partial)],

@@ -52,14 +52,11 @@ class Transfer:
         return report.sentences(self._old, self._new, self._alignment, self._units, left_out, fresh)
 
     def _carry_buffers(self) -> None:
-        """Carry those in the `state_dict` of the user's module, before lowering takes them as constants."""
-        if own_module(self.architecture) and (own := self.architecture.own):
+        """Carry the `state_dict` and running statistics of the user's module, before it is lowered."""
+        if (module := own_module(self.architecture)) and (own := self.architecture.own):
+            state = {*own.state_keys.values(), *module.statistics.slots} & own.buffers.keys()
             for name, array in self._saved.group("buffers").items():
-                if (
-                    name in own.state_keys.values()
-                    and name in own.buffers
-                    and own.buffers[name].shape == array.shape
-                ):
+                if name in state and own.buffers[name].shape == array.shape:
                     own.buffers[name] = array
 
     def _carry_statistics(self, policy: Policy) -> None:
