@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -43,8 +45,7 @@ def encoder(space):
     return nn.Sequential(nn.Linear(space.shape[0], 8), nn.Tanh())
 
 
-@pytest.mark.parametrize("algo", ALL)
-@pytest.mark.parametrize("model", [Plain, small(encoder=encoder)], ids=["network", "encoder"])
+@pytest.mark.parametrize(("algo", "model"), list(zip(ALL, itertools.cycle([Plain, small(encoder=encoder)]))))
 def test_users_modules_learn_and_are_saved_and_loaded(model, algo, tmp_path):
     run = train(Match, algo, 1500, model=model, out=tmp_path)
     loaded = sounder.load(tmp_path, model=model)

@@ -15,6 +15,7 @@ from sounder._networks.distributions import Categoricals
 from sounder._networks.graph import STATISTICS, Graph, parameters_of
 from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout, zeros
+from sounder._networks.lowering.watches import Watch
 from sounder._networks.model import Model
 from sounder._networks.operations.movement import columns, join
 from sounder._networks.operations.sources import parameter
@@ -35,11 +36,13 @@ class Lowered:
     """A graph with the user's code traced into it, and the `shared` values that it reads.
 
     Each of the `traces` has a name for some code, that code, and its `Trace`. They stay in the process that made them.
+    A worker gets `watches` instead.
     """
 
     graph: Graph
     shared: dict[str, SharedValue] = field(default_factory=dict)
     traces: tuple[tuple[str, Any, "Trace"], ...] = ()
+    watches: tuple[Watch, ...] = ()
 
     def failure(self, thorough: bool = False) -> str | None:
         """Why the graph no longer does what the code does."""
@@ -49,7 +52,7 @@ class Lowered:
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (type(None), ()) if self.failure() else (Lowered, (self.graph, self.shared))
+        return (type(None), ()) if self.failure() else (Lowered, (self.graph, self.shared, (), self.watches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +82,16 @@ class Network:
         return self.lowered.graph if self.lowered else self.graph if self.graph.compiles else None
 
     def without_code(self) -> "Network":
-        """Of one that has a `compiled_graph`."""
-        graph = self.lowered.graph if self.lowered else self.graph
-        return dataclasses.replace(self, architecture=self.architecture.without_code(), graph=graph)
+        """Return it for a worker. It must have a `compiled_graph`."""
+        if not (lowered := self.lowered):
+            return self
+        watches = tuple(watch for _, _, trace in lowered.traces for watch in trace.watches())
+        return dataclasses.replace(
+            self,
+            architecture=self.architecture.without_code(),
+            graph=lowered.graph,
+            lowered=dataclasses.replace(lowered, watches=watches),
+        )
 
     @property
     def state(self) -> int:

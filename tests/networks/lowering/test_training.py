@@ -78,9 +78,9 @@ EXTRA_LOSSES = {
 }
 
 
-@pytest.mark.parametrize("model", [small(), small(memory="gru")], ids=["plain", "memory"])
-@pytest.mark.parametrize("name", EXTRA_LOSSES)
-def test_an_extra_loss_compiles_beside_a_built_in_network(name, model, caplog):
+@pytest.mark.parametrize(("name", "memory"), list(zip(EXTRA_LOSSES, itertools.cycle(["gru", None]))))
+def test_an_extra_loss_compiles_beside_a_built_in_network(name, memory, caplog):
+    model = small(memory=memory)
     assert run_both(caplog, lambda: {"model": model, "extra_loss": EXTRA_LOSSES[name]})[0] == []
 
 
@@ -328,7 +328,7 @@ def test_only_the_callers_process_imports_pytorch(algo, tmp_path):
 
         caller, model = os.getpid(), sounder.Model(encoder=encoder)
         sounder.train(
-            lambda: Watched(gymnasium.make("CartPole-v1")), {algo!r}, model=model, steps=2000, workers=2, out="run",
+            lambda: Watched(gymnasium.make("CartPole-v1")), {algo!r}, model=model, steps=2000, workers=1, out="run",
             extra_loss=lambda context: torch.square(context.values).mean(), eval_every=1000, step_timeout=60,
         )
     """

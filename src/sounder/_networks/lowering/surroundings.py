@@ -18,6 +18,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from sounder._networks.lowering.unsupported import is_installed, is_users, package_of
+from sounder._networks.lowering.watches import Watch, watches_of
 from sounder._shared_values import SharedValue
 
 _MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
@@ -163,6 +164,7 @@ class Surroundings:
         while known < len(self._names):
             known, seen = len(self._names), {id(each): each for each in ignored}
             self._places: list[_Place] = []
+            self._scopes: list[tuple[dict[str, Any], set[str], dict[str, Any]]] = []
             waiting = collections.deque(("its own state", root) for root in roots)
             while waiting and len(seen) < _MOST_OBJECTS:
                 name, found = waiting.popleft()
@@ -175,6 +177,10 @@ class Surroundings:
 
     def changes(self) -> list[Change]:
         return [change for place in self._places if place.has_changed() for change in place.changes()]
+
+    def watches(self) -> list[Watch]:
+        """Return what lets another process notice its own changes to the plainest of all this."""
+        return [watch for scope in self._scopes for watch in watches_of(*scope, self._names)]
 
     def restore(self) -> None:
         for place in self._places:
@@ -250,9 +256,11 @@ class Surroundings:
             for each in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         ]
         self._places += cells
+        closure = {name: cell.was[0] for name, cell in zip(function.__code__.co_freevars, cells, strict=True)}
+        self._scopes.append((function.__globals__, variables, closure))
         return [
             *self._watch(None, function.__globals__, variables),
             *self._watch(function, vars(function), None),
-            *((name, cell.was[0]) for name, cell in zip(function.__code__.co_freevars, cells, strict=True)),
+            *closure.items(),
             *(("a default argument", each) for each in (function.__defaults__, function.__kwdefaults__)),
         ]

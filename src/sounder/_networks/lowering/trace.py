@@ -18,6 +18,7 @@ from sounder._networks.lowering.ranges import Range
 from sounder._networks.lowering.surroundings import Change, Surroundings
 from sounder._networks.lowering.tracer import Tracer
 from sounder._networks.lowering.unsupported import Unsupported, call_traced, users_line
+from sounder._networks.lowering.watches import Watch
 from sounder._networks.modules.copies import seeded
 from sounder._networks.modules.modes import default_modes
 from sounder._networks.order import reachable
@@ -108,6 +109,9 @@ class Trace:
                 except Unsupported as failure:
                     self.failure = failure
         return self.failure is None
+
+    def watches(self) -> list[Watch]:
+        return self._surroundings.watches()
 
     def refute(self, failure: Unsupported) -> None:
         """Give the graph up, since it was seen to differ from the code."""
