@@ -181,3 +181,9 @@ def test_a_layer_that_was_frozen_or_pretrained_stays(freeze):
         return layer
 
     assert run_with(with_normaliser(frozen)).agent.state_dict()["normaliser.num_batches_tracked"] == 0
+
+
+def test_a_batch_norm_after_a_layer_that_learns_stays_and_is_named():
+    run = run_with(with_normaliser(lambda: nn.Sequential(nn.Linear(2, 2), BatchNorm())))
+    assert run.agent.state_dict()["normaliser.1.num_batches_tracked"] == 0
+    assert "normaliser.1 (BatchNorm)" in str(run.findings)

@@ -164,7 +164,7 @@ class CentralScheme(Scheme):
         if not self.job.cast:  # A game keeps its own score.
             state.metrics.add_episodes(batch)
         state.count(int(batch.moves.sum()) if self.job.cast else steps, updates=1)
-        self.gather(batch)
+        self.gather(batch, steps)
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         seconds = perf_counter() - started

@@ -92,7 +92,7 @@ class Hogwild(Scheme):
         state.algorithm.scalars = report.scalars  # Each worker has its own. A new one starts from the latest.
         state.count(report.moments.count, report.updates)
         policy.moments.merge(report.moments)
-        self.gather(batch)
+        self.gather(batch, report.moments.count)
         policy.scaling.fit_inputs(policy.moments)
         self.fit_rewards()
         return batch

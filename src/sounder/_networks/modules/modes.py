@@ -1,7 +1,7 @@
 """The modes that the user's module runs in, whatever those of the caller are."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
@@ -48,6 +48,26 @@ def set_to_act(module: nn.Module) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.RNNBase):
             layer.dropout, layer.training = 0.0, True  # cuDNN has no backward pass in eval mode.
+
+
+def hidden_batch_norms(module: nn.Module, call: Callable[[], object]) -> set[str]:
+    """Return those whose input is learnt, as seen in a `call` of the module.
+
+    They rely on a gradient through a batch's statistics. Without it, running ones undo what the layers below learn.
+    """
+    names = {layer: name for name, layer in module.named_modules() if _is_kind(layer, "_BatchNorm")}
+    found: set[str] = set()
+
+    def look(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        if any(x.requires_grad for x in inputs):
+            found.add(names[layer])
+
+    if names:
+        with contextlib.ExitStack() as hooks, torch.enable_grad():
+            for layer in names:
+                hooks.enter_context(layer.register_forward_pre_hook(look))
+            call()
+    return found
 
 
 def gathering_layers(module: nn.Module, as_made: set[str]) -> set[str]:

@@ -73,6 +73,12 @@ class OwnModule:
         with copies.WithoutOriginal(made, self.role):
             self.width = self(*self.examples(2)).shape[1] - self.state_size  # This also settles lazy layers.
         self._gathering = modes.gathering_layers(self.module, in_training)
+        for name in sorted(
+            self._gathering & modes.hidden_batch_norms(self.module, lambda: self(*self.examples(2)))
+        ):
+            self._gathering.remove(name)
+            label = f"{self.role}.{name} ({type(self.module.get_submodule(name)).__name__})"
+            self.mode_dependent_layers.setdefault(label, False)
         with copies.seeded(0), warnings.catch_warnings(action="ignore"):
             self.statistics = Statistics(self.module, self.role, self._gathering, self._feed)
         self.statistics.write(first)
