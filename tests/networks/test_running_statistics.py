@@ -159,7 +159,7 @@ def test_a_resumed_run_goes_on_counting_and_a_copy_does_not(tmp_path):
     run_with(model, out=tmp_path, on_update=lambda update: agents.append(update.agent))
     assert [agent.state_dict()["normaliser.count"] for agent in agents] == [64, 128, 192, 256]
     with pytest.raises(sounder.ConfigError, match="Name that again"):
-        train(Far, init=tmp_path)
+        run_with(None, init=tmp_path)
     run = sounder.resume(tmp_path, env=Far, model=model, on_update=id, steps=384, progress=False)
     assert run.agent.state_dict()["normaliser.count"] == 384
 

@@ -187,10 +187,7 @@ def build_graph(
         results = built_in.heads(architecture, inputs, layout, result)
     else:
         assert result is not None
-        results = {
-            "outputs": columns(result, 0, result.width - 1),
-            "values": columns(result, result.width - 1, 1),
-        }
+        results = built_in.heads_of_own_network(architecture, inputs, layout, result)
     outputs = results["outputs"] = columns(join(results["outputs"], *log_std), 0, architecture.outputs)
     if kind.critics:
         results |= critics.heads(architecture, inputs, layout, results, bool(state))

@@ -1,4 +1,4 @@
-"""Noticing, in a worker that has only a graph, a change to a setting that the traced code read. No PyTorch is needed."""
+"""Noticing a change to a setting that traced code read, in a worker that has only the graph and no PyTorch."""
 
 import functools
 import inspect
