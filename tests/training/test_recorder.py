@@ -77,3 +77,28 @@ def test_tensorboard_has_every_row_across_a_resume(tmp_path):
         (row["steps"], 2) for row in run.metrics
     ]
     assert "info/success" in board.Tags()["scalars"]
+
+
+class Seldom(Steps):
+    """Every fourth of its first 16 episodes is a success, which takes 7. `crashed` is given only at other times."""
+
+    def step(self, action):
+        observation, reward, ended, *_ = super().step(action)
+        info = {1: {"success": True, "time": 7}, 2: {"crashed": True}, 3: {"crashed": False}}.get(
+            self.episodes % 4, {}
+        )
+        return observation, reward, ended, False, info if self.episodes <= 16 else {}
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_flag_is_counted_over_all_episodes_and_a_number_over_those_that_have_it(vectorized):
+    env = sounder.Vectorized(lambda n: gym.vector.SyncVectorEnv([Seldom] * n)) if vectorized else Seldom
+    steps = 16 * 32
+    settings = {"eval_every": steps, "eval_episodes": 16, "eval_env": Seldom}
+    first, last = train(env, sounder.A2C(rollout=32), steps=2 * steps, **settings).metrics
+    shares = {"success": 0.25, "crashed": 0.25, "time": 7}
+    assert {name: (first[f"info/{name}"], first[f"eval_info/{name}"]) for name in shares} == {
+        name: (share, share) for name, share in shares.items()
+    }
+    assert (first["info_count/time"], "info_count/success" in first) == (64, False)
+    assert (last["info/success"], last["eval_info/success"], "info/time" in last) == (0, 0, False)

@@ -1,11 +1,20 @@
 """The column of the metrics by which a run is judged."""
 
+import bisect
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 EVALUATED = ("eval_return", "eval_capped", "eval_info/")
 """How the columns of an evaluation begin."""
-INFO = "info/"
+INFO, INFO_COUNT = "info/", "info_count/"
+"""How the columns begin that have the mean of a number in `info` and, if only some episodes had it, how many did."""
+ENV_CHANGES = "env_changes"
+_OF_THE_WINDOW = ("return_mean", "return_std", "length_mean")
+_WINDOW, _FEWEST_EPISODES = 100, 30
+
+_Rows = Sequence[Mapping[str, Any]]
 
 
 def read_best_by(value: Any) -> str:
@@ -43,5 +52,48 @@ class Measure(NamedTuple):
         value = row.get(self.column)
         return self.sign * value if isinstance(value, int | float) else None
 
-    def last_value(self, rows: Sequence[Mapping[str, Any]]) -> float | None:
+    def last_value(self, rows: _Rows) -> float | None:
+        """Return the column's last value or, for a number in `info`, its mean over a window of episodes."""
+        if self.column.startswith(INFO):
+            return self._pooled(rows, len(rows) - 1, 0, _WINDOW)[0]
         return next((row[self.column] for row in reversed(rows) if self.score(row) is not None), None)
+
+    def standing(self, rows: _Rows, settings: Mapping[str, Any], at: int = -1) -> float | None:
+        """Return the score by which the row `at` competes to be the best, or None if it does not.
+
+        A mean over training episodes counts only if there are enough of them, all from the environment as it now is.
+        """
+        at %= len(rows) or 1
+        if not rows or (score := self.score(rows[at])) is None:
+            return None
+        changes, window = rows[-1].get(ENV_CHANGES, 0), settings.get("target_window") or _WINDOW
+        if rows[at].get(ENV_CHANGES, 0) != changes:
+            return None
+        since = 0
+        if changes:  # The episodes that were under way at the change belong to neither side.
+            first = bisect.bisect_left(rows, changes, key=lambda row: row.get(ENV_CHANGES, 0))
+            since = rows[first].get("episodes", 0) + (settings.get("envs") or 0)
+        if self.column in _OF_THE_WINDOW:
+            enough = window if changes else min(window, _FEWEST_EPISODES)
+            return score if rows[at].get("episodes", math.inf) - since >= enough else None
+        if self.column.startswith(INFO):
+            mean, episodes = self._pooled(rows, at, since, window)
+            return (
+                self.sign * mean if mean is not None and episodes >= min(window, _FEWEST_EPISODES) else None
+            )
+        return score
+
+    def _pooled(self, rows: _Rows, at: int, since: int, window: int) -> tuple[float | None, int]:
+        """Return the mean and the count of the latest episodes up to a row, leaving out the run's first `since`."""
+        means, counts = [], []
+        for n in range(at, -1, -1):
+            before = rows[n - 1].get("episodes", 0) if n else 0
+            if sum(counts) >= window or before < since:
+                break
+            if self.score(rows[n]) is not None:
+                ended = max(1, rows[n].get("episodes", 0) - before)
+                means.append(rows[n][self.column])
+                counts.append(rows[n].get(INFO_COUNT + self.column.removeprefix(INFO), ended))
+        if len(means) < 2:
+            return next(iter(means), None), sum(counts)
+        return statistics.fmean(means, counts), sum(counts)

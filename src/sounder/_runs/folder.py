@@ -56,9 +56,11 @@ class RunFolder:
                 warnings.warn(f"{error} Going by the metrics.", stacklevel=2)
         saved, scored = self.checkpoint_steps(), []
         with contextlib.suppress(CheckpointError, ConfigError):
-            measure = self._measure()
+            rows, settings = self.metrics(), self._settings()
             scored = [
-                (measure.score(row), row["steps"]) for row in self.metrics() if row.get("steps") in saved
+                (Measure.of(settings).standing(rows, settings, n), row["steps"])
+                for n, row in enumerate(rows)
+                if row.get("steps") in saved
             ]
         best = max((pair for pair in scored if pair[0] is not None), default=None)
         return best and {"steps": best[1], "score": best[0]}
@@ -87,8 +89,8 @@ class RunFolder:
 
     def write_config(self, settings: dict[str, Any]) -> None:
         """If the run is now judged by another measure, the best is chosen again among the checkpoints."""
-        if Measure.of(settings) != self._measure():
-            self._best.unlink(missing_ok=True)
+        if Measure.of(settings) != Measure.of(self._settings()):
+            self.forget_best()
         whole = {"format": checkpoints.FORMAT, **settings, "versions": config.versions()}
         files.write_atomic(self.config_file, config.dumps(whole).encode())
 
@@ -116,6 +118,13 @@ class RunFolder:
                     doomed = self._checkpoint(old).rename(self._checkpoints / f".{old}.partial")
                     files.when_free(shutil.rmtree, doomed)
 
+    def forget_best(self) -> None:
+        """Have the best chosen again, by the metrics since the environment last changed."""
+        self._best.unlink(missing_ok=True)
+
+    def rescore_best(self, steps: int, score: float) -> None:
+        self._write_best({"steps": steps, "score": score})
+
     def rewind(self, steps: int) -> None:
         """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside.
 
@@ -137,8 +146,8 @@ class RunFolder:
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
                 files.write_atomic(file, files.encode_lines(kept))
 
-    def _measure(self) -> Measure:
-        return Measure.of(self.config() if self.config_file.exists() else {})
+    def _settings(self) -> dict[str, Any]:
+        return self.config() if self.config_file.exists() else {}
 
     def _read_best(self) -> dict[str, Any]:
         best = seal.unsealed(files.read_json(self._best), self._best)

@@ -56,16 +56,28 @@ class Blueprint:
         for name, place in list(self._places.items()):
             self._narrow(name, place)
         self._first = self._read()
-        self._small = [place for place in self._places.values() if is_small(_value_at(place))]
+        self._watched = {
+            name: plain(x) for name, place in self._places.items() if is_small(x := _value_at(place))
+        }
 
     def reading(self) -> Reading:
         """Return the parts that are still as they were when the run began."""
         now = self._read()
         return self._code | {name: first for name, first in self._first.items() if now[name] == first}
 
-    def glance(self) -> list[Any]:
-        """Return the small settings as they now are. This is cheap enough for every update."""
-        return [plain(value) if is_small(value) else None for value in map(_value_at, self._small)]
+    def drop_what_moves(self) -> None:
+        """Stop watching what has changed since the last look. That is the environment's own state, and no setting."""
+        now = self._glance()
+        self._watched = {name: value for name, value in self._watched.items() if now[name] == value}
+
+    def has_changed(self) -> bool:
+        """Return whether a small setting has changed since the last look. This is cheap enough for every update."""
+        before, self._watched = self._watched, self._glance()
+        return before != self._watched
+
+    def _glance(self) -> dict[str, Any]:
+        values = {name: _value_at(self._places[name]) for name in self._watched}
+        return {name: plain(value) if is_small(value) else None for name, value in values.items()}
 
     def _read(self) -> Reading:
         return {name: digest(plain(_value_at(place))) for name, place in self._places.items()}
@@ -178,7 +190,9 @@ class Blueprint:
         steps = [(each.opname.partition("_")[0], each.argval) for each in instructions(code)]
         name = _CODE + function.__qualname__.rpartition("<locals>.")[2]
         defaults = [function.__defaults__, function.__kwdefaults__]
-        self._code[name] = _PYTHON + digest([self._code.get(name), plain(steps, whole=True)])
+        self._code[name] = _PYTHON + digest(
+            [self._code.get(name), [(kind, plain(word)) for kind, word in steps]]
+        )
         if any(defaults):
             self._places[f"the defaults of {name.removeprefix(_CODE)}"] = lambda: defaults
             self._follow(defaults)

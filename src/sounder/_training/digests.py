@@ -10,12 +10,10 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-
-from sounder._envs.source import name_of
 
 _LIBRARIES = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
@@ -28,7 +26,7 @@ INCIDENTAL = re.compile(
 """The names of settings and methods that say how an environment is run or shown, and not what its task is."""
 _REPORTING = frozenset({"print", "logging", "logger", "log", "warnings"})
 _PLUMBING = frozenset({"FOR_ITER", "SEND", "MAKE_CELL", "LOAD_CLOSURE"})
-SMALL, _SAMPLES, DEEPEST = 64, 4096, 6
+SMALL, _ROOM, DEEPEST = 64, 16_384, 6
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic, enum.Enum, os.PathLike, range)
 
 
@@ -77,35 +75,52 @@ def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
             yield each
 
 
-def is_small(value: Any) -> bool:
+def is_small(value: Any, room: int = SMALL) -> bool:
+    """Return whether a value is a few numbers or words, which are cheap to compare."""
     if isinstance(value, np.ndarray):
-        return value.size <= SMALL
-    return isinstance(value, SCALARS) or (type(value) in (dict, list, tuple, set) and len(value) <= SMALL)
+        return value.size <= room
+    if type(value) in (dict, list, tuple, set):
+        parts = list(value.values() if type(value) is dict else value) if len(value) < room else [object()]
+        return all(is_small(part, room // (1 + len(parts))) for part in parts)
+    return isinstance(value, SCALARS)
 
 
-def plain(value: Any, depth: int = 0, whole: bool = False) -> Any:
-    """Return what has the same `repr` in every process. Of a long sequence, that is evenly spaced samples."""
+def plain(value: Any, room: int = _ROOM, depth: int = 0) -> Any:
+    """Return what has the same `repr` in every process. Of a large value, that is about `room` samples."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, SCALARS):
         return repr(int(value) if type(value) is float and value.is_integer() else value)
     if depth > DEEPEST:
         return None
-    if isinstance(value, Mapping):
-        value = sorted(value.items(), key=lambda item: repr(plain(item[0])))
-    elif isinstance(value, set | frozenset):
-        value = sorted(repr(plain(item, depth + 1)) for item in value)
+    if isinstance(value, dict):
+        pairs = sorted(value.items(), key=lambda item: repr(plain(item[0])))
+        return [
+            plain([key for key, _ in pairs], room, depth),
+            plain([part for _, part in pairs], room, depth),
+        ]
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=lambda item: repr(plain(item, 1, depth + 1)))
     if isinstance(value, list | tuple):
-        samples = value if whole else value[:: 1 + len(value) // _SAMPLES]
-        return [len(value), *(plain(item, depth + 1) for item in samples)]
-    if isinstance(value, np.ndarray) or (type(value).__name__ in ("Tensor", "DataFrame", "Series")):
-        rows = value[:: 1 + len(value) // _SAMPLES] if len(value.shape) else value
-        array = np.asarray(rows.detach().cpu().float() if hasattr(rows, "detach") else rows)
-        return [tuple(value.shape), plain(array.flat[:: 1 + array.size // _SAMPLES].tolist(), depth)]
+        samples = value[:: 1 + len(value) // room]
+        return [len(value), *(plain(item, max(1, room // len(samples)), depth + 1) for item in samples)]
+    if isinstance(value, np.ndarray) or type(value).__name__ in ("Tensor", "DataFrame", "Series"):
+        return _plain_array(value, room, depth)
     if isinstance(value, functools.partial):
-        return plain([value.func, value.args, value.keywords], depth + 1)
+        return plain([value.func, value.args, value.keywords], room, depth)
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return getattr(value, "__name__", None)
     own = {name: part for name, part in attributes(value).items() if not INCIDENTAL.fullmatch(name)}
-    return [name_of(value), plain(own, depth + 1)]
+    return [type(value).__name__, plain(own, room, depth)]
+
+
+def _plain_array(value: Any, room: int, depth: int) -> Any:
+    try:
+        rows = value[:: 1 + len(value) // room] if len(value.shape) else value
+        array = np.asarray(rows.detach().cpu() if hasattr(rows, "detach") else rows)
+    except (AttributeError, TypeError, ValueError, RuntimeError):  # Such as a sparse tensor.
+        return None
+    return [tuple(value.shape), plain(array.flat[:: 1 + array.size // room].tolist(), room, depth)]
 
 
 def digest(value: Any) -> str:

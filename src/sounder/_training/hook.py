@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from sounder._agent.agent import Agent
-from sounder._config.measure import EVALUATED, Measure
+from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO, INFO_COUNT, Measure
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
 from sounder._envs.structure import Malformed
@@ -14,7 +14,7 @@ from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
 from sounder.errors import ConfigError, SounderError
 
-_RESERVED = (*EVALUATED, "info/", "pace/", "policy/")
+_RESERVED = (*EVALUATED, INFO, INFO_COUNT, ENV_CHANGES, "pace/", "policy/")
 """How the columns begin that Sounder writes in some rows only."""
 
 
@@ -82,7 +82,8 @@ class Hook:
         measured_before, self._measured = self._measured, False
         update = Update(self.lineup.steps, self)
         try:
-            self._function(update)
+            with self._monitor.stages.watching(update.steps):
+                self._function(update)
         finally:
             update._hook = None
         return update._stopped, self._measured and not measured_before

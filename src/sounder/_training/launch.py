@@ -18,6 +18,7 @@ from sounder._runs.folder import RunFolder
 from sounder._training import inheriting, planning, resuming, saved_game
 from sounder._training.drafts import draft_policies
 from sounder._training.request import Request
+from sounder._training.stages import blueprints_of
 from sounder._workers import open_pool
 from sounder._workers.machine import require_memory, usable_memory
 from sounder._workers.pool import Pool
@@ -77,7 +78,11 @@ def launch(
             resources.enter_context(files.lock_folder(folder.path))
             saved = _checkpoint_to_resume(folder, resume)
             if saved and folder.config_file.exists():
-                resuming.require_algorithm(folder.config()["algo"].get("name"), request.algorithm)
+                config = folder.config()
+                resuming.require_algorithm(config["algo"].get("name"), request.algorithm)
+                saved = Saved(saved.state | {"config": config}, saved.arrays)
+        if folder or request.on_update:
+            request = dataclasses.replace(request, blueprints=blueprints_of(request))
         claimed = folder is None or folder.path.exists()
         if start := saved or init:
             inheriting.inherit_values(saved_game.first_part(start), request.shared, resumed=bool(saved))

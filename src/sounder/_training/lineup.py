@@ -75,11 +75,11 @@ class Lineup:
     def played_by(self, job: Job) -> list[Any]:
         return [self.cast.agents[place] for place in self.cast.policies[job.name]] if self.cast else []
 
-    def player(self) -> Policy | Seating:
-        """For an evaluation."""
+    def player(self, policies: Sequence[Policy] | None = None) -> Policy | Seating:
+        """Return what an evaluation plays: the live policies, or others in their places."""
         if not self.cast:
-            return self.policies()[0]
-        learners = self._by_agent()
+            return (policies or self.policies())[0]
+        learners = self._by_agent(policies)
         fixed = {self.cast.agents[place]: player for place, player in self.cast.fixed.items()}
         return Seating(learners | fixed, list(learners))
 
@@ -91,10 +91,10 @@ class Lineup:
         """A copy. In a game, of the first that learns."""
         return Agent(self.policies()[0].seated(next(iter(self._by_agent()), None)))
 
-    def _by_agent(self) -> dict[Any, Policy]:
+    def _by_agent(self, policies: Sequence[Policy] | None = None) -> dict[Any, Policy]:
         found = {
             n: policy
-            for job, policy in zip(self.jobs, self.policies(), strict=True)
+            for job, policy in zip(self.jobs, policies or self.policies(), strict=True)
             for n in self.played_by(job)
         }
         return {name: found[name] for name in self.cast.agents if name in found} if self.cast else {}

@@ -4,9 +4,10 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sounder._config.measure import ENV_CHANGES
 from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS, Metrics
@@ -14,7 +15,9 @@ from sounder._health.setup import EARLY_ROWS
 from sounder._schemes.job import State
 from sounder._schemes.rivals import Rivals
 from sounder._training import diagnostics
+from sounder._training.info_columns import InfoColumns
 from sounder._training.request import Request
+from sounder._training.stages import Stages
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
 """Rows thin out as a run grows, so that a long run's metrics stay small."""
@@ -40,6 +43,11 @@ class Monitor:
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
         self._started: float | None = None
+        lowered = [each.policy.network.lowered for each in states]
+        self.stages = Stages(request, [name for each in lowered if each for name in each.shared])
+        self.infos = InfoColumns()
+        self.changed: list[str] = []
+        """What a resumed run found changed in its environment."""
         self._diagnostics = [diagnostics.Diagnostics(each.policy) for each in states]
 
     @property
@@ -111,7 +119,11 @@ class Monitor:
         counts = metrics.totals | {"skipped_updates": refused, "env_restarts": len(metrics.failures)}
         row |= {name: count + int(counts.get(name, 0)) for name, count in self.counters.items()}
         row |= self._time_shares(seconds) | diagnostics.pace(paces)
-        row |= {name: mean for name, mean in means.items() if name not in row}
+        row |= {name: mean for name, mean in means.items() if name not in row} | self.infos.of_training(
+            metrics
+        )
+        if changes := self.stages.changes(state.steps):
+            row[ENV_CHANGES] = changes
         for each, measurer, batch in itertools.zip_longest(self._states, self._diagnostics, batches):
             own = each.algorithm.columns() | measurer.measure(batch, len(self.rows) < EARLY_ROWS)
             row |= {each.metrics.column(name): value for name, value in own.items()}
@@ -136,14 +148,20 @@ class Monitor:
             "lengths": list(self.lengths),
             "first_returns": self.first_returns,
         }
-        return {"seconds": self.seconds, "episodes": self.episodes, "counters": self.counters, **window}
+        known = {"flags": self.infos.to_saved(), "stages": self.stages.to_saved()}
+        return (
+            {"seconds": self.seconds, "episodes": self.episodes, "counters": self.counters} | window | known
+        )
 
-    def restore(self, saved: dict[str, Any]) -> None:
+    def restore(self, saved: dict[str, Any], config: Mapping[str, Any]) -> None:
+        """Returns from an environment that has since changed are left behind. `config` is the saved run's."""
         self._seconds, self.episodes = float(saved["seconds"]), int(saved["episodes"])
         self.counters = {name: int(saved["counters"].get(name, 0)) for name in COUNTERS}
-        first = saved.get("first_returns")
+        self.changed = self.stages.restore(saved.get("stages"), config)
+        self.infos.restore(saved.get("flags", ({}, {})))
+        first = None if self.changed else saved.get("first_returns")
         self.first_returns = None if first is None else [float(value) for value in first]
-        if saved["returns"]:
+        if saved["returns"] and not self.changed:
             self._add_episodes(list(map(float, saved["returns"])), list(map(int, saved["lengths"])))
 
     def _add_episodes(self, returns: list[float], lengths: list[int]) -> None:

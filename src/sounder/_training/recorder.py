@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from sounder._agent.policy import describe_model
-from sounder._collect.evaluation import Evaluator, TimedEvaluator, open_evaluator
+from sounder._collect.evaluation import Evaluator, Player, TimedEvaluator, open_evaluator
 from sounder._collect.game_evaluation import GameEvaluator
-from sounder._collect.outcomes import mean_numbers
+from sounder._config.measure import ENV_CHANGES
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._runs.folder import RunFolder
+from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
 from sounder._trackers.tracking import Tracking
 from sounder._training import saved_state
@@ -25,7 +27,8 @@ from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
 from sounder._training.request import Request
 from sounder._training.summary import summary
-from sounder.errors import ConfigError
+from sounder._workers.machine import usable_memory
+from sounder.errors import CheckpointError, ConfigError
 
 
 class Recorder:
@@ -101,6 +104,13 @@ class Recorder:
                 self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
             self._folder.write_config(settings)
             self._best_score = (self._folder.best() or {}).get("score", -math.inf)
+            self._rescore_best()
+        if changed := self._monitor.changed:
+            replays = scheme_of(self._request.algorithm).replays
+            self.display.warn(
+                f"The environment has changed since the checkpoint ({', '.join(changed[:3])}), so earlier scores "
+                f"no longer count{', and the replay buffer starts empty' if replays else ''}."
+            )
         self.tracking.open(settings, self._lineup.steps)
 
     def evaluate(self, final: bool = False) -> dict[str, Any]:
@@ -112,18 +122,43 @@ class Recorder:
             return {}
         self._evaluated_at = steps
         started = time.perf_counter()
-        result = self._evaluator.run(self._lineup.player())
+        self._rescore_best()
+        scores = self._scores_of(self._lineup.player())
         self._lineup.metrics.totals["time_eval"] += time.perf_counter() - started
+        return scores
+
+    def _rescore_best(self) -> None:
+        """Evaluate the best checkpoint again if its environment has changed, so that it competes on equal terms."""
+        stages, folder = self._monitor.stages, self._folder
+        if not (stages.evaluation_changed and self.measure.needs_evaluation and self._evaluator and folder):
+            return
+        stages.evaluation_changed = False
+        if best := folder.best():
+            score = None
+            with contextlib.suppress(CheckpointError):  # One that is damaged loses to any other.
+                saved = folder.read_checkpoint(best["steps"], usable_memory())
+                player = self._lineup.player(saved_state.earlier_policies(saved, self._lineup))
+                score = self.measure.score(self._scores_of(player))
+            self._best_score = score if score is not None and math.isfinite(score) else -sys.float_info.max
+            folder.rescore_best(best["steps"], self._best_score)
+
+    def _scores_of(self, player: Player) -> dict[str, Any]:
+        assert self._evaluator
+        result = self._evaluator.run(player)
         scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
         scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
-        return scores | {f"eval_info/{name}": mean for name, mean in mean_numbers(result.infos).items()}
+        return scores | self._monitor.infos.of_evaluation(result.infos, self._request.eval_source is None)
 
     def add_row(self, batches: Sequence[Batch], scores: dict[str, Any]) -> None:
         failures = self._lineup.metrics.failures
         if failures and not self._monitor.counters["env_restarts"]:
             self.display.warn(f"{failures[0]}. It was replaced; later ones are counted in env_restarts.")
+        changes = self._monitor.rows[-1].get(ENV_CHANGES) if self._monitor.rows else None
         row = self._monitor.add_row(batches, scores)
         if self._folder:
+            if row.get(ENV_CHANGES) != changes and not self.measure.needs_evaluation:
+                self._best_score = -math.inf
+                self._folder.forget_best()
             self._folder.add_metrics(row)
         self.tracking.log(row)
         if self._health.first.is_due(row):
@@ -158,7 +193,7 @@ class Recorder:
 
     def row_is_best(self) -> bool:
         """Whether the latest row calls for a checkpoint. Unless `best_by` asks, the training return does not."""
-        score = self.measure.score(self._monitor.rows[-1])
+        score = self.measure.standing(self._monitor.rows, self._request.settings)
         if self._folder is None or score is None:
             return False
         if self.measure.needs_evaluation:
@@ -168,7 +203,7 @@ class Recorder:
     def checkpoint(self) -> None:
         """The metrics must be up to date, so that a resumed run has no gap."""
         if self._folder and all(np.isfinite(state.policy.weights).all() for state in self._lineup.states):
-            score = self.measure.score(self._monitor.rows[-1] if self._monitor.rows else {})
+            score = self.measure.standing(self._monitor.rows, self._request.settings)
             self._best_score = max(self._best_score, -math.inf if score is None else score)
             saved = saved_state.capture(self._lineup, self._monitor)
             self._folder.add_checkpoint(self._lineup.steps, saved, score, self._options.keep_checkpoints)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from sounder._agent.policy import DAMAGE
+from sounder._agent.policy import DAMAGE, Policy
+from sounder._algorithms.replay_state import ReplayState
 from sounder._algorithms.state import Circumstances
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
@@ -24,17 +25,33 @@ def capture(lineup: Lineup, monitor: Monitor) -> Saved:
 
 
 def restore(saved: Saved, lineup: Lineup, monitor: Monitor, circumstances: Sequence[Circumstances]) -> None:
-    parts = [part for _, part in saved_game.parts_of(saved)] if lineup.cast else [saved]
+    parts = _parts(saved, lineup)
     try:
-        monitor.restore(parts[0].state["run"])
-        for each in zip(parts, lineup.states, circumstances, strict=True):
-            _restore(*each)
+        monitor.restore(parts[0].state["run"], saved.state.get("config", {}))
+        for part, state, own in zip(parts, lineup.states, circumstances, strict=True):
+            _restore(part, state, own)
+            if monitor.changed and isinstance(state.algorithm, ReplayState):
+                state.algorithm.forget_experience()
         if lineup.rivals and (rivals := saved_game.rivals_in(saved)):
             lineup.rivals.restore(rivals)
     except ConfigError:
         raise
     except DAMAGE as error:
         raise CheckpointError(f"The checkpoint's training state is damaged: {error!r}.") from error
+
+
+def earlier_policies(saved: Saved, lineup: Lineup) -> list[Policy]:
+    """Return copies of the live policies, with the weights and the scaling of one of this run's checkpoints."""
+    policies = [policy.copy() for policy in lineup.policies()]
+    for part, policy in zip(_parts(saved, lineup), policies, strict=True):
+        policy.weights[:] = policy.network.graph.layout.flatten(part.group("weights"))
+        for name, array in part.group("scaling").items():
+            policy.scaling.block[name][:] = array
+    return policies
+
+
+def _parts(saved: Saved, lineup: Lineup) -> list[Saved]:
+    return [part for _, part in saved_game.parts_of(saved)] if lineup.cast else [saved]
 
 
 def _capture(state: State, monitor: Monitor) -> Saved:

@@ -1,0 +1,80 @@
+"""Noticing that a run's environment has changed: by a hook, as in a curriculum, or between a run and its resumption."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from sounder._shared_values import newest
+from sounder._training.blueprint import Blueprint, differences
+from sounder._training.request import Request
+
+
+class Stages:
+    """`of_model` names the shared values that a network reads. Any other is taken to be there for an environment."""
+
+    def __init__(self, request: Request, of_model: Collection[str]) -> None:
+        self._request, self._blueprints = request, request.blueprints or ()
+        seen = {name for blueprint in self._blueprints for name in blueprint.shared}
+        self._unplaced = request.shared.keys() - seen - set(of_model)
+        self._changes = 0
+        self._changed_at: int | None = None
+        """The steps at which a hook made a change that no step has yet been taken under."""
+        self.evaluation_changed = False
+        """Whether the best checkpoint's evaluation is out of date."""
+
+    def changes(self, steps: int) -> int:
+        """Return how often the training environment had changed before the run came to these steps."""
+        if self._changed_at is not None and steps > self._changed_at:
+            self._changes, self._changed_at = self._changes + 1, None
+        return self._changes
+
+    @contextlib.contextmanager
+    def watching(self, steps: int) -> Iterator[None]:
+        """Note what the user's code changes meanwhile."""
+        self.changes(steps)
+        shared, distinct = self._request.shared, dict.fromkeys(self._blueprints)
+        before = {name: newest(value) for name, value in shared.items()}
+        for blueprint in distinct:
+            blueprint.drop_what_moves()
+        yield
+        moved = {name for name, value in shared.items() if (newest(value) != before[name]).any()}
+        changed = {
+            each: each.has_changed() or bool(moved & (each.shared | self._unplaced)) for each in distinct
+        }
+        training, evaluation = map(changed.__getitem__, self._blueprints)
+        self._changed_at = steps if training else self._changed_at
+        self.evaluation_changed |= evaluation
+
+    def to_saved(self) -> dict[str, Any]:
+        return {
+            "changes": self._changes + (self._changed_at is not None),
+            "evaluation_changed": self.evaluation_changed,
+            "readings": [blueprint.reading() for blueprint in self._blueprints],
+        }
+
+    def restore(self, saved: Mapping[str, Any] | None, config: Mapping[str, Any]) -> list[str]:
+        """Return what has changed in the training environment. Older checkpoints leave only the `config` to go by."""
+        if saved:
+            self._changes, self.evaluation_changed = int(saved["changes"]), bool(saved["evaluation_changed"])
+            readings = zip(saved["readings"], self._blueprints, strict=True)
+            training, evaluation = (differences(before, now.reading()) for before, now in readings)
+        else:
+            now = self._request.config({}, {})
+            training = _differences(config, now, "env", "env_kwargs") if config else []
+            evaluation = training + _differences(config, now, "eval_env", "eval_env_kwargs") if config else []
+        self._changes += bool(training)
+        self.evaluation_changed |= bool(evaluation)
+        return training
+
+
+def blueprints_of(request: Request) -> tuple[Blueprint, Blueprint]:
+    training = Blueprint(request.source)
+    return training, Blueprint(request.eval_source) if request.eval_source else training
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any], env: str, kwargs: str) -> list[str]:
+    def entries(config: Mapping[str, Any]) -> dict[str, Any]:
+        name = str(config.get(env) or config["code"].get(env)).rpartition(":")[2]
+        return {env: name, kwargs: config.get(kwargs) or config["code"].get(kwargs)}
+
+    return [name for name, value in entries(now).items() if value != entries(before)[name]]
