@@ -119,3 +119,9 @@ def test_adam_is_pytorchs(torch):
         reference.step()
         ours += adam.direction(gradient, step)
     assert ours == pytest.approx(weights.numpy())
+
+
+def test_a_huge_penalty_teaches_what_a_failure_does():
+    penalised, failed = (Baseline(False).advantages(np.array([3, 1, bad, 2])) for bad in (-1e9, np.nan))
+    np.testing.assert_array_equal(penalised, failed)
+    assert penalised[0] - penalised[1] > 1

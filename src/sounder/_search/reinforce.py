@@ -11,6 +11,7 @@ from sounder._search.spaces import Space
 # that does not exist, so whatever it returns, a choice is in the space.
 _UNLIKELY, _CLOSED = -1e20, -1e30
 _BASELINE_DECAY = 0.8
+_HUGE, _FEWEST_IN_EARNEST = 1e3, 2
 _MOMENTUM, _SQUARE_DECAY, _EPSILON = 0.5, 0.99, 1e-8
 
 
@@ -87,6 +88,16 @@ def _root_mean_square(values: np.ndarray) -> float:
     return float(np.hypot.reduce(values, initial=0.0) / np.sqrt(len(values)))
 
 
+def _lowest_in_earnest(scores: np.ndarray) -> float:
+    """Return the score below which there are only penalties so huge that they would drown all other differences."""
+    ranked = np.unique(scores[~np.isnan(scores)])[::-1]
+    for count in range(_FEWEST_IN_EARNEST, len(ranked)):
+        highest, lowest = ranked[0], ranked[count - 1]
+        if lowest / _HUGE - ranked[count] / _HUGE > max(abs(highest), abs(lowest)):
+            return float(lowest)
+    return -np.inf
+
+
 @dataclass
 class Baseline:
     """Turns scores into advantages that do not depend on their scale or offset."""
@@ -98,7 +109,7 @@ class Baseline:
     def advantages(self, scores: np.ndarray) -> np.ndarray:
         """`[sample]` advantages for `[sample]` scores, higher being better and NaN a failed evaluation."""
         advantages = np.zeros(len(scores))
-        failed = np.isnan(scores)
+        failed = np.isnan(scores) | (scores < _lowest_in_earnest(scores))
         if not failed.all():
             advantages[~failed] = self._standardise(scores[~failed])
             # A failure counts as the worst of its batch, so that choices which cannot run die out.
