@@ -36,6 +36,8 @@ Reading = dict[str, str]
 """A digest for each part of a blueprint, by a name that a message can show."""
 
 _CODE = "the code of "
+_OF_THE_RUN = ("steps", "seconds", "workers", "envs", "out", "resume")
+"""Among a script's arguments these are for `train`, although an environment may have attributes so named."""
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} "
 
 
@@ -145,7 +147,7 @@ class Blueprint:
         if named and name != "env_kwargs":
             del self._places[name]
             read = (lambda key: place()[key]) if type(value) is dict else (lambda key: getattr(place(), key))
-            for key in (key for key in named if not INCIDENTAL.fullmatch(key)):
+            for key in (key for key in named if key not in _OF_THE_RUN and not INCIDENTAL.fullmatch(key)):
                 self._places[f"{name}.{key}"] = functools.partial(read, key)
 
     def _follow(self, value: Any, depth: int = 0) -> None:

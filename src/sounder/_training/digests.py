@@ -20,8 +20,8 @@ _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
 INCIDENTAL = re.compile(
-    r"(?i)__\w+__|_abc_impl|metadata|spec|close|steps|seconds|workers|envs|out|resume|_?np_random\w*"
-    r"|(\w*_)?(render|seed|port|host|address|pid|device|verbose|debug|log|logger|logdir)(_\w*)?"
+    r"(?i)__\w+__|_abc_impl|_?(metadata|spec|close|seed|np_random\w*|render\w*|log(ger|_?dir|_file|_path|_level)?"
+    r"|(\w+_)?(port|host|address|pid)|device|verbose|debug)"
 )
 """The names of settings and methods that say how an environment is run or shown, and not what its task is."""
 _REPORTING = frozenset({"print", "logging", "logger", "log", "warnings"})

@@ -1,11 +1,12 @@
 """Noticing that a run's environment has changed: by a hook, as in a curriculum, or between a run and its resumption."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from sounder._shared_values import newest
 from sounder._training.blueprint import Blueprint, differences
+from sounder._training.digests import digest, plain
 from sounder._training.request import Request
 
 
@@ -16,6 +17,8 @@ class Stages:
         self._request, self._blueprints = request, request.blueprints or ()
         seen = {name for blueprint in self._blueprints for name in blueprint.shared}
         self._unplaced = request.shared.keys() - seen - set(of_model)
+        fixed = request.cast.fixed if request.cast else {}
+        self._players = {"policies": _digest_of(fixed.values())}
         self._changes = 0
         self._changed_at: int | None = None
         """The steps at which a hook made a change that no step has yet been taken under."""
@@ -50,6 +53,7 @@ class Stages:
             "changes": self._changes + (self._changed_at is not None),
             "evaluation_changed": self.evaluation_changed,
             "readings": [blueprint.reading() for blueprint in self._blueprints],
+            "players": self._players,
         }
 
     def restore(self, saved: Mapping[str, Any] | None, config: Mapping[str, Any]) -> list[str]:
@@ -58,6 +62,8 @@ class Stages:
             self._changes, self.evaluation_changed = int(saved["changes"]), bool(saved["evaluation_changed"])
             readings = zip(saved["readings"], self._blueprints, strict=True)
             training, evaluation = (differences(before, now.reading()) for before, now in readings)
+            training += differences(saved["players"], self._players)
+            evaluation += {*training} & {"policies"}
         else:
             now = self._request.config({}, {})
             training = _differences(config, now, "env", "env_kwargs") if config else []
@@ -70,6 +76,11 @@ class Stages:
 def blueprints_of(request: Request) -> tuple[Blueprint, Blueprint]:
     training = Blueprint(request.source)
     return training, Blueprint(request.eval_source) if request.eval_source else training
+
+
+def _digest_of(players: Iterable[Any]) -> str:
+    """Return a digest of a game's fixed players: a policy's weights, or a function's name."""
+    return digest([plain(getattr(each, "weights", each)) for each in players])
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any], env: str, kwargs: str) -> list[str]:
