@@ -116,7 +116,7 @@ class Blueprint:
             method
             for kind in type(env).__mro__
             for name, method in vars(kind).items()
-            if inspect.isfunction(method) and name in ("step", "reset")
+            if inspect.isfunction(method) and name in ("step", "reset", "render", "close")
         )
         state = {
             each.argval

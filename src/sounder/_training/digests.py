@@ -3,6 +3,7 @@
 import dis
 import enum
 import functools
+import glob
 import hashlib
 import inspect
 import os
@@ -11,6 +12,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
 INCIDENTAL = re.compile(
-    r"(?i)__\w+__|_abc_impl|_?(metadata|spec|close|seed|np_random\w*|render\w*|log(ger|_?dir|_file|_path|_level)?"
+    r"(?i)__\w+__|_abc_impl|_?(metadata|(cached_)?spec|close|seed|np_random\w*|render\w*|log(ger|_?dir|_file|_path|_level)?"
     r"|(\w+_)?(port|host|address|pid)|device|verbose|debug)"
 )
 """The names of settings and methods that say how an environment is run or shown, and not what its task is."""
@@ -30,8 +32,13 @@ SMALL, _ROOM, DEEPEST = 64, 16_384, 6
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic, enum.Enum, os.PathLike, range)
 
 
+@functools.cache
 def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or "site-packages" in file or file.startswith("<frozen")
+    """Return whether a file is Python's, Sounder's, or in a package that was installed anywhere."""
+    if file.startswith((*_LIBRARIES, "<frozen")) or "site-packages" in file:
+        return True
+    packages = (folder for folder in Path(file).parents if folder.name and str(folder.parent) in sys.path)
+    return any(glob.glob(f"{glob.escape(str(folder))}-*.dist-info") for folder in packages)
 
 
 def is_users(kind: Any) -> bool:
