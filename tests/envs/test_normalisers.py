@@ -85,7 +85,7 @@ def test_the_users_own_wrapper_is_left_as_it_came():
     assert (env.env.env.obs_rms, env.env.env.epsilon, env.wrapper.func(50)) == (statistics, 1e-8, 10)
 
 
-def test_statistics_that_were_learnt_and_frozen_are_part_of_the_environment():
+def test_statistics_that_were_learnt_and_frozen_stay_unless_those_of_training_did_not():
     def frozen():
         env = NormalizeObservation(plain())
         env.obs_rms.mean, env.obs_rms.count, env.update_running_mean = np.float32([100, 100]), 1000, False
@@ -94,6 +94,16 @@ def test_statistics_that_were_learnt_and_frozen_are_part_of_the_environment():
     seen = []
     train(frozen, steps=64, on_update=lambda update: seen.append(update.batch.observations.max()))
     assert seen == pytest.approx([1])
+    beside_running, expected = (
+        train(clipped, steps=1024, eval_env=env, eval_every=1024).metrics[-1] for env in (frozen, plain)
+    )
+    assert beside_running["eval_return"] == expected["eval_return"] == 50
+
+
+def test_a_function_sees_what_the_wrapper_gives_and_is_scored_in_true_units():
+    seen = []
+    result = sounder.evaluate(lambda observation: seen.append(observation) or 0, clipped)
+    assert (np.max(seen) < 10, set(result.returns)) == (True, {0, 50})
 
 
 class Shaped(gym.Wrapper):

@@ -143,7 +143,7 @@ class RecordingDesk(NetworkDesk):
         if ending.final is None:
             batch.terminated[t, column] = True
             if self._for_replay:  # It reads a successor even there.
-                batch.final_masks[t, column] = True
+                batch.block["final_masks"][t, column] = True
             return
         batch.truncated[t, column] = True
         for name in OBSERVED:

@@ -120,7 +120,7 @@ class Keeper:
                 "observation_space and action_space."
             )
         try:
-            switched_off = self._call(SwitchedOff, env, self.source.unnormalised)
+            switched_off = self._call(SwitchedOff, env, self.source.unnormalised, self.source.frozen_too)
         except Raised:
             self.source.release(env)
             raise

@@ -50,17 +50,19 @@ class _Neutral:
 class SwitchedOff:
     """Makes the running normalisers in an environment pass values on as they are, until `restore`.
 
-    `names` has the wrapper for each quantity. One whose job cannot be taken over is refused.
+    `names` has the wrapper for each quantity. One whose job cannot be taken over is refused. Statistics of
+    observations that were learnt and then frozen are a fixed part of the environment, and stay unless `frozen_too`.
     """
 
-    def __init__(self, env: Any, quantities: tuple[Quantity, ...]) -> None:
+    def __init__(self, env: Any, quantities: tuple[Quantity, ...], frozen_too: bool) -> None:
         self.names: dict[Quantity, str] = {}
         self._undo: list[tuple[Any, str, Any]] = []
         try:
             for layer, outside in _layers(env, ()):
                 for quantity in quantities:
-                    _require_none_in_processes(layer, quantity)
-                    if _normalises(layer, quantity):
+                    always = frozen_too or quantity == "rewards"
+                    _require_none_in_processes(layer, quantity, always)
+                    if _normalises(layer, quantity, always):
                         self._switch_off(layer, outside, quantity)
         except BaseException:
             self.restore()
@@ -136,7 +138,7 @@ def _own_statistics(layer: Any, quantity: Quantity) -> Any:
     return None
 
 
-def _normalises(layer: Any, quantity: Quantity) -> bool:
+def _normalises(layer: Any, quantity: Quantity, frozen_too: bool) -> bool:
     statistics = _own_statistics(layer, quantity)
     if (
         statistics is None
@@ -145,12 +147,12 @@ def _normalises(layer: Any, quantity: Quantity) -> bool:
     ):
         return False
     running = getattr(layer, "update_running_mean", getattr(layer, "training", True))
-    return _is_taken_over(quantity, running, statistics)
+    return frozen_too or not _is_frozen(running, statistics)
 
 
-def _is_taken_over(quantity: Quantity, running: bool, statistics: Any) -> bool:
-    """Statistics of observations that were learnt and then frozen are a fixed part of the environment."""
-    return running or quantity == "rewards" or getattr(statistics, "count", 1) < 1
+def _is_frozen(running: bool, statistics: Any) -> bool:
+    """Statistics that have seen nothing are only waiting for those of training to be copied in."""
+    return not running and getattr(statistics, "count", 1) >= 1
 
 
 def _has_own_code(layer: Any, methods: tuple[str, ...]) -> bool:
@@ -169,14 +171,14 @@ def _only_clips(holder: Any, normaliser: Any, quantity: Quantity) -> bool:
     """Whether a transform's function keeps small values and caps large ones, as is usual after a normaliser."""
     shape = normaliser.observation_space.shape if quantity == "observations" else ()
     with contextlib.suppress(Exception):
-        small, large = np.float32([-0.9, -0.01, 0, 0.3, 0.9]), np.float32([-1e6, 1e6])
+        small, large = np.array([-0.9, -0.01, 0, 0.3, 0.9], np.float32), (-1e6, 1e6)
         return all(np.all(holder.func(np.full(shape, x)) == x) for x in small) and all(
             np.array_equal(holder.func(np.full(shape, x)), holder.func(np.full(shape, 2 * x))) for x in large
         )
     return False
 
 
-def _require_none_in_processes(layer: Any, quantity: Quantity) -> None:
+def _require_none_in_processes(layer: Any, quantity: Quantity, frozen_too: bool) -> None:
     """Refuse a normaliser around the members of a vector that keeps them in processes of its own."""
     if _inner(layer) is not None or not hasattr(layer, "processes") or not hasattr(layer, "num_envs"):
         return
@@ -189,9 +191,9 @@ def _require_none_in_processes(layer: Any, quantity: Quantity) -> None:
             there = hasattr(layer, "call") and all(layer.call("has_wrapper_attr", attribute))
         return layer.get_attr(attribute)[0] if there else None
 
-    if (statistics := held(name)) is not None and _is_taken_over(
-        quantity, held("update_running_mean") is not False, statistics
-    ):
+    if (statistics := held(name)) is None:
+        return
+    if frozen_too or not _is_frozen(held("update_running_mean") is not False, statistics):
         wrapper = "NormalizeObservation" if quantity == "observations" else "NormalizeReward"
         raise ConfigError(
             f"Each member of {type(layer).__name__} has a {wrapper}, whose running statistics no agent or evaluation "

@@ -54,7 +54,8 @@ def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
             held[n] = cell.cell_contents
     defaults, named_defaults = dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}
     used = {name: module[name] for name in _names(function.__code__) if name in module}
-    own, own_cells, own_defaults, own_named = map(changed, (used, held, defaults, named_defaults))
+    own, own_cells = changed(used), changed(held)
+    own_defaults, own_named = changed(defaults), changed(named_defaults)
     if not (own or own_cells or own_defaults or own_named):
         return function
     twin = FunctionType(

@@ -106,6 +106,8 @@ class Source:
     """How many environments every vector holds, if the simulator is known to fix that."""
     unnormalised: tuple[Quantity, ...] = ("observations", "rewards")
     """What is read with the environment's running normalisers switched off."""
+    frozen_too: bool = False
+    """Whether a frozen normaliser of observations is switched off as well, since that of training was."""
 
     @property
     def kwargs(self) -> dict[str, Any]:

@@ -67,12 +67,14 @@ class Request:
     def having_seen(self, seen: Probe, inherited: bool = False) -> "Request":
         """Return the request as the probe settles it. An `inherited` agent keeps its own way with observations."""
         source, algorithm, notes = self.source, self.algorithm, [self.note, seen.refusal]
+        other = self.eval_source
         if seen.refusal:  # Workers do not try again to compile what the probe could not.
             source = replace(source, compiled=False)
         if seen.size > 1:
             source = always_asking(source, seen.asked, seen.size)
         if wrapper := seen.normalisers.get("observations"):
             algorithm = algorithm if inherited else replace(algorithm, normalize_observations=True)
+            other = other and replace(other, frozen_too=True)
             notes.append(
                 f"{wrapper} is switched off, and the agent does its job. Give agent.act observations that have not "
                 "been through it."
@@ -80,7 +82,14 @@ class Request:
         if "rewards" in seen.normalisers:
             algorithm = replace(algorithm, normalize_rewards=True)
         note = "\n".join(filter(None, notes)) or None
-        return replace(self, source=source, algorithm=algorithm, note=note, env_is_compiled=seen.compiled)
+        return replace(
+            self,
+            source=source,
+            eval_source=other,
+            algorithm=algorithm,
+            note=note,
+            env_is_compiled=seen.compiled,
+        )
 
     def config(self, model: dict[str, Any], model_code: dict[str, str]) -> dict[str, Any]:
         """Every setting. The user's code is listed under `code`, by name only, to be asked for on resume."""
