@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from sounder._config.schedules import Progress
     from sounder._networks.transitions import Transitions
     from sounder._networks.values import Value
+
+_FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
 
 
 class Terms(NamedTuple):
@@ -75,8 +78,9 @@ class OffPolicy(Algorithm):
     def _policy_delay(self) -> int:
         return 1
 
-    def _critic_warmup(self) -> int:
-        return 0
+    def _anchor(self, gradient_steps: float) -> float:
+        """Return the weight that holds the policy to the replayed actions. If it is infinite, the policy is frozen."""
+        return 0.0
 
     def _fixed_parameters(self) -> dict[str, float]:
         """Those that a setting gives, and no gradient changes."""
@@ -142,8 +146,16 @@ class TwinCritics(QLearning):
     def _policy_delay(self) -> int:
         return self.policy_delay
 
-    def _critic_warmup(self) -> int:
-        return self.critic_warmup
+    def _anchor(self, gradient_steps: float) -> float:
+        """New critics know little of what a trained policy avoids, so it is let go by degrees.
+
+        The anchor is that of TD3+BC (Fujimoto and Gu 2021).
+        """
+        if gradient_steps < self.critic_warmup:
+            return math.inf
+        if gradient_steps >= (1 + _ANCHOR_HALVINGS) * self.critic_warmup:
+            return 0.0
+        return _FIRST_ANCHOR / 2 ** (gradient_steps // self.critic_warmup - 1)
 
 
 def squared_errors(values: list[Value], target: Value) -> Value:

@@ -49,7 +49,7 @@ class ReplayLearner:
         self._rows = np.arange(self._minibatches.samples)
         arrays = self._minibatches.tables | runner.shared_arguments() | {TARGET: state.vectors[TARGET]}
         self._arguments = Arguments(arrays, self._minibatches.samples, fixed=())
-        self._objectives: dict[tuple[Graph, bool], tuple[Objective, list[str]]] = {}
+        self._objectives: dict[tuple[Graph, float], tuple[Objective, list[str]]] = {}
 
     def _learn(self, batch: Batch, progress: Progress, on_policy: bool) -> None:
         algorithm, state, scalars = self._algorithm, self._state, self._state.scalars
@@ -66,8 +66,7 @@ class ReplayLearner:
         runner, scalars = self._runner, self._state.scalars
         runner.recheck()
         runner.shared_arguments()
-        critics_alone = scalars.get("gradient_steps", 0) < self._algorithm._critic_warmup()
-        objective, names = self._objective(critics_alone)
+        objective, names = self._objective(self._algorithm._anchor(scalars.get("gradient_steps", 0)))
         sums = np.zeros(2 + len(names))
         for done in range(0, owed, self._at_once):
             count = min(self._at_once, owed - done)
@@ -82,19 +81,21 @@ class ReplayLearner:
         if sums[0]:
             self._report(dict(zip(names, (sums[2:] / sums[0]).tolist(), strict=True)) | {"lr": rate}, owed)
 
-    def _objective(self, critics_alone: bool) -> tuple[Objective, list[str]]:
+    def _objective(self, anchor: float) -> tuple[Objective, list[str]]:
         """Return the objective, and the names of its reports."""
         graph = self._runner.graph
-        if (graph, critics_alone) not in self._objectives:
+        if (graph, anchor) not in self._objectives:
             steps = Transitions(self._runner.network.architecture, graph, self._algorithm.n_step)
             losses, reports = self._algorithm._terms(steps)
-            if critics_alone:
+            if anchor == math.inf:
                 losses["policy"] = 0 * losses["policy"]
+            elif anchor:
+                losses["policy"] = losses["policy"] + anchor * steps.departure()
             objective = Objective(
                 tuple(losses.values()), "all", tuple(reports.values()), owners=tuple(losses)
             )
-            self._objectives[graph, critics_alone] = objective, list(reports)
-        return self._objectives[graph, critics_alone]
+            self._objectives[graph, anchor] = objective, list(reports)
+        return self._objectives[graph, anchor]
 
     def _report(self, means: dict[str, float], weight: int) -> None:
         """Action values are logged in the environment's units, beside the largest that its rewards could justify."""

@@ -8,7 +8,7 @@ from sounder._networks.distributions import Squashed
 from sounder._networks.graph import Graph, substitute
 from sounder._networks.losses import policy_of
 from sounder._networks.objective import TARGET
-from sounder._networks.operations.elementwise import detach
+from sounder._networks.operations.elementwise import detach, tanh
 from sounder._networks.operations.foreign import call_module, call_target_module
 from sounder._networks.operations.movement import columns, join
 from sounder._networks.operations.reductions import add_up
@@ -60,6 +60,15 @@ class Transitions:
             return None, self.policy.entropy()
         action, log_density = numbers.draw(self.noise)
         return action, choices.entropy() - log_density if choices else -log_density
+
+    def departure(self) -> Value:
+        """Return how far the policy is from the action taken: in squares if continuous, and in nats if discrete."""
+        choices = self.policy.discrete
+        if choices and not self.layout.continuous:
+            return -choices.log_prob(self.actions)
+        means = columns(self.outputs, self.layout.logits, self.layout.continuous)
+        gap = (tanh(means) if self.is_bounded else means) - critics.taken(self._architecture)
+        return add_up(gap * gap) - choices.log_prob(self.actions) if choices else add_up(gap * gap)
 
     def lagged(self, value: Value) -> Value:
         """By the target network."""
