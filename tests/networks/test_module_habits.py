@@ -1,6 +1,7 @@
 """Whatever way a module is written, it trains as its plain twin does."""
 
 import functools
+import types
 import weakref
 
 import numpy as np
@@ -56,6 +57,22 @@ CLOSURES = {
 @pytest.mark.parametrize("name", CLOSURES)
 def test_what_closes_over_the_module_learns(name):
     assert_twins(changed(CLOSURES[name]), compiled=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+def test_a_scripted_layer_learns():
+    assert_twins(changed(lambda self: setattr(self, "body", torch.jit.script(self.body))))
+
+
+def test_an_outside_object_that_holds_the_module_stays_shared():
+    trainer = types.SimpleNamespace(gain=1.0)
+
+    def attach(self):
+        trainer.module, self.read = self, lambda x: trainer.gain * self.body(x)
+
+    module = train(Match, model=changed(attach), steps=64).agent.module
+    trainer.gain = 0.0
+    assert not module.read(torch.ones(1, 3)).any()
 
 
 def test_a_parameter_that_a_copy_cannot_reach_is_named():

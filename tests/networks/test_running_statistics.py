@@ -100,7 +100,7 @@ class BatchNorm(nn.BatchNorm1d):
     mean = property(lambda self: self.running_mean)
 
     def __init__(self):
-        super().__init__(2, momentum=None)
+        super().__init__(2)
 
 
 def with_normaliser(kind):

@@ -64,14 +64,14 @@ class Audit:
         """One for each trace."""
         job, scaling = self._job, self._state.policy.scaling
         network = job.network if self._network.refusal else self._network  # Actors may be compiled alone.
-        runners = [Runner(network, self._weights, scaling, compiled) for compiled in (True, False)]
+        ours, theirs = (Runner(network, self._weights, scaling, compiled) for compiled in (True, False))
         comparisons: list[Callable[[Batch], None]] = []
         if job.network.lowered and job.network.lowered.traces:
-            comparisons.append(functools.partial(lowering.compare_networks, *runners))
+            comparisons.append(functools.partial(lowering.compare_networks, ours, theirs))
         if job.extra_loss and network is not job.network:
             from sounder._algorithms.lowered_loss import compare_losses
 
-            comparisons.append(functools.partial(compare_losses, job.extra_loss, *runners))
+            comparisons.append(functools.partial(compare_losses, job.extra_loss, ours, theirs))
         return comparisons
 
     def _rows(self, batch: Batch) -> np.ndarray:

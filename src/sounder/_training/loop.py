@@ -62,7 +62,7 @@ class Loop:
         resources.enter_context(_pytorch_threads(min(lineup.jobs, key=lambda job: job.compiled)))
         self._recorder = Recorder(request, lineup, self._monitor, folder, resources)
         self._hook = request.on_update and Hook(request.on_update, lineup, self._monitor, request.measure)
-        self._training = False
+        self._training = self._starting = False
         self._scores: dict[str, Any] = {}
         """Of an evaluation that has no row yet."""
         self._lowered = [
@@ -96,7 +96,7 @@ class Loop:
 
     def waiting(self) -> None:
         worker, seconds, usual = self._scheme.supervisor.longest_silence()
-        if not self._training:
+        if self._starting or not self._training:
             self._recorder.examine_start(worker, seconds)
             return
         self._recorder.examine_silence(worker, seconds, usual)
@@ -181,7 +181,9 @@ class Loop:
         if misleads and not (is_last or self._scheme.pool.in_process):
             self._scheme.settle()
             self._scheme.pool.close()
+            self._starting = True
             self._start(self._resources.enter_context(open_workers(self._request)))
+            self._starting = False
 
     def _stop_reason(self) -> str | None:
         options = self._options

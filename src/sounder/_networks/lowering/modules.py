@@ -49,7 +49,7 @@ def bind_statistics(tracer: Tracer, own: OwnModule) -> None:
 
 def observed_ranges(architecture: Architecture) -> dict[Value, Range]:
     """Return bounds on each visible leaf that hold whether or not it is normalised."""
-    inputs, found = Inputs(architecture.interface, architecture.features, 0), {}
+    inputs, found = Inputs(architecture.interface, architecture.features, 0), dict[Value, Range]()
     examples = architecture.own.examples if architecture.own else None
     for leaf in architecture.visible:
         size: np.ndarray = np.array([LIMIT])

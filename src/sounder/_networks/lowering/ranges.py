@@ -22,7 +22,7 @@ _ANYTHING, _TRUTH, _UNIT = Range(-math.inf, math.inf), Range(0, 1), Range(-1, 1)
 
 def _corners(function: Callable[..., Any], a: Range, b: Range) -> Range:
     """Bound a function that is monotonic in each argument. Zero times infinity counts as zero."""
-    corners = np.broadcast_arrays(*(function(x, y) for x in a for y in b))
+    corners = np.array(np.broadcast_arrays(*(function(x, y) for x in a for y in b)))
     corners = np.where(np.isnan(corners), 0, corners)
     return Range(corners.min(0), corners.max(0))
 

@@ -99,7 +99,7 @@ class Tracer:
             raise self.book.complaint
         for node in torch_internals.backward_nodes(tensor):
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                raise Unsupported(f"has a backward pass of its own, {node.name()}")
+                raise Unsupported(f"has a backward pass of its own, {type(node).__name__}")
         return self.codes(tensor)
 
     @contextlib.contextmanager

@@ -4,10 +4,11 @@ import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CellType, FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sounder._networks.torch_internals import gradient_hooks
@@ -35,19 +36,32 @@ def _members(x: Any) -> Iterable[Any]:
         return [hook for hooks in gradient_hooks(x) for hook in hooks]
     if isinstance(x, dict | list | tuple):
         return x.values() if isinstance(x, dict) else x
-    is_plain = hasattr(x, "__dict__") and not (inspect.isclass(x) or inspect.ismodule(x))
-    return vars(x).values() if is_plain else ()
+    return vars(x).values() if _is_object(x) else ()
+
+
+def _is_object(x: Any) -> bool:
+    is_code = inspect.isroutine(x) or inspect.isclass(x) or inspect.ismodule(x)
+    return hasattr(x, "__dict__") and not (is_code or isinstance(x, functools.partial | Tensor))
+
+
+def _holders(module: nn.Module, enters: Callable[[Any], bool]) -> dict[int, list[Any]]:
+    """Return what holds each thing that the module reaches, by way of the things that it `enters`."""
+    holders, waiting = {id(module): list[Any]()}, list[Any]([module])
+    while waiting:
+        for member in _members(holder := waiting.pop()):
+            if id(member) not in holders and enters(member):
+                waiting.append(member)
+            holders.setdefault(id(member), []).append(holder)
+    return holders
 
 
 def _leading_to(module: nn.Module) -> dict[int, Any]:
-    """The module's layers and tensors, and whatever it holds that leads back to one of them."""
-    seen, holders, waiting = {id(module): module}, dict[int, list[Any]](), list[Any]([module])
-    while waiting:
-        for member in _members(holder := waiting.pop()):
-            holders.setdefault(id(member), []).append(holder)
-            if id(member) not in seen:
-                seen[id(member)] = member
-                waiting.append(member)
+    """Return the module's layers and tensors, and whatever of its own leads back to one of them.
+
+    An object that only a closure holds, such as a trainer, is not its own.
+    """
+    attributes = _holders(module, lambda x: not isinstance(x, FunctionType))
+    holders = _holders(module, lambda x: id(x) in attributes or isinstance(x, nn.Module) or not _is_object(x))
     found: dict[int, Any] = {}
     waiting = [*module.modules(), *module.parameters(), *module.buffers()]
     while waiting:
@@ -76,7 +90,8 @@ def deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
     def copied(x: Any) -> Any:
         return copy.deepcopy(x, memo) if id(x) in own else x
 
-    result = copied(module)
+    with torch.no_grad():
+        result = copied(module)
     for key, cell in cells.items():
         new_cells[key].cell_contents = copied(cell.cell_contents)
     for function in functions:
@@ -84,6 +99,8 @@ def deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
         twin.__defaults__ = tuple(map(copied, function.__defaults__ or ()))
         twin.__kwdefaults__ = {name: copied(x) for name, x in (function.__kwdefaults__ or {}).items()}
     for old, new in zip(module.parameters(), result.parameters(), strict=True):
+        if old.requires_grad:  # TorchScript's copies lose that.
+            new.requires_grad_()
         before, after = gradient_hooks(old) if new.requires_grad else ((), ())
         for hook in before:
             new.register_hook(copied(hook))

@@ -56,7 +56,10 @@ def hidden_batch_norms(module: nn.Module, call: Callable[[], object]) -> set[str
     They rely on a gradient through a batch's statistics. Without it, running ones undo what the layers below learn.
     """
     names = {layer: name for name, layer in module.named_modules() if _is_kind(layer, "_BatchNorm")}
-    found: set[str] = set()
+    # TorchScript takes no hooks, so any of its own might be one.
+    found = {
+        name for name, layer in module.named_modules() if "BatchNorm" in getattr(layer, "original_name", "")
+    }
 
     def look(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
         if any(x.requires_grad for x in inputs):
@@ -85,6 +88,9 @@ def set_to_gather(module: nn.Module, layers: set[str]) -> None:
     module.train()  # The author may have overridden it, to keep some layers frozen.
     for name, layer in module.named_modules():
         layer.training = layer.training and name in layers
+        if _is_kind(layer, "_BatchNorm"):
+            # A mean over all batches. One that follows the latest would cancel what the policy does to its input.
+            layer.momentum = None  # type: ignore[assignment]
 
 
 def mode_dependent_layers(module: nn.Module, prefix: str) -> dict[str, bool]:

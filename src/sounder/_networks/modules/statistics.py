@@ -116,8 +116,9 @@ class Statistics:
             undo.callback(self.write, {n: x for n, x in before.items() if not self.is_tensor(n)})
             for owner in owners.values():
                 names = frozenset(slot.attribute for slot in self.slots.values() if slot.owner is owner)
-                undo.callback(object.__setattr__, owner, "__class__", type(owner))
-                object.__setattr__(owner, "__class__", _ignoring(type(owner), names))
+                kind: Any = type(owner)
+                undo.callback(object.__setattr__, owner, "__class__", kind)
+                object.__setattr__(owner, "__class__", _ignoring(kind, names))
             with _IgnoredWrites([slot.get() for name, slot in self.slots.items() if self.is_tensor(name)]):
                 yield
 
