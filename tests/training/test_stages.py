@@ -159,6 +159,15 @@ def test_a_resumed_run_keeps_its_buffer_and_scores_only_in_the_same_environment(
     assert row["replay_held"] == (2 if changed else 3) * held
 
 
+def test_an_edited_data_file_is_a_change(tmp_path, caplog):
+    (file := tmp_path / "pay.txt").write_text("1")
+    env = edited("self.pay = float(FILE.read_text())", FILE=file)
+    train(algo="a2c", steps=64, out=tmp_path / "run", **env)
+    file.write_text("2")
+    assert sounder.resume(tmp_path / "run", steps=128, progress=False, **env).metrics[-1]["return_mean"] == 2
+    assert "(the file pay.txt)" in caplog.text
+
+
 @pytest.mark.parametrize(("env_kwargs", "changes"), [(None, None), ({"visible": True}, 1)])
 def test_an_older_run_goes_by_its_config(env_kwargs, changes, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-2/replay", tmp_path / "run")

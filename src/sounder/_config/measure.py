@@ -85,7 +85,7 @@ class Measure(NamedTuple):
 
     def _pooled(self, rows: _Rows, at: int, since: int, window: int) -> tuple[float | None, int]:
         """Return the mean and the count of the latest episodes up to a row, leaving out the run's first `since`."""
-        means, counts = [], []
+        means, counts = list[float](), list[int]()
         for n in range(at, -1, -1):
             before = rows[n - 1].get("episodes", 0) if n else 0
             if sum(counts) >= window or before < since:

@@ -132,7 +132,7 @@ def _stored(observations: list[Any], interface: Interface) -> tuple[np.ndarray, 
             layout.write(observation, features[step], pixels[step])
         except Malformed as error:
             raise Malformed(f"at step {step}, {error}") from None
-    for step in np.flatnonzero(~np.isfinite(features).all(1)):
+    for step in np.flatnonzero(~np.isfinite(features).all(1)).tolist():
         raise Malformed(f"at step {step}, {layout.first_non_finite(features[step])}")
     return features, pixels
 
@@ -267,7 +267,7 @@ def _forbidden(episode: Episode, layout: ActionLayout) -> str | None:
 def allows(legal: np.ndarray, actions: np.ndarray, layout: ActionLayout) -> np.ndarray:
     """Return for each row whether its flat mask allows its action."""
     chosen = actions[:, : len(layout.sizes)].astype(int) + layout.sizes.cumsum() - layout.sizes
-    return np.take_along_axis(legal, chosen, 1).all(1)
+    return np.logical_and.reduce(np.take_along_axis(legal, chosen, 1), axis=1)
 
 
 def within_bounds(actions: np.ndarray, layout: ActionLayout) -> np.ndarray:

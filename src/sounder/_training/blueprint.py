@@ -11,6 +11,7 @@ import re
 import sys
 import types
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 from sounder._envs import dialects, ids
@@ -24,6 +25,7 @@ from sounder._training.digests import (
     SMALL,
     attributes,
     digest,
+    file_sample,
     instructions,
     is_library,
     is_small,
@@ -35,7 +37,7 @@ from sounder._training.digests import (
 Reading = dict[str, str]
 """A digest for each part of a blueprint, by a name that a message can show."""
 
-_CODE = "the code of "
+_CODE, _FILE = "the code of ", "the file "
 _OF_THE_RUN = ("steps", "seconds", "workers", "envs", "out", "resume")
 """Among a script's arguments these are for `train`, although an environment may have attributes so named."""
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} "
@@ -59,7 +61,9 @@ class Blueprint:
             self._narrow(name, place)
         self._first = self._read()
         self._watched = {
-            name: plain(x) for name, place in self._places.items() if is_small(x := _value_at(place))
+            name: plain(x)
+            for name, place in self._places.items()
+            if not name.startswith(_FILE) and is_small(x := _value_at(place))
         }
 
     def reading(self) -> Reading:
@@ -85,8 +89,8 @@ class Blueprint:
         return {name: digest(plain(_value_at(place))) for name, place in self._places.items()}
 
     def _add_source(self, source: Source) -> None:
-        maker, arguments = source.given, dict(source.arguments)
-        maker = maker.make if isinstance(maker, Vectorized) else maker
+        maker: Any = source.given.make if isinstance(source.given, Vectorized) else source.given
+        arguments: dict[Any, Any] = dict(source.arguments)
         name = getattr(maker, "id", maker) if isinstance(maker, str) or ids.is_spec(maker) else None
         if ids.is_spec(maker):
             arguments = {**maker.kwargs, "max_episode_steps": maker.max_episode_steps, **arguments}
@@ -124,7 +128,7 @@ class Blueprint:
             for each in instructions(method.__code__)
             if each.opname == "STORE_ATTR"
         }
-        for name in getattr(env, "__dict__", {}).keys() - state:
+        for name in sorted(getattr(env, "__dict__", {}).keys() - state):
             self._expect(f"{type(env).__name__}.{name}", functools.partial(getattr, env, name))
         self._follow(type(env))
 
@@ -136,7 +140,9 @@ class Blueprint:
         value = _value_at(place)
         self._follow(value)
         is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and re.search(r"[/\\]", value))
-        if not (is_path or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)):
+        if is_path and os.path.isfile(value):
+            self._places.setdefault(name, lambda: os.path.basename(place()))
+        elif not (is_path or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)):
             self._places.setdefault(name, place)
 
     def _narrow(self, name: str, place: Callable[[], Any]) -> None:
@@ -152,6 +158,7 @@ class Blueprint:
 
     def _follow(self, value: Any, depth: int = 0) -> None:
         """Add the user's code that a value is or holds."""
+        self._add_file(value)
         if isinstance(value, SCALARS) or id(value) in self._visited or depth > DEEPEST:
             return
         self._visited[id(value)] = value
@@ -176,10 +183,16 @@ class Blueprint:
         for part in inner:
             self._follow(part, depth + 1)
 
+    def _add_file(self, path: Any) -> None:
+        """Add the contents of a data file, if the value names one."""
+        if isinstance(path, str | PurePath) and "." in str(path) and os.path.isfile(path):
+            self._places[_FILE + os.path.basename(path)] = functools.partial(file_sample, path)
+
     def _add_class(self, kind: type) -> None:
         for base in (base for base in kind.__mro__ if is_users(base) and not issubclass(base, enum.Enum)):
             names = sorted(name for name in vars(base) if not INCIDENTAL.fullmatch(name))
-            self._code[base.__name__] = digest([[each.__name__ for each in base.__bases__], names])
+            methods = [name for name in names if inspect.isfunction(vars(base)[name])]
+            self._code[base.__name__] = digest([[each.__name__ for each in base.__bases__], methods])
             for name in (
                 name for name in vars(base) if name in (*names, "__init__", "__call__", "__post_init__")
             ):
@@ -200,6 +213,8 @@ class Blueprint:
             self._follow(defaults)
         words = {word for _, word in steps if isinstance(word, str)} | set(code.co_varnames)
         self._words |= words
+        for word in sorted(words):
+            self._add_file(word)
         for word in sorted(words & function.__globals__.keys() & set(names_in(code))):
             value = function.__globals__[word]
             self._expect(word, functools.partial(function.__globals__.get, word))
@@ -220,7 +235,7 @@ def differences(before: Reading, now: Reading) -> list[str]:
 def _value_at(place: Callable[[], Any]) -> Any:
     try:
         return place()
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, OSError, TypeError, ValueError):
         return None
 
 

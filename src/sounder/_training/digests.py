@@ -28,6 +28,7 @@ INCIDENTAL = re.compile(
 """The names of settings and methods that say how an environment is run or shown, and not what its task is."""
 _REPORTING = frozenset({"print", "logging", "logger", "log", "warnings"})
 _PLUMBING = frozenset({"FOR_ITER", "SEND", "MAKE_CELL", "LOAD_CLOSURE"})
+_FILE_BYTES = 2**20
 SMALL, _ROOM, DEEPEST = 64, 16_384, 6
 SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic, enum.Enum, os.PathLike, range)
 
@@ -128,6 +129,14 @@ def _plain_array(value: Any, room: int, depth: int) -> Any:
     except (AttributeError, TypeError, ValueError, RuntimeError):  # Such as a sparse tensor.
         return None
     return [tuple(value.shape), plain(array.flat[:: 1 + array.size // room].tolist(), room, depth)]
+
+
+def file_sample(path: Any) -> bytes:
+    """Return a digest of a file's size, its beginning and its end."""
+    with open(path, "rb") as file:
+        first, size = file.read(_FILE_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(max(len(first), size - _FILE_BYTES))
+        return hashlib.sha256(b"%d %b%b" % (size, first, file.read())).digest()
 
 
 def digest(value: Any) -> str:
