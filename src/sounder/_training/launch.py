@@ -19,35 +19,12 @@ from sounder._training import inheriting, planning, resuming, saved_game
 from sounder._training.drafts import draft_policies
 from sounder._training.request import Request
 from sounder._training.stages import blueprints_of
-from sounder._workers import open_pool
-from sounder._workers.machine import require_memory, usable_memory
-from sounder._workers.pool import Pool
+from sounder._training.workers import open_workers
+from sounder._workers.machine import usable_memory
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._training.results import Run
-
-_WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
-_WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
-"""Lower bounds on the private memory of a worker and of an environment."""
-
-
-def _open_workers(request: Request) -> Pool:
-    options = request.options
-    if options.steps == 0:
-        return open_pool("local", 1)
-    workers, envs = options.workers or 1, options.envs or 1
-    if options.backend == "local":
-        size = int(workers * _WORKER_BYTES + envs * _ENV_BYTES * (not request.source.vectorized))
-        require_memory(size, f"{workers:,} workers with {envs:,} environments", "Use fewer.")
-    return open_pool(
-        options.backend,
-        workers,
-        timeout=options.step_timeout,
-        address=options.address,
-        cpus_per_worker=options.cpus_per_worker,
-        preload=_WORKER_MODULES,
-    )
 
 
 def _checkpoint_to_resume(folder: RunFolder, resume: bool) -> Saved | None:
@@ -101,7 +78,7 @@ def launch(
             any(d.memory for d in drafts),
         )
         request = planning.resolve(request, [draft.architecture for draft in drafts], memory, step_seconds)
-        pool = resources.enter_context(_open_workers(request))
+        pool = resources.enter_context(open_workers(request))
         if not pool.in_process:
             handover.close()
 
