@@ -54,6 +54,16 @@ def test_a_bad_setting_is_refused(settings, message):
         Slide(**settings)
 
 
+def test_an_observe_that_scales_its_array_in_place_is_accepted():
+    class Scaled(Slide):
+        def observe(self, out):
+            place, length = 5, 10
+            out[0] = place
+            out /= length
+
+    assert Scaled().reset()[0].tolist() == [0.5, 0]
+
+
 def replaces_out(self, out):
     out = np.ones(2)  # noqa: F841
 

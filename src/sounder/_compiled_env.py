@@ -4,6 +4,7 @@ import copy
 import dis
 import inspect
 import numbers
+import re
 from typing import Any, ClassVar, Self
 
 import gymnasium
@@ -229,5 +230,10 @@ def _discards_out(method: Any) -> bool:
     code = getattr(method, "__code__", None)
     if code is None or code.co_argcount < 2:
         return False
-    uses = (each.opname for each in dis.get_instructions(code) if each.argval == code.co_varnames[1])
-    return next((use for use in uses if "FAST" in use), None) == "STORE_FAST"
+    for each in dis.get_instructions(code):
+        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        # From Python 3.13, one instruction may do the work of two, as STORE_FAST_LOAD_FAST does.
+        for use, name in zip(re.findall(r"(LOAD|STORE)_FAST", each.opname), names, strict=False):
+            if name == code.co_varnames[1]:
+                return use == "STORE"
+    return False

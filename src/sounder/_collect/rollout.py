@@ -15,10 +15,19 @@ from sounder._data.feedback import REWARD, STEP_COUNT
 from sounder._engines.compiled import interpreter
 from sounder._engines.compiled.interpreter import play
 from sounder._envs import base
-from sounder._envs.base import RUNNING
+from sounder._envs.base import ENDED, RUNNING
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.envs import CompiledEnvs
-from sounder._envs.compiled.stepping import FLEET, STEP_ROWS, STEPS, Fleet, Steps, reset_ended, step_all
+from sounder._envs.compiled.stepping import (
+    FLEET,
+    STARTING,
+    STEP_ROWS,
+    STEPS,
+    Fleet,
+    Steps,
+    reset_ended,
+    step_all,
+)
 from sounder._kernels.jit import FLAG_ROWS, INDICES, MATRIX, VECTOR, inner, kernel, record_type
 from sounder._kernels.sampling import Choices, choose
 from sounder._kernels.views import address, caller, integers_at
@@ -102,7 +111,7 @@ def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
 
 
 @kernel(
-    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX),
+    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX, boolean),
     calls=[Path(inspect.getfile(each)) for each in (base, feedback, stepping, interpreter)],
 )
 def _roll(
@@ -115,23 +124,26 @@ def _roll(
     streams: np.ndarray,
     epsilon: float,
     commands: np.ndarray,
+    is_taken: bool,
 ) -> tuple[int, int]:
-    kernels, envs = plan.kernels, len(plan.rows)
+    """If the `first` step `is_taken` already, this only does what comes between that and the resets."""
+    kernels, envs, outcome = plan.kernels, len(plan.rows), ENDED
     for t in range(first, stop):
-        for n in range(envs):
-            plan.rows[n] = t * envs + n
-        _play(kernels[0], plan.acting, plan.rows, 1, envs)
-        failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
-        if failed >= 0:
-            return t, failed
-        fleet.progress[STEPS] += 1
-        outcome = _step_all(kernels[2], fleet, steps, t, 0, choices.actions, t * envs, commands)
+        if not is_taken:
+            for n in range(envs):
+                plan.rows[n] = t * envs + n
+            _play(kernels[0], plan.acting, plan.rows, 1, envs)
+            failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
+            if failed >= 0:
+                return t, failed
+            fleet.progress[STEPS] += 1
+            outcome = _step_all(kernels[2], fleet, steps, t, 0, choices.actions, t * envs, commands)
         if plan.feedback:
             _feed_back(plan.feedback, choices, steps, t, commands)
         if outcome == RUNNING:
             continue
         failed = _end_episodes(plan, steps, t)
-        if failed >= 0:
+        if failed >= 0 or is_taken:
             return t + 1, failed
         _reset_ended(kernels[3], fleet, steps, t, 0)
         for row in range((t + 1) * envs, (t + 2) * envs):
@@ -151,7 +163,8 @@ class CompiledRollout:
 
     def is_ready(self, t: int) -> bool:
         """Return whether `advance` can take step `t`. If not, the collector must take it."""
-        return self._runner.is_compiled and self._critic.is_compiled
+        envs = self._envs
+        return self._runner.is_compiled and self._critic.is_compiled and envs.compiled and envs.prepare(t)
 
     def advance(
         self, batch: Batch, first: int, stop: int, streams: np.ndarray, epsilon: float, commands: np.ndarray
@@ -161,8 +174,24 @@ class CompiledRollout:
         choices = self._runner.choices(batch)
         if (plan := self._plans.get(batch)) is None:
             plan = self._plans[batch] = self._plan(batch)
-        with self._envs.lent(batch) as lent:
-            return self._roll(*lent, plan, choices, first, stop, streams, epsilon, commands)
+        envs, before = self._envs, self._envs.steps
+        with envs.lent(batch) as (fleet, steps):
+            arguments, stop = (fleet, steps, plan, choices), min(stop, first + envs.room)
+            try:
+                return self._roll(*arguments, first, stop, streams, epsilon, commands, False)
+            except Exception as error:  # Python takes over from one environment, and then finishes this step.
+                envs.steps = int(fleet.progress[STEPS])
+                t, failure = first + envs.steps - before - 1, error
+            if fleet.progress[STARTING]:
+                envs.finish_reset(batch, t, failure)
+            else:
+                envs.finish_step(batch, t, batch.actions[t], commands, failure)
+                if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, commands, True)[1]) >= 0:
+                    return t + 1, failed
+                envs.reset(batch, t)
+        if plan.feedback:
+            batch.features[t + 1, batch.starts[t + 1], -plan.feedback :] = 0
+        return t + 1, -1
 
     def _plan(self, batch: Batch) -> Acting:
         features, pixels, masks = (

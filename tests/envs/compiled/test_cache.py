@@ -5,6 +5,7 @@ import subprocess
 import sys
 import types
 
+import numba
 import pytest
 
 import sounder
@@ -73,6 +74,13 @@ def test_a_class_that_is_defined_again_runs_its_new_code():
     versions = shop(), shop("1000", "2000"), shop("= 0.5", "= 0.25")
     returns = [sounder.evaluate(lambda observation: 0, env, episodes=1).mean for env in versions]
     assert returns == [1325.5, 2325.5, 1325.25]
+
+
+def test_a_helper_that_cannot_be_read_is_never_taken_from_the_cache():
+    helpers = [numba.vectorize(lambda x: x) for _ in range(2)]
+    reaches = [Reach(type("Odd", (shop(),), {"advance": lambda self, f=f: f(1)})()) for f in helpers]
+    assert reaches[0].digest != reaches[1].digest
+    assert not reaches[0].is_portable
 
 
 def test_another_process_loads_what_this_one_compiled(tmp_path):

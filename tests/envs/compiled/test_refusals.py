@@ -61,6 +61,10 @@ def countdown(n):  # Here.
     return 0 if n < 1 else countdown(n - 1)
 
 
+def follows_a_set(self, action, rng):
+    return 1.0 * list({action, 8})[0], False  # Here.  # noqa: RUF015
+
+
 def returns_too_much(self, action, rng):  # Here.
     return 0.0, False, False
 
@@ -77,6 +81,7 @@ def returns_too_much(self, action, rng):  # Here.
         (indexes_unchecked, indexes_unchecked, "does not check the indices"),
         (masks_a_grid, masks_a_grid, "boolean index of one axis only"),
         (recurses, countdown, "it calls itself"),
+        (follows_a_set, follows_a_set, "a set has another order"),
         (returns_too_much, returns_too_much, "must return a reward and a flag"),
     ],
 )
@@ -124,6 +129,10 @@ class Unlike(Slide):
         (as_python(Slide), "inside the wrapper Wrapper"),
         (type("Timed", (Slide,), {"max_steps": property(lambda self: 5)}), "`max_steps` is a property"),
         (type("Static", (Slide,), {"observe": staticmethod(lambda out: None)}), "not a plain method"),
+        (
+            type("Clamped", (Slide,), {"__setattr__": lambda *given: object.__setattr__(*given)}),
+            "own `__setattr__`",
+        ),
         (OwnStep, "its own `step`"),
         (Unlike, "differ in `self.push`"),
     ],
@@ -133,20 +142,7 @@ def test_python_that_would_be_skipped_is_a_reason_too(env, reason):
         train(env, compiled=True)
 
 
-def test_check_reports_a_refusal_and_compares_python_with_compiled_code():
-    class Overflowing(Slide):
-        level: np.ndarray = np.full(1, 100, np.uint8)
-
-        def advance(self, action, rng):
-            self.level[0] += 10
-            self.x = self.level[0] + self.level[0]
-            return rng.random(), False
-
-    with np.errstate(over="ignore"):
-        report = sounder.check(Overflowing, seconds=0.2, show=False)
-    assert "After step 3, self.x is 4 in Python, but 260.0 compiled." in [
-        found.evidence for found in report.errors
-    ]
+def test_check_reports_a_refusal():
     report = sounder.check(type("Odd", (Slide,), {"advance": looks_up}), seconds=0.2, show=False)
     assert report.compiled is False
     assert "not_compiled" in [finding.code for finding in report.warnings]

@@ -7,7 +7,6 @@ import numpy as np
 from numba import extending, types
 
 from sounder._compiled_env import CompiledEnv
-from sounder._envs.compiled import idioms  # noqa: F401
 from sounder._envs.compiled.addresses import viewer
 from sounder._envs.compiled.reach import Reach
 from sounder._envs.compiled.self_type import self_type
@@ -30,9 +29,12 @@ def entry_of(key: str, env: CompiledEnv, reach: Reach, fields: Mapping[str, Fiel
     options, one_choice = env._options, env._action_dtype is None
     mask_at = viewer(np.dtype((bool, (max(options, 1),))))
     numbers_at = viewer(np.dtype((env._action_dtype or np.int64, env._action_shape)))
-    action_at = extending.register_jitable(
-        (lambda at: numbers_at(at)[0]) if one_choice else lambda at: numbers_at(at)
-    )
+    if one_choice:
+        action_at = extending.register_jitable(lambda at: numbers_at(at)[0])
+    elif any(isinstance(field.kind, types.Array) for name, field in fields.items() if name in reach.assigned):
+        action_at = extending.register_jitable(lambda at: numbers_at(at).copy())  # A field may keep it.
+    else:
+        action_at = extending.register_jitable(lambda at: numbers_at(at))
 
     def entry(starting: bool, row: int, action: int, out: int, mask: int) -> tuple[float, bool]:
         self, reward, terminated = self_at(row), 0.0, False

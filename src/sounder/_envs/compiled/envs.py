@@ -1,8 +1,11 @@
 """Compiled environments behind the interface that all environments have."""
 
 import contextlib
+import functools
+import time
+import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,42 +14,87 @@ from gymnasium import wrappers
 from sounder._compiled_env import CompiledEnv
 from sounder._envs import base, dialects
 from sounder._envs.base import Raised
-from sounder._envs.compiled import stepping
+from sounder._envs.compiled import compiler, interrupts, overlaps, stepping
+from sounder._envs.compiled.constants import Constants
+from sounder._envs.compiled.custody import Custody
 from sounder._envs.compiled.fleet import fleet_of, steps_of
+from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
-from sounder._envs.compiled.state import NO_LIMIT, OUTCOME, States
+from sounder._envs.compiled.state import NO_LIMIT, OUTCOME, Saved
 from sounder._envs.compiled.stepping import EPISODES, MEMBER, STEPS, Fleet, Steps
+from sounder._envs.compiled.twin import Twin
 from sounder._envs.env_list import EnvList
 from sounder._envs.interface import Rollout
 from sounder._envs.structure import Malformed
+from sounder.errors import ConfigError
 
 _HARMLESS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 """What `gymnasium.make` adds."""
 _INSTEAD = {"step": "advance", "reset": "start", "action_masks": "legal"}
+_FIRST_STEPS, _FIRST_SECONDS = 128, 0.02
+"""How long a twin plays at random before a run."""
+_AUDITED_STEPS, _AUDIT_SECONDS, _AUDIT_SHARE = 64, 0.005, 0.01
+"""How long a twin follows the policy's actions at a time, and what share of a run it may take."""
+_FREE_DOUBTS, _STEPS_FOR_A_DOUBT = 8, 10_000
+"""If compiled code leaves more steps than this to Python, replaying costs more than compiling saves."""
 
 
 class CompiledEnvs(EnvList):
     """Takes over a list of `CompiledEnv`s, or raises `Uncompilable` and leaves it as it was.
 
-    Making them and their seeded resets stay in Python. After each, the instance's fields move into `States`.
+    Making them and their seeded resets stay in Python. So does any step in which compiled code raises: a `Twin`
+    replays the `Journal` up to it. If compiled code cannot go on, this becomes an `EnvList` again.
     """
 
     compiled = True
 
     def __init__(self, opened: EnvList) -> None:
-        vars(self).update(vars(opened))
-        first = self._bare(0)
-        self._limit = _limit_of(self.envs[0])
+        self.__dict__ = vars(opened)  # Some of its members are bound to it.
+        first, count = dialects.layers(self.envs[0])[-1], len(self.envs)
+        self._limit, self._logged = _limit_of(self.envs[0]), first.logged
         self._code = MachineCode(first)
-        self._states = States(self._code.fields, self._code.words, len(self.envs))
+        self._custody = Custody(type(first), self._code, count)
+        self._journal = Journal(self._custody.states, self.interface.actions.width)
+        self._fleet_for = functools.partial(fleet_of, first._out, first._options, first.logged)
         self._views: weakref.WeakKeyDictionary[Rollout, Steps] = weakref.WeakKeyDictionary()
-        self._logged = first.logged
-        for n in range(len(self.envs)):
-            self._push(n)
+        self._watch_defaults()
+        self._doubts, self._refused = 0, Uncompilable()
+        self._stepped_in_python: set[int] = set()
+        self._audited: int | None = None
+        self._audits, self._next_audit = 0, 0.0 if self.placement.role == "train" else np.inf
         self._step_all, self._reset_ended = (
             self._watched(kernel.unchecked) for kernel in (stepping.step_all, stepping.reset_ended)
         )
+        try:
+            self._send_all()
+            if self.placement.role != "train":  # The probe has spoken for those.
+                self.compare_at_random(_FIRST_STEPS, self.placement.seed, _FIRST_SECONDS)
+        except BaseException:
+            self._leave()
+            raise
+
+    @property
+    def room(self) -> int:
+        """The steps that may be taken before the next `prepare`."""
+        return self._journal.room
+
+    def compare_at_random(self, steps: int, seed: int, seconds: float = np.inf) -> None:
+        """Play a twin of the first environment from its reset. Raise `Uncompilable` if it does not agree."""
+        with self._twin(0, self._journal.since_mark(0)[0]) as twin:
+            self._watched(twin.compare)(twin.random_moves(self.interface.actions, steps, seed), seconds)
+
+    def prepare(self, t: int) -> bool:
+        """Get ready for step `t`, and return whether the environments are still compiled."""
+        try:
+            if t == 0 or self._custody.at_home or not self._journal.room:
+                with self._custody.lock:
+                    self._look_after()
+        except Uncompilable as refusal:
+            self._give_back(refusal)
+            return False
+        self._journal.follow_shared_values()
+        return True
 
     def clock(self) -> float:
         """A call from Python takes far longer than a step, and is no part of one in a compiled rollout."""
@@ -54,61 +102,102 @@ class CompiledEnvs(EnvList):
 
     def begin(self, rollout: Rollout, row: int) -> None:
         super().begin(rollout, row)
-        restarts = not self.placement.one_episode
-        self._fleet = fleet_of(
-            self._bare(0), self._code, self._states.words, rollout.interface, self._limit, restarts
+        states, restarts = self._custody.states.words, not self.placement.one_episode
+        self._fleet = self._fleet_for(
+            self._code, states, rollout.interface, self._limit, restarts, self._journal
         )
 
     def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
-        self.steps += 1
-        chosen = np.ascontiguousarray(actions, np.float32), 0, np.ascontiguousarray(commands, np.float32)
-        outcome = self._for_each(self._step_all, rollout, t, *chosen)
-        if not self._ended:
-            return outcome
-        rollout.rewards[t, self._ended], rollout.valid[t, self._ended] = 0.0, False
-        return base.TRUNCATED if rollout.truncated[t].any() else base.ENDED
+        with self._custody.lock:
+            if not self.prepare(t):
+                return self.step(rollout, t, actions, commands)
+            self.steps += 1
+            actions, commands = (np.ascontiguousarray(each, np.float32) for each in (actions, commands))
+            try:
+                return self._step_all(*self._arguments(rollout), t, 0, actions, 0, commands)
+            except Exception as error:
+                failure = error
+            return self.finish_step(rollout, t, actions, commands, failure)
+
+    def finish_step(
+        self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray, error: Exception
+    ) -> int:
+        """Go on with a `step` that an exception has broken off, and return what that returns."""
+
+        def in_python(n: int) -> None:
+            action = self._journal.since_mark(n)[1][-1].action
+            env = self._custody.recall(n)
+            action = action.view(env._action_dtype) if env._action_dtype else action[0]
+            observation, rollout.rewards[t, n], terminated, truncated, info = self._call(
+                self._steps[n], action
+            )
+            self._stepped_in_python.add(n)
+            if terminated or truncated:
+                self._end(rollout, t, n, observation, info, terminated)
+            else:
+                self._write(rollout, t + 1, n, observation, info)
+
+        def from_on(first: int) -> None:
+            self._step_all(*self._arguments(rollout), t, first, actions, 0, commands)
+
+        for n in self._finish(error, from_on, in_python, starting=False):
+            rollout.rewards[t, n], rollout.valid[t, n] = 0.0, False
+        if rollout.truncated[t].any():
+            return base.TRUNCATED
+        return base.ENDED if self._ended or rollout.terminated[t].any() else base.RUNNING
 
     def reset(self, rollout: Rollout, t: int) -> None:
-        self._for_each(self._reset_ended, rollout, t)
-        replaced = list(self._ended)
+        with self._custody.lock:
+            words = self._custody.states.words
+            for n in self._custody.at_home:
+                if words[n, OUTCOME] != base.RUNNING and not self.placement.one_episode:
+                    words[n, OUTCOME] = base.RUNNING
+                    self._ended.append(n)
+            try:
+                self._reset_ended(*self._arguments(rollout), t, 0)
+            except Exception as error:
+                failure = error
+            else:
+                return super().reset(rollout, t)
+            self.finish_reset(rollout, t, failure)
+
+    def finish_reset(self, rollout: Rollout, t: int, error: Exception) -> None:
+        """Go on with a `reset` that an exception has broken off."""
+        from_on = functools.partial(self._reset_ended, *self._arguments(rollout), t)
+        self._finish(error, from_on, self._ended.append, starting=True)
         super().reset(rollout, t)
-        self._push_again(replaced)
 
     @contextlib.contextmanager
     def lent(self, rollout: Rollout) -> Iterator[tuple[Fleet, Steps]]:
-        """For a kernel that calls `stepping`'s by itself, and counts its steps in `progress`."""
-        progress, arguments = self._fleet.progress, self._arguments(rollout)
+        """For a kernel that calls `stepping`'s by itself after `prepare`, and counts its steps in `progress`."""
+        progress = self._fleet.progress
         progress[STEPS] = self.steps
-        try:
+        with self._custody.lock:
             try:
-                yield arguments
+                yield self._arguments(rollout)
             finally:
                 self.steps = int(progress[STEPS])
-        except Exception as error:
-            raise self._blame(*self._fault_of(error)) from None
 
     def reseed(self, seed: int) -> None:
-        for n in range(len(self.envs)):
-            self._pulled(n)
+        self._custody.recall_all()
         super().reseed(seed)
-        self._push_again(range(len(self.envs)))
+        self._custody.states.words[:, OUTCOME] = base.RUNNING
 
     def latest_observation(self, n: int) -> Any:
-        return self._pulled(n)._observation()
+        return (
+            super().latest_observation(n)
+            if n in self._stepped_in_python
+            else self._custody.recall(n)._observation()
+        )
 
     def latest_info(self, n: int) -> Mapping[Any, Any]:
-        outcome = self._states.words[n, OUTCOME]
-        return self._pulled(n)._info(terminated=outcome == base.ENDED, ended=outcome != base.RUNNING)
-
-    def fields(self, n: int) -> dict[str, Any]:
-        """Those of the `n`th environment that its methods can change."""
-        return self._states.fields(n)
-
-    def set_fields(self, n: int, fields: Mapping[str, Any]) -> None:
-        vars(self._pulled(n)).update(fields)
-        self._push_again([n])
+        if n in self._stepped_in_python:
+            return super().latest_info(n)
+        outcome = self._custody.states.words[n, OUTCOME]
+        return self._custody.recall(n)._info(terminated=outcome == base.ENDED, ended=outcome != base.RUNNING)
 
     def take_measures(self) -> Iterator[tuple[str, float, int]]:
+        yield from super().take_measures()
         totals, progress = self._fleet.totals, self._fleet.progress
         if episodes := int(progress[EPISODES]):
             for name, total in zip(self._logged, totals.tolist(), strict=True):
@@ -116,58 +205,134 @@ class CompiledEnvs(EnvList):
             totals[:] = progress[EPISODES] = 0
 
     def close(self) -> None:
-        for n, env in enumerate(self.envs):
-            if env is not None:
-                self._pulled(n)
-            self._states.clear(n)
+        self._leave()
         super().close()
 
-    def _bare(self, n: int) -> CompiledEnv:
-        return dialects.layers(self.envs[n])[-1]
-
-    def _push(self, n: int) -> None:
-        if _limit_of(self.envs[n]) != self._limit:
-            raise Uncompilable("its copies are wrapped in different time limits. Set max_steps instead")
-        self._code.require_alike(self._bare(n))
-        self._states.push(n, self._bare(n))
-
-    def _push_again(self, members: Iterable[int]) -> None:
-        for n in members:
-            try:
-                self._push(n)
-            except Uncompilable as refusal:
-                raise self.fault(n, f"it can no longer run compiled: {refusal}.") from None
-
-    def _pulled(self, n: int) -> CompiledEnv:
-        self._states.pull(n, env := self._bare(n))
-        return env
+    def _leave(self) -> None:
+        """Leave nothing in the rows, and nothing of a signal that may have ended a step."""
+        self._custody.recall_all()
+        interrupts.take_interruption()
+        compiler.take_site()
 
     def _arguments(self, rollout: Rollout) -> tuple[Fleet, Steps]:
-        self._states.follow_shared_values()
         if (steps := self._views.get(rollout)) is None:
             steps = self._views[rollout] = steps_of(rollout)
         return self._fleet, steps
 
-    def _for_each(self, kernel: Any, rollout: Rollout, t: int, *more: Any) -> int:
-        """Run a kernel on all environments. Those that raise and may be replaced are listed in `_ended`."""
-        arguments, first = self._arguments(rollout), 0
+    def _watch_defaults(self) -> None:
+        """An instance may read a field from its class, and then sees that change."""
+        self._defaults, kind = Constants(), self._custody.kind
+        for name in ("max_steps", *self._code.fields):
+            if hasattr(kind, name):
+                self._defaults.add(name, lambda name=name: id(getattr(kind, name)))  # type: ignore[misc]
+
+    def _look_after(self) -> None:
+        if name := self._code.watched.changed():
+            raise Uncompilable(
+                f"`{name}` has changed, and compiled code holds it as a constant. Make it a SharedValue in a field"
+            )
+        if self._doubts > _FREE_DOUBTS + self.steps * len(self.envs) / _STEPS_FOR_A_DOUBT:
+            raise self._refused
+        if self._defaults.changed():
+            self._custody.recall_all()
+            self._watch_defaults()
+        self._audit()
+        self._send_all()
+        if not self._journal.room:
+            self._journal.begin_again()
+
+    def _send_all(self) -> None:
+        for n in sorted(self._custody.at_home):
+            if _limit_of(self.envs[n]) != self._limit:
+                raise Uncompilable("its copies are wrapped in different time limits. Set max_steps instead")
+            self._custody.send(n, self.envs[n])
+            self._journal.mark(n)
+        self._stepped_in_python.clear()
+
+    def _audit(self) -> None:
+        """Now and then, have a twin take the steps that one environment has just taken."""
+        started, n, journal = time.perf_counter(), self._audited, self._journal
+        if n is None:
+            if started >= self._next_audit:
+                self._audited = n = self._audits % len(self.envs)
+                if n not in self._custody.at_home:
+                    journal.mark(n)
+        elif journal.steps_since_mark(n) >= _AUDITED_STEPS or not journal.room or n in self._custody.at_home:
+            self._audited, self._audits = None, self._audits + 1
+            saved, moves = journal.since_mark(n)
+            if n not in self._stepped_in_python and self.envs[n] is not None:
+                with self._twin(n, saved) as twin:
+                    self._watched(twin.compare)(moves, _AUDIT_SECONDS)
+            self._next_audit = started + (time.perf_counter() - started) / _AUDIT_SHARE
+
+    def _twin(self, n: int, saved: Saved) -> contextlib.closing[Twin]:
+        custody = self._custody
+        return contextlib.closing(Twin(self._code, custody.kind, custody.members(n), saved, self._limit))
+
+    def _finish(
+        self,
+        error: Exception,
+        from_on: Callable[[int], Any],
+        in_python: Callable[[int], None],
+        starting: bool,
+    ) -> list[int]:
+        """Leave to Python each environment whose compiled code raises, and go on `from_on` the next.
+
+        Return those that are to be replaced.
+        """
+        failed: list[int] = []
         while True:
+            n = int(self._fleet.progress[MEMBER])
             try:
-                return kernel(*arguments, t, first, *more)
-            except Exception as error:
-                n, fault = self._fault_of(error)
+                self._rewind(n, error, starting)
+                in_python(n)
+                self._doubts += 1
+            except (Raised, Malformed) as fault:
+                self._custody.recall(n)
                 self._discard(n, fault)
                 self._ended.append(n)
-                first = n + 1
+                failed.append(n)
+            try:
+                from_on(n + 1)
+                return failed
+            except Exception as later:
+                error = later
 
-    def _fault_of(self, error: Exception) -> tuple[int, Raised | Malformed]:
-        n = int(self._fleet.progress[MEMBER])
+    def _rewind(self, n: int, error: Exception, starting: bool) -> None:
+        """Put in an instance the state that it had before the call in which its compiled code raised."""
         if isinstance(error, Malformed):
-            space = self.interface.observations.space
-            return n, Malformed(f"the observation is {self.latest_observation(n)}, which is outside {space}")
-        error.add_note("".join(self._code.frames().format()).rstrip())
-        error.add_note("To use a debugger, step an instance yourself, or train with compiled=False.")
-        return n, Raised(error.with_traceback(None))
+            observation, space = self._custody.recall(n)._observation(), self.interface.observations.space
+            raise Malformed(f"the observation is {observation}, which is outside {space}")
+        self._refused = self._code.explain(error)
+        if interrupts.take_interruption():
+            raise Raised(error)
+        saved, moves = self._journal.since_mark(n)
+        with self._twin(n, saved) as twin:
+            if not twin.replay(moves, starting, self._custody.states.save(n)):
+                error = RuntimeError(
+                    f"{self._refused}. Python cannot take this step again: pass compiled=False."
+                )
+                raise Raised(error)
+        env = self._custody.recall(n)
+        fields = {name: getattr(twin.python, name) for name in (*self._code.fields, "_elapsed")}
+        vars(env).update(overlaps.written_back(fields, vars(env)))
+        env.np_random.bit_generator.state = twin.python.np_random.bit_generator.state
+        self._custody.set_clocks(n)
+
+    def _give_back(self, refusal: Uncompilable) -> None:
+        """Go on as a plain list of environments."""
+        name = self.source.name
+        if self.source.compiled:
+            raise ConfigError(f"compiled=True, but {name} cannot stay compiled: {refusal}.") from None
+        self.refusal = (
+            f"{name} is no longer compiled, from step {self.steps}: {refusal}. It now runs as Python."
+        )
+        if self.placement.role != "probe":
+            warnings.warn(self.refusal, stacklevel=1)
+        self._custody.recall_all()
+        for name, mean, episodes in list(self.take_measures()):
+            self.infos += [{name: mean}] * episodes
+        self.__class__ = EnvList  # type: ignore[assignment]
 
 
 def _limit_of(env: Any) -> int:
@@ -181,6 +346,9 @@ def _limit_of(env: Any) -> int:
     for name, instead in _INSTEAD.items():
         if name in vars(bare) or getattr(type(bare), name, None) is not getattr(CompiledEnv, name, None):
             raise Uncompilable(f"it has its own `{name}`, which compiled code does not call. Use `{instead}`")
+    for name in ("__setattr__", "__getattribute__"):
+        if getattr(type(bare), name) is not getattr(CompiledEnv, name):
+            raise Uncompilable(f"it has its own `{name}`, which compiled code does not call. Use a method")
     if isinstance(getattr(type(bare), "max_steps", None), property):
         raise Uncompilable("its `max_steps` is a property. Set it in `start` instead")
     limits = (wrapper._max_episode_steps for wrapper in around if type(wrapper) is wrappers.TimeLimit)

@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium import spaces
 from numba import types
 
-from sounder._compiled_env import CompiledEnv
 from sounder._envs.actions import ActionLayout
 from sounder._envs.compiled import stepping
+from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.stepping import Fleet, Steps
 from sounder._envs.interface import Interface, Rollout
@@ -18,20 +18,29 @@ _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, 
 
 
 def fleet_of(
-    env: CompiledEnv, code: MachineCode, states: np.ndarray, interface: Interface, limit: int, restarts: bool
+    out: np.dtype,
+    options: int,
+    names: tuple[str, ...],
+    code: MachineCode,
+    states: np.ndarray,
+    interface: Interface,
+    limit: int,
+    restarts: bool,
+    journal: Journal,
 ) -> Fleet:
-    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in env.logged]
+    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in names]
     return Fleet(
         entry=code.address,
         states=states,
         limit=limit,
         restarts=restarts,
-        **_observing(env._out, interface.observations),
+        **_observing(out, interface.observations),
         **_acting(interface.actions),
-        masked=bool(env._options),
+        masked=bool(options),
         logged=np.array(logged, np.int64).reshape(-1, 2),
         totals=np.zeros(len(logged)),
-        progress=np.zeros(3, np.int64),
+        journal=journal.actions,
+        progress=journal.progress,
         seconds=np.zeros(1),
     )
 

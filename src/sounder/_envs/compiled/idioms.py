@@ -39,3 +39,19 @@ def _fill_from_mixed(array: Any, index: Any, items: Any) -> Any:
 
     mixed = isinstance(items, types.Tuple) and all(isinstance(item, _NUMBER) for item in items)
     return fill if isinstance(array, types.Array) and mixed and len(items) else None
+
+
+def stable_sorted(items: Any, key: Any = None, reverse: bool = False) -> Any:
+    """Stand for `sorted`, since Numba's own changes the order of items whose keys tie."""
+
+
+@extending.overload(stable_sorted, strict=False)
+def _stable_sorted(items: Any, key: Any = None, reverse: Any = False) -> Any:
+    def by_key(items: Any, key: Any = None, reverse: Any = False) -> Any:
+        listed, sign = list(items), -1 if reverse else 1
+        order = sorted([(key(listed[n]), sign * n) for n in range(len(listed))], reverse=reverse)
+        return [listed[sign * place] for _, place in order]
+
+    if isinstance(key, types.Callable):
+        return None if isinstance(items, types.Set) else by_key
+    return lambda items, key=None, reverse=False: sorted(items, reverse=reverse)

@@ -1,7 +1,6 @@
 """An environment's machine code: from this process's memory, from the cache, or newly compiled."""
 
 import hashlib
-import traceback
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,15 +11,18 @@ import numba
 import numpy as np
 
 from sounder._compiled_env import CompiledEnv
-from sounder._envs.compiled import numba_internals, state
+from sounder._envs.compiled import compiler, numba_internals, state
+from sounder._envs.compiled.compiler import EntryCompiler, UserCompiler
 from sounder._envs.compiled.entry import entry_of
-from sounder._envs.compiled.numba_internals import EntryCompiler, UserCompiler
+from sounder._envs.compiled.guards import Facts
+from sounder._envs.compiled.kinds import Flow, Kinds, kinds_of
 from sounder._envs.compiled.reach import METHODS, OPTIONS, Reach
-from sounder._envs.compiled.refusal import Uncompilable, explain
+from sounder._envs.compiled.refusal import Doubt, Uncompilable, explain
 from sounder._envs.compiled.stepping import ENTRY
 from sounder._imports import without_collection
 from sounder._kernels import cache, jit
 from sounder._kernels.numba_internals import address_of, install, machine_code
+from sounder._shared_values import SharedValue
 
 _dispatchers: dict[str, Any] = {}
 """By cache entry. They are kept for good, as Numba keeps their code."""
@@ -33,6 +35,7 @@ class MachineCode:
         self._reach = reach = Reach(env)
         self._constants = {name: getattr(env, name) for name in reach.constants}
         self._form = _form_of(env)
+        self.watched, self.arrays = reach.watched, reach.arrays
         self.fields, self.words = state.lay_out(env, reach.fields)
         for name in [name for name in METHODS if name not in reach.methods]:
             raise Uncompilable(
@@ -43,8 +46,16 @@ class MachineCode:
                 raise Uncompilable(
                     f"`logged` names `{name}`, which is not a field that holds a number. Copy it to one"
                 )
+        for name in self.fields.keys() - reach.assigned:
+            if not self.fields[name].read_only and _is_among(getattr(env, name), reach.arrays):
+                raise Uncompilable(
+                    f"`self.{name}` shares its memory with an array that is not a field. Use one name for it, or a copy"
+                )
+        self._kinds = {name: _first_kinds(env, name) for name in (*self.fields, *reach.constants)}
         libraries = np.__version__, bool(find_spec("scipy"))  # Numba's linear algebra calls SciPy's.
-        facts = repr((self.fields, self._form[1:], libraries)).encode()
+        facts = repr(
+            (self.fields, self._form[1:], libraries, [sorted(map(str, x)) for x in self._kinds.values()])
+        ).encode()
         key = jit.cache_key([Path(__file__).parent], reach.digest + facts)
         if key not in _dispatchers:
             _dispatchers[key] = self._load(key, env)
@@ -57,16 +68,18 @@ class MachineCode:
             if (own := getattr(env, name, None)) is not first and _contents(own) != _contents(first):
                 raise Uncompilable(f"its copies differ in `self.{name}`. Make that a number or an array")
 
-    def frames(self) -> traceback.StackSummary:
-        """Where in the user's code the last exception came from."""
-        codes = [
-            (self._reach.functions[number].__code__, line) for number, line in numba_internals.take_trail()
-        ]
-        return traceback.StackSummary.from_list(
-            [(code.co_filename, code.co_firstlineno + line, code.co_name, None) for code, line in codes]
-        )
+    def explain(self, error: Exception) -> Uncompilable:
+        """Return where the exception that compiled code has just raised came from, and why."""
+        reason = str(error) if isinstance(error, Doubt) else f"compiled code raises {error!r}"
+        if (site := compiler.take_site()) is None:
+            return Uncompilable(reason)
+        code = self._reach.functions[site[0]].__code__
+        return Uncompilable.at(code, code.co_firstlineno + site[1], reason)
 
     def _load(self, key: str, env: CompiledEnv) -> Any:
+        if not self._reach.is_portable:
+            with without_collection():
+                return self._compile(key, env)
         name = f"environment-{key}"
         if (code := cache.read(name)) is None:
             what = f"{type(env).__name__} (once for each version of its code)"
@@ -82,6 +95,11 @@ class MachineCode:
 
     def _compile(self, key: str, env: CompiledEnv) -> Any:
         entry = entry_of(key, env, self._reach, self.fields)
+        reach = self._reach
+        inherited = [(name, function) for (_, name), function in reach.inherited.items()]
+        facts = Facts(key, Flow(self._kinds, [*reach.methods.items(), *reach.properties.items(), *inherited]))
+        for each in (entry, *reach.functions):
+            each.facts = facts  # type: ignore[attr-defined]
         entry.__qualname__ = f"entry_{key}"  # Its symbol must be unlike that of any other in the cache.
         dispatcher = numba.njit(pipeline_class=EntryCompiler, no_cpython_wrapper=True, **OPTIONS)(entry)
         UserCompiler.failures.clear()
@@ -100,6 +118,15 @@ class MachineCode:
 
 def _form_of(env: CompiledEnv) -> tuple[Any, ...]:
     return type(env), env._out, env._action_dtype, env._action_shape, env._options, env.logged
+
+
+def _first_kinds(env: CompiledEnv, name: str) -> Kinds:
+    value = getattr(env, name)
+    return kinds_of(value.get() if isinstance(value, SharedValue) else value)
+
+
+def _is_among(value: Any, arrays: list[np.ndarray]) -> bool:
+    return isinstance(value, np.ndarray) and any(np.may_share_memory(value, each) for each in arrays)
 
 
 def _contents(value: Any) -> Any:

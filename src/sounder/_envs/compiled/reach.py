@@ -7,9 +7,10 @@ import hashlib
 import inspect
 import itertools
 import numbers
+import os
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from inspect import getattr_static
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,8 +19,10 @@ import numba
 import numpy as np
 
 from sounder._compiled_env import CompiledEnv
-from sounder._envs.compiled import state
-from sounder._envs.compiled.numba_internals import UserCompiler
+from sounder._envs.compiled import bytecode, state
+from sounder._envs.compiled.compiler import UserCompiler
+from sounder._envs.compiled.constants import Constants, is_frozen
+from sounder._envs.compiled.idioms import stable_sorted
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._shared_values import SharedValue
 
@@ -29,6 +32,7 @@ INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": UserCom
 
 _LIBRARIES = {"numpy", "numba", "scipy", *sys.stdlib_module_names} - {"types", "argparse", "__main__"}
 """Numba either knows what is in these or refuses it. A namespace from `types` or `argparse` is the user's data."""
+_STANDARD_FOLDERS = os.path.dirname(os.__file__), sys.base_exec_prefix
 _GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 _ABSENT = object()
 _MOST_THINGS = 500
@@ -51,6 +55,12 @@ class Reach:
         self.fields: list[str] = []
         self.constants: dict[str, Any] = {}
         self.assigned: set[str] = set()
+        self.watched = Constants()
+        """All that compiled code holds as a constant."""
+        self.arrays: list[np.ndarray] = []
+        """The arrays among that."""
+        self.is_portable = True
+        """Whether the digest means the same in another process."""
         self._env, self._digest = env, hashlib.sha256()
         self._copies: dict[FunctionType, FunctionType] = {}
         self._dispatchers: dict[FunctionType, Any] = {}
@@ -89,8 +99,13 @@ class Reach:
             self.methods[name] = self._copy(found)
         elif state.can_hold(value := getattr(self._env, name)):
             self.fields.append(name)
+            return
         else:
             self.constants[name] = self._frozen(value)
+        if name in vars(self._env):
+            self.watched.add(f"self.{name}", lambda: found)
+        else:
+            self.watched.add(f"self.{name}", functools.partial(getattr, type(self._env), name, None))
 
     def _look_above(self, heir: type, name: str) -> None:
         found = getattr(super(heir, self._env), name, None) if name not in _PYTHON_ONLY else None
@@ -106,10 +121,14 @@ class Reach:
             return
         self._note("inside", stand_in.__name__, name)
         setattr(stand_in, name, self._frozen(value))
+        if not callable(value) or isinstance(owner, ModuleType):
+            self.watched.add(name, functools.partial(getattr, owner, name, None))
 
     def _frozen(self, value: Any) -> Any:
         """What compiled code gets in place of a constant."""
         if numba.extending.is_jitted(value):  # As it is, it would not check its indices.
+            self._note("jitted")
+            self._copy(value.py_func).is_jitted = True  # type: ignore[attr-defined]
             return self._stand_in(value.py_func)
         if isinstance(value, tuple | list):
             self._note(type(value).__name__, getattr(value, "_fields", None), len(value))
@@ -119,17 +138,31 @@ class Reach:
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
         if isinstance(value, np.ndarray):
             self._note(value.dtype, value.shape, value.strides)
-            self._digest.update(value.tobytes())
+            self.arrays.append(value)
+            if is_frozen(value):
+                self._digest.update(value.tobytes())
+            else:
+                self._note_identity(value)
         elif isinstance(value, enum.EnumMeta):
-            self._note(value.__members__)
-        elif isinstance(value, numbers.Number | np.generic | np.dtype | str | bytes | range | enum.Enum):
+            self._note([(name, member.value) for name, member in value.__members__.items()])  # type: ignore[var-annotated]
+        elif isinstance(value, enum.Enum):
+            self._note(type(value), value.name, value.value)
+        elif isinstance(value, numbers.Number | np.generic | np.dtype | str | bytes | range):
             self._note(type(value), value)
-        elif _is_known_to_numba(value) or self._is_foreign(value):
+        elif _is_opaque(value) or self._is_foreign(value):
+            self._note_identity(value)
+        elif _is_known_to_numba(value):
             names = "__module__", "__name__", "_fields", "_field_defaults"
             self._note(type(value), *(getattr(value, name, None) for name in names))
+            self._note(value if isinstance(value, numba.types.Type | slice) else None)
         else:
             return self._stand_in(value)
         return value
+
+    def _note_identity(self, value: Any) -> None:
+        """Note something whose contents cannot be read, so that code which uses it serves only this process."""
+        self._note(id(value))
+        self.is_portable = False
 
     def _is_foreign(self, value: Any) -> bool:
         """A function of another installed package is not followed, so that a refusal names the user's own line."""
@@ -152,23 +185,34 @@ class Reach:
 
     def _copy(self, function: FunctionType) -> FunctionType:
         if function not in self._copies:
-            code, own = function.__code__, dict[str, Any]()
+            (code, above), own = bytecode.without_super(function.__code__), dict[str, Any]()
             cells = {name: CellType() for name in code.co_freevars}
             copy = self._copies[function] = FunctionType(code, own, closure=tuple(cells.values()))
             copy.number, copy.__module__ = len(self.functions), __name__  # type: ignore[attr-defined]
+            copy.is_jitted = False  # type: ignore[attr-defined]
             own["__name__"] = __name__
+            self.watched.add(code.co_name, functools.partial(getattr, function, "__code__"))
             self.functions.append(copy)
-            enclosed = _enclosed(function)
-            for each in _nested(code):
+            enclosed = bytecode.enclosed_by(function)
+            for each in bytecode.nested(code):
                 self._read(each, function.__globals__ | enclosed)
-                for name in _globals_of(each):
+                for name in bytecode.globals_of(each):
                     if name in function.__globals__ and name not in own:
                         own[name] = self._frozen(function.__globals__[name])
+                        self.watched.add(name, functools.partial(function.__globals__.get, name))
+            own.setdefault("sorted", stable_sorted)
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                if name in enclosed:
+                    self.watched.add(name, functools.partial(getattr, cell, "cell_contents"))
             for name, cell in cells.items():
                 cell.cell_contents = None if name == "__class__" else self._frozen(enclosed.get(name))
             if isinstance(self._env, heir := enclosed.get("__class__", ())):
                 self.heirs[copy] = heir
                 self._places.append(functools.partial(self._look_above, heir))
+                for name, method in above.items():
+                    self._look_above(heir, method)
+                    if (heir, method) in self.inherited:
+                        own[name] = self._stand_in(getattr(super(heir, self._env), method).__func__)
             copy.__defaults__ = self._frozen(function.__defaults__ or ()) or None
             keywords = function.__kwdefaults__ or {}
             copy.__kwdefaults__ = {name: self._frozen(value) for name, value in keywords.items()} or None
@@ -213,24 +257,18 @@ def _is_known_to_numba(value: Any) -> bool:
         home = value.__name__
     else:
         home = (value if isinstance(value, type | FunctionType) else type(value)).__module__
-    return _package(home) in _LIBRARIES
+    package = _package(home)
+    file = getattr(sys.modules.get(package), "__file__", None)
+    is_namesake = package in sys.stdlib_module_names and file and not file.startswith(_STANDARD_FOLDERS)
+    return package in _LIBRARIES and not is_namesake
+
+
+def _is_opaque(value: Any) -> bool:
+    """Return whether it is the user's code in a compiled form, as from `numba.vectorize`, `cfunc` or `ctypes`."""
+    if not callable(value) or isinstance(value, type | FunctionType | numba.types.Type):
+        return False
+    return _package(type(value).__module__) in ("numba", "ctypes", "_cffi_backend")
 
 
 def _package(module: str | None) -> str:
     return str(module).partition(".")[0]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _globals_of(code: CodeType) -> list[str]:
-    return [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-
-
-def _enclosed(function: FunctionType) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}

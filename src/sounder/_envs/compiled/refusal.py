@@ -4,6 +4,7 @@ import linecache
 import os
 import re
 from types import CodeType
+from typing import Any
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _PLAIN_DATA = "Compiled code works on numbers, tuples and NumPy arrays"
@@ -56,8 +57,18 @@ _REASONS = {
         "compiled code takes a boolean index of one axis only",
         "Use np.where(flags, a, b), or a loop",
     ),
+    r"^'NoneType' object has no attribute 'args'": (
+        "it changes an array in place by numbers of a wider dtype",
+        "Give the array that dtype, or write a loop",
+    ),
+    r"^order of a set": ("a set has another order in compiled code", "Use sorted(...)"),
+    r"^order of a partition": ("a partition has another order in compiled code", "Sort instead"),
+    r"^sort by a key": ("`sort` by a key is not stable in compiled code", "Use sorted(...)"),
     r"^recursion|re-entrant|runaway recursion": ("it calls itself", "Use a loop, with an array as the stack"),
-    r"LOAD_SUPER_ATTR": ("Numba has no super() under this Python", "Write `Parent.method(self, ...)`"),
+    r"LOAD_SUPER_ATTR": (
+        "`super` cannot be used like this in compiled code",
+        "Write `Parent.method(self, ...)`",
+    ),
     r"IMPORT_NAME": ("it imports inside a function", "Move the import to the top of the file"),
     r"STORE_GLOBAL|STORE_DEREF": ("it changes a global variable", "Make that a field"),
     r"format spec|FORMAT_WITH_SPEC": ("compiled code cannot format numbers", "Use plain text"),
@@ -86,6 +97,19 @@ class Uncompilable(Exception):
         text = linecache.getline(code.co_filename, line).strip()
         place = f"{os.path.basename(code.co_filename)}, line {line}, in {code.co_name}"
         return cls(f"{place}{f' (`{text}`)' if text else ''}: {reason}")
+
+
+class Doubt(Exception):
+    """Compiled code has come to a statement where Python might do something else, so Python must take the step.
+
+    The message is as that of `Uncompilable`.
+    """
+
+    @classmethod
+    def emit(cls, context: Any, builder: Any, condition: Any, reason: str) -> None:
+        """Emit code that raises it if the condition holds."""
+        with builder.if_then(condition, likely=False):
+            context.call_conv.return_user_exc(builder, cls, (reason,))
 
 
 def explain(code: CodeType, error: Exception) -> Uncompilable:

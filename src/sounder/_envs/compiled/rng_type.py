@@ -176,10 +176,22 @@ def _shape_of_draws(size: Any, parameters: Any) -> Any:
     return lambda size, parameters: size
 
 
+def _is_negative(numbers: Any) -> Any: ...
+
+
+@extending.overload(_is_negative, strict=False)
+def _any_is_negative(numbers: Any) -> Any:
+    if isinstance(numbers, types.Array):
+        return lambda numbers: (numbers < 0).any()
+    return lambda numbers: numbers < 0
+
+
 @_method(RngType, "uniform")
 def _uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     def uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         span = 1.0 * high - low
+        if _is_negative(span):
+            raise ValueError("high - low < 0")
         return low + span * rng.random(_shape(size, span))
 
     return uniform
@@ -188,6 +200,8 @@ def _uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any
 @_method(RngType, "normal")
 def _normal(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     def normal(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        if _is_negative(scale):
+            raise ValueError("scale < 0")
         return loc + scale * rng.standard_normal(_shape(size, loc + scale))
 
     return normal

@@ -1,19 +1,19 @@
 """What `self` is in compiled code: the address of a row of `state`, with the class's fields and methods."""
 
-import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from types import FunctionType
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
+from sounder._envs.compiled import overlaps
 from sounder._envs.compiled.addresses import Address, addressed
-from sounder._envs.compiled.numba_internals import AttributeTemplate, array_at, borrowed
+from sounder._envs.compiled.numba_internals import AttributeTemplate, array_at, borrowed, cgutils
 from sounder._envs.compiled.reach import INNER_OPTIONS, Reach
+from sounder._envs.compiled.refusal import Doubt
 from sounder._envs.compiled.rng_type import RNG
-from sounder._envs.compiled.state import GENERATOR, SHAPE, Field
+from sounder._envs.compiled.state import GENERATOR, Field, words_of
 
 _INT64 = ir.IntType(64)
 
@@ -30,8 +30,10 @@ def _load(context: Any, builder: Any, kind: Any, row: Any, word: int, owned: boo
         return builder.icmp_signed("!=", builder.load(_word(builder, row, word)), _INT64(0))
     if not isinstance(kind, types.Array):
         return builder.load(_word(builder, row, word, context.get_value_type(kind)))
-    owner, data, *shape = (builder.load(_word(builder, row, word + n)) for n in range(SHAPE + kind.ndim))
-    return array_at(context, builder, kind, data, shape, owner if owned else None)
+    owner, data, *axes = (builder.load(_word(builder, row, word + n)) for n in range(words_of(kind)))
+    return array_at(
+        context, builder, kind, data, axes[: kind.ndim], owner if owned else None, axes[kind.ndim :]
+    )
 
 
 def _store(context: Any, builder: Any, kind: Any, row: Any, word: int, value: Any) -> None:
@@ -40,8 +42,8 @@ def _store(context: Any, builder: Any, kind: Any, row: Any, word: int, value: An
             _store(context, builder, part, row, word + n, builder.extract_value(value, n))
     elif isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, value)
-        shape = (builder.extract_value(array.shape, axis) for axis in range(kind.ndim))
-        for at, part in enumerate((array.meminfo, array.data, *shape), word):
+        axes = [each for part in (array.shape, array.strides) for each in cgutils.unpack_tuple(builder, part)]
+        for at, part in enumerate([array.meminfo, array.data, *axes][: words_of(kind)], word):
             builder.store(part, _word(builder, row, at, part.type))
     else:
         value = builder.zext(value, _INT64) if kind == types.boolean else value
@@ -64,49 +66,40 @@ def _loses_nothing(kind: Any, given: Any) -> bool:
     )
 
 
-def _bind_array(context: Any, builder: Any, field: Field, row: Any, given: Any, value: Any) -> None:
-    """As in Python, the field becomes the new array, and other names for the old one keep their numbers.
+def _bind_array(
+    context: Any, builder: Any, own: "SelfType", name: str, row: Any, given: Any, value: Any
+) -> None:
+    """As in Python, the field becomes another name for the array, and other names for the old one keep that.
 
-    Memory that compiled code does not own, such as the action's, is copied.
+    An array that the field cannot hold as it is gets copied, and so does memory that is only lent, such as `out`.
     """
-    kind = field.kind
-    old = _load(context, builder, kind, row, field.word, owned=True)
-
-    def replace(new: Any) -> None:
-        _store(context, builder, kind, row, field.word, new)
-        context.nrt.decref(builder, kind, old)
-
-    def copy() -> None:
-        replace(context.compile_internal(builder, _copier(kind.dtype), kind(given), [value]))
-
-    if given != kind:
-        return copy()
-    before, after = (context.make_array(kind)(context, builder, each) for each in (old, value))
-    with builder.if_else(builder.icmp_unsigned("==", after.meminfo, after.meminfo.type(None))) as (
-        lent,
-        owned,
-    ):
-        with lent:
-            changed = builder.icmp_unsigned("!=", before.data, after.data)  # Not after `self.x += y`.
-            for axis in range(kind.ndim):
-                lengths = (builder.extract_value(each.shape, axis) for each in (before, after))
-                changed = builder.or_(changed, builder.icmp_signed("!=", *lengths))
-            with builder.if_then(changed):
-                copy()
-        with owned:
-            context.nrt.incref(builder, kind, value)
-            replace(value)
-
-
-@functools.cache
-def _copier(dtype: Any) -> Callable[[np.ndarray], np.ndarray]:
-    def copy(array: np.ndarray) -> np.ndarray:
-        result = np.empty(array.shape, dtype)
-        for n, number in enumerate(array.flat):
-            result.flat[n] = number
-        return result
-
-    return copy
+    kind, word, _ = own.fields[name]
+    old = _load(context, builder, kind, row, word, owned=True)
+    in_another = cgutils.false_bit
+    for other, field in own.fields.items():
+        if isinstance(field.kind, types.Array) and not field.read_only and other != name:
+            array = _load(context, builder, field.kind, row, field.word, owned=False)
+            in_another = builder.or_(
+                in_another, overlaps.overlap(context, builder, given, value, field.kind, array)
+            )
+    keeps = cgutils.false_bit
+    if given.dtype == kind.dtype and given.mutable:
+        array = context.make_array(given)(context, builder, value)
+        keeps = builder.or_(in_another, overlaps.overlap(context, builder, given, value, kind, old))
+        keeps = builder.or_(keeps, cgutils.is_not_null(builder, array.meminfo))
+        if kind.layout == "C" and given.layout != "C":
+            keeps = builder.and_(keeps, overlaps.is_contiguous(builder, array))
+    result = cgutils.alloca_once(builder, old.type)
+    with builder.if_else(keeps) as (kept, copied):
+        with kept:
+            if given.dtype == kind.dtype:
+                context.nrt.incref(builder, given, value)
+                builder.store(value, result)
+        with copied:
+            Doubt.emit(context, builder, in_another, "a field is given a view of another that it cannot hold")
+            builder.store(overlaps.copy(context, builder, given, value, kind), result)
+    _store(context, builder, kind, row, word, builder.load(result))
+    context.nrt.decref(builder, kind, old)
 
 
 class SelfType(Address):
@@ -129,7 +122,7 @@ class SelfType(Address):
                 f"`{name}: float`, or convert the value"
             )
         if isinstance(field.kind, types.Array):
-            _bind_array(context, builder, field, row, given, value)
+            _bind_array(context, builder, self, name, row, given, value)
         else:
             _store(
                 context, builder, field.kind, row, field.word, context.cast(builder, value, given, field.kind)

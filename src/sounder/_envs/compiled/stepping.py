@@ -35,8 +35,9 @@ _CONSTANTS = [Path(inspect.getfile(module)) for module in (base, state)]
 
 IN_FEATURES, IN_PIXELS, BY_ELEMENT = range(3)
 """Where `observe` writes: straight into one of the rollout's rows, or into `out`, from which `elements` are taken."""
-STEPS, MEMBER, EPISODES = range(3)
-"""`progress` has the steps taken, the environment that is running, and the episodes that are in `totals`."""
+STEPS, MEMBER, STARTING, EPISODES, NOTED = range(5)
+"""`progress` has the steps taken, the environment that is running, whether that is starting an episode, the episodes
+that are in `totals`, and the steps that are in `journal`."""
 UNSIGNED, SIGNED, FLOATING = range(3)
 
 
@@ -46,7 +47,7 @@ class Fleet(NamedTuple):
     `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
     options if it is one-hot; its `shift` is subtracted first. `bounds` has rows of centre, half range, low and high.
     The first two scale a continuous action if it is `exact`; it is rounded if it is `whole`. `logged` has rows of a
-    word and whether it is a float.
+    word and whether it is a float. `journal` has a row for each step, with every environment's action.
     """
 
     entry: int
@@ -67,6 +68,7 @@ class Fleet(NamedTuple):
     whole: bool
     logged: np.ndarray
     totals: np.ndarray
+    journal: np.ndarray
     progress: np.ndarray
     seconds: np.ndarray
 
@@ -88,7 +90,7 @@ FLEET = record_type(
     *(int64, INDEX_ROWS, int64, boolean),
     *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
     *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
-    *(INDEX_ROWS, DOUBLES, INDICES, DOUBLES),
+    *(INDEX_ROWS, DOUBLES, INDEX_ROWS, INDICES, DOUBLES),
 )
 STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, VECTOR, FLAGS, FLAGS, FLAGS)
 
@@ -139,7 +141,7 @@ def _settle_mask(sizes: np.ndarray, masks: np.ndarray, row: int, ended: bool) ->
 def _call(fleet: Fleet, steps: Steps, starting: bool, n: int, row: int) -> tuple[float, bool]:
     """Environment `n` writes what follows into `row`."""
     features, pixels, masks = steps.features, steps.pixels, steps.masks
-    fleet.progress[MEMBER] = n
+    fleet.progress[MEMBER], fleet.progress[STARTING] = n, starting
     out = address(fleet.out)
     if fleet.target == IN_FEATURES:
         out = address(features) + 4 * row * features.shape[1]
@@ -166,6 +168,8 @@ def _decode(fleet: Fleet, actions: np.ndarray, row: int, commands: np.ndarray, n
             fleet.action[k] = number
         else:
             doubles_at(address(fleet.action), 0)[k] = number
+    for k in range(len(fleet.action)):
+        fleet.journal[fleet.progress[NOTED] - 1, n * len(fleet.action) + k] = fleet.action[k]
 
 
 @kernel((FLEET, STEP_ROWS, int64, int64, MATRIX, int64, MATRIX), calls=_CONSTANTS)
@@ -174,6 +178,7 @@ def step_all(
 ) -> int:
     """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
     states, envs, outcome, started = fleet.states, len(fleet.states), RUNNING, now()
+    fleet.progress[NOTED] += first == 0
     for n in range(first, envs):
         row = t * envs + n
         _decode(fleet, actions, offset + n, commands, n)
@@ -202,10 +207,16 @@ def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
         row = t * envs + n
         if steps.terminated[row] or steps.truncated[row]:
             steps.starts[row + envs] = True
-            if fleet.restarts:
+            if fleet.restarts and fleet.states[n, OUTCOME] != RUNNING:  # Otherwise Python has it.
                 fleet.states[n, ELAPSED], fleet.states[n, OUTCOME] = 0, RUNNING
                 _call(fleet, steps, True, n, row + envs)
                 if fleet.masked and len(fleet.sizes) > 1:
                     _settle_mask(fleet.sizes, steps.masks, row + envs, False)
     fleet.seconds[0] += now() - started
     return RUNNING
+
+
+@kernel((int64, boolean, int64, int64, int64, int64))
+def call_entry(entry: int, starting: bool, row: int, action: int, out: int, mask: int) -> tuple[float, bool]:
+    """Call an `ENTRY` from Python."""
+    return _enter(entry, starting, row, action, out, mask)

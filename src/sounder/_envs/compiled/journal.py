@@ -1,0 +1,65 @@
+"""What it takes to play an environment's recent steps again: an earlier state, and the actions since."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder._envs.compiled.state import Saved, States
+from sounder._envs.compiled.stepping import NOTED
+from sounder._shared_values import Snapshot
+
+_FEWEST_STEPS, _MOST_STEPS, _WORDS = 256, 4096, 2**22
+
+
+class Move(NamedTuple):
+    """An action, as the words that compiled code is given, and the shared values that it was taken under.
+
+    A move whose action is None starts an episode.
+    """
+
+    action: Any
+    shared: dict[str, Snapshot]
+
+
+class Journal:
+    """Kernels write the `actions`. When those are full, every state is saved, and they begin again."""
+
+    def __init__(self, states: States, width: int) -> None:
+        count, self._states, self._width = len(states.words), states, width
+        steps = min(max(_WORDS // (count * width), _FEWEST_STEPS), _MOST_STEPS)
+        self.actions = np.empty((steps, count * width), np.int64)
+        self.progress = np.zeros(NOTED + 1, np.int64)
+        self._marks: dict[int, tuple[int, Saved]] = {}
+        self._shared = {0: states.shown}
+
+    @property
+    def room(self) -> int:
+        """The steps that can still be noted."""
+        return len(self.actions) - self.progress.item(NOTED)
+
+    def mark(self, n: int) -> None:
+        """Save the `n`th environment's state, between two steps."""
+        self._marks[n] = self.progress.item(NOTED), self._states.save(n)
+
+    def begin_again(self) -> None:
+        self.progress[NOTED], self._shared = 0, {0: self._states.shown}
+        for n in self._marks:
+            self.mark(n)
+
+    def follow_shared_values(self) -> None:
+        before = self._states.shown
+        self._states.follow_shared_values()
+        if self._states.shown is not before:
+            self._shared[self.progress.item(NOTED)] = self._states.shown
+
+    def steps_since_mark(self, n: int) -> int:
+        return self.progress.item(NOTED) - self._marks[n][0]
+
+    def since_mark(self, n: int) -> tuple[Saved, list[Move]]:
+        """Return the `n`th environment's saved state, and its moves from there."""
+        (first, saved), moves = self._marks[n], []
+        shared = self._shared[max(step for step in self._shared if step <= first)]
+        for step in range(first, self.progress.item(NOTED)):
+            shared = self._shared.get(step, shared)
+            moves.append(Move(self.actions[step, n * self._width : (n + 1) * self._width], shared))
+        return saved, moves

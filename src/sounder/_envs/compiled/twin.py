@@ -1,0 +1,255 @@
+"""A copy of one environment that plays in Python and compiled, side by side. It shares no state with the original."""
+
+import contextlib
+import copy
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder import _shared_values
+from sounder._envs.actions import ActionLayout
+from sounder._envs.compiled import interrupts, overlaps
+from sounder._envs.compiled.constants import is_frozen
+from sounder._envs.compiled.journal import Move
+from sounder._envs.compiled.machine_code import MachineCode
+from sounder._envs.compiled.refusal import Uncompilable
+from sounder._envs.compiled.state import ELAPSED, MAX_STEPS, Saved, States, of_same_kind
+from sounder._envs.compiled.stepping import call_entry
+
+_TOLERANCE = 1e-4
+"""Sums are added up in another order, and libraries round functions such as `sin` differently."""
+_DOUBTS = 2
+"""So many of the steps that are compared may be ones that compiled code leaves to Python."""
+_STEPS_IN_PYTHON = 256
+"""How many of a replay's last steps Python takes too, so that its fields get the types that NumPy gives them."""
+
+
+class Differs(Uncompilable):
+    """Compiled code did something else than Python, and did not raise."""
+
+
+class _BothRaise(Exception):
+    """The environment has a fault of its own, which is for the run to meet and report."""
+
+
+class Twin:
+    """`members` are the attributes of an instance of `kind`, and `saved` is the state to begin in. Close it.
+
+    After every step Python gets the compiled numbers, so that rounding cannot grow into a difference.
+    """
+
+    def __init__(
+        self, code: MachineCode, kind: type, members: dict[str, Any], saved: Saved, limit: int
+    ) -> None:
+        self._code, self._limit, self._has_ended, self._steps = code, limit, False, 0
+        self.python: Any = object.__new__(kind)
+        python = self.python
+        vars(python).update(members, **saved.arrays)
+        self._states, self._generator = States(code.fields, code.words, 1), copy.deepcopy(python.np_random)
+        python._np_random = copy.deepcopy(self._generator)
+        self._out, self._mask = np.zeros((), python._out), np.ones(max(python._options, 1), bool)
+        self._action = np.zeros(python._action_shape, python._action_dtype or np.int64)
+        self._addresses = [
+            each.ctypes.data for each in (self._states.words, self._action, self._out, self._mask)
+        ]
+        self._push()
+        self._states.load(0, saved)
+        self._give_to_python()
+
+    def close(self) -> None:
+        self._states.clear(0)
+
+    def compare(self, moves: Iterable[Move], seconds: float = np.inf) -> None:
+        """Play moves until the time is up. Raise `Uncompilable` unless compiled code can stand for Python."""
+        deadline, doubts = time.perf_counter() + seconds, 0
+        with self._quietly(), contextlib.suppress(_BothRaise):
+            for move in self._with_starts(moves):
+                if refusal := self._play_both(move):
+                    doubts += 1
+                    if isinstance(refusal, Differs) or doubts > _DOUBTS:
+                        raise refusal
+                if time.perf_counter() > deadline:
+                    break
+
+    def random_moves(self, layout: ActionLayout, count: int, seed: int) -> Iterator[Move]:
+        """Yield moves for `compare`, each of which is legal at its turn."""
+        rng, space = np.random.default_rng(seed), copy.deepcopy(layout.space)
+        space.seed(seed)
+        self._states.follow_shared_values()
+        if self.python._options:
+            with self._quietly(), contextlib.suppress(Exception):
+                self._mask[:] = self.python._info(terminated=False, ended=False)["action_mask"]
+        ends = layout.sizes.cumsum()
+        for _ in range(count):
+            if isinstance(space, spaces.Box):
+                action = space.sample()
+            elif not self.python._options:
+                action = layout.starts + (rng.random(len(ends)) * layout.sizes).astype(int)
+            elif self._mask.any():
+                scores = np.split(rng.random(ends[-1]) * self._mask, ends[:-1])
+                action = layout.starts + [part.argmax() for part in scores]
+            else:
+                return
+            yield Move(np.array(action, self._action.dtype).ravel().view(np.int64), self._states.shown)
+
+    def replay(self, moves: Sequence[Move], starting: bool, failed: Saved) -> bool:
+        """Bring `python` to just before the call in which compiled code raised, and left the state `failed`.
+
+        That call took the last move, or was `starting` the episode after it. Return whether all went as before.
+        """
+        last = moves[-1]
+        calls = self._with_starts(moves if starting else moves[:-1], no_start_after=last)
+        with self._quietly():
+            try:
+                for move in calls:
+                    if self._steps < len(moves) - _STEPS_IN_PYTHON:
+                        self._play_compiled(move)
+                        if self._steps == len(moves) - _STEPS_IN_PYTHON:
+                            self._give_to_python()
+                    elif self._play_both(move):
+                        self._give_to_python()
+            except Exception:
+                return False
+            try:
+                self._play_compiled(last._replace(action=None) if starting else last)
+            except Exception as error:
+                self._code.explain(error)
+                own = self._states.save(0)
+                alike = (np.array_equal(own.arrays[x], failed.arrays[x], equal_nan=True) for x in own.arrays)
+                return all(alike) and str(own.generator) == str(failed.generator)
+        return False
+
+    def _with_starts(self, moves: Iterable[Move], no_start_after: Move | None = None) -> Iterator[Move]:
+        """Yield the moves, with one that has no action wherever an episode must start."""
+        for move in moves:
+            yield move
+            if self._has_ended and move is not no_start_after:
+                yield move._replace(action=None)
+
+    @contextlib.contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Keep Python's warnings from the user, and undo its writes to global arrays."""
+        before = [
+            (each, each.copy()) for each in self._code.arrays if each.flags.writeable and is_frozen(each)
+        ]
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                yield
+            if name := self._code.watched.changed():
+                raise Differs(f"in Python it writes to `{name}` through a field. Give the field a copy")
+        finally:
+            for array, contents in before:
+                array[...] = contents
+
+    def _play_compiled(self, move: Move) -> tuple[float, bool]:
+        row, starting = self._states.words[0], move.action is None
+        if move.shared:
+            with _shared_values.showing(move.shared):
+                self._states.follow_shared_values()
+        if starting:
+            row[ELAPSED] = 0
+        else:
+            self._action.reshape(-1).view(np.int64)[:] = move.action
+            self._steps += 1
+        reward, terminated = call_entry(self._code.address, starting, *self._addresses)
+        row[ELAPSED] += not starting
+        self._has_ended = not starting and (terminated or row[ELAPSED] >= min(row[MAX_STEPS], self._limit))
+        return reward, terminated
+
+    def _play_python(self, move: Move) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        with _shared_values.showing(move.shared):
+            if move.action is None:
+                observation, info = self.python.reset()
+                return observation, 0.0, False, False, info
+            action = move.action.view(self._action.dtype)
+            return self.python.step(action if self.python._action_dtype else action[0])
+
+    def _play_both(self, move: Move) -> Uncompilable | None:
+        """Return why the two do not agree, if they do not."""
+        doubt = None
+        try:
+            reward, terminated = self._play_compiled(move)
+        except Exception as error:
+            doubt = self._code.explain(error)
+            if interrupts.take_interruption():
+                raise
+        try:
+            observation, own_reward, own_terminated, truncated, info = self._play_python(move)
+        except Exception as error:
+            if doubt:
+                raise _BothRaise from None
+            return Differs(f"in Python it raises {error!r}, and compiled it does not")
+        if doubt:
+            self._has_ended = own_terminated or truncated or self.python._elapsed >= self._limit
+            self._mask[:] = info.get("action_mask", True)
+            try:
+                self._push()
+            except Uncompilable:
+                raise doubt from None
+            return doubt
+        pairs: dict[str, Any] = {
+            "the reward": (own_reward, reward),
+            "`terminated`": (own_terminated, terminated),
+        }
+        for key in self._out.dtype.names or ():
+            pairs[f"the observation[{key!r}]"] = np.ravel(observation[key]), self._out[key].ravel()
+        if not self._out.dtype.names:
+            pairs["the observation"] = np.ravel(observation), self._out.ravel()
+        if "action_mask" in info:
+            pairs["the mask"] = info["action_mask"], self._mask
+        differences = [*self._settle_fields(), *(f"{x}{y}" for x in pairs if (y := _difference(*pairs[x])))]
+        if str(self.python.np_random.bit_generator.state) != str(self._generator.bit_generator.state):
+            differences.append("`rng` has drawn other numbers in Python than compiled")
+        return Differs(f"after step {self._steps}, {differences[0]}") if differences else None
+
+    def _settle_fields(self) -> Iterator[str]:
+        """Yield the differences between the fields, and remove those that come from rounding."""
+        for name, value in (self._states.numbers(0) | self._states.arrays(0)).items():
+            own, is_array = getattr(self.python, name), isinstance(value, np.ndarray)
+            if own is value or (np.array_equal(own, value) if is_array else np.all(own == value)):
+                continue
+            if difference := _difference(own, value):
+                yield f"self.{name}{difference}"
+            elif not is_array:
+                setattr(self.python, name, of_same_kind(value, own))
+            elif own.flags.writeable:
+                own[...] = value
+
+    def _push(self) -> None:
+        """Give the compiled side a copy of Python's state."""
+        other = object.__new__(type(self.python))
+        arrays = {
+            name: x for name in self._code.fields if isinstance(x := getattr(self.python, name), np.ndarray)
+        }
+        vars(other).update(vars(self.python), **overlaps.copies(arrays), _np_random=self._generator)
+        self._generator.bit_generator.state = self.python.np_random.bit_generator.state
+        self._states.push(0, other)
+
+    def _give_to_python(self) -> None:
+        python, states = self.python, self._states
+        numbers = {
+            name: of_same_kind(x, getattr(python, name, None)) for name, x in states.numbers(0).items()
+        }
+        vars(python).update(
+            numbers, **overlaps.copies(states.arrays(0)), _elapsed=int(states.words[0, ELAPSED])
+        )
+        python.np_random.bit_generator.state = self._generator.bit_generator.state
+
+
+def _difference(python: Any, compiled: Any) -> str | None:
+    python, compiled = np.asarray(python), np.asarray(compiled)
+    if python.shape != compiled.shape:
+        return f" has shape {python.shape} in Python, but {compiled.shape} compiled"
+    if (alike := python == compiled).all():
+        return None
+    if "f" in (python.dtype.kind, compiled.dtype.kind) and python.dtype.kind in "biuf":
+        alike = np.isclose(
+            python.astype(float), compiled.astype(float), _TOLERANCE, _TOLERANCE, equal_nan=True
+        )
+    for index in map(tuple, np.argwhere(~alike)[:1].tolist()):
+        return f"{list(index) or ''} is {python[index]} in Python, but {compiled[index]} compiled"
+    return None
