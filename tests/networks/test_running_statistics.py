@@ -2,29 +2,17 @@
 
 import runpy
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
 from torch import nn
 from toy_modules import Small
+from toy_numbers import CENTRE, Far
 from toy_training import pinned, small, train
 
 import sounder
 
-CENTRE, SEEN = np.float32([100, -50]), np.float32([101, -52])
-
-
-class Far(gymnasium.Env):
-    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.step(0)[0], {}
-
-    def step(self, action):
-        return CENTRE + self.np_random.standard_normal(2, np.float32), float(action), False, False, {}
+SEEN = np.float32([101, -52])
 
 
 class Counting(nn.Module):

@@ -1,33 +1,15 @@
 """What a module does only on observations that come late in an episode."""
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from gymnasium.spaces import Box, Discrete
 from toy_modules import Small
+from toy_numbers import Late
 from toy_training import pinned, train
 
 import sounder
 from sounder._networks.lowering.rules.table import RULES
-
-
-class Late(gymnasium.Env):
-    """It shows zero, and `number` from the step `when` on."""
-
-    observation_space, action_space = Box(-1e5, 1e5, (1,)), Discrete(2)
-
-    def __init__(self, number=1.0, when=10):
-        self.number, self.when = number, when
-
-    def reset(self, *, seed=None, options=None):
-        self.time = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.time += 1
-        return np.float32([self.number * (self.time >= self.when)]), float(action), False, False, {}
 
 
 def reading(function):

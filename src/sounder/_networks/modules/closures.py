@@ -99,7 +99,7 @@ def deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
         twin.__defaults__ = tuple(map(copied, function.__defaults__ or ()))
         twin.__kwdefaults__ = {name: copied(x) for name, x in (function.__kwdefaults__ or {}).items()}
     for old, new in zip(module.parameters(), result.parameters(), strict=True):
-        if old.requires_grad:  # TorchScript's copies lose that.
+        if old.requires_grad and not new.requires_grad:  # TorchScript's copies lose that.
             new.requires_grad_()
         before, after = gradient_hooks(old) if new.requires_grad else ((), ())
         for hook in before:
