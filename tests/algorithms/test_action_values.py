@@ -3,11 +3,12 @@
 import gc
 import tracemalloc
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete, MultiDiscrete
-from toy_envs import Endless
+from toy_envs import Endless, Match
 from toy_training import pinned, small, train, weights
 
 import sounder
@@ -36,14 +37,15 @@ def only(first, second):
         pinned("dqn", first_epsilon=1, final_epsilon=1),
         pinned("dqn", final_epsilon=1, dueling=False, double=False),
         pinned("sac", temperature=100, tune_temperature=False),
+        pinned("nstep-q", final_epsilons=(1.0,), lr=sounder.Linear(3e-2)),
     ],
-    ids=["dqn", "plain dqn", "sac"],
+    ids=["dqn", "plain dqn", "sac", "nstep-q"],
 )
 def test_each_combination_of_parts_has_its_own_value(algo):
-    agent = train(Pair, algo, 2500).agent
+    agent = train(Pair, algo, 12_000 if isinstance(algo, sounder.NStepQ) else 2500).agent
     found = [[agent.value([0], mask=only(first, second)) for second in range(3)] for first in range(3)]
     np.testing.assert_allclose(found, CLIMBING, atol=0.3)
-    if isinstance(algo, sounder.DQN):
+    if not isinstance(algo, sounder.SAC):
         assert agent.act([0], mask=[1] * 6).tolist() == [0, 0]
         assert agent.act([0], mask=[1, 1, 1, 0, 1, 1]).tolist() == [1, 1]
 
@@ -54,6 +56,33 @@ def test_of_two_equally_good_combinations_one_is_chosen_whole(tmp_path):
     views["policy.weight"][:], views["actor.joint.bias"][[1, 3]] = 0, 1
     assert agent.act([0], mask=[1] * 6).tolist() == [0, 1]
     agent.export(tmp_path / "policy.py")  # It raises if the module disagrees with the agent.
+
+
+class MaskedParts(Match):
+    def __init__(self):
+        super().__init__(None, MultiDiscrete([2, 3]))
+
+    def action_masks(self):
+        return np.ones(5, bool)
+
+
+@pytest.mark.parametrize(
+    ("algo", "actions", "values"),
+    [
+        ("dqn", [[0, 0], [0, 0], [1, 1]], [0.12731, -0.05709, -0.04388]),
+        ("sac", [[1, 2], [0, 0], [1, 2]], [0.31066, 0.2212, 0.31066]),
+    ],
+)
+def test_an_agent_whose_parts_were_valued_apart_acts_as_it_did_and_can_learn_combinations(
+    algo, actions, values
+):
+    saved = sounder.load(Path(__file__).parents[1] / "fixtures" / "format-2" / f"{algo}-parts.safetensors")
+    started = train(MaskedParts, algo, 0, init=saved).agent
+    masks = [1] * 5, [1, 0, 1, 0, 0], [0, 1, 0, 1, 1]
+    assert [saved.value([1, 0, -1], mask=mask) for mask in masks] == pytest.approx(values, abs=1e-4)
+    for agent in (saved, started):
+        assert [agent.act([1, 0, -1], mask=mask).tolist() for mask in masks] == actions
+    assert started._architecture.combinations == 6
 
 
 class Rooms(Endless):

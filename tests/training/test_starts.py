@@ -95,3 +95,10 @@ def test_new_critics_learn_before_they_may_change_the_policy():
     new = train(env, "sac", 1500, init=Partial(old)).agent
     assert new.act([0]) == pytest.approx(old.act([0]), abs=1e-4)
     assert new.value([0]) == pytest.approx(-abs(old.act([0])[0] - 0.7), abs=0.1)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_the_policy_is_then_let_go(algo):
+    env = Aim(Box(-1, 1, (1,)))
+    new = train(env, pinned(algo, critic_warmup=30), 3000, init=Partial(train(env, steps=0).agent)).agent
+    assert new.act([0]) == pytest.approx(0.7, abs=0.1)
