@@ -11,7 +11,7 @@ from toy_training import pinned, small, train
 import sounder
 from sounder._algorithms.replay_state import ReplayState
 from sounder._data.minibatches import Minibatches, Span
-from sounder._data.replay import STEP
+from sounder._data.replay import STEP, Replay
 
 GAMMA = 0.9
 
@@ -75,6 +75,7 @@ def states(monkeypatch):
         original(self, *arguments)
 
     monkeypatch.setattr(ReplayState, "open", recorded)
+    monkeypatch.setattr(Replay, "free", lambda self: None)  # The tests read the buffer after its run.
     return opened
 
 

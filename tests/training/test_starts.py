@@ -100,5 +100,10 @@ def test_new_critics_learn_before_they_may_change_the_policy():
 @pytest.mark.parametrize("algo", ["sac", "td3"])
 def test_the_policy_is_then_let_go(algo):
     env = Aim(Box(-1, 1, (1,)))
-    new = train(env, pinned(algo, critic_warmup=30), 3000, init=Partial(train(env, steps=0).agent)).agent
+    new = train(
+        env,
+        pinned(algo, critic_warmup=50, lr=2e-3, updates_per_step=1),
+        2500,
+        init=Partial(train(env, steps=0).agent),
+    ).agent
     assert new.act([0]) == pytest.approx(0.7, abs=0.1)

@@ -12,7 +12,7 @@ from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
 from sounder._data.normaliser import Moments, Scaling
 from sounder._envs.interface import Interface
-from sounder._networks.architecture import AbsentCode, Architecture, Conversion, Heads, architecture_for
+from sounder._networks.architecture import AbsentCode, Architecture, Heads, MeanConversion, architecture_for
 from sounder._networks.graph import STATISTICS
 from sounder._networks.layout import zeros
 from sounder._networks.model import CONVOLUTIONS, Model
@@ -113,8 +113,8 @@ class Policy:
             description["refusal"] = own.refusal
         if own and lowered and not lowered.failure() and lowered.shared.keys() <= self.shared.keys():
             graph, arrays["constants"] = graph_to_saved(lowered.graph)
+            graph[STATISTICS] = list(self.network.statistics)
             description["graph"] = graph | {"shared": list(lowered.shared), "state_keys": own.state_keys}
-            description["graph"][STATISTICS] = list(self.network.statistics)
         return Saved({"agent": description}, arrays)
 
     @classmethod
@@ -178,11 +178,11 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
     return architecture, normalise
 
 
-def _conversions(described: Any, interface: Interface) -> tuple[Conversion, ...]:
+def _conversions(described: Any, interface: Interface) -> tuple[MeanConversion, ...]:
     found = []
     for from_tanh, to_tanh, *rows in described:
         numbers = np.array(rows, float).reshape(4, interface.actions.continuous).tolist()
-        found.append(Conversion(bool(from_tanh), bool(to_tanh), *map(tuple, numbers)))
+        found.append(MeanConversion(bool(from_tanh), bool(to_tanh), *map(tuple, numbers)))
     return tuple(found)
 
 

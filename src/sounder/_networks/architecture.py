@@ -64,7 +64,7 @@ class OwnCode:
         return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
 
 
-class Conversion(NamedTuple):
+class MeanConversion(NamedTuple):
     """From the means of an earlier policy to means that give the same actions. A row has a number for each action.
 
     The old action was the tanh of its mean, or that mean between `low` and `high`. Times `scale` plus `shift` it is
@@ -96,7 +96,7 @@ class Heads:
     """Of the hidden layers, where no `Model` says."""
     revision: int = 0
     """At 0, which saved agents may have, the parts of an action are valued apart, and a mask shifts dueling values."""
-    conversions: tuple[Conversion, ...] = ()
+    conversions: tuple[MeanConversion, ...] = ()
     """One for each time that the policy has moved to other action bounds or another distribution."""
 
     @property

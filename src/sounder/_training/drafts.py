@@ -168,7 +168,7 @@ def draft_policies(
     assert request.cast
     if init and (apart := starts.policies_kept_apart(saved or init, request.cast, request.policies)):
         request, probes = casting.cast(dataclasses.replace(request, policies=apart), seen)
-        assert request.cast
+    assert request.cast
     teams = [[seen.agents[place] for place in places] for places in request.cast.policies.values()]
     if saved:
         resuming.require_teams(saved, teams)

@@ -141,7 +141,9 @@ def settings_after(saved: Saved, algorithm: Algorithm) -> Algorithm:
     wanted = {"normalize_observations": normalise, "random_warmup": False, "first_epsilon": _FIRST_EPSILON}
     if not old.heads.critics:
         wanted["critic_warmup"] = _CRITIC_WARMUP
-    unset = {name: value for name, value in wanted.items() if vars(algorithm).get(name, value) is None}
+    unset: dict[str, Any] = {
+        name: value for name, value in wanted.items() if vars(algorithm).get(name, value) is None
+    }
     return dataclasses.replace(algorithm, **unset)
 
 
@@ -149,7 +151,7 @@ def model_after(saved: Saved, model: Model | Callable[..., Any] | None) -> Model
     """Return the saved agent's model, or the given one with the saved sizes and activation where it sets none."""
     old = _architecture(saved_game.first_part(saved))[0]
     if model is None:
-        return old.model or (old.own and old.own.make)
+        return old.own.make if old.own and not old.model else old.model
     if callable(model) and old.own and old.model:
         return dataclasses.replace(old.model, encoder=model)
     if not (isinstance(model, Model) and old.model):

@@ -54,7 +54,8 @@ def policies_kept_apart(saved: Saved, cast: Cast, given: Any) -> dict[Any, Any] 
     if callable(given) or not saved_game.is_game(saved):
         return None
     chosen = {str(name): value for name, value in (given or {}).items() if value is not None}
-    digests, more = {name: _digest(part) for name, part in _by_name(saved).items()}, {}
+    digests = {name: _digest(part) for name, part in _by_name(saved).items()}
+    more: dict[str, str] = {}
     for places in cast.policies.values():
         team = [str(cast.agents[place]) for place in places]
         known = [name for name in team if name in digests]

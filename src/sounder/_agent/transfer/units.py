@@ -3,7 +3,7 @@
 import numpy as np
 
 from sounder._agent.transfer.labels import Labels, matches
-from sounder._networks.architecture import Conversion
+from sounder._networks.architecture import MeanConversion
 
 _NO_LIMIT = 1e30
 
@@ -24,7 +24,7 @@ class Units:
         self.narrowed = list(dict.fromkeys(new.numbers[place].part for place in narrowed))
         """The leaves whose new bounds cut off some of the old actions."""
 
-    def conversions(self) -> tuple[Conversion, ...]:
+    def conversions(self) -> tuple[MeanConversion, ...]:
         """Return the old network's conversions in the new order of actions, and one more if that is needed."""
         if not len(self.after):
             return ()
@@ -39,10 +39,10 @@ class Units:
             found.append(self._conversion(self._old.squashes, self._new.squashes, rows))
         return tuple(found)
 
-    def _conversion(self, from_tanh: bool, to_tanh: bool, rows: np.ndarray) -> Conversion:
+    def _conversion(self, from_tanh: bool, to_tanh: bool, rows: np.ndarray) -> MeanConversion:
         neutral = -_NO_LIMIT, _NO_LIMIT, 1, 0
         spread = (tuple(self._spread(*each).tolist()) for each in zip(rows, neutral, strict=True))
-        return Conversion(from_tanh, to_tanh, *spread)
+        return MeanConversion(from_tanh, to_tanh, *spread)
 
     def _spread(self, kept: np.ndarray, otherwise: float) -> np.ndarray:
         row = np.full(self._count, otherwise, float)

@@ -115,7 +115,7 @@ class Weights:
         old, new = self._old, self._new
         if not (old.architecture.own and (own := new.architecture.own)):
             return
-        orders = [("observation", *map(_flat_input, (old, new)))]
+        orders = [("observation", _flat_input(old), _flat_input(new))]
         if own.role == "network":
             orders.append(("action", old.logits + old.numbers, new.logits + new.numbers))
         for space, before, after in orders:
@@ -136,7 +136,7 @@ def _rows(
     options = defaultdict(list)
     for place in after:
         options[new[place][:2]].append(place)
-    for place in np.flatnonzero(~filled):
+    for place in np.flatnonzero(~filled).tolist():
         if known := options.get(new[place][:2]):
             rows[place], filled[place] = rows[known].mean(0) - margin * (source.ndim == 1), True
     return rows, filled
