@@ -90,7 +90,7 @@ def set_to_gather(module: nn.Module, layers: set[str]) -> None:
         layer.training = layer.training and name in layers
         if _is_kind(layer, "_BatchNorm"):
             # A mean over all batches. One that follows the latest would cancel what the policy does to its input.
-            layer.momentum = None  # type: ignore[assignment]
+            layer.momentum = None
 
 
 def mode_dependent_layers(module: nn.Module, prefix: str) -> dict[str, bool]:
