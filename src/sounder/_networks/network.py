@@ -15,7 +15,7 @@ from sounder._networks.distributions import Categoricals
 from sounder._networks.graph import STATISTICS, Graph, parameters_of
 from sounder._networks.inputs import Inputs, masks
 from sounder._networks.layout import Layout, zeros
-from sounder._networks.lowering.watches import Watch
+from sounder._networks.lowering.watches import SettingWatch
 from sounder._networks.model import Model
 from sounder._networks.operations.movement import columns, join
 from sounder._networks.operations.sources import parameter
@@ -42,7 +42,7 @@ class Lowered:
     graph: Graph
     shared: dict[str, SharedValue] = field(default_factory=dict)
     traces: tuple[tuple[str, Any, "Trace"], ...] = ()
-    watches: tuple[Watch, ...] = ()
+    watches: tuple[SettingWatch, ...] = ()
 
     def failure(self, thorough: bool = False) -> str | None:
         """Why the graph no longer does what the code does."""

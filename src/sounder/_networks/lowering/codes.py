@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._networks.lowering.ranges import Range, Ranges
+from sounder._networks.lowering.ranges import Extent, Ranges
 from sounder._networks.lowering.selection import select
 from sounder._networks.lowering.unsupported import Unsupported
 from sounder._networks.operations.elementwise import detach, where
@@ -81,7 +81,7 @@ def common_sample(*operands: Codes) -> np.ndarray:
 class Codebook:
     """The values that codes refer to, in a batch of `count` samples. `observed` bounds its inputs."""
 
-    def __init__(self, count: int, observed: Mapping[Value, Range]) -> None:
+    def __init__(self, count: int, observed: Mapping[Value, Extent]) -> None:
         self.count = count
         self._ranges, self._certain_ranges = Ranges(observed), Ranges({})
         self.faults: dict[Value, None] = {}
@@ -188,12 +188,12 @@ class Codebook:
         )
         return self.apply(with_ones, *many, linear=linear).reshape(shape)
 
-    def range_of(self, codes: Codes) -> Range:
+    def range_of(self, codes: Codes) -> Extent:
         """Return the least and the most that any of them can be, while observations keep to their space."""
         if not codes.size:
-            return Range(0, 0)
+            return Extent(0, 0)
         low, high = self._ranges.of(self.value(np.unique(for_samples(codes, ANY))))
-        return Range(low.min(), high.max())
+        return Extent(low.min(), high.max())
 
     def require_index(self, index: Codes, low: int, high: int) -> None:
         """Make it a fault for a whole number to be below `low`, or not below `high`."""

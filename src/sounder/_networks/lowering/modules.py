@@ -14,7 +14,7 @@ from sounder._networks.graph import STATISTICS
 from sounder._networks.inputs import Inputs
 from sounder._networks.layout import Layout
 from sounder._networks.lowering.codes import Codebook, Codes
-from sounder._networks.lowering.ranges import Range
+from sounder._networks.lowering.ranges import Extent
 from sounder._networks.lowering.trace import Trace
 from sounder._networks.lowering.tracer import Tracer
 from sounder._networks.lowering.unsupported import Unsupported
@@ -47,9 +47,9 @@ def bind_statistics(tracer: Tracer, own: OwnModule) -> None:
         offset += x.size
 
 
-def observed_ranges(architecture: Architecture) -> dict[Value, Range]:
+def observed_ranges(architecture: Architecture) -> dict[Value, Extent]:
     """Return bounds on each visible leaf that hold whether or not it is normalised."""
-    inputs, found = Inputs(architecture.interface, architecture.features, 0), dict[Value, Range]()
+    inputs, found = Inputs(architecture.interface, architecture.features, 0), dict[Value, Extent]()
     examples = architecture.own.examples if architecture.own else None
     for leaf in architecture.visible:
         size: np.ndarray = np.array([LIMIT])
@@ -58,7 +58,7 @@ def observed_ranges(architecture: Architecture) -> dict[Value, Range]:
             ends += [] if examples is None else list(np.abs(examples[:, leaf.columns]))
             size = np.max(np.broadcast_arrays(*ends), axis=None if leaf.image else 0)
         values = inputs.leaf(leaf), inputs.read(leaf.columns, leaf.in_pixels)
-        found |= dict.fromkeys(values, Range(-size, size))
+        found |= dict.fromkeys(values, Extent(-size, size))
     return found
 
 

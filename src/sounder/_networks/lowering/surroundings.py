@@ -18,7 +18,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from sounder._networks.lowering.unsupported import is_installed, is_users, package_of
-from sounder._networks.lowering.watches import Watch, watches_of
+from sounder._networks.lowering.watches import SettingWatch, watches_of
 from sounder._shared_values import SharedValue
 
 _MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
@@ -64,7 +64,7 @@ class _Place:
             self._put(self.was)
 
 
-class _Names(_Place):
+class _Namespace(_Place):
     """Some of the names in a namespace, which may not be there yet. With no `names`, all of them."""
 
     def __init__(self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None) -> None:
@@ -178,7 +178,7 @@ class Surroundings:
     def changes(self) -> list[Change]:
         return [change for place in self._places if place.has_changed() for change in place.changes()]
 
-    def watches(self) -> list[Watch]:
+    def watches(self) -> list[SettingWatch]:
         """Return what lets another process notice its own changes to the plainest of all this."""
         return [watch for scope in self._scopes for watch in watches_of(*scope, self._names)]
 
@@ -236,7 +236,7 @@ class Surroundings:
     def _watch(
         self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None
     ) -> list[tuple[str, Any]]:
-        self._places.append(_Names(owner, namespace, names))
+        self._places.append(_Namespace(owner, namespace, names))
         return [
             (key, namespace[key])
             for key in (namespace if names is None else sorted(names))

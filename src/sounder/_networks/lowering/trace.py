@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from sounder import _shared_values
 from sounder._networks.graph import shared_argument
-from sounder._networks.lowering.ranges import Range
+from sounder._networks.lowering.ranges import Extent
 from sounder._networks.lowering.surroundings import Change, Surroundings
 from sounder._networks.lowering.tracer import Tracer
 from sounder._networks.lowering.unsupported import Unsupported, call_traced, users_line
-from sounder._networks.lowering.watches import Watch
+from sounder._networks.lowering.watches import SettingWatch
 from sounder._networks.modules.copies import seeded
 from sounder._networks.modules.modes import default_modes
 from sounder._networks.order import reachable
@@ -77,7 +77,7 @@ class Trace:
         roots: Sequence[Any],
         module: nn.Module,
         ignored: Iterable[Tensor],
-        observed: Mapping[Value, Range],
+        observed: Mapping[Value, Extent],
     ) -> None:
         self._observed = observed
         self._run, self._roots, self._module, self._ignored = run, [*roots, module], module, list(ignored)
@@ -110,7 +110,7 @@ class Trace:
                     self.failure = failure
         return self.failure is None
 
-    def watches(self) -> list[Watch]:
+    def watches(self) -> list[SettingWatch]:
         return self._surroundings.watches()
 
     def refute(self, failure: Unsupported) -> None:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from sounder._networks import torch_internals
 from sounder._networks.lowering.codes import Codebook, Codes, is_number
 from sounder._networks.lowering.precision import Precision
-from sounder._networks.lowering.ranges import Range
+from sounder._networks.lowering.ranges import Extent
 from sounder._networks.lowering.rules.movement import converted, rule_for
 from sounder._networks.lowering.unsupported import Unsupported, users_line
 from sounder._networks.operations.elementwise import detach
@@ -59,7 +59,7 @@ class Step(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, count: int, observed: Mapping[Value, Range]) -> None:
+    def __init__(self, count: int, observed: Mapping[Value, Extent]) -> None:
         self.book = Codebook(count, observed)
         self._precision = Precision(self.book)
         self.path: list[Step] = []

@@ -42,7 +42,7 @@ def _in_module(module: str, name: str | None) -> Any:
     return found if name is None else getattr(found, name, None)
 
 
-class Watch:
+class SettingWatch:
     """`find` gives an object in whichever process calls it. Of its fields, only the `mentioned` ones count."""
 
     def __init__(self, name: str, find: Callable[[], Any], mentioned: set[str]) -> None:
@@ -72,7 +72,7 @@ class Watch:
 
 def watches_of(
     namespace: dict[str, Any], variables: set[str], closure: dict[str, Any], mentioned: set[str]
-) -> Iterator[Watch]:
+) -> Iterator[SettingWatch]:
     """Yield one for each of a function's global `variables` and closed-over objects that holds settings."""
     module = str(namespace.get("__name__"))
     finders: dict[str, Callable[[], Any]] = {}
@@ -87,4 +87,4 @@ def watches_of(
     for name, found in closure.items():
         if _travels(found) and not isinstance(found, _SCALARS):
             finders[name] = functools.partial(operator.itemgetter(0), [found])
-    yield from filter(None, (Watch(name, find, mentioned) for name, find in finders.items()))
+    yield from filter(None, (SettingWatch(name, find, mentioned) for name, find in finders.items()))
