@@ -69,6 +69,15 @@ def test_an_agent_that_init_lacks_is_named(team, caplog):
     assert "It has nothing for new" in caplog.text
 
 
+def test_the_same_call_resumes_a_run_that_started_from_part_of_a_team(team, tmp_path):
+    options = {"init": Partial(team.path), "model": sounder.Model(critic_hidden=(8,)), "resume": "auto"}
+    for steps in (64, 512):
+        run = train(Team, pinned("ppo", lr=0), steps, out=tmp_path, **options)
+    assert run.steps >= 512
+    run = sounder.resume(tmp_path, env=Team, steps=1024, progress=False)
+    assert {name: agent.act(0) for name, agent in run.agents.items()} == WANTED
+
+
 class Aim(Endless):
     def __init__(self, space):
         self.action_space = space

@@ -58,6 +58,9 @@ class Draft:
         place = list(request.cast.policies).index(name) if request.cast else 0
         self._seed = derive(request.options.seed, "weights", *[place] * bool(place))
         self.policy: Policy | None = None
+        if start.saved and resumed and partial and isinstance(request.model, Model):
+            # What the given model leaves unset came from init, and is now in the checkpoint.
+            request = dataclasses.replace(request, model=inheriting.model_after(start.saved, request.model))
         if start.saved and (resumed or not partial):
             policy = inheriting.inherit(start.saved, request, seen.interface, resumed)
             if resumed or not inheriting.needs_transfer(
