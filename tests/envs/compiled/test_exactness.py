@@ -139,3 +139,19 @@ def test_a_signal_ends_an_endless_loop(number, stop):
     with pytest.raises(stop) as raised:
         train(Market, envs=1, env_kwargs={"stuck": SEEN}, on_update=before_the_loop, compiled=True)
     assert raised.value.run.steps == 128
+
+
+def test_a_step_is_taken_again_beside_a_large_array_unless_it_writes_there():
+    class Large(Quirks):
+        def __init__(self, **settings):
+            super().__init__(**settings)
+            self.singles = np.zeros(2**21, np.float32)
+
+    class Marking(Market):
+        def __init__(self, **settings):
+            super().__init__(**settings)
+            self.wealth = np.zeros(2**20)
+
+    assert paid(Large, case=20) == 1
+    with pytest.raises(sounder.EnvError, match=r"negative power.*compiled=False"):
+        sounder.evaluate(lambda observation: 1, lambda: Marking(rare=SEEN, max_steps=SEEN), episodes=1)

@@ -72,8 +72,7 @@ class _UserLowering(Lower):
         self._guards = (
             None if self._is_entry or function.is_jitted else Guards(self, function.facts, variables)
         )
-        loops = () if self._is_entry else interrupts.open_ended_loops(self.blocks, variables)
-        self._polled = {id(self.blocks[label].body[0]) for label in loops}
+        self._polled = {} if self._is_entry else interrupts.polled_statements(self.blocks, variables)
         self.replaced: dict[str, Any] = {}
         """Values that stand for variables during one statement."""
         self.owned: list[tuple[Any, Any]] = []
@@ -101,7 +100,8 @@ class _UserLowering(Lower):
         first, known = self.builder.block, len(self.function.blocks)
         try:
             if id(statement) in self._polled:
-                interrupts.emit_poll(self.context, self.builder)
+                iterator = self._polled[id(statement)]
+                interrupts.emit_poll(self.context, self.builder, iterator and self._variable(iterator))
             if self._guards:
                 self._guards.before(statement)
             self._lower_checked(statement)

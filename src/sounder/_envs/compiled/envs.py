@@ -15,7 +15,7 @@ from sounder._compiled_env import CompiledEnv
 from sounder._envs import base, dialects
 from sounder._envs.base import Raised
 from sounder._envs.compiled import compiler, interrupts, overlaps, stepping
-from sounder._envs.compiled.constants import Constants
+from sounder._envs.compiled.constants import Constants, remember
 from sounder._envs.compiled.custody import Custody
 from sounder._envs.compiled.fleet import fleet_of, steps_of
 from sounder._envs.compiled.journal import Journal
@@ -55,10 +55,13 @@ class CompiledEnvs(EnvList):
         self._limit, self._logged = _limit_of(self.envs[0]), first.logged
         self._code = MachineCode(first)
         self._custody = Custody(type(first), self._code, count)
-        self._journal = Journal(self._custody.states, self.interface.actions.width)
+        self._journal = Journal(self._custody.states, self.interface.actions)
         self._fleet_for = functools.partial(fleet_of, first._out, first._options, first.logged)
         self._views: weakref.WeakKeyDictionary[Rollout, Steps] = weakref.WeakKeyDictionary()
+        self._has_shared_values = any(field.shared for field in self._code.fields.values())
         self._watch_defaults()
+        if self.placement.role == "probe":
+            remember(self.source, self._code.watched, self._defaults)
         self._doubts, self._refused = 0, Uncompilable()
         self._stepped_in_python: set[int] = set()
         self._audited: int | None = None
@@ -93,7 +96,8 @@ class CompiledEnvs(EnvList):
         except Uncompilable as refusal:
             self._give_back(refusal)
             return False
-        self._journal.follow_shared_values()
+        if self._has_shared_values:
+            self._journal.follow_shared_values()
         return True
 
     def clock(self) -> float:
@@ -112,7 +116,8 @@ class CompiledEnvs(EnvList):
             if not self.prepare(t):
                 return self.step(rollout, t, actions, commands)
             self.steps += 1
-            actions, commands = (np.ascontiguousarray(each, np.float32) for each in (actions, commands))
+            actions = np.ascontiguousarray(actions, np.float32)
+            commands = np.ascontiguousarray(commands, np.float32)
             try:
                 return self._step_all(*self._arguments(rollout), t, 0, actions, 0, commands)
             except Exception as error:
@@ -148,8 +153,8 @@ class CompiledEnvs(EnvList):
 
     def reset(self, rollout: Rollout, t: int) -> None:
         with self._custody.lock:
-            words = self._custody.states.words
             for n in self._custody.at_home:
+                words = self._custody.states.words
                 if words[n, OUTCOME] != base.RUNNING and not self.placement.one_episode:
                     words[n, OUTCOME] = base.RUNNING
                     self._ended.append(n)
@@ -158,7 +163,9 @@ class CompiledEnvs(EnvList):
             except Exception as error:
                 failure = error
             else:
-                return super().reset(rollout, t)
+                if self._ended:
+                    super().reset(rollout, t)
+                return
             self.finish_reset(rollout, t, failure)
 
     def finish_reset(self, rollout: Rollout, t: int, error: Exception) -> None:
@@ -224,7 +231,7 @@ class CompiledEnvs(EnvList):
         self._defaults, kind = Constants(), self._custody.kind
         for name in ("max_steps", *self._code.fields):
             if hasattr(kind, name):
-                self._defaults.add(name, lambda name=name: id(getattr(kind, name)))  # type: ignore[misc]
+                self._defaults.add(name, functools.partial(getattr, kind, name), is_copied=False)
 
     def _look_after(self) -> None:
         if name := self._code.watched.changed():

@@ -39,7 +39,8 @@ def fleet_of(
         masked=bool(options),
         logged=np.array(logged, np.int64).reshape(-1, 2),
         totals=np.zeros(len(logged)),
-        journal=journal.actions,
+        journal=journal.actions.view(np.uint8),
+        notes_bytes=journal.actions.itemsize == 1,
         progress=journal.progress,
         seconds=np.zeros(1),
     )

@@ -246,16 +246,17 @@ class Guards:
                 self._doubt(self._builder.icmp_signed("<", exponent, _INT64(0)), _NEGATIVE_POWER)
         if isinstance(result, types.Integer) and _is_integer(left_type) and _is_integer(right_type):
             with self._builder.if_then(self._flag(lambda: kinds[target] != {np.uint64} or result.signed)):
-                self._require_no_overflow(function, left, right)
+                self._require_no_overflow(function, left, right, target)
 
-    def _require_no_overflow(self, function: Any, left: Any, right: Any) -> None:
+    def _require_no_overflow(self, function: Any, left: Any, right: Any, target: Any) -> None:
         builder, (a, b) = self._builder, (self._load(each, types.int64) for each in (left, right))
         for variable, number in ((left, a), (right, b)):
             if types.unliteral(self._type(variable)) == types.uint64:
                 self._doubt(builder.icmp_signed("<", number, _INT64(0)), OVERFLOW)
         if function in _WITH_OVERFLOW:
             result = getattr(builder, f"{_WITH_OVERFLOW[function]}_with_overflow")(a, b)
-            self._doubt(builder.extract_value(result, 1), OVERFLOW)
+            is_exact = self._flag(lambda: self._kinds[target] != {np.int64})  # NumPy's wraps round too.
+            self._doubt(builder.and_(is_exact, builder.extract_value(result, 1)), OVERFLOW)
         elif function is operator.pow:
             power = call_named(
                 builder, "llvm.pow.f64", _DOUBLE, *(builder.sitofp(x, _DOUBLE) for x in (a, b))
@@ -290,9 +291,9 @@ class Guards:
             )
             self._doubt(self._is_not_below(total, 2.0**62), OVERFLOW)
         elif function is range:  # Python can be interrupted in a loop that has no end in practice.
-            for each in arguments:
-                endless = self._is_not_below(self._load(each, types.float64), _LONGEST_RANGE)
-                self._doubt(endless, "a range is too long to be interrupted. Use `while`")
+            start, stop = [_DOUBLE(0), *(self._load(each, types.float64) for each in arguments[:2])][-2:]
+            endless = self._is_not_below(self._builder.fsub(stop, start), _LONGEST_RANGE)
+            self._doubt(endless, "a range is too long to be interrupted. Use `while`")
         elif function in _TO_INTEGER and isinstance(first, types.Float):
             number = self._load(arguments[0], types.float64)
             if len(arguments) == 1:

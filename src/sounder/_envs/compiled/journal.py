@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sounder._envs.actions import ActionLayout
 from sounder._envs.compiled.state import Saved, States
 from sounder._envs.compiled.stepping import NOTED
 from sounder._shared_values import Snapshot
 
-_FEWEST_STEPS, _MOST_STEPS, _WORDS = 256, 4096, 2**22
+_FEWEST_STEPS, _MOST_STEPS, _BYTES = 256, 4096, 2**23
 
 
 class Move(NamedTuple):
@@ -24,10 +25,12 @@ class Move(NamedTuple):
 class Journal:
     """Kernels write the `actions`. When those are full, every state is saved, and they begin again."""
 
-    def __init__(self, states: States, width: int) -> None:
-        count, self._states, self._width = len(states.words), states, width
-        steps = min(max(_WORDS // (count * width), _FEWEST_STEPS), _MOST_STEPS)
-        self.actions = np.empty((steps, count * width), np.int64)
+    def __init__(self, states: States, layout: ActionLayout) -> None:
+        self._states, self._width, columns = states, layout.width, len(states.words) * layout.width
+        is_small = not layout.continuous and (layout.sizes <= 256).all() and not layout.starts.any()
+        dtype = np.dtype(np.uint8 if is_small else np.int64)
+        steps = min(max(_BYTES // (columns * dtype.itemsize), _FEWEST_STEPS), _MOST_STEPS)
+        self.actions = np.empty((steps, columns), dtype)
         self.progress = np.zeros(NOTED + 1, np.int64)
         self._marks: dict[int, tuple[int, Saved]] = {}
         self._shared = {0: states.shown}
@@ -59,7 +62,8 @@ class Journal:
         """Return the `n`th environment's saved state, and its moves from there."""
         (first, saved), moves = self._marks[n], []
         shared = self._shared[max(step for step in self._shared if step <= first)]
-        for step in range(first, self.progress.item(NOTED)):
+        actions = self.actions[first : self.progress.item(NOTED), n * self._width : (n + 1) * self._width]
+        for step, action in enumerate(actions.astype(np.int64), first):
             shared = self._shared.get(step, shared)
-            moves.append(Move(self.actions[step, n * self._width : (n + 1) * self._width], shared))
+            moves.append(Move(action, shared))
         return saved, moves

@@ -153,7 +153,12 @@ class Variables:
     def __init__(self, flow: Flow, code: Any, typemap: Any, returned: Any, names: list[Hashable]) -> None:
         self._flow, self._typemap, self._names = flow, typemap, names
         every = [statement for block in code.blocks.values() for statement in block.body]
-        self._definitions = {x.target.name: x.value for x in every if isinstance(x, statements.Assign)}
+        self._definitions: dict[str, Any] = {}
+        for each in every:
+            if isinstance(each, statements.Assign):
+                self._definitions[each.target.name] = (
+                    None if each.target.name in self._definitions else each.value
+                )
         for statement in every:
             if isinstance(statement, statements.Assign):
                 self._give(statement.target, self._rule(statement.value, self.type(statement.target)))
@@ -177,7 +182,7 @@ class Variables:
     def callee(self, call: Any) -> tuple[Any, list[Any]]:
         """Return the function of a call, or else the method's name; and its arguments, with a method's owner first."""
         arguments = [*call.args, *(variable for _, variable in call.kws), *filter(None, [call.vararg])]
-        kind, source = self.type(call.func), self._source(call.func)
+        kind, source = self.type(call.func), self.source(call.func)
         if isinstance(kind, types.BoundFunction) and getattr(source, "op", None) == "getattr":
             return source.attr, [source.value, *arguments]
         if isinstance(kind, types.NumberClass):
@@ -195,7 +200,8 @@ class Variables:
             return any(hasattr(self.type(arguments[0]), name) for name in ("assign", "prefix"))
         return hasattr(function, "number")
 
-    def _source(self, variable: Any) -> Any:
+    def source(self, variable: Any) -> Any:
+        """Return what a variable is assigned, through other variables, or None if that is in several places."""
         seen = set()
         while isinstance(variable, statements.Var) and variable.name not in seen:
             seen.add(variable.name)

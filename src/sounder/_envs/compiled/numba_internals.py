@@ -40,8 +40,6 @@ __all__ = [
 ]
 
 _INT64 = ir.IntType(64)
-LARGEST_FROZEN = 10**6
-"""A constant array of more bytes than this, or one with gaps, is read where it is. Others are copied into the code."""
 
 
 def leave_try_block(builder: Any) -> bool:

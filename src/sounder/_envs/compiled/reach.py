@@ -67,7 +67,12 @@ class Reach:
         self._stand_ins: dict[int, ModuleType] = {}
         self._places: list[Callable[[str], None]] = [self._look_at_env]
         self._names = dict.fromkeys((*METHODS, *env.logged))
+        self._attributes: list[tuple[Any, str]] = []
+        self._names_beyond_self: set[str] = set()
         self._follow_names()
+        for owner, name in self._attributes:
+            if name in self._names_beyond_self:
+                self.watched.add(name, functools.partial(getattr, owner, name, None))
 
     @property
     def digest(self) -> bytes:
@@ -122,7 +127,7 @@ class Reach:
         self._note("inside", stand_in.__name__, name)
         setattr(stand_in, name, self._frozen(value))
         if not callable(value) or isinstance(owner, ModuleType):
-            self.watched.add(name, functools.partial(getattr, owner, name, None))
+            self._attributes.append((owner, name))
 
     def _frozen(self, value: Any) -> Any:
         """What compiled code gets in place of a constant."""
@@ -224,17 +229,21 @@ class Reach:
         constants = [each for each in code.co_consts if not isinstance(each, CodeType)]
         shape = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags
         self._note(code.co_code, code.co_linetable, code.co_exceptiontable, code.co_names, constants, shape)
-        value = None
+        value, is_on_self = None, False
         for instruction in dis.get_instructions(code):
             operation, name = instruction.opname, instruction.argval
             if attribute := operation.endswith(("_ATTR", "_METHOD")):
                 self._names |= {} if name.startswith("__") else {name: None}
+                self._names_beyond_self |= set() if is_on_self else {name}
                 self.assigned |= {name} if operation == "STORE_ATTR" else set()
                 value = vars(value).get(name) if isinstance(value, ModuleType) else None
                 own = getattr_static(self._env, name, None)
                 value = own if isinstance(own, _GENERATORS) else value
             else:
                 value = visible.get(name) if operation in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+            is_on_self = (
+                "LOAD_FAST" in operation and (name[-1] if isinstance(name, tuple) else name) == "self"
+            )
             if reason := _objection(value, name if attribute else None):
                 raise Uncompilable.at(code, instruction.positions and instruction.positions.lineno, reason)
 

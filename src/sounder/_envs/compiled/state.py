@@ -25,7 +25,7 @@ ELAPSED, MAX_STEPS, OUTCOME, GENERATOR, _FIELDS = 0, 1, 2, 3, 7
 OWNER, DATA, SHAPE = range(3)
 """The words of an array."""
 NO_LIMIT = 2**62
-_LARGEST_SAVED = 2**22
+LARGEST_SAVED = 2**22
 
 NUMBERS = {float: types.float64, int: types.int64, bool: types.boolean}
 
@@ -177,9 +177,9 @@ class States:
 
     def save(self, n: int) -> Saved:
         """Return a row's state. An array too large to copy often is most likely a table, and is not copied."""
-        arrays = overlaps.copies(self.arrays(n), _LARGEST_SAVED) if self._own_arrays else {}
+        arrays = overlaps.copies(self.arrays(n), LARGEST_SAVED) if self._own_arrays else {}
         for name in arrays:
-            if arrays[name].nbytes > _LARGEST_SAVED and self.words[n, self._fields[name].word + OWNER]:
+            if arrays[name].nbytes > LARGEST_SAVED and self.words[n, self._fields[name].word + OWNER]:
                 arrays[name] = arrays[name].copy()  # Compiled code will free it.
         return Saved(self.words[n].copy(), arrays, self.generator(n).bit_generator.state)
 
@@ -193,6 +193,21 @@ class States:
         for name, array in overlaps.copies(saved.arrays).items():
             self._hold(n, name, array)
         self.generator(n).bit_generator.state = saved.generator
+
+    def is_as(self, n: int, saved: Saved) -> bool:
+        """Return whether a row has just the fields and the generator's state that were saved."""
+        spans = [
+            slice(word, word + words_of(kind))
+            for name, (kind, word, _) in self._fields.items()
+            if name not in self._arrays
+        ]
+        return (
+            all(np.array_equal(self.words[n, span], saved.words[span]) for span in spans)
+            and all(
+                np.array_equal(x, saved.arrays[name], equal_nan=True) for name, x in self.arrays(n).items()
+            )
+            and str(self.generator(n).bit_generator.state) == str(saved.generator)
+        )
 
     def generator(self, n: int) -> np.random.Generator:
         return self._held[n]["np_random"]

@@ -47,7 +47,8 @@ class Fleet(NamedTuple):
     `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
     options if it is one-hot; its `shift` is subtracted first. `bounds` has rows of centre, half range, low and high.
     The first two scale a continuous action if it is `exact`; it is rounded if it is `whole`. `logged` has rows of a
-    word and whether it is a float. `journal` has a row for each step, with every environment's action.
+    word and whether it is a float. `journal` has a row for each step, with every environment's action as words, or as
+    bytes if it `notes_bytes`.
     """
 
     entry: int
@@ -69,6 +70,7 @@ class Fleet(NamedTuple):
     logged: np.ndarray
     totals: np.ndarray
     journal: np.ndarray
+    notes_bytes: bool
     progress: np.ndarray
     seconds: np.ndarray
 
@@ -90,7 +92,7 @@ FLEET = record_type(
     *(int64, INDEX_ROWS, int64, boolean),
     *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
     *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
-    *(INDEX_ROWS, DOUBLES, INDEX_ROWS, INDICES, DOUBLES),
+    *(INDEX_ROWS, DOUBLES, uint8[:, ::1], boolean, INDICES, DOUBLES),
 )
 STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, VECTOR, FLAGS, FLAGS, FLAGS)
 
@@ -141,7 +143,7 @@ def _settle_mask(sizes: np.ndarray, masks: np.ndarray, row: int, ended: bool) ->
 def _call(fleet: Fleet, steps: Steps, starting: bool, n: int, row: int) -> tuple[float, bool]:
     """Environment `n` writes what follows into `row`."""
     features, pixels, masks = steps.features, steps.pixels, steps.masks
-    fleet.progress[MEMBER], fleet.progress[STARTING] = n, starting
+    fleet.progress[MEMBER] = n
     out = address(fleet.out)
     if fleet.target == IN_FEATURES:
         out = address(features) + 4 * row * features.shape[1]
@@ -168,8 +170,15 @@ def _decode(fleet: Fleet, actions: np.ndarray, row: int, commands: np.ndarray, n
             fleet.action[k] = number
         else:
             doubles_at(address(fleet.action), 0)[k] = number
-    for k in range(len(fleet.action)):
-        fleet.journal[fleet.progress[NOTED] - 1, n * len(fleet.action) + k] = fleet.action[k]
+
+
+@inlined
+def _note_choices(fleet: Fleet, actions: np.ndarray, offset: int) -> None:
+    """Write a whole step's discrete actions in the journal, as bytes."""
+    noted, width = fleet.journal[fleet.progress[NOTED] - 1], len(fleet.firsts)
+    chosen = floats_at(address(actions) + 4 * offset * width, len(noted))
+    for place in range(len(noted)):
+        noted[place] = np.int32(chosen[place])
 
 
 @kernel((FLEET, STEP_ROWS, int64, int64, MATRIX, int64, MATRIX), calls=_CONSTANTS)
@@ -179,9 +188,16 @@ def step_all(
     """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
     states, envs, outcome, started = fleet.states, len(fleet.states), RUNNING, now()
     fleet.progress[NOTED] += first == 0
+    fleet.progress[STARTING] = False
+    if fleet.notes_bytes:
+        _note_choices(fleet, actions, offset)
+    noted, width = integers_at(address(fleet.journal[fleet.progress[NOTED] - 1]), 0), len(fleet.action)
     for n in range(first, envs):
         row = t * envs + n
         _decode(fleet, actions, offset + n, commands, n)
+        if not fleet.notes_bytes:
+            for k in range(width):
+                noted[n * width + k] = fleet.action[k]
         steps.rewards[row], terminated = _call(fleet, steps, False, n, row + envs)
         states[n, ELAPSED] += 1
         ended = terminated or states[n, ELAPSED] >= min(states[n, MAX_STEPS], fleet.limit)
@@ -203,6 +219,7 @@ def step_all(
 def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
     """`Envs.reset`, from the `first` environment on."""
     envs, started = len(fleet.states), now()
+    fleet.progress[STARTING] = True
     for n in range(first, envs):
         row = t * envs + n
         if steps.terminated[row] or steps.truncated[row]:

@@ -17,7 +17,7 @@ from sounder._envs.compiled.constants import is_frozen
 from sounder._envs.compiled.journal import Move
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
-from sounder._envs.compiled.state import ELAPSED, MAX_STEPS, Saved, States, of_same_kind
+from sounder._envs.compiled.state import ELAPSED, LARGEST_SAVED, MAX_STEPS, Saved, States, of_same_kind
 from sounder._envs.compiled.stepping import call_entry
 
 _TOLERANCE = 1e-4
@@ -114,13 +114,29 @@ class Twin:
                         self._give_to_python()
             except Exception:
                 return False
+            last = last._replace(action=None) if starting else last
             try:
-                self._play_compiled(last._replace(action=None) if starting else last)
+                self._play_compiled(last)
             except Exception as error:
                 self._code.explain(error)
-                own = self._states.save(0)
-                alike = (np.array_equal(own.arrays[x], failed.arrays[x], equal_nan=True) for x in own.arrays)
-                return all(alike) and str(own.generator) == str(failed.generator)
+                return self._states.is_as(0, failed) and not self._writes_unsaved(last)
+        return False
+
+    def _writes_unsaved(self, move: Move) -> bool:
+        """Return whether a move writes to an array that was too large to save, and so may have its writes already."""
+        arrays = {name: getattr(self.python, name) for name in self._states.arrays(0)}
+        large = {name: each.view() for name, each in arrays.items() if each.nbytes > LARGEST_SAVED}
+        if not large:
+            return False
+        for view in large.values():
+            view.flags.writeable = False
+        trial = object.__new__(type(self.python))
+        vars(trial).update(vars(self.python), **overlaps.copies(arrays, LARGEST_SAVED) | large)
+        trial._np_random = copy.deepcopy(trial.np_random)
+        try:
+            self._play_python(trial, move)
+        except Exception as error:
+            return "read-only" in str(error)
         return False
 
     def _with_starts(self, moves: Iterable[Move], no_start_after: Move | None = None) -> Iterator[Move]:
@@ -160,13 +176,13 @@ class Twin:
         self._has_ended = not starting and (terminated or row[ELAPSED] >= min(row[MAX_STEPS], self._limit))
         return reward, terminated
 
-    def _play_python(self, move: Move) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _play_python(self, env: Any, move: Move) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         with _shared_values.showing(move.shared):
             if move.action is None:
-                observation, info = self.python.reset()
+                observation, info = env.reset()
                 return observation, 0.0, False, False, info
             action = move.action.view(self._action.dtype)
-            return self.python.step(action if self.python._action_dtype else action[0])
+            return env.step(action if env._action_dtype else action[0])
 
     def _play_both(self, move: Move) -> Uncompilable | None:
         """Return why the two do not agree, if they do not."""
@@ -178,7 +194,7 @@ class Twin:
             if interrupts.take_interruption():
                 raise
         try:
-            observation, own_reward, own_terminated, truncated, info = self._play_python(move)
+            observation, own_reward, own_terminated, truncated, info = self._play_python(self.python, move)
         except Exception as error:
             if doubt:
                 raise _BothRaise from None
