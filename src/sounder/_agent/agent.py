@@ -32,7 +32,9 @@ class Agent:
     An agent with memory or feedback follows one episode through `act`: call `reset` before each.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, exported: dict[Path, int] | None = None) -> None:
+        self._exported = {} if exported is None else exported
+        """A hash of each file that this agent has exported, or an earlier version of it in the same run."""
         self._policy, self._architecture = policy, policy.architecture
         self._interface = policy.architecture.interface
         self._batch = self._policy.network.blank_batch(1, 1)

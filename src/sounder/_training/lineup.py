@@ -1,6 +1,7 @@
 """The policies that a run trains: one, or in a game perhaps several."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Lineup:
 
     def __init__(self, request: Request, entrants: Sequence[Entrant]) -> None:
         self._request, self._entrants, self.cast = request, entrants, request.cast
+        self._exported = defaultdict[Any, dict[Path, int]](dict)
         self.jobs, self.metrics = [entrant.job for entrant in entrants], Metrics()
         own = (
             [PolicyMetrics(self.metrics, job.name) for job in self.jobs]
@@ -85,11 +87,15 @@ class Lineup:
 
     def agents(self) -> dict[Any, Agent]:
         """Copies, for the agents of a game that learn."""
-        return {name: Agent(policy.seated(name)) for name, policy in self._by_agent().items()}
+        return {
+            name: Agent(policy.seated(name), self._exported[name])
+            for name, policy in self._by_agent().items()
+        }
 
     def agent(self) -> Agent:
         """A copy. In a game, of the first that learns."""
-        return Agent(self.policies()[0].seated(next(iter(self._by_agent()), None)))
+        name = next(iter(self._by_agent()), None)
+        return Agent(self.policies()[0].seated(name), self._exported[name])
 
     def _by_agent(self, policies: Sequence[Policy] | None = None) -> dict[Any, Policy]:
         found = {

@@ -8,7 +8,9 @@ import sys
 import numpy as np
 import pytest
 from gymnasium import spaces
+from toy_envs import Cue
 from toy_exports import CASES, VECTOR, CPolicy, Fourier, Noise, make_agent, numpy_policy
+from toy_training import train
 
 import sounder
 from sounder._agent.exports import step
@@ -89,6 +91,24 @@ def test_neither_a_saved_agent_nor_another_exports_header_is_replaced(agent, tmp
         with pytest.raises(sounder.ConfigError, match=r"is the header of .*policy\.c"):
             agent.export(tmp_path / "policy.C")
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["policy.c", "policy.onnx"])
+def test_another_agents_export_is_kept(agent, name, tmp_path, caplog):
+    agent.export(tmp_path / name)
+    before = contents(tmp_path)
+    make_agent(Noise(VECTOR, spaces.Box(-1, 1, (2,)))).export(tmp_path / name)
+    assert contents(tmp_path / f"{name}.earlier/1") == before
+    assert (tmp_path / name).read_bytes() != before[name]
+    assert "held another policy" in caplog.text
+
+
+def test_a_run_replaces_its_own_export(tmp_path):
+    file = tmp_path / "policy.py"
+    run = train(Cue, "a2c", 128, on_update=lambda update: update.agent.export(file) and None)
+    run.agent.export(file)
+    sounder.load(run.agent.save(tmp_path / "saved")).export(file)
+    assert contents(tmp_path).keys() == {"policy.py", "saved"}
 
 
 def test_the_command_gives_every_agent_a_file_of_its_own(agent, tmp_path, monkeypatch):

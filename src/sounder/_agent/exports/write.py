@@ -1,9 +1,13 @@
 """Print an agent in the language of a file's suffix, check the result, and only then write it."""
 
 import contextlib
+import itertools
+import logging
 import re
+import shutil
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -54,7 +58,9 @@ def export(agent: "Agent", file: Path) -> Export:
                 result = _as_numpy(policy, file) if suffix == ".py" else _as_onnx(policy, file)
             if result.runtime:
                 check(agent, result.step, result.runtime)
-        _write_all(result.files)
+        with _keeping_earlier(result.files, agent._exported):
+            _write_all(result.files)
+        agent._exported |= {path.resolve(): hash(contents) for path, contents in result.files.items()}
     except OSError as error:
         raise CheckpointError(f"Could not write {file}: {error}.") from error
     if not result.runtime:
@@ -131,6 +137,29 @@ def _is_export(file: Path, is_code: bool) -> bool:
 
 def _contents(file: Path) -> bytes | None:
     return file.read_bytes() if file.exists() else None
+
+
+@contextlib.contextmanager
+def _keeping_earlier(files: dict[Path, bytes], own: dict[Path, int]) -> Iterator[None]:
+    """Copy an export that is about to be replaced, unless it is the same, or is one of this agent's `own`."""
+    earlier = {file: contents for file in files if (contents := _contents(file))}
+    if all(old == files[file] or hash(old) == own.get(file.resolve()) for file, old in earlier.items()):
+        yield
+        return
+    main = next(iter(files))
+    folders = (main.with_name(f"{main.name}.earlier") / str(number) for number in itertools.count(1))
+    folder = next(folder for folder in folders if not folder.exists())
+    folder.mkdir(parents=True)
+    try:
+        for file, contents in earlier.items():
+            write_atomic(folder / file.name, contents)
+        yield
+    except CheckpointError:
+        shutil.rmtree(folder if len(list(folder.parent.iterdir())) > 1 else folder.parent)
+        raise
+    logging.getLogger("sounder").warning(
+        "sounder: %s held another policy, which is kept in %s.", main, folder
+    )
 
 
 def _write_all(files: dict[Path, bytes]) -> None:
