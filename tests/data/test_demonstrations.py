@@ -47,6 +47,10 @@ WITHOUT_FINALS = {
     "dones": FLAT | {"dones": ENDS | CUTS},
     "starts": FLAT | {"episode_starts": np.isin(range(5), (0, 3))},
     "interleaved": rows(FLAT | {"episode": np.array([*"bbbaa"])}, [0, 3, 1, 4, 2]),
+    "a dict for each step": [rows(FLAT | {"done": ENDS}, step) for step in range(5)],
+    "lists of such dicts": [[rows(FLAT, step) for step in steps] for steps in ((0, 1, 2), (3, 4))],
+    "printed arrays": FLAT | {"dones": ENDS, "observations": list(map(str, SEEN))},
+    "printed lists": FLAT | {"dones": ENDS, "observations": list(map(str, SEEN.tolist()))},
     "a table": Frame(COLUMNS | {"done": ENDS}),
     "a table for each": [Frame(rows(COLUMNS, own)) for own in (slice(3), slice(3, 5))],
     "tables as parts": FLAT

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,7 @@ def read_episodes(given: Any, interface: Interface) -> list[Episode]:
             "teacher must be an Agent, a function from an observation to an action, or demonstrations, not "
             f"{given!r:.80}."
         )
+    given = _as_columns(given, interface)
     named = (
         [("the demonstrations", given)]
         if logs.is_log(given)
@@ -55,12 +57,29 @@ def read_episodes(given: Any, interface: Interface) -> list[Episode]:
     episodes: list[Episode] = []
     for place, log in named:
         try:
-            episodes += _split(Log(log), interface, place)
+            episodes += _split(Log(_as_columns(log, interface)), interface, place)
         except Malformed as error:
             raise ConfigError(f"In {place}, {error}.") from None
     if not episodes:
         raise ConfigError("The demonstrations hold no episode.")
     return _with_masks_that_fit(episodes, interface.actions)
+
+
+def _as_columns(given: Any, interface: Interface) -> Any:
+    """Return a list that has a dict or a named tuple for each step as one log, and anything else as it is."""
+    if not isinstance(given, list | tuple | deque) or not given:
+        return given
+    steps = [each._asdict() if hasattr(each, "_asdict") else each for each in given]
+    if not all(isinstance(step, Mapping) for step in steps):
+        return given
+    try:
+        for step in map(Log, steps):
+            _stored([step.part("observations")], interface)
+            _encoded([step.part("actions")], interface.actions)
+    except (TypeError, ValueError, LookupError, Malformed):
+        return given
+    keys = dict.fromkeys(key for step in steps for key in step)
+    return {key: [step.get(key, False) for step in steps] for key in keys}
 
 
 def _split(log: Log, interface: Interface, place: str) -> Iterator[Episode]:

@@ -1,5 +1,7 @@
 """Finding the parts of a log of steps, whether it is a dict, an object with attributes or a table."""
 
+import ast
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -103,8 +105,17 @@ def members_of(given: Any, space: Any) -> list[Any]:
     elif is_table(given) and isinstance(space, spaces.Tuple) and len(space) == len(given.columns):
         given = tuple(given[column] for column in given.columns)
     if not (isinstance(given, Mapping) or (isinstance(given, tuple) and isinstance(space, spaces.Tuple))):
-        return list(by_position(given))
+        return [each if isinstance(space, spaces.Text) else _parsed(each) for each in by_position(given)]
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         raise TypeError
     parts = [list(by_position(structure.at(given, path))) for path, _ in structure.leaves(space)]
     return [structure.assemble(space, iter(leaves)) for leaves in zip(*parts, strict=False)]
+
+
+def _parsed(cell: Any) -> Any:
+    """Return the numbers of a list or an array that was written to a CSV file, and anything else as it is."""
+    if isinstance(cell, str) and cell.startswith(("[", "(")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            spaced = re.sub(r"(?<=[\w.\]])\s+(?=[-\w\[])", ",", cell)  # NumPy prints no commas.
+            return ast.literal_eval(spaced)
+    return cell
