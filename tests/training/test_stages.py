@@ -79,6 +79,24 @@ def test_an_easier_stage_of_a_curriculum_does_not_keep_the_best(best_by, means, 
     assert RunFolder(tmp_path).best() == {"steps": 640, "score": 4}
 
 
+class Hardening(Wage):
+    """After 256 steps it pays less, and reports that under a name."""
+
+    def __init__(self, name):
+        self.name, self.steps = name, 0
+
+    def step(self, action):
+        self.steps += 1
+        level = int(self.steps > 256)
+        return np.zeros(1, np.float32), 5.0 - level, True, False, {self.name: level}
+
+
+@pytest.mark.parametrize(("name", "score"), [("level", 4), ("curriculum_stage", 4), ("water_level", 5)])
+def test_an_environment_that_raises_its_own_level(name, score, tmp_path):
+    train(lambda: Hardening(name), "a2c", 640, envs=1, out=tmp_path, checkpoint_seconds=0)
+    assert RunFolder(tmp_path).best()["score"] == score
+
+
 class Counting(Wage):
     steps_taken = 0
 
@@ -142,6 +160,7 @@ NO_CHANGES = {
     "a default spelt out": (PLAIN, PLAIN | {"env_kwargs": {"pay": 1, "render_mode": "human"}}),
     "an equal instance": ({"env": Wage(1)}, {"env": Wage(1)}),
     "a print": (edited("self.pay = 1"), edited("self.pay = 1\n        print(\n'', end='')")),
+    "a renamed local": (edited("x = 1; self.pay = x"), edited("y = 1; self.pay = y")),
     "other flags": (flagged(pay=1, steps=1, lr=1), flagged(pay=1, steps=2, lr=2)),
     "a log that it keeps": (edited("seen.append(1)", seen=[]), edited("seen.append(1)", seen=[0])),
 }
@@ -157,6 +176,14 @@ def test_a_resumed_run_keeps_its_buffer_and_scores_only_in_the_same_environment(
     assert ("environment has changed" in caplog.text) == changed
     row = sounder.resume(tmp_path, steps=192, progress=False, **after).metrics[-1]
     assert row["replay_held"] == (2 if changed else 3) * held
+
+
+def test_a_run_is_kept_as_it_was_before_a_change(tmp_path):
+    held = train(Wage, "dqn", 64, out=tmp_path).metrics[-1]["replay_held"]
+    settings = {"env": Wage, "progress": False}
+    sounder.resume(tmp_path, steps=384, env_kwargs={"pay": 2}, checkpoint_seconds=0, **settings)
+    row = sounder.resume(tmp_path / "before-change-64", steps=128, **settings).metrics[-1]
+    assert (row["replay_held"], row["return_mean"]) == (2 * held, 1)
 
 
 def test_an_edited_data_file_is_a_change(tmp_path, caplog):

@@ -1,7 +1,9 @@
 """The column of the metrics by which a run is judged."""
 
 import bisect
+import itertools
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +15,10 @@ INFO, INFO_COUNT = "info/", "info_count/"
 ENV_CHANGES = "env_changes"
 _OF_THE_WINDOW = ("return_mean", "return_std", "length_mean")
 _WINDOW, _FEWEST_EPISODES = 100, 30
+_LEVEL = (
+    r"(?i:(.*/)?((curriculum|current|difficulty|task|terrain)_)?(level|stage|difficulty|lesson|curriculum))"
+)
+"""The names under which environments report how hard they have made themselves."""
 
 _Rows = Sequence[Mapping[str, Any]]
 
@@ -69,12 +75,14 @@ class Measure(NamedTuple):
         changes, window = rows[-1].get(ENV_CHANGES, 0), settings.get("target_window") or _WINDOW
         if rows[at].get(ENV_CHANGES, 0) != changes:
             return None
+        first = bisect.bisect_left(rows, changes, key=lambda row: row.get(ENV_CHANGES, 0))
+        if at < (first := max(first, self.last_rise(rows))):
+            return None
         since = 0
-        if changes:  # The episodes that were under way at the change belong to neither side.
-            first = bisect.bisect_left(rows, changes, key=lambda row: row.get(ENV_CHANGES, 0))
+        if changes or first:  # The episodes that were under way at the change belong to neither side.
             since = rows[first].get("episodes", 0) + (settings.get("envs") or 0)
         if self.column in _OF_THE_WINDOW:
-            enough = window if changes else min(window, _FEWEST_EPISODES)
+            enough = window if since else min(window, _FEWEST_EPISODES)
             return score if rows[at].get("episodes", math.inf) - since >= enough else None
         if self.column.startswith(INFO):
             mean, episodes = self._pooled(rows, at, since, window)
@@ -82,6 +90,24 @@ class Measure(NamedTuple):
                 self.sign * mean if mean is not None and episodes >= min(window, _FEWEST_EPISODES) else None
             )
         return score
+
+    def last_rise(self, rows: _Rows) -> int:
+        """Return the last row in which the environment reported a higher level in `info`, or 0 if there is none.
+
+        A rise counts if it is over twice any fall so far, so that levels drawn at random are no curriculum.
+        """
+        pattern, last = re.compile(("eval_info/" if self.needs_evaluation else INFO) + _LEVEL), 0
+        latest = next((row for row in reversed(rows) if self.score(row) is not None), {})
+        for column in {name for row in (latest, *rows[-2:]) for name in row if pattern.fullmatch(name)}:
+            levels = [(n, row[column]) for n, row in enumerate(rows) if row.get(column) is not None]
+            if not levels or column == self.column:
+                continue
+            mark, fall = levels[0][1], 0.0
+            for (_, before), (n, level) in itertools.pairwise(levels):
+                fall = max(fall, before - level)
+                if level > mark + 2 * fall and not math.isclose(level, mark, rel_tol=1e-6):
+                    mark, last = level, max(last, n)
+        return last
 
     def _pooled(self, rows: _Rows, at: int, since: int, window: int) -> tuple[float | None, int]:
         """Return the mean and the count of the latest episodes up to a row, leaving out the run's first `since`."""

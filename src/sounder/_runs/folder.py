@@ -125,6 +125,24 @@ class RunFolder:
     def rescore_best(self, steps: int, score: float) -> None:
         self._write_best({"steps": steps, "score": score})
 
+    def keep_copy(self, steps: int) -> Path:
+        """Copy the run into a folder inside it. Arrays are never rewritten, so both share those where they can."""
+        copy, partial = self.path / f"before-change-{steps}", self.path / ".before-change.partial"
+        if not copy.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            parts = (self.config_file, self._metrics, self._findings, self._checkpoints, self.path / "replay")
+            try:
+                partial.mkdir()
+                for part in filter(Path.exists, parts):
+                    if part.is_dir():
+                        shutil.copytree(part, partial / part.name, copy_function=_link_or_copy)
+                    else:
+                        shutil.copy(part, partial)
+                partial.rename(copy)
+            except OSError as error:
+                raise CheckpointError(f"Could not write {copy}: {error}.") from error
+        return copy
+
     def rewind(self, steps: int) -> None:
         """Forget what came after the checkpoint at `steps`. Later, damaged checkpoints are set aside.
 
@@ -171,3 +189,10 @@ class RunFolder:
                 file.write(files.encode_lines([record]))
         except OSError as error:
             raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:
+        shutil.copy(source, target)

@@ -191,7 +191,8 @@ class Blueprint:
     def _add_class(self, kind: type) -> None:
         for base in (base for base in kind.__mro__ if is_users(base) and not issubclass(base, enum.Enum)):
             names = sorted(name for name in vars(base) if not INCIDENTAL.fullmatch(name))
-            methods = [name for name in names if inspect.isfunction(vars(base)[name])]
+            # Any other new method matters only through the code that calls it.
+            methods = [name for name in names if any(callable(vars(x).get(name)) for x in base.__mro__[1:])]
             self._code[base.__name__] = digest([[each.__name__ for each in base.__bases__], methods])
             for name in (
                 name for name in vars(base) if name in (*names, "__init__", "__call__", "__post_init__")
@@ -202,7 +203,15 @@ class Blueprint:
         code = function.__code__
         if is_library(code.co_filename):
             return
-        steps = [(each.opname.partition("_")[0], each.argval) for each in instructions(code)]
+        steps: list[tuple[str, Any]] = []
+        numbers = {name: n for n, name in enumerate(code.co_varnames[: code.co_argcount])}
+        for each in instructions(code):
+            word = each.argval
+            if "FAST" in each.opname:  # A local variable may be renamed.
+                word = [
+                    numbers.setdefault(x, len(numbers)) for x in (word if type(word) is tuple else [word])
+                ]
+            steps.append((each.opname.partition("_")[0], word))
         name = _CODE + function.__qualname__.rpartition("<locals>.")[2]
         defaults = [function.__defaults__, function.__kwdefaults__]
         self._code[name] = _PYTHON + digest(

@@ -99,18 +99,19 @@ class Recorder:
     def open(self) -> None:
         settings = self._request.config(*describe_model(self._architecture))
         if self._folder:
+            if changed := self._monitor.changed:
+                replays = scheme_of(self._request.algorithm).replays
+                self.display.warn(
+                    f"The environment has changed since the checkpoint ({', '.join(changed[:3])}), so earlier "
+                    f"scores no longer count{', and the replay buffer starts empty' if replays else ''}. "
+                    f"The run as it was is kept in {self._folder.keep_copy(self._lineup.steps)}."
+                )
             self._folder.rewind(self._lineup.steps)
             if self._lineup.steps not in self._folder.checkpoint_steps():
                 self.checkpoint()  # First, so that whatever has a config can be resumed with its own weights.
             self._folder.write_config(settings)
             self._best_score = (self._folder.best() or {}).get("score", -math.inf)
             self._rescore_best()
-        if changed := self._monitor.changed:
-            replays = scheme_of(self._request.algorithm).replays
-            self.display.warn(
-                f"The environment has changed since the checkpoint ({', '.join(changed[:3])}), so earlier scores "
-                f"no longer count{', and the replay buffer starts empty' if replays else ''}."
-            )
         self.tracking.open(settings, self._lineup.steps)
 
     def evaluate(self, final: bool = False) -> dict[str, Any]:
@@ -156,7 +157,8 @@ class Recorder:
         changes = self._monitor.rows[-1].get(ENV_CHANGES) if self._monitor.rows else None
         row = self._monitor.add_row(batches, scores)
         if self._folder:
-            if row.get(ENV_CHANGES) != changes and not self.measure.needs_evaluation:
+            changed = row.get(ENV_CHANGES) != changes and not self.measure.needs_evaluation
+            if changed or 0 < self.measure.last_rise(self._monitor.rows) == len(self._monitor.rows) - 1:
                 self._best_score = -math.inf
                 self._folder.forget_best()
             self._folder.add_metrics(row)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sounder._shared_values import newest
 from sounder._training.blueprint import Blueprint, differences
-from sounder._training.digests import digest, plain
+from sounder._training.digests import INCIDENTAL, digest, plain
 from sounder._training.request import Request
 
 
@@ -86,6 +86,9 @@ def _digest_of(players: Iterable[Any]) -> str:
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any], env: str, kwargs: str) -> list[str]:
     def entries(config: Mapping[str, Any]) -> dict[str, Any]:
         name = str(config.get(env) or config["code"].get(env)).rpartition(":")[2]
-        return {env: name, kwargs: config.get(kwargs) or config["code"].get(kwargs)}
+        given = config.get(kwargs) or config["code"].get(kwargs) or {}
+        if isinstance(given, Mapping):
+            given = {key: value for key, value in given.items() if not INCIDENTAL.fullmatch(str(key))}
+        return {env: name, kwargs: given}
 
     return [name for name, value in entries(now).items() if value != entries(before)[name]]
