@@ -184,3 +184,21 @@ def test_an_lstm_is_fit_for_cudnn(monkeypatch):
     run = train(Walk, model=Deep, steps=128, compiled=False)
     assert np.isclose(run.metrics[-1]["first_ratio_error"], 0, atol=1e-4)
     assert "lstm (LSTM)" in str(run.findings)
+
+
+def test_a_padded_transformer_acts_as_it_learns():
+    """Without gradients, PyTorch's fast path gives zeros at the padded places."""
+
+    class Padded(Small):
+        def __init__(self, *spaces):
+            super().__init__(*spaces)
+            self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, 0, batch_first=True), 1)
+
+        def read(self, x):
+            x = super().read(x)
+            tokens = x.view(len(x), -1, 4)
+            padding = (torch.arange(tokens.shape[1]) > 0).expand(len(x), -1)
+            return self.encoder(tokens, src_key_padding_mask=padding).flatten(1)
+
+    run = train(Walk, model=Padded, steps=64, compiled=False)
+    assert run.metrics[-1]["first_ratio_error"] < 1e-4

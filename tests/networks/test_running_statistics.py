@@ -72,6 +72,21 @@ class InNumpy(nn.Module):
         return torch.tensor(self.moments.total / self.moments.count).float()
 
 
+class InDicts(Counting):
+    """It keeps a dict for each key of an observation."""
+
+    mean = property(lambda self: self.by_key["place"]["total"] / self.by_key["place"]["count"])
+
+    def __init__(self):
+        nn.Module.__init__(self)
+        self.by_key = {"place": {"total": torch.zeros(2), "count": torch.tensor(1e-9)}}
+
+    def update(self, x):
+        moments = self.by_key["place"]
+        moments["total"] = moments["total"] + x.sum(0)
+        moments["count"] += len(x)
+
+
 class Always(Counting):
     def forward(self, x):
         self.update(x)
@@ -114,7 +129,7 @@ def assert_learnt(agent):
 
 
 @pytest.mark.parametrize(
-    "kind", [Counting, Rebinding, InParameter, BatchNorm, InNumpy, Always, AlwaysRebinding]
+    "kind", [Counting, Rebinding, InParameter, InDicts, BatchNorm, InNumpy, Always, AlwaysRebinding]
 )
 def test_every_kind_learns_and_is_saved_and_the_first_ratio_is_one(kind, tmp_path):
     model, compiles = with_normaliser(kind), kind not in (InNumpy, Always, AlwaysRebinding)
@@ -175,3 +190,17 @@ def test_a_batch_norm_after_a_layer_that_learns_stays_and_is_named():
     run = run_with(with_normaliser(lambda: nn.Sequential(nn.Linear(2, 2), BatchNorm())))
     assert run.agent.state_dict()["normaliser.1.num_batches_tracked"] == 0
     assert "normaliser.1 (BatchNorm)" in str(run.findings)
+
+
+def test_a_buffer_that_starts_as_none_is_reported():
+    class Unset(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", None)
+
+        def forward(self, x):
+            if self.training:
+                self.mean = x.mean(0)
+            return x if self.mean is None else x - self.mean
+
+    assert "normaliser.mean" in str(run_with(with_normaliser(Unset), steps=64).findings)

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 __all__ = [
     "DispatchMode",
     "backward_nodes",
+    "buffer_names",
     "decomposition_of",
     "gradient_hooks",
     "has_backward_hooks",
@@ -86,3 +87,8 @@ def plain_operations() -> Iterator[None]:
     finally:
         distributions.set_default_validate_args(validates)
         torch.backends.mkldnn.enabled = fuses
+
+
+def buffer_names(layer: torch.nn.Module) -> list[str]:
+    """Return the names of a layer's own buffers, also of those that are still None."""
+    return list(layer._buffers.keys())

@@ -48,6 +48,8 @@ def set_to_act(module: nn.Module) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.RNNBase):
             layer.dropout, layer.training = 0.0, True  # cuDNN has no backward pass in eval mode.
+        if isinstance(layer, nn.TransformerEncoder):
+            layer.use_nested_tensor = False  # That zeroes the padded places, but only without gradients.
 
 
 def hidden_batch_norms(module: nn.Module, call: Callable[[], object]) -> set[str]:

@@ -13,10 +13,12 @@ from torch.overrides import TorchFunctionMode
 
 from sounder._networks.modules import modes
 from sounder._networks.modules.copies import private_copy
-from sounder._networks.torch_internals import storage_of
+from sounder._networks.torch_internals import buffer_names, storage_of
 
 _BOOKKEEPING = set(vars(nn.Module()))
 _IN_PLACE = {"__set__", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__"}
+_DEPTH = 3
+"""How many plain objects and containers may lie between a layer and its statistics."""
 _PROBES = ((5, 1, 0), (5, 0.5, 0.25), (5, 100, 100), (5, -100, -100), (3, 1, 0))
 """The size of a batch of examples, and what they are multiplied by and shifted by."""
 
@@ -42,33 +44,54 @@ def _like(model: Any, numbers: np.ndarray) -> Any:
 
 
 class _Slot(NamedTuple):
-    """An attribute of a layer, or of a plain object that a layer holds."""
+    """An attribute of a layer or of a plain object that a layer holds, or an item of such a dict."""
 
     owner: Any
     attribute: str
 
     def get(self) -> Any:
+        if isinstance(self.owner, dict):
+            return self.owner[self.attribute]
         return getattr(self.owner, self.attribute)
+
+    def set(self, value: Any) -> None:
+        if isinstance(self.owner, dict):
+            self.owner[self.attribute] = value
+        else:
+            setattr(self.owner, self.attribute, value)
 
     def write(self, numbers: np.ndarray) -> None:
         new = _like(old := self.get(), numbers)
         if isinstance(old, Tensor):
             old.data.copy_(new)
         else:
-            setattr(self.owner, self.attribute, new)
+            self.set(new)
 
 
 def _slots(module: nn.Module, prefix: str) -> dict[str, _Slot]:
     found = {}
     for path, layer in module.named_modules(prefix=prefix):
-        tensors = *layer.named_buffers(recurse=False), *layer.named_parameters(recurse=False)
+        frozen = (name for name, x in layer.named_parameters(recurse=False) if not x.requires_grad)
         plain = {name: x for name, x in vars(layer).items() if name not in _BOOKKEEPING}
-        for name in (*(name for name, x in tensors if not x.requires_grad), *plain):
+        for name in (*buffer_names(layer), *frozen, *plain):
             found[f"{path}.{name}"] = _Slot(layer, name)
         for name, x in plain.items():
-            is_code = inspect.isroutine(x) or inspect.isclass(x) or inspect.ismodule(x)
-            if hasattr(x, "__dict__") and not (is_code or isinstance(x, Tensor)):
-                found |= {f"{path}.{name}.{inner}": _Slot(x, inner) for inner in vars(x)}
+            found |= _slots_within(x, f"{path}.{name}", _DEPTH)
+    return found
+
+
+def _slots_within(x: Any, path: str, depth: int) -> dict[str, _Slot]:
+    is_code = inspect.isroutine(x) or inspect.isclass(x) or inspect.ismodule(x)
+    if not depth or is_code or isinstance(x, Tensor | nn.Module):
+        return {}
+    found = {}
+    if isinstance(x, list | tuple):
+        members = dict[Any, Any](enumerate(x))
+    else:
+        members = x if isinstance(x, dict) else getattr(x, "__dict__", {})
+        found = {f"{path}.{name}": _Slot(x, name) for name in members if isinstance(name, str)}
+    for name, member in members.items():
+        found |= _slots_within(member, f"{path}.{name}", depth - 1)
     return found
 
 
@@ -115,6 +138,9 @@ class Statistics:
         with contextlib.ExitStack() as undo:
             undo.callback(self.write, {n: x for n, x in before.items() if not self.is_tensor(n)})
             for owner in owners.values():
+                if isinstance(owner, dict):
+                    undo.callback(owner.update, dict(owner))
+                    continue
                 names = frozenset(slot.attribute for slot in self.slots.values() if slot.owner is owner)
                 kind: Any = type(owner)
                 undo.callback(object.__setattr__, owner, "__class__", kind)
@@ -152,8 +178,8 @@ class Statistics:
         owners, learnt = set(map(_owner, changed & before.keys())), _slots(twin, prefix)
         for name, slot in slots.items():
             if name in before and _owner(name) in owners and not _is_derived(slot):
-                is_buffer = isinstance(slot.get(), Tensor) and before[name].dtype.kind == "f"
-                if name in changed or (is_buffer and slot.attribute not in vars(slot.owner)):
+                is_buffer = isinstance(slot.owner, nn.Module) and slot.attribute not in vars(slot.owner)
+                if name in changed or (is_buffer and before[name].dtype.kind == "f"):
                     _replace(slot, _like(learnt[name].get(), before[name]))
                     self.slots[name] = slot
 
@@ -169,7 +195,7 @@ def _replace(slot: _Slot, value: Any) -> None:
         delattr(slot.owner, slot.attribute)
         slot.owner.register_buffer(slot.attribute, value)
     else:
-        setattr(slot.owner, slot.attribute, value)
+        slot.set(value)
 
 
 @functools.lru_cache(64)
