@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
+from pettingzoo.utils import turn_based_aec_to_parallel
 from toy_games import Ledger, Roles, Together
 from toy_training import batches_of, pinned, train
 
@@ -109,10 +110,10 @@ def test_the_targets_of_an_agent_that(name, rollout):
     assert steps_of_a(turns, rollout) == expected
 
 
-def test_the_first_late_payment_is_learnt_from_although_a_rollout_ended_before_it():
+def test_the_first_late_payment_is_learnt_from_once_although_a_rollout_ended_before_it():
     turns = [*LEAVING[:2], ("b", "b"), ("", "b", {"a": 4}, YES)]
     batches = batches_of(lambda: Scripted(turns), pinned("ppo", rollout=1), 3, envs=1)
-    assert [each.rewards[0, 0] for each in batches if each.valid[0, 0]] == [1, 5]
+    assert [each.rewards[0, 0] for each in batches if each.valid[0, 0]] == [5]
 
 
 def test_each_final_observation_is_valued_where_a_batch_has_room_for_only_two():
@@ -198,3 +199,9 @@ def test_a_mask_that_the_space_leaves_out_is_obeyed():
 def test_rewards_for_nobody_are_refused():
     with pytest.raises(sounder.EnvError, match=r"rewards are for \['A'\]"):
         train(lambda: Scripted([("ab", "ab"), ("", "ab", {"A": 1}, YES)]))
+
+
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_a_turn_based_game_in_pettingzoos_parallel_form_is_played_in_turns():
+    converted = sounder.evaluate("random", lambda: turn_based_aec_to_parallel(Ledger()), episodes=1)
+    assert converted == sounder.evaluate("random", Ledger, episodes=1)

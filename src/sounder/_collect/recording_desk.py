@@ -1,8 +1,8 @@
 """A learning policy's desk. Each seat's own steps go down its column of a batch, as an ordinary trajectory.
 
 Seats fill their columns at their own pace, and the rest is not `valid`. A step whose result has not come when the
-rollout ends opens the next one. So does the last step of an agent that has left, in a game that has been seen to pay
-such agents.
+rollout ends opens the next one. So does the last step of an agent that has left, unless its game has been seen to leave
+such an agent unpaid, and never to pay one.
 """
 
 from dataclasses import dataclass
@@ -29,6 +29,7 @@ class _Ending:
 
     reward: float
     final: _Final | None
+    outlived_rollout: bool = False
 
 
 class RecordingDesk(NetworkDesk):
@@ -43,8 +44,8 @@ class RecordingDesk(NetworkDesk):
         self._endings: dict[int, _Ending] = {}
         self._closed_early: dict[int, _Ending] = {}
         """Those that went with an earlier rollout, although their games go on."""
-        self._paying_late: set[int] = set()
-        """The games that have paid an agent after it had left."""
+        self._pays_late: dict[int, bool] = {}
+        """Whether a game pays agents after they have left, once that has been seen."""
         self._unvalued: list[tuple[int, int, _Final]] = []
         """The time and column of each of this rollout's time limits. A batch may have room for only some."""
         self._room = runner.network.blank_batch(1, self.columns)
@@ -91,7 +92,7 @@ class RecordingDesk(NetworkDesk):
         super().leave(column, sight, reward, terminated)
 
     def pay(self, column: int, reward: float) -> None:
-        self._paying_late.add(column // len(self.places))
+        self._pays_late[column // len(self.places)] = True
         if column in self._closed_early:  # This step is learnt from again, so that the payment is not lost.
             self._endings[column], self._waiting[column] = self._closed_early.pop(column), True
             self.now.starts[0, column] = True
@@ -111,9 +112,11 @@ class RecordingDesk(NetworkDesk):
     def finish(self, gamma: float) -> None:
         """Values and log-probabilities are worked out now, for the whole batch at once."""
         batch = self._batch
-        for column in [c for c in self._endings if c // len(self.places) not in self._paying_late]:
-            self._closed_early[column] = self._endings[column]
-            self._close_episode(column)  # With its own rollout, so that traces run through it.
+        for column, ending in list(self._endings.items()):
+            ending.outlived_rollout = True
+            if not self._pays_late.get(column // len(self.places), True):
+                self._closed_early[column] = ending
+                self._close_episode(column)  # With its own rollout, so that traces run through it.
         shown = [
             c for c, live in enumerate(self.live) if live and not (self._waiting[c] or self.stand_ins[c])
         ]
@@ -138,6 +141,8 @@ class RecordingDesk(NetworkDesk):
 
     def _close_episode(self, column: int) -> None:
         batch, ending = self._batch, self._endings.pop(column)
+        if ending.outlived_rollout:
+            self._pays_late.setdefault(column // len(self.places), False)
         t = self._close_step(column, ending.reward)
         batch.starts[t + 1, column] = True
         if ending.final is None:

@@ -38,6 +38,8 @@ def game_of(env: Any) -> "Game":
         raise ConfigError(
             "A PettingZoo environment must list every agent that may appear in possible_agents, when it is made."
         )
+    if type(env).__name__ == "turn_based_aec_to_parallel_wrapper":
+        env = env.aec_env  # That asks every agent for an action, and ignores all but one.
     return (InTurn if hasattr(env, "observe") and hasattr(env, "last") else AtOnce)(env)
 
 
