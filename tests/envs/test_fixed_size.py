@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from toy_envs import Cue, Endless, MaskedCue
 from toy_training import pinned, train, weights
 
@@ -80,3 +80,19 @@ def test_what_cannot_be_is_named():
     with pytest.raises(ConfigError, match="envs_per_update out, or make it 4"):
         train(Vectorized(simulator.open), "a3c", envs=4)
     assert simulator.scene.closed
+
+
+def test_a_vector_without_single_spaces_is_a_vector():
+    class Concatenated(VectorEnv):
+        """As SuperSuit's, its spaces are those of one member."""
+
+        num_envs, observation_space, action_space = 2, Endless.observation_space, Endless.action_space
+
+        def reset(self, seed=None, options=None):
+            return np.zeros((2, 1)), [{}, {}]
+
+        def step(self, actions):
+            ended, infos = np.ones(2, np.uint8), [{"terminal_observation": np.zeros(1)}] * 2
+            return np.zeros((2, 1)), np.full(2, 3.0), ended, 0 * ended, infos
+
+    assert train(Concatenated(), envs=None, steps=64).metrics[-1]["return_mean"] == 3

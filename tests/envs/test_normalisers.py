@@ -92,12 +92,16 @@ def test_statistics_that_were_learnt_and_frozen_stay_unless_those_of_training_di
         return env
 
     seen = []
-    train(frozen, steps=64, on_update=lambda update: seen.append(update.batch.observations.max()))
+    run = train(frozen, steps=64, on_update=lambda update: seen.append(update.batch.observations.max()))
     assert seen == pytest.approx([1])
     beside_running, expected = (
         train(clipped, steps=1024, eval_env=env, eval_every=1024).metrics[-1] for env in (frozen, plain)
     )
     assert beside_running["eval_return"] == expected["eval_return"] == 50
+    with pytest.warns(UserWarning, match="frozen statistics, and plain has none"):
+        sounder.evaluate(run.agent, plain, episodes=1)
+    with pytest.warns(UserWarning, match="learnt from plain observations.* frozen NormalizeObservation"):
+        sounder.evaluate(train(plain, steps=0).agent, frozen, episodes=1)
 
 
 def test_a_function_sees_what_the_wrapper_gives_and_is_scored_in_true_units():
@@ -118,6 +122,26 @@ class Homemade(gym.ObservationWrapper):
         return observation - self.obs_rms.mean
 
 
+class Welford(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.n, self.running_mean = 0, np.zeros(2)
+
+    def observation(self, observation):
+        self.n += 1
+        self.running_mean += (observation - self.running_mean) / self.n
+        return observation - self.running_mean
+
+
+def test_a_mean_over_one_episode_is_part_of_the_environment():
+    class Episodic(Welford):
+        def reset(self, **options):
+            self.n = 0
+            return super().reset(**options)
+
+    assert train(lambda: Episodic(plain()), steps=64).steps == 64
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(
     ("env", "words"),
@@ -128,6 +152,7 @@ class Homemade(gym.ObservationWrapper):
         ),
         (lambda: Shaped(NormalizeReward(plain())), "NormalizeReward .* Shaped may rely"),
         (lambda: Homemade(plain()), "Homemade normalises observations"),
+        (lambda: Welford(plain()), "Welford normalises observations"),
         (Vectorized(lambda n: AsyncVectorEnv([clipped] * n)), "AsyncVectorEnv has a NormalizeObservation"),
     ],
 )

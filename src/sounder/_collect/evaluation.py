@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -93,10 +94,27 @@ class Evaluator:
         )
         if problem := interface.mismatch(self.envs.interface):
             raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
+        self._warn_of_other_units(interface)
         collector = Collector(self.envs, player.runner())
         epsilon = GREEDY if deterministic or player.architecture.q_values else SAMPLE
         batch = Batch(interface, player.network.blank_batch(_BUFFERED_STEPS, self._width).block)
         return batch, collector.begin, functools.partial(collector.advance, epsilon=epsilon)
+
+    def _warn_of_other_units(self, interface: Interface) -> None:
+        """Other code may do the same arithmetic as a frozen normaliser, so a difference is no error."""
+        name, wrapper = self.envs.source.name, self.envs.frozen_normaliser
+        if wrapper and interface.prenormalised is False:
+            warnings.warn(
+                f"The agent learnt from plain observations, and those of {name} come through a frozen {wrapper}. "
+                "Take it out: the agent normalises by itself.",
+                stacklevel=1,
+            )
+        elif interface.prenormalised and not wrapper:
+            warnings.warn(
+                f"The agent learnt through a normaliser with frozen statistics, and {name} has none. Wrap it as in "
+                "training.",
+                stacklevel=1,
+            )
 
     def _play(
         self,

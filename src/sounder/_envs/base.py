@@ -63,6 +63,8 @@ class Keeper:
         """Why environments were replaced, until the reader clears the list."""
         self.normalisers: dict[Quantity, str] = {}
         """The wrappers that have been switched off, by what they normalised."""
+        self.frozen_normaliser: str | None = None
+        """The wrapper through whose fixed statistics observations come."""
         self._switched_off: dict[int, SwitchedOff] = {}
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
@@ -124,6 +126,7 @@ class Keeper:
         except Raised:
             self.source.release(env)
             raise
+        self.frozen_normaliser = switched_off.frozen
         if switched_off.names:
             self.normalisers |= switched_off.names
             self._switched_off[id(env)] = switched_off

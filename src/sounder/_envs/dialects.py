@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from sounder._envs import infos
 from sounder._envs.structure import Malformed
@@ -33,7 +34,7 @@ def is_sb3_vector(env: Any) -> bool:
 
 
 def is_vector(env: Any) -> bool:
-    return hasattr(env, "single_action_space") or is_sb3_vector(env)
+    return isinstance(env, VectorEnv) or hasattr(env, "single_action_space") or is_sb3_vector(env)
 
 
 def vector_size(env: Any) -> int | None:

@@ -16,7 +16,7 @@ from sounder.errors import ConfigError
 Quantity = Literal["observations", "rewards"]
 
 _STATISTICS: dict[Quantity, tuple[str, ...]] = {
-    "observations": ("obs_rms",),
+    "observations": ("obs_rms", "ob_rms"),
     "rewards": ("return_rms", "ret_rms"),
 }
 _HOOKS: dict[Quantity, tuple[str, ...]] = {
@@ -24,6 +24,9 @@ _HOOKS: dict[Quantity, tuple[str, ...]] = {
     "rewards": ("reward", "rewards"),
 }
 """The methods in which a wrapper changes only that quantity."""
+_MEANS = ("mean", "means", "mu", "m", "sum")
+_COUNTS = ("count", "counter", "n", "steps", "samples")
+"""The last words in the names of a home-made normaliser's attributes."""
 _STEPS = ("step", "step_wait", "reset")
 _SWITCHES: dict[Quantity, str] = {"observations": "norm_obs", "rewards": "norm_reward"}
 """Those of Stable-Baselines3's `VecNormalize`."""
@@ -56,6 +59,8 @@ class SwitchedOff:
 
     def __init__(self, env: Any, quantities: tuple[Quantity, ...], frozen_too: bool) -> None:
         self.names: dict[Quantity, str] = {}
+        self.frozen: str | None = None
+        """The name of a normaliser of observations that stays."""
         self._undo: list[tuple[Any, str, Any]] = []
         try:
             for layer, outside in _layers(env, ()):
@@ -64,6 +69,8 @@ class SwitchedOff:
                     _require_none_in_processes(layer, quantity, always)
                     if _normalises(layer, quantity, always):
                         self._switch_off(layer, outside, quantity)
+                    elif _normalises(layer, quantity, frozen_too=True):
+                        self.frozen = type(layer).__name__
         except BaseException:
             self.restore()
             raise
@@ -135,7 +142,32 @@ def _own_statistics(layer: Any, quantity: Quantity) -> Any:
         parts = list(found.values()) if isinstance(found, dict) else [found]
         if parts and hasattr(parts[0], "update") and found is not getattr(_inner(layer), name, None):
             return parts[0]
+    # One with a `reset` of its own may average over an episode, or only keep a record.
+    is_named_so = any(
+        word in type(layer).__name__.lower() for word in ("norm", "standardi", "whiten", "zfilter")
+    )
+    is_lasting = _has_own_code(layer, _HOOKS[quantity]) and not _has_own_code(layer, ("reset",))
+    if quantity == "observations" and (is_lasting or (is_named_so and _has_own_code(layer, _STEPS))):
+        return next((each for each in _holders(layer, 2) if _is_new_average(each, _inner(layer))), None)
     return None
+
+
+def _holders(holder: Any, depth: int) -> Iterator[Any]:
+    """Yield a wrapper and the plain objects that it holds."""
+    yield holder
+    for member in getattr(holder, "__dict__", {}).values() if depth else ():
+        if hasattr(member, "__dict__") and not hasattr(member, "action_space"):
+            yield from _holders(member, depth - 1)
+
+
+def _is_new_average(holder: Any, inner: Any) -> bool:
+    """Whether it has a mean of observations and a count of them, and has counted none yet."""
+    if not (shape := getattr(getattr(inner, "observation_space", None), "shape", None)):
+        return False
+    words = [(str(name).lower().rpartition("_")[2], x) for name, x in getattr(holder, "__dict__", {}).items()]
+    has_mean = any(word in _MEANS and getattr(x, "shape", None) == shape for word, x in words)
+    counts = (x for word, x in words if word in _COUNTS and isinstance(x, int | float | np.ndarray))
+    return has_mean and any(np.all(count < 1) for count in counts)
 
 
 def _normalises(layer: Any, quantity: Quantity, frozen_too: bool) -> bool:
@@ -152,7 +184,7 @@ def _normalises(layer: Any, quantity: Quantity, frozen_too: bool) -> bool:
 
 def _is_frozen(running: bool, statistics: Any) -> bool:
     """Statistics that have seen nothing are only waiting for those of training to be copied in."""
-    return not running and getattr(statistics, "count", 1) >= 1
+    return not running and bool(np.all(getattr(statistics, "count", 1) >= 1))
 
 
 def _has_own_code(layer: Any, methods: tuple[str, ...]) -> bool:

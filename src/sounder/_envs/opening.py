@@ -98,6 +98,7 @@ def probe(source: Source, placement: Placement, timed: bool, examples: bool = Fa
         size = len(envs.placement.indices)
         lead = (size,) if source.vectorized else ()
         interface = for_a_new_agent(envs.interface, source.reading, envs.first_observation, lead)
+        interface = dataclasses.replace(interface, prenormalised=envs.frozen_normaliser is not None)
         layout, rollout = interface.actions, blank_rollout(interface, size)
         envs.begin(rollout, 1)
         observations, wanted = [_latest(rollout)], _EXAMPLES if examples else 1
