@@ -43,6 +43,8 @@ class Interface:
     """In a game, the agents that share this policy, if there are several."""
     state: dict[str, Any] | None = None
     """In a game, the space of what a central critic sees: a Dict of one key."""
+    everyone: list[str] = field(default_factory=list, compare=False)
+    """For a central critic, all the agents of the game, in order."""
     prenormalised: bool | None = field(default=None, compare=False)
     """Whether the agent learnt through a wrapper with frozen statistics of observations, if that is known."""
 

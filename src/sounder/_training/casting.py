@@ -42,7 +42,10 @@ def _probe_of(request: Request, seen: GameProbe, places: list[int]) -> Probe:
     sharing = [str(seen.agents[place]) for place in places] if len(places) > 1 else []
     place = max(places, key=lambda each: len(seen.observations[each]))
     examples: list[Any] = seen.observations[place]
-    interface = dataclasses.replace(seen.interfaces[place], agents=sharing, state=seen.state_space)
+    everyone = list(map(str, seen.agents)) if seen.state_space else []
+    interface = dataclasses.replace(
+        seen.interfaces[place], agents=sharing, state=seen.state_space, everyone=everyone
+    )
     interface = for_a_new_agent(interface, request.source.reading, examples[0] if examples else None)
     layout = interface.observations
     # An agent that joins late has shown nothing yet.
