@@ -1,8 +1,10 @@
 """Noticing a change to something that compiled code has taken as a constant."""
 
+import numbers
 import operator
 import weakref
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,9 @@ def _contents(value: Any) -> Any:
         return (value.dtype, value.shape, value.tobytes()) if is_frozen(value) else id(value)
     if isinstance(value, tuple | list):
         return [_contents(item) for item in value]
-    return (type(value), repr(value)) if isinstance(value, int | float | str | np.generic) else id(value)
+    if isinstance(value, numbers.Number | np.generic | str | bytes | range):
+        return type(value), repr(value)
+    return id(value.__func__ if isinstance(value, MethodType) else value)
 
 
 def _can_change(value: Any) -> bool:
