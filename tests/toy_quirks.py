@@ -82,6 +82,10 @@ class Quirks(sounder.CompiledEnv):
         if case == 8:
             self.grid[:, :].ravel()[0] = 5
             return self.grid[0, 0]
+        if case == 9:
+            mixed = np.array([one, 0.5])
+            mixed[0] = 0.25
+            return mixed[0]
         return -1.0
 
     def by_python(self, case, one):

@@ -20,7 +20,7 @@ def paid(env, **settings):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("case", "right"), list(enumerate([7, 3, 0, 3, 9, 1, 0, 500, 5])))
+@pytest.mark.parametrize(("case", "right"), list(enumerate([7, 3, 0, 3, 9, 1, 0, 500, 5, 0.25])))
 def test_views_overlaps_and_float32_stay_compiled(case, right):
     assert paid(Quirks, case=case, first=1, max_steps=20) == 20 * right
 

@@ -141,7 +141,7 @@ class Guards:
             exponent = arguments[1] if function else value.rhs
             if not _is_integer(self._type(exponent)):
                 self._require_finite(kind, result)
-        computed = isinstance(function, np.ufunc) or function in (abs, sum, pow)
+        computed = isinstance(function, np.ufunc) or function in (abs, sum, pow, np.ptp)
         if (dtype := dtype_of(kind)) is None or not (computed or operator_of(value)):
             return result
         if dtype.kind in "iu":
@@ -371,12 +371,17 @@ class Guards:
         """NumPy raises for a single number that an array cannot hold."""
         own, kind = dtype_of(self._type(array)), self._type(value)
         self._require_own_dtype(array)
-        if own is None or own.kind not in "iu" or not isinstance(kind, types.Integer | types.Float):
+        if own is None or own.kind not in "iu":
             return
-        if isinstance(kind, types.Float):
-            self._doubt(self._is_not_below(self._load(value, types.float64), 2.0**63), OVERFLOW)
-        if dtype_of(kind) != own:
-            self._require_within(kind, self._load(value), lambda: _limits(frozenset({own.type})))
+        parts = [(kind, self._load(value))]
+        if isinstance(kind, types.BaseTuple):
+            parts = list(zip(kind, cgutils.unpack_tuple(self._builder, self._load(value)), strict=True))
+        for part, number in parts:
+            if isinstance(part, types.Float):
+                wide = self._context.cast(self._builder, number, part, types.float64)
+                self._doubt(self._is_not_below(wide, 2.0**63), OVERFLOW)
+            if isinstance(part, types.Integer | types.Float) and dtype_of(part) != own:
+                self._require_within(part, number, lambda: _limits(frozenset({own.type})))
 
     def _before_field(self, statement: Any) -> None:
         """A field keeps its dtype in compiled code, so an array that it is given must fit that."""

@@ -34,7 +34,7 @@ def polled_statements(blocks: dict[int, Any], variables: Variables) -> dict[int,
 
     An innermost `for` loop that calls none of the user's functions soon ends, and must stay fast.
     """
-    loops, polled = compute_cfg_from_blocks(blocks).loops(), {}
+    loops, polled = compute_cfg_from_blocks(blocks).loops(), dict[int, Any]()
     for header, loop in loops.items():
         assignments = blocks[header].find_insts(statements.Assign)
         step = next((each for each in assignments if getattr(each.value, "op", None) == "iternext"), None)

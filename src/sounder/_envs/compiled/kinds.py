@@ -287,15 +287,21 @@ class Variables:
         home = "numpy" if is_method else str(getattr(function, "__module__", "")).partition(".")[0]
         if isinstance(self.type(call.func), types.NumberClass):
             return lambda: _as_numpy(kind)
-        if home == "numpy":
-            name = function if is_method else function.__name__
-            alike = [each for each in arguments[:1] if _as_numpy(self.type(each)) == _as_numpy(kind)]
-            if alike and (name.endswith("_like") or not name.startswith(_NEW_DTYPE)):
-                return lambda: frozenset(np.dtype(each).type for each in self[alike[0]])
-            return lambda: _as_numpy(kind)
+        if home == "numpy" and arguments:
+            return self._call_of_numpy(function if is_method else function.__name__, arguments[0], kind)
         if home in ("builtins", "sounder") or isinstance(kind, types.BaseNamedTuple):
             return self._union(arguments, frozenset({int} if function is enumerate else ()))
         return lambda: as_python(kind)
+
+    def _call_of_numpy(self, name: str, first: Any, kind: Any) -> Callable[[], Kinds]:
+        """Most of NumPy's functions keep the dtype of their first argument, or else Numba has theirs right."""
+        given, own = self.type(first), _as_numpy(kind)
+        is_kept = own <= _as_numpy(given) and ("_like" in name or not name.startswith(_NEW_DTYPE))
+        if isinstance(given, types.Array) and (is_kept or name == "ptp"):
+            return self._union([first])
+        if is_kept and dtype_of(given) is None and all(issubclass(each, np.integer) for each in own):
+            return lambda: _joined(self[first])  # The items of a list or a tuple.
+        return lambda: own
 
     def _call_of_own(self, call: Any, function: Any, kind: Any) -> Callable[[], Kinds]:
         places = [*enumerate(call.args, isinstance(function, str)), *call.kws]
@@ -313,3 +319,7 @@ class Variables:
 def _label(kind: Any) -> Kinds:
     """Return what tells a function's versions apart, which Numba compiles for different types."""
     return _as_numpy(kind)
+
+
+def _joined(kinds: Kinds) -> Kinds:
+    return frozenset([np.result_type(*map(np.dtype, kinds)).type] if kinds else ())

@@ -46,8 +46,8 @@ class Twin:
         self, code: MachineCode, kind: type, members: dict[str, Any], saved: Saved, limit: int
     ) -> None:
         self._code, self._limit, self._has_ended, self._steps = code, limit, False, 0
-        self.python: Any = object.__new__(kind)
-        python = self.python
+        python: Any = object.__new__(kind)
+        self.python = python
         vars(python).update(members, **saved.arrays)
         self._states, self._generator = States(code.fields, code.words, 1), copy.deepcopy(python.np_random)
         python._np_random = copy.deepcopy(self._generator)
