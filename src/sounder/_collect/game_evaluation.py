@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sounder._collect.cast import as_player, by_place
 from sounder._collect.desks import Desk, NetworkDesk
 from sounder._collect.outcomes import MAX_STEPS, Evaluation, flags_among, mean_numbers
-from sounder._collect.table import Episode, Table, fixed_desk
+from sounder._collect.table import Scoresheet, Table, fixed_desk
 from sounder._envs import infos
 from sounder._envs.base import Placement
 from sounder._envs.games import Games
@@ -34,7 +34,7 @@ class Seating(NamedTuple):
 class _Played(NamedTuple):
     """One game. `course` is a digest of its returns, and of all that the agents in it saw."""
 
-    episode: Episode
+    episode: Scoresheet
     length: int
     capped: bool
     course: bytes
@@ -163,7 +163,7 @@ class GameEvaluator:
         return varied
 
 
-def _of_agent(played: Sequence[Episode], place: int, capped: int) -> Evaluation | None:
+def _of_agent(played: Sequence[Scoresheet], place: int, capped: int) -> Evaluation | None:
     """Over the episodes in which it took part."""
     if not (own := [episode for episode in played if place in episode.returns]):
         return None

@@ -14,7 +14,7 @@ from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder.errors import ConfigError
 
 
-class Episode(NamedTuple):
+class Scoresheet(NamedTuple):
     """By place, for each agent that has had a turn or been paid: its return, its own steps and its latest info."""
 
     returns: dict[int, float]
@@ -46,14 +46,14 @@ class Table:
         self._due: list[list[tuple[int, Desk, int]]] = [[] for _ in range(count)]
         self._unpaid: list[dict[int, float]] = [{} for _ in range(count)]
         self._gone: list[set[int]] = [set() for _ in range(count)]
-        self.episodes = [Episode({}, {}, {}) for _ in range(count)]
+        self.episodes = [Scoresheet({}, {}, {}) for _ in range(count)]
         self.lengths = [0] * count
         self.env_seconds = 0.0
 
     def begin(self, n: int, turn: Turn) -> None:
         """An episode of game `n`."""
         self.clear(n)
-        self.episodes[n], self.lengths[n] = Episode({}, {}, {}), 0
+        self.episodes[n], self.lengths[n] = Scoresheet({}, {}, {}), 0
         self._deal(n, turn)
 
     def move(self) -> list[tuple[int, bool | None]]:
