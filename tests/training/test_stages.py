@@ -195,8 +195,16 @@ def test_an_edited_data_file_is_a_change(tmp_path, caplog):
     assert "(the file pay.txt)" in caplog.text
 
 
-@pytest.mark.parametrize(("env_kwargs", "changes"), [(None, None), ({"visible": True}, 1)])
-def test_an_older_run_goes_by_its_config(env_kwargs, changes, tmp_path):
+@pytest.mark.parametrize(
+    ("env", "env_kwargs", "changes"),
+    [
+        (Cue, None, None),
+        (Cue, {"visible": False}, None),
+        (lambda: Cue(), None, None),
+        (Cue, {"visible": True}, 1),
+    ],
+)
+def test_an_older_run_goes_by_its_config(env, env_kwargs, changes, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-2/replay", tmp_path / "run")
-    run = sounder.resume(folder, env=Cue, env_kwargs=env_kwargs, steps=320, progress=False)
+    run = sounder.resume(folder, env=env, env_kwargs=env_kwargs, steps=320, progress=False)
     assert run.metrics[-1].get("env_changes") == changes

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -71,6 +71,14 @@ class Blueprint:
         now = self._read()
         return self._code | {name: first for name, first in self._first.items() if now[name] == first}
 
+    def telling(self, arguments: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Return the arguments that could change the task, without those that spell out a default."""
+        return {
+            key: value
+            for key, value in arguments.items()
+            if not INCIDENTAL.fullmatch(str(key)) and self._defaults.get(key, ...) != plain(value)
+        }
+
     def drop_what_moves(self) -> None:
         """Stop watching what has changed since the last look. That is the environment's own state, and no setting."""
         now = self._glance()
@@ -105,12 +113,8 @@ class Blueprint:
         else:
             self._follow(maker)
         self._code["env"] = digest([name or name_of(maker), source.atari_options])
-        defaults = _defaults_of(maker)
-        arguments = {
-            key: value
-            for key, value in arguments.items()
-            if not INCIDENTAL.fullmatch(str(key)) and (key not in defaults or defaults[key] != plain(value))
-        }
+        self._defaults = _defaults_of(maker)
+        arguments = self.telling(arguments)
         self._places["env_kwargs"] = lambda: arguments
         self._follow(arguments)
 

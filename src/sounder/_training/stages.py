@@ -6,7 +6,7 @@ from typing import Any
 
 from sounder._shared_values import newest
 from sounder._training.blueprint import Blueprint, differences
-from sounder._training.digests import INCIDENTAL, digest, plain
+from sounder._training.digests import digest, plain
 from sounder._training.request import Request
 
 
@@ -64,10 +64,12 @@ class Stages:
             training, evaluation = (differences(before, now.reading()) for before, now in readings)
             training += differences(saved["players"], self._players)
             evaluation += {*training} & {"policies"}
-        else:
+        elif config:
             now = self._request.config({}, {})
-            training = _differences(config, now, "env", "env_kwargs") if config else []
-            evaluation = training + _differences(config, now, "eval_env", "eval_env_kwargs") if config else []
+            training = _differences(config, now, "env", self._blueprints[0])
+            evaluation = training + _differences(config, now, "eval_env", self._blueprints[1])
+        else:
+            return []
         self._changes += bool(training)
         self.evaluation_changed |= bool(evaluation)
         return training
@@ -83,12 +85,17 @@ def _digest_of(players: Iterable[Any]) -> str:
     return digest([plain(getattr(each, "weights", each)) for each in players])
 
 
-def _differences(before: Mapping[str, Any], now: Mapping[str, Any], env: str, kwargs: str) -> list[str]:
-    def entries(config: Mapping[str, Any]) -> dict[str, Any]:
-        name = str(config.get(env) or config["code"].get(env)).rpartition(":")[2]
-        given = config.get(kwargs) or config["code"].get(kwargs) or {}
-        if isinstance(given, Mapping):
-            given = {key: value for key, value in given.items() if not INCIDENTAL.fullmatch(str(key))}
-        return {env: name, kwargs: given}
-
-    return [name for name, value in entries(now).items() if value != entries(before)[name]]
+def _differences(
+    before: Mapping[str, Any], now: Mapping[str, Any], env: str, blueprint: Blueprint
+) -> list[str]:
+    """Return what two configs show to differ. A lambda may make any environment, so its name shows nothing."""
+    names, arguments = set(), []
+    for config in (before, now):
+        names.add(str(config.get(env) or config["code"].get(env)).rpartition(":")[2])
+        given = config.get(f"{env}_kwargs") or config["code"].get(f"{env}_kwargs") or {}
+        arguments.append(blueprint.telling(given) if isinstance(given, Mapping) else given)
+    if any(name.endswith("<lambda>") for name in names) and len(names) > 1:
+        return []
+    if len(names) > 1:
+        return [env]
+    return [f"{env}_kwargs"] if arguments[0] != arguments[1] else []
