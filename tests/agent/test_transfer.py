@@ -4,6 +4,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from torch import nn
 from toy_envs import Match
+from toy_games import Together
 from toy_training import pinned, small, train, weights
 
 import sounder
@@ -241,3 +242,28 @@ def test_a_given_model_has_the_saved_activation_unless_it_sets_another(caplog):
     assert "may not act" not in caplog.text
     carried(old, None, within(1), model=small(activation="relu"))
     assert "may not act as it did, because the model has other activations" in caplog.text
+
+
+class Crowd(Together):
+    """One step, in which each agent sees a number of its own."""
+
+    def __init__(self, names):
+        self.spaces = dict.fromkeys(names, (Box(-1, 1, (1,)), Discrete(2)))
+        super().__init__()
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.spaces)
+        return {name: np.float32([ord(name) % 3 - 1]) for name in self.agents}, {}
+
+    def step(self, actions):
+        shown, self.agents = self.reset()[0], []
+        return shown, dict.fromkeys(shown, 1.0), dict.fromkeys(shown, True), {}, {}
+
+
+@pytest.mark.parametrize("names", ["cab", "xabc"])
+def test_a_central_critic_finds_agents_by_name(names):
+    algo, seen = pinned("ppo", central_critic=True), {"a": [0.9], "b": [-0.4], "c": [0.1], "x": [0.7]}
+    old = train(lambda: Crowd("abc"), algo, 0).agents
+    new = train(lambda: Crowd(names), algo, 0, init=old if len(names) == 3 else Partial(old)).agents
+    wanted = old["b"].value(seen["b"], state=[seen[name] for name in "abc"])
+    assert new["b"].value(seen["b"], state=[seen[name] for name in names]) == pytest.approx(wanted, abs=1e-5)

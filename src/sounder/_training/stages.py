@@ -64,7 +64,7 @@ class Stages:
             training, evaluation = (differences(before, now.reading()) for before, now in readings)
             training += differences(saved["players"], self._players)
             evaluation += {*training} & {"policies"}
-        elif config:
+        elif config and self._blueprints:
             now = self._request.config({}, {})
             training = _differences(config, now, "env", self._blueprints[0])
             evaluation = training + _differences(config, now, "eval_env", self._blueprints[1])

@@ -62,8 +62,13 @@ class Alignment:
         self.moved: list[str] = []
         self.guessed: list[str] = []
 
-    def add(self, root: str, old: spaces.Space, new: spaces.Space, prefix: Path = ()) -> None:
-        for (old_path, before), (new_path, after) in self._pairs(root, (prefix, old), (prefix, new)):
+    def add(
+        self, root: str, old: spaces.Space, new: spaces.Space, paths: tuple[Path, Path] = ((), ())
+    ) -> None:
+        """Align two spaces, which lie at these `paths` under the root."""
+        if paths[0] != paths[1]:
+            self.moved.append(structure.label(root, paths[1]))
+        for (old_path, before), (new_path, after) in self._pairs(root, (paths[0], old), (paths[1], new)):
             name, axes = structure.label(root, new_path), _axes(before, after)
             self._leaves[structure.label(root, old_path)] = name, [places for places, _ in axes]
             self._note(name, axes)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from sounder._agent.transfer.alignment import Alignment
 from sounder._envs import structure
+from sounder._envs.games import OBSERVATIONS
 from sounder._envs.observations import Leaf
 from sounder._networks import built_in, critics
 from sounder._networks.architecture import Architecture
@@ -30,7 +31,15 @@ def align_spaces(old: Architecture, new: Architecture) -> Alignment:
     alignment.add("action", before.actions.space, after.actions.space)
     if before.state and after.state:
         prefix = before.observations.state[0].path[:1]
-        alignment.add("observation", structure.build(before.state), structure.build(after.state), prefix)
+        states = structure.build(before.state), structure.build(after.state)
+        by_agent = before.central_key == after.central_key == OBSERVATIONS
+        known = [name for name in after.everyone if by_agent and name in before.everyone]
+        paths: list[list[structure.Path]] = [
+            [(OBSERVATIONS, side.everyone.index(name)) for side in (before, after)] for name in known
+        ]
+        for old_path, new_path in paths or [[(), ()]]:
+            parts = structure.at(states[0], old_path), structure.at(states[1], new_path)
+            alignment.add("observation", *parts, ((*prefix, *old_path), (*prefix, *new_path)))
     return alignment
 
 

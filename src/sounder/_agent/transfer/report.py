@@ -20,7 +20,7 @@ def sentences(
     lists = {
         "Left out: {}.": _only_in(old, new) + _shortened(left_out, old, new),
         "New: {}.": _only_in(new, old) + _shortened(fresh, new, old),
-        "The entries of {} have moved, and are followed by their bounds.": alignment.moved,
+        "The entries of {} have moved, and their weights with them.": alignment.moved,
         "The bounds of {} do not tell which entries are the old ones, so they are matched from the first on.": (
             alignment.guessed
         ),
