@@ -44,6 +44,7 @@ def main():
     size = {"steps": 80, "envs": 2, "workers": 1} if arguments.quick else {"steps": "3M", "target": 18}
 
     algo = sounder.A3C(
+        gamma=0.99,
         rollout=16,
         lr=sounder.Linear(7e-4, 0),
         gae_lambda=0.9,

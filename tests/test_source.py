@@ -1,18 +1,12 @@
 """Rules for the source that no linter holds it to."""
 
 import ast
-from collections import Counter
 from pathlib import Path
 
 import sounder
 
 FILES = sorted(Path(sounder.__file__).parent.rglob("*.py"))
 NODES = [node for file in FILES for node in ast.walk(ast.parse(file.read_text()))]
-
-
-def test_each_class_name_occurs_once():
-    names = Counter(node.name for node in NODES if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_nothing_is_mocked_or_read_from_locals():

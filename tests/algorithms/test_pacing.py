@@ -11,12 +11,9 @@ import sounder
 
 
 class Aim(gym.Env):
-    """The best action is the first observation. An episode is truncated, or terminates, after `length` steps."""
+    """The best action is the first observation. An episode is truncated after 60 steps."""
 
     observation_space, action_space = gym.spaces.Box(-1, 1, (8,)), gym.spaces.Box(-1, 1, (1,))
-
-    def __init__(self, length=60, terminates=False):
-        self.length, self.terminates = length, terminates
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -29,47 +26,21 @@ class Aim(gym.Env):
 
     def step(self, action):
         self.time += 1
-        reward, over = -abs(float(action[0] - self.seen[0])), self.time == self.length
-        return self.draw(), reward, over and self.terminates, over and not self.terminates, {}
+        reward = -abs(float(action[0] - self.seen[0]))
+        return self.draw(), reward, False, self.time == 60, {}
 
 
-def train(updates, *, model=None, env_kwargs=None, out=None, **settings):
+def train(updates, *, model=None, out=None, **settings):
     algo = sounder.PPO(rollout=256, **settings)
     a_row_each = {"eval_every": 512, "eval_episodes": 1}
     options = {
         "envs": 2,
         "workers": 1,
         "model": model,
-        "env_kwargs": env_kwargs,
         "progress": False,
         "out": out,
     }
     return sounder.train(Aim, algo, steps=512 * updates, **options, **a_row_each)
-
-
-@pytest.mark.parametrize(
-    ("length", "terminates", "gamma"),
-    [
-        (60, False, 0.95),
-        (3, False, 0.875),
-        (10, True, 0.98),
-        (80, True, 0.9875),
-        (150, True, 0.99),
-        (400, True, 0.995),
-        (800, True, 0.997),
-    ],
-)
-def test_the_discount_follows_the_episodes(length, terminates, gamma):
-    run = train(4, env_kwargs={"length": length, "terminates": terminates})
-    assert run.metrics[-1]["gamma"] == pytest.approx(gamma)
-
-
-def test_the_returns_are_discounted_by_it():
-    def weights(**settings):
-        return train(1, normalize_rewards=False, **settings).agent._policy.weights
-
-    assert np.array_equal(weights(), weights(gamma=0.95))
-    assert not np.array_equal(weights(), weights(gamma=0.997))
 
 
 def test_the_rate_holds_a_wide_networks_kl_near_its_aim():
@@ -88,14 +59,16 @@ def test_the_rate_starts_low_doubles_at_most_and_goes_on_after_a_resume(tmp_path
 
 @pytest.mark.parametrize(("floor", "bonus"), [(0.1, 0.0), (math.exp(-0.7), 0.005), (2.0, 0.01)])
 def test_the_bonus_sets_in_under_the_floor(floor, bonus):
-    paced, fixed = train(1, deviation_floor=floor), train(1, entropy=bonus)
+    paced, fixed = train(1, deviation_floor=floor, saturation_penalty=0), train(1, entropy=bonus)
     assert paced.agent._policy.weights == pytest.approx(fixed.agent._policy.weights, abs=1e-6)
 
 
 def test_settings_that_are_given_are_followed_as_they_stand(tmp_path):
     run = train(2, out=tmp_path, lr=3e-4, gamma=0.9, entropy=0.0, model=sounder.Model(log_std=-0.5))
     config = tomllib.loads((tmp_path / "config.toml").read_text())
-    assert not any(map(config["algo"].get, ("rate_kl", "limit_horizon", "deviation_floor")))
+    assert not any(
+        map(config["algo"].get, ("rate_kl", "limit_horizon", "deviation_floor", "saturation_penalty"))
+    )
     assert config["model"]["log_std"] == -0.5
     assert [row["lr"] for row in run.metrics] == pytest.approx([3e-4] * 2)
 
@@ -108,3 +81,15 @@ def test_many_inputs_get_few_epochs(inputs, epochs, tmp_path):
 
     sounder.train(wide, "ppo", steps=0, out=tmp_path, workers=1, progress=False)
     assert tomllib.loads((tmp_path / "config.toml").read_text())["algo"]["epochs"] == epochs
+
+
+def test_a_subclass_that_only_calls_super_trains_as_ppo_does():
+    class Same(sounder.PPO):
+        def update(self, learner, batch):
+            super().update(learner, batch)
+
+    runs = [
+        sounder.train(Aim, kind(rollout=64), steps=1024, workers=1, progress=False)
+        for kind in (sounder.PPO, Same)
+    ]
+    assert np.array_equal(*(run.agent._policy.weights for run in runs))

@@ -24,7 +24,7 @@ class Literal:
     """A row of `outputs` has the logits, the means and the log deviations."""
 
     def __init__(self, kind, outputs, masks):
-        self.kind = kind
+        self.kind, self.masks = kind, masks
         logits, mean, log_std = outputs.split([LOGITS, CONTINUOUS, CONTINUOUS], dim=1)
         self.choices = [Categorical(logits=part) for part in logits.masked_fill(~masks, -1e9).split(SIZES, 1)]
         self.base = self.numbers = Normal(mean, log_std.exp())
@@ -46,6 +46,12 @@ class Literal:
             slopes = -2 * (self.base.mean + self.base.stddev * z).cosh().log()
             numbers = numbers + ((-z * z / 2).softmax(0) * slopes).sum(0)
         return sum(part.entropy() for part in self.choices) + numbers.sum(1)
+
+    def saturation(self):
+        log_probs = torch.cat([part.logits for part in self.choices], 1)
+        barrier = -(log_probs * self.masks).sum(1) / self.masks.sum(1)
+        beyond = (self.base.mean.abs() - 1).relu() * (self.kind == "gaussian")
+        return barrier + 20 * beyond.square().sum(1)
 
     def kl_from(self, old):
         return sum(map(kl_divergence, old.choices, self.choices)) + kl_divergence(old.base, self.base).sum(1)
@@ -140,7 +146,7 @@ def test_the_moments_are_those_of_pytorchs_draws(kind):
     "loss",
     [
         Loss("likelihood", entropy=0.3, value=0.2),
-        Loss("ratio", clip=0.2, entropy=0.1),
+        Loss("ratio", clip=0.2, entropy=0.1, saturation=0.4),
         Loss("ratio", kl=2.0, value=1.5),
         Loss(None, value=0.8),
     ],
@@ -160,11 +166,12 @@ def test_a_loss_its_statistics_and_its_gradient_are_the_papers(loss, kind, compi
         expected["entropy"], expected["kl"] = case.new.entropy(), kl if loss.kl else ratios - 1 - ratios.log()
         expected["clip_fraction"] = ((ratios - 1).abs() > loss.clip).double()
         total = total + expected["policy_loss"] - loss.entropy * expected["entropy"] + loss.kl * kl
+        total = total + loss.saturation * case.new.saturation()
     valid = case.tensor("valid").bool()
     total[valid].mean().backward()
 
     case.runner.coefficients[:] = [vars(loss)[name] for name in COEFFICIENTS]
-    objective = case.losses.objective(loss.policy, bool(loss.kl), bool(loss.entropy))
+    objective = case.losses.objective(loss.policy, *map(bool, (loss.kl, loss.entropy, loss.saturation)))
     objective.inputs.update({f"slope of {name}": value for name, value in case.inputs.items()})
     case.arrays |= {f"slope of {name}": np.zeros_like(case.arrays[name]) for name in case.inputs}
     sums = np.zeros(len(STATISTICS))

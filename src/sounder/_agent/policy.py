@@ -31,7 +31,8 @@ _MOST_CRITICS = 2
 class Policy:
     """`atari` has the preprocessing that the weights expect, if they play an Atari game.
 
-    `compiled` is false if its run refused the compiled engine. That is not saved.
+    `compiled` is false if its run refused the compiled engine. That is not saved. `value_offset` is what
+    the critic leaves out of every value, in the environment's units.
     """
 
     network: Network
@@ -41,6 +42,7 @@ class Policy:
     shared: dict[str, Snapshot] = field(default_factory=dict)
     atari: dict[str, Any] = field(default_factory=dict)
     compiled: bool = True
+    value_offset: float = 0.0
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -95,6 +97,7 @@ class Policy:
             "heads": dataclasses.asdict(architecture.heads),
             "normalise": self.scaling.normalise,
             "observed": self.moments.count,
+            "value_offset": self.value_offset,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -143,7 +146,7 @@ class Policy:
             for name, array in policy.scaling.block.arrays.items():
                 if name != STATISTICS:  # Those came with the module's buffers.
                     array[:] = saved.arrays[f"scaling/{name}"]
-            policy.moments.count = int(description["observed"])
+            policy.moments.count, policy.value_offset = int(description["observed"]), saved_offset(saved)
             policy.moments.mean[:], policy.moments.squares[:] = (
                 saved.group("moments")[n] for n in ("mean", "squares")
             )
@@ -203,6 +206,10 @@ def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, Sh
         raise CheckpointError(f"The saved agent's graph is damaged: {error!r}.") from error
     shared = {name: given.get(name) or SharedValue(name, array) for name, array in values.items()}
     return Network(architecture, graph, lowered=Lowered(graph, shared), statistics=statistics)
+
+
+def saved_offset(saved: Saved) -> float:
+    return float(saved.state["agent"].get("value_offset", 0.0))
 
 
 def saved_values(saved: Saved) -> dict[str, Snapshot]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import ActorCritic, Task
-from sounder._config.schedules import Linear
+from sounder._algorithms.base import ActorCritic, Task, loss_weights
+from sounder._config.schedules import Linear, Schedule
 from sounder._networks.loss import Loss
 
 if TYPE_CHECKING:
@@ -14,16 +15,31 @@ if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
 
-def continuous_defaults(task: Task) -> dict[str, Any]:
-    """With one step for each batch, the critic lags and the deviation collapses before the mean finds its way.
+_ROLLOUT = 64
 
-    A short horizon, a bonus and ReLU, which fits sharp values sooner than tanh, keep both in step. The first
-    gradients of a memory are too faint for RMSprop's epsilon.
+
+def late_payoff_defaults(gamma: float | None, entropy: Schedule | None) -> dict[str, Any]:
+    """Return what an algorithm that takes few steps on each batch needs in order to learn a late payoff.
+
+    Its critic lags, while an early cost shows at once. So the critic is spared the offset of the values, and the
+    policy is kept from ruling an action out before the critic knows its worth. A `gamma` or an `entropy` that the user
+    gave is followed as it stands.
     """
-    if task.pixels or not task.continuous:
-        return {}
+    return {"center_rewards": gamma is None, "saturation_penalty": Linear(0.02) if entropy is None else 0.0}
+
+
+def single_step_defaults(algorithm: ActorCritic, task: Task) -> dict[str, Any]:
+    """Return the defaults that A2C and IMPALA share: long rollouts, along which a reward reaches far back at once.
+
+    The first gradients of a memory are too faint for RMSprop's epsilon.
+    """
+    own = late_payoff_defaults(algorithm.gamma, algorithm.entropy)
+    if task.pixels:
+        return own
+    rate = 3e-3 if task.memory or task.own_model else 8e-3 if task.continuous else 5e-3
+    rate *= math.sqrt(min(1, (algorithm.rollout or _ROLLOUT) / _ROLLOUT))  # A smaller batch is noisier.
     optimizer = "adam" if task.memory else "rmsprop"
-    return {"optimizer": optimizer, "lr": Linear(1.5e-3), "gamma": 0.97, "gae_lambda": 0.9, "entropy": 0.02}
+    return own | {"rollout": _ROLLOUT, "gae_lambda": 0.96, "optimizer": optimizer, "lr": Linear(rate)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -33,9 +49,8 @@ class A2C(ActorCritic):
     _continuous_activation = "relu"
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        own = {"rollout": 20 if task.memory else 8, "lr": Linear(1e-3)}
-        return super().defaults(task) | own | continuous_defaults(task)
+        return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         learner.estimate(batch, self.gae_lambda, self.normalize_advantages)
-        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))
+        learner.step(batch, Loss("likelihood", **loss_weights(self, learner)))

@@ -12,4 +12,4 @@ class A3C(Asynchronous, A2C):
     """Asynchronous advantage actor-critic."""
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"envs_per_update": 16 if task.continuous else 8}
+        return super().defaults(task) | {"envs_per_update": 8}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Task
+from sounder._algorithms.base import Task, loss_weights
 from sounder._algorithms.impala import IMPALA
 from sounder._algorithms.ppo import PPO
 from sounder._config.schedules import Linear, Schedule
@@ -26,9 +26,9 @@ class APPO(IMPALA):
     clip: Schedule = inherit(PPO, "clip")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        own: dict[str, Any] = {"rollout": 32, "epochs": 2, "minibatch": 128, "clip": 0.2, "lr": Linear(1e-3)}
-        own |= {"optimizer": "adam", "entropy": 0.01} if task.continuous else {}
-        return super().defaults(task) | own | ({"gae_lambda": 0.9} if task.pixels else {})
+        own = {"epochs": 2, "minibatch": 128, "clip": 0.2, "optimizer": "adam", "lr": Linear(1e-3)}
+        own |= {"rollout": 32, "gae_lambda": 0.9} if task.pixels else {}
+        return super().defaults(task) | own
 
     def _epochs_at_once(self) -> int:
         return self.epochs
@@ -37,7 +37,5 @@ class APPO(IMPALA):
         targets, advantages, weights = self._correct(learner, batch)
         # The objective's own ratio weighs each step, so V-trace's weight must not do so again.
         batch.set_targets(advantages / weights, targets, self.normalize_advantages)
-        loss = Loss(
-            "ratio", clip=learner.now(self.clip), entropy=learner.now(self.entropy), value=self.value_weight
-        )
+        loss = Loss("ratio", clip=learner.now(self.clip), **loss_weights(self, learner))
         learner.epoch(batch, loss, self.minibatch, self.epochs)

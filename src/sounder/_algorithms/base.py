@@ -1,10 +1,12 @@
 """What an algorithm is: settings, their defaults, and an update."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from sounder._algorithms import horizon
 from sounder._algorithms.state import AlgorithmState
-from sounder._config.schedules import Schedule, functions_in, read_schedule
+from sounder._config.schedules import Progress, Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 from sounder._envs.source import name_of
 from sounder._networks.architecture import Architecture, Heads
@@ -51,12 +53,15 @@ class Algorithm(Settings):
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, linear:3e-4:0, or FILE.py:FUNCTION")
     gamma: float = setting(number(0, 1), "discount")
+    limit_horizon: bool = setting(flag, "lower gamma where it would look more than four episodes ahead")
+    grow_horizon: bool = setting(flag, "start with a short horizon, which grows to that of gamma")
     rollout: int = setting(integer(), "steps from each environment in a batch")
     optimizer: str = setting(choice("optimizer", "adam", "rmsprop", "sgd"), "adam, rmsprop or sgd")
     optimizer_epsilon: float = setting(positive, "the optimizer's epsilon; for rmsprop, inside the root")
     max_grad_norm: float = setting(positive, "gradients are scaled down to this norm; inf for no limit")
     normalize_observations: bool = setting(flag, "standardise observations by their running statistics")
     normalize_rewards: bool = setting(flag, "divide rewards by the running deviation of their discounted sum")
+    center_rewards: bool = setting(flag, "the critic learns only how far values lie from their common offset")
     weight_decay: float = setting(number(0, 1e6), "each step takes lr times this share off the weights", 0.0)
     central_critic: bool = setting(flag, "with several agents, critics also see the state of the game", False)
 
@@ -65,7 +70,10 @@ class Algorithm(Settings):
         return {
             "envs": 16,
             "lr": 1e-3,
-            "gamma": 0.99,
+            "gamma": horizon.GAMMA,
+            "limit_horizon": self.gamma is None,
+            "grow_horizon": False,
+            "center_rewards": False,
             "rollout": 32,
             "optimizer": "adam",
             "optimizer_epsilon": 1e-5,
@@ -77,6 +85,13 @@ class Algorithm(Settings):
     def update(self, learner: "Learner", batch: "Batch") -> None:
         """Set `batch.advantages` and `batch.returns`, then take steps with the learner."""
         raise NotImplementedError(f"{type(self).__name__} must define update(self, learner, batch).")
+
+    def _discount(self, state: dict[str, float], batch: "Batch", progress: Progress) -> float:
+        """Return the discount for the update on this batch."""
+        limit = horizon.episodes_ahead(state, batch) if self.limit_horizon else math.inf
+        if self.grow_horizon:
+            limit = min(limit, horizon.growing(state, progress))
+        return min(self.gamma, 1 - 1 / limit)
 
     def _heads(self) -> Heads:
         return Heads()
@@ -108,6 +123,10 @@ class Algorithm(Settings):
 class ActorCritic(Algorithm):
     gae_lambda: float = setting(number(0, 1), "decay of the advantage's trace; 1 gives n-step returns")
     entropy: Schedule = setting(read_schedule, "weight of the entropy bonus: a number or a schedule")
+    saturation_penalty: Schedule = setting(
+        read_schedule,
+        "weight of a penalty on choices that are all but ruled out, and on means beyond a bound",
+    )
     value_weight: float = setting(number(0, 1e6), "weight of the critic's mean squared error")
     normalize_advantages: bool = setting(flag, "standardise the advantages of each batch")
 
@@ -116,9 +135,16 @@ class ActorCritic(Algorithm):
             "gae_lambda": 0.95,
             # An opponent takes play to states that a sure policy would never have learnt about.
             "entropy": 0.0 if task.continuous else 0.1 if task.self_play else 0.01 if task.pixels else 0.0,
+            "saturation_penalty": 0.0,
             "value_weight": 0.5,
             "normalize_advantages": True,
         }
+
+
+def loss_weights(settings: Any, learner: "Learner") -> dict[str, float]:
+    """Return the present weights of the entropy, the critic's error and the saturation, as a `Loss` names them."""
+    entropy, saturation = learner.now(settings.entropy), learner.now(settings.saturation_penalty)
+    return {"entropy": entropy, "value": settings.value_weight, "saturation": saturation}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -30,7 +30,6 @@ class DQN(QLearning):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
             "rollout": 16,
-            "gamma": 0.99 if task.pixels else 0.995,
             "updates_per_step": 0.25,
             "lr": Linear(2.5e-4 if task.pixels else 1e-3),
             "first_epsilon": 1.0,

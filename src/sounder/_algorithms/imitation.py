@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sounder._algorithms.base import Task
 from sounder._algorithms.off_policy import OffPolicy, Terms
-from sounder._algorithms.ppo import PPO
 from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Linear
 from sounder._config.schema import number, setting
@@ -35,7 +34,7 @@ class Imitation(OffPolicy):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"lr": Linear(2e-3), "warmup": 0, "n_step": 8, "tau": 0.05}
-        return super().defaults(task) | own | {"gamma": PPO().defaults(task)["gamma"]}
+        return super().defaults(task) | own
 
     def _new_state(self, weights: np.ndarray) -> AlgorithmState:
         from sounder._algorithms.lessons import Lessons  # Settings must load without the kernels.

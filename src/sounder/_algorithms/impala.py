@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sounder._algorithms.a2c import continuous_defaults
-from sounder._algorithms.base import ActorCritic, Task
+from sounder._algorithms.a2c import single_step_defaults
+from sounder._algorithms.base import ActorCritic, Task, loss_weights
 from sounder._config.schedules import Linear
 from sounder._config.schema import integer, positive, setting
 from sounder._networks.loss import Loss
@@ -35,13 +35,12 @@ class IMPALA(ActorCritic):
     buffers: int = setting(integer(), "rollouts that an actor may be ahead of the learner", 2)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        own = {"envs": 16, "rollout": 20, "lr": Linear(1e-3 if task.pixels else 2e-3)}
-        return super().defaults(task) | own | continuous_defaults(task)
+        return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         targets, advantages, _ = self._correct(learner, batch)
         batch.set_targets(advantages, targets, self.normalize_advantages)
-        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))
+        learner.step(batch, Loss("likelihood", **loss_weights(self, learner)))
 
     def _correct(self, learner: Learner, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """V-trace's targets and weighted advantages under the current weights, and the weights in them."""
@@ -56,7 +55,7 @@ class IMPALA(ActorCritic):
             batch.terminated,
             batch.truncated,
             log_ratios,
-            gamma=self.gamma,
+            gamma=learner._gamma,
             gae_lambda=self.gae_lambda,
             rho_max=self.rho_max,
             c_max=self.c_max,

@@ -9,6 +9,7 @@ import numpy as np
 from sounder import returns
 from sounder._agent.runner import Runner
 from sounder._agent.time_limits import TimeLimits
+from sounder._algorithms import centring
 from sounder._algorithms.objectives import Objectives
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
@@ -125,6 +126,13 @@ class Learner:
     def _learn(self, batch: Batch, progress: Progress, on_policy: bool) -> None:
         """`on_policy` says that the present weights collected the batch, so that the first ratio must be 1."""
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
+        self._gamma = self._algorithm._discount(self._state, batch, progress)
+        if self._algorithm.limit_horizon or self._algorithm.grow_horizon:
+            self.log("gamma", self._gamma)
+        if self._algorithm.center_rewards:
+            centring.follow_offset(self._state, batch, rewards, self._gamma, progress.steps)
+        if offset := self._state.get(centring.OFFSET):
+            rewards = centring.centred(rewards, batch.terminated, self._gamma, offset)
         np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
         batch.latest_final_values = batch.final_values
         self._progress, self._first_step = progress, on_policy

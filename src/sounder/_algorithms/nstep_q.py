@@ -37,9 +37,9 @@ class NStepQ(Asynchronous):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
             "envs_per_update": 8,
-            "rollout": 20 if task.memory else 5,
-            "lr": Linear(1e-3),
-            "target_interval": 10_000 if task.pixels else 2_000,
+            "rollout": 20 if task.memory else 16,
+            "lr": Linear(1e-3 if task.pixels else 4e-3),
+            "target_interval": 10_000 if task.pixels else 500,
             "first_epsilon": 1.0,
             "final_epsilons": (0.1, 0.01, 0.5),
             "exploration_steps": 500_000 if task.pixels else 50_000,

@@ -55,7 +55,8 @@ class Objectives:
 
     def of(self, loss: Loss, batch: Batch) -> Objective:
         """It holds until the next is asked for."""
-        return self._find(loss, batch, Losses.objective, loss.policy, bool(loss.kl), bool(loss.entropy))
+        terms = bool(loss.kl), bool(loss.entropy), bool(loss.saturation)
+        return self._find(loss, batch, Losses.objective, loss.policy, *terms)
 
     def surrogate(self, entropy: float, batch: Batch, group: str | None) -> Objective:
         return self._find(Loss("ratio", entropy=entropy), batch, Losses.surrogate, group)

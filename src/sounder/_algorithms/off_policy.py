@@ -133,7 +133,12 @@ class TwinCritics(QLearning):
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"n_step": 1, "tau": 0.02, "critic_warmup": 0}
+        return super().defaults(task) | {
+            "n_step": 1,
+            "tau": 0.02,
+            "critic_warmup": 0,
+            "grow_horizon": self.gamma is None,
+        }
 
     def _check(self, architecture: Architecture) -> None:
         super()._check(architecture)

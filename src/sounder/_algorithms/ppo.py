@@ -40,7 +40,6 @@ class PPO(ActorCritic):
     )
     recompute_advantages: bool = setting(flag, "estimate advantages again before each epoch")
     rate_kl: float = setting(positive, "only as much of lr is used as keeps an update's KL near this")
-    limit_horizon: bool = setting(flag, "lower gamma so that it looks no further ahead than an episode lasts")
     deviation_floor: Schedule = setting(
         read_schedule, "an entropy bonus sets in while the deviation of continuous actions is under this"
     )
@@ -51,6 +50,8 @@ class PPO(ActorCritic):
     def defaults(self, task: Task) -> dict[str, Any]:
         shared = {
             "clip": 0.2,
+            "grow_horizon": self.gamma is None,
+            "saturation_penalty": Linear(0.01) if self.entropy is None else 0.0,
             "target_kl": 0.01 if self.objective == "kl" else None,
             "recompute_advantages": False,
         }
@@ -73,25 +74,21 @@ class PPO(ActorCritic):
         else:
             own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
             if task.game:
-                own |= {"minibatch": 256, "gae_lambda": 0.9, "limit_horizon": self.gamma is None or None}
-        if self.entropy is None and type(self).update is PPO.update and not (task.pixels or task.game):
+                own |= {"minibatch": 256, "gae_lambda": 0.9}
+        if self.entropy is None and not (task.pixels or task.game):
             own["novelty"] = 0.1
         return super().defaults(task) | shared | own
 
     def _continuous_defaults(self, task: Task) -> dict[str, Any]:
-        """A setting that the user gave is followed as it stands, and so is an `update` of their own."""
+        """A setting that the user gave is followed as it stands."""
         own = {"envs": 8, "rollout": 256, "minibatch": 128, "epochs": 10, "lr": Linear(5e-4)}
         own |= {"recompute_advantages": True, "value_weight": 0.25}
-        if type(self).update is not PPO.update:
-            return own
-        rate, kl, gamma = 1e-3, 0.02, 0.997
+        rate, kl = 1e-3, 0.02
         if task.features >= _MANY_FEATURES:
-            rate, kl, gamma = 7e-4, 0.01, 0.99
+            rate, kl = 7e-4, 0.01
             own |= {"rollout": 32, "epochs": 2, "gae_lambda": 0.85, "recompute_advantages": False}
         if self.rate_kl or (self.lr is None and self.objective == "clip"):
             own |= {"lr": Linear(rate), "rate_kl": kl}
-        if self.gamma is None and self.limit_horizon is not False:
-            own |= {"gamma": gamma, "limit_horizon": True}
         if self.entropy is None:
             own["deviation_floor"] = Linear(0.45, 0.1)
         return own
@@ -107,9 +104,6 @@ class PPO(ActorCritic):
         penalised, floor = self.objective == "kl", learner.now(self.deviation_floor or 0.0)
         if self.rate_kl:
             learner._rate *= pacing.rate_share(learner)
-        if self.limit_horizon:
-            learner._gamma = pacing.discount(learner, batch, self.gamma)
-            learner.log("gamma", learner._gamma)
         if self.novelty:
             novelty.add_bonus(learner, batch, self.novelty)
         loss = Loss(
@@ -118,6 +112,7 @@ class PPO(ActorCritic):
             kl=learner.state.setdefault("kl_penalty", 1.0) if penalised else 0.0,
             entropy=learner.now(self.entropy) + pacing.entropy_bonus(batch, floor),
             value=self.value_weight,
+            saturation=learner.now(self.saturation_penalty),
         )
         at_once = self._epochs_at_once()
         for epoch in range(0, self.epochs, at_once):

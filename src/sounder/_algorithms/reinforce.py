@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import ActorCritic, Algorithm, Task
+from sounder._algorithms.a2c import late_payoff_defaults
+from sounder._algorithms.base import ActorCritic, Algorithm, Task, loss_weights
 from sounder._config.schedules import Linear, Schedule
 from sounder._config.schema import inherit
 from sounder._networks.loss import Loss
@@ -26,17 +27,19 @@ class REINFORCE(Algorithm):
     _shortest_rollout = math.inf
 
     entropy: Schedule = inherit(ActorCritic, "entropy")
+    saturation_penalty: Schedule = inherit(ActorCritic, "saturation_penalty")
     value_weight: float = inherit(ActorCritic, "value_weight")
     normalize_advantages: bool = inherit(ActorCritic, "normalize_advantages")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"envs": 4, "rollout": 500, "lr": Linear(1e-3 if task.pixels else 5e-3)}
-        if task.continuous and not task.pixels:  # Whole returns are too noisy here without a short horizon.
-            own |= {"rollout": 200, "gamma": 0.97, "lr": Linear(3e-3)}
+        if task.continuous and not task.pixels:
+            own |= {"rollout": 200, "lr": Linear(3e-3)}
+        own |= late_payoff_defaults(self.gamma, self.entropy)
         return (
             super().defaults(task) | own | {"entropy": 0.0, "value_weight": 0.5, "normalize_advantages": True}
         )
 
     def update(self, learner: "Learner", batch: "Batch") -> None:
         learner.estimate(batch, gae_lambda=1.0, normalize=self.normalize_advantages)
-        learner.step(batch, Loss("likelihood", entropy=learner.now(self.entropy), value=self.value_weight))
+        learner.step(batch, Loss("likelihood", **loss_weights(self, learner)))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._algorithms.centring import OFFSET
 from sounder._algorithms.off_policy import OffPolicy
 from sounder._algorithms.replay_state import ReplayState
 from sounder._config.schedules import Progress, value_at
@@ -49,11 +50,17 @@ class ReplayLearner:
         self._rows = np.arange(self._minibatches.samples)
         arrays = self._minibatches.tables | runner.shared_arguments() | {TARGET: state.vectors[TARGET]}
         self._arguments = Arguments(arrays, self._minibatches.samples, fixed=())
+        self._gamma = algorithm.gamma
         self._objectives: dict[tuple[Graph, float], tuple[Objective, list[str]]] = {}
 
     def _learn(self, batch: Batch, progress: Progress, on_policy: bool) -> None:
         algorithm, state, scalars = self._algorithm, self._state, self._state.scalars
         state.add(batch, progress)
+        self._gamma = algorithm._discount(scalars, batch, progress)
+        if algorithm.limit_horizon or algorithm.grow_horizon:
+            self._metrics.log("gamma", self._gamma)
+        if algorithm.center_rewards:
+            state.follow_offset(batch, self._gamma, progress)
         steps = int(np.count_nonzero(batch.valid[:-1]))
         # A resumed run whose buffer was lost waits for a new one.
         if len(state.replay) >= min(algorithm.warmup, state.replay.capacity):
@@ -70,9 +77,7 @@ class ReplayLearner:
         sums = np.zeros(2 + len(names))
         for done in range(0, owed, self._at_once):
             count = min(self._at_once, owed - done)
-            if not self._state.fill(
-                self._minibatches, count * self._samples, self._rng, self._algorithm.gamma
-            ):
+            if not self._state.fill(self._minibatches, count * self._samples, self._rng, self._gamma):
                 break
             edges = np.arange(count + 1) * self._samples
             runner.engine.train(objective, self._arguments, self._rows, edges, self._span.times, sums, rate)
@@ -103,7 +108,7 @@ class ReplayLearner:
             scale, gamma = float(self._runner.scaling.reward[0]), self._algorithm.gamma
             bonus = abs(means.get("temperature", 0) * means.get("entropy", 0)) / scale
             horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
-            means["q_mean"] /= scale
+            means["q_mean"] = means["q_mean"] / scale + self._state.scalars.get(OFFSET, 0.0)
             means["q_limit"] = (self._state.scalars["largest_reward"] + bonus) * horizon + 1 / scale
         for name, mean in means.items():
             self._metrics.log(name, mean, weight)

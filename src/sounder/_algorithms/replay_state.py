@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sounder._algorithms import centring
 from sounder._algorithms.state import AlgorithmState, Circumstances
 from sounder._config.schedules import Progress
 from sounder._data import frames
@@ -72,6 +73,10 @@ class ReplayState(AlgorithmState):
         for name in ("largest_reward", *EVIDENCE):
             self.scalars.pop(name, None)
 
+    def follow_offset(self, batch: Batch, gamma: float, progress: Progress) -> None:
+        rewards = batch.rewards.clip(-1, 1) if self._run.clip_rewards else batch.rewards
+        centring.follow_offset(self.scalars, batch, rewards, gamma, progress.steps)
+
     def fill(self, minibatches: Minibatches, count: int, rng: np.random.Generator, gamma: float) -> bool:
         """The first `count` samples, unless there is nothing to draw."""
         return self._fill_from(self.replay, minibatches, slice(count), rng, gamma)
@@ -108,6 +113,8 @@ class ReplayState(AlgorithmState):
                 self._hindsight.relabel(replay, rng, drawn, {n: seen[n] for n in OBSERVED})
             if self._run.clip_rewards:
                 drawn.rewards.clip(-1, 1, out=drawn.rewards)
+            if offset := self.scalars.get(centring.OFFSET):
+                drawn.rewards[:] = centring.centred(drawn.rewards, drawn.terminated, gamma, offset)
             np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)
 
         return minibatches.fill(replay, places, rng, gamma, prepare)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._collect.episodes import EpisodeTotals
 from sounder._data import feedback
 from sounder._data.batch import Batch, diagnose
 from sounder._data.metrics import AGENT_EPISODES, Metrics
 from sounder._envs.base import TRUNCATED, Envs
-from sounder._kernels.statistics import follow_episodes
 from sounder._seeding import derive
 from sounder.errors import SounderError
 
@@ -35,8 +35,8 @@ class Collector:
         indices, seed = envs.placement.indices, envs.placement.seed
         self._streams = np.array([derive(seed, "actions", index) for index in indices], np.uint64)
         self._commands = np.zeros((len(indices), self._layout.continuous), np.float32)
-        self._running = np.zeros((len(indices), 3))
         self._clip = bool(envs.source.atari and envs.source.atari.clip_rewards)
+        self._totals = EpisodeTotals(len(indices), self._clip)
         self._previous: Batch | None = None
         self._env_seconds = 0.0
         self._rollout = _compiled_rollout(envs, runner, self._critic, for_replay)
@@ -102,8 +102,7 @@ class Collector:
         if not self._for_replay:
             self._critic.value(batch, batch.steps)
             self._runner.score(batch)
-        episodes = self._running, batch.discounted, batch.episode_returns, batch.episode_lengths
-        if not follow_episodes(batch.rewards, batch.starts, batch.valid, gamma, self._clip, *episodes):
+        if not self._totals.follow(batch, gamma):
             t, n = np.argwhere(~np.isfinite(batch.rewards))[0]
             raise self.envs.fault(
                 n, f"the reward is {batch.rewards[t, n]}.", self.envs.steps - batch.steps + t + 1

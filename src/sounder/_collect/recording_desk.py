@@ -12,11 +12,11 @@ import numpy as np
 from sounder._agent.runner import Runner
 from sounder._collect.collector import cut_before_gaps
 from sounder._collect.desks import NetworkDesk
+from sounder._collect.episodes import EpisodeTotals
 from sounder._data.batch import OBSERVED, Batch
 from sounder._envs.games import Games, legal_options
 from sounder._envs.structure import Malformed
 from sounder._envs.turns import Sight
-from sounder._kernels.statistics import follow_episodes
 
 _SEEN = (*OBSERVED, "states")
 _Final = dict[str, np.ndarray]
@@ -50,7 +50,7 @@ class RecordingDesk(NetworkDesk):
         """The time and column of each of this rollout's time limits. A batch may have room for only some."""
         self._room = runner.network.blank_batch(1, self.columns)
         self._times = [0] * self.columns
-        self._running = np.zeros((self.columns, 3))
+        self._totals = EpisodeTotals(self.columns)
 
     def begin(self, batch: Batch, epsilon: float) -> None:
         self._batch, self.epsilon, self._times = batch, epsilon, [0] * self.columns
@@ -130,8 +130,7 @@ class RecordingDesk(NetworkDesk):
             )
             self._value_finals()
         cut_before_gaps(batch)
-        episodes = self._running, batch.discounted, batch.episode_returns, batch.episode_lengths
-        follow_episodes(batch.rewards, batch.starts, batch.valid, gamma, False, *episodes)
+        self._totals.follow(batch, gamma)
 
     def _close_step(self, column: int, reward: float) -> int:
         t = self._times[column]

@@ -44,6 +44,7 @@ def batch_fields(
         "terminated": (step_rows, bool),
         "truncated": (step_rows, bool),
         "episode_returns": (step_rows, np.float64),
+        "episode_discounted_returns": (step_rows, np.float32),
         "episode_lengths": (step_rows, np.int64),
         **dict.fromkeys(("versions", "indices", "moves"), ((1, envs), np.int64)),
         **dict.fromkeys(
@@ -83,6 +84,7 @@ class Batch(Rollout):
     discounted: np.ndarray
     """The discounted sum of the episode's rewards so far, whose spread scales the rewards."""
     episode_returns: np.ndarray
+    episode_discounted_returns: np.ndarray
     episode_lengths: np.ndarray
     """Above zero at an episode's last step, where `episode_returns` has its total."""
     versions: np.ndarray

@@ -57,6 +57,13 @@ class Metrics:
             self.returns += batch.episode_returns[ended].tolist()
             self.lengths += batch.episode_lengths[ended].tolist()
 
+    def log_discounted_returns(self, batch: Batch) -> None:
+        if count := int(np.count_nonzero(batch.episode_lengths)):
+            ended = batch.episode_lengths > 0
+            self.log(
+                "discounted_return", sum(batch.episode_discounted_returns[ended].tolist()) / count, count
+            )
+
     def merge(self, other: "Metrics") -> None:
         self.losses += other.losses
         self.descent += other.descent

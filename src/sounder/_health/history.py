@@ -15,7 +15,7 @@ Words = tuple[str, str, str] | None
 """A symptom's evidence, likely cause and advice; None if the run does not have it."""
 
 _OPEN_ENDED_STEPS = 1_000_000
-_SMOOTHED_ROWS = 5
+_SMOOTHED_ROWS, _STRETCHES = 5, 8
 _STANDARD_ERRORS = 2.5
 _STEADY_ROWS, _STEADY_CORRELATION = 8, 0.9
 
@@ -57,6 +57,13 @@ class Episodes(NamedTuple):
     mean: float
     std: float
     number: int
+
+
+class Returns(NamedTuple):
+    """The mean returns of a stretch of rows."""
+
+    real: float
+    discounted: float
 
 
 class History:
@@ -143,6 +150,35 @@ class History:
         if len(values) < _STEADY_ROWS or math.isclose(min(values), max(values), rel_tol=1e-6):
             return False
         return bool(abs(np.corrcoef([row["steps"] for row in rows], values)[0, 1]) > _STEADY_CORRELATION)
+
+    @cached_property
+    def discounted_gain(self) -> tuple[Returns, Returns] | None:
+        """An earlier and the latest returns, if only the discounted one has clearly risen between them.
+
+        The earlier are the first, if the real return is no higher now, or else those of a stretch since which it has
+        clearly fallen. Where all episodes have always had one return, there is nothing that a discount could spoil.
+        """
+        rows = [row for row in self.rows if row.get("discounted_return") is not None]
+        if (size := len(rows) // _STRETCHES) < 2 or not any(row["return_std"] for row in rows):
+            return None
+        real, discounted = (
+            np.array([row[name] for row in rows]) for name in ("return_mean", "discounted_return")
+        )
+
+        def mean_from(first: int) -> Returns:
+            return Returns(*(float(each[first:][:size].mean()) for each in (real, discounted)))
+
+        def noise(values: np.ndarray) -> float:
+            return _STANDARD_ERRORS * float(np.abs(np.diff(values)).mean())
+
+        last, best = mean_from(-size), max(map(mean_from, range(0, len(rows) - size, size)))
+        if best.real - last.real > noise(real) and last.discounted - best.discounted > noise(discounted):
+            return best, last
+        if not self.baseline or self.rising:
+            return None
+        first = Returns(self.baseline.mean, float(discounted[:2].mean()))
+        level = last.real - first.real <= self.baseline.std / math.sqrt(self.baseline.number)
+        return (first, last) if level and last.discounted - first.discounted > noise(discounted) else None
 
     @cached_property
     def rising(self) -> bool:

@@ -135,7 +135,10 @@ def critic_explains_nothing(run: History) -> Words:
         f"The critic's explained variance has stayed low (median {statistics.median(explained):.2f}).",
         "It is not being trained, or the rewards depend on noise or on what the agent cannot see.",
         either(
-            ignored and "raise value_weight from 0", _normalise_rewards(run), "lower gamma", _add_memory(run)
+            ignored and "raise value_weight from 0",
+            _normalise_rewards(run),
+            "add what they depend on to the observation",
+            _add_memory(run),
         ),
     )
 
@@ -160,6 +163,24 @@ def return_collapsed(run: History) -> Words:
         "Updates that were too large undid what had been learnt, or the environment changed.",
         either("lower lr", isinstance(run.facts.algorithm["lr"], float) and "let it fall with a schedule")
         + " Load checkpoint='best' for the best saved agent.",
+    )
+
+
+def discount_misleads(run: History) -> Words:
+    if (
+        (gamma := run.facts.algorithm["gamma"]) == 1
+        or not (trend := run.discounted_gain)
+        or run.return_misleads
+    ):
+        return None
+    before, after = trend
+    horizon = max(10 * (run.latest["length_mean"] or 0), 10 / (1 - gamma))
+    return (
+        f"The discounted return rose from {before.discounted:,.3g} to {after.discounted:,.3g}, while the real "
+        f"return went from {before.real:,.3g} to {after.real:,.3g}.",
+        f"With gamma={gamma:g}, the agent gains by taking rewards early and putting costs off, or by giving up "
+        "a late payoff.",
+        f"Raise gamma to {1 - 10.0 ** -round(math.log10(horizon)):.10g}.",
     )
 
 
@@ -201,6 +222,7 @@ SYMPTOMS = (
     actions_at_bounds,
     critic_explains_nothing,
     return_collapsed,
+    discount_misleads,
     no_better_than_random,
     rating_stalled,
 )

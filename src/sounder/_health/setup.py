@@ -74,6 +74,19 @@ def episodes_never_end(run: History) -> Words:
     )
 
 
+def time_limit_observed(run: History) -> Words:
+    if (clock := run.latest.get("clock_input")) is None:
+        return None
+    return (
+        f"Episodes end as truncated, but input {clock} of the network shows the clock: it has one value at every "
+        "time limit, and at no other step.",
+        "Truncated means that the task goes on, so the agent also counts on rewards after the end, which the "
+        "critic can only guess.",
+        "If the episode is the whole task, return terminated=True at its end. If the task does go on, take the "
+        "clock out of the observation.",
+    )
+
+
 def identical_environments(run: History) -> Words:
     shares = [row.get("duplicate_envs", 0) for row in run.rows[:EARLY_ROWS]]
     if len(shares) < EARLY_ROWS or min(shares) < 0.5:
@@ -128,7 +141,7 @@ def inactive_layers(run: History) -> Words:
         f"These layers of your module stay in evaluation mode: {', '.join(names)}.",
         "In training mode they would make the learner's policy differ from the actor's, so dropout drops "
         "nothing and batch norm gathers no statistics.",
-        "Unless they are pretrained, remove them or use LayerNorm.",
+        "Remove them or use LayerNorm. Give a running statistic a first value other than None.",
     )
 
 
@@ -221,6 +234,7 @@ SYMPTOMS = (
     no_reward,
     constant_reward,
     episodes_never_end,
+    time_limit_observed,
     identical_environments,
     observation_scale,
     observation_outlier,

@@ -25,7 +25,10 @@ def add_moments(
 
 
 @kernel(
-    (MATRIX, FLAG_ROWS, FLAG_ROWS, float64, boolean, float64[:, ::1], MATRIX, float64[:, ::1], int64[:, ::1])
+    (
+        *(MATRIX, FLAG_ROWS, FLAG_ROWS, float64, boolean),
+        *(float64[:, ::1], MATRIX, float64[:, ::1], MATRIX, int64[:, ::1]),
+    )
 )
 def follow_episodes(
     rewards: np.ndarray,
@@ -36,11 +39,14 @@ def follow_episodes(
     running: np.ndarray,
     discounted: np.ndarray,
     returns: np.ndarray,
+    discounted_returns: np.ndarray,
     lengths: np.ndarray,
 ) -> bool:
-    """Carry each environment's `running` return, length and discounted return through a rollout.
+    """Carry each environment's `running` totals through a rollout.
 
-    `returns` and `lengths` get an episode's totals at its last step; `lengths` is zero elsewhere.
+    Those are its return, its length, its rewards discounted back from the latest, its rewards discounted from the
+    first, and how much of a reward that discount takes by now. `returns`, `discounted_returns` and `lengths` get an
+    episode's totals at its last step; `lengths` is zero elsewhere.
     Returns whether every reward was finite.
     """
     finite = True
@@ -52,8 +58,14 @@ def follow_episodes(
                 running[n, 0] += reward
                 running[n, 1] += 1
                 running[n, 2] = gamma * running[n, 2] + (min(max(reward, -1.0), 1.0) if clip else reward)
-            discounted[t, n], returns[t, n] = running[n, 2], running[n, 0]
+                running[n, 3] += (1 - running[n, 4]) * reward
+                running[n, 4] = 1 - gamma * (1 - running[n, 4])
+            discounted[t, n], returns[t, n], discounted_returns[t, n] = (
+                running[n, 2],
+                running[n, 0],
+                running[n, 3],
+            )
             lengths[t, n] = running[n, 1] if starts[t + 1, n] and valid[t, n] else 0
             if starts[t + 1, n]:
-                running[n, 0] = running[n, 1] = running[n, 2] = 0.0
+                running[n, 0] = running[n, 1] = running[n, 2] = running[n, 3] = running[n, 4] = 0.0
     return finite

@@ -15,6 +15,7 @@ class Loss:
 
     The policy term is `−advantage × log π` for "likelihood", and PPO's `−advantage × π / π_old`, clipped at
     `1 ± clip`, for "ratio". None trains the critic alone. "q" has only the value term, with `Q(action)` for `V`.
+    `saturation` weighs a penalty that keeps a policy from giving up an action for good: see `Losses.saturation`.
     """
 
     policy: Literal["likelihood", "ratio", "q"] | None = "likelihood"
@@ -22,6 +23,7 @@ class Loss:
     kl: float = 0.0
     entropy: float = 0.0
     value: float = 0.5
+    saturation: float = 0.0
 
     def __post_init__(self) -> None:
         if self.policy not in POLICY_TERMS:

@@ -8,14 +8,15 @@ from sounder._networks.distributions import Distribution
 from sounder._networks.inputs import masks
 from sounder._networks.joint_actions import Combinations
 from sounder._networks.objective import Objective
-from sounder._networks.operations.elementwise import absolute, clamp, exp, minimum, where
+from sounder._networks.operations.elementwise import absolute, clamp, exp, maximum, minimum, where
+from sounder._networks.operations.reductions import add_up
 from sounder._networks.operations.rows import load
-from sounder._networks.operations.sources import argument
+from sounder._networks.operations.sources import argument, constant
 from sounder._networks.values import Value
 
-COEFFICIENTS = ("clip", "kl", "entropy", "value")
+COEFFICIENTS = ("clip", "kl", "entropy", "value", "saturation")
 """The numbers of a `Loss`. They are arguments, so that a schedule needs no new graph."""
-_MAX_LOG_RATIO = 20
+_MAX_LOG_RATIO, _WEIGHT_OF_A_BOUND = 20, 20
 
 
 def policy_of(architecture: Architecture, outputs: Value) -> Distribution:
@@ -56,13 +57,31 @@ class Losses:
         """KL(old ‖ new), exactly."""
         return self.policy.kl_from(policy_of(self._architecture, load("outputs", self.outputs.width)))
 
-    def objective(self, policy: str | None, penalised: bool, with_bonus: bool) -> Objective:
-        """For a `Loss` with this policy term, and with or without a `kl` and an `entropy`."""
+    @cached_property
+    def saturation(self) -> Value | float:
+        """A penalty whose gradient, unlike the entropy's, does not vanish as a policy becomes sure of itself.
+
+        For choices it is the log barrier: minus the mean log probability of the legal ones. For a Gaussian it is the
+        squared distance of its mean beyond a bound, where every draw is clipped to the same action.
+        """
+        penalty: Value | float = -self.policy.discrete.mean_log_prob() if self.policy.discrete else 0.0
+        if self.policy.continuous and self._architecture.distribution == "gaussian":
+            centre, half_range, *bounds = self._architecture.interface.actions.bounds.astype(float)
+            low, high = (constant(((x - centre) / half_range.clip(1e-30)).clip(-1e30, 1e30)) for x in bounds)
+            mean = self.policy.continuous.moments()[0]
+            beyond = mean - minimum(maximum(mean, low), high)
+            penalty = penalty + _WEIGHT_OF_A_BOUND * add_up(beyond * beyond)
+        return penalty
+
+    def objective(self, policy: str | None, penalised: bool, with_bonus: bool, restrained: bool) -> Objective:
+        """For a `Loss` with this policy term, and with or without a `kl`, an `entropy` and a `saturation`."""
         error = (self._action_value() if policy == "q" else self.values) - self.returns
         reports = {"value_loss": error * error}
         terms = [argument("value", 1) * reports["value_loss"]]
         if policy in ("likelihood", "ratio"):
             term, own = self._policy_term(policy, penalised, with_bonus)
+            if restrained:
+                term = term + argument("saturation", 1) * self.saturation
             terms, reports = [term, *terms], reports | own
         return _objective(terms, "all" if policy else "critic", reports)
 

@@ -161,6 +161,7 @@ class CentralScheme(Scheme):
             with self.engine.updating():
                 self.learner._learn(batch, progress, self._on_policy)
         state.metrics.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
+        state.metrics.log_discounted_returns(batch)
         if not self.job.cast:  # A game keeps its own score.
             state.metrics.add_episodes(batch)
         state.count(int(batch.moves.sum()) if self.job.cast else steps, updates=1)

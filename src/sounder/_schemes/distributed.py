@@ -114,7 +114,7 @@ class Chief(Learner):
         parts = minibatch_count(rows, length, minibatch)
         self._scheme.deal_targets(batch)
         group = str(self._objectives.of(loss, batch).group)
-        terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value
+        terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value, loss.saturation
         order = np.array([0, 0, self._rng.integers(2**52), repeats, parts, minibatch, *terms], np.float64)
 
         def direct(indices: range) -> None:

@@ -140,5 +140,6 @@ class HogwildWorker(Actor):
             self._learner._learn(batch, self.progress, on_policy=False)
         moments.add(batch)
         self.metrics.add_episodes(batch)
+        self.metrics.log_discounted_returns(batch)
         self.metrics.totals["time_learn"] += perf_counter() - started
         return batch

@@ -9,6 +9,7 @@ import numpy as np
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._algorithms.base import Algorithm
+from sounder._algorithms.centring import OFFSET
 from sounder._collect.cast import Cast
 from sounder._config.options import Options
 from sounder._data.batch import Batch
@@ -130,10 +131,13 @@ class State:
         policy.weights = self.optimizer["weights"]
         self.policy, self.shared = policy, shared
         self.algorithm = algorithm._new_state(policy.weights)
+        if policy.value_offset:
+            self.algorithm.scalars[OFFSET] = policy.value_offset
         self.steps = self.updates = 0
         self.metrics = metrics or Metrics()
 
     def count(self, steps: int, updates: int) -> None:
         """Call it once the weights have had those updates."""
         self.steps, self.updates = self.steps + steps, self.updates + updates
+        self.policy.value_offset = self.algorithm.scalars.get(OFFSET, 0.0)
         self.algorithm.after_steps(self.policy.weights, self.steps - steps, self.steps)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sounder._agent.policy import Policy
 from sounder._data.batch import Batch
+from sounder._training.clocks import ClockDetector
 
 _COMPARED_STEPS = 16
 _AT_THE_MEAN, _FLAT = 0.1, 1e-3
@@ -33,6 +34,7 @@ class Diagnostics:
         self._observed: set[int] = set()
         """Hashes of the observations that were compared for earlier rows."""
         self._paths: Counter[tuple[int, ...]] = Counter()
+        self.clocks = ClockDetector(policy.architecture.interface.observations.features)
         actions = policy.architecture.interface.actions
         centre, half_range, low, high = actions.bounds.astype(np.float64)
         self._bounded = bool(np.isfinite([low, high]).any())
@@ -41,6 +43,8 @@ class Diagnostics:
     def measure(self, batch: Batch | None, early: bool) -> dict[str, Any]:
         """`batch` is the latest, or None if a worker may already be writing to it again."""
         row = self._weight_change() | self._scales()
+        if self.clocks.clock is not None:
+            row["clock_input"] = self.clocks.clock
         if batch is None or not (valid := batch.valid[:-1]).any():
             return row
         returns = batch.returns[valid]

@@ -34,6 +34,7 @@ class Examiner:
     def examine(self, rows: list[_Row], first_returns: list[float] | None) -> list[Finding]:
         # Against an opponent that learns, a return says as little as it does under a curriculum.
         steered = any(value.version > self._versions[name] for name, value in self._shared.items())
+        steered = steered or bool(rows[-1].get("env_changes"))
         steered = steered or "rating" in rows[-1] or any(row.get("opposed", 0) > 0.5 for row in rows[:10])
         if len(self._healths) == 1:
             return self.first.examine(rows, first_returns, steered)

@@ -136,9 +136,14 @@ def _require_normalisation(algorithm: Algorithm, normalise: bool) -> None:
 
 def settings_after(saved: Saved, algorithm: Algorithm) -> Algorithm:
     """Return the algorithm with the saved agent's normalisation, and with defaults that begin with its actions."""
-    old, normalise = _architecture(saved_game.first_part(saved))
+    from sounder._agent.policy import saved_offset
+
+    old, normalise = _architecture(first := saved_game.first_part(saved))
     _require_normalisation(algorithm, normalise)
     wanted = {"normalize_observations": normalise, "random_warmup": False, "first_epsilon": _FIRST_EPSILON}
+    wanted["grow_horizon"] = False
+    if not saved_offset(first):  # Its critic holds whole values.
+        wanted["center_rewards"] = False
     if not old.heads.critics:
         wanted["critic_warmup"] = _CRITIC_WARMUP
     unset: dict[str, Any] = {

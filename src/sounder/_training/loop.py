@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sounder._data.batch import Batch
+from sounder._envs.compiled.constants import require_as_in_workers
 from sounder._kernels.jit import load_kernels
 from sounder._networks.network import Lowered
 from sounder._runs.checkpoints import Saved
@@ -61,6 +62,7 @@ class Loop:
         self._signals = resources.enter_context(Signals())
         resources.enter_context(_pytorch_threads(min(lineup.jobs, key=lambda job: job.compiled)))
         self._recorder = Recorder(request, lineup, self._monitor, folder, resources)
+        self._source = request.source
         self._hook = request.on_update and Hook(request.on_update, lineup, self._monitor, request.measure)
         self._training = self._starting = False
         self._scores: dict[str, Any] = {}
@@ -132,12 +134,15 @@ class Loop:
                 batches = self._scheme.advance(monitor.progress, (options.steps or math.inf) - lineup.steps)
             except _OutOfTime:
                 return "seconds"
+            monitor.watch(batches)
             monitor.absorb_episodes()
             reason = self._stop_reason()
             self._scores = recorder.evaluate(final=bool(reason))
             measured = False
             if self._hook:
                 stopped, measured = self._hook.call(batches, self._scores)
+                if not pool.in_process:
+                    require_as_in_workers(self._source)
                 reason = "stopped" if stopped else self._stop_reason()
                 self._scores |= recorder.evaluate(final=bool(reason))
             self._audit(batches, now=bool(reason))

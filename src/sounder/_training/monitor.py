@@ -72,6 +72,11 @@ class Monitor:
     def stop_clock(self) -> None:
         self._seconds, self._started = self.seconds, None
 
+    def watch(self, batches: Sequence[Batch]) -> None:
+        """Look at each policy's latest batch for what a batch in every row would miss."""
+        for measurer, batch in zip(self._diagnostics, batches, strict=True):
+            measurer.clocks.watch(batch)
+
     def absorb_episodes(self) -> None:
         metrics = self._metrics
         if metrics.returns:

@@ -93,6 +93,11 @@ def test_a_global_that_a_hook_changes_takes_effect(name, monkeypatch):
         assert rewards_with(changes[name]) == [[0], [3]]
 
 
+def test_a_global_that_workers_cannot_see_change_is_an_error(monkeypatch):
+    with pytest.raises(sounder.ConfigError, match="`LEVEL` has changed, but the workers"):
+        train(Market, workers=2, on_update=lambda update: monkeypatch.setattr(toy_quirks, "LEVEL", 3))
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_hook_reads_and_writes_the_fields_of_a_class_and_of_its_instances(monkeypatch):
     def make():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sounder._agent.policy import Policy
+from sounder._agent.policy import Policy, saved_offset
 from sounder._agent.transfer import report
 from sounder._agent.transfer.labels import FEEDBACK, IDENTITY, Label, Labels, align_spaces, matches
 from sounder._agent.transfer.units import Units
@@ -70,6 +70,8 @@ class Transfer:
         scaling.mean[after] = saved.arrays["scaling/mean"][before] + shift
         scaling.scale[after] = saved.arrays["scaling/scale"][before]
         scaling.reward[:] = saved.arrays["scaling/reward"]
+        if self.old.heads.family == policy.architecture.heads.family:
+            policy.value_offset = saved_offset(saved)
         before, after = np.append(before, -1), np.append(after, -1)  # The discounted reward.
         moments.mean[after] = saved.arrays["moments/mean"][before] + np.append(shift, 0)
         moments.squares[after] = saved.arrays["moments/squares"][before] * moments.count / max(count, 1)

@@ -1,0 +1,42 @@
+"""Noticing that an observation shows how near its episode is to the time limit."""
+
+import numpy as np
+
+from sounder._data.batch import Batch
+
+_ENOUGH_TIME_LIMITS = 16
+
+
+class ClockDetector:
+    """Looks for an input that has one value at every time limit, and never has it at a step that goes on.
+
+    The critic is asked for the value of such an observation, and is never trained on one. A clock that wraps
+    around, as the hour of a day does, is no such input.
+    """
+
+    def __init__(self, features: int) -> None:
+        self._candidates = np.arange(features)
+        self._final_values: np.ndarray | None = None
+        self._time_limits = 0
+
+    @property
+    def clock(self) -> int | None:
+        """The first such input, once enough episodes have shown it."""
+        found = self._time_limits >= _ENOUGH_TIME_LIMITS and len(self._candidates)
+        return int(self._candidates[0]) if found else None
+
+    def watch(self, batch: Batch) -> None:
+        if not len(self._candidates) or self._time_limits >= _ENOUGH_TIME_LIMITS:
+            return
+        if self._final_values is None and not np.count_nonzero(batch.truncated):
+            return
+        times, envs = np.nonzero(batch.truncated & ~batch.terminated & batch.starts[1:])
+        finals = batch.final_features[batch.slot_of(times), envs][:, self._candidates]
+        if self._final_values is None:
+            if not len(finals):
+                return
+            self._final_values = finals[0]
+        ordinary = batch.features[batch.valid][:, self._candidates]
+        kept = (finals == self._final_values).all(0) & (ordinary != self._final_values).all(0)
+        self._candidates, self._final_values = self._candidates[kept], self._final_values[kept]
+        self._time_limits += len(finals)

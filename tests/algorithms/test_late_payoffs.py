@@ -1,0 +1,185 @@
+"""No default changes what is optimised: a cost now is paid for a larger reward at the end of the episode."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from toy_envs import Endless
+from toy_games import Together
+from toy_training import pinned, train
+
+import sounder
+
+
+class Bond(sounder.CompiledEnv):
+    """Up to 1 can be put in at each of the first five steps, and is doubled at the last. The best return is 5."""
+
+    observation_space, action_space = Box(0, 1, (2,)), Box(0, 1, (1,))
+    length: int = 200
+    time: int
+    held: float
+
+    def start(self, rng):
+        self.time, self.held = 0, 0.0
+
+    def advance(self, action, rng):
+        return self.put_in(float(action[0]))
+
+    def put_in(self, amount):
+        paid = amount * (self.time < 5)
+        self.time, self.held = self.time + 1, self.held + paid
+        return 2 * self.held * (self.time == self.length) - paid, self.time == self.length
+
+    def observe(self, out):
+        out[0], out[1] = self.time / self.length, self.held / 5
+
+
+class WholeBond(Bond):
+    action_space = Discrete(2)
+
+    def advance(self, action, rng):
+        return self.put_in(float(action))
+
+
+class Savers(Together):
+    """Two agents, each with a bond of its own."""
+
+    def __init__(self, length):
+        self.bonds = {name: WholeBond(length=length) for name in ("ann", "bob")}
+        self.spaces = dict.fromkeys(self.bonds, (WholeBond.observation_space, WholeBond.action_space))
+        super().__init__()
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.bonds)
+        return self.by_agent([bond.reset() for bond in self.bonds.values()])
+
+    def step(self, actions):
+        results = self.by_agent([bond.step(actions[name]) for name, bond in self.bonds.items()])
+        self.agents = [] if results[2]["ann"] else self.agents
+        return results
+
+    def by_agent(self, results):
+        return tuple(dict(zip(self.bonds, part, strict=True)) for part in zip(*results, strict=True))
+
+
+def learnt(env, algo, steps, **options):
+    run = sounder.train(env, algo, steps=steps, workers=1, progress=False, **options)
+    return sounder.evaluate(
+        run.agents or run.agent, env, episodes=1, env_kwargs=options.get("env_kwargs")
+    ).mean
+
+
+@pytest.mark.parametrize("env", [Bond, WholeBond], ids=["continuous", "discrete"])
+@pytest.mark.parametrize(
+    ("algo", "steps"),
+    [
+        ("ppo", "200k"),
+        ("trpo", "150k"),
+        ("reinforce", "200k"),
+        ("appo", "300k"),
+        ("a3c", "400k"),
+        ("impala", "600k"),
+    ],
+)
+def test_a_payoff_after_200_steps_is_learnt(algo, steps, env):
+    assert learnt(env, algo, steps) > 3.9
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "length", "steps"),
+    [("nstep-q", WholeBond, 200, "500k"), ("dqn", WholeBond, 150, "70k"), ("sac", Bond, 80, "25k")],
+)
+def test_and_by_action_values(algo, env, length, steps):
+    assert learnt(env, algo, steps, env_kwargs={"length": length}, model=sounder.Model(hidden=(32, 32))) > 3.9
+
+
+def test_and_in_a_game():
+    assert learnt(Savers, "ppo", "60k", env_kwargs={"length": 80}, model=sounder.Model(hidden=(32, 32))) > 3.9
+
+
+def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_extended(tmp_path):
+    algo = sounder.PPO(rollout=250, epochs=1)
+    sounder.train(Bond, algo, steps=20_000, envs=8, workers=1, out=tmp_path, progress=False)
+    run = sounder.resume(tmp_path, env=Bond, steps=60_000, progress=False)
+    expected = [50 * 20 ** (n / 6) for n in range(6)] + [4 * 200] * 24
+    assert [1 / (1 - row["gamma"]) for row in run.metrics] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("limit", "reward", "horizon"), [(5, 1.0, 100), (60, 1.0, 240), (60, 0.0, 100), (300, 1.0, 1000)]
+)
+@pytest.mark.parametrize("algo", ["a2c", "dqn"])
+def test_the_horizon_is_four_episodes(algo, limit, reward, horizon):
+    settings = pinned(algo, gamma=0.999, limit_horizon=True)
+    run = train(lambda: Endless(limit, reward), settings, 3000, envs=2)
+    assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+
+
+@pytest.mark.parametrize("algo", ["a2c", "a3c", "dqn"])
+def test_centring_leaves_the_values_as_they_were(algo, tmp_path):
+    agent = train(lambda: Endless(limit=5), pinned(algo, gamma=0.999, center_rewards=True), 4000).agent
+    loaded = sounder.load(agent.save(tmp_path / "agent.safetensors"))
+    assert loaded.value(np.zeros(1)) == agent.value(np.zeros(1)) == pytest.approx(1000, rel=0.01)
+    carried = train(lambda: Endless(limit=5), pinned(algo, gamma=0.999), 1000, init=agent).agent
+    assert carried.value(np.zeros(1)) == pytest.approx(1000, rel=0.01)
+
+
+def test_and_where_episodes_terminate():
+    settings = pinned("a2c", center_rewards=True, saturation_penalty=0.0)
+    agent = train(lambda: WholeBond(length=6), settings, 12_000).agent
+    assert agent.value([5 / 6, 1]) == pytest.approx(10, abs=0.5)
+    assert agent.value([0, 0]) == pytest.approx(10 * 0.9**5 - (1 - 0.9**5) / 0.1, abs=0.5)
+
+
+def codes(env, algo, steps=40_000, **options):
+    run = sounder.train(env, algo, steps=steps, workers=1, progress=False, **options)
+    assert not any("lower gamma" in finding.advice.lower() for finding in run.findings)
+    return [finding.code for finding in run.findings]
+
+
+@pytest.mark.parametrize(("gamma", "found"), [(0.9, True), (None, False)])
+def test_a_discount_that_gives_up_the_payoff_is_found(gamma, found):
+    assert ("discount_misleads" in codes(Bond, sounder.PPO(gamma=gamma), env_kwargs={"length": 20})) == found
+
+
+def test_the_discounted_return_counts_from_the_episodes_first_step():
+    run = train(lambda: Endless(limit=20), "a2c", 1000)
+    assert run.metrics[-1]["discounted_return"] == pytest.approx((1 - 0.9**20) / 0.1)
+
+
+class Day(gym.Env):
+    """Shows a random number and `clock(hour)`, for 12 hours."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, clock, terminates=False):
+        self.clock, self.terminates = clock, terminates
+        hour = Discrete(13) if isinstance(clock(0), int) else Box(-99, 99, ())
+        self.observation_space = gym.spaces.Tuple([Box(0, 1, ()), hour])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hour = 0
+        return (self.np_random.random(), self.clock(0)), {}
+
+    def step(self, action):
+        self.hour += 1
+        over, seen = self.hour == 12, (self.np_random.random(), self.clock(self.hour))
+        return seen, float(action), over and self.terminates, over and not self.terminates, {}
+
+
+@pytest.mark.parametrize(
+    ("algo", "clock", "terminates", "found"),
+    [
+        ("ppo", lambda hour: hour / 12, False, True),
+        ("a3c", lambda hour: 12.0 - hour, False, True),
+        ("dqn", lambda hour: hour, False, True),
+        ("ppo", lambda hour: hour / 12, True, False),
+        ("ppo", lambda hour: hour % 12 / 12, False, False),
+        ("ppo", lambda hour: 0.0, False, False),
+    ],
+    ids=["a clock", "a countdown", "one-hot", "terminated", "it wraps around", "no clock"],
+)
+def test_a_clock_at_a_time_limit_is_found(algo, clock, terminates, found):
+    run = train(lambda: Day(clock, terminates), algo, 4000)
+    assert ("time_limit_observed" in [finding.code for finding in run.findings]) == found
