@@ -26,7 +26,7 @@ test-oldest: $(UV)
 
 test-arm: build/arm/python
 	$< -m pytest -q --timeout 0 tests/test_platforms.py::test_ppo_with_two_workers_solves_cartpole \
-		tests/workers tests/kernels tests/engines --ignore tests/workers/ray
+		tests/workers tests/kernels tests/compiler/engines --ignore tests/workers/ray
 
 test-windows: build/windows/python
 	$(BIN)/python -m benchmarks.loopback $< -m pytest -q @tests/quick.txt

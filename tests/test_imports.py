@@ -65,7 +65,7 @@ from numba.core import event
 
 os.environ["SOUNDER_CACHE"] = "cache"
 with event.install_recorder("numba:compile") as compilations:
-    import sounder._engines.compiled.engine, sounder._kernels, sounder._schemes.lockstep, sounder.returns
+    import sounder._compiler.engines.compiled.engine, sounder._kernels, sounder._schemes.lockstep, sounder.returns
     for module in pkgutil.iter_modules(sounder._kernels.__path__, "sounder._kernels."):
         importlib.import_module(module.name)
 print(len(compilations.buffer), os.path.exists("cache"))

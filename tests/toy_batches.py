@@ -6,10 +6,10 @@ from gymnasium import spaces
 from sounder import Model
 from sounder._algorithms.objectives import Objectives
 from sounder._data.metrics import STATISTICS
-from sounder._envs import structure
-from sounder._envs.interface import Interface
-from sounder._networks.architecture import Heads, architecture_for
-from sounder._networks.network import build_network
+from sounder._models.architecture import Heads, architecture_for
+from sounder._models.network import build_network
+from sounder._specs import structure
+from sounder._specs.interface import Interface
 
 
 def network_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):

@@ -13,8 +13,8 @@ from torch import nn
 from toy_training import pinned, train
 
 import sounder
-from sounder._envs import structure
-from sounder._envs.text import hashed_words
+from sounder._specs import structure
+from sounder._specs.text import hashed_words
 
 VECTOR = spaces.Box(995, 1005, (3,))
 NESTED = spaces.Dict(

@@ -3,18 +3,18 @@
 import numpy as np
 import torch
 
-from sounder._engines.pytorch.evaluation import TensorPass
-from sounder._networks.graph import Graph
-from sounder._networks.layout import Layout
-from sounder._networks.operations.convolution import Window, convolution
-from sounder._networks.operations.elementwise import Elementwise, relu, tanh, where
-from sounder._networks.operations.movement import columns, join, put, take, transpose
-from sounder._networks.operations.normalisation import standardise
-from sounder._networks.operations.products import linear, matmul, sparse_linear
-from sounder._networks.operations.reductions import add_up, largest, spread
-from sounder._networks.operations.rows import load, observe, recall
-from sounder._networks.operations.sources import NOTHING, argument, constant, parameter
-from sounder._networks.values import OPERATIONS
+from sounder._compiler.engines.pytorch.evaluation import TensorPass
+from sounder._compiler.graph import Graph
+from sounder._compiler.layout import Layout
+from sounder._compiler.operations.convolution import Window, convolution
+from sounder._compiler.operations.elementwise import Elementwise, relu, tanh, where
+from sounder._compiler.operations.movement import columns, join, put, take, transpose
+from sounder._compiler.operations.normalisation import standardise
+from sounder._compiler.operations.products import linear, matmul, sparse_linear
+from sounder._compiler.operations.reductions import add_up, largest, spread
+from sounder._compiler.operations.rows import load, observe, recall
+from sounder._compiler.operations.sources import NOTHING, argument, constant, parameter
+from sounder._compiler.values import OPERATIONS
 
 WIDTHS = (1, 2, 3, 7, 8, 16, 17, 32, 33, 70)
 ELEMENTWISE = sorted(name for name, operation in OPERATIONS.items() if isinstance(operation, Elementwise))

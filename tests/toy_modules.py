@@ -10,13 +10,13 @@ from torch import nn
 from sounder import Model
 from sounder._agent.lowering import example_batch, lowered_network
 from sounder._agent.runner import Runner
-from sounder._engines.engine import Arguments
-from sounder._envs import structure
-from sounder._envs.interface import Interface
-from sounder._networks.architecture import architecture_for
-from sounder._networks.objective import Objective
-from sounder._networks.operations.reductions import add_up
-from sounder._networks.operations.rows import load
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.objective import Objective
+from sounder._compiler.operations.reductions import add_up
+from sounder._compiler.operations.rows import load
+from sounder._models.architecture import architecture_for
+from sounder._specs import structure
+from sounder._specs.interface import Interface
 
 
 class Small(nn.Module):

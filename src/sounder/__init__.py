@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from sounder._algorithms.td3 import TD3
     from sounder._algorithms.trpo import TRPO
     from sounder._api import evaluate, imitate, load, resume, train
-    from sounder._collect.outcomes import Evaluation
     from sounder._compiled_env import CompiledEnv
     from sounder._config.schedules import Linear
     from sounder._config.self_play import SelfPlay
     from sounder._envs.source import Atari, Vectorized, env_context
-    from sounder._networks.loss import Loss
-    from sounder._networks.model import Model
+    from sounder._models.loss import Loss
+    from sounder._models.model import Model
+    from sounder._rollout.outcomes import Evaluation
     from sounder._search.controller import Controller
     from sounder._search.driver import search
     from sounder._search.spaces import Permutation
@@ -63,11 +63,11 @@ _HOMES = {
     "Atari": "_envs.source",
     "CompiledEnv": "_compiled_env",
     "Controller": "_search.controller",
-    "Evaluation": "_collect.outcomes",
+    "Evaluation": "_rollout.outcomes",
     "Learner": "_algorithms.learner",
     "Linear": "_config.schedules",
-    "Loss": "_networks.loss",
-    "Model": "_networks.model",
+    "Loss": "_models.loss",
+    "Model": "_models.model",
     "NStepQ": "_algorithms.nstep_q",
     "Partial": "_training.inheriting",
     "Permutation": "_search.spaces",

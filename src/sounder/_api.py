@@ -12,14 +12,14 @@ from sounder import _shared_values
 from sounder._algorithms import imitation, registry
 from sounder._algorithms.base import Algorithm
 from sounder._algorithms.imitation import Course, Imitation
-from sounder._collect.outcomes import MAX_STEPS, Evaluation
 from sounder._config import schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
 from sounder._envs.source import Reading, for_evaluation, resolve
-from sounder._networks.architecture import has_own_module
-from sounder._networks.model import Model
+from sounder._models.architecture import has_own_module
+from sounder._models.model import Model
+from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming, saved_game
@@ -285,8 +285,8 @@ def evaluate(
     With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
     """
     from sounder._agent.policy import Policy
-    from sounder._collect.evaluation import VECTOR_WIDTH, open_evaluator
-    from sounder._collect.game_evaluation import player_of
+    from sounder._rollout.evaluation import VECTOR_WIDTH, open_evaluator
+    from sounder._rollout.game_evaluation import player_of
 
     player = player_of(agent)
     atari, at_once = (player.atari, VECTOR_WIDTH) if isinstance(player, Policy) else (None, 1)

@@ -14,7 +14,7 @@ from toy_training import REPLAY, pinned, small, train, weights
 
 import sounder
 from sounder._algorithms.replay_learner import ReplayLearner
-from sounder._engines.compiled import engine, program, threads
+from sounder._compiler.engines.compiled import engine, program, threads
 
 NUMBER = Box(-1, 1, (1,))
 

@@ -14,10 +14,11 @@ from toy_training import joined, pinned, small, train
 
 import sounder
 from sounder import ConfigError, EnvError
-from sounder._envs import opening, structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.observations import ObservationLayout
-from sounder._envs.text import hashed_words
+from sounder._envs import opening
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.observations import ObservationLayout
+from sounder._specs.text import hashed_words
 
 
 def showing(space, *observations, actions=None):

@@ -16,7 +16,7 @@ from toy_envs import leaves, require_member
 from toy_training import train, weights
 
 import sounder
-from sounder._envs.text import hashed_words
+from sounder._specs.text import hashed_words
 
 
 class Colour(enum.Enum):

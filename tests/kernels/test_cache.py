@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import sounder
-from sounder._engines.compiled.interpreter import play
-from sounder._engines.compiled.threads import work
+from sounder._compiler.engines.compiled.interpreter import play
+from sounder._compiler.engines.compiled.threads import work
 from sounder._kernels import cache
 
 TRAIN = """
@@ -109,10 +109,11 @@ for process in [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for
 def test_a_change_in_any_file_that_is_compiled_in_changes_the_cache_key(install):
     code = """
 import os, pathlib, sounder
-from sounder._engines.compiled.interpreter import play
+from sounder._compiler.engines.compiled.interpreter import play
 from sounder._kernels import jit
 print(play.cache_entry)
-for pattern in ("_kernels/*.py", "_networks/operations/*.py", "_networks/values.py", "_engines/*/interpreter.py"):
+sources = "_kernels/*.py", "_compiler/operations/*.py", "_compiler/values.py", "_compiler/engines/*/interpreter.py"
+for pattern in sources:
     for file in pathlib.Path(sounder.__file__).parent.glob(pattern):
         times = file.stat().st_atime_ns, file.stat().st_mtime_ns
         file.write_text(file.read_text() + "# changed")

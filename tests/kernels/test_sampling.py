@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Beta, Normal
 
-from sounder._envs.actions import ActionLayout
 from sounder._kernels.sampling import DISTRIBUTIONS, GREEDY, SAMPLE, Choices, choose
+from sounder._specs.actions import ActionLayout
 
 LAYOUT = ActionLayout(spaces.Tuple([spaces.Discrete(4), spaces.Discrete(2), spaces.Box(0, 10, (2,))]))
 OUTPUTS = np.float32([1, 5, -1, 0, 0.3, -0.3, 0.2, -0.1, -1, 0])

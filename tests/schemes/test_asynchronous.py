@@ -7,7 +7,7 @@ from toy_training import batches_of, pinned, small, train, weights
 
 import sounder
 from sounder import ConfigError
-from sounder._engines.optimizer import Optimizer
+from sounder._compiler.engines.optimizer import Optimizer
 from sounder._schemes.hogwild_worker import HogwildWorker
 from sounder._workers.inline import InlinePool
 

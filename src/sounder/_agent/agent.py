@@ -12,13 +12,13 @@ import numpy as np
 from sounder._agent import probabilities
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
-from sounder._data import feedback
 from sounder._data.batch import Batch, diagnose
-from sounder._envs.interface import MASK_KEY
-from sounder._envs.structure import Malformed, member
-from sounder._envs.values import as_array
 from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
+from sounder._specs import feedback
+from sounder._specs.interface import MASK_KEY
+from sounder._specs.structure import Malformed, member
+from sounder._specs.values import as_array
 from sounder.errors import CheckpointError, ConfigError, SounderError
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class Agent:
     @cached_property
     def module(self) -> "torch.nn.Module":
         """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""
-        from sounder._engines.pytorch.engine import PyTorchEngine
-        from sounder._engines.pytorch.module import module_on
+        from sounder._compiler.engines.pytorch.engine import PyTorchEngine
+        from sounder._models.torch_module import module_on
 
         if self._architecture.own and not self._architecture.own.is_absent and self._policy.network.lowered:
             self._policy = self._policy.on_pytorch()  # So that the agent does whatever is done to the module.
@@ -67,7 +67,7 @@ class Agent:
         """A copy of the module's weights."""
         import torch
 
-        from sounder._engines.pytorch.module import module_on
+        from sounder._models.torch_module import module_on
 
         policy, own = self._policy, self._architecture.own
         if own and own.is_absent:

@@ -23,7 +23,7 @@ class _Gatherer:
     """Holds the one copy of the module that is in training mode. All others are given its statistics."""
 
     def __init__(self, policy: Policy) -> None:
-        from sounder._engines.pytorch.module import module_on
+        from sounder._models.torch_module import module_on
 
         self._policy, self._waiting = policy, list[list[np.ndarray]]()
         self._steps = 0

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._compiler.engines.engine import Arguments, Outputs
+from sounder._compiler.layout import Layout
+from sounder._compiler.objective import Objective
+from sounder._compiler.operations.reductions import add_up
+from sounder._compiler.operations.rows import load
+from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import Batch
-from sounder._engines.engine import Arguments, Outputs
-from sounder._networks.architecture import Architecture
-from sounder._networks.layout import Layout
-from sounder._networks.lowering.unsupported import Unsupported
-from sounder._networks.network import Lowered, Network, build_graph, build_network
-from sounder._networks.objective import Objective
-from sounder._networks.operations.reductions import add_up
-from sounder._networks.operations.rows import load
+from sounder._models.architecture import Architecture
+from sounder._models.network import Lowered, Network, build_graph, build_network
 
 if TYPE_CHECKING:
-    from sounder._networks.modules.own import OwnModule
+    from sounder._models.modules.own import OwnModule
 
 BATCH_SIZES = (1, 2, 35)
 """Some code acts otherwise for one sample, or for many."""
@@ -40,8 +40,8 @@ def lowered_network(architecture: Architecture) -> Network:
     """If the module cannot be lowered, the network calls it, and has a `refusal`."""
     if not architecture.own:
         return build_network(architecture)
-    from sounder._networks.lowering.modules import LoweredModule
-    from sounder._networks.modules.own import OwnModule
+    from sounder._models.modules.lowering import LoweredModule
+    from sounder._models.modules.own import OwnModule
 
     own = OwnModule(architecture)
     network, module, subject = build_network(architecture, own), LoweredModule(own), f"your {own.role}"
@@ -143,7 +143,7 @@ def compare_networks(ours: Runner, theirs: Runner, batch: Batch) -> None:
         runner.engine.forward(outputs, arguments, batch.rows[0], batch.steps)
         return Measured(np.concatenate(list(tables.values()), 1), runner.engine.gradient.copy())
 
-    from sounder._networks.modules.copies import one_thread
+    from sounder._models.modules.copies import one_thread
 
     with one_thread():
         require_agreement(measure, ours, theirs)

@@ -10,16 +10,16 @@ import numpy as np
 
 from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
+from sounder._compiler.graph import STATISTICS
+from sounder._compiler.layout import zeros
 from sounder._data.normaliser import Moments, Scaling
-from sounder._envs.interface import Interface
-from sounder._networks.architecture import AbsentCode, Architecture, Heads, MeanConversion, architecture_for
-from sounder._networks.graph import STATISTICS
-from sounder._networks.layout import zeros
-from sounder._networks.model import CONVOLUTIONS, Model
-from sounder._networks.network import Lowered, Network, build_network
-from sounder._networks.saved_graph import graph_from_saved, graph_to_saved
+from sounder._models.architecture import AbsentCode, Architecture, Heads, MeanConversion, architecture_for
+from sounder._models.model import CONVOLUTIONS, Model
+from sounder._models.network import Lowered, Network, build_network
+from sounder._models.saved_graph import graph_from_saved, graph_to_saved
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._shared_values import SharedValue, Snapshot
+from sounder._specs.interface import Interface
 from sounder.errors import CheckpointError, ConfigError
 
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, MemoryError)

@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._agent.runner import Runner
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.operations.elementwise import exp
+from sounder._compiler.operations.rows import load
 from sounder._data.batch import Batch
-from sounder._engines.engine import Arguments
-from sounder._envs import structure
 from sounder._kernels.sampling import INSIDE
-from sounder._networks.losses import policy_of
-from sounder._networks.operations.elementwise import exp
-from sounder._networks.operations.rows import load
+from sounder._models.losses import policy_of
+from sounder._specs import structure
 
 
 def probabilities(runner: Runner, batch: Batch) -> Any:

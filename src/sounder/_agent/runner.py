@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sounder import _shared_values
+from sounder._compiler.engines.compiled.engine import CompiledEngine
+from sounder._compiler.engines.engine import Arguments, Engine
+from sounder._compiler.graph import SHARED, STATISTICS
+from sounder._compiler.operations.rows import load
+from sounder._compiler.values import Value
 from sounder._data.batch import Batch, as_table
 from sounder._data.normaliser import Scaling
-from sounder._engines.compiled.engine import CompiledEngine
-from sounder._engines.engine import Arguments, Engine
 from sounder._kernels.sampling import DISTRIBUTIONS, Choices, choose
-from sounder._networks.graph import SHARED, STATISTICS
-from sounder._networks.losses import COEFFICIENTS, policy_of
-from sounder._networks.network import Network
-from sounder._networks.operations.rows import load
-from sounder._networks.values import Value
+from sounder._models.losses import COEFFICIENTS, policy_of
+from sounder._models.network import Network
 
 
 class _Views(NamedTuple):
@@ -81,8 +81,8 @@ class Runner:
             self._follow(engine)
 
     def _on_pytorch(self) -> Engine:
-        from sounder._engines.pytorch.engine import PyTorchEngine
-        from sounder._engines.pytorch.module import NetworkModule
+        from sounder._compiler.engines.pytorch.engine import PyTorchEngine
+        from sounder._models.torch_module import NetworkModule
 
         bind = functools.partial(NetworkModule, self.network, scaling=self.scaling)
         return PyTorchEngine(self.network.graph, self.scorer.weights, bind, self.device)

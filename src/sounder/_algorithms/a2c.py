@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import ActorCritic, Task, loss_weights
 from sounder._config.schedules import Linear, Schedule
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner

@@ -10,7 +10,7 @@ from sounder._algorithms.impala import IMPALA
 from sounder._algorithms.ppo import PPO
 from sounder._config.schedules import Linear, Schedule
 from sounder._config.schema import inherit
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner

@@ -9,8 +9,8 @@ from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Progress, Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 from sounder._envs.source import name_of
-from sounder._networks.architecture import Architecture, Heads
-from sounder._networks.model import Model
+from sounder._models.architecture import Architecture, Heads
+from sounder._models.model import Model
 
 if TYPE_CHECKING:
     import numpy as np

@@ -10,11 +10,11 @@ from sounder._algorithms.nstep_q import NStepQ
 from sounder._algorithms.off_policy import QLearning, Terms, squared_errors
 from sounder._config.schedules import Linear, Progress, value_at
 from sounder._config.schema import flag, inherit, number, setting
-from sounder._networks.architecture import Architecture, Heads
+from sounder._models.architecture import Architecture, Heads
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
-    from sounder._networks.transitions import Transitions
+    from sounder._models.transitions import Transitions
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -13,13 +13,13 @@ from sounder._algorithms.off_policy import OffPolicy, Terms
 from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Linear
 from sounder._config.schema import number, setting
-from sounder._networks.architecture import is_bounded
+from sounder._models.architecture import is_bounded
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from sounder._networks.transitions import Transitions
-    from sounder._networks.values import Value
+    from sounder._compiler.values import Value
+    from sounder._models.transitions import Transitions
 
 STEPS = 20_000
 """The length of a run that is given no limit."""
@@ -43,8 +43,8 @@ class Imitation(OffPolicy):
 
     def _terms(self, steps: Transitions) -> Terms:
         """A label or a return is NaN where it is unknown."""
-        from sounder._networks.operations.elementwise import clamp, equal, where
-        from sounder._networks.operations.movement import columns, join
+        from sounder._compiler.operations.elementwise import clamp, equal, where
+        from sounder._compiler.operations.movement import columns, join
 
         choices, first = len(steps.layout.sizes), columns(steps.actions, 0, 1)
         labels = where(labelled := equal(first, first), steps.actions, 0)
@@ -69,7 +69,7 @@ class Imitation(OffPolicy):
 
 def _aim(labels: Value, steps: Transitions) -> Value:
     """Where actions are clipped, a mean beyond the bound that the teacher chose is no error."""
-    from sounder._networks.operations.elementwise import absolute, detach, where
+    from sounder._compiler.operations.elementwise import absolute, detach, where
 
     if steps.is_bounded or not is_bounded(steps.layout) or not steps.policy.continuous:
         return labels

@@ -11,7 +11,7 @@ from sounder._algorithms.a2c import single_step_defaults
 from sounder._algorithms.base import ActorCritic, Task, loss_weights
 from sounder._config.schedules import Linear
 from sounder._config.schema import integer, positive, setting
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner

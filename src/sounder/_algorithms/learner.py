@@ -14,7 +14,7 @@ from sounder._algorithms.objectives import Objectives
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import KL, RATIO_ERROR, SAMPLE_COUNT, Metrics
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:

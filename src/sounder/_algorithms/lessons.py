@@ -8,15 +8,15 @@ import numpy as np
 
 from sounder._algorithms.replay_state import ReplayState
 from sounder._algorithms.state import Circumstances
-from sounder._collect.teachers import FunctionAdviser, adviser_for, can_be_asked
 from sounder._config.schedules import Progress
-from sounder._data import feedback
 from sounder._data.batch import Batch
 from sounder._data.demonstrations import Episode, read_episodes, within_bounds
 from sounder._data.doubts import Doubts
 from sounder._data.minibatches import Minibatches
 from sounder._data.normaliser import Moments
-from sounder._networks.network import Network
+from sounder._models.network import Network
+from sounder._rollout.teachers import FunctionAdviser, adviser_for, can_be_asked
+from sounder._specs import feedback
 from sounder.errors import ConfigError
 
 _WEIGHT_OF_DEMONSTRATIONS = 1000

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from sounder._agent.runner import Runner
+from sounder._compiler.engines.pytorch.engine import PyTorchEngine
+from sounder._compiler.engines.pytorch.evaluation import TensorPass
+from sounder._compiler.values import Value
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
-from sounder._engines.pytorch.engine import PyTorchEngine
-from sounder._engines.pytorch.evaluation import TensorPass
-from sounder._networks.architecture import Architecture
-from sounder._networks.inputs import Inputs
-from sounder._networks.losses import Losses
-from sounder._networks.modules.observations import users_observation
-from sounder._networks.values import Value
+from sounder._models.architecture import Architecture
+from sounder._models.inputs import Inputs
+from sounder._models.losses import Losses
+from sounder._models.modules.observations import users_observation
 from sounder.errors import ConfigError
 
 

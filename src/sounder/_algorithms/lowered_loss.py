@@ -13,23 +13,23 @@ from sounder._agent import lowering
 from sounder._agent.runner import Runner
 from sounder._algorithms.loss_context import LossContext, extra_term, one_number
 from sounder._algorithms.objectives import EXTRA_LOSS, LOGGED, losses_of, with_lowered_extra
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.graph import Graph
+from sounder._compiler.objective import Objective
+from sounder._compiler.operations.elementwise import detach, where
+from sounder._compiler.operations.rows import load
+from sounder._compiler.operations.sources import constant
+from sounder._compiler.torch_internals import storage_of, tensors_in
+from sounder._compiler.tracing.codes import ANY, MEAN, samples_of
+from sounder._compiler.tracing.trace import Trace
+from sounder._compiler.tracing.tracer import Tracer
+from sounder._compiler.tracing.unsupported import Unsupported
+from sounder._compiler.values import Value
 from sounder._data.batch import Batch
-from sounder._engines.engine import Arguments
-from sounder._engines.pytorch.module import module_on
-from sounder._networks.graph import Graph
-from sounder._networks.lowering.codes import ANY, MEAN, samples_of
-from sounder._networks.lowering.modules import bind_parameters, bind_statistics, observed_ranges
-from sounder._networks.lowering.trace import Trace
-from sounder._networks.lowering.tracer import Tracer
-from sounder._networks.lowering.unsupported import Unsupported
-from sounder._networks.modules.copies import one_thread
-from sounder._networks.network import Lowered, Network
-from sounder._networks.objective import Objective
-from sounder._networks.operations.elementwise import detach, where
-from sounder._networks.operations.rows import load
-from sounder._networks.operations.sources import constant
-from sounder._networks.torch_internals import storage_of, tensors_in
-from sounder._networks.values import Value
+from sounder._models.modules.copies import one_thread
+from sounder._models.modules.lowering import bind_parameters, bind_statistics, observed_ranges
+from sounder._models.network import Lowered, Network
+from sounder._models.torch_module import module_on
 
 _SUBJECT = "extra_loss"
 _NOTHING = Objective((0 * load("valid", of_bytes=True),), "all")

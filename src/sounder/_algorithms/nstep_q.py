@@ -9,8 +9,8 @@ from sounder._algorithms.base import Asynchronous, Task
 from sounder._algorithms.state import AlgorithmState
 from sounder._config.schedules import Linear, Progress, value_at
 from sounder._config.schema import integer, number, setting, several
-from sounder._networks.architecture import Architecture, Heads
-from sounder._networks.loss import Loss
+from sounder._models.architecture import Architecture, Heads
+from sounder._models.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.graph import Graph
+from sounder._compiler.objective import Objective, Shortcut
+from sounder._compiler.operations.rows import load
+from sounder._compiler.values import Value
 from sounder._data.batch import Batch
-from sounder._engines.engine import Arguments
-from sounder._networks.graph import Graph
-from sounder._networks.loss import Loss
-from sounder._networks.losses import COEFFICIENTS, Losses
-from sounder._networks.objective import Objective, Shortcut
-from sounder._networks.operations.rows import load
-from sounder._networks.values import Value
+from sounder._models.loss import Loss
+from sounder._models.losses import COEFFICIENTS, Losses
 
 EXTRA_LOSS, LOGGED = "extra_loss", "logged/"
 """The outputs of a graph that `extra_loss` was lowered into: what it returns, and the prefix of what it logs."""

@@ -10,15 +10,15 @@ from sounder._algorithms.base import Algorithm, Parallelism, Task
 from sounder._algorithms.ppo import PPO
 from sounder._algorithms.state import AlgorithmState
 from sounder._config.schema import flag, inherit, integer, number, setting
-from sounder._networks.architecture import Architecture, is_bounded
+from sounder._models.architecture import Architecture, is_bounded
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from sounder._compiler.values import Value
     from sounder._config.schedules import Progress
-    from sounder._networks.transitions import Transitions
-    from sounder._networks.values import Value
+    from sounder._models.transitions import Transitions
 
 _FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
 

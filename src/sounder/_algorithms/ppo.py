@@ -10,13 +10,13 @@ from sounder._algorithms import novelty, pacing
 from sounder._algorithms.base import ActorCritic, Task
 from sounder._config.schedules import Linear, Schedule, read_schedule
 from sounder._config.schema import choice, flag, integer, number, positive, setting
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner
     from sounder._data.batch import Batch
-    from sounder._networks.architecture import Architecture
+    from sounder._models.architecture import Architecture
 
 _PENALTY_RANGE = (1e-4, 1e4)
 _MANY_FEATURES = 64

@@ -8,7 +8,7 @@ from sounder._algorithms.a2c import late_payoff_defaults
 from sounder._algorithms.base import ActorCritic, Algorithm, Task, loss_weights
 from sounder._config.schedules import Linear, Schedule
 from sounder._config.schema import inherit
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner

@@ -8,14 +8,14 @@ from sounder._agent.runner import Runner
 from sounder._algorithms.centring import OFFSET
 from sounder._algorithms.off_policy import OffPolicy
 from sounder._algorithms.replay_state import ReplayState
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.graph import Graph
+from sounder._compiler.objective import TARGET, Objective
 from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.minibatches import Minibatches, Span, minibatch_fields
-from sounder._engines.engine import Arguments
-from sounder._networks.graph import Graph
-from sounder._networks.objective import TARGET, Objective
-from sounder._networks.transitions import Transitions
+from sounder._models.transitions import Transitions
 from sounder._workers.block import size_of
 from sounder._workers.machine import require_memory
 

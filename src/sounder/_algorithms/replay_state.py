@@ -8,6 +8,8 @@ import numpy as np
 
 from sounder._algorithms import centring
 from sounder._algorithms.state import AlgorithmState, Circumstances
+from sounder._compiler.layout import zeros
+from sounder._compiler.objective import TARGET
 from sounder._config.schedules import Progress
 from sounder._data import frames
 from sounder._data.batch import OBSERVED, Batch
@@ -15,8 +17,6 @@ from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Drawn, Minibatches
 from sounder._data.replay import Replay, replay_fields
 from sounder._envs.goals import GoalRules, require_goals
-from sounder._networks.layout import zeros
-from sounder._networks.objective import TARGET
 from sounder._runs.replay_log import ReplayLog
 from sounder._workers.block import size_of
 from sounder._workers.machine import require_memory, usable_memory

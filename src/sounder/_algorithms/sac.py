@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from sounder._algorithms.base import Task
 from sounder._algorithms.off_policy import Terms, TwinCritics, squared_errors
 from sounder._config.schema import flag, number, positive, setting
-from sounder._networks.architecture import Heads
+from sounder._models.architecture import Heads
 
 if TYPE_CHECKING:
-    from sounder._networks.transitions import Transitions
+    from sounder._models.transitions import Transitions
 
 _NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 """The default target of the entropy: for each continuous action, and of a uniform choice among the legal ones."""
@@ -34,9 +34,9 @@ class SAC(TwinCritics):
         return Heads(critics=2, normalize_critics=self.normalize_critics, width=128, revision=1)
 
     def _terms(self, steps: Transitions) -> Terms:
-        from sounder._networks.critics import TEMPERATURE, least  # Settings must load without the kernels.
-        from sounder._networks.operations.elementwise import detach, exp
-        from sounder._networks.operations.sources import parameter
+        from sounder._compiler.operations.elementwise import detach, exp
+        from sounder._compiler.operations.sources import parameter
+        from sounder._models.critics import TEMPERATURE, least  # Settings must load without the kernels.
 
         log_temperature, choices = parameter(TEMPERATURE, 1), steps.policy.discrete
         temperature = detach(self.temperature * exp(log_temperature))

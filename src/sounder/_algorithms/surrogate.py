@@ -3,10 +3,10 @@
 import numpy as np
 
 from sounder._algorithms.learner import Learner, sequences
+from sounder._compiler.operations.elementwise import copy
 from sounder._data.batch import Batch
 from sounder._data.metrics import STATISTICS
-from sounder._networks.losses import Losses
-from sounder._networks.operations.elementwise import copy
+from sounder._models.losses import Losses
 
 
 class Surrogate:

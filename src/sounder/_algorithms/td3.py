@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from sounder._algorithms.off_policy import Terms, TwinCritics, squared_errors
 from sounder._config.schema import number, positive, setting
-from sounder._networks.architecture import Architecture, Heads
+from sounder._models.architecture import Architecture, Heads
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
-    from sounder._networks.transitions import Transitions
+    from sounder._models.transitions import Transitions
 
 _NOISE_LIMIT = 2.5
 """In deviations: the paper's 0.5 for its noise of 0.2."""
@@ -41,9 +41,9 @@ class TD3(TwinCritics):
         return {"log_std": math.log(self.noise)}
 
     def _terms(self, steps: Transitions) -> Terms:
-        from sounder._networks.critics import least  # Settings must load without the kernels.
-        from sounder._networks.operations.elementwise import clamp
-        from sounder._networks.operations.movement import columns
+        from sounder._compiler.operations.elementwise import clamp
+        from sounder._compiler.operations.movement import columns
+        from sounder._models.critics import least  # Settings must load without the kernels.
 
         action = columns(steps.outputs, 0, steps.layout.continuous)
         smoothed = steps.lagged(action) + self.target_noise * clamp(steps.noise, -_NOISE_LIMIT, _NOISE_LIMIT)

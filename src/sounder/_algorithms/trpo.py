@@ -13,7 +13,7 @@ from sounder._algorithms.base import ActorCritic, Algorithm, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config.schedules import Linear, Schedule
 from sounder._config.schema import inherit, integer, number, positive, setting
-from sounder._networks.loss import Loss
+from sounder._models.loss import Loss
 
 if TYPE_CHECKING:
     from sounder._algorithms.learner import Learner

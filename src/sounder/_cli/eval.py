@@ -8,7 +8,7 @@ from typing import Any
 
 import sounder
 from sounder._cli import saved_agent
-from sounder._collect.outcomes import Evaluation, mean_numbers
+from sounder._rollout.outcomes import Evaluation, mean_numbers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sounder
 from sounder._algorithms.imitation import Imitation
 from sounder._cli import flags, outcome, training_flags
 from sounder._config.options import Options
-from sounder._networks.model import Model
+from sounder._models.model import Model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

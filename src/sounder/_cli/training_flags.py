@@ -12,7 +12,7 @@ from sounder._cli import flags
 from sounder._config import schedules, schema, user_code
 from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
-from sounder._networks.model import Model
+from sounder._models.model import Model
 from sounder._runs import config as config_file
 from sounder._training.inheriting import Partial
 from sounder._training.resuming import options_in

@@ -5,9 +5,9 @@ import contextlib
 from pathlib import Path
 
 from sounder._cli import saved_agent
-from sounder._collect.outcomes import MAX_STEPS
 from sounder._config import schema
 from sounder._envs.source import resolve
+from sounder._rollout.outcomes import MAX_STEPS
 from sounder._tools.video.screens import Closed, Video, Viewer
 
 
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sounder._collect.game_evaluation import player_of  # It loads the kernels, which --help need not.
+    from sounder._rollout.game_evaluation import player_of  # It loads the kernels, which --help need not.
     from sounder._tools.video.watch import watch
 
     read, whole = schema.read, schema.integer()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._envs.interface import Interface, Rollout
+from sounder._specs.interface import Interface, Rollout
 from sounder._workers.block import Block, Fields
 from sounder.errors import ConfigError
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from sounder._data import logs
 from sounder._data.logs import Log
-from sounder._envs import infos, masks, structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.interface import MASK_KEY, Interface
-from sounder._envs.structure import Malformed
+from sounder._envs import infos, masks
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import MASK_KEY, Interface
+from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
 

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from sounder._data.batch import Batch
 from sounder._data.demonstrations import Episode, within_bounds
-from sounder._envs.interface import Interface
-from sounder._envs.observations import ObservationLayout
+from sounder._specs.interface import Interface
+from sounder._specs.observations import ObservationLayout
 
 _MANY_OBSERVATIONS, _MANY_ACTIONS, _SLACK = 0.1, 0.4, 1e-3
 _STEPS_TO_COMPARE = 500

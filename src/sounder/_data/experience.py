@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sounder._data.batch import Batch, as_table
-from sounder._envs import structure
+from sounder._specs import structure
 
 
 class Experience:

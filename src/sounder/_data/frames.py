@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sounder._envs.observations import Leaf, ObservationLayout
+from sounder._specs.observations import Leaf, ObservationLayout
 
 _COLOURS = 3
 

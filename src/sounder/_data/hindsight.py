@@ -7,10 +7,10 @@ import numpy as np
 
 from sounder._data.minibatches import Drawn
 from sounder._data.replay import STEP, Replay
-from sounder._envs import structure
 from sounder._envs.goals import ACHIEVED, DESIRED, GoalRules
-from sounder._envs.observations import Leaf, ObservationLayout
 from sounder._kernels.episodes import walk_ahead
+from sounder._specs import structure
+from sounder._specs.observations import Leaf, ObservationLayout
 from sounder.errors import ConfigError
 
 _RELABELLED, _FARTHEST = 0.8, 1000

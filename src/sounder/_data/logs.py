@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import structure
-from sounder._envs.structure import Malformed
-from sounder._envs.values import as_array
+from sounder._specs import structure
+from sounder._specs.structure import Malformed
+from sounder._specs.values import as_array
 
 _NAMES = {
     "observations": ("observations", "observation", "obs", "states", "state"),

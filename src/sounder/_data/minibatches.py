@@ -1,4 +1,4 @@
-"""Drawing from a replay buffer into the tables that `_networks/transitions.py` reads."""
+"""Drawing from a replay buffer into the tables that `_models/transitions.py` reads."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from sounder._data.batch import OBSERVED
 from sounder._data.replay import START, STEP, Replay
-from sounder._envs.interface import Interface
+from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._data.batch import Batch, as_table
-from sounder._envs.observations import ObservationLayout
 from sounder._kernels.statistics import add_moments
+from sounder._specs.observations import ObservationLayout
 from sounder._workers.block import Block
 
 LIMIT = 10.0

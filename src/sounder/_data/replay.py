@@ -10,7 +10,7 @@ import numpy as np
 
 from sounder._data.batch import OBSERVED, Batch
 from sounder._data.frames import Piece
-from sounder._envs.interface import Interface
+from sounder._specs.interface import Interface
 from sounder._workers.block import Fields
 
 FRAME, START, STEP = range(3)

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from sounder._envs import dialects, structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
+from sounder._envs import dialects
 from sounder._envs.normalisers import Quantity, SwitchedOff
 from sounder._envs.source import EnvContext, Role, Source, making
-from sounder._envs.structure import Malformed
 from sounder._seeding import derive
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
+from sounder._specs.structure import Malformed
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, EnvError
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from sounder._envs import infos
-from sounder._envs.structure import Malformed
-from sounder._envs.values import one_each, one_number
+from sounder._specs.structure import Malformed
+from sounder._specs.values import one_each, one_number
 
 _SEQUENCES = (tuple, list)
 _CUT_SHORT = "TimeLimit.truncated"

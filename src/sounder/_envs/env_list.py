@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 from sounder._envs import base, dialects, infos, masks
 from sounder._envs.base import Envs, Placement, Raised, SeveralAgents
-from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
-from sounder._envs.structure import Malformed
 from sounder._envs.turns import is_game
-from sounder._envs.values import one_number
+from sounder._specs.interface import MASK_KEY, Rollout
+from sounder._specs.structure import Malformed
+from sounder._specs.values import one_number
 from sounder.errors import ConfigError
 
 

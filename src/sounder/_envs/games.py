@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._envs import base, infos, masks, structure
-from sounder._envs.actions import ActionLayout
+from sounder._envs import base, infos, masks
 from sounder._envs.base import Keeper, Placement, Raised
-from sounder._envs.interface import MASK_KEY, Interface
 from sounder._envs.source import Source
-from sounder._envs.structure import Malformed
 from sounder._envs.turns import Game, Sight, Turn, game_of
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import MASK_KEY, Interface
+from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError, EnvError
 
 _STEPS, _EXAMPLES, _SECONDS = 12, 4, 1.0

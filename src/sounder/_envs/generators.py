@@ -9,8 +9,9 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from sounder._envs import dialects, structure
+from sounder._envs import dialects
 from sounder._seeding import derive, seed_globals
+from sounder._specs import structure
 
 
 class Generators:

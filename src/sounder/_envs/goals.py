@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import structure
 from sounder._envs.source import EnvContext, Source, making
+from sounder._specs import structure
 from sounder.errors import ConfigError, EnvError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"

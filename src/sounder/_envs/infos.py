@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sounder._envs.structure import Malformed, member
-from sounder._envs.values import SCALARS, as_array
+from sounder._specs.interface import MASK_KEY
+from sounder._specs.structure import Malformed, member
+from sounder._specs.values import SCALARS, as_array
 
-MASK_KEY = "action_mask"
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Where a vector environment that resets in the same step leaves an episode's last observation."""
 _NOT_MEASURES = frozenset({MASK_KEY, *FINAL_KEYS})

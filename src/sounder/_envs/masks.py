@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from sounder._envs import dialects, infos
-from sounder._envs.actions import ActionLayout
-from sounder._envs.infos import MASK_KEY
-from sounder._envs.structure import Malformed, member
-from sounder._envs.values import as_array
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import MASK_KEY
+from sounder._specs.structure import Malformed, member
+from sounder._specs.values import as_array
 
 _METHOD = "action_masks"
 

@@ -13,13 +13,13 @@ from sounder._envs import dialects
 from sounder._envs.base import Envs, Placement
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
-from sounder._envs.interface import Interface, Rollout
 from sounder._envs.normalisers import Quantity
-from sounder._envs.observations import Leaf
 from sounder._envs.source import Reading, Source
-from sounder._envs.structure import Malformed
 from sounder._envs.vector import EnvVector
 from sounder._imports import without_collection
+from sounder._specs.interface import Interface, Rollout
+from sounder._specs.observations import Leaf
+from sounder._specs.structure import Malformed
 from sounder._workers.block import Block
 from sounder.errors import ConfigError, EnvError
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sounder._envs import infos
-from sounder._envs.structure import Malformed
-from sounder._envs.values import one_number
+from sounder._specs.structure import Malformed
+from sounder._specs.values import one_number
 from sounder.errors import ConfigError
 
 _ALL = "__all__"

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sounder._envs import base, dialects, infos, masks, structure
+from sounder._envs import base, dialects, infos, masks
 from sounder._envs.base import Envs, Placement, Raised
-from sounder._envs.interface import MASK_KEY, Rollout
 from sounder._envs.source import Source
-from sounder._envs.structure import Malformed
+from sounder._specs import structure
+from sounder._specs.interface import MASK_KEY, Rollout
+from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}

@@ -1,4 +1,4 @@
-"""Drawing actions. `_networks/distributions.py` has their densities.
+"""Drawing actions. `_models/distributions.py` has their densities.
 
 A row of `outputs` is the logits of every discrete action, then the means of the continuous ones, then their log
 deviations. A row of `actions` is the discrete choices, then the continuous draws, on a scale where -1 to 1 spans

@@ -11,22 +11,22 @@ from sounder import _shared_values
 from sounder._agent.runner import Runner
 from sounder._algorithms.imitation import Imitation
 from sounder._algorithms.state import AlgorithmState
-from sounder._collect.collector import Collector
+from sounder._compiler.layout import zeros
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
-from sounder._envs import text
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
-from sounder._networks.layout import zeros
+from sounder._rollout.collector import Collector
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
+from sounder._specs import text
 from sounder._workers.block import Block
 from sounder.errors import ConfigError
 

@@ -12,9 +12,9 @@ from sounder import _shared_values
 from sounder._agent.gathering import gatherer
 from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner
+from sounder._compiler.engines.optimizer import NO_LAG, Lag
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
-from sounder._engines.optimizer import NO_LAG, Lag
 from sounder._schemes.actor import Actor, Collected, WorkerSetup, context_arrays
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.crew import Crew

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sounder import _shared_values
-from sounder._collect.game_collector import GameCollector
 from sounder._envs.games import Games
+from sounder._rollout.game_collector import GameCollector
 from sounder._schemes.actor import Actor, Collected
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.registry import scheme_of

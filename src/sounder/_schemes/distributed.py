@@ -12,11 +12,11 @@ from sounder import _shared_values
 from sounder._agent.runner import Runner
 from sounder._algorithms.learner import Learner, edges, minibatch_count, sequences
 from sounder._algorithms.objectives import Objectives
+from sounder._compiler.engines.optimizer import optimizer_fields
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import STATISTICS, Metrics
-from sounder._engines.optimizer import optimizer_fields
-from sounder._networks.loss import POLICY_TERMS, Loss
+from sounder._models.loss import POLICY_TERMS, Loss
 from sounder._schemes.actor import Actor, WorkerSetup
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.governor import Governor

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sounder._compiler.engines.optimizer import optimizer_fields
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
-from sounder._engines.optimizer import optimizer_fields
 from sounder._schemes.actor import WorkerSetup
 from sounder._schemes.base import Scheme
 from sounder._schemes.hogwild_worker import HogwildWorker, WorkerReport, groups

@@ -11,11 +11,11 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._algorithms.learner import Learner
+from sounder._compiler.engines.optimizer import Applies
+from sounder._compiler.layout import zeros
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Moments
-from sounder._engines.optimizer import Applies
-from sounder._networks.layout import zeros
 from sounder._schemes.actor import Actor, WorkerSetup
 from sounder._schemes.job import Job, split
 from sounder._seeding import derive

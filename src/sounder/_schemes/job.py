@@ -10,14 +10,14 @@ from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._algorithms.base import Algorithm
 from sounder._algorithms.centring import OFFSET
-from sounder._collect.cast import Cast
+from sounder._compiler.engines.optimizer import NO_LAG, Lag, Optimizer, Rule, optimizer_fields
 from sounder._config.options import Options
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
-from sounder._engines.optimizer import NO_LAG, Lag, Optimizer, Rule, optimizer_fields
 from sounder._envs.source import Source
-from sounder._networks.network import Network
+from sounder._models.network import Network
+from sounder._rollout.cast import Cast
 from sounder._schemes.registry import scheme_of
 from sounder._shared_values import SharedValue
 from sounder._workers.block import Block, Fields

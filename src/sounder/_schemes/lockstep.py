@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 from numba import int64
 
-from sounder._engines.optimizer import optimizer_fields
+from sounder._compiler.engines.optimizer import optimizer_fields
+from sounder._compiler.layout import aligned
 from sounder._kernels.atomics import release, wait_for
 from sounder._kernels.jit import INDICES, kernel
-from sounder._networks.layout import aligned
 from sounder._workers.block import Block
 from sounder._workers.pool import Pool
 

@@ -9,8 +9,8 @@ from typing import Any
 from sounder._agent.runner import Runner
 from sounder._algorithms.lessons import Lessons
 from sounder._algorithms.replay_learner import ReplayLearner
-from sounder._engines.optimizer import Lag
-from sounder._networks.objective import TARGET
+from sounder._compiler.engines.optimizer import Lag
+from sounder._compiler.objective import TARGET
 from sounder._schemes.actor import Collected
 from sounder._schemes.actor_learner import ActorLearner
 

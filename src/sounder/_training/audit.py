@@ -8,9 +8,9 @@ import numpy as np
 
 from sounder._agent import lowering
 from sounder._agent.runner import Runner
+from sounder._compiler.layout import zeros
+from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import OBSERVED, Batch, as_table
-from sounder._networks.layout import zeros
-from sounder._networks.lowering.unsupported import Unsupported
 from sounder._schemes.job import Job, State
 
 _FEWEST_ROWS, _MOST_ROWS, _NUMBERS = 32, 256, 2**18

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sounder._collect.cast import cast_of
 from sounder._envs.games import GameProbe
 from sounder._envs.opening import Probe, for_a_new_agent
-from sounder._envs.structure import Malformed
+from sounder._rollout.cast import cast_of
 from sounder._schemes.registry import scheme_of
+from sounder._specs.structure import Malformed
 from sounder._training.request import Request
 from sounder.errors import ConfigError, EnvError
 

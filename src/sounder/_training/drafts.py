@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from sounder._config import schema
 from sounder._envs.opening import Probe
 from sounder._imports import without_collection
-from sounder._networks.architecture import MOST_COMBINATIONS, Architecture, architecture_for
-from sounder._networks.model import Model
+from sounder._models.architecture import MOST_COMBINATIONS, Architecture, architecture_for
+from sounder._models.model import Model
 from sounder._runs.checkpoints import Saved
 from sounder._seeding import derive
 from sounder._training import casting, inheriting, planning, resuming, saved_game, starts
@@ -18,7 +18,7 @@ from sounder.errors import ConfigError
 if TYPE_CHECKING:
     from sounder._agent.policy import Policy
     from sounder._agent.transfer.carry import Transfer
-    from sounder._networks.network import Network
+    from sounder._models.network import Network
     from sounder._training.lineup import Entrant
 
 _WIDTH_IN_A_GAME = 128
@@ -27,7 +27,7 @@ _WIDTH_IN_A_GAME = 128
 def _build(architecture: Architecture, request: Request) -> "Network":
     with without_collection():
         from sounder._agent.lowering import lowered_network
-        from sounder._networks.network import build_network
+        from sounder._models.network import build_network
 
     return build_network(architecture) if request.options.compiled is False else lowered_network(architecture)
 

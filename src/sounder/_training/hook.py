@@ -8,8 +8,8 @@ from sounder._agent.agent import Agent
 from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO, INFO_COUNT, Measure
 from sounder._data.batch import Batch
 from sounder._data.experience import Experience
-from sounder._envs.structure import Malformed
-from sounder._envs.values import one_number
+from sounder._specs.structure import Malformed
+from sounder._specs.values import one_number
 from sounder._training.lineup import Lineup
 from sounder._training.monitor import Monitor
 from sounder.errors import ConfigError, SounderError

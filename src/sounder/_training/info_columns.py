@@ -7,9 +7,9 @@ the episodes that have it.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sounder._collect.outcomes import flags_among, mean_numbers
 from sounder._config.measure import INFO, INFO_COUNT
 from sounder._data.metrics import AGENT_EPISODES, NO_FLAG, Metrics
+from sounder._rollout.outcomes import flags_among, mean_numbers
 
 
 class InfoColumns:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from sounder import _shared_values
 from sounder._algorithms.base import Algorithm
 from sounder._config import schema
-from sounder._envs.interface import Interface
-from sounder._networks.architecture import Architecture, Heads, architecture_for, is_bounded
-from sounder._networks.model import Model
+from sounder._models.architecture import Architecture, Heads, architecture_for, is_bounded
+from sounder._models.model import Model
 from sounder._runs import checkpoints
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
+from sounder._specs.interface import Interface
 from sounder._training import saved_game
 from sounder._training.request import Request
 from sounder._training.starts import Start

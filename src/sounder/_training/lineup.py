@@ -12,8 +12,8 @@ from sounder import _shared_values
 from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
 from sounder._algorithms.state import Circumstances
-from sounder._collect.game_evaluation import Seating
 from sounder._data.metrics import Metrics, PolicyMetrics
+from sounder._rollout.game_evaluation import Seating
 from sounder._schemes.job import Job, State
 from sounder._schemes.rivals import Rivals
 from sounder._seeding import derive

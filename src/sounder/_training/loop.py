@@ -8,7 +8,7 @@ from typing import Any
 from sounder._data.batch import Batch
 from sounder._envs.compiled.constants import require_as_in_workers
 from sounder._kernels.jit import load_kernels
-from sounder._networks.network import Lowered
+from sounder._models.network import Lowered
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._schemes.job import Job

@@ -16,11 +16,11 @@ from sounder._config.options import DEFAULT_STEPS, STOPS, Options
 from sounder._config.schedules import Linear, functions_in
 from sounder._envs.base import Placement, SeveralAgents
 from sounder._envs.games import GameProbe, probe_game
-from sounder._envs.interface import Interface
 from sounder._envs.opening import Probe, probe
-from sounder._networks.architecture import Architecture, has_own_module
+from sounder._models.architecture import Architecture, has_own_module
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
+from sounder._specs.interface import Interface
 from sounder._training.request import Request
 from sounder._workers import capacity, open_pool
 from sounder._workers.machine import require_memory, usable_cores
@@ -168,7 +168,7 @@ def _with_defaults(algorithm: Algorithm, defaults: dict[str, Any], options: Opti
 
 def _check(algorithm: Algorithm, options: Options) -> None:
     if options.device != "cpu":
-        from sounder._engines.pytorch.engine import check_device
+        from sounder._compiler.engines.pytorch.engine import check_device
 
         if not scheme_of(algorithm).central:
             raise ConfigError(

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from sounder._agent.policy import describe_model
-from sounder._collect.evaluation import Evaluator, Player, TimedEvaluator, open_evaluator
-from sounder._collect.game_evaluation import GameEvaluator
 from sounder._config.measure import ENV_CHANGES
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
+from sounder._rollout.evaluation import Evaluator, Player, TimedEvaluator, open_evaluator
+from sounder._rollout.game_evaluation import GameEvaluator
 from sounder._runs.folder import RunFolder
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive

@@ -6,7 +6,6 @@ from typing import Any
 
 from sounder._algorithms import registry
 from sounder._algorithms.base import Algorithm
-from sounder._collect.cast import Cast
 from sounder._config.measure import Measure
 from sounder._config.options import Options
 from sounder._config.schedules import functions_in
@@ -14,6 +13,7 @@ from sounder._config.self_play import SelfPlay
 from sounder._envs.fixed_size import always_asking
 from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
+from sounder._rollout.cast import Cast
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
 from sounder._training.blueprint import Blueprint

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sounder._envs import structure
 from sounder._runs.checkpoints import Saved, grouped
+from sounder._specs import structure
 from sounder.errors import CheckpointError
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sounder._collect.cast import Cast
+from sounder._rollout.cast import Cast
 from sounder._runs.checkpoints import Saved
 from sounder._training import saved_game
 from sounder.errors import ConfigError

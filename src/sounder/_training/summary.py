@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sounder._algorithms import registry
-from sounder._envs.interface import Interface
+from sounder._specs.interface import Interface
 from sounder._training.lineup import Lineup
 from sounder._training.request import Request
 

@@ -13,11 +13,11 @@ from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.onnx_model import OnnxPrinter
 from sounder._agent.exports.plain import plain
 from sounder._agent.exports.step import ActStep, Port
-from sounder._networks.operations.movement import join, put, take
-from sounder._networks.operations.rows import load
-from sounder._networks.operations.sources import argument, constant, parameter
-from sounder._networks.order import reachable
-from sounder._networks.values import OPERATIONS
+from sounder._compiler.operations.movement import join, put, take
+from sounder._compiler.operations.rows import load
+from sounder._compiler.operations.sources import argument, constant, parameter
+from sounder._compiler.order import reachable
+from sounder._compiler.values import OPERATIONS
 
 ONLY_IN_GRADIENTS = {"frame_gradient", "product_where", "standardise_backward"}
 ONLY_IN_GRADIENTS |= {name for name, operation in OPERATIONS.items() if operation.sums_steps}

@@ -10,11 +10,11 @@ from toy_compiled import Dice, Drift, Fault, Faulty, Room, Slide, as_python
 from toy_training import ALL, REPLAY, batches_of, joined, pinned, small, train, weights
 
 import sounder
-from sounder._collect.collector import Collector
 from sounder._data.metrics import Metrics
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._envs.source import resolve
+from sounder._rollout.collector import Collector
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is not compiled")
 

@@ -12,11 +12,11 @@ import numpy as np
 from sounder._agent.exports.plain import numbers, operands
 from sounder._agent.exports.printer import INFIX, MARK, Printer
 from sounder._agent.exports.step import ActStep, Port
-from sounder._networks.operations.convolution import Window
-from sounder._networks.operations.elementwise import Elementwise, add, for_each_step, maximum
-from sounder._networks.operations.movement import columns
-from sounder._networks.operations.sources import NOTHING
-from sounder._networks.values import Value
+from sounder._compiler.operations.convolution import Window
+from sounder._compiler.operations.elementwise import Elementwise, add, for_each_step, maximum
+from sounder._compiler.operations.movement import columns
+from sounder._compiler.operations.sources import NOTHING
+from sounder._compiler.values import Value
 from sounder._version import __version__
 
 _MOST_ON_THE_STACK = 16_384  # Floats.

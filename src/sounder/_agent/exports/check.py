@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 from sounder._agent.exports.runtimes import Runtime
 from sounder._agent.exports.step import ActStep, Port
-from sounder._envs import structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.observations import Leaf
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.observations import Leaf
 from sounder.errors import SounderError
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from sounder._agent.exports import numpy_parts
 from sounder._agent.exports.plain import numbers
 from sounder._agent.exports.printer import INFIX, MARK, Printer
 from sounder._agent.exports.step import ActStep, Port
-from sounder._envs import structure, text
-from sounder._networks.architecture import Architecture
-from sounder._networks.operations.convolution import Window
-from sounder._networks.values import Value
+from sounder._compiler.operations.convolution import Window
+from sounder._compiler.values import Value
+from sounder._models.architecture import Architecture
+from sounder._specs import structure, text
 from sounder._version import __version__
 
 _LINE = 100

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._envs.structure import at
+from sounder._specs.structure import at
 
 
 def decoded(dtype: str, text: str) -> np.ndarray:

@@ -10,8 +10,8 @@ from onnx import compose, helper, numpy_helper
 from sounder._agent.exports.plain import numbers
 from sounder._agent.exports.printer import PRODUCER, Printer
 from sounder._agent.exports.step import ActStep, Port
-from sounder._networks.operations.convolution import Window
-from sounder._networks.values import Value
+from sounder._compiler.operations.convolution import Window
+from sounder._compiler.values import Value
 from sounder._version import __version__
 
 OPSET = 18

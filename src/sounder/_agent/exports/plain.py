@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from sounder._engines.compiled.engine import CompiledEngine
-from sounder._engines.engine import Arguments
-from sounder._networks.graph import Graph
-from sounder._networks.layout import Layout, zeros
-from sounder._networks.operations.elementwise import (
+from sounder._compiler.engines.compiled.engine import CompiledEngine
+from sounder._compiler.engines.engine import Arguments
+from sounder._compiler.graph import Graph
+from sounder._compiler.layout import Layout, zeros
+from sounder._compiler.operations.elementwise import (
     Elementwise,
     clamp,
     copy,
@@ -19,14 +19,14 @@ from sounder._networks.operations.elementwise import (
     sqrt,
     where,
 )
-from sounder._networks.operations.movement import columns, put, take, transpose
-from sounder._networks.operations.normalisation import standardise
-from sounder._networks.operations.products import linear, sparse_linear
-from sounder._networks.operations.reductions import add_up, spread
-from sounder._networks.operations.rows import load, observe, recall
-from sounder._networks.operations.sources import NOTHING, argument, constant, parameter
-from sounder._networks.order import within_a_step
-from sounder._networks.values import Operation, Value, inputs_first
+from sounder._compiler.operations.movement import columns, put, take, transpose
+from sounder._compiler.operations.normalisation import standardise
+from sounder._compiler.operations.products import linear, sparse_linear
+from sounder._compiler.operations.reductions import add_up, spread
+from sounder._compiler.operations.rows import load, observe, recall
+from sounder._compiler.operations.sources import NOTHING, argument, constant, parameter
+from sounder._compiler.order import within_a_step
+from sounder._compiler.values import Operation, Value, inputs_first
 
 
 def numbers(x: Value) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from sounder._agent.exports.plain import operands
 from sounder._agent.exports.step import ActStep, Port
+from sounder._compiler.operations.convolution import Window
+from sounder._compiler.operations.elementwise import Elementwise, for_each_step
+from sounder._compiler.values import Value, inputs_first
 from sounder._kernels.lanes import Lanes
-from sounder._networks.operations.convolution import Window
-from sounder._networks.operations.elementwise import Elementwise, for_each_step
-from sounder._networks.values import Value, inputs_first
 from sounder.errors import SounderError
 
 

@@ -13,20 +13,19 @@ from gymnasium import spaces
 from sounder._agent.exports.plain import filled, plain
 from sounder._agent.lowering import lowered_network
 from sounder._agent.policy import Policy
-from sounder._data import feedback
-from sounder._envs import structure
-from sounder._envs.actions import ActionLayout
-from sounder._envs.interface import MASK_KEY
-from sounder._envs.observations import Leaf
+from sounder._compiler.graph import Graph, shared_argument
+from sounder._compiler.operations.elementwise import clamp, equal, for_each_step, tanh, where
+from sounder._compiler.operations.movement import columns, join, take
+from sounder._compiler.operations.reductions import largest, spread
+from sounder._compiler.operations.rows import load, recall
+from sounder._compiler.operations.sources import NOTHING, argument, constant
+from sounder._compiler.order import reachable
+from sounder._compiler.values import Value
 from sounder._kernels.sampling import INSIDE
-from sounder._networks.graph import Graph, shared_argument
-from sounder._networks.operations.elementwise import clamp, equal, for_each_step, tanh, where
-from sounder._networks.operations.movement import columns, join, take
-from sounder._networks.operations.reductions import largest, spread
-from sounder._networks.operations.rows import load, recall
-from sounder._networks.operations.sources import NOTHING, argument, constant
-from sounder._networks.order import reachable
-from sounder._networks.values import Value
+from sounder._specs import feedback, structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import MASK_KEY
+from sounder._specs.observations import Leaf
 from sounder.errors import ConfigError
 
 _FLOAT = np.dtype(np.float32)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from sounder._agent.policy import Policy
-from sounder._engines.pytorch.module import module_on
-from sounder._networks.modules.own import OwnModule
+from sounder._models.modules.own import OwnModule
+from sounder._models.torch_module import module_on
 from sounder.errors import SounderError, _import_extra
 
 _TRACED_BATCH = 5  # The tracer takes a size of 0 or 1 to be fixed.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import structure, text
-from sounder._envs.structure import Path
+from sounder._specs import structure, text
+from sounder._specs.structure import Path
 
 Element = tuple[int, ...]
 _NESTS = spaces.Dict, spaces.Tuple

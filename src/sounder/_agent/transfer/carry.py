@@ -10,8 +10,8 @@ from sounder._agent.transfer import report
 from sounder._agent.transfer.labels import FEEDBACK, IDENTITY, Label, Labels, align_spaces, matches
 from sounder._agent.transfer.units import Units
 from sounder._agent.transfer.weights import Weights
-from sounder._networks.architecture import Architecture
-from sounder._networks.network import own_module
+from sounder._models.architecture import Architecture
+from sounder._models.network import own_module
 from sounder._runs.checkpoints import Saved
 from sounder.errors import ConfigError
 

@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._agent.transfer.alignment import Alignment
-from sounder._envs import structure
 from sounder._envs.games import OBSERVATIONS
-from sounder._envs.observations import Leaf
-from sounder._networks import built_in, critics
-from sounder._networks.architecture import Architecture
+from sounder._models import built_in, critics
+from sounder._models.architecture import Architecture
+from sounder._specs import structure
+from sounder._specs.observations import Leaf
 
 IDENTITY, TAKEN, FEEDBACK = "identity", "action taken", "feedback"
 """The parts that are not of a space: which agent acts, the action that a critic values, and the last step."""

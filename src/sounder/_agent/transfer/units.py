@@ -3,7 +3,7 @@
 import numpy as np
 
 from sounder._agent.transfer.labels import Labels, matches
-from sounder._networks.architecture import MeanConversion
+from sounder._models.architecture import MeanConversion
 
 _NO_LIMIT = 1e30
 

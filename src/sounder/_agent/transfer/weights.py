@@ -7,7 +7,7 @@ import numpy as np
 
 from sounder._agent.transfer.labels import IDENTITY, TAKEN, Label, Labels, matches
 from sounder._agent.transfer.units import Units
-from sounder._networks.joint_actions import option_columns
+from sounder._models.joint_actions import option_columns
 from sounder.errors import ConfigError
 
 _MARGIN = 1e-3

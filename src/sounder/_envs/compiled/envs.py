@@ -25,8 +25,8 @@ from sounder._envs.compiled.state import NO_LIMIT, OUTCOME, Saved
 from sounder._envs.compiled.stepping import EPISODES, MEMBER, STEPS, Fleet, Steps
 from sounder._envs.compiled.twin import Twin
 from sounder._envs.env_list import EnvList
-from sounder._envs.interface import Rollout
-from sounder._envs.structure import Malformed
+from sounder._specs.interface import Rollout
+from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
 _HARMLESS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker

@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import spaces
 from numba import types
 
-from sounder._envs.actions import ActionLayout
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.stepping import Fleet, Steps
-from sounder._envs.interface import Interface, Rollout
-from sounder._envs.observations import Leaf, ObservationLayout
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import Interface, Rollout
+from sounder._specs.observations import Leaf, ObservationLayout
 
 _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, "f": stepping.FLOATING}
 

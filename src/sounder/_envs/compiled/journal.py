@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._envs.actions import ActionLayout
 from sounder._envs.compiled.state import Saved, States
 from sounder._envs.compiled.stepping import NOTED
 from sounder._shared_values import Snapshot
+from sounder._specs.actions import ActionLayout
 
 _FEWEST_STEPS, _MOST_STEPS, _BYTES = 256, 4096, 2**23
 

@@ -11,7 +11,6 @@ from sounder._envs import base
 from sounder._envs.base import ENDED, RUNNING, TRUNCATED
 from sounder._envs.compiled import state
 from sounder._envs.compiled.state import ELAPSED, MAX_STEPS, OUTCOME
-from sounder._envs.structure import Malformed
 from sounder._kernels.clock import now
 from sounder._kernels.jit import (
     DOUBLES,
@@ -27,6 +26,7 @@ from sounder._kernels.jit import (
     record_type,
 )
 from sounder._kernels.views import address, bytes_at, caller, doubles_at, floats_at, integers_at
+from sounder._specs.structure import Malformed
 
 ENTRY = types.Tuple((float64, boolean))(boolean, int64, int64, int64, int64)
 """Whether to start an episode; then the addresses of the state, the action, the observation and the mask."""

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder import _shared_values
-from sounder._envs.actions import ActionLayout
 from sounder._envs.compiled import interrupts, overlaps
 from sounder._envs.compiled.constants import is_frozen
 from sounder._envs.compiled.journal import Move
@@ -19,6 +18,7 @@ from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.compiled.state import ELAPSED, LARGEST_SAVED, MAX_STEPS, Saved, States, of_same_kind
 from sounder._envs.compiled.stepping import call_entry
+from sounder._specs.actions import ActionLayout
 
 _TOLERANCE = 1e-4
 """Sums are added up in another order, and libraries round functions such as `sin` differently."""

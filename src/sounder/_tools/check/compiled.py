@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from sounder._envs.compiled.refusal import Uncompilable
-from sounder._envs.interface import Interface
 from sounder._envs.source import Source
 from sounder._health.findings import Finding
+from sounder._specs.interface import Interface
 from sounder._tools.check.player import Player
 
 if TYPE_CHECKING:

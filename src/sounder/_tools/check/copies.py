@@ -4,10 +4,10 @@ import contextlib
 import functools
 from typing import Any
 
-from sounder._envs.interface import Interface
 from sounder._envs.source import Source
 from sounder._health.findings import Finding
 from sounder._seeding import seed_globals
+from sounder._specs.interface import Interface
 from sounder._tools.check.player import Player
 from sounder._tools.check.report import CheckReport
 from sounder._workers import open_pool

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sounder._collect.desks import PlainDesk
 from sounder._envs.base import Placement
 from sounder._envs.games import Games
 from sounder._envs.source import Source
-from sounder._envs.structure import Malformed
 from sounder._envs.turns import InTurn, Turn
 from sounder._health.findings import Finding
+from sounder._rollout.desks import PlainDesk
+from sounder._specs.structure import Malformed
 from sounder._tools.check import play
 from sounder._tools.check.report import CheckReport
 from sounder._workers.machine import usable_cores

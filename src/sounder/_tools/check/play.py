@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs.interface import MASK_KEY
-from sounder._envs.observations import ObservationLayout
 from sounder._health.findings import Finding
+from sounder._specs.interface import MASK_KEY
+from sounder._specs.observations import ObservationLayout
 from sounder._tools.check.player import Inspected, Player
 from sounder._tools.check.report import CheckReport
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from sounder._envs.base import Envs, Placement
 from sounder._envs.env_list import EnvList
-from sounder._envs.interface import Interface, Rollout
-from sounder._envs.observations import ObservationLayout
 from sounder._envs.opening import blank_rollout, open_envs
 from sounder._envs.source import Source
+from sounder._specs.interface import Interface, Rollout
+from sounder._specs.observations import ObservationLayout
 
 
 class Transition(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from sounder._algorithms.base import Algorithm
 from sounder._health.findings import Finding
-from sounder._networks.model import Model
+from sounder._models.model import Model
 from sounder._runs import files
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search

@@ -9,7 +9,7 @@ from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import Options
 from sounder._config.schedules import Linear
-from sounder._networks.model import Model
+from sounder._models.model import Model
 from sounder.errors import ConfigError
 
 FORMS = "log:LOW:HIGH, uniform:LOW:HIGH, or choices such as 16,32,64 or 64,64/256,256"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from sounder._collect.evaluation import Player, open_evaluator
-from sounder._collect.game_evaluation import GameEvaluator
-from sounder._collect.outcomes import Evaluation
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
+from sounder._rollout.evaluation import Player, open_evaluator
+from sounder._rollout.game_evaluation import GameEvaluator
+from sounder._rollout.outcomes import Evaluation
 from sounder.errors import ConfigError
 
 Show = Callable[[np.ndarray, float], None]

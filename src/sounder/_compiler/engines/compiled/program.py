@@ -1,0 +1,112 @@
+"""Tapes that run side by side, and how a minibatch is cut into tasks for them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled.tape import Tape
+from sounder._compiler.layout import aligned
+from sounder._compiler.objective import SHARE
+from sounder._compiler.values import Value
+from sounder._workers.block import Block
+
+_SHARD_STEPS, _SHARD_COST = 16, 1_000_000
+"""With fewer steps or multiplications, moving a shard's gradient between cores costs more than the shard saves."""
+
+
+class Part(NamedTuple):
+    """A tape, and the ranges of the flat vector whose gradient it writes. The policy's may be `delayed`."""
+
+    tape: Tape
+    ranges: np.ndarray
+    delayed: bool = False
+
+
+class Tasks(NamedTuple):
+    """As `threads.work` takes them."""
+
+    rows: np.ndarray
+    ranges: np.ndarray
+    delayed: np.ndarray
+
+
+class Program:
+    """Its parts have no parameter in common, so they need share nothing but the gradient's norm."""
+
+    def __init__(self, parts: Sequence[Part], reports: int = 0, counts_valid: bool = False) -> None:
+        self._parts, self._sums, self._counts_valid = parts, 2 + reports, counts_valid
+        self.cost = sum(part.tape.cost for part in parts)
+        self._memory: dict[tuple[int, int], Block] = {}
+
+    def shards(self, cores: int, sequences: int, length: int, uneven: bool) -> tuple[int, ...]:
+        """For each part, into how many pieces to cut a minibatch. If `uneven`, some minibatches lack some parts."""
+        if cores == 1:
+            return (1,) * len(self._parts)
+        steps = sequences * length
+        costs = [part.tape.cost for part in self._parts]
+        most = min(sequences, steps // _SHARD_STEPS)
+        wanted = [cores if uneven else round(cores * c / max(self.cost, 1)) for c in costs]
+        return tuple(
+            max(1, min(n, most, steps * c // _SHARD_COST)) for n, c in zip(wanted, costs, strict=True)
+        )
+
+    def bind(
+        self,
+        shards: Sequence[int],
+        arrays: Mapping[str, np.ndarray],
+        weights: np.ndarray,
+        gradients: Sequence[np.ndarray],
+    ) -> Tasks:
+        """The tasks hold addresses, so the arrays must outlive them. Each shard has one of the `gradients`."""
+        rows: list[list[int]] = []
+        ranges: list[tuple[int, int, int]] = []
+        for number, ((tape, own, _), count) in enumerate(zip(self._parts, shards, strict=True)):
+            for shard in range(count):
+                memory = self._memory_of(number, shard)
+                fields = {
+                    interpreter.BLOCKS: tape.blocks,
+                    interpreter.INSTRUCTIONS: tape.instructions,
+                    interpreter.CONSTANTS: tape.buffers.constants,
+                    interpreter.WEIGHTS: weights,
+                    interpreter.GRADIENT: gradients[shard],
+                    interpreter.PICKS: memory["picks"],
+                    interpreter.SCRATCH: memory["scratch"],
+                    interpreter.SHARE: memory[SHARE],
+                    interpreter.WORK: memory["work"],
+                    interpreter.SUMS: memory["sums"],
+                } | ({interpreter.VALID: arrays["valid"]} if self._counts_valid else {})
+                row = [tape.capacity, shard, count, len(tape.blocks)]
+                row += [
+                    fields[n].ctypes.data if n in fields else 0
+                    for n in range(len(row), interpreter.ARGUMENTS)
+                ]
+                row += [_address(value, {**arrays, SHARE: memory[SHARE]}) for value in tape.buffers.arguments]
+                for begin, end in own.tolist():
+                    first, last = (begin + aligned((end - begin) * k // count) for k in (shard, shard + 1))
+                    ranges.append((len(rows), first, last))
+                rows.append(row)
+        width = max(map(len, rows))
+        padded = [row + [0] * (width - len(row)) for row in rows]
+        delayed = np.repeat(np.array([part.delayed for part in self._parts], np.int64), shards)
+        return Tasks(np.array(padded, np.int64), np.array(ranges, np.int64).reshape(-1, 3), delayed)
+
+    def _memory_of(self, part: int, shard: int) -> Block:
+        if (part, shard) not in self._memory:
+            tape = self._parts[part].tape
+            floats = {"work": tape.buffers.size + 1, "scratch": tape.scratch + 1, SHARE: 1}
+            self._memory[part, shard] = Block(
+                {name: ((size,), np.float32) for name, size in floats.items()}
+                | {"picks": ((tape.capacity,), np.int64), "sums": ((self._sums,), np.float64)}
+            )
+        return self._memory[part, shard]
+
+
+def _address(argument: Value, arrays: Mapping[str, np.ndarray]) -> int:
+    name, width, of_bytes = argument.settings
+    array = arrays[name]
+    fits = array.itemsize == 1 if of_bytes else array.dtype == np.float32
+    if not (fits and array.flags.c_contiguous and array.shape[-1] == width):
+        raise ValueError(f"{name} is {array.dtype}{list(array.shape)}, where a graph wants rows of {width}")
+    return array.ctypes.data

@@ -1,0 +1,115 @@
+"""A graph as a list of instructions, with its buffers planned ahead."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled.buffers import SOURCES, Buffers, Operand
+from sounder._compiler.engines.compiled.interpreter import CODES, INSTRUCTION_FIELDS, OPERANDS, SETTINGS
+from sounder._compiler.engines.engine import Outputs
+from sounder._compiler.layout import Layout
+from sounder._compiler.operations.elementwise import copy, for_each_step
+from sounder._compiler.operations.movement import columns, join
+from sounder._compiler.operations.rows import load, report, store
+from sounder._compiler.operations.sources import argument, parameter
+from sounder._compiler.order import Stage, dependants, stages
+from sounder._compiler.values import Operation, Value
+
+_CHUNK, _LONG_CHUNK, _CACHED_WEIGHTS = 64, 256, 50_000
+"""Steps whose activations are held at once, few enough to stay in the first levels of cache. More weights than
+that do not fit there anyway, and are best read as seldom as possible."""
+_MOST_FLOATS = 1 << 22
+"""In one buffer, if fewer steps can keep it so."""
+_SEQUENCES = 4
+"""The fewest sequences that go through memory together: the height of a tile."""
+_UNUSED = Operand(interpreter.CONSTANTS, 0, 0, 0, 0)
+
+
+def valid_steps() -> Value:
+    return load("valid", of_bytes=True)
+
+
+def _blocks(order: list[Stage]) -> list[Stage]:
+    """What is the same for all steps; what each chunk of steps computes; and what follows from their sums."""
+    values = [value for stage in order for value in stage.values]
+    sums = {value for value in values if not value.per_step and any(x.per_step for x in value.inputs)}
+    following = dependants(values, lambda value: not sums.isdisjoint(value.inputs))
+    if any(value.per_step or value in sums for value in following):
+        raise ValueError("a step's value depends on a sum over all steps")
+    middle = [stage for stage in order if stage.values[0].per_step or stage.values[0] in sums]
+    blocks = [Stage(tuple(v for v in values if not v.per_step and v not in sums and v not in following), 0)]
+    for direction, run in itertools.groupby(middle, lambda stage: stage.direction):
+        alike = list(run)
+        blocks += alike if direction else [Stage(tuple(stage.values[0] for stage in alike), 0)]
+    return [*blocks, Stage((), 0), Stage(tuple(value for value in values if value in following), 0)]
+
+
+class Tape:
+    """For sequences of `length`. It writes `outputs` to tables, and `gradients` and `reports` at their offsets."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        length: int,
+        outputs: Outputs = (),
+        gradients: Mapping[int, Value] = {},
+        reports: Sequence[tuple[int, Value]] = (),
+    ) -> None:
+        stored = [
+            (argument(name, value.width), for_each_step(value)) for name, value in outputs if value.width
+        ]
+        reports = [(index, for_each_step(value)) for index, value in reports]
+        kept = [*(v for _, v in reports), *[valid_steps()] * bool(reports), *itertools.chain(*stored)]
+        # The last layer's gradients come first, as the backward pass reaches them.
+        blocks = _blocks(stages([*kept, *(gradients[offset] for offset in sorted(gradients, reverse=True))]))
+        values = [value for block in blocks for value in block.values]
+        weights = sum(value.width for value in values if value.operation is parameter)
+        widest = max((value.width for value in values if value.per_step), default=1)
+        chunk = min(_CHUNK if weights <= _CACHED_WEIGHTS else _LONG_CHUNK, _MOST_FLOATS // widest)
+        self.capacity = max(chunk, length * _SEQUENCES)
+        self.cost = sum(value.operation.cost(value) for block in blocks[1:-1] for value in block.values)
+        """Multiplications for each step, roughly."""
+        self.scratch = max((value.operation.scratch(value, self.capacity) for value in values), default=0)
+        self.buffers = at = Buffers(blocks, kept, gradients, layout, self.capacity, length)
+
+        code = [[each for value in block.values for each in self._instructions(value)] for block in blocks]
+        code[-2] += [_encode(store, [at[table], at[value]]) for table, value in stored]
+        for index, value in reports:
+            code[-2].append(
+                _encode(report, [Operand(interpreter.SUMS, 8 * index, 0, 0, 1), at[value], at[valid_steps()]])
+            )
+        for offset, value in gradients.items():
+            code[-1] += _copy(Operand(interpreter.GRADIENT, 4 * offset, 0, 0, value.width), at[value])
+        self.instructions = np.array(list(itertools.chain(*code)), np.int64).reshape(-1, INSTRUCTION_FIELDS)
+        edges = itertools.pairwise(itertools.accumulate(map(len, code), initial=0))
+        self.blocks = np.array(
+            [(*edge, block.direction) for edge, block in zip(edges, blocks, strict=True)], np.int64
+        )
+
+    def _instructions(self, value: Value) -> Iterator[list[int]]:
+        at, operation = self.buffers, value.operation
+        if operation is columns:
+            yield from _copy(at[value], at[value.inputs[0]].columns(*value.settings))
+        elif operation is join:
+            offsets = itertools.accumulate((part.width for part in value.inputs), initial=0)
+            for offset, part in zip(offsets, value.inputs, strict=False):
+                yield from _copy(at[value].columns(offset, part.width), at[part])
+        elif operation not in SOURCES and value.width:
+            yield _encode(operation, [at[x] for x in (value, *value.inputs)], value.settings)
+
+
+def _copy(target: Operand, source: Operand) -> list[list[int]]:
+    return [] if target == source or not target.width else [_encode(copy, [target, source])]
+
+
+def _encode(operation: Operation, operands: list[Operand], settings: tuple[Any, ...] = ()) -> list[int]:
+    numbers = [
+        int(number)
+        for setting in settings
+        for number in (setting if isinstance(setting, tuple) else [setting])
+    ]
+    operands = operands + [_UNUSED] * (OPERANDS - len(operands))
+    return [CODES[operation], *itertools.chain(*operands), *numbers, *[0] * (SETTINGS - len(numbers))]

@@ -1,0 +1,45 @@
+"""What an engine minimises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sounder._compiler.values import Value
+
+SHARE = "share"
+"""The argument in which the compiled engine holds one over the number of valid steps."""
+TARGET = "target"
+"""The argument that holds the weights of a target network, laid out as the weights are."""
+
+
+class Shortcut(NamedTuple):
+    """For terms that depend on the parameters only through a few `values`, so that compiled code can do the rest.
+
+    `differentiate(rows, arrays, sums)` takes those values, adds to the sums, and gives their gradients.
+    """
+
+    values: tuple[Value, ...]
+    differentiate: Callable[[Any, list[Any], Any], list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The mean, over the steps that the table calls "valid", of the sum of the `terms`: one column each.
+
+    Its gradient is with respect to one `group` of parameters, if any, and to the `inputs`, for which it is written
+    to the tables of their names. Terms with no parameter in common are worked on side by side.
+
+    An engine adds up the valid steps, their loss, and then each of the `reports` that is not None.
+    """
+
+    terms: tuple[Value, ...]
+    group: str | None
+    reports: tuple[Value | None, ...] = ()
+    inputs: dict[str, Value] = field(default_factory=dict)
+    extra: Callable[[Any, Any], Any] | None = None
+    """One more term, which only PyTorch can run. It takes the steps' `TensorPass` and rows, and gives a mean."""
+    logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
+    """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
+    shortcut: Shortcut | None = None
+    owners: tuple[str, ...] = ()
+    """If given, each term trains only the group that stands here for it. They divide `group`; "critic" comes first."""

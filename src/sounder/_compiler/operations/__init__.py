@@ -1,0 +1,25 @@
+"""Every operation of a graph. Each entry holds its shape rule, its kernel, its reference and its derivative."""
+
+from sounder._compiler.operations import (
+    convolution,
+    elementwise,
+    foreign,
+    movement,
+    normalisation,
+    products,
+    reductions,
+    rows,
+    sources,
+)
+
+__all__ = [
+    "convolution",
+    "elementwise",
+    "foreign",
+    "movement",
+    "normalisation",
+    "products",
+    "reductions",
+    "rows",
+    "sources",
+]

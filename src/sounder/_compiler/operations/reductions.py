@@ -1,0 +1,120 @@
+"""Operations on each group of `size` neighbouring columns, and the sum over steps."""
+
+from typing import Any
+
+import numpy as np
+
+from sounder._compiler.operations.sources import constant
+from sounder._compiler.values import OPERATIONS, Cursor, Operation, Value
+from sounder._kernels.jit import ONE, ZERO, inner
+from sounder._kernels.linear import outer
+from sounder._kernels.views import matrix
+
+
+class _OnGroups(Operation):
+    def __call__(self, x: Value, size: int | None = None) -> Value:
+        """With no `size`, the whole row is one group."""
+        size = size or x.width
+        return x if size == 1 else self.node((x,), (size,))
+
+    def shape(self, x: Value, size: int) -> int:
+        self.require(size > 0 and x.width % size == 0)
+        return x.width // size
+
+    def cost(self, y: Value) -> int:
+        return y.width * y.settings[0]
+
+
+class Sum(_OnGroups):
+    @staticmethod
+    @inner
+    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+        sums, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
+        for i in range(out.size):
+            total = ZERO
+            for j in range(size):
+                total += groups[i, j]
+            sums[0, i] = total
+
+    def reference(self, at: Any, x: Any, size: int) -> Any:
+        return x.unflatten(1, (-1, size)).sum(2)
+
+    def derivative(self, k: int, dy: Value, y: Value, x: Value, size: int) -> Value:
+        return spread(dy, size)
+
+
+class Largest(_OnGroups):
+    @staticmethod
+    @inner
+    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+        peaks, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
+        for i in range(out.size):
+            peak, poisoned = groups[i, 0], False
+            for j in range(size):
+                peak = groups[i, j] if groups[i, j] > peak else peak
+                poisoned |= groups[i, j] != groups[i, j]
+            peaks[0, i] = np.float32(np.nan) if poisoned else peak
+
+    def reference(self, at: Any, x: Any, size: int) -> Any:
+        return x.unflatten(1, (-1, size)).amax(2)
+
+    def derivative(self, k: int, dy: Value, y: Value, x: Value, size: int) -> Value:
+        """Equals share it."""
+        chosen = OPERATIONS["equal"](x, spread(y, size))
+        return chosen * spread(dy / add_up(chosen, size), size)
+
+
+class Spread(_OnGroups):
+    """Each column becomes a group."""
+
+    def shape(self, x: Value, size: int) -> int:
+        self.require(size > 0)
+        return x.width * size
+
+    def cost(self, y: Value) -> int:
+        return y.width
+
+    @staticmethod
+    @inner
+    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+        groups, numbers = matrix(out, 0, x.size, size), matrix(x, 0, 1, x.size)
+        for i in range(x.size):
+            number = numbers[0, i]
+            for j in range(size):
+                groups[i, j] = number
+
+    def reference(self, at: Any, x: Any, size: int) -> Any:
+        return x.unsqueeze(2).expand(-1, -1, size).flatten(1)
+
+    def derivative(self, k: int, dy: Value, y: Value, x: Value, size: int) -> Value:
+        return add_up(dy, size)
+
+
+class Total(Operation):
+    """The sum over all steps, and over all the runs of `width` columns in each."""
+
+    sums_steps = True
+
+    def shape(self, x: Value, width: int) -> int:
+        self.require(width > 0 and x.width % width == 0)
+        return width
+
+    def scratch(self, y: Value, steps: int) -> int:
+        return steps * y.inputs[0].width // y.width
+
+    @staticmethod
+    @inner
+    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, width: int) -> None:
+        ones = matrix(at.scratch, 0, x.size // width, 1)
+        for i in range(len(ones)):
+            ones[i, 0] = ONE
+        outer(out, ones, matrix(x, 0, len(ones), width), at.fresh)
+
+    def reference(self, at: Any, x: Any, width: int) -> Any:
+        return x.reshape(-1, width).sum(0, keepdim=True)
+
+    def derivative(self, k: int, dy: Value, y: Value, x: Value, width: int) -> Value:
+        return OPERATIONS["take"](dy, constant(np.zeros(x.width // width)), width) if x.width > width else dy
+
+
+add_up, largest, spread, total = Sum("add_up"), Largest("largest"), Spread("spread"), Total("total")

@@ -1,0 +1,266 @@
+"""The Python state that some code can reach: globals, closures, attributes and containers.
+
+A graph is a snapshot of all that. This notices, in microseconds, when any of it changes, and can put it back.
+"""
+
+import collections
+import dis
+import functools
+import inspect
+import itertools
+import operator
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CellType, CodeType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from sounder._compiler.tracing.unsupported import is_installed, is_users, package_of
+from sounder._compiler.tracing.watches import SettingWatch, watches_of
+from sounder._shared_values import SharedValue
+
+_MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
+"""Of a longer container only the length is watched, and of a larger array a sample."""
+_ALWAYS_CALLED = {"forward", "initial_state", "__call__", "__getattr__", "__getitem__"}
+_MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
+_SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_BOOKKEEPING = set(vars(nn.Module()))
+_ABSENT = object()
+
+
+class Change(NamedTuple):
+    name: str
+    owner: Any
+    before: Any
+    after: Any
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) and isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a is b or (type(a) is type(b) and isinstance(a, _SCALARS) and a == b)
+
+
+class _Place:
+    """`look` lists what is there. `put` takes such a list, if it can be put back."""
+
+    def __init__(
+        self, name: str, look: Callable[[], list[Any]], put: Callable[[Any], Any] | None = None
+    ) -> None:
+        self._name, self._look, self._put, self.was = name, look, put, look()
+
+    def has_changed(self) -> bool:
+        now = self._look()
+        alike = all(map(operator.is_, now, self.was)) or all(map(_same, now, self.was))
+        return len(now) != len(self.was) or not alike
+
+    def changes(self) -> Iterator[Change]:
+        yield Change(self._name, None, None, None)
+
+    def restore(self) -> None:
+        if self._put:
+            self._put(self.was)
+
+
+class _Namespace(_Place):
+    """Some of the names in a namespace, which may not be there yet. With no `names`, all of them."""
+
+    def __init__(self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None) -> None:
+        self._owner, self._namespace, self._before = owner, namespace, dict(namespace)
+        self._names = None if names is None else sorted(names)
+        keys, absent = self._names or [], itertools.repeat(_ABSENT)
+        super().__init__(
+            "", lambda: list(namespace.values() if names is None else map(namespace.get, keys, absent))
+        )
+
+    def changes(self) -> Iterator[Change]:
+        for name in {**self._before, **self._namespace} if self._names is None else self._names:
+            before, after = self._before.get(name, _ABSENT), self._namespace.get(name, _ABSENT)
+            if not _same(before, after):
+                yield Change(name, self._owner, before, after)
+
+    def restore(self) -> None:
+        for name, owner, before, _ in list(self.changes()):
+            if inspect.isclass(owner):
+                delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
+            elif before is _ABSENT:
+                del self._namespace[name]  # type: ignore[attr-defined]
+            else:
+                self._namespace[name] = before  # type: ignore[index]
+
+
+@functools.lru_cache(1024)
+def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
+    """All the names that some code may use, and those of them that are globals."""
+    names = {
+        *code.co_names,
+        *(text for text in code.co_consts if isinstance(text, str) and text.isidentifier()),
+    }
+    variables = {step.argval for step in dis.get_instructions(code) if "GLOBAL" in step.opname}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            names, variables = names | _mentioned(inner)[0], variables | _mentioned(inner)[1]
+    return names, variables
+
+
+def _cell(name: str, cell: CellType) -> _Place:
+    def look() -> list[Any]:
+        try:
+            return [cell.cell_contents]
+        except ValueError:  # It has no value yet.
+            return [_ABSENT]
+
+    def put(was: list[Any]) -> None:
+        if was[0] is not _ABSENT:
+            cell.cell_contents = was[0]
+
+    return _Place(name, look, put)
+
+
+def _numbers(name: str, array: np.ndarray) -> _Place:
+    if array.size > _MOST_NUMBERS:
+        return _Place(name, lambda: [array.flat[:: array.size // _MOST_ITEMS].tobytes()])
+    return _Place(
+        name,
+        lambda: [array.tobytes()],
+        lambda was: np.copyto(array, np.frombuffer(was[0], array.dtype).reshape(array.shape)),
+    )
+
+
+def _items(name: str, items: Any) -> _Place:
+    """Of a list, a deque, a set or a dict."""
+    if len(items) > _MOST_ITEMS:
+        return _Place(name, lambda: [len(items)])
+    copy = items.copy()
+
+    def put(was: list[Any]) -> None:
+        items.clear()
+        items.extend(copy) if isinstance(items, list | collections.deque) else items.update(copy)
+
+    return _Place(
+        name, (lambda: [*items, *items.values()]) if isinstance(items, dict) else lambda: list(items), put
+    )
+
+
+class Surroundings:
+    """As they are now, of the `roots`: functions, modules or any objects. The `ignored` objects are left out.
+
+    Of an object's attributes, only those that the code mentions count. Installed packages are not looked into,
+    unless the roots are from them.
+    """
+
+    def __init__(self, roots: Iterable[Any], ignored: Iterable[Any] = ()) -> None:
+        roots, ignored = list(roots), list(ignored)
+        parts = [
+            part for root in roots for part in (root.modules() if isinstance(root, nn.Module) else [root])
+        ]
+        self._packages = {
+            package_of(name) for part in parts if is_users(name := getattr(part, "__module__", None))
+        }
+        self._names, known = set(_ALWAYS_CALLED), 0
+        # Code that is found late may mention attributes of what was found early.
+        while known < len(self._names):
+            known, seen = len(self._names), {id(each): each for each in ignored}
+            self._places: list[_Place] = []
+            self._scopes: list[tuple[dict[str, Any], set[str], dict[str, Any]]] = []
+            waiting = collections.deque(("its own state", root) for root in roots)
+            while waiting and len(seen) < _MOST_OBJECTS:
+                name, found = waiting.popleft()
+                if not (id(found) in seen or isinstance(found, (*_SCALARS, SharedValue))):
+                    seen[id(found)] = found
+                    waiting += self._enter(name, found)
+
+    def have_changed(self) -> bool:
+        return any(place.has_changed() for place in self._places)
+
+    def changes(self) -> list[Change]:
+        return [change for place in self._places if place.has_changed() for change in place.changes()]
+
+    def watches(self) -> list[SettingWatch]:
+        """Return what lets another process notice its own changes to the plainest of all this."""
+        return [watch for scope in self._scopes for watch in watches_of(*scope, self._names)]
+
+    def restore(self) -> None:
+        for place in self._places:
+            if place.has_changed():
+                place.restore()
+
+    def _follows(self, module_name: Any) -> bool:
+        return package_of(module_name) in self._packages or not is_installed(module_name)
+
+    def _enter(self, name: str, found: Any) -> list[tuple[str, Any]]:
+        """Watch an object, and list those that it leads to."""
+        if inspect.isfunction(found):
+            return self._enter_function(found)
+        if inspect.ismethod(found):
+            return [(name, found.__func__), (name, found.__self__)]
+        if inspect.isbuiltin(found):  # Such as `seen.append`.
+            return [(name, found.__self__)]
+        if isinstance(found, functools.partial):
+            return [(name, part) for part in (found.func, found.args, found.keywords)]
+        if isinstance(found, property | staticmethod | classmethod):
+            return [(name, found.fget if isinstance(found, property) else found.__func__)]
+        if isinstance(found, Tensor):
+            is_plain = found.is_cpu and not (found.is_sparse or nn.parameter.is_lazy(found))
+            return [(name, found.numpy(force=True))] if is_plain else []
+        if isinstance(found, np.ndarray):
+            self._places.append(_numbers(name, found))
+        if isinstance(found, itertools.count):
+            self._places.append(_Place(name, lambda: [repr(found)]))
+        if isinstance(found, list | tuple | set | dict | collections.deque):
+            self._places += [] if isinstance(found, tuple) else [_items(name, found)]
+            members = found.values() if isinstance(found, dict) else found
+            return [(name, member) for member in itertools.islice(members, _MOST_ITEMS)]
+        if inspect.isclass(found):
+            bases = [(name, base) for base in found.__bases__]
+            return [*self._enter_namespace(found), *bases] if self._follows(found.__module__) else []
+        if inspect.ismodule(found):
+            return self._enter_namespace(found) if self._follows(found.__name__) else []
+        if isinstance(found, nn.Module):
+            held = self._watch(found, vars(found), None)
+            plain = [(key, x) for key, x in held if key not in _BOOKKEEPING]
+            return [
+                (name, type(found)),
+                *plain,
+                *(item for table in _MODULE_TABLES for item in vars(found)[table].items()),
+            ]
+        if not hasattr(found, "__dict__"):
+            return []
+        if not (self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace)):
+            # Its methods may change any attribute, and so may its threads, so nothing is put back.
+            self._places.append(_Place(name, lambda: list(vars(found).values())))
+        return [(name, type(found)), *self._watch(found, vars(found), self._names)]
+
+    def _watch(
+        self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None
+    ) -> list[tuple[str, Any]]:
+        self._places.append(_Namespace(owner, namespace, names))
+        return [
+            (key, namespace[key])
+            for key in (namespace if names is None else sorted(names))
+            if key in namespace
+        ]
+
+    def _enter_namespace(self, owner: Any) -> list[tuple[str, Any]]:
+        return self._watch(owner, vars(owner), self._names & vars(owner).keys())
+
+    def _enter_function(self, function: Any) -> list[tuple[str, Any]]:
+        if not self._follows(function.__globals__.get("__name__")):  # A decorator's wrapper, at most.
+            return [("", vars(function).get("__wrapped__"))]
+        names, variables = _mentioned(function.__code__)
+        self._names |= names
+        cells = [
+            _cell(*each)
+            for each in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        ]
+        self._places += cells
+        closure = {name: cell.was[0] for name, cell in zip(function.__code__.co_freevars, cells, strict=True)}
+        self._scopes.append((function.__globals__, variables, closure))
+        return [
+            *self._watch(None, function.__globals__, variables),
+            *self._watch(function, vars(function), None),
+            *closure.items(),
+            *(("a default argument", each) for each in (function.__defaults__, function.__kwdefaults__)),
+        ]

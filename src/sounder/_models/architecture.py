@@ -1,0 +1,302 @@
+"""Which network an agent has: its spaces, and its `Model` or the user's own code."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._envs.source import name_of
+from sounder._models.model import Model
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.interface import Interface
+from sounder._specs.observations import Leaf
+from sounder.errors import ConfigError, _unknown
+
+MOST_COMBINATIONS = 1024
+"""The largest number of combinations of discrete actions that each get a value of their own."""
+
+
+@dataclass(frozen=True)
+class AbsentCode:
+    """In place of the user's function, where only the graph that was made from it is at hand."""
+
+    name: str
+    role: str
+
+    def __call__(self, *spaces: Any) -> NoReturn:
+        again = "model=..." if self.role == "network" else "model=sounder.Model(encoder=...)"
+        raise ConfigError(
+            f"This agent {'is' if self.role == 'network' else 'has'} your own {self.role}, made by {self.name!r}. "
+            f"Name that again: {again}, or --model FILE.py:NAME."
+        )
+
+
+@dataclass(eq=False)
+class OwnCode:
+    """The user's encoder or whole network. Every copy of it is made under one `seed`, and gets the `buffers`.
+
+    Those are its arrays that are not parameters. `examples` are rows of features and pixels to try it on.
+    `state_keys` says which parameter or buffer each entry of its `state_dict` is. `refusal` says how its graph
+    was seen to differ from it in play, so that it is not lowered again.
+    """
+
+    make: Callable[..., Any]
+    role: str
+    seed: int = 0
+    buffers: dict[str, np.ndarray] = field(default_factory=dict)
+    examples: np.ndarray | None = None
+    state_keys: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+
+    @property
+    def is_absent(self) -> bool:
+        return isinstance(self.make, AbsentCode)
+
+    @property
+    def name(self) -> str:
+        return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
+
+
+class MeanConversion(NamedTuple):
+    """From the means of an earlier policy to means that give the same actions. A row has a number for each action.
+
+    The old action was the tanh of its mean, or that mean between `low` and `high`. Times `scale` plus `shift` it is
+    on the new scale, where -1 to 1 spans the bounds.
+    """
+
+    from_tanh: bool
+    to_tanh: bool
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """What an algorithm needs of a network. The default is a policy beside a critic of states."""
+
+    q_values: bool = False
+    """The outputs are action values, and there is no critic."""
+    dueling: bool = False
+    """Those are a state's value plus an advantage, unless the user's whole network gives them."""
+    critics: int = 0
+    """How many critics value an action, in place of the one of states."""
+    normalize_critics: bool = False
+    deterministic: bool = False
+    """Their policy is a bounded action with fixed noise, and not a squashed Gaussian with a temperature."""
+    width: int = field(default=64, compare=False)
+    """Of the hidden layers, where no `Model` says."""
+    revision: int = 0
+    """At 0, which saved agents may have, the parts of an action are valued apart, and a mask shifts dueling values."""
+    conversions: tuple[MeanConversion, ...] = ()
+    """One for each time that the policy has moved to other action bounds or another distribution."""
+
+    @property
+    def family(self) -> str:
+        """The algorithms whose agents have such heads."""
+        if self.critics:
+            return "td3" if self.deterministic else "sac"
+        return "dqn or nstep-q" if self.q_values else "a policy-gradient algorithm"
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    """`model` has every setting filled in, or is None for the user's whole network."""
+
+    interface: Interface
+    model: Model | None
+    own: OwnCode | None = None
+    heads: Heads = Heads()
+
+    @property
+    def q_values(self) -> bool:
+        return self.heads.q_values
+
+    @property
+    def head(self) -> int:
+        """Logits and means."""
+        return self.interface.actions.logits + self.interface.actions.continuous
+
+    @property
+    def outputs(self) -> int:
+        """Logits, means and log deviations."""
+        return self.head + self.interface.actions.continuous
+
+    @property
+    def values_parts(self) -> bool:
+        """Whether the network values actions that have several discrete parts."""
+        return bool(self.q_values or self.heads.critics) and len(self.interface.actions.sizes) > 1
+
+    @cached_property
+    def combinations(self) -> int:
+        """The number of combinations of those parts, if each has a value of its own, and otherwise 0."""
+        count = math.prod(self.interface.actions.sizes.tolist())
+        built_in = self.model is not None or not self.q_values
+        return (
+            count
+            if self.values_parts and self.heads.revision and built_in and count <= MOST_COMBINATIONS
+            else 0
+        )
+
+    @cached_property
+    def feedback(self) -> int:
+        return self.head + 2 if self.model and self.model.feedback else 0
+
+    @property
+    def features(self) -> int:
+        return self.interface.observations.features + self.feedback
+
+    @property
+    def distribution(self) -> str:
+        if self.heads.critics:
+            return "gaussian" if self.heads.deterministic else "squashed"
+        return self.model.distribution if self.model else "gaussian"
+
+    @property
+    def squashes(self) -> bool:
+        """Whether the best continuous action is the tanh of its mean."""
+        return bool(self.heads.critics) or self.distribution != "gaussian"
+
+    @cached_property
+    def visible_space(self) -> spaces.Space:
+        """What the policy sees of an observation."""
+        space, hidden = self.interface.observations.space, self.model.critic_only if self.model else ()
+        if not (hidden and isinstance(space, spaces.Dict)):
+            return space
+        return spaces.Dict([(key, part) for key, part in space.items() if str(key) not in hidden])
+
+    @cached_property
+    def visible(self) -> list[Leaf]:
+        paths = {path for path, _ in structure.leaves(self.visible_space)}
+        return [leaf for leaf in self.interface.observations.own if leaf.path in paths]
+
+    @cached_property
+    def unseen(self) -> list[Leaf]:
+        """What only a critic sees."""
+        observations = self.interface.observations
+        return [leaf for leaf in (*observations.own, *observations.state) if leaf not in self.visible]
+
+    @property
+    def told(self) -> slice:
+        """The features that a built-in network gets after its encoder: which agent it is, and the feedback."""
+        return slice(self.interface.observations.features - len(self.interface.agents), self.features)
+
+    def example_rows(self, count: int) -> np.ndarray:
+        """Features and then pixels: of real observations if there are any, and otherwise of members of the space."""
+        layout, examples = self.interface.observations, self.own.examples if self.own else None
+        if examples is None:
+            space = structure.build(self.interface.observation_space)
+            space.seed(0)
+            features = np.zeros((count, layout.features), "f")
+            pixels = np.zeros((count, layout.pixels), np.uint8)
+            for row in zip(features, pixels, strict=True):
+                layout.write(space.sample(), *row)
+            examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
+        return examples[np.arange(count) % len(examples)]
+
+    def without_code(self) -> "Architecture":
+        """For a process that is to import neither the user's module nor PyTorch."""
+        if not self.own:
+            return self
+        absent = AbsentCode(self.own.name, self.own.role)
+        model = self.model and dataclasses.replace(self.model, encoder=absent)
+        return dataclasses.replace(self, model=model, own=OwnCode(absent, self.own.role))
+
+
+def has_own_module(model: Any) -> bool:
+    """Of what the user gave as `model`."""
+    return callable(model) or callable(getattr(model, "encoder", None))
+
+
+def is_bounded(actions: ActionLayout) -> bool:
+    """Whether every continuous action has two bounds."""
+    centre, half_range, low, high = actions.bounds
+    return np.allclose([centre - half_range, centre + half_range], [low, high], atol=1e-3)
+
+
+def architecture_for(
+    interface: Interface,
+    model: Model | Callable[..., Any] | None,
+    *,
+    heads: Heads = Heads(),
+    activation: str = "tanh",
+) -> Architecture:
+    """From what the user gave. `activation` is the default one."""
+    is_module = hasattr(model, "state_dict") and not isinstance(model, type)
+    if is_module or not (model is None or isinstance(model, Model) or callable(model)):
+        raise ConfigError(
+            "model must be a sounder.Model, or a function make(observation_space, action_space) that "
+            f"returns an nn.Module, not a {type(model).__name__}."
+        )
+    if interface.state and (callable(model) or heads.q_values):
+        raise ConfigError(
+            "central_critic=True needs a built-in critic, and "
+            + ("action values have none." if heads.q_values else "this one is yours. Use Model(encoder=...).")
+        )
+    if callable(model):
+        return Architecture(interface, None, OwnCode(model, "network"), heads)
+    model = model or Model()
+    own = OwnCode(model.encoder, "encoder") if callable(model.encoder) else None
+    unfilled = Architecture(interface, model, own, heads)
+    architecture = dataclasses.replace(unfilled, model=_with_defaults(model, unfilled, activation))
+    _check(architecture)
+    return architecture
+
+
+def _with_defaults(model: Model, architecture: Architecture, activation: str) -> Model:
+    images = any(leaf.image for leaf in architecture.visible) and not architecture.own
+    if isinstance(model.encoder, str) and not architecture.interface.observations.images:
+        space = architecture.interface.observations.space
+        raise ConfigError(f"encoder={model.encoder!r} needs images, and {space} has none.")
+    defaults: dict[str, Any] = (
+        {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
+        if images
+        else {"hidden": (architecture.heads.width,) * 2, "activation": activation}
+    )
+    defaults["memory_size"] = 128 if images else 64
+    chosen = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    return dataclasses.replace(model, **chosen, images=model.images and architecture.interface.images)
+
+
+def _check(architecture: Architecture) -> None:
+    """Refuse a setting that could not apply."""
+    model = architecture.model
+    observed = architecture.interface.observations.space
+    actions = architecture.interface.actions
+    assert model is not None
+    for key in model.critic_only:
+        if not isinstance(observed, spaces.Dict):
+            raise ConfigError(f"critic_only names keys of a Dict observation, and this one is {observed}.")
+        if key not in (keys := [str(each) for each in observed]):
+            raise _unknown("critic_only key", key, keys)
+    if not architecture.visible:
+        raise ConfigError("critic_only leaves the policy nothing to see.")
+    if architecture.q_values and (model.critic_only or model.critic_hidden is not None):
+        raise ConfigError(
+            "critic_only and critic_hidden are for a critic, and a network of action values has none."
+        )
+    if architecture.heads.critics and model.distribution not in ("gaussian", architecture.distribution):
+        raise ConfigError(
+            f"distribution={model.distribution!r} cannot apply: {architecture.heads.family} has its own."
+        )
+    if model.distribution != "gaussian" and not (actions.continuous and is_bounded(actions)):
+        raise ConfigError(
+            f"distribution={model.distribution!r} is for continuous actions with two bounds, not {actions.space}."
+        )
+    pairs = (
+        pair for widths in (model.hidden, model.critic_hidden) for pair in itertools.pairwise(widths or ())
+    )
+    if model.residual and all(before != after for before, after in pairs):
+        raise ConfigError(
+            f"residual=True needs two hidden layers in a row of one width, not hidden={model.hidden}."
+        )
+    if model.layer_norm and not (model.hidden or model.critic_hidden):
+        raise ConfigError("layer_norm=True normalises the hidden layers, and there are none.")

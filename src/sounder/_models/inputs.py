@@ -1,0 +1,50 @@
+"""What a network reads from a batch: normalised observations, episode starts, masks and its own memory."""
+
+from sounder._compiler.operations.movement import columns, join
+from sounder._compiler.operations.rows import load, observe, recall
+from sounder._compiler.operations.sources import NOTHING, argument
+from sounder._compiler.values import Value
+from sounder._specs.interface import Interface
+from sounder._specs.observations import Leaf
+
+
+def masks(interface: Interface) -> Value:
+    return load("masks", interface.actions.logits if interface.masks else 0, of_bytes=True)
+
+
+class Inputs:
+    """`features` counts the columns of that table, feedback included, and `state` those of the memory."""
+
+    def __init__(self, interface: Interface, features: int, state: int) -> None:
+        self._features, self._pixels = features, interface.observations.pixels
+        self.starts = load("starts", of_bytes=True)
+        self._states, self._recalled = argument("states", state), 0
+        self._next_states: list[Value] = []
+
+    def read(self, span: slice, in_pixels: bool = False, planes: int = 1) -> Value:
+        width, first = span.stop - span.start, span.start + self._features * in_pixels
+        if not width:
+            return NOTHING
+        table = argument("pixels", self._pixels, True) if in_pixels else argument("features", self._features)
+        mean, scale = (
+            columns(argument(name, self._features + self._pixels), first, width) for name in ("mean", "scale")
+        )
+        return observe(table, mean, scale, argument("limit", 1), span.start, planes, in_pixels)
+
+    def leaf(self, leaf: Leaf) -> Value:
+        """An image has its channels last."""
+        planes = leaf.image[0] if leaf.image and not leaf.channels_last else 1
+        return self.read(leaf.columns, leaf.in_pixels, planes)
+
+    def recall(self, width: int) -> Value:
+        """The next columns of the memory, as they were before this step. Give their new value to `remember`."""
+        self._recalled += width
+        return recall(self._states, self._recalled - width, width, 1)
+
+    def remember(self, recalled: Value, value: Value) -> None:
+        """Call it in the order of `recall`."""
+        recall.feed(recalled, value)
+        self._next_states.append(value)
+
+    def next_states(self) -> Value:
+        return join(*self._next_states)

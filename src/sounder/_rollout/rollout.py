@@ -1,0 +1,212 @@
+"""`Collector.step` in a loop with no Python in it, for compiled environments and a compiled network."""
+
+import inspect
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numba import boolean, float64, int64, uint8, uint64
+
+from sounder._agent.runner import Runner
+from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled.interpreter import play
+from sounder._data.batch import Batch, as_table
+from sounder._envs import base
+from sounder._envs.base import ENDED, RUNNING
+from sounder._envs.compiled import stepping
+from sounder._envs.compiled.envs import CompiledEnvs
+from sounder._envs.compiled.stepping import (
+    FLEET,
+    STARTING,
+    STEP_ROWS,
+    STEPS,
+    Fleet,
+    Steps,
+    reset_ended,
+    step_all,
+)
+from sounder._kernels.jit import FLAG_ROWS, INDICES, MATRIX, VECTOR, inner, kernel, record_type
+from sounder._kernels.sampling import Choices, choose
+from sounder._kernels.views import address, caller, integers_at
+from sounder._specs import feedback
+from sounder._specs.feedback import REWARD, STEP_COUNT
+
+_CALLED = play, choose, step_all, reset_ended
+_play, _choose = (caller(int64(*each.signatures[0])) for each in (play, choose))
+_step_all, _reset_ended = (
+    caller(int64(*each.signatures[0]), raises=True) for each in (step_all, reset_ended)
+)
+
+
+class Acting(NamedTuple):
+    """The addresses of `_CALLED`; the tasks that act and that value; and the rest of a batch, as tables.
+
+    `rows` is room for one of each environment. `feedback` counts the features that are that.
+    """
+
+    kernels: np.ndarray
+    acting: np.ndarray
+    valuing: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    final_values: np.ndarray
+    final_features: np.ndarray
+    final_pixels: np.ndarray
+    final_masks: np.ndarray
+    feedback: int
+    for_replay: bool
+
+
+_ACTING = record_type(
+    Acting, *[INDICES] * 4, VECTOR, VECTOR, MATRIX, uint8[:, ::1], FLAG_ROWS, int64, boolean
+)
+
+
+@inner
+def _copy_row(source: np.ndarray, row: int, target: np.ndarray, place: int) -> None:
+    for column in range(source.shape[1]):
+        target[place, column] = source[row, column]
+
+
+@inner
+def _feed_back(width: int, choices: Choices, steps: Steps, t: int, commands: np.ndarray) -> None:
+    """As `feedback.advance`, with the reward."""
+    features, bounds, envs = steps.features, choices.bounds, len(commands)
+    end = features.shape[1]
+    for n in range(envs):
+        row, column = t * envs + n, end - width
+        for k in range(len(choices.sizes)):
+            for option in range(choices.sizes[k]):
+                features[row + envs, column + option] = option == choices.actions[row, k]
+            column += choices.sizes[k]
+        for k in range(commands.shape[1]):
+            features[row + envs, column + k] = (commands[n, k] - bounds[0, k]) / max(bounds[1, k], 1e-30)
+        features[row + envs, end + REWARD] = steps.rewards[row]
+        features[row + envs, end + STEP_COUNT] = features[row, end + STEP_COUNT] + 1
+
+
+@inner
+def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
+    """Keep and value final observations. Returns an environment whose is not finite, or else -1."""
+    envs, count = len(plan.rows), 0
+    slot = t * (len(plan.final_features) // envs) // (len(steps.rewards) // envs)
+    for n in range(envs):
+        row = t * envs + n
+        if steps.terminated[row] or steps.truncated[row]:
+            for column in range(steps.features.shape[1]):
+                if not abs(steps.features[row + envs, column]) < np.inf:
+                    return n
+            if plan.for_replay or steps.truncated[row]:
+                _copy_row(steps.features, row + envs, plan.final_features, slot * envs + n)
+                _copy_row(steps.pixels, row + envs, plan.final_pixels, slot * envs + n)
+                _copy_row(steps.masks, row + envs, plan.final_masks, slot * envs + n)
+                plan.rows[count] = row + envs
+                count += 1
+    if count and not plan.for_replay:
+        _play(plan.kernels[0], plan.valuing, integers_at(address(plan.rows), count), 1, envs)
+        for k in range(count):
+            plan.final_values[plan.rows[k] - envs] = plan.values[plan.rows[k]]
+    return -1
+
+
+@kernel(
+    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX, boolean),
+    calls=[Path(inspect.getfile(each)) for each in (base, feedback, stepping, interpreter)],
+)
+def _roll(
+    fleet: Fleet,
+    steps: Steps,
+    plan: Acting,
+    choices: Choices,
+    first: int,
+    stop: int,
+    streams: np.ndarray,
+    epsilon: float,
+    commands: np.ndarray,
+    is_taken: bool,
+) -> tuple[int, int]:
+    """If the `first` step `is_taken` already, this only does what comes between that and the resets."""
+    kernels, envs, outcome = plan.kernels, len(plan.rows), ENDED
+    for t in range(first, stop):
+        if not is_taken:
+            for n in range(envs):
+                plan.rows[n] = t * envs + n
+            _play(kernels[0], plan.acting, plan.rows, 1, envs)
+            failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
+            if failed >= 0:
+                return t, failed
+            fleet.progress[STEPS] += 1
+            outcome = _step_all(kernels[2], fleet, steps, t, 0, choices.actions, t * envs, commands)
+        if plan.feedback:
+            _feed_back(plan.feedback, choices, steps, t, commands)
+        if outcome == RUNNING:
+            continue
+        failed = _end_episodes(plan, steps, t)
+        if failed >= 0 or is_taken:
+            return t + 1, failed
+        _reset_ended(kernels[3], fleet, steps, t, 0)
+        for row in range((t + 1) * envs, (t + 2) * envs):
+            for column in range(plan.feedback * steps.starts[row]):
+                steps.features[row, steps.features.shape[1] - 1 - column] = 0
+        if not fleet.restarts:
+            return t + 1, -1
+    return stop, -1
+
+
+class CompiledRollout:
+    def __init__(self, envs: CompiledEnvs, runner: Runner, critic: Runner, for_replay: bool) -> None:
+        self._envs, self._runner, self._critic, self._for_replay = envs, runner, critic, for_replay
+        self._kernels = np.array([each.address for each in _CALLED])
+        self._roll = _roll.unchecked
+        self._plans: weakref.WeakKeyDictionary[Batch, Acting] = weakref.WeakKeyDictionary()
+
+    def is_ready(self, t: int) -> bool:
+        """Return whether `advance` can take step `t`. If not, the collector must take it."""
+        envs = self._envs
+        return self._runner.is_compiled and self._critic.is_compiled and envs.compiled and envs.prepare(t)
+
+    def advance(
+        self, batch: Batch, first: int, stop: int, streams: np.ndarray, epsilon: float, commands: np.ndarray
+    ) -> tuple[int, int]:
+        """Returns the row that it came to, and an environment that cannot act there or else -1."""
+        self._critic.arguments(batch)  # That brings its shared values up to date, as `choices` does.
+        choices = self._runner.choices(batch)
+        if (plan := self._plans.get(batch)) is None:
+            plan = self._plans[batch] = self._plan(batch)
+        envs, before = self._envs, self._envs.steps
+        with envs.lent(batch) as (fleet, steps):
+            arguments, stop = (fleet, steps, plan, choices), min(stop, first + envs.room)
+            try:
+                return self._roll(*arguments, first, stop, streams, epsilon, commands, False)
+            except Exception as error:  # Python takes over from one environment, and then finishes this step.
+                envs.steps = int(fleet.progress[STEPS])
+                t, failure = first + envs.steps - before - 1, error
+            if fleet.progress[STARTING]:
+                envs.finish_reset(batch, t, failure)
+            else:
+                envs.finish_step(batch, t, batch.actions[t], commands, failure)
+                if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, commands, True)[1]) >= 0:
+                    return t + 1, failed
+                envs.reset(batch, t)
+        if plan.feedback:
+            batch.features[t + 1, batch.starts[t + 1], -plan.feedback :] = 0
+        return t + 1, -1
+
+    def _plan(self, batch: Batch) -> Acting:
+        features, pixels, masks = (
+            as_table(batch.block[f"final_{name}"]) for name in ("features", "pixels", "masks")
+        )
+        return Acting(
+            self._kernels,
+            self._runner.task(batch, acting=True),
+            self._critic.task(batch, acting=False),
+            np.zeros(batch.envs, np.int64),
+            batch.values.ravel(),
+            batch.final_values.ravel(),
+            features,
+            pixels,
+            masks,
+            self._runner.network.architecture.feedback,
+            self._for_replay,
+        )

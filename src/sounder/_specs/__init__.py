@@ -1,0 +1,1 @@
+"""How observations, actions and feedback are laid out as numbers."""

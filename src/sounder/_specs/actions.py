@@ -1,0 +1,193 @@
+"""Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._specs import structure
+from sounder._specs.structure import Malformed
+from sounder._specs.values import as_array
+from sounder.errors import ConfigError
+
+_LARGE, _HUGE = 1e9, 1e18
+_FAR_OFF_CENTRE = 2.0**10
+"""Where a range lies this many times its size from zero, float32 is too coarse to act in it."""
+_WHOLE_IN_FLOAT32 = 2.0**24
+
+
+def _is_bound(box: spaces.Box, large_bounds: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which lows and which highs are meant as bounds. Those such as the largest float32 mean "none"."""
+    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+    if not large_bounds:
+        return low > -_LARGE, high < _LARGE
+    dtype: Any = box.low.dtype
+    limit = min(_HUGE, max(_LARGE, np.iinfo(dtype).max)) if dtype.kind in "iu" else _HUGE
+    # Huge bounds on one side of zero, such as 1e20 to 2e20, are meant.
+    return (low > -limit) | (low / _LARGE > high), (high < limit) | (high / _LARGE < low)
+
+
+def _bounds(box: spaces.Box, large_bounds: bool) -> np.ndarray:
+    """Rows of centre, half range, low and high: the policy's -1 to 1 spans a bounded action's range."""
+    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+    below, above = _is_bound(box, large_bounds)
+    start = np.where(below, low, np.where(above, high - 2, -1))
+    stop = np.where(above, high, start + 2)
+    largest = np.finfo(np.float32).max
+    return np.stack([(start + stop) / 2, (stop - start) / 2, low, high]).clip(-largest, largest)
+
+
+class ActionLayout:
+    """`sizes` has the number of options of each discrete choice; `continuous` counts the rest."""
+
+    def __init__(self, space: spaces.Space, large_bounds: bool = True) -> None:
+        self.space = space
+        self.leaves: list[tuple[Any, slice]] = []
+        """Each leaf, with its columns among the choices or among the continuous numbers."""
+        sizes: list[int] = []
+        starts: list[int] = []
+        self.continuous = 0
+        for _, leaf in structure.leaves(space):
+            if isinstance(leaf, spaces.Box):
+                self.leaves.append((leaf, slice(self.continuous, self.continuous + leaf.low.size)))
+                self.continuous += leaf.low.size
+            else:
+                options, first = structure.options(leaf)
+                self.leaves.append((leaf, slice(len(sizes), len(sizes) + len(options))))
+                sizes.extend(options)
+                starts.extend(first)
+        self.sizes, self.starts = np.array(sizes, np.int64), np.array(starts, np.int64)
+        boxes = [_bounds(leaf, large_bounds) for leaf, _ in self.leaves if isinstance(leaf, spaces.Box)]
+        exact = np.concatenate([np.zeros((4, 0)), *boxes], axis=1)
+        self.bounds = exact.astype(np.float32)
+        reach = np.abs(exact[0]) + exact[1]
+        far = (exact[1] > 0) & (reach > np.minimum(_FAR_OFF_CENTRE * exact[1], _WHOLE_IN_FLOAT32))
+        self.exact_bounds = exact if large_bounds and far.any() else None
+        """`bounds` in float64, if parts that are not float32 are to be scaled in that."""
+        self._first_logits = self.sizes.cumsum() - self.sizes
+        self.logits = int(self.sizes.sum())
+        self.width = len(sizes) + self.continuous
+        if self.width == 0:
+            raise ConfigError(f"The action space {space} is empty.")
+        self._offset = bool(self.starts.any())
+        self._plain_choice = type(space) is spaces.Discrete and not self._offset
+        self._plain_vector = type(space) is spaces.Box and space.dtype == np.float32 and space.low.ndim == 1
+
+    def _decode(self, leaf: Any, columns: slice, actions: np.ndarray, commands: np.ndarray) -> np.ndarray:
+        shape = (len(actions), *leaf.shape)
+        if not isinstance(leaf, spaces.Box):
+            chosen = actions[:, columns]
+            chosen = chosen.astype(np.int64) + self.starts[columns] if self._offset else chosen
+            return chosen.astype(leaf.dtype).reshape(shape)
+        value = commands[:, columns].reshape(shape)
+        if leaf.dtype == np.float32:
+            return value.copy()
+        if self.exact_bounds is not None:
+            centre, half_range = self.exact_bounds[:2, columns]
+            value = (centre + half_range * actions[:, len(self.sizes) :][:, columns]).reshape(shape)
+        exact = value.astype(np.float64) if leaf.low.dtype.kind == "f" else np.rint(value, dtype=np.float64)
+        return exact.clip(leaf.low, leaf.high).astype(leaf.dtype)
+
+    def batched(self, actions: np.ndarray, commands: np.ndarray) -> Any:
+        """New arrays as a vector environment takes them."""
+        return structure.assemble(
+            self.space, (self._decode(*leaf, actions, commands) for leaf in self.leaves)
+        )
+
+    def separate(self, actions: np.ndarray, commands: np.ndarray) -> np.ndarray | list[Any]:
+        """A member of the space for each row."""
+        if self._plain_choice:
+            return actions[:, 0].astype(self.space.dtype)
+        if self._plain_vector:
+            return commands.copy()
+        leaf, columns = self.leaves[0]
+        if leaf is self.space and (leaf.shape or type(leaf) is spaces.Discrete):
+            return self._decode(leaf, columns, actions, commands)
+        parts = [self._decode(*leaf, actions, commands) for leaf in self.leaves]
+        kinds = [isinstance(leaf, spaces.Box) for leaf, _ in self.leaves]
+        return [
+            structure.assemble(
+                self.space, (p[n, ...] if box else p[n] for p, box in zip(parts, kinds, strict=True))
+            )
+            for n in range(len(actions))
+        ]
+
+    def commands(self, actions: np.ndarray) -> np.ndarray:
+        """The continuous part of `actions` in the environment's units."""
+        centre, half_range, low, high = self.bounds
+        return (centre + half_range * actions[..., len(self.sizes) :]).clip(low, high)
+
+    def encode(self, action: Any) -> np.ndarray:
+        """A member of the space as a batch holds it, but in float64. It may be beyond a Box's bounds."""
+        row, bounds = np.zeros(self.width), self.bounds if self.exact_bounds is None else self.exact_bounds
+        choices, numbers = row[: len(self.sizes)], row[len(self.sizes) :]
+        for (path, _), (leaf, columns) in zip(structure.leaves(self.space), self.leaves, strict=True):
+            try:
+                value = np.asarray(as_array(structure.at(action, path)), float)
+                value = value.reshape(columns.stop - columns.start)
+            except (LookupError, TypeError, ValueError):
+                value = np.full(1, np.nan)
+            if isinstance(leaf, spaces.Box):
+                centre, half_range = bounds[:2, columns]
+                numbers[columns] = (value - centre) / np.where(half_range > 0, half_range, 1)
+                fits = np.isfinite(value).all()
+            else:
+                chosen = choices[columns] = value - self.starts[columns]
+                fits = ((chosen >= 0) & (chosen < self.sizes[columns]) & (chosen % 1 == 0)).all()
+            if not fits:
+                raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
+        return row
+
+    def flat_mask(self, mask: Any) -> np.ndarray:
+        """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat."""
+        if type(mask) is not np.ndarray or mask.shape != (self.logits,) or mask.dtype.kind not in "biu":
+            mask = self._flattened(mask)
+        return self.with_idle_parts(mask) if len(self.sizes) > 1 else mask
+
+    def with_idle_parts(self, masks: np.ndarray) -> np.ndarray:
+        """As in Gymnasium, a part with no legal option takes its first. A mask that allows nothing stays so."""
+        legal = np.logical_or.reduceat(masks, self._first_logits, axis=-1)
+        if legal.all():
+            return masks
+        masks = masks.astype(bool)
+        masks[..., self._first_logits] |= ~legal & legal.any(-1, keepdims=True)
+        return masks
+
+    def _flattened(self, mask: Any) -> np.ndarray:
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            flat = _mask(self.space, mask)
+            # A mask of 0 and -inf, to be added to logits, would mean its opposite.
+            if flat.shape == (self.logits,) and (flat >= 0).all():
+                return flat != 0
+        raise Malformed(
+            f"the action mask {mask!r:.200} does not fit {self.space}, which has {self.logits} options, each "
+            "to be marked 1 if it is legal and 0 if not"
+        )
+
+
+def _concatenated(mask: Any) -> np.ndarray:
+    if (array := as_array(mask)) is not None:
+        return array.ravel()
+    if not isinstance(mask, tuple | list | np.ndarray):
+        raise TypeError
+    return np.concatenate([_concatenated(part) for part in mask])
+
+
+def _mask(space: Any, mask: Any) -> np.ndarray:
+    if isinstance(space, spaces.Box):
+        return np.zeros(0, bool)
+    if isinstance(space, spaces.Dict) and (mask is None or isinstance(mask, Mapping)):
+        if mask and not mask.keys() <= space.keys():
+            raise KeyError
+        return np.concatenate([_mask(part, (mask or {}).get(key)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and (mask is None or isinstance(mask, tuple)):
+        parts = zip(space, mask or [None] * len(space), strict=True)
+        return np.concatenate([_mask(*part) for part in parts])
+    if mask is None:
+        return np.ones(structure.options(space)[0].sum(), bool)
+    flat = _concatenated(mask)
+    if isinstance(space, spaces.MultiBinary) and flat.size == np.prod(space.shape):
+        return np.stack([flat != 1, flat != 0], axis=1).ravel()  # 0 and 1 force that value; 2 allows both.
+    return flat

@@ -1,0 +1,140 @@
+"""What an environment looks like from outside, and the arrays into which its steps are written."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from sounder._specs import structure
+from sounder._specs.actions import ActionLayout
+from sounder._specs.observations import ObservationLayout
+
+MASK_KEY = "action_mask"
+
+MaskSource = Literal["info", "observation", "method"]
+REVISION = 1
+
+
+@dataclass(frozen=True)
+class Interface:
+    """Two spaces as `structure.describe` gives them, where action masks come from, and how values are read.
+
+    An agent is saved with its interface, and reads every environment by it. So a field's default must be
+    what agents did before the field existed.
+    """
+
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    masks: MaskSource | None = None
+    masks_optional: bool = False
+    """Only some steps have a mask. At the others every action is legal."""
+    images: bool = True
+    """Arrays that are shaped like images are images."""
+    stacks: bool = False
+    """So are stacks of frames, which have four axes."""
+    offsets: dict[str, list[float]] = field(default_factory=dict)
+    """As `ObservationLayout.offsets_for` gives them."""
+    revision: int = 0
+    """At 0, an action bound beyond 1e9 means "none", and a mask that cannot be obeyed is only a warning."""
+    agents: list[str] = field(default_factory=list)
+    """In a game, the agents that share this policy, if there are several."""
+    state: dict[str, Any] | None = None
+    """In a game, the space of what a central critic sees: a Dict of one key."""
+    everyone: list[str] = field(default_factory=list, compare=False)
+    """For a central critic, all the agents of the game, in order."""
+    prenormalised: bool | None = field(default=None, compare=False)
+    """Whether the agent learnt through a wrapper with frozen statistics of observations, if that is known."""
+
+    @property
+    def central_key(self) -> str | None:
+        return self.state["parts"][0][0] if self.state else None
+
+    @cached_property
+    def observations(self) -> ObservationLayout:
+        image_axes = 3 + self.stacks if self.images else 0
+        space, state = (
+            structure.build(self.observation_space),
+            structure.build(self.state) if self.state else None,
+        )
+        return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents))
+
+    @cached_property
+    def actions(self) -> ActionLayout:
+        return ActionLayout(structure.build(self.action_space), large_bounds=self.revision > 0)
+
+    def for_acting_in(self, other: "Interface", visible: spaces.Space) -> "Interface":
+        """Return this interface without the keys that the other lacks, if they are not `visible` to the policy."""
+        own, given = self.observations.space, other.observations.space
+        if not (
+            isinstance(own, spaces.Dict)
+            and isinstance(given, spaces.Dict)
+            and isinstance(visible, spaces.Dict)
+        ):
+            return self
+        needed = {str(key) for key in (*visible.spaces, *given.spaces)}
+        kept = [(key, part) for key, part in own.spaces.items() if str(key) in needed]
+        if len(kept) == len(own.spaces):
+            return self
+        narrow = replace(self)
+        vars(narrow)["observations"] = self.observations.narrowed_to(spaces.Dict(kept))
+        return narrow
+
+    def mismatch(self, other: "Interface") -> str | None:
+        """Why an agent made for this interface cannot act in the other.
+
+        Observation bounds may differ, and so may the order of a Dict's keys unless masks follow that order.
+        """
+        theirs = replace(self, observation_space=other.observation_space, offsets={}).observations
+        if _observed(self.observations) != _observed(theirs):
+            return f"it observes {self.observations.space}, but the environment gives {theirs.space}"
+        own, others = (_acted(side.actions.space) for side in (self, other))
+        if own != others or (self.masks and list(own) != list(others)):
+            return f"it acts in {self.actions.space}, but the environment takes {other.actions.space}"
+        if bool(self.masks) != bool(other.masks) and not (self.masks_optional or other.masks_optional):
+            return (
+                f"it was trained {'with' if self.masks else 'without'} action masks, unlike this environment"
+            )
+        return None
+
+
+def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
+    return {
+        tuple(map(str, leaf.path)): (
+            leaf.space.shape,
+            leaf.in_pixels,
+            leaf.text,
+            leaf.one_hot and np.array(leaf.options).tolist(),
+        )
+        for leaf in layout.own
+    }
+
+
+def _acted(space: spaces.Space) -> dict[structure.Path, Any]:
+    return {path: structure.describe(leaf) for path, leaf in structure.leaves(space)}
+
+
+class Rollout:
+    """Time-major arrays. Step `t` starts from row `t` of those with `time + 1` rows and writes row `t + 1`."""
+
+    interface: Interface
+    """The agent's, by which environments write these rows and read its actions."""
+    keeps_every_final = False
+    """Whether the last observation of a terminated episode is wanted too."""
+    features: np.ndarray
+    """`[time + 1, env, feature]`: raw observations, then any feedback."""
+    pixels: np.ndarray
+    """`[time + 1, env, pixel]`."""
+    masks: np.ndarray
+    """`[time + 1, env, logit]`, with no columns if there are no masks."""
+    starts: np.ndarray
+    """`[time + 1, env]`: this observation is an episode's first."""
+    valid: np.ndarray
+    """`[time + 1, env]`: False for a step that only resets, or that raised. Nothing learns from those."""
+    rewards: np.ndarray
+    """`[time, env]`, as the environment gave them."""
+    terminated: np.ndarray
+    """`[time, env]`."""
+    truncated: np.ndarray
+    """`[time, env]`."""

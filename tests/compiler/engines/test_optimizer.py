@@ -1,0 +1,103 @@
+"""The optimizer's kernel, and its twin that stays on a device, against PyTorch's optimizers."""
+
+import numpy as np
+import pytest
+import torch
+
+from sounder._compiler.engines.optimizer import Optimizer, Rule, optimizer_fields
+from sounder._compiler.engines.pytorch.resident import ResidentOptimizer
+from sounder._compiler.graph import Graph
+from sounder._compiler.layout import Layout
+from sounder._workers.block import Block
+
+SIZE, RATE = 48, 0.01
+
+
+def optimizer_on(arrays, rule="adam", epsilon=1e-5, max_norm=np.inf, weight_decay=0.0, slot=0):
+    layout, totals = Layout(), np.zeros(3)
+    for name in "abc":
+        layout.add(name, (SIZE // 3,))
+    graph = Graph({}, layout, {"all": ("a", "b", "c"), "ends": ("a", "c")})
+    return Optimizer(graph, arrays, Rule(rule, epsilon, max_norm, weight_decay), totals, slot), totals
+
+
+def by_the_kernel(optimizer, gradients, group="all", rate=RATE):
+    for gradient in gradients:
+        optimizer.apply(gradient, group, rate)
+
+
+def on_a_device(optimizer, gradients, group="all", rate=RATE):
+    for part in np.array_split(gradients, 2):  # The second update goes on from what the first put back.
+        weights = torch.tensor(optimizer.descent.weights)
+        resident = ResidentOptimizer(optimizer, weights, torch.tensor)
+        for gradient in part:
+            resident.apply(torch.tensor(gradient), group, rate)
+        resident.put_back()
+        optimizer.descent.weights[:] = weights.numpy()
+
+
+@pytest.fixture(params=[by_the_kernel, on_a_device])
+def descend(request):
+    return request.param
+
+
+def gradients(count=30):
+    rng = np.random.default_rng(0)
+    return (rng.normal(size=(count, SIZE)) * rng.uniform(0.01, 1, (count, 1))).astype(np.float32)
+
+
+@pytest.mark.parametrize("max_norm", [np.inf, 2.0])
+@pytest.mark.parametrize(
+    ("rule", "epsilon", "decay", "make"),
+    [
+        ("adam", 1e-3, 0, lambda weights: torch.optim.Adam(weights, RATE, eps=1e-3)),
+        ("adam", 1e-3, 3, lambda weights: torch.optim.AdamW(weights, RATE, eps=1e-3, weight_decay=3)),
+        ("sgd", 1e-3, 0, lambda weights: torch.optim.SGD(weights, RATE)),
+        # PyTorch has epsilon outside the root, so the two agree only without it.
+        ("rmsprop", 1e-30, 0, lambda weights: torch.optim.RMSprop(weights, RATE, alpha=0.99, eps=0)),
+    ],
+)
+def test_steps_equal_pytorchs(rule, epsilon, decay, make, max_norm, descend):
+    arrays, expected = Block(optimizer_fields(SIZE)).arrays, torch.zeros(SIZE, requires_grad=True)
+    optimizer, totals = optimizer_on(arrays, rule, epsilon, max_norm, decay)
+    descend(optimizer, gradients())
+    reference = make([expected])
+    for gradient in gradients():
+        expected.grad = torch.tensor(gradient)
+        torch.nn.utils.clip_grad_norm_([expected], max_norm)
+        reference.step()
+    np.testing.assert_allclose(arrays["weights"], expected.detach(), atol=2e-6)
+    np.testing.assert_allclose(totals, [30, np.linalg.norm(gradients(), axis=1).sum(), 0], rtol=1e-5)
+
+
+def test_rmsprop_has_epsilon_inside_the_root(descend):
+    arrays = Block(optimizer_fields(SIZE)).arrays
+    descend(optimizer_on(arrays, "rmsprop", epsilon=0.16)[0], np.full((1, SIZE), 3, np.float32), rate=1.0)
+    assert arrays["weights"] == pytest.approx(-3 / (0.01 * 9 + 0.16) ** 0.5)
+
+
+@pytest.mark.parametrize("rule", ["adam", "rmsprop", "sgd"])
+def test_weight_decay_shrinks_the_stepped_group_and_nothing_else(rule, descend):
+    arrays = Block(optimizer_fields(SIZE)).arrays
+    arrays["weights"][:] = 1
+    descend(optimizer_on(arrays, rule, weight_decay=10)[0], np.zeros((5, SIZE), np.float32), "ends")
+    np.testing.assert_allclose(arrays["weights"], np.repeat([0.9**5, 1, 0.9**5], SIZE // 3), rtol=1e-6)
+
+
+def test_two_writers_share_one_count_and_one_set_of_moments():
+    alone, shared = Block(optimizer_fields(SIZE)).arrays, Block(optimizer_fields(SIZE, 2)).arrays
+    for index, gradient in enumerate(gradients()):
+        optimizer_on(alone)[0].apply(gradient, "all", RATE)
+        optimizer_on(shared, slot=index % 2)[0].apply(gradient, "all", RATE)
+    np.testing.assert_array_equal(shared["weights"], alone["weights"])
+    assert shared["counts"].tolist() == [15, 15]
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
+def test_a_gradient_that_is_not_finite_is_refused_and_counted(poison, descend):
+    block, poisoned = Block(optimizer_fields(SIZE)), gradients(1)
+    optimizer, totals = optimizer_on(block.arrays)
+    poisoned[0, 20] = poison
+    descend(optimizer, poisoned)
+    assert not block.bytes.any()
+    assert totals.tolist() == [0, 0, 1]
