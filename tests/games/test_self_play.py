@@ -5,7 +5,7 @@ from toy_training import pinned, train, weights
 
 import sounder
 from sounder._runs.folder import RunFolder
-from sounder._schemes.rivals import elo
+from sounder._schemes.opponents import elo
 
 OFTEN = sounder.SelfPlay(pool=4, every=2000)
 
@@ -21,7 +21,7 @@ def test_it_is_finite_without_a_loss_and_weighs_each_opponent():
     assert elo(np.repeat([0.0, 800.0], 5000), np.repeat([1.0, 0.0], 5000)) == pytest.approx(400, abs=0.2)
 
 
-@pytest.mark.parametrize(("algo", "policies"), [("ppo", None), ("ppo", str), ("appo", None)])
+@pytest.mark.parametrize(("algo", "policies"), [("ppo", None), ("ppo", str), ("appo", None), ("a3c", str)])
 def test_self_play_finds_the_winning_strategy_and_the_rating_shows_it(algo, policies, tmp_path):
     run = train(Nim, algo, 30_000, self_play=OFTEN, policies=policies, out=tmp_path)
     first = run.agents["first"]

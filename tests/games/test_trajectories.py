@@ -9,7 +9,7 @@ from toy_training import pinned, small, train, weights
 
 import sounder
 
-FOR_GAMES = ["ppo", "a2c", "dppo", "impala", "appo", "trpo", "reinforce"]
+FOR_GAMES = ["ppo", "a2c", "dppo", "impala", "appo", "trpo", "reinforce", "a3c"]
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,15 @@ def test_an_agent_that_never_joins_changes_nothing():
     assert haunted.metrics[-1]["return_mean"] == alone.metrics[-1]["return_mean"]
 
 
-@pytest.mark.parametrize(("algo", "policies"), [("ppo", None), ("ppo", str), ("impala", str), ("dqn", None)])
+@pytest.mark.parametrize(
+    ("algo", "policies"), [("ppo", None), ("ppo", str), ("impala", str), ("dqn", None), ("nstep-q", str)]
+)
 def test_values_with_an_early_leaver_a_late_joiner_and_a_time_limit(algo, policies):
     run = train(
-        Shifts, pinned(algo, gamma=0.5, rollout=7), 18_000 if algo == "impala" else 6000, policies=policies
+        Shifts,
+        pinned(algo, gamma=0.5, rollout=7),
+        18_000 if algo in ("impala", "nstep-q") else 6000,
+        policies=policies,
     )
     assert [run.agents["early"].value(t) for t in (0, 1)] == pytest.approx([1.5, 1], abs=0.05)
     assert [run.agents["late"].value(t) for t in (1, 2, 3)] == pytest.approx([4, 4, 4], abs=0.05)
@@ -61,7 +66,7 @@ def test_no_step_is_lost_at_the_edge_of_a_rollout():
 
 @pytest.mark.parametrize("algo", [*FOR_GAMES, "sac"])
 def test_two_policies_with_different_spaces_find_a_language(algo):
-    run = train(Signal, algo, 12_000 if algo == "trpo" else 6000, workers=2 if algo == "dppo" else 1)
+    run = train(Signal, algo, 12_000 if algo == "trpo" else 6000, workers=2 if algo in ("dppo", "a3c") else 1)
     result = sounder.evaluate(run.agents, Signal, episodes=20)
     assert (result.mean, result.infos[0], result.by_agent["speaker"].lengths[0]) == (1, {"won": 1}, 2)
     assert {"policy/speaker/value_loss", "policy/listener/return_mean", "info/won"} <= run.metrics[-1].keys()
@@ -185,7 +190,6 @@ class Nameless(Together):
         (changed(agents=["stranger"]), {}, "'stranger' is not among possible_agents"),
         (Lingers, {}, "_was_dead_step"),
         (Nameless, {}, "possible_agents"),
-        (Signal, {"algo": "a3c"}, "Use ppo, a2c"),
         (Signal, {"policies": {"speeker": "random"}}, "Did you mean 'speaker'"),
         (Signal, {"policies": lambda agent: "both"}, "'both' of 'speaker' cannot play 'listener' too"),
         (Signal, {"policies": lambda agent: "random"}, "nothing to train"),

@@ -27,12 +27,13 @@ def test_each_hogwild_update_applies_exactly_its_own_gradient(lock, compiled):
 def test_a_hogwild_worker_computes_on_its_own_copy_of_the_weights(monkeypatch):
     update, moved = HogwildWorker._update, []
 
-    def watched(worker, moments):
-        before = worker._shared["weights"].copy()
-        batch = update(worker, moments)
-        np.testing.assert_array_equal(worker.weights, before)
-        moved.append(not np.array_equal(worker._shared["weights"], before))
-        return batch
+    def watched(worker, matches):
+        shared = worker._links[0].shared["weights"]
+        before = shared.copy()
+        batches = update(worker, matches)
+        np.testing.assert_array_equal(worker.policies[0].weights, before)
+        moved.append(not np.array_equal(shared, before))
+        return batches
 
     monkeypatch.setattr(HogwildWorker, "_update", watched)
     train(Walk, "a3c", 256)

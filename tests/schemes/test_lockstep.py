@@ -7,7 +7,7 @@ from toy_envs import MaskedCue, Walk
 from toy_training import pinned, small, train, weights
 
 from sounder._schemes import distributed
-from sounder._schemes.distributed import Distributed
+from sounder._schemes.distributed import GradientExchange
 from sounder._schemes.governor import Governor
 
 ALGO = pinned("dppo", minibatch=5, epochs=3)
@@ -16,13 +16,13 @@ ALGO = pinned("dppo", minibatch=5, epochs=3)
 @pytest.fixture
 def outcomes(monkeypatch):
     """Lockstep is always tried. The list says which of the tries the workers finished."""
-    finish, finished = Distributed.finish_in_lockstep, []
+    finish, finished = GradientExchange.finish_in_lockstep, []
 
     def recorded(*arguments):
         finished.append(finish(*arguments))
         return finished[-1]
 
-    monkeypatch.setattr(Distributed, "finish_in_lockstep", recorded)
+    monkeypatch.setattr(GradientExchange, "finish_in_lockstep", recorded)
     monkeypatch.setattr(Governor, "run", lambda self, plain, spinning, steps: spinning())
     monkeypatch.setattr(distributed, "usable_cores", lambda: 2)
     return finished
@@ -35,24 +35,24 @@ def through_the_chief(monkeypatch, env, **options):
 
 def before_the_second_try(monkeypatch, outcomes, signal_number):
     """Send a signal to a worker. One that was stopped goes on when the other has answered."""
-    finish = Distributed.finish_in_lockstep
+    finish = GradientExchange.finish_in_lockstep
 
-    def disturbed(scheme, *arguments):
+    def disturbed(exchange, *arguments):
         if len(outcomes) == 1:
-            pid, receive = scheme.pool._processes[1].process.pid, scheme.supervisor.receive
+            pid, receive = exchange._scheme.pool._processes[1].process.pid, exchange.supervisor.receive
             os.kill(pid, signal_number)
 
             def receive_then_continue():
-                del scheme.supervisor.receive
+                del exchange.supervisor.receive
                 event = receive()
                 if signal_number == signal.SIGSTOP:
                     os.kill(pid, signal.SIGCONT)
                 return event
 
-            scheme.supervisor.receive = receive_then_continue
-        return finish(scheme, *arguments)
+            exchange.supervisor.receive = receive_then_continue
+        return finish(exchange, *arguments)
 
-    monkeypatch.setattr(Distributed, "finish_in_lockstep", disturbed)
+    monkeypatch.setattr(GradientExchange, "finish_in_lockstep", disturbed)
 
 
 @pytest.mark.parametrize(("env", "memory"), [(Walk, None), (MaskedCue, "lstm")])

@@ -1,6 +1,6 @@
 """Acting in environments. Time limits, memory, feedback and episode totals are settled here, once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, cast
 
@@ -86,7 +86,10 @@ class Collector:
         if width:
             batch.features[t + 1, batch.starts[t + 1], -width:] = 0
 
-    def collect(self, batch: Batch, epsilon: float, gamma: float, metrics: Metrics) -> None:
+    def collect(
+        self, batches: Sequence[Batch], epsilon: float, gamma: float, metrics: Metrics
+    ) -> list[tuple[float, float]]:
+        (batch,) = batches
         started, self._env_seconds = perf_counter(), 0.0
         self._runner.recheck()
         self._critic.recheck()
@@ -109,7 +112,9 @@ class Collector:
             )
         if self.envs.failures:
             cut_before_gaps(batch)
+        batch.moves[0, 0] = np.count_nonzero(batch.valid[:-1])
         self._report(batch, metrics, perf_counter() - started)
+        return []
 
     def _report(self, batch: Batch, metrics: Metrics, seconds: float) -> None:
         envs = self.envs

@@ -13,7 +13,7 @@ from sounder._data.metrics import AGENT_EPISODES, Metrics, of_policy
 from sounder._envs import infos
 from sounder._envs.games import Games
 from sounder._envs.turns import Turn
-from sounder._rollout.cast import Cast
+from sounder._rollout.mapping import PolicyMapping
 from sounder._rollout.recording_desk import RecordingDesk
 from sounder._rollout.table import Table, fixed_desk
 from sounder._seeding import derive
@@ -31,11 +31,19 @@ class GameCollector:
     """`runners` are those of the cast's policies. Under self-play, `versions` has their earlier ones."""
 
     def __init__(
-        self, games: Games, cast: Cast, runners: Sequence[Runner], for_replay: bool, versions: Versions | None
+        self,
+        games: Games,
+        cast: PolicyMapping,
+        runners: Sequence[Runner],
+        critics: Sequence[Runner],
+        for_replay: bool,
+        versions: Versions | None,
     ) -> None:
         self._games, self._cast, self._versions = games, cast, versions
-        pairs = zip(cast.policies.values(), runners, strict=True)
-        self._desks = [RecordingDesk(games, places, runner, for_replay) for places, runner in pairs]
+        pairs = zip(cast.policies.values(), runners, critics, strict=True)
+        self._desks = [
+            RecordingDesk(games, places, runner, critic, for_replay) for places, runner, critic in pairs
+        ]
         fixed = [
             fixed_desk(games, place, player, deterministic=False) for place, player in cast.fixed.items()
         ]

@@ -13,8 +13,8 @@ from sounder._envs.games import Games
 from sounder._envs.generators import Generators
 from sounder._envs.source import Source
 from sounder._kernels.sampling import GREEDY, SAMPLE
-from sounder._rollout.cast import as_player, by_place
 from sounder._rollout.desks import Desk, NetworkDesk
+from sounder._rollout.mapping import as_player, by_place
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation, flags_among, mean_numbers
 from sounder._rollout.table import Scoresheet, Table, fixed_desk
 from sounder._seeding import derive, seed_globals

@@ -35,9 +35,11 @@ class _Ending:
 class RecordingDesk(NetworkDesk):
     """A seat with a `stand_in` is played by that earlier version, and nothing of it is recorded."""
 
-    def __init__(self, games: Games, places: list[int], runner: Runner, for_replay: bool) -> None:
+    def __init__(
+        self, games: Games, places: list[int], runner: Runner, critic: Runner, for_replay: bool
+    ) -> None:
         super().__init__(games, places, runner, learning=True)
-        self._for_replay = for_replay
+        self._critic, self._for_replay = critic, for_replay
         self.stand_ins: list[Runner | None] = [None] * self.columns
         self._waiting = [False] * self.columns
         """Whether a seat has acted, and not yet seen the result."""
@@ -55,8 +57,9 @@ class RecordingDesk(NetworkDesk):
     def begin(self, batch: Batch, epsilon: float) -> None:
         self._batch, self.epsilon, self._times = batch, epsilon, [0] * self.columns
         self.runner.recheck()
+        self._critic.recheck()
         batch.valid[:] = batch.starts[:] = batch.terminated[:] = batch.truncated[:] = False
-        batch.starts[0], batch.rewards[:] = True, 0
+        batch.starts[0], batch.masks[:], batch.rewards[:] = True, True, 0
         if len(waiting := np.flatnonzero(self._waiting)):
             self.runner.think(self.now, waiting)  # By the new weights, as the learner will work it out.
             self._record(waiting, acted=True)
@@ -128,6 +131,8 @@ class RecordingDesk(NetworkDesk):
             batch.outputs[:] = (
                 self.runner.arguments(batch).arrays["predicted_outputs"].reshape(batch.outputs.shape)
             )
+            if self._critic is not self.runner:
+                batch.values[:] = self._critic.predict(batch)[1]
             self._value_finals()
         cut_before_gaps(batch)
         self._totals.follow(batch, gamma)
@@ -188,4 +193,4 @@ class RecordingDesk(NetworkDesk):
             picks = np.arange(self.columns) % len(some)
             for name in _SEEN:
                 self._room.block[name][0] = np.array([final[name] for final in finals])[picks]
-            self._batch.final_values[times, columns] = self.runner.value(self._room, 0)[: len(some)]
+            self._batch.final_values[times, columns] = self._critic.value(self._room, 0)[: len(some)]

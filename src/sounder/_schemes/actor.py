@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,15 @@ from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.base import Placement
+from sounder._envs.games import Games
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
 from sounder._rollout.collector import Collector
+from sounder._rollout.game_collector import GameCollector
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
+from sounder._schemes.opponents import PoolReplica
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
@@ -33,55 +37,87 @@ from sounder.errors import ConfigError
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """One worker's place in a run. `seed` differs after a restart and after a resume."""
+    """One worker's place in a run, with a job and some slots for each policy.
 
-    job: Job
+    `seed` differs after a restart and after a resume. Under self-play, `opponents` carries the earlier versions.
+    """
+
+    jobs: Sequence[Job]
+    slots: list[list[Block]]
     rank: int
     seed: int
     broadcast: Broadcast
-    slots: list[Block]
+    opponents: Broadcast | None
     values: dict[str, Snapshot]
 
 
 class Collected(NamedTuple):
+    """A worker's answer when it has filled a slot."""
+
     slot: int
     notes: Any
     matches: Sequence[tuple[float, float]] = ()
-    """In self-play, as `GameCollector.collect` gives them."""
+    """For each game against an earlier version, that version's rating and the score."""
     sentences: Collection[str] = ()
-    """For a teacher to read: those that the batch holds as hashed words."""
+    """The sentences that the batch holds as hashed words, for a teacher to read."""
 
 
-def context_arrays(
-    scaling: Scaling, algorithm: AlgorithmState, values: dict[str, Snapshot], updates: int, progress: Progress
-) -> dict[str, Any]:
-    """What travels with the weights. `clock` is the updates, steps and fraction done, then each value's version."""
+def run_arrays(values: dict[str, Snapshot], updates: int, progress: Progress) -> dict[str, np.ndarray]:
+    """Return what is published for the whole run. `clock` has the updates, the progress and each value's version."""
     clock = np.array([updates, *progress, *(snapshot.version for snapshot in values.values())], np.float64)
-    return (
-        {"clock": clock, "scaling": scaling.block.bytes}
-        | ({} if (bootstrap := algorithm.bootstrap_weights()) is None else {"bootstrap": bootstrap})
-        | {f"shared/{name}": snapshot.array for name, snapshot in values.items()}
-    )
+    return {"clock": clock} | {f"shared/{name}": snapshot.array for name, snapshot in values.items()}
+
+
+def policy_arrays(
+    number: int, weights: np.ndarray | None, scaling: Scaling, algorithm: AlgorithmState
+) -> dict[str, np.ndarray]:
+    """Return what is published for one policy."""
+    arrays = {"weights": weights, "scaling": scaling.block.bytes, "bootstrap": algorithm.bootstrap_weights()}
+    return {f"{number}/{name}": array for name, array in arrays.items() if array is not None}
+
+
+class PolicyReplica:
+    """A worker's copy of one policy, and the slots that it fills for that policy."""
+
+    def __init__(self, job: Job, slots: Sequence[Block], rank: int) -> None:
+        self.job, self.slots = job, [job.batch(block) for block in slots]
+        self.weights = zeros(job.network.graph.layout.size)
+        self.scaling = job.network.new_scaling(job.algorithm.normalize_observations)
+        self.algorithm = job.algorithm._new_state(self.weights)
+        self.columns = np.array(job.columns(rank))
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self.job.acting_runner(self.weights, self.scaling)
+
+    @cached_property
+    def critic(self) -> Runner:
+        """The runner that values the observations at which a rollout is cut."""
+        bootstrap = self.algorithm.bootstrap_weights()
+        return self.runner if bootstrap is None else self.job.acting_runner(bootstrap, self.scaling)
 
 
 class Actor:
-    """Collects into the slot that it is told to, under the newest weights."""
+    """A worker that collects into the slot that it is told to, under every policy's newest weights."""
+
+    reads_weights = True
+    """Whether the weights come with each publication."""
 
     def __init__(self, setup: WorkerSetup) -> None:
-        job = self.job = setup.job
-        self.rank, self.setup, self.values = setup.rank, setup, dict(setup.values)
+        self.setup, self.job, self.rank, self.values = setup, setup.jobs[0], setup.rank, dict(setup.values)
         load_kernels()
-        self.weights = zeros(job.network.graph.layout.size)
-        self.scaling = job.network.new_scaling(job.algorithm.normalize_observations)
-        self.algorithm, self.metrics = job.algorithm._new_state(self.weights), Metrics()
-        self.slots = [job.batch(block) for block in setup.slots]
-        context = context_arrays(self.scaling, self.algorithm, self.values, 0, Progress(0, 0))
-        self.inbox = {
-            name: array if array.flags.writeable else array.copy() for name, array in context.items()
+        self.metrics = Metrics()
+        self.policies = [
+            PolicyReplica(job, slots, self.rank) for job, slots in zip(setup.jobs, setup.slots, strict=True)
+        ]
+        self._inbox = {
+            name: array.copy() for name, array in run_arrays(self.values, 0, Progress(0, 0)).items()
         }
-        self.inbox["weights"] = self.weights
-        self._seen, self._indices = -1, np.array(job.columns(self.rank))
-        self._opened = contextlib.ExitStack()
+        for number, policy in enumerate(self.policies):
+            weights = policy.weights if self.reads_weights else None
+            self._inbox |= policy_arrays(number, weights, policy.scaling, policy.algorithm)
+        self._opponents = PoolReplica(setup.jobs, setup.opponents) if setup.opponents else None
+        self._seen, self._opened = -1, contextlib.ExitStack()
         try:
             seed_globals(derive(setup.seed, "making", self.rank))
             with _shared_values.showing(self.values):
@@ -92,59 +128,60 @@ class Actor:
             raise
 
     def _prepare(self) -> None:
-        self.runner = self.job.acting_runner(self.weights, self.scaling)
-        if not self.job.cast:  # A `Crew` opens a game.
-            self._collector = self.open(self.job.indices(self.rank), self.runner)
+        self._collector = self.open(self.job.indices(self.rank))
 
-    def placement(self, indices: range) -> Placement:
-        settings = self.job.options
-        restart, watched = settings.on_env_error == "restart", settings.step_timeout is not None
-        return Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
-
-    def open(self, indices: range, runner: Runner) -> Collector:
-        job, placement = self.job, self.placement(indices)
+    def open(self, indices: range) -> Any:
+        """Open these of the run's environments, and return a collector on them."""
+        job, options = self.job, self.job.options
+        restart, watched = options.on_env_error == "restart", options.step_timeout is not None
+        placement = Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
+        runners, critics = [each.runner for each in self.policies], [each.critic for each in self.policies]
+        replays = scheme_of(job.algorithm).replays
+        if job.mapping.is_game:
+            games = self._opened.enter_context(contextlib.closing(Games(job.source, placement)))
+            if games.agents != job.mapping.agents:
+                raise ConfigError(
+                    f"One environment has the agents {games.agents}, and another {job.mapping.agents}."
+                )
+            return GameCollector(games, job.mapping, runners, critics, replays, self._opponents)
         envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
         if problem := job.network.architecture.interface.mismatch(envs.interface):
             raise ConfigError(
                 f"Environment {indices[0]} differs from the first, so the agent cannot play it: {problem}."
             )
-        bootstrap = self.algorithm.bootstrap_weights()
-        critic = None if bootstrap is None else job.acting_runner(bootstrap, self.scaling)
-        return Collector(envs, runner, critic, scheme_of(job.algorithm).replays)
+        return Collector(envs, runners[0], critics[0], replays)
 
-    @property
-    def epsilon(self) -> float:
-        epsilon = self.algorithm.epsilon(self.rank, self.progress)
-        return SAMPLE if epsilon is None else float(epsilon)
-
-    def fill(self, collector: Collector, batch: Batch) -> None:
-        collector.collect(batch, self.epsilon, self.job.algorithm.gamma, self.metrics)
-
-    def stamped(self, slot: int) -> Batch:
-        batch = self.slots[slot]
-        batch.versions[:], batch.indices[:] = self.updates, self._indices
-        return batch
+    def fill(self, collector: Collector, batches: Sequence[Batch]) -> Sequence[tuple[float, float]]:
+        """Collect a batch for each policy, and return the matches against earlier versions."""
+        epsilon = self.policies[0].algorithm.epsilon(self.rank, self.progress)
+        epsilon = SAMPLE if epsilon is None else float(epsilon)
+        return collector.collect(batches, epsilon, self.job.algorithm.gamma, self.metrics)
 
     def refresh(self) -> None:
         """Adopt the newest publication."""
-        seen, self._seen = self._seen, self.setup.broadcast.read(self.inbox, self._seen)
+        seen, self._seen = self._seen, self.setup.broadcast.read(self._inbox, self._seen)
         if seen != self._seen:
-            updates, steps, fraction, *versions = self.inbox["clock"].tolist()
+            updates, steps, fraction, *versions = self._inbox["clock"].tolist()
             self.updates, self.progress = int(updates), Progress(int(steps), fraction)
             for (name, snapshot), version in zip(self.values.items(), versions, strict=True):
                 if snapshot.version != version:
-                    self.values[name] = Snapshot.of(self.inbox[f"shared/{name}"], version)
+                    self.values[name] = Snapshot.of(self._inbox[f"shared/{name}"], version)
+        if self._opponents:
+            self._opponents.refresh()
 
     def ready(self) -> None:
-        """Answered once the environments are open."""
+        """Answer, which shows that the environments are open."""
 
     def collect(self, slot: int) -> Collected:
         self.refresh()
-        with _shared_values.showing(self.values), self.overhearing() as sentences:
-            self.fill(self._collector, self.stamped(slot))
-        return Collected(slot, self.metrics.take_notes(), sentences=sentences)
+        batches = [policy.slots[slot] for policy in self.policies]
+        for policy, batch in zip(self.policies, batches, strict=True):
+            batch.versions[:], batch.indices[:] = self.updates, policy.columns
+        with _shared_values.showing(self.values), self._overhearing() as sentences:
+            matches = self.fill(self._collector, batches)
+        return Collected(slot, self.metrics.take_notes(), matches, sentences)
 
-    def overhearing(self) -> contextlib.AbstractContextManager[Collection[str]]:
+    def _overhearing(self) -> contextlib.AbstractContextManager[Collection[str]]:
         """Gather the sentences that are observed meanwhile, if a teacher may want to read them."""
         return text.overhearing() if isinstance(self.job.algorithm, Imitation) else contextlib.nullcontext(())
 

@@ -5,18 +5,19 @@ from collections import deque
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._schemes.base import CentralScheme
-from sounder._schemes.job import Job, State
-from sounder._schemes.supervisor import Listener
-from sounder._workers.pool import Pool, Reply
+from sounder._schemes.job import Job
+from sounder._workers.pool import Reply
 
 
 class ActorLearner(CentralScheme):
     """An actor waits only when all of its buffers are full, which bounds both memory and policy lag."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
-        super().__init__(job, state, pool, listener)
-        pool.put_caller_first()  # Or actors slow the learner, and then leave their cores idle waiting for it.
-        self._free = [(rank, slot) for slot in range(len(self.slots[0])) for rank in range(job.workers)]
+    def _prepare(self) -> None:
+        super()._prepare()
+        self.pool.put_caller_first()  # Or actors slow the learner, and then idle while they wait for it.
+        job = self.job
+        self._buffers = job.algorithm._parallelism().buffers
+        self._free = [(rank, slot) for slot in range(self._buffers) for rank in range(job.workers)]
         self._full: deque[tuple[int, int]] = deque()
         envs = job.algorithm._parallelism().envs_per_update or job.envs
         self._rollouts_per_update = max(1, round(envs * job.workers / job.envs))
@@ -32,7 +33,7 @@ class ActorLearner(CentralScheme):
             for rank, slot in self._free:
                 self.ask_for_rollout(rank, slot)
             self._free.clear()
-            wanted = min(self._rollouts_per_update, len(supervisor.pending) * len(self.slots[0]))
+            wanted = min(self._rollouts_per_update, len(supervisor.pending) * self._buffers)
             if len(self._full) >= wanted:
                 break
             event = supervisor.receive()
@@ -43,6 +44,6 @@ class ActorLearner(CentralScheme):
             else:
                 self._full = deque(entry for entry in self._full if entry[0] != event.rank)
                 if event.rank in supervisor.pending:
-                    self._free = [(event.rank, slot) for slot in range(len(self.slots[0]))]
+                    self._free = [(event.rank, slot) for slot in range(self._buffers)]
         self._free = [self._full.popleft() for _ in range(wanted)]
         return self.learn(self._free, progress)

@@ -15,167 +15,190 @@ from sounder._algorithms.learner import Learner
 from sounder._compiler.engines.optimizer import NO_LAG, Lag
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
-from sounder._schemes.actor import Actor, Collected, WorkerSetup, context_arrays
+from sounder._schemes.actor import Actor, Collected, WorkerSetup, policy_arrays, run_arrays
 from sounder._schemes.broadcast import Broadcast
-from sounder._schemes.crew import Crew
 from sounder._schemes.job import Job, State
+from sounder._schemes.opponents import OpponentPool
 from sounder._schemes.registry import scheme_of
-from sounder._schemes.rivals import Rivals
 from sounder._schemes.supervisor import Listener, Supervisor
 from sounder._seeding import derive
 from sounder._workers.block import Block
 from sounder._workers.pool import Pool
 
 
-class Scheme(ABC):
-    """Each worker has a few `slots`: batches that it fills and the caller reads.
+class TrainedPolicy:
+    """One policy of a run. `slots[rank]` are the batches that a worker fills for it, and the caller reads."""
 
-    In a game each policy has a scheme. The first of that `team` leads: it collects for all, and has all learn.
+    def __init__(self, number: int, job: Job, state: State, slots: list[list[Batch]]) -> None:
+        self.number, self.job, self.state, self.slots = number, job, state, slots
+        self._gather = gatherer(state.policy)
+        self._joined: Batch | None = None
+
+    def batch_of(self, filled: Sequence[tuple[int, int]]) -> Batch:
+        """Return some slots, each named by its worker and its number, side by side in one batch."""
+        parts = [self.slots[rank][slot] for rank, slot in filled]
+        if len(parts) == 1:
+            return parts[0]
+        columns = sum(part.envs for part in parts)
+        if self._joined is None or self._joined.envs != columns:
+            self._joined = self.job.batch(Block(self.job.batch_fields(columns)))
+        self._joined.join(parts)
+        return self._joined
+
+    def fit_scaling(self, batch: Batch, samples: int) -> None:
+        """Bring the normalisers up to date. The batch is all of so many new samples, or a part of them."""
+        policy = self.state.policy
+        self._gather(batch, samples)
+        policy.scaling.fit_inputs(policy.moments)
+        self.fit_rewards()
+
+    def fit_rewards(self) -> None:
+        if self.job.algorithm.normalize_rewards:
+            self.state.policy.scaling.fit_rewards(self.state.policy.moments)
+
+
+class Scheme(ABC):
+    """A scheme trains all of a run's policies with one set of workers.
+
+    The policies share their settings and their count of steps, so `job` and `state` are those of the first.
     """
 
-    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
-        self.job, self.state, self.pool = job, state, pool
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        states: Sequence[State],
+        pool: Pool,
+        listener: Listener,
+        opponents: OpponentPool | None = None,
+    ) -> None:
+        self.job, self.state, self.pool, self._opponents = jobs[0], states[0], pool, opponents
         # A resumed run must not replay its first episodes.
-        self.seed = derive(job.options.seed, "run", state.steps)
-        self.supervisor = Supervisor(pool, self._factory, job.options.max_restarts, listener)
-        self.slots = [
-            [job.batch(pool.block(job.batch_fields(envs))) for envs in self.slot_widths(job, rank)]
-            for rank in range(job.workers)
+        self.seed = derive(self.job.options.seed, "run", self.state.steps)
+        self.supervisor = Supervisor(pool, self._factory, self.job.options.max_restarts, listener)
+        self.policies = [
+            TrainedPolicy(
+                number, job, states[number], [self._slots(job, rank) for rank in range(job.workers)]
+            )
+            for number, job in enumerate(jobs)
         ]
-        self.broadcast = Broadcast(pool, self._publication(Progress(0, 0)))
-        self.gather = gatherer(state.policy)
-        """It teaches the running statistics of the user's module. Call it before the scaling is fitted again."""
-        self.team: Sequence[Any] = [self]
-        self.route: tuple[Any, ...] = ()
-        """What a call begins with that is for this policy's part of a worker."""
-        self._rivals: tuple[Rivals, Broadcast] | None = None
+        self._broadcast = Broadcast(pool, self._publication(Progress(0, 0)))
+        self.published = [self._broadcast.block]
+        """The blocks that a worker reads before it collects."""
+        self._versions = None
+        if opponents:
+            self._versions = Broadcast(pool, opponents.arrays)
+            self._versions.publish(opponents.arrays)
+            self.published.append(self._versions.block)
+        self._prepare()
+
+    def _prepare(self) -> None:  # noqa: B027
+        """Set up what this kind of scheme needs, before the workers start."""
 
     @classmethod
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
+        """Return the columns of each slot that this worker has for this policy."""
         return [len(job.columns(rank))]
-
-    def lead(self, team: Sequence["Scheme"], rivals: Rivals | None) -> None:
-        for number, member in enumerate(team):
-            member.team, member.supervisor, member.route = team, self.supervisor, ("of_policy", number)
-        if rivals:
-            self._rivals = rivals, Broadcast(self.pool, rivals.arrays)
-            self._rivals[1].publish(rivals.arrays)
 
     def start(self) -> None:
         self.supervisor.start(self.job.workers)
 
     @abstractmethod
     def advance(self, progress: Progress, steps_left: float) -> list[Batch]:
-        """Train a little and bring the state up to date. Returns each policy's batch, good until the next call."""
+        """Train a little and bring the states up to date. Return each policy's batch, good until the next call."""
 
     def settle(self) -> None:  # noqa: B027
-        """Bring home any part of the state that lives elsewhere, before it is saved."""
+        """Bring home any part of the states that lives elsewhere, before they are saved."""
 
     def publish(self, progress: Progress) -> None:
-        for member in self.team:
-            member.broadcast.publish(member._publication(progress))
+        self._broadcast.publish(self._publication(progress))
 
     def ask_for_rollout(self, rank: int, slot: int) -> None:
-        send = [member.broadcast.block for member in self.team] + (
-            [self._rivals[1].block] if self._rivals else []
-        )
-        self.supervisor.submit(
-            rank, "collect", slot, send=send, fetch=[m.slots[rank][slot].block for m in self.team]
-        )
+        fetch = [policy.slots[rank][slot].block for policy in self.policies]
+        self.supervisor.submit(rank, "collect", slot, send=self.published, fetch=fetch)
 
-    def note_rollout(self, rank: int, collected: Collected) -> None:
-        self.note(rank, collected.notes, self.slots[rank][0].rewards.size)
-        if self._rivals:
-            self._rivals[0].games += collected.matches
+    def note_rollout(self, rank: int, collected: Collected, samples: int | None = None) -> None:
+        """Take in what a worker counted while it collected so many samples, by default a slot's."""
+        samples = samples or self.policies[0].slots[rank][0].rewards.size
+        totals, metrics = collected.notes[0], self.state.metrics.run
+        metrics.add(*collected.notes)
+        metrics.log(f"pace/{rank}", (totals["time_env"] + totals["time_act"]) / samples, samples)
+        if self._opponents:
+            self._opponents.games += collected.matches
 
-    def fit_rewards(self) -> None:
-        if self.job.algorithm.normalize_rewards:
-            self.state.policy.scaling.fit_rewards(self.state.policy.moments)
+    def follow_with_opponents(self, steps_before: int) -> None:
+        """Add the latest version to the pool of opponents, if that is due after the last update."""
+        if self._opponents and self._versions and self._opponents.follow(steps_before, self.state.steps):
+            self._versions.publish(self._opponents.arrays)
 
-    def note(self, rank: int, notes: Any, steps: int) -> None:
-        """Take in what an actor counted while it took these steps."""
-        totals, metrics = notes[0], self.state.metrics.run
-        metrics.add(*notes)
-        metrics.log(f"pace/{rank}", (totals["time_env"] + totals["time_act"]) / steps, steps)
-
-    def _vectors(self) -> dict[str, np.ndarray]:
-        return {"weights": self.state.policy.weights}
+    def _publishes_weights(self) -> bool:
+        return True
 
     def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
         return functools.partial(Actor, setup)
 
+    def _slots(self, job: Job, rank: int) -> list[Batch]:
+        return [job.batch(self.pool.block(job.batch_fields(width))) for width in self.slot_widths(job, rank)]
+
     def _publication(self, progress: Progress) -> dict[str, np.ndarray]:
-        state, values = self.state, _shared_values.snapshots(self.state.shared)
-        context = context_arrays(state.policy.scaling, state.algorithm, values, state.updates, progress)
-        return context | self._vectors()
+        arrays = run_arrays(_shared_values.snapshots(self.state.shared), self.state.updates, progress)
+        for each in self.policies:
+            policy = each.state.policy
+            weights = policy.weights if self._publishes_weights() else None
+            arrays |= policy_arrays(each.number, weights, policy.scaling, each.state.algorithm)
+        return arrays
 
     def _factory(self, rank: int, restarts: int) -> Callable[[], Any]:
-        if not self.job.cast:
-            return self._own_factory(rank, restarts)
-        members = [member._own_factory(rank, restarts) for member in self.team]
-        return functools.partial(Crew, members, self._rivals[1] if self._rivals else None)
-
-    def _own_factory(self, rank: int, restarts: int) -> Callable[[], Any]:
-        seed = derive(self.seed, "envs", restarts)
-        slots = [batch.block for batch in self.slots[rank]]
-        values = _shared_values.snapshots(self.state.shared)
-        return self._worker(WorkerSetup(self.job, rank, seed, self.broadcast, slots, values))
+        jobs = [policy.job for policy in self.policies]
+        slots = [[batch.block for batch in policy.slots[rank]] for policy in self.policies]
+        seed, values = derive(self.seed, "envs", restarts), _shared_values.snapshots(self.state.shared)
+        return self._worker(WorkerSetup(jobs, slots, rank, seed, self._broadcast, self._versions, values))
 
 
 class CentralScheme(Scheme):
     """A scheme whose updates are made in the caller's process."""
 
-    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
-        super().__init__(job, state, pool, listener)
-        runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
-        self.engine, self._on_policy = runner.engine, scheme_of(job.algorithm).in_step
-        self.engine.optimizer = job.optimizer(state.optimizer, state.metrics, lag=self._lag())
-        self.learner = self._learner(runner, derive(self.seed, "learner"))
-        self._joined: Batch | None = None
+    def _prepare(self) -> None:
+        self._on_policy = scheme_of(self.job.algorithm).in_step
+        self._learners = []
+        for policy in self.policies:
+            job, state = policy.job, policy.state
+            runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
+            runner.engine.optimizer = job.optimizer(state.optimizer, state.metrics, lag=self._lag(policy))
+            self._learners.append(
+                (runner.engine, self._learner(policy, runner, derive(self.seed, "learner")))
+            )
 
-    def _lag(self) -> Lag:
+    def _lag(self, policy: TrainedPolicy) -> Lag:
         return NO_LAG
 
-    def _learner(self, runner: Runner, seed: int) -> Any:
-        return Learner(*self._learner_arguments(runner, seed))
+    def _learner(self, policy: TrainedPolicy, runner: Runner, seed: int) -> Any:
+        return Learner(*self._learner_arguments(policy, runner, seed))
 
-    def _learner_arguments(self, runner: Runner, seed: int) -> tuple[Any, ...]:
-        job, scalars = self.job, self.state.algorithm.scalars
-        return job.algorithm, runner, job.extra_loss, scalars, self.state.metrics, seed, job.clip_rewards
+    def _learner_arguments(self, policy: TrainedPolicy, runner: Runner, seed: int) -> tuple[Any, ...]:
+        job, state = policy.job, policy.state
+        scalars = state.algorithm.scalars
+        return job.algorithm, runner, job.extra_loss, scalars, state.metrics, seed, job.clip_rewards
 
     def learn(self, filled: Sequence[tuple[int, int]], progress: Progress) -> list[Batch]:
-        """From some slots, each by its worker and its number."""
-        batches = [member._update(filled, progress) for member in self.team]
-        if self._rivals and self._rivals[0].follow(progress.steps, self.state.steps):
-            self._rivals[1].publish(self._rivals[0].arrays)
+        """Update every policy from some slots, each named by its worker and its number."""
+        batches = [self._update(policy, filled, progress) for policy in self.policies]
+        self.follow_with_opponents(progress.steps)
         return batches
 
-    def _update(self, filled: Sequence[tuple[int, int]], progress: Progress) -> Batch:
-        started, state, policy = perf_counter(), self.state, self.state.policy
-        parts = [self.slots[rank][slot] for rank, slot in filled]
-        batch = parts[0] if len(parts) == 1 else self._join(parts)
-        policy.moments.add(batch)
+    def _update(self, policy: TrainedPolicy, filled: Sequence[tuple[int, int]], progress: Progress) -> Batch:
+        started, state, (engine, learner) = perf_counter(), policy.state, self._learners[policy.number]
+        batch = policy.batch_of(filled)
+        state.policy.moments.add(batch)
         if state.updates == 0:  # There were no statistics to scale the first rewards by.
-            self.fit_rewards()
-        if steps := int(np.count_nonzero(batch.valid[:-1])):
-            with self.engine.updating():
-                self.learner._learn(batch, progress, self._on_policy)
+            policy.fit_rewards()
+        if samples := int(np.count_nonzero(batch.valid[:-1])):
+            with engine.updating():
+                learner._learn(batch, progress, self._on_policy)
         state.metrics.log("policy_lag", state.updates - sum(batch.versions[0].tolist()) / batch.envs)
-        state.metrics.log_discounted_returns(batch)
-        if not self.job.cast:  # A game keeps its own score.
-            state.metrics.add_episodes(batch)
-        state.count(int(batch.moves.sum()) if self.job.cast else steps, updates=1)
-        self.gather(batch, steps)
-        policy.scaling.fit_inputs(policy.moments)
-        self.fit_rewards()
+        policy.job.mapping.log_episodes(batch, state.metrics)
+        state.count(sum(batch.moves[0].tolist()), updates=1)
+        policy.fit_scaling(batch, samples)
         seconds = perf_counter() - started
         state.metrics.totals["time_learner"] += seconds
-        state.metrics.log("learner_seconds_per_rollout", seconds / len(parts), len(parts))
+        state.metrics.log("learner_seconds_per_rollout", seconds / len(filled), len(filled))
         return batch
-
-    def _join(self, parts: Sequence[Batch]) -> Batch:
-        envs = sum(part.envs for part in parts)
-        if self._joined is None or self._joined.envs != envs:
-            self._joined = self.job.batch(Block(self.job.batch_fields(envs)))
-        self._joined.join(parts)
-        return self._joined

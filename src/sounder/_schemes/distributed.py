@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,35 +17,57 @@ from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import STATISTICS, Metrics
 from sounder._models.loss import POLICY_TERMS, Loss
-from sounder._schemes.actor import Actor, WorkerSetup
+from sounder._schemes.actor import Actor, PolicyReplica, WorkerSetup
+from sounder._schemes.base import TrainedPolicy
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.governor import Governor
-from sounder._schemes.job import Job, State
 from sounder._schemes.lockstep import Lockstep, copy_arrays, weighted_mean
-from sounder._schemes.supervisor import Listener
 from sounder._schemes.synchronous import Synchronous
 from sounder._workers.block import Block
 from sounder._workers.machine import usable_cores
-from sounder._workers.pool import Lost, Pool, Reply
+from sounder._workers.pool import Lost, Reply
 
 _ORDER_FIELDS = 6 + len(dataclasses.fields(Loss))
 """An order is a ticket, the minibatch's index, then the plan: seed, epochs, parts of each, minibatch size, loss."""
 
 
-class GradientWorker(Actor):
-    """Always works on the newest order, so that a worker which fell behind rejoins on fresh weights."""
+class _Channel(NamedTuple):
+    """What joins one worker to the chief of one policy."""
 
-    def __init__(
-        self, setup: WorkerSetup, orders: Broadcast, targets: Block, result: Block, lockstep: Lockstep | None
-    ) -> None:
-        self._orders, self._targets, self._result, self._lockstep = orders, targets, result, lockstep
+    orders: Broadcast
+    targets: Block
+    result: Block
+    lockstep: Lockstep | None
+
+
+class GradientWorker(Actor):
+    """A worker that also computes gradients, for the policy whose number a call gives."""
+
+    def __init__(self, setup: WorkerSetup, channels: Sequence[_Channel]) -> None:
+        self._channels = channels
         super().__init__(setup)
-        self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
-        self._plan: list[float] = []
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._runner = self.job.learning_runner(self.weights, self.scaling)
+        self._shards = [_Shard(self, *pair) for pair in zip(self.policies, self._channels, strict=True)]
+
+    def differentiate(self, policy: int) -> tuple[float, int, Any]:
+        return self._shards[policy].differentiate()
+
+    def finish_epochs(self, policy: int, rate: float) -> tuple[np.ndarray, np.ndarray] | None:
+        return self._shards[policy].finish_epochs(rate)
+
+
+class _Shard:
+    """A worker's part of one policy's batch. It follows the newest order, so a late one rejoins on fresh weights."""
+
+    def __init__(self, worker: Actor, policy: PolicyReplica, channel: _Channel) -> None:
+        self.rank, self.values, self.metrics = worker.rank, worker.values, worker.metrics
+        self.job, self.weights, self.slots = policy.job, policy.weights, policy.slots
+        self._orders, self._targets, self._result, self._lockstep = channel
+        self._order = {"weights": self.weights, "order": np.zeros(_ORDER_FIELDS)}
+        self._plan: list[float] = []
+        self._runner = self.job.learning_runner(self.weights, policy.scaling)
         self._objectives = Objectives(self._runner, self.job.extra_loss, self.metrics.log)
 
     def differentiate(self) -> tuple[float, int, Any]:
@@ -101,9 +123,9 @@ class GradientWorker(Actor):
 
 
 class Chief(Learner):
-    def __init__(self, scheme: "Distributed", *arguments: Any) -> None:
+    def __init__(self, exchange: "GradientExchange", *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._scheme, self._governor = scheme, Governor()
+        self._exchange, self._governor = exchange, Governor()
         self._mean = np.zeros_like(self._runner.engine.weights)
 
     def step(self, batch: Batch, loss: Loss) -> None:
@@ -112,7 +134,7 @@ class Chief(Learner):
     def _epochs(self, batch: Batch, loss: Loss, minibatch: int, repeats: int) -> None:
         rows, length = sequences(batch, minibatch)
         parts = minibatch_count(rows, length, minibatch)
-        self._scheme.deal_targets(batch)
+        self._exchange.deal_targets(batch)
         group = str(self._objectives.of(loss, batch).group)
         terms = POLICY_TERMS.index(loss.policy), loss.clip, loss.kl, loss.entropy, loss.value, loss.saturation
         order = np.array([0, 0, self._rng.integers(2**52), repeats, parts, minibatch, *terms], np.float64)
@@ -120,30 +142,55 @@ class Chief(Learner):
         def direct(indices: range) -> None:
             for order[1] in indices:
                 before = self._metrics.losses.copy()
-                if self._scheme.average_gradients(order, self._mean):
+                if self._exchange.average_gradients(order, self._mean):
                     self._runner.engine.optimizer.apply(self._mean, group, self._rate)
                 if self._first_step:
                     self._check_first_ratio(loss, before)
 
         def delegate() -> None:
             order[1] = rest.start
-            if not self._scheme.finish_in_lockstep(order, self._rate):
+            if not self._exchange.finish_in_lockstep(order, self._rate):
                 direct(rest)
 
         rest = range(repeats * parts)
         while rest and self._first_step:  # The chief checks the first ratio of each update itself.
             direct(rest[:1])
             rest = rest[1:]
-        if len(rest) > 1 and self._scheme.lockstep:
+        if len(rest) > 1 and self._exchange.lockstep:
             self._governor.run(lambda: direct(rest), delegate, len(rest))
         else:
             direct(rest)
 
 
 class Distributed(Synchronous):
-    def __init__(self, job: Job, state: State, pool: Pool, listener: Listener) -> None:
-        super().__init__(job, state, pool, listener)
-        weights = state.policy.weights
+    def _prepare(self) -> None:
+        self.ranks: list[int] = []
+        """The workers whose rollouts make up the batch."""
+        self.contributors: list[int] = []
+        """Those of them that have not been lost since."""
+        self._exchanges = [GradientExchange(self, policy) for policy in self.policies]
+        super()._prepare()
+
+    def _learner(self, policy: TrainedPolicy, runner: Runner, seed: int) -> Learner:
+        return Chief(self._exchanges[policy.number], *self._learner_arguments(policy, runner, seed))
+
+    def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
+        return functools.partial(
+            GradientWorker, setup, [each.channel(setup.rank) for each in self._exchanges]
+        )
+
+    def learn(self, filled: Sequence[tuple[int, int]], progress: Progress) -> list[Batch]:
+        self.ranks[:] = self.contributors[:] = [rank for rank, _ in filled]
+        return super().learn(filled, progress)
+
+
+class GradientExchange:
+    """The chief's end of one policy's traffic with the workers."""
+
+    def __init__(self, scheme: Distributed, policy: TrainedPolicy) -> None:
+        job, pool, weights = policy.job, scheme.pool, policy.state.policy.weights
+        self._scheme, self.supervisor, self.contributors = scheme, scheme.supervisor, scheme.contributors
+        self._number, self.job, self.state, self.slots = policy.number, job, policy.state, policy.slots
         self._orders = Broadcast(pool, {"weights": weights, "order": np.zeros(_ORDER_FIELDS)})
         result = {"gradient": (weights.shape, np.float32), "sums": ((len(STATISTICS),), np.float64)}
         self._results = [pool.block(result) for _ in self.slots]
@@ -151,31 +198,18 @@ class Distributed(Synchronous):
             pool.block(dict.fromkeys(("advantages", "returns"), (slot.rewards.shape, np.float32)))
             for (slot,) in self.slots
         ]
-        self._columns: list[int] = []
         everyone = (job.algorithm._parallelism().quorum or job.workers) == job.workers
         side_by_side = pool.shares_memory and everyone and job.workers <= usable_cores()
         # Steps that are given up are made again, so they must not run any of the user's code.
         self.lockstep = Lockstep(pool, job.workers, len(weights)) if job.compiled and side_by_side else None
 
-    def _learner(self, runner: Runner, seed: int) -> Learner:
-        return Chief(self, *self._learner_arguments(runner, seed))
-
-    def _worker(self, setup: WorkerSetup) -> Callable[[], Any]:
-        rank = setup.rank
-        return functools.partial(
-            GradientWorker, setup, self._orders, self._targets[rank], self._results[rank], self.lockstep
-        )
-
-    def _update(self, filled: Sequence[tuple[int, int]], progress: Progress) -> Batch:
-        self._columns = [rank for rank, _ in filled]
-        leader = self.team[0]  # Its list is shared, since a worker that is lost is lost to every policy.
-        self.contributors: list[int] = list(self._columns) if leader is self else leader.contributors
-        return super()._update(filled, progress)
+    def channel(self, rank: int) -> _Channel:
+        return _Channel(self._orders, self._targets[rank], self._results[rank], self.lockstep)
 
     def deal_targets(self, batch: Batch) -> None:
         """Hand each worker its columns of the targets, which were worked out over all of them."""
         first = 0
-        for rank in self._columns:
+        for rank in self._scheme.ranks:
             targets, last = self._targets[rank], first + self.slots[rank][0].envs
             targets["advantages"][:] = batch.advantages[:, first:last]
             targets["returns"][:] = batch.returns[:, first:last]
@@ -187,12 +221,12 @@ class Distributed(Synchronous):
         ticket = self._publish(order)
         supervisor, metrics, contributors = self.supervisor, self.state.metrics, self.contributors
         counts: dict[int, int] = {}
-        while len(counts) < self.quorum(len(contributors)):
+        while len(counts) < self._scheme.quorum(len(contributors)):
             for rank in contributors:
                 if not supervisor.pending[rank] and rank not in counts:
                     send = [self._orders.block, self._targets[rank]]
                     supervisor.submit(
-                        rank, *self.route, "differentiate", send=send, fetch=[self._results[rank]]
+                        rank, "differentiate", self._number, send=send, fetch=[self._results[rank]]
                     )
             event = supervisor.receive()
             assert event is not None
@@ -205,7 +239,7 @@ class Distributed(Synchronous):
                 if notes:
                     metrics.add(*notes)
             else:
-                self.drop(event)
+                self._scheme.drop(event)
         ranks = sorted(counts)  # Not in order of arrival, so that rounding is the same in every run.
         for rank in ranks:
             metrics.losses += self._results[rank]["sums"]
@@ -218,7 +252,7 @@ class Distributed(Synchronous):
         self._publish(order)
         self.lockstep.prepare(self.state.optimizer)
         for rank in self.contributors:
-            self.supervisor.submit(rank, *self.route, "finish_epochs", rate)
+            self.supervisor.submit(rank, "finish_epochs", self._number, rate)
         answers: dict[int, Any] = {}
         while any(self.supervisor.pending.values()):
             event = self.supervisor.receive()

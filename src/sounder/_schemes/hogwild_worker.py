@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from sounder import _shared_values
 from sounder._algorithms.learner import Learner
 from sounder._compiler.engines.optimizer import Applies
 from sounder._compiler.layout import zeros
+from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Moments
-from sounder._schemes.actor import Actor, WorkerSetup
+from sounder._schemes.actor import Actor, Collected, PolicyReplica, WorkerSetup
 from sounder._schemes.job import Job, split
 from sounder._seeding import derive
 from sounder._workers.block import Block
@@ -26,21 +28,35 @@ _NO_LOCK = contextlib.nullcontext()
 
 
 def groups(job: Job, rank: int) -> list[range]:
-    """A worker's environments, in the groups that it takes in turn."""
+    """Return a worker's environments, in the groups that it takes in turn."""
     indices = job.indices(rank)
     size = job.algorithm._parallelism().envs_per_update or len(indices)
     return split(indices, math.ceil(len(indices) / size))
 
 
-class WorkerReport(NamedTuple):
-    """What a worker reports after a stretch of updates. `step` is for a gradient that it could not apply."""
+class PolicyLink(NamedTuple):
+    """`shared` holds a policy's weights and their moments. Without it, the caller is a parameter server."""
 
-    slot: int
-    updates: int
+    shared: Block | None
+    scalars: dict[str, float]
+
+
+class PolicyReport(NamedTuple):
+    """What a worker has learnt of one policy in a shift. `step` is for a gradient that it could not apply."""
+
     metrics: Metrics
     moments: Moments
     scalars: dict[str, float]
     step: tuple[str, float] | None
+
+
+class ShiftReport(NamedTuple):
+    """What a worker reports after a stretch of updates."""
+
+    collected: Collected
+    steps: int
+    updates: int
+    policies: list[PolicyReport]
 
 
 class _Locked:
@@ -53,7 +69,7 @@ class _Locked:
 
 
 class _Outbox:
-    """Holds the gradient for a parameter server, with the group and the rate of its step."""
+    """An outbox holds the gradient for a parameter server, with the group and the rate of its step."""
 
     def __init__(self, size: int) -> None:
         self.gradient = zeros(size)
@@ -64,82 +80,106 @@ class _Outbox:
         self.step = group if self.step is None or self.step[0] == group else "all", rate
 
 
-class HogwildWorker(Actor):
-    """`shared` holds the weights and optimizer state. Without it, the caller is a parameter server.
+class _PolicyUpdater:
+    """The part of a worker that updates one policy."""
 
-    At the end of a shift, a slot gets a sample batch and its vector gets the weights or else the gradient.
-    """
+    def __init__(
+        self, policy: PolicyReplica, link: PolicyLink, lock: AbstractContextManager[Any], setup: WorkerSetup
+    ) -> None:
+        job, self._policy, self._shared, self._lock = policy.job, policy, link.shared, lock
+        self._metrics, self._moments = Metrics(), Moments.empty(len(policy.scaling.mean))
+        runner = job.learning_runner(policy.weights, policy.scaling)
+        if job.compiled:
+            policy.runner = runner
+        runner.engine.optimizer = self._outbox = _Outbox(0 if link.shared else len(policy.weights))
+        if link.shared:
+            optimizer = job.optimizer(link.shared.arrays, self._metrics, setup.rank)
+            runner.engine.optimizer = optimizer if lock is _NO_LOCK else _Locked(optimizer, lock)
+        scalars, seed = policy.algorithm.scalars, derive(setup.seed, "learner", setup.rank)
+        self._learner = Learner(
+            job.algorithm, runner, job.extra_loss, scalars, self._metrics, seed, job.clip_rewards
+        )
+        scalars |= link.scalars
+
+    def pull(self, published_updates: int) -> int:
+        """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""
+        if not self._shared:
+            return published_updates
+        with self._lock:
+            self._policy.weights[:] = self._shared["weights"]
+            return sum(self._shared["counts"].tolist())
+
+    def update(self, batch: Batch, progress: Progress) -> None:
+        samples_before = self._moments.count
+        self._moments.add(batch)
+        if self._moments.count > samples_before:
+            self._learner._learn(batch, progress, on_policy=False)
+        self._policy.job.mapping.log_episodes(batch, self._metrics)
+
+    def report(self, latest: Batch, slot: int, vector: np.ndarray) -> PolicyReport:
+        """End a shift. The slot gets a sample of the latest batch, and the vector the weights or the gradient."""
+        policy = self._policy
+        for name, array in policy.slots[slot].block.arrays.items():
+            array[:] = latest.block[name][:, : array.shape[1]]
+        if self._shared:
+            self._metrics.log("policy_lag", max(0, self.pull(0) - latest.versions[0, 0] - 1))
+        vector[:] = policy.weights if self._shared else self._outbox.gradient
+        report = PolicyReport(
+            self._metrics.take(), self._moments, dict(policy.algorithm.scalars), self._outbox.step
+        )
+        self._moments, self._outbox.step = Moments.empty(len(policy.scaling.mean)), None
+        return report
+
+
+class HogwildWorker(Actor):
+    """`vectors` has a block for each slot, with a vector for each policy."""
 
     def __init__(
         self,
         setup: WorkerSetup,
-        shared: Block | None,
-        vectors: list[Block],
+        links: Sequence[PolicyLink],
+        vectors: Sequence[Block],
         lock: AbstractContextManager[Any] | None,
         in_caller: bool,
-        scalars: dict[str, float],
     ) -> None:
-        self._shared, self._vectors, self._in_caller = shared, vectors, in_caller
-        self._lock = lock or _NO_LOCK
+        self._links, self._vectors, self._lock, self._in_caller = links, vectors, lock or _NO_LOCK, in_caller
+        self.reads_weights = not links[0].shared
         super().__init__(setup)
-        self.algorithm.scalars |= scalars
 
     def _prepare(self) -> None:
-        job = self.job
-        runner = job.learning_runner(self.weights, self.scaling)
-        runner.engine.optimizer = self._outbox = _Outbox(0 if self._shared else len(self.weights))
-        if self._shared:
-            del self.inbox["weights"]
-            optimizer = job.optimizer(self._shared.arrays, self.metrics, self.rank)
-            runner.engine.optimizer = optimizer if self._lock is _NO_LOCK else _Locked(optimizer, self._lock)
-        scalars, seed = self.algorithm.scalars, derive(self.setup.seed, "learner", self.rank)
-        self._learner = Learner(
-            job.algorithm, runner, job.extra_loss, scalars, self.metrics, seed, job.clip_rewards
-        )
-        acting = runner if job.compiled else job.acting_runner(self.weights, self.scaling)
-        parts = groups(job, self.rank)
-        collectors = [self.open(part, acting) for part in parts]
-        batches = [job.batch(Block(job.batch_fields(len(part)))) for part in parts]
-        self._groups = itertools.cycle(zip(collectors, batches, strict=True))
+        pairs = zip(self.policies, self._links, strict=True)
+        self._updaters = [_PolicyUpdater(policy, link, self._lock, self.setup) for policy, link in pairs]
+        parts = groups(self.job, self.rank)
+        batches = [
+            [job.batch(Block(job.batch_fields(len(part) * job.seats))) for job in self.setup.jobs]
+            for part in parts
+        ]
+        self._groups = itertools.cycle(list(zip(map(self.open, parts), batches, strict=True)))
 
-    def work(self, slot: int, quota: int) -> WorkerReport:
-        """Update until `quota` steps are taken, or for a quarter of a second."""
-        moments, updates, deadline = Moments.empty(len(self.scaling.mean)), 0, perf_counter() + _SHIFT_SECONDS
-        self._outbox.step = None
+    def work(self, slot: int, quota: int) -> ShiftReport:
+        """Update until `quota` steps are taken, or for a quarter of a second. A server takes one gradient."""
+        deadline = perf_counter() + (0.0 if self.reads_weights else _SHIFT_SECONDS)
+        steps, updates, matches = 0, 0, list[tuple[float, float]]()
         with _shared_values.showing(self.values):
-            while not updates or (self._shared and moments.count < quota and perf_counter() < deadline):
-                batch = self._update(moments)
-                updates += 1
-        for name, array in self.slots[slot].block.arrays.items():
-            array[:] = batch.block[name][:, : array.shape[1]]
-        if self._shared:
-            self.metrics.log("policy_lag", max(0, self._pull() - batch.versions[0, 0] - 1))
-        self._vectors[slot]["vector"][:] = self.weights if self._shared else self._outbox.gradient
-        return WorkerReport(
-            slot, updates, self.metrics.take(), moments, dict(self.algorithm.scalars), self._outbox.step
-        )
+            while not updates or (steps < quota and perf_counter() < deadline):
+                batches = self._update(matches)
+                steps, updates = steps + batches[0].moves.item(0), updates + 1
+        reports = [
+            updater.report(batches[number], slot, self._vectors[slot][str(number)])
+            for number, updater in enumerate(self._updaters)
+        ]
+        return ShiftReport(Collected(slot, self.metrics.take_notes(), matches), steps, updates, reports)
 
-    def _pull(self) -> int:
-        """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""
-        if not self._shared:
-            return self.updates
-        with self._lock:
-            self.weights[:] = self._shared["weights"]
-            return sum(self._shared["counts"].tolist())
-
-    def _update(self, moments: Moments) -> Batch:
-        collector, batch = next(self._groups)
+    def _update(self, matches: list[tuple[float, float]]) -> list[Batch]:
+        collector, batches = next(self._groups)
         self.refresh()
-        batch.versions[:] = self._pull()
-        self.fill(collector, batch)
+        for number, updater in enumerate(self._updaters):
+            batches[number].versions[:] = updater.pull(self.updates)
+        matches += self.fill(collector, batches)
         started = perf_counter()
-        if self._in_caller and self.values:
-            with _shared_values.showing(None):
-                self._learner._learn(batch, self.progress, on_policy=False)
-        else:
-            self._learner._learn(batch, self.progress, on_policy=False)
-        moments.add(batch)
-        self.metrics.add_episodes(batch)
-        self.metrics.log_discounted_returns(batch)
+        # In the caller's process, a loss reads and sets the shared values themselves.
+        with _shared_values.showing(None) if self._in_caller and self.values else _NO_LOCK:
+            for number, updater in enumerate(self._updaters):
+                updater.update(batches[number], self.progress)
         self.metrics.totals["time_learn"] += perf_counter() - started
-        return batch
+        return batches

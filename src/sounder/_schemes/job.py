@@ -17,7 +17,7 @@ from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.source import Source
 from sounder._models.network import Network
-from sounder._rollout.cast import Cast
+from sounder._rollout.mapping import ONE_AGENT, PolicyMapping
 from sounder._schemes.registry import scheme_of
 from sounder._shared_values import SharedValue
 from sounder._workers.block import Block, Fields
@@ -34,7 +34,7 @@ class Job:
     """Every setting of `algorithm` and `options` has its value. A central learner splits its work for `cores`.
 
     `learning_network` is the `network` with `extra_loss` lowered into it. In a game there is a job for each policy
-    that learns, which has its `name` in the `cast`.
+    that learns, which has its `name` in the `mapping`.
     """
 
     source: Source
@@ -44,7 +44,7 @@ class Job:
     extra_loss: Callable[[Any], Any] | None
     cores: int
     learning_network: Network
-    cast: Cast | None = None
+    mapping: PolicyMapping = ONE_AGENT
     name: str = ""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Job:
     @property
     def seats(self) -> int:
         """The columns of a batch for each environment."""
-        return len(self.cast.policies[self.name]) if self.cast else 1
+        return len(self.mapping.policies[self.name])
 
     def columns(self, rank: int) -> range:
         return range(self.indices(rank).start * self.seats, self.indices(rank).stop * self.seats)

@@ -13,20 +13,23 @@ from sounder._compiler.engines.optimizer import Lag
 from sounder._compiler.objective import TARGET
 from sounder._schemes.actor import Collected
 from sounder._schemes.actor_learner import ActorLearner
+from sounder._schemes.base import TrainedPolicy
 
 
 class Replaying(ActorLearner):
-    def note_rollout(self, rank: int, collected: Collected) -> None:
-        super().note_rollout(rank, collected)
-        for member in self.team if collected.sentences else ():
-            if isinstance(lessons := member.state.algorithm, Lessons):
+    def note_rollout(self, rank: int, collected: Collected, samples: int | None = None) -> None:
+        super().note_rollout(rank, collected, samples)
+        for policy in self.policies if collected.sentences else ():
+            if isinstance(lessons := policy.state.algorithm, Lessons):
                 lessons.hear(collected.sentences)
 
-    def _lag(self) -> Lag:
+    def _lag(self, policy: TrainedPolicy) -> Lag:
         settings: Any = self.job.algorithm
-        return Lag(self.state.algorithm.vectors[TARGET], settings.tau, settings._policy_delay())
+        return Lag(policy.state.algorithm.vectors[TARGET], settings.tau, settings._policy_delay())
 
-    def _learner(self, runner: Runner, seed: int) -> ReplayLearner:
+    def _learner(self, policy: TrainedPolicy, runner: Runner, seed: int) -> ReplayLearner:
         settings: Any = self.job.algorithm
-        state: Any = self.state.algorithm
-        return ReplayLearner(settings, runner, state, self.state.metrics, seed, self.slots[0][0].rewards.size)
+        state: Any = policy.state.algorithm
+        return ReplayLearner(
+            settings, runner, state, policy.state.metrics, seed, policy.slots[0][0].rewards.size
+        )

@@ -33,7 +33,7 @@ class Synchronous(CentralScheme):
             self.state.metrics.totals["dropped_gradients"] += 1
 
     def _collect(self) -> list[int]:
-        """The workers whose slots hold a rollout of the current weights."""
+        """Return the workers whose slots hold a rollout of the current weights."""
         supervisor, started, deadline = self.supervisor, time.monotonic(), None
         asked: set[int] = set()
         arrived: dict[int, Collected] = {}

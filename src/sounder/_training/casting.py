@@ -7,8 +7,7 @@ import numpy as np
 
 from sounder._envs.games import GameProbe
 from sounder._envs.opening import Probe, for_a_new_agent
-from sounder._rollout.cast import cast_of
-from sounder._schemes.registry import scheme_of
+from sounder._rollout.mapping import map_policies
 from sounder._specs.structure import Malformed
 from sounder._training.request import Request
 from sounder.errors import ConfigError, EnvError
@@ -26,14 +25,9 @@ def require_one_agent(request: Request) -> None:
 def cast(request: Request, seen: GameProbe) -> tuple[Request, dict[str, Probe]]:
     """The request with its `cast`, and by each policy's name what a single agent's probe would have found."""
     name, algorithm = request.source.name, request.algorithm
-    if not (scheme_of(algorithm).in_step or scheme_of(algorithm).central):
-        raise ConfigError(
-            f"{name} has several agents, and workers that each update shared weights cannot keep their policies in "
-            "step. Use ppo, a2c, dppo, impala, appo, sac or dqn."
-        )
     if request.teacher is not None or vars(algorithm).get("hindsight"):
         raise ConfigError(f"Imitation and hindsight are for one agent, and {name} has several.")
-    found = cast_of(seen.agents, seen.interfaces, request.policies, request.self_play)
+    found = map_policies(seen.agents, seen.interfaces, request.policies, request.self_play)
     probes = {policy: _probe_of(request, seen, places) for policy, places in found.policies.items()}
     return dataclasses.replace(request, cast=found), probes
 

@@ -8,6 +8,7 @@ from sounder._envs.opening import Probe
 from sounder._imports import without_collection
 from sounder._models.architecture import MOST_COMBINATIONS, Architecture, architecture_for
 from sounder._models.model import Model
+from sounder._rollout.mapping import ONE_AGENT
 from sounder._runs.checkpoints import Saved
 from sounder._seeding import derive
 from sounder._training import casting, inheriting, planning, resuming, saved_game, starts
@@ -99,7 +100,7 @@ class Draft:
             policy.network,
             *settings,
             _for_learning(policy.network, request),
-            request.cast,
+            request.cast or ONE_AGENT,
             self._name,
         )
         return Entrant(job, policy, self._seen.observations), self._note()

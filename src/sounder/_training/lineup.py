@@ -15,7 +15,7 @@ from sounder._algorithms.state import Circumstances
 from sounder._data.metrics import Metrics, PolicyMetrics
 from sounder._rollout.game_evaluation import Seating
 from sounder._schemes.job import Job, State
-from sounder._schemes.rivals import Rivals
+from sounder._schemes.opponents import OpponentPool
 from sounder._seeding import derive
 from sounder._training.request import Request
 
@@ -45,7 +45,7 @@ class Lineup:
             for entrant, metrics in zip(entrants, own, strict=True)
         ]
         policies, seed = [state.policy for state in self.states], derive(request.options.seed, "pool")
-        self.rivals = Rivals(request.self_play, policies, seed) if request.self_play else None
+        self.rivals = OpponentPool(request.self_play, policies, seed) if request.self_play else None
 
     @property
     def steps(self) -> int:

@@ -159,13 +159,7 @@ class Loop:
 
     def _start(self, pool: Pool) -> None:
         lineup = self._lineup
-        team = [
-            self._make_scheme(job, state, pool, self)
-            for job, state in zip(lineup.jobs, lineup.states, strict=True)
-        ]
-        self._scheme = team[0]
-        if lineup.cast:
-            self._scheme.lead(team, lineup.rivals)
+        self._scheme = self._make_scheme(lineup.jobs, lineup.states, pool, self, lineup.rivals)
         self._scheme.start()
 
     def _audit(self, batches: Sequence[Batch], now: bool) -> None:

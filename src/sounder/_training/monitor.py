@@ -13,7 +13,7 @@ from sounder._data.batch import Batch
 from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS, Metrics
 from sounder._health.setup import EARLY_ROWS
 from sounder._schemes.job import State
-from sounder._schemes.rivals import Rivals
+from sounder._schemes.opponents import OpponentPool
 from sounder._training import diagnostics
 from sounder._training.info_columns import InfoColumns
 from sounder._training.request import Request
@@ -26,7 +26,7 @@ COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradi
 
 
 class Monitor:
-    def __init__(self, request: Request, states: Sequence[State], rivals: Rivals | None = None) -> None:
+    def __init__(self, request: Request, states: Sequence[State], rivals: OpponentPool | None = None) -> None:
         self._request, self._states, self._rivals = request, states, rivals
         state = self._state = states[0]
         self._metrics = state.metrics.run

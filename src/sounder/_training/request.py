@@ -13,7 +13,7 @@ from sounder._config.self_play import SelfPlay
 from sounder._envs.fixed_size import always_asking
 from sounder._envs.opening import Probe
 from sounder._envs.source import Source, name_of
-from sounder._rollout.cast import Cast
+from sounder._rollout.mapping import PolicyMapping
 from sounder._runs.config import is_plain
 from sounder._shared_values import SharedValue
 from sounder._training.blueprint import Blueprint
@@ -37,7 +37,7 @@ class Request:
     teacher: Any = None
     policies: Any = None
     """As they were given. `cast` is what they come to, once a game has been seen."""
-    cast: Cast | None = None
+    cast: PolicyMapping | None = None
     self_play: SelfPlay | None = None
     progress: bool = True
     note: str | None = None

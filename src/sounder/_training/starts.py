@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sounder._rollout.cast import Cast
+from sounder._rollout.mapping import PolicyMapping
 from sounder._runs.checkpoints import Saved
 from sounder._training import saved_game
 from sounder.errors import ConfigError
@@ -49,7 +49,7 @@ def for_teams(saved: Saved | None, teams: Sequence[Sequence[Any]]) -> list[Start
     ]
 
 
-def policies_kept_apart(saved: Saved, cast: Cast, given: Any) -> dict[Any, Any] | None:
+def policies_kept_apart(saved: Saved, cast: PolicyMapping, given: Any) -> dict[Any, Any] | None:
     """Return `policies` under which agents that had separate policies keep them, if they would otherwise share one."""
     if callable(given) or not saved_game.is_game(saved):
         return None

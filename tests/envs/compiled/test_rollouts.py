@@ -62,7 +62,7 @@ def test_a_collector_for_replay_keeps_the_same_final_observations():
     for compiled in (True, False):
         envs = open_envs(dataclasses.replace(resolve(Room), compiled=compiled), Placement(range(4), seed=0))
         batches.append(policy.network.blank_batch(20, 4))
-        Collector(envs, policy.runner(), for_replay=True).collect(batches[-1], 0.5, 0.9, Metrics())
+        Collector(envs, policy.runner(), for_replay=True).collect(batches[-1:], 0.5, 0.9, Metrics())
     assert batches[0].terminated.any()
     assert batches[0].truncated.any()
     for name, array in batches[0].block.arrays.items():

@@ -22,7 +22,7 @@ _POINTS = 400
 
 
 def elo(opponents: np.ndarray, scores: np.ndarray) -> float:
-    """The rating whose expected score is the one made. A draw is added, so that it is finite."""
+    """Return the rating whose expected score is the one made. A draw is added, so that it is finite."""
     opponents, total = np.append(opponents, opponents.mean()), scores.sum() + 0.5
     low, high = opponents.min() - 5 * _POINTS, opponents.max() + 5 * _POINTS
     while high - low > 0.1:
@@ -41,8 +41,8 @@ def _fields(policies: Sequence[Policy], size: int) -> Fields:
     return fields
 
 
-class Rivals:
-    """In the caller's process. The live `policies` are the latest version, and the first slot keeps the first."""
+class OpponentPool:
+    """The caller keeps the pool. The live `policies` are the latest version, and the first slot keeps the first."""
 
     def __init__(self, settings: SelfPlay, policies: Sequence[Policy], seed: int) -> None:
         self._settings, self._policies, self._rng = settings, policies, np.random.default_rng(seed)
@@ -59,7 +59,7 @@ class Rivals:
         return elo(*np.array(self.games).T) if self.games else None
 
     def follow(self, before: int, after: int) -> bool:
-        """Called when the run's steps have gone from `before` to `after`. Returns whether the pool changed."""
+        """Note that the run's steps have gone from `before` to `after`, and return whether the pool changed."""
         if after // self._settings.every == before // self._settings.every:
             return False
         empty = np.flatnonzero(np.isnan(self.arrays["ratings"]))
@@ -96,7 +96,7 @@ class Rivals:
             self.arrays[f"scaling/{k}"][slot] = policy.scaling.block.bytes
 
 
-class Opponents:
+class PoolReplica:
     """A worker's copy of the pool."""
 
     def __init__(self, jobs: Sequence[Job], broadcast: Broadcast) -> None:

@@ -1,4 +1,4 @@
-"""Who plays each agent of a game: a policy that learns, or a fixed player."""
+"""Who plays each agent of an environment: a policy that learns, or a fixed player."""
 
 import os
 import re
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from sounder._config.self_play import SelfPlay
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
 from sounder._envs.source import name_of
 from sounder._specs.interface import Interface
 from sounder.errors import ConfigError, _unknown
@@ -18,8 +20,8 @@ RANDOM: Literal["random"] = "random"
 
 
 @dataclass(frozen=True)
-class Cast:
-    """Agents are known by their places in `agents`."""
+class PolicyMapping:
+    """Agents are known by their places in `agents`. The one agent of a Gymnasium environment is named None."""
 
     agents: list[Any]
     policies: dict[str, list[int]]
@@ -27,30 +29,45 @@ class Cast:
     self_play: SelfPlay | None = None
 
     @property
+    def is_game(self) -> bool:
+        return self.agents[0] is not None
+
+    @property
     def names(self) -> dict[str, str]:
-        """By agent, its policy's name or else "random". The user's fixed players are left out."""
+        """A game's agents, each with its policy's name or else "random". The user's fixed players are left out."""
+        if not self.is_game:
+            return {}
         named = {place: name for name, places in self.policies.items() for place in places}
         named |= {place: RANDOM for place, player in self.fixed.items() if isinstance(player, str)}
         return {str(self.agents[place]): named[place] for place in sorted(named)}
 
     @property
     def code(self) -> str:
-        """Those fixed players."""
+        """A description of the user's fixed players."""
         own = {place: player for place, player in self.fixed.items() if not isinstance(player, str)}
         return ", ".join(
             f"{self.agents[p]}: {name_of(x) if callable(x) else 'an agent'}" for p, x in own.items()
         )
 
+    def log_episodes(self, batch: Batch, metrics: Metrics) -> None:
+        """Log the episodes that ended in a batch. Those of a game span policies, so its collector counts them."""
+        metrics.log_discounted_returns(batch)
+        if not self.is_game:
+            metrics.add_episodes(batch)
+
+
+ONE_AGENT = PolicyMapping([None], {"": [0]}, {})
+
 
 def as_player(given: Any) -> Any:
-    """An `Agent` as its policy, a function or "random" as it is, and anything else as None."""
+    """Return an `Agent` as its policy, a function or "random" as it is, and anything else as None."""
     if hasattr(given, "_policy"):
         return given._policy
     return given if callable(given) or (isinstance(given, str) and given == RANDOM) else None
 
 
 def by_place(given: Mapping[Any, Any], agents: Sequence[Any]) -> dict[int, Any]:
-    """A saved name is text, whatever the agent's own is."""
+    """Return a mapping by agents' names as one by their places. A saved name is text, whatever the agent's own is."""
     places = {str(name): place for place, name in enumerate(agents)}
     for name in given:
         if str(name) not in places:
@@ -58,8 +75,12 @@ def by_place(given: Mapping[Any, Any], agents: Sequence[Any]) -> dict[int, Any]:
     return {places[str(name)]: value for name, value in given.items()}
 
 
-def cast_of(agents: list[Any], interfaces: list[Interface], given: Any, self_play: SelfPlay | None) -> Cast:
+def map_policies(
+    agents: list[Any], interfaces: list[Interface], given: Any, self_play: SelfPlay | None
+) -> PolicyMapping:
     """`given` is what the user gave as `policies`. The agents that it leaves out share by their spaces."""
+    if agents == ONE_AGENT.agents:
+        return ONE_AGENT
     if callable(given):
         given = {name: given(name) for name in agents}
     if not isinstance(given, Mapping | None):
@@ -88,7 +109,7 @@ def cast_of(agents: list[Any], interfaces: list[Interface], given: Any, self_pla
         raise ConfigError("Every agent has a fixed player, so there is nothing to train.")
     if self_play and sum(map(len, policies.values())) < 2:
         raise ConfigError("self_play needs at least two agents that learn.")
-    return Cast(agents, dict(sorted(policies.items(), key=lambda item: item[1])), fixed, self_play)
+    return PolicyMapping(agents, dict(sorted(policies.items(), key=lambda item: item[1])), fixed, self_play)
 
 
 def _common_name(agents: list[str], taken: Mapping[str, Any]) -> str:
