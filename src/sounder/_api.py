@@ -73,7 +73,6 @@ def train(
     step_timeout: float | None = None,
     max_restarts: int = 5,
     track: Any = None,
-    tensorboard: bool = False,
     progress: bool = True,
     **misspelt: Any,
 ) -> "Run":
@@ -116,7 +115,6 @@ def train(
         step_timeout=step_timeout,
         max_restarts=max_restarts,
         track=tracker_names,
-        tensorboard=tensorboard,
     )
     start = None if init is None else read_init(init)
     if start:

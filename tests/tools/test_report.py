@@ -11,7 +11,7 @@ import pytest
 
 import sounder
 from sounder._health.findings import Finding
-from sounder._runs import files
+from sounder._runs import lock
 from sounder._runs.folder import RunFolder
 from sounder._tools.report import charts, setups
 
@@ -68,7 +68,7 @@ def test_a_run_in_progress_with_a_damaged_neighbour(command):
     with Path("runs/live/metrics.jsonl").open("a") as file:
         file.write('{"steps": 300, "sec')
     Path("runs/damaged/metrics.jsonl").write_text("oops\n")
-    with files.lock_folder(Path("runs/live")):
+    with lock.lock_folder(Path("runs/live")):
         code, _, errors = command("report runs")
     words = words_of("runs/report.html")
     assert (code, "damaged at line 1" in errors, "damaged at line 1" in words) == (0, True, True)

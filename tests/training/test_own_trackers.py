@@ -5,7 +5,9 @@ import threading
 import pytest
 
 import sounder
-from sounder._trackers import courier
+from sounder._cli import main
+from sounder._runs.folder import RunFolder
+from sounder._trackers import async_logger
 
 
 class Notebook:
@@ -47,7 +49,7 @@ def test_a_tracker_that_fails_is_named_once_and_still_gets_what_follows(caplog):
 
 
 def test_a_tracker_that_hangs_holds_up_neither_the_run_nor_another(monkeypatch, caplog):
-    monkeypatch.setattr(courier, "PATIENCE", 1.0)
+    monkeypatch.setattr(async_logger, "PATIENCE", 1.0)
     released = threading.Event()
     stuck, other = Notebook(lambda step: released.wait()), Notebook()
     run = train([stuck, other])
@@ -69,3 +71,12 @@ def test_what_is_no_tracker_is_refused_before_anything_is_written(tmp_path, trac
 def test_tensorboard_needs_a_folder():
     with pytest.raises(sounder.ConfigError, match="needs out"):
         train("tensorboard")
+
+
+def test_the_old_tensorboard_argument_names_the_new_one_and_a_stored_one_is_migrated(tmp_path):
+    with pytest.raises(sounder.ConfigError, match="Use track='tensorboard'"):
+        sounder.train("CartPole-v1", tensorboard=True)
+    assert main(["train", "ppo", "CartPole-v1", "--tensorboard"]) == 2
+    (tmp_path / "config.toml").write_text('tensorboard = true\ntrack = ["mlflow"]')
+    config = RunFolder(tmp_path).config()
+    assert (config["track"], "tensorboard" in config) == (["mlflow", "tensorboard"], False)

@@ -70,7 +70,7 @@ def test_numbers_in_the_last_info_are_averaged(algo, vectorized):
 
 def test_tensorboard_has_every_row_across_a_resume(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    train(steps=3000, out=tmp_path, tensorboard=True)
+    train(steps=3000, out=tmp_path, track="tensorboard")
     run = sounder.resume(tmp_path, env=Steps, steps=6000, progress=False)
     board = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [(each.step, each.value) for each in board.Scalars("return_mean")] == [

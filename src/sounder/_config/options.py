@@ -37,4 +37,3 @@ class Options(Settings):
     step_timeout: float | None = setting(positive, "seconds after which a step or reset counts as hung")
     max_restarts: int = setting(integer(0), "lost workers to replace before giving up", 5)
     track: tuple[str, ...] | None = setting(read_names, "also send the run to tensorboard, wandb or mlflow")
-    tensorboard: bool = setting(flag, "the same as --track tensorboard", False)

@@ -91,6 +91,9 @@ def chosen(settings: Any) -> dict[str, Any]:
 def require_known(kind: str, given: Iterable[str], valid: Collection[str], otherwise: str = "") -> None:
     for name in given:
         if name not in valid:
+            if name.lstrip("-") == "tensorboard" and {"track", "--track"}.intersection(valid):
+                cure = "--track tensorboard" if name.startswith("-") else "track='tensorboard'"
+                raise ConfigError(f"Unknown {kind} {name!r}. Use {cure}.")
             ours = _ELSEWHERE.get(name.lstrip("-").replace("-", "_"), name)
             for spelling in {ours, f"--{ours}".replace("_", "-")}.intersection(valid):
                 raise ConfigError(f"Unknown {kind} {name!r}. Did you mean {spelling!r}?")

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from sounder._config import schema
 from sounder._config.self_play import SelfPlay
+from sounder._config.track import read_names
 from sounder._runs import checkpoints, files
 from sounder._version import __version__
 from sounder.errors import CheckpointError, ConfigError
@@ -39,6 +41,9 @@ def read(path: Path) -> dict[str, Any]:
         config["algo"] = {"name": config["algo"]}
     if isinstance(config.get("self_play"), bool):
         config["self_play"] = vars(SelfPlay()) if config["self_play"] else {}
+    if config.pop("tensorboard", False):  # Older files have this flag beside `track`.
+        names = schema.read("track", read_names, config.get("track", ()))
+        config["track"] = list(dict.fromkeys([*names, "tensorboard"]))
     for table in (*TABLES, *config.keys() & {_EVAL_KWARGS}):
         if not isinstance(config.setdefault(table, {}), dict):
             raise ConfigError(f"In {path}, {table} must be a table, written [{table}].")

@@ -1,28 +1,20 @@
 """Files that survive a kill at any moment, and readers that refuse damaged or oversized ones."""
 
 import contextlib
-import errno
 import json
-import logging
 import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from sounder._process import streams
-from sounder._system import system
-from sounder.errors import CheckpointError, ConfigError
+from sounder.errors import CheckpointError
 
 MAX_TEXT_BYTES = 16_000_000
-_CONTENDED = (errno.EACCES, errno.EAGAIN)
 _IN_USE, _IN_USE_SECONDS = (5, 32), 5.0
 """Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION, and how long to wait for them to pass."""
-_held: set[Path] = set()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_held.clear)
 
 
 def sync_folder(path: Path) -> None:
@@ -117,52 +109,3 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
                 raise CheckpointError(f"{path} is damaged at line {number}. Mend or delete that line.")
             records.append(record)
     return records
-
-
-def is_locked(path: Path) -> bool:
-    """Whether a process is writing to this folder. Asking does not get in a writer's way."""
-    if path.resolve() in _held:
-        return True
-    try:
-        with (path / ".lock").open("rb") as file:
-            try:
-                system.require_unclaimed(file)
-            except OSError as error:
-                return error.errno in _CONTENDED
-    except OSError:
-        pass
-    return False
-
-
-@contextlib.contextmanager
-def lock_folder(path: Path) -> Iterator[None]:
-    """Create the folder and be its only writer. The system releases the lock when this process dies.
-
-    A POSIX record lock cannot exclude its own process, so `_held` does.
-    """
-    busy = ConfigError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
-    streams.occupy_descriptors()
-    key = path.resolve()
-    if key in _held:
-        raise busy
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        file = (path / ".lock").open("ab")
-    except OSError as error:
-        raise ConfigError(f"Cannot write to the folder {path}: {error.strerror}.") from error
-    with file:
-        try:
-            system.claim(file)
-        except OSError as error:
-            if error.errno in _CONTENDED:
-                raise busy from None
-            logging.getLogger("sounder").warning(
-                "sounder: %s cannot be locked (%s), so nothing stops another run from writing there too.",
-                path,
-                error.strerror,
-            )
-        _held.add(key)
-        try:
-            yield
-        finally:
-            _held.discard(key)

@@ -17,7 +17,7 @@ from sounder.errors import CheckpointError, ConfigError
 
 
 class RunFolder:
-    """Anyone may read. A writer holds `files.lock_folder(path)`."""
+    """Anyone may read. A writer holds `lock.lock_folder(path)`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from sounder._health.findings import Finding
-from sounder._runs import files
+from sounder._runs import files, lock
 from sounder._search import saving
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Scored
@@ -135,7 +135,7 @@ def open_folder(
     """The folder, locked, and the evaluations already in it, from which `controller` has then learnt."""
     if resume is True and not (path / SUMMARY).exists():
         raise ConfigError(f"There is no search in {path} to resume. With resume='auto' it would start one.")
-    with files.lock_folder(path):
+    with lock.lock_folder(path):
         past: list[Scored] = []
         if (path / SUMMARY).exists():
             if not resume:

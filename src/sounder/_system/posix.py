@@ -15,7 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import reduction
-from typing import IO, Any
+from typing import Any
 
 from sounder.errors import ConfigError
 
@@ -137,17 +137,3 @@ def kill_family(process: "subprocess.Popen[bytes]") -> None:
 
 def signal_main_thread(number: int) -> None:
     signal.pthread_kill(threading.main_thread().ident or 0, number)
-
-
-def claim(file: IO[bytes]) -> None:
-    """Lock a file until it is closed, or raise OSError.
-
-    It is a record lock, as every version of Sounder takes. The `flock` that `filelock` offers neither sees one nor
-    can be tested without being taken.
-    """
-    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def require_unclaimed(file: IO[bytes]) -> None:
-    """Raise what `claim` would, without getting in its way."""
-    os.lockf(file.fileno(), os.F_TEST, 0)

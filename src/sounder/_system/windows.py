@@ -2,8 +2,6 @@
 
 import ctypes
 import mmap
-import msvcrt
-import os
 import pickle
 import signal
 import socket
@@ -13,7 +11,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID, UINT
-from typing import IO, Any
+from typing import Any
 
 assert sys.platform == "win32"
 
@@ -149,16 +147,3 @@ def found_family() -> Callable[[], object]:
 
 def kill_family(process: "subprocess.Popen[bytes]") -> None:
     process.kill()
-
-
-def claim(file: IO[bytes]) -> None:
-    """The first byte excludes other writers. A lock cannot be tested without being taken, so the second is for that."""
-    for byte, mode in enumerate((msvcrt.LK_NBLCK, msvcrt.LK_LOCK)):
-        os.lseek(file.fileno(), byte, os.SEEK_SET)
-        msvcrt.locking(file.fileno(), mode, 1)
-
-
-def require_unclaimed(file: IO[bytes]) -> None:
-    os.lseek(file.fileno(), 1, os.SEEK_SET)
-    for mode in (msvcrt.LK_NBLCK, msvcrt.LK_UNLCK):
-        msvcrt.locking(file.fileno(), mode, 1)

@@ -11,8 +11,8 @@ from typing import Any
 
 from sounder._health.findings import Finding
 from sounder._runs import config, files
+from sounder._trackers.async_logger import AsyncLogger, Call
 from sounder._trackers.base import Opening, OwnTracker, Tracker
-from sounder._trackers.courier import Courier, Errand
 from sounder._trackers.mlflow import MLflow
 from sounder._trackers.tensorboard import TensorBoard
 from sounder._trackers.wandb import WeightsAndBiases
@@ -43,13 +43,13 @@ class Tracking:
         self._trackers = [(name, _named(name, folder)) for name in dict.fromkeys(names)]
         self._trackers += [(type(each).__name__, OwnTracker(each)) for each in own]
         self._folder, self._warn, self._outcome = folder, warn, "failed"
-        self._couriers: list[Courier] = []
+        self._loggers: list[AsyncLogger] = []
 
     def open(self, settings: dict[str, Any], steps: int) -> None:
         title = self._folder.name if self._folder else f"{settings['algo']['name']} {settings.get('env', '')}"
         run = Opening(title.strip(), _flat(config.plain(settings)), steps)
-        self._couriers = [
-            Courier(name, tracker, functools.partial(self._open_one, name, run), self._warn)
+        self._loggers = [
+            AsyncLogger(name, tracker, functools.partial(self._open_one, name, run), self._warn)
             for name, tracker in self._trackers
         ]
 
@@ -68,12 +68,12 @@ class Tracking:
         self._send(lambda tracker: tracker.close(self._outcome))
         self._send(None)
         now = time.monotonic()
-        for courier in self._couriers:
-            courier.wait(now)
+        for logger in self._loggers:
+            logger.wait(now)
 
-    def _send(self, errand: Errand | None) -> None:
-        for courier in self._couriers:
-            courier.send(errand)
+    def _send(self, call: Call | None) -> None:
+        for logger in self._loggers:
+            logger.send(call)
 
     def _open_one(self, name: str, run: Opening, tracker: Tracker) -> None:
         file = self._folder and self._folder / f"{name}.id"

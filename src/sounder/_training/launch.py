@@ -12,7 +12,7 @@ from sounder._envs.fixed_size import Handover
 from sounder._imports import without_collection
 from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
-from sounder._runs import files
+from sounder._runs import lock
 from sounder._runs.checkpoints import Saved
 from sounder._runs.folder import RunFolder
 from sounder._training import inheriting, planning, resuming, saved_game
@@ -52,7 +52,7 @@ def launch(
         resources.enter_context(SaveSignal())
         saved = None
         if folder and folder.path.exists():
-            resources.enter_context(files.lock_folder(folder.path))
+            resources.enter_context(lock.lock_folder(folder.path))
             saved = _checkpoint_to_resume(folder, resume)
             if saved and folder.config_file.exists():
                 config = folder.config()
@@ -88,6 +88,6 @@ def launch(
         entrants, notes = zip(*(draft.finish(request, cores) for draft in drafts), strict=True)
         request = dataclasses.replace(request, note="\n".join(filter(None, (request.note, *notes))))
         if folder and not claimed:  # Only now, so that a mistake in the settings leaves no folder behind.
-            resources.enter_context(files.lock_folder(folder.path))
+            resources.enter_context(lock.lock_folder(folder.path))
             _checkpoint_to_resume(folder, resume=False)
         return Loop(request, entrants, saved, folder, resources).run(pool)

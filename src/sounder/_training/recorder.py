@@ -64,7 +64,7 @@ class Recorder:
         self.display = resources.enter_context(contextlib.closing(open_display(request.progress)))
         if request.note:
             self.display.warn(request.note)
-        names = [*(self._options.track or ()), *["tensorboard"] * self._options.tensorboard]
+        names = self._options.track or ()
         tracking = Tracking(names, request.trackers, folder.path if folder else None, self.display.warn)
         self.tracking = resources.enter_context(contextlib.closing(tracking))
 

@@ -14,21 +14,13 @@ import numpy as np
 from sounder._algorithms.base import Algorithm
 from sounder._health.findings import Finding
 from sounder._models.model import Model
-from sounder._runs import files
+from sounder._runs import lock
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search
 from sounder.errors import CheckpointError, ConfigError
 
 _DEPTH = 3
-_INCIDENTAL = (
-    "seed",
-    "versions.",
-    "checkpoint_seconds",
-    "keep_checkpoints",
-    "track",
-    "tensorboard",
-    "address",
-)
+_INCIDENTAL = ("seed", "versions.", "checkpoint_seconds", "keep_checkpoints", "track", "address")
 """Settings in which the seeds of one setup may differ."""
 _LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
 
@@ -93,7 +85,7 @@ def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run(path: Path) -> Record:
-    folder, running = RunFolder(path), files.is_locked(path)
+    folder, running = RunFolder(path), lock.is_locked(path)
     settings, rows = dict(_flat(_with_later_settings(folder.config()))), folder.metrics()
     task, last = settings.get("env") or settings.get("code.env"), rows[-1] if rows else {"steps": 0}
     state = "stopped early"
@@ -107,7 +99,7 @@ def _run(path: Path) -> Record:
 
 
 def _search(path: Path) -> Record:
-    running, search = files.is_locked(path), read_search(path)
+    running, search = lock.is_locked(path), read_search(path)
     settings = dict(_flat(search.settings))
     state = "in progress" if running else f"stopped by {search.stop_reason or 'a kill'}"
     best = search.best and search.best.get("options", search.best.get("choice"))

@@ -12,7 +12,7 @@ from typing import Any, cast
 from sounder._config.measure import Measure
 from sounder._config.schedules import functions_in
 from sounder._config.schema import Settings
-from sounder._runs import checkpoints, config, files
+from sounder._runs import checkpoints, config, files, lock
 from sounder._runs.folder import RunFolder
 from sounder._tools import seeds, side_by_side
 from sounder._tools.interval import estimate
@@ -183,7 +183,7 @@ def tune(
     budget = settings["steps"] or (None if settings["seconds"] else TRIAL_STEPS)
     settings = {**settings, "steps": budget, "target": None}
     spaces.apply(settings, dict.fromkeys(space))
-    with files.lock_folder(out):
+    with lock.lock_folder(out):
         _claim(out, settings, space, resume)
         try:
             outcomes = _search(settings, space, out / _JOURNAL, trials, jobs)

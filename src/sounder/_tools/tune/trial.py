@@ -87,7 +87,6 @@ def run_trial(
         "workers": settings["workers"] or 1,
         "on_update": _Referee(trial, settings, may_prune=kind == "sampled"),
         "track": None,
-        "tensorboard": False,
         "progress": False,
     }
     try:
