@@ -59,7 +59,7 @@ PLANTED = [
     ),
     ("updates_too_large", Blind, PPO(lr=1.0), {}),
     ("updates_too_large", Blind, A2C(lr=3.0), {}),
-    ("actions_at_bounds", Centre, "a2c", {"model": Model(hidden=(16,), log_std=3), "steps": 18_000}),
+    ("actions_at_bounds", Centre, A2C(lr=1e-3), {"model": Model(hidden=(16,), log_std=3), "steps": 18_000}),
     (
         "observation_scale",
         lambda: Sign(observation_scale=1e4),

@@ -24,7 +24,7 @@ def score(choice):
     print(choice, flush=True)
     return choice.sum()
 
-run = victims.train(Chatty, steps=640, workers=2, max_restarts=0, on_update=print, out="run")
+run = victims.train(Chatty, steps=768, workers=2, max_restarts=0, on_update=print, out="run")
 assert run.metrics[-1]["return_mean"] == 10
 assert not sounder.search(score, [3, 3], budget=20, seed=0).failures
 """
@@ -48,7 +48,7 @@ def run_with(fault, folder, *arguments):
 @pytest.mark.parametrize("fault", ["closed", "full", "no reader", "hung up"])
 def test_a_script_goes_on_without_its_output(fault, tmp_path):
     assert run_with(fault, tmp_path, "-c", SCRIPT) == 0
-    assert RunFolder(tmp_path / "run").checkpoint_steps()[-1] == 640
+    assert RunFolder(tmp_path / "run").checkpoint_steps()[-1] == 768
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
     assert [run.checkpoint_steps()[-1] for run in begun] == [rows[-1]["steps"] for rows in earlier]
     assert not Path("all/seed-2").exists()
 
-    total = max(rows[-1]["steps"] for rows in earlier) + 128
+    total = max(rows[-1]["steps"] for rows in earlier) + 1024
     code, out, _ = command(f"{words} --steps {total} --resume auto")
     assert (code, out.count(f"{total:,}"), "95% t interval over 3 seeds" in out) == (0, 3, True)
     assert [run.metrics()[: len(rows)] for run, rows in zip(begun, earlier, strict=True)] == earlier

@@ -55,7 +55,7 @@ def test_a_bad_space_is_refused_before_anything_is_written(command, flags, words
 
 def test_it_rescues_a_bad_start_and_writes_a_config_that_trains(command):
     # A random policy scores 2, and a perfect one 4.
-    words = "tune a2c envs.py:Match --lr 1e-8 --steps 2500 --jobs 1 --seeds 2 --out t"
+    words = "tune a2c envs.py:Match --lr 1e-8 --rollout 8 --steps 2500 --jobs 1 --seeds 2 --out t"
     words += " --only --vary lr=log:1e-6:3e-2"
     code, out, _ = command(f"{words} --trials 14 --json")
     result = json.loads(out)
@@ -108,6 +108,6 @@ def test_it_gives_up_when_every_trial_fails_and_frees_the_folder(command):
 
 @pytest.mark.parametrize(("best_by", "learns"), [("-info/wrong", True), ("info/wrong", False)])
 def test_the_best_trial_is_the_best_by_the_users_measure(command, best_by, learns):
-    words = "tune a2c envs.py:Graded --lr 1e-8 --steps 2500 --jobs 1 --seeds 2 --trials 2 --out t"
+    words = "tune a2c envs.py:Graded --lr 1e-8 --rollout 8 --steps 2500 --jobs 1 --seeds 2 --trials 2 --out t"
     assert command(f"{words} --best-by={best_by}")[0] == 0
     assert (tomllib.loads(Path("t/best.toml").read_text())["algo"]["lr"] != 1e-8) == learns

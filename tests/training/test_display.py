@@ -20,7 +20,7 @@ class InACell(gym.Env):
     def step(self, action):
         return np.zeros(1, np.float32), float(action), True, False, {}
 
-run = sounder.train(InACell, "a2c", steps=6400, workers=2)
+run = sounder.train(InACell, "a2c", steps=6144, workers=2)
 """,
     "int(run.agent.act([0]))",
     """
@@ -42,7 +42,7 @@ def test_a_notebook_trains_on_a_class_in_a_cell_and_keeps_an_interrupted_run(tmp
     nbclient.NotebookClient(notebook, allow_errors=True, startup_timeout=200).execute(cwd=tmp_path)
     trained, acted, stopped, kept = (cell.outputs for cell in notebook.cells)
     (display,) = (output.data for output in trained if output.output_type == "display_data")
-    assert display["text/plain"].startswith("6,400 steps (100%) | return")
+    assert display["text/plain"].startswith("6,144 steps (100%) | return")
     assert display["text/html"].startswith('<progress value="1.000">')
     assert "2 workers" in trained[0].text
     assert acted[0].data["text/plain"] == "1"
@@ -60,13 +60,13 @@ class Terminal(io.StringIO):
 def test_a_terminal_gets_a_live_line_and_its_cursor_back(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    sounder.train("CartPole-v1", "a2c", steps=6400, workers=1)
-    assert re.search(r"6,400 steps \(100%\) \| return [\d.]+ [▁-█]+ \|", terminal.getvalue())
+    sounder.train("CartPole-v1", "a2c", steps=6144, workers=1)
+    assert re.search(r"6,144 steps \(100%\) \| return [\d.]+ [▁-█]+ \|", terminal.getvalue())
     assert terminal.getvalue().endswith("\x1b[?25h")
 
 
 def test_a_log_gets_plain_lines(capsys):
-    sounder.train("CartPole-v1", "a2c", steps=6400, workers=1)
+    sounder.train("CartPole-v1", "a2c", steps=6144, workers=1)
     out, errors = capsys.readouterr()
     assert (out, errors.isascii(), "\x1b" in errors, "\r" in errors) == ("", True, False, False)
-    assert errors.splitlines()[-1].startswith("6,400 steps (100%)")
+    assert errors.splitlines()[-1].startswith("6,144 steps (100%)")

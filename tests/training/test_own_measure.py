@@ -141,7 +141,7 @@ def test_a_schedule_that_cannot_apply_is_refused():
 def test_a_schedule_is_recorded_by_name_and_asked_for_again(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rates.py").write_text("def flat(done):\n    return 0.125\n")
-    words = "train a2c CartPole-v1 --steps 128 --workers 1 --lr rates.py:flat --out run"
+    words = "train a2c CartPole-v1 --rollout 8 --steps 128 --workers 1 --lr rates.py:flat --out run"
     assert main(words.split()) == 0
     config = tomllib.loads((tmp_path / "run/config.toml").read_text())
     assert (config["code"], "lr" in config["algo"]) == ({"lr": "flat"}, False)

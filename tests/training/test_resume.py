@@ -21,7 +21,8 @@ def stop_at(steps):
 
 @pytest.mark.parametrize("name", ALL)
 def test_every_algorithm_extends_from_all_that_it_saved(name, tmp_path):
-    algo = ALGORITHMS[name](rollout=25, **({"objective": "kl"} if name in ("ppo", "dppo") else {}))
+    own = {"ppo": {"objective": "kl"}, "dppo": {"objective": "kl"}, "nstep-q": {"target_interval": 2000}}
+    algo = ALGORITHMS[name](rollout=25, optimizer="adam", **own.get(name, {}))
     first = train(algo=algo, steps=2400, out=tmp_path)
     before = read_saved(tmp_path)
     run = sounder.resume(tmp_path, env=Victim, steps=2500)
@@ -55,6 +56,7 @@ class Fixed(Victim):
 @pytest.mark.parametrize("algo", [sounder.A2C, sounder.IMPALA, sounder.A3C])
 def test_a_stopped_and_resumed_critic_equals_one_that_ran_on(algo, tmp_path):
     settings = {"rollout": 10, "lr": sounder.Linear(0.01), "max_grad_norm": np.inf, "gae_lambda": 0}
+    settings |= {"gamma": 0.99, "optimizer": "adam"}
     common = {"env": Fixed, "algo": algo(**settings), "steps": 2000}
     stops = []
 

@@ -11,8 +11,9 @@ def waits(reports):
     """`time_wait` of each row, when one of two workers reports (seconds since the last row, seconds worked)."""
     state = State(train("CartPole-v1", steps=64).agent._policy, pinned("ppo"), {})
     options = SimpleNamespace(target_window=10, workers=2, steps=None, seconds=None, eval_every=None)
+    unset = dict.fromkeys(("teacher", "blueprints", "cast"))
     monitor = Monitor(
-        SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1), teacher=None), [state]
+        SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1), shared={}, **unset), [state]
     )
     for seconds, work in reports:
         monitor._seconds += seconds

@@ -136,7 +136,10 @@ def test_check_compares_more_steps_than_a_run_does():
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
-def test_a_signal_ends_an_endless_loop(number, stop):
+def test_a_signal_ends_an_endless_loop(number, stop, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def before_the_loop(update):
         if update.steps == 128:
             threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), number)).start()

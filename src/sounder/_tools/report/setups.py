@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sounder._algorithms.base import Algorithm
+from sounder._algorithms.registry import ALGORITHMS
 from sounder._health.findings import Finding
 from sounder._models.model import Model
 from sounder._runs import lock
@@ -76,11 +77,20 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)}
 
 
+_BEFORE_A_SETTING = {
+    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards"), False),
+    **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
+}
+"""What runs did before they had these settings, whose defaults depend on the run."""
+
+
 def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting had its default, and belongs with the newer runs that have it too."""
-    for table, kind in (("algo", Algorithm), ("model", Model)):
+    algorithm = ALGORITHMS.get(config["algo"].get("name"), Algorithm)
+    for table, kind in (("algo", algorithm), ("model", Model)):
         for field in fields(kind) if config[table] else ():
-            config[table].setdefault(field.name, [] if field.default == () else field.default)
+            default = _BEFORE_A_SETTING.get(field.name, field.default)
+            config[table].setdefault(field.name, [] if default == () else default)
     return config
 
 
