@@ -14,7 +14,6 @@ from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
 from benchmarks.own import cases as own_cases
-from benchmarks.release import cases as release_cases
 from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
@@ -32,7 +31,6 @@ _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
     "own": lambda: speed_table.table(own_cases.CASES, harness.load("own")),
     "compiled": lambda: speed_table.tables(compiled_cases.CASES, harness.load("compiled")),
-    "release": lambda: speed_table.table(release_cases.CASES, harness.load("release")),
     **{
         suite: lambda suite=suite: learning.table(suite)
         for suite in ("classic", "ray", "memory", "sparse", "mujoco", "atari", "replay")

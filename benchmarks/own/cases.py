@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from benchmarks.release import sides as release
 from benchmarks.speed import cases as speed
 from benchmarks.speed import sides
 from benchmarks.speed.sides import Side
@@ -70,12 +69,6 @@ def _pong() -> Case:
     return Case("Pong, A3C", [Goal(own, built_in, 0.85)])
 
 
-def _fallback() -> Case:
-    settings = _PPO | {"model": f"{_NETWORKS}:MLPWithState", "compiled": False, "steps": 8_000}
-    name = "the MLP, written by hand, with `compiled=False`"
-    return Case(_TITLE, [Goal(*release.both(name, settings, release.calling(release.TRAIN, settings)))])
-
-
 _LOWERING = sides.sounder(
     "the transformer", function="lowering", model=_TRANSFORMER, built_in=speed.MLP, **_PPO
 )
@@ -106,6 +99,5 @@ CASES = {
     "pong": _pong(),
     "lowering": Case("lowering, after `import torch`", [Goal(_LOWERING, target=5, quantity="seconds")]),
     "memory": Case("peak memory", [Goal(_WORKER, target=200, quantity="megabytes")]),
-    "fallback": _fallback(),
     "pong-18": Case("Pong, A3C", [Goal(_PONG_TO_18, quantity="seconds")], extra=True),
 }

@@ -30,13 +30,6 @@ class MLP(nn.Module):
         return self.actor(observation), self.critic(observation)
 
 
-class MLPWithState(MLP):
-    """With the only signature that the first release takes."""
-
-    def forward(self, observation: Tensor, state: None) -> tuple[Tensor, Tensor, None]:
-        return *super().forward(observation), state
-
-
 class _Block(nn.Sequential):
     def __init__(self) -> None:
         super().__init__(nn.LayerNorm(64), nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64))

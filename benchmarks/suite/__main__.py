@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks import harness
-from benchmarks.release import versions
+from benchmarks.speed.sides import VARIABLES
 from benchmarks.suite import scores
 from benchmarks.suite.tasks import HALVES, TASKS
 from sounder._workers.machine import usable_cores
 
 _FAULTS = ({"lr": 0}, {"lr": 1.0}, {"gamma": 0.0, "entropy": 10.0})
 """The side `broken` gives each task one of these, in turn."""
-_SEEDS = {"random": 1, "broken": 1, "present": 3, "release": 3, "sb3": 3}
+_SEEDS = {"random": 1, "broken": 1, "present": 3, "sb3": 3}
 
 
 def _seeds(side: str, task: str) -> range:
@@ -24,15 +24,12 @@ def _run(side: str, task: str, seed: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"task": task, "seed": seed}
     if side == "broken":
         arguments["broken"] = _FAULTS[list(TASKS).index(task) % len(_FAULTS)]
-    if side == "release":
-        arguments["mission"] = False
-    version = versions.RELEASE if side == "release" else versions.PRESENT
     function = side if side in ("random", "sb3") else "sounder"
     return harness.call(
         f"benchmarks.suite.sides:{function}",
         arguments,
         python=harness.peer_python("suite"),
-        env=version.variables | {"OMP_NUM_THREADS": "1"},
+        env=VARIABLES | {"PYTHONPATH": str(harness.ROOT / "src"), "OMP_NUM_THREADS": "1"},
         timeout=3600,
     )
 
@@ -44,7 +41,6 @@ def main() -> None:
     parser.add_argument("--keep", action="store_true", help="skip the tasks that already have a result")
     options = parser.parse_args()
     harness.peer_python("suite")
-    versions.prepare()
     tasks = [task.id for task in HALVES[options.half]] if options.half else list(TASKS)
     with ThreadPoolExecutor(usable_cores()) as pool:
         started = {

@@ -10,13 +10,11 @@ _RANDOM_STEPS = 100_000
 """A hundred of the longest episodes: with ten, a few lucky catches of a ball move the zero of the scale."""
 
 
-def sounder(
-    task: str, seed: int, mission: bool = True, broken: dict[str, Any] | None = None
-) -> dict[str, Any]:
-    """Whichever version is on the path. `broken` are settings under which it should not learn."""
+def sounder(task: str, seed: int, broken: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`broken` are settings under which it should not learn."""
     import sounder
 
-    tally, model = Tally(task, mission), sounder.Model(memory="lstm") if TASKS[task].memory else None
+    tally, model = Tally(task), sounder.Model(memory="lstm") if TASKS[task].memory else None
     algo, steps = sounder.PPO(**broken or {}), TASKS[task].steps
     try:
         run = sounder.train(tally.make, algo, steps=steps, model=model, seed=seed, workers=1, progress=False)

@@ -1,1 +1,0 @@
-"""This version's speed beside a release's."""
