@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 UV := $(BIN)/uv
 
-.PHONY: demo test test-oldest test-arm test-windows bench
+.PHONY: demo test test-quick test-oldest test-arm test-windows bench
 
 demo: .venv/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -16,20 +16,24 @@ test: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+test-quick: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
 # Every requirement and extra but Ray, which allows one version, at the lowest version that pyproject.toml allows.
 test-oldest: $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python build/oldest
 	$(UV) pip install --quiet --python build/oldest --resolution lowest-direct \
-		-e ".[atari,mlflow,mujoco,onnx,pettingzoo,report,tensorboard,tune,video,wandb]"
+		-e ".[atari,mlflow,mujoco,onnx,pettingzoo,report,tensorboard,torch,tune,video,wandb]"
 	$(UV) pip install --quiet --python build/oldest -c constraints.txt psutil pytest pytest-timeout
-	build/oldest/bin/python -m pytest -q @tests/quick.txt @tests/extras.txt
+	build/oldest/bin/python -m pytest -q @tests/portable.txt @tests/extras.txt
 
 test-arm: build/arm/python
 	$< -m pytest -q --timeout 0 tests/test_platforms.py::test_ppo_with_two_workers_solves_cartpole \
 		tests/workers tests/kernels tests/compiler/engines --ignore tests/workers/ray
 
 test-windows: build/windows/python
-	$(BIN)/python -m benchmarks.loopback $< -m pytest -q @tests/quick.txt
+	$(BIN)/python -m benchmarks.loopback $< -m pytest -q @tests/portable.txt
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed default

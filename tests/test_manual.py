@@ -25,6 +25,7 @@ def run(script, *arguments, folder):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_in(page)], ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
@@ -32,6 +33,7 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     run(script, folder=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
 def test_an_example_runs(example, tmp_path):
     run(example, "--quick", folder=tmp_path)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 OFFLINE = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
 

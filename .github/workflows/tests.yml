@@ -32,8 +32,8 @@ jobs:
         run: |
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
           make test
-      - name: Quick tests
+      - name: Portable tests
         if: runner.os != 'Linux'
         run: |
-          python -m pip install -c constraints.txt ".[pettingzoo]" psutil pytest pytest-timeout
-          python -m pytest -q @tests/quick.txt
+          python -m pip install -c constraints.txt ".[pettingzoo,torch]" psutil pytest pytest-timeout
+          python -m pytest -q @tests/portable.txt

@@ -10,6 +10,8 @@ from toy_workers import eventually
 import sounder
 from sounder._workers.ray import internals
 
+pytestmark = pytest.mark.slow
+
 
 def test_no_other_module_uses_them():
     sources = Path(sounder.__file__).parent.rglob("*.py")

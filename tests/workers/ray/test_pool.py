@@ -18,6 +18,8 @@ from sounder._workers.pool import THREAD_VARIABLES, Lost, Reply
 from sounder._workers.ray import cluster as ray_cluster
 from sounder._workers.ray import pool as ray_backend
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pool(cluster):

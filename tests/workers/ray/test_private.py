@@ -17,6 +17,8 @@ from sounder import ConfigError
 from sounder._workers import capacity, open_pool
 from sounder._workers.machine import usable_cores
 
+pytestmark = pytest.mark.slow
+
 
 def descendants(pid):
     return [child.pid for child in psutil.Process(pid).children(recursive=True)]

@@ -13,6 +13,8 @@ from toy_workers import gone
 
 import sounder
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 
