@@ -6,6 +6,7 @@ import torch
 from sounder._compiler.engines.pytorch.evaluation import TensorPass
 from sounder._compiler.graph import Graph
 from sounder._compiler.layout import Layout
+from sounder._compiler.operations.batch import batch_max, batch_mean
 from sounder._compiler.operations.convolution import Window, convolution
 from sounder._compiler.operations.elementwise import Elementwise, relu, tanh, where
 from sounder._compiler.operations.movement import columns, join, put, take, transpose
@@ -165,6 +166,8 @@ def _largest(sketch, x):
 RECIPES = {
     "add_up": lambda sketch, x: add_up(x, sketch.divisor(x)),
     "argument": lambda sketch, x: x * sketch.argument(sketch.normal(x.width)),
+    "batch_max": lambda sketch, x: x - batch_max(x + sketch.table(sketch.normal(sketch.steps, x.width))),
+    "batch_mean": lambda sketch, x: x * tanh(batch_mean(x * x)) + batch_mean(x),
     "columns": _columns,
     "constant": lambda sketch, x: x + constant(sketch.normal(x.width)),
     "join": lambda sketch, x: join(tanh(x), sketch.parameter(sketch.normal(3)), x, sketch.resize(x, 16) * 2),

@@ -145,14 +145,13 @@ def test_entries_that_have_not_been_used_for_a_month_are_pruned(install):
     install.run(ONE_KERNEL)
     (used,) = (install.kernels / name for name in install.entries())
     stale, recent = install.kernels / "play-0123456789abcdef", install.kernels / "play-fedcba9876543210"
-    released, foreign = (install.kernels.parent / name for name in ("kernels-0123456789abcdef", "notes"))
-    for path in (released / "module" / "kernel.nbc", stale, recent, foreign):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    foreign = install.kernels.parent / "notes"
+    for path in (stale, recent, foreign):
         path.touch()
-    for path, days in ((used, 40), (stale, 40), (released, 40), (foreign, 40), (recent, 20)):
+    for path, days in ((used, 40), (stale, 40), (foreign, 40), (recent, 20)):
         os.utime(path, (time.time() - days * 86_400,) * 2)
     install.run(ONE_KERNEL + "from sounder._kernels.atomics import write_sequence as other; other.compiled")
-    assert [path.exists() for path in (used, recent, foreign, stale, released)] == [True] * 3 + [False] * 2
+    assert [path.exists() for path in (used, recent, foreign, stale)] == [True, True, True, False]
 
 
 def test_kernels_work_where_the_cache_cannot_be_written(install, tmp_path):

@@ -11,6 +11,7 @@ from sounder._compiler.operations.rows import recall
 from sounder._compiler.operations.sources import argument, parameter
 from sounder._compiler.order import dependants, reachable, within_a_step
 from sounder._compiler.values import OPERATIONS, Value, inputs_first
+from sounder.errors import ConfigError
 
 SHARED = "shared/"
 """The prefix of an argument that holds a `SharedValue`."""
@@ -32,6 +33,14 @@ class Graph:
     @property
     def compiles(self) -> bool:
         return all(value.operation is not call_module for value in reachable(self.outputs.values()))
+
+    def group(self, name: str | None) -> tuple[str, ...]:
+        """Return the parameters of a group. None names the empty one."""
+        if name is not None and name not in self.groups:
+            raise ConfigError(
+                f"There is no group of parameters {name!r}. There are: {', '.join(self.groups)}."
+            )
+        return () if name is None else self.groups[name]
 
     def parameter(self, name: str) -> Value:
         return parameter(name, self.layout.count(name))

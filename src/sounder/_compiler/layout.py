@@ -48,7 +48,7 @@ class Layout:
         return np.array(ranges, np.int64).reshape(-1, 2)
 
     def views(self, flat: Any) -> dict[str, Any]:
-        """Of an array, or of a tensor."""
+        """Return each parameter as a view of a flat array or tensor."""
         views = {}
         for name, shape in self.shapes.items():
             order = self.orders[name]

@@ -1,8 +1,10 @@
 """The modes that the user's module runs in, whatever those of the caller are."""
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,6 +21,32 @@ def default_modes() -> contextlib.AbstractContextManager[None]:
     if torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu"):
         return _outside_callers_modes()
     return torch.enable_grad()
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed every global generator, and leave them afterwards as they were. One thread runs meanwhile."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]), one_thread():
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep PyTorch to one thread. On small tensors and a busy machine, its threads mostly wait for each other."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 def _is_kind(layer: nn.Module, name: str) -> bool:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sounder._compiler.graph import Graph
 from sounder._compiler.values import Value
 
-SHARE = "share"
-"""The argument in which the compiled engine holds one over the number of valid steps."""
 TARGET = "target"
 """The argument that holds the weights of a target network, laid out as the weights are."""
 
@@ -26,6 +25,7 @@ class Shortcut(NamedTuple):
 class Objective:
     """The mean, over the steps that the table calls "valid", of the sum of the `terms`: one column each.
 
+    A term may be one number for the whole minibatch, such as a function of means over it.
     Its gradient is with respect to one `group` of parameters, if any, and to the `inputs`, for which it is written
     to the tables of their names. Terms with no parameter in common are worked on side by side.
 
@@ -41,5 +41,15 @@ class Objective:
     logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
     """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
     shortcut: Shortcut | None = None
-    owners: tuple[str, ...] = ()
-    """If given, each term trains only the group that stands here for it. They divide `group`; "critic" comes first."""
+    owners: tuple[str | tuple[str, ...], ...] = ()
+    """For each term, the group or groups that it trains. A term that names none trains all of `group`."""
+
+    def trained_by(self, term: int, graph: Graph) -> tuple[str, ...] | None:
+        """Return the parameters that the term at this place trains, or None if it names no group."""
+        owners = self.owners[term] if term < len(self.owners) else ()
+        if not owners:
+            return None
+        named = {
+            name for group in ([owners] if isinstance(owners, str) else owners) for name in graph.group(group)
+        }
+        return tuple(name for name in graph.group(self.group) if name in named)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -37,7 +36,7 @@ def _writable_folder() -> Path:
         )
         os.environ["SOUNDER_CACHE"] = tempfile.mkdtemp(prefix="sounder-")  # Workers inherit it.
         return _writable_folder.__wrapped__()
-    _prune(root)
+    _prune(root / "kernels")
     return root / "kernels"
 
 
@@ -47,12 +46,12 @@ def _announce(what: str) -> None:
         print(f"sounder: compiling {what}...", file=sys.stderr)
 
 
-def _prune(root: Path) -> None:
-    """Delete what has not been used for a month. The first release kept a `kernels-KEY` folder for each install."""
-    for entry in (*root.glob("kernels/*"), *root.glob("kernels-" + "[0-9a-f]" * 16)):
+def _prune(folder: Path) -> None:
+    """Delete what has not been used for a month."""
+    for entry in folder.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                entry.unlink()
 
 
 def read(name: str) -> bytes | None:

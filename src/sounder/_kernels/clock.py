@@ -38,7 +38,7 @@ else:
 
 @intrinsic
 def now(typing: Any) -> Any:
-    """As `time.perf_counter`: only differences mean anything."""
+    """Return the time. Only differences mean anything, as with `time.perf_counter`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _emit_seconds(builder)

@@ -52,7 +52,7 @@ def _digest(source: Path) -> bytes:
 
 
 def cache_key(sources: Sequence[Path], more: bytes = b"") -> str:
-    """For what is compiled here from these files and folders, this folder, and anything `more`."""
+    """Return the key of what is compiled here from these files and folders, this folder, and anything `more`."""
     processor = binding.get_process_triple(), numba.config.CPU_NAME or binding.get_host_cpu_name()
     machine = f"{sys.version}{numba.__version__}{processor}{CPU_FEATURES}".encode()
     code = b"".join(map(_digest, (Path(__file__).parent, *sources)))
@@ -100,7 +100,7 @@ class Kernel:
 
     @functools.cached_property
     def address(self) -> int:
-        """For another kernel to call this one where it is. A plain call would compile a copy."""
+        """The address at which another kernel can call this one. A plain call would compile a copy."""
         return numba_internals.address_of(self.compiled)
 
 

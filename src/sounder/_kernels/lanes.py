@@ -96,7 +96,7 @@ class Lanes:
         return self._like(0).where(self < 0, self)
 
     def exp(self) -> "Lanes":
-        """As `2ⁿ exp(r)` with a small `r`. What would be denormal, and so slow, is zero."""
+        """Compute it as `2ⁿ exp(r)` with a small `r`. What would be denormal, and so slow, is zero."""
         x, builder = self.clamp(-87, 89), self.builder
         rounded = x * math.log2(math.e) + _ROUNDER
         n = rounded - _ROUNDER
@@ -108,7 +108,7 @@ class Lanes:
         return self._like(0).where(self < -87, result)
 
     def log(self) -> "Lanes":
-        """As `n log 2 + 2 atanh(s)`, from a mantissa `(1 + s) / (1 - s)` near 1."""
+        """Compute it as `n log 2 + 2 atanh(s)`, from a mantissa `(1 + s) / (1 - s)` near 1."""
         builder, shift = self.builder, _INTEGERS(_MANTISSA_BITS)
         n = builder.ashr(builder.sub(self._bits(), _INTEGERS(_ROOT_HALF_BITS)), shift)
         mantissa = self._of_bits(builder.sub(self._bits(), builder.shl(n, shift)))

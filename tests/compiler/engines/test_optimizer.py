@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sounder._compiler.engines.optimizer import Optimizer, Rule, optimizer_fields
+from sounder._compiler.engines.optimizer import GroupOptions, Optimizer, Rule, TargetUpdate, optimizer_fields
 from sounder._compiler.engines.pytorch.resident import ResidentOptimizer
 from sounder._compiler.graph import Graph
 from sounder._compiler.layout import Layout
@@ -28,12 +28,12 @@ def by_the_kernel(optimizer, gradients, group="all", rate=RATE):
 
 def on_a_device(optimizer, gradients, group="all", rate=RATE):
     for part in np.array_split(gradients, 2):  # The second update goes on from what the first put back.
-        weights = torch.tensor(optimizer.descent.weights)
+        weights = torch.tensor(optimizer.state.weights)
         resident = ResidentOptimizer(optimizer, weights, torch.tensor)
         for gradient in part:
             resident.apply(torch.tensor(gradient), group, rate)
         resident.put_back()
-        optimizer.descent.weights[:] = weights.numpy()
+        optimizer.state.weights[:] = weights.numpy()
 
 
 @pytest.fixture(params=[by_the_kernel, on_a_device])
@@ -82,6 +82,22 @@ def test_weight_decay_shrinks_the_stepped_group_and_nothing_else(rule, descend):
     arrays["weights"][:] = 1
     descend(optimizer_on(arrays, rule, weight_decay=10)[0], np.zeros((5, SIZE), np.float32), "ends")
     np.testing.assert_allclose(arrays["weights"], np.repeat([0.9**5, 1, 0.9**5], SIZE // 3), rtol=1e-6)
+
+
+def test_each_group_has_its_own_rate_and_period_and_a_target_follows_its_steps(descend):
+    arrays, target = Block(optimizer_fields(SIZE)).arrays, np.zeros(SIZE, np.float32)
+    optimizer, _ = optimizer_on(arrays)
+    optimizer.configure({"ends": GroupOptions(lr_scale=3, period=4)}, TargetUpdate(target, 0.1))
+    descend(optimizer, gradients())
+    for place, (scale, period) in enumerate([(3, 4), (1, 1), (3, 4)]):
+        own, expected = slice(16 * place, 16 * place + 16), torch.zeros(16, requires_grad=True)
+        reference, following = torch.optim.Adam([expected], scale * RATE, eps=1e-5), torch.zeros(16)
+        for gradient in gradients()[::period, own]:
+            expected.grad = torch.tensor(gradient)
+            reference.step()
+            following = following.lerp(expected.detach(), 0.1)
+        np.testing.assert_allclose(arrays["weights"][own], expected.detach(), atol=2e-6)
+        np.testing.assert_allclose(target[own], following, atol=2e-6)
 
 
 def test_two_writers_share_one_count_and_one_set_of_moments():

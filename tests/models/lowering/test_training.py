@@ -73,6 +73,9 @@ EXTRA_LOSSES = {
     "weights": lambda c: 0.01 * sum(p.square().sum() for p in c.module.parameters()),
     "functional": lambda c: nn.functional.mse_loss(c.values, c.observations[:, 0]),
     "cross entropy": lambda c: nn.functional.cross_entropy(c.action_parameters, c.observations.argmax(1)),
+    "deviation": lambda c: c.values.std() + c.action_parameters.var(0).sum() + c.values.mean() ** 2,
+    "normalised": lambda c: (c.log_probs * (c.returns - c.returns.mean()) / (c.returns.std() + 1)).mean(),
+    "extremes": lambda c: c.values.max() - c.action_parameters.amin(0).sum(),
     "constant": lambda c: 0.5,
     "only logs": lambda c: c.log("my/value", c.values.abs().mean()),
 }
@@ -189,7 +192,7 @@ FALLBACKS = {
     "kept features": (kept_features, "reads features"),
     "written value": (a_written_value, "sets the shared value 'size'"),
     "item": (lambda: {"extra_loss": lambda c: c.log("my/value", c.values.abs().mean().item())}, ".item()"),
-    "square of a mean": (lambda: {"extra_loss": lambda c: c.values.mean() ** 2}, "not linear in a mean"),
+    "sorted samples": (lambda: {"extra_loss": lambda c: c.values.sort().values[0]}, "mixes the samples"),
     "the batch": (
         lambda: {"extra_loss": lambda c: c.values.mean() * c.batch.rewards[c.index].mean()},
         "context.batch",

@@ -1,12 +1,15 @@
 """Adam, RMSprop and SGD on the flat vector."""
 
+from collections.abc import Mapping
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sounder._compiler.graph import Graph
-from sounder._kernels.descent import NO_DESCENT, RULES, Descent, descend
+from sounder._kernels.optimizer import NO_OPTIMIZER, RULES, OptimizerState, apply_gradient
 from sounder._workers.block import Fields
+from sounder.errors import ConfigError
 
 
 def optimizer_fields(size: int, writers: int = 1) -> Fields:
@@ -23,10 +26,27 @@ class Rule(NamedTuple):
     weight_decay: float = 0.0
 
 
+class GroupOptions(NamedTuple):
+    """A group of parameters takes one of the optimizer's steps in `period`, at `lr_scale` times its rate."""
+
+    lr_scale: float = 1.0
+    period: int = 1
+
+
+class TargetUpdate(NamedTuple):
+    """Whenever a weight is stepped, its twin among the `weights` of a target network follows by the share `tau`."""
+
+    weights: np.ndarray = NO_OPTIMIZER.target
+    tau: float = 0.0
+
+
+NO_TARGET = TargetUpdate()
+
+
 class Lag(NamedTuple):
     """The weights of a `target` network follow each step by the share `tau`. The policy takes one step in `delay`."""
 
-    target: np.ndarray = NO_DESCENT.target
+    target: np.ndarray = NO_OPTIMIZER.target
     tau: float = 0.0
     delay: int = 1
 
@@ -39,7 +59,7 @@ class Applies(Protocol):
 
 
 class Optimizer:
-    """Clips, refuses a non-finite gradient, and steps one group. See `Descent` for `slot` and `totals`."""
+    """Clips, refuses a non-finite gradient, and steps one group. See `OptimizerState` for `slot` and `totals`."""
 
     def __init__(
         self,
@@ -52,19 +72,37 @@ class Optimizer:
     ) -> None:
         weights, first, second, counts = (arrays[name] for name in ("weights", "first", "second", "counts"))
         numbers = float(rule.epsilon), float(rule.max_norm), float(rule.weight_decay)
-        self.descent = Descent(
-            RULES.index(rule.name), *numbers, weights, first, second, counts, slot, totals, *lag
+        self._graph = graph
+        self.state = OptimizerState(
+            RULES.index(rule.name), *numbers, weights, first, second, counts, slot, totals
         )
-        delayed = set(graph.groups["policy"]) if lag.delay > 1 else set()
-        self.ranges = {
-            group: np.vstack(
-                [
-                    np.insert(graph.layout.ranges(part), 2, period, axis=1)
-                    for part, period in ((set(names) - delayed, 1), (set(names) & delayed, lag.delay))
-                ]
-            )
-            for group, names in graph.groups.items()
-        }
+        self.ranges = {group: graph.layout.ranges(names) for group, names in graph.groups.items()}
+        self.has_periods = False
+        """Whether some group sits out some steps."""
+        if lag is not NO_LAG:
+            self.configure({"policy": GroupOptions(period=lag.delay)}, TargetUpdate(lag.target, lag.tau))
+
+    def configure(self, groups: Mapping[str, GroupOptions], target: TargetUpdate = NO_TARGET) -> None:
+        """Give groups their own rates and periods, and a target network. Where groups overlap, the later one counts."""
+        layout, options = self._graph.layout, dict.fromkeys(self._graph.layout.offsets, GroupOptions())
+        for group, own in groups.items():
+            if not (own.period >= 1 and own.period % 1 == 0 and own.lr_scale >= 0):
+                raise ConfigError(
+                    f"The group {group!r} needs a whole period from 1 and a rate from 0, not {own}."
+                )
+            options |= dict.fromkeys(self._graph.group(group), own)
+        runs = [
+            (own, span)
+            for own, names in groupby(options, options.__getitem__)
+            for span in layout.ranges(names)
+        ]
+        self.has_periods = any(own.period > 1 for own, _ in runs)
+        self.state = self.state._replace(
+            segments=np.array([(*span, own.period) for own, span in runs], np.int64).reshape(-1, 3),
+            scales=np.array([own.lr_scale for own, _ in runs], np.float64),
+            target=target.weights,
+            tau=float(target.tau),
+        )
 
     def apply(self, gradient: np.ndarray, group: str, rate: float) -> None:
-        descend.unchecked(self.descent, gradient, self.ranges[group], rate)
+        apply_gradient.unchecked(self.state, gradient, self.ranges[group], rate)

@@ -1,6 +1,7 @@
 """Every operation of a graph. Each entry holds its shape rule, its kernel, its reference and its derivative."""
 
 from sounder._compiler.operations import (
+    batch,
     convolution,
     elementwise,
     foreign,
@@ -13,6 +14,7 @@ from sounder._compiler.operations import (
 )
 
 __all__ = [
+    "batch",
     "convolution",
     "elementwise",
     "foreign",

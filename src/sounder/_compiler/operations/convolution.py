@@ -64,7 +64,7 @@ def _move_patches(window: Window, frame: np.ndarray, patches: np.ndarray, scatte
 
 class _Windowed(Operation):
     def widths(self, window: Window) -> tuple[int, int, int]:
-        """Of the frame, the weights and the result."""
+        """Return the sizes of the frame, the weights and the result."""
         self.require(min(window) > 0 and min(window.down, window.across) > 0)
         frame = window.height * window.width * window.channels
         return frame, window.patch * window.filters, window.down * window.across * window.filters
@@ -79,7 +79,7 @@ class _Windowed(Operation):
 
 
 def _planes(x: Any, height: int, width: int) -> Any:
-    """As PyTorch takes frames."""
+    """Return the frames with their axes in PyTorch's order."""
     return x.unflatten(1, (height, width, -1)).permute(0, 3, 1, 2)
 
 

@@ -154,7 +154,7 @@ def _add_runs(out: np.ndarray, x: np.ndarray, index: np.ndarray, run: int, strid
 
 
 class Transpose(Operation):
-    """Of each `height` × `width` matrix in a row."""
+    """The transpose of each `height` × `width` matrix in a row."""
 
     def __call__(self, x: Value, height: int, width: int) -> Value:
         if x.operation is self and x.settings == (width, height):

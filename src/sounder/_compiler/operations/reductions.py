@@ -13,7 +13,7 @@ from sounder._kernels.views import matrix
 
 class _OnGroups(Operation):
     def __call__(self, x: Value, size: int | None = None) -> Value:
-        """With no `size`, the whole row is one group."""
+        """The whole row is one group, unless a `size` is given."""
         size = size or x.width
         return x if size == 1 else self.node((x,), (size,))
 

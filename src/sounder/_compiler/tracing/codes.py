@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from sounder._compiler.formulas import reduces_over_batch
 from sounder._compiler.operations.elementwise import detach, where
 from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.reductions import add_up
 from sounder._compiler.operations.rows import recall
 from sounder._compiler.operations.sources import constant, parameter
+from sounder._compiler.selection import select
 from sounder._compiler.tracing.ranges import Extent, Ranges
-from sounder._compiler.tracing.selection import select
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._compiler.values import Value, inputs_first
 
@@ -25,8 +26,9 @@ Codes = np.ndarray
 """From the high bits down: the value's number, the sample, and the column. Value 0 is a float, in the column's bits."""
 _VALUE, _SAMPLE = 40, 32
 _COLUMN_BITS, _SAMPLE_BITS = (1 << _SAMPLE) - 1, (1 << _VALUE) - (1 << _SAMPLE)
-ANY, MEAN = 0, 255
-"""Samples count from 1. These stand for an element that is alike for all, and for the mean over them."""
+MEAN = 255
+ANY = 0
+"""Samples count from 1. This stands for an element that is alike for all."""
 MIXES_SAMPLES = "mixes the samples of a batch"
 
 
@@ -70,7 +72,7 @@ def distinct(operands: Sequence[Codes]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def common_sample(*operands: Codes) -> np.ndarray:
-    """For each row of some matrices, the one sample that it is about."""
+    """Return the one sample that each row of some matrices is about."""
     samples = [samples_of(x) for x in operands]
     common = np.max([each.max(1) for each in samples], axis=0)
     if any(((each != ANY) & (each != common[:, None])).any() for each in samples):
@@ -89,12 +91,12 @@ class Codebook:
         self.values: list[Value] = []
         self._numbers: dict[Value, int] = {}
         self.stand_ins: dict[int, int] = {}
-        self.complaint: Unsupported | None = None
-        """It waits for the end, as a plainer cause often follows: `if x.sum() > 0` is a branch."""
+        self.mixing: Unsupported | None = None
+        """The first reduction over the batch. A loss may use its result, and a row of its own sample may not."""
         self._learns: dict[Value, bool] = {}
 
     def codes(self, value: Value) -> Codes:
-        """Of its columns, for any sample."""
+        """Return the codes of a value's columns, for any sample."""
         if value not in self._numbers:
             self.values.append(value)
             self._numbers[value] = len(self.values)
@@ -151,22 +153,22 @@ class Codebook:
             raise Unsupported(MIXES_SAMPLES)
         if (codes != codes[0]).any():
             raise Unsupported("treats a sample by its place in the batch")
-        return self.value(codes[0])
+        value = self.value(codes[0])
+        if self.mixing and reduces_over_batch([value, *self.faults]):
+            raise self.mixing
+        return value
 
-    def apply(self, function: Callable[..., Value], *operands: Codes, linear: bool = False) -> Codes:
+    def apply(self, function: Callable[..., Value], *operands: Codes) -> Codes:
         """Map each row of some matrices to a row of the result.
 
         `function` gets each operand's distinct rows side by side in one value, and gives theirs in the same way.
-        Only a `linear` one may be applied to a mean over the batch, since it is applied to each sample's part of it.
         """
         samples = common_sample(*operands)
-        if not linear and (samples == MEAN).any():
-            self.complaint = self.complaint or Unsupported("is not linear in a mean over the batch")
         places, which = distinct(operands)
         result = function(*(self.value(x[places]) for x in operands))
         return for_samples(self.codes(result).reshape(len(places), -1)[which], samples[:, None])
 
-    def each(self, formula: Callable[..., Value], *operands: Any, linear: bool = False) -> Codes:
+    def each(self, formula: Callable[..., Value], *operands: Any) -> Codes:
         """Element by element, with broadcasting. An operand is an array of codes, or a number."""
         arrays = [x if isinstance(x, np.ndarray) else self.of_numbers(x) for x in operands]
         shape = np.broadcast_shapes(*(x.shape for x in arrays))
@@ -186,7 +188,7 @@ class Codebook:
         many = (
             np.broadcast_to(x, shape).reshape(-1, 1) for x, one in zip(arrays, is_one, strict=True) if not one
         )
-        return self.apply(with_ones, *many, linear=linear).reshape(shape)
+        return self.apply(with_ones, *many).reshape(shape)
 
     def range_of(self, codes: Codes) -> Extent:
         """Return the least and the most that any of them can be, while observations keep to their space."""

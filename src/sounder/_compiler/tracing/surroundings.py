@@ -22,7 +22,7 @@ from sounder._compiler.tracing.watches import SettingWatch, watches_of
 from sounder._shared_values import SharedValue
 
 _MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
-"""Of a longer container only the length is watched, and of a larger array a sample."""
+"""Only the length of a longer container is watched, and only a sample of a larger array."""
 _ALWAYS_CALLED = {"forward", "initial_state", "__call__", "__getattr__", "__getitem__"}
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
@@ -130,7 +130,7 @@ def _numbers(name: str, array: np.ndarray) -> _Place:
 
 
 def _items(name: str, items: Any) -> _Place:
-    """Of a list, a deque, a set or a dict."""
+    """Watch the items of a list, a deque, a set or a dict."""
     if len(items) > _MOST_ITEMS:
         return _Place(name, lambda: [len(items)])
     copy = items.copy()

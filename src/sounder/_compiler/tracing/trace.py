@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sounder import _shared_values
 from sounder._compiler.graph import shared_argument
-from sounder._compiler.modes import default_modes
+from sounder._compiler.modes import default_modes, seeded
 from sounder._compiler.order import reachable
 from sounder._compiler.torch_internals import (
     gradient_hooks,
@@ -29,12 +29,11 @@ from sounder._compiler.tracing.tracer import Tracer
 from sounder._compiler.tracing.unsupported import Unsupported, call_traced, users_line
 from sounder._compiler.tracing.watches import SettingWatch
 from sounder._compiler.values import Value
-from sounder._models.modules.copies import seeded
 from sounder._shared_values import SharedValue
 
 _BATCH, _OTHER_BATCH = 2, 3
 _OTHER_SCALES = (-1e9, 1e9, 1e-9)
-"""Of a shared value's stand-ins. Code that compares it with a threshold takes its other branch at one of them."""
+"""Stand-ins for a shared value have these scales. Code that has a threshold takes its other branch at one."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 25, 400
 """Between traces that nothing has called for, in units of the time that one takes."""
 _PATIENCE, _TOO_MUCH = 5.0, 0.8

@@ -95,8 +95,6 @@ class Tracer:
 
     def result(self, tensor: Tensor) -> Codes:
         """`codes`, of a tensor that gradients will start from."""
-        if self.book.complaint:
-            raise self.book.complaint
         for node in torch_internals.backward_nodes(tensor):
             if isinstance(node, torch.autograd.function.BackwardCFunction):
                 raise Unsupported(f"has a backward pass of its own, {type(node).__name__}")
@@ -211,7 +209,7 @@ class Tracer:
             return target.copy_(result)
 
     def _raw(self, tensor: Tensor) -> Codes:
-        """Of a tensor that autograd has not seen yet."""
+        """Return the codes of a tensor that autograd has not seen yet."""
         was, self._within = self._within, True
         try:
             return self.codes(tensor)

@@ -22,7 +22,7 @@ _STAGGER = 16
 
 
 class Operand(NamedTuple):
-    """As an instruction holds it."""
+    """An operand's place, as an instruction holds it."""
 
     base: int
     offset: int
@@ -40,7 +40,7 @@ def _takes_gaps(value: Value) -> bool:
 
 
 class Buffers:
-    """For the values of `blocks`, on `capacity` steps in sequences of `length`.
+    """The places of the values of `blocks`, on `capacity` steps in sequences of `length`.
 
     The `kept` ones last to the end, without gaps. `gradients` are written in place, at their offsets, if they can be.
     """

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sounder._compiler.engines.compiled import backward
+from sounder._compiler.engines.compiled import programs
 from sounder._compiler.engines.compiled.interpreter import play
-from sounder._compiler.engines.compiled.program import Part, Program, Tasks
-from sounder._compiler.engines.compiled.tape import Tape
+from sounder._compiler.engines.compiled.program import Program, Tasks
 from sounder._compiler.engines.compiled.threads import GATHER, PLAY, STEP, Threads
 from sounder._compiler.engines.engine import Arguments, Engine, Outputs
 from sounder._compiler.engines.optimizer import Optimizer
@@ -16,7 +15,7 @@ from sounder._compiler.graph import Graph
 from sounder._compiler.layout import zeros
 from sounder._compiler.objective import Objective
 from sounder._compiler.values import Value
-from sounder._kernels.descent import NO_DESCENT, Descent
+from sounder._kernels.optimizer import NO_OPTIMIZER
 
 _COST_OF_A_CALL, _LEAST_COST_OF_A_STEP = 2_000_000_000, 30_000
 """Multiplications before a return to Python, because Ctrl-C is not noticed inside a kernel."""
@@ -24,7 +23,7 @@ _WORTH_WAKING = 20_000_000
 """Multiplications below which a call is over before a helper thread has done much."""
 _ONLY_PLAY, _PLAY_AND_GATHER = np.array([PLAY]), np.array([PLAY, GATHER])
 _TRAIN, _TRAIN_ON_SHARDS = np.array([PLAY | GATHER, STEP]), np.array([PLAY, GATHER, STEP])
-_NO_RANGES, _NO_SUMS = np.zeros((0, 2), np.int64), np.zeros(0)
+_NO_SUMS = np.zeros(0)
 
 
 class CompiledEngine(Engine):
@@ -47,21 +46,23 @@ class CompiledEngine(Engine):
         key = self, outputs, length, len(rows)
         if (task := arguments.bound.get(key)) is None:
             if self._cores > 1:
-                program = self._forward_program(outputs, length)
+                program = self._program(programs.forward_program, (outputs, length), _whole(rows))
                 self._run(program, arguments, rows, _whole(rows), length, _NO_SUMS, shard_phases=_ONLY_PLAY)
                 return
-            task = arguments.bound[key] = self.task(outputs, arguments, length)
+            task = arguments.bound[key] = self.task(outputs, arguments, length, len(rows))
         play.unchecked(task, rows, length, arguments.envs)
 
-    def task(self, outputs: Outputs, arguments: Arguments, length: int = 1) -> np.ndarray:
-        """With this, `play` does a `forward` on one thread."""
-        return self._tasks(self._forward_program(outputs, length), (1,), arguments).rows[0]
+    def task(self, outputs: Outputs, arguments: Arguments, length: int = 1, sequences: int = 1) -> np.ndarray:
+        """Return what `play` takes to do a `forward` on one thread. Only a reduction needs to know the `sequences`."""
+        program = self._program(programs.forward_program, (outputs, length), np.array([0, sequences]))
+        return self._tasks(program, (1,), arguments).rows[0]
 
     def differentiate(
         self, objective: Objective, arguments: Arguments, rows: np.ndarray, length: int, sums: np.ndarray
     ) -> int:
-        program, all_sums = self._program_of(objective, length, sums), _with_logged(objective, sums)
-        count = self._run(program, arguments, rows, _whole(rows), length, all_sums)
+        edges = _whole(rows)
+        program, all_sums = self._program_of(objective, length, edges, sums), _with_logged(objective, sums)
+        count = self._run(program, arguments, rows, edges, length, all_sums)
         _log(objective, all_sums, sums, 1)
         return count
 
@@ -74,10 +75,11 @@ class CompiledEngine(Engine):
         rows: np.ndarray,
         length: int,
     ) -> Callable[[np.ndarray], np.ndarray]:
-        if (program := self._programs.get(key := (divergence, outputs, group, length))) is None:
-            program = self._programs[key] = backward.curvature_program(self.graph, *key)
+        program = self._program(
+            programs.curvature_program, (divergence, outputs, group, length), _whole(rows)
+        )
         direction = zeros(len(self.weights))
-        extended = Arguments({**arguments.arrays, backward.DIRECTION: direction}, arguments.envs)
+        extended = Arguments({**arguments.arrays, programs.DIRECTION: direction}, arguments.envs)
 
         def product(vector: np.ndarray) -> np.ndarray:
             direction[:] = vector
@@ -99,29 +101,29 @@ class CompiledEngine(Engine):
     ) -> None:
         if not isinstance(self.optimizer, Optimizer):
             return super().train(objective, arguments, rows, edges, length, sums, rate)
-        program, all_sums = self._program_of(objective, length, sums), _with_logged(objective, sums)
-        descent, count = self.optimizer.descent, len(edges) - 1
+        program, all_sums = self._program_of(objective, length, edges, sums), _with_logged(objective, sums)
+        optimizer, count = self.optimizer, len(edges) - 1
         cost = len(rows) * length * max(program.cost, _LEAST_COST_OF_A_STEP)
         at_once = max(1, _COST_OF_A_CALL * count // max(1, cost))
         for first in range(0, count, at_once):
             cuts = edges[first : first + at_once + 1]
             self._run(
-                program, arguments, rows, cuts, length, all_sums, _TRAIN, _TRAIN_ON_SHARDS, descent, rate
+                program, arguments, rows, cuts, length, all_sums, _TRAIN, _TRAIN_ON_SHARDS, optimizer, rate
             )
         _log(objective, all_sums, sums, count)
 
-    def _forward_program(self, outputs: Outputs, length: int) -> Program:
-        if (program := self._programs.get((outputs, length))) is None:
-            part = Part(Tape(self.graph.layout, length, outputs), _NO_RANGES)
-            program = self._programs[outputs, length] = Program([part])
+    def _program(self, build: Callable[..., Program], key: tuple[Any, ...], edges: np.ndarray) -> Program:
+        """Return the program for a `key` that ends with the sequences' length, with room for these minibatches."""
+        program = self._programs.get(key)
+        if program is None or program.most_steps is not None:
+            steps = int(np.diff(edges).max(initial=0)) * key[-1]
+            if program is None or steps > (program.most_steps or 0):
+                program = self._programs[key] = build(self.graph, *key, steps)
         return program
 
-    def _program_of(self, objective: Objective, length: int, sums: np.ndarray) -> Program:
+    def _program_of(self, objective: Objective, length: int, edges: np.ndarray, sums: np.ndarray) -> Program:
         assert objective.extra is None and len(sums) == 2 + len(objective.reports)  # noqa: PT018
-        if (program := self._programs.get((objective, length))) is None:
-            program = self._programs[objective, length] = backward.gradient_program(
-                self.graph, objective, length
-            )
+        program = self._program(programs.gradient_program, (objective, length), edges)
         self._confine_gradient(objective.group)
         return program
 
@@ -146,19 +148,20 @@ class CompiledEngine(Engine):
         sums: np.ndarray,
         phases: np.ndarray = _ONLY_PLAY,
         shard_phases: np.ndarray = _PLAY_AND_GATHER,
-        descent: Descent = NO_DESCENT,
+        optimizer: Optimizer | None = None,
         rate: float = 0.0,
     ) -> int:
         """`shard_phases` are for when some part is cut into shards."""
         sequences = int(edges[-1] - edges[0])
-        shards = program.shards(self._cores, sequences // (len(edges) - 1), length, descent.delay > 1)
+        state, uneven = (optimizer.state, optimizer.has_periods) if optimizer else (NO_OPTIMIZER, False)
+        shards = program.shards(self._cores, sequences // (len(edges) - 1), length, uneven)
         tasks = self._tasks(program, shards, arguments)
         worth_waking = sequences * length * program.cost >= _WORTH_WAKING
         threads = min(self._threads.count, len(tasks.rows)) if worth_waking else 1
         phases = phases if len(tasks.rows) == len(shards) else shard_phases
-        steps_taken = sum(descent.counts.tolist())
+        steps_taken = sum(state.counts.tolist())
         return self._threads.run(
-            threads, steps_taken, *tasks, phases, rows, edges, length, arguments.envs, sums, descent, rate
+            threads, steps_taken, *tasks, phases, rows, edges, length, arguments.envs, sums, state, rate
         )
 
 

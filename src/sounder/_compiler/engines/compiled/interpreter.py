@@ -105,7 +105,7 @@ def _perform(typing: Any, task: Any, address: Any, cursor: Any, rows: Any, first
 
 
 @inner
-def _count_valid(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
+def count_valid(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
     flags, count = bytes_at(task[VALID], 0), 0
     for t in range(length):
         for s in range(len(rows)):
@@ -123,7 +123,7 @@ def play(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
     A block is a range of instructions and a direction in time. The first block is played once, those in the
     middle for each chunk of sequences, and the last once.
     """
-    valid = _count_valid(task, rows, length, envs) if task[VALID] else 0
+    valid = count_valid(task, rows, length, envs) if task[VALID] else 0
     first, end = len(rows) * task[SHARD] // task[SHARDS], len(rows) * (task[SHARD] + 1) // task[SHARDS]
     picks, scratch = integers_at(task[PICKS], task[CAPACITY]), floats_at(task[SCRATCH], 0)
     index, last, begin, count = 0, task[BLOCK_COUNT] - 1, first, 0

@@ -8,7 +8,7 @@ import numpy as np
 from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.tape import Tape
 from sounder._compiler.layout import aligned
-from sounder._compiler.objective import SHARE
+from sounder._compiler.operations.batch import SHARE
 from sounder._compiler.values import Value
 from sounder._workers.block import Block
 
@@ -17,19 +17,17 @@ _SHARD_STEPS, _SHARD_COST = 16, 1_000_000
 
 
 class Part(NamedTuple):
-    """A tape, and the ranges of the flat vector whose gradient it writes. The policy's may be `delayed`."""
+    """A tape, and the ranges of the flat vector whose gradient it writes."""
 
     tape: Tape
     ranges: np.ndarray
-    delayed: bool = False
 
 
 class Tasks(NamedTuple):
-    """As `threads.work` takes them."""
+    """The tasks of a program, in the form that `threads.work` takes."""
 
     rows: np.ndarray
     ranges: np.ndarray
-    delayed: np.ndarray
 
 
 class Program:
@@ -38,16 +36,19 @@ class Program:
     def __init__(self, parts: Sequence[Part], reports: int = 0, counts_valid: bool = False) -> None:
         self._parts, self._sums, self._counts_valid = parts, 2 + reports, counts_valid
         self.cost = sum(part.tape.cost for part in parts)
+        self.most_steps = min((part.tape.capacity for part in parts if part.tape.is_whole), default=None)
+        """The size of the largest minibatch that it can take, if there is a limit."""
         self._memory: dict[tuple[int, int], Block] = {}
 
     def shards(self, cores: int, sequences: int, length: int, uneven: bool) -> tuple[int, ...]:
-        """For each part, into how many pieces to cut a minibatch. If `uneven`, some minibatches lack some parts."""
+        """Return into how many pieces each part cuts a minibatch. If `uneven`, some parts sit out some steps."""
         if cores == 1:
             return (1,) * len(self._parts)
         steps = sequences * length
         costs = [part.tape.cost for part in self._parts]
         most = min(sequences, steps // _SHARD_STEPS)
         wanted = [cores if uneven else round(cores * c / max(self.cost, 1)) for c in costs]
+        wanted = [1 if part.tape.is_whole else n for part, n in zip(self._parts, wanted, strict=True)]
         return tuple(
             max(1, min(n, most, steps * c // _SHARD_COST)) for n, c in zip(wanted, costs, strict=True)
         )
@@ -62,7 +63,7 @@ class Program:
         """The tasks hold addresses, so the arrays must outlive them. Each shard has one of the `gradients`."""
         rows: list[list[int]] = []
         ranges: list[tuple[int, int, int]] = []
-        for number, ((tape, own, _), count) in enumerate(zip(self._parts, shards, strict=True)):
+        for number, ((tape, own), count) in enumerate(zip(self._parts, shards, strict=True)):
             for shard in range(count):
                 memory = self._memory_of(number, shard)
                 fields = {
@@ -89,8 +90,7 @@ class Program:
                 rows.append(row)
         width = max(map(len, rows))
         padded = [row + [0] * (width - len(row)) for row in rows]
-        delayed = np.repeat(np.array([part.delayed for part in self._parts], np.int64), shards)
-        return Tasks(np.array(padded, np.int64), np.array(ranges, np.int64).reshape(-1, 3), delayed)
+        return Tasks(np.array(padded, np.int64), np.array(ranges, np.int64).reshape(-1, 3))
 
     def _memory_of(self, part: int, shard: int) -> Block:
         if (part, shard) not in self._memory:

@@ -11,9 +11,10 @@ from sounder._compiler.engines.compiled.buffers import SOURCES, Buffers, Operand
 from sounder._compiler.engines.compiled.interpreter import CODES, INSTRUCTION_FIELDS, OPERANDS, SETTINGS
 from sounder._compiler.engines.engine import Outputs
 from sounder._compiler.layout import Layout
+from sounder._compiler.operations.batch import BatchReduction, valid_steps
 from sounder._compiler.operations.elementwise import copy, for_each_step
 from sounder._compiler.operations.movement import columns, join
-from sounder._compiler.operations.rows import load, report, store
+from sounder._compiler.operations.rows import report, store
 from sounder._compiler.operations.sources import argument, parameter
 from sounder._compiler.order import Stage, dependants, stages
 from sounder._compiler.values import Operation, Value
@@ -28,16 +29,17 @@ _SEQUENCES = 4
 _UNUSED = Operand(interpreter.CONSTANTS, 0, 0, 0, 0)
 
 
-def valid_steps() -> Value:
-    return load("valid", of_bytes=True)
+def _blocks(order: list[Stage], is_whole: bool) -> list[Stage]:
+    """Return what is the same for all steps; what each chunk of steps computes; and what follows from their sums.
 
-
-def _blocks(order: list[Stage]) -> list[Stage]:
-    """What is the same for all steps; what each chunk of steps computes; and what follows from their sums."""
+    If the whole minibatch is one chunk, a sum is complete at once, and what follows from it stays in its place.
+    """
     values = [value for stage in order for value in stage.values]
     sums = {value for value in values if not value.per_step and any(x.per_step for x in value.inputs)}
     following = dependants(values, lambda value: not sums.isdisjoint(value.inputs))
-    if any(value.per_step or value in sums for value in following):
+    if is_whole:
+        sums, following = sums | following, set()
+    elif any(value.per_step or value in sums for value in following):
         raise ValueError("a step's value depends on a sum over all steps")
     middle = [stage for stage in order if stage.values[0].per_step or stage.values[0] in sums]
     blocks = [Stage(tuple(v for v in values if not v.per_step and v not in sums and v not in following), 0)]
@@ -48,12 +50,16 @@ def _blocks(order: list[Stage]) -> list[Stage]:
 
 
 class Tape:
-    """For sequences of `length`. It writes `outputs` to tables, and `gradients` and `reports` at their offsets."""
+    """It takes sequences of `length`, and writes `outputs` to tables and `gradients` and `reports` at their offsets.
+
+    A tape that reduces over the batch `is_whole`: it takes a minibatch as one chunk, and has room for `steps`.
+    """
 
     def __init__(
         self,
         layout: Layout,
         length: int,
+        steps: int,
         outputs: Outputs = (),
         gradients: Mapping[int, Value] = {},
         reports: Sequence[tuple[int, Value]] = (),
@@ -62,13 +68,17 @@ class Tape:
             (argument(name, value.width), for_each_step(value)) for name, value in outputs if value.width
         ]
         reports = [(index, for_each_step(value)) for index, value in reports]
-        kept = [*(v for _, v in reports), *[valid_steps()] * bool(reports), *itertools.chain(*stored)]
+        kept = [*(v for _, v in reports), *([valid_steps()] if reports else []), *itertools.chain(*stored)]
         # The last layer's gradients come first, as the backward pass reaches them.
-        blocks = _blocks(stages([*kept, *(gradients[offset] for offset in sorted(gradients, reverse=True))]))
+        order = stages([*kept, *(gradients[offset] for offset in sorted(gradients, reverse=True))])
+        self.is_whole = any(isinstance(stage.values[0].operation, BatchReduction) for stage in order)
+        blocks = _blocks(order, self.is_whole)
         values = [value for block in blocks for value in block.values]
         weights = sum(value.width for value in values if value.operation is parameter)
         widest = max((value.width for value in values if value.per_step), default=1)
         chunk = min(_CHUNK if weights <= _CACHED_WEIGHTS else _LONG_CHUNK, _MOST_FLOATS // widest)
+        if self.is_whole:
+            chunk = length << (max(steps // length, 1) - 1).bit_length()  # Room to grow.
         self.capacity = max(chunk, length * _SEQUENCES)
         self.cost = sum(value.operation.cost(value) for block in blocks[1:-1] for value in block.values)
         """Multiplications for each step, roughly."""

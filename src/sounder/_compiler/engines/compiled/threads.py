@@ -6,17 +6,19 @@ has begun, so the result does not depend on the threads, and one that is kept fr
 
 import math
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import float64, int64
 from numba.extending import intrinsic
 
-from sounder._compiler.engines.compiled.interpreter import GRADIENT, SHARD, SHARDS, SUMS, play
+from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled.interpreter import GRADIENT, SHARD, SHARDS, SUMS, count_valid, play
 from sounder._kernels.atomics import acquire, advance_from, release, wait_for
-from sounder._kernels.descent import DESCENT, Descent, count_step, squared_norm, step
 from sounder._kernels.jit import DOUBLES, INDEX_ROWS, INDICES, inner, kernel
 from sounder._kernels.numba_internals import call_address
+from sounder._kernels.optimizer import OPTIMIZER, OptimizerState, count_step, overlap, squared_norm, step
 from sounder._kernels.views import address, doubles_at, floats_at, integers_at
 from sounder._workers.machine import usable_cores
 
@@ -24,7 +26,7 @@ PLAY, GATHER, STEP = 1, 2, 4
 """What a task does in a phase: play its tape; add up its ranges of the shards' gradients; step those ranges."""
 _BEGUN, _DONE, _VALID_STEPS, _SQUARE, _STEPS_TAKEN = range(5)
 _FIELDS = 16
-"""Of a task's progress, so that each has cache lines of its own."""
+"""A task's progress has so many, which gives it cache lines of its own."""
 _FOR_EVER = 1 << 62
 
 
@@ -37,8 +39,22 @@ def _play(typing: Any, player: Any, task: Any, rows: Any, length: Any, envs: Any
 
 
 @inner
-def _gather(tasks: np.ndarray, j: int, ranges: np.ndarray) -> float:
-    """Returns the squared norm of the sum, which is left with the first shard."""
+def _period(tasks: np.ndarray, j: int, ranges: np.ndarray, segments: np.ndarray) -> int:
+    """Return in one of how many steps a task's gradient is needed. The shards of a part agree on it."""
+    first, period = j - tasks[j, SHARD], 0
+    for r in range(len(ranges)):
+        if first <= ranges[r, 0] < first + tasks[j, SHARDS]:
+            for k in range(len(segments)):
+                begin, end = overlap(segments, k, ranges[r, 1], ranges[r, 2])
+                other = segments[k, 2] if begin < end else 0
+                while other:  # Euclid's greatest common divisor.
+                    period, other = other, period % other
+    return max(period, 1)
+
+
+@inner
+def _gather(tasks: np.ndarray, j: int, ranges: np.ndarray, segments: np.ndarray, taken: int) -> float:
+    """Add up the shards' gradients in the first's, and return the squared norm of what is to be stepped."""
     first, square = j - tasks[j, SHARD], 0.0
     for r in range(len(ranges)):
         if ranges[r, 0] == j:
@@ -48,7 +64,7 @@ def _gather(tasks: np.ndarray, j: int, ranges: np.ndarray) -> float:
                 more = floats_at(tasks[other, GRADIENT] + 4 * begin, end - begin)
                 for i in range(end - begin):
                     total[i] += more[i]
-            square += squared_norm(floats_at(tasks[first, GRADIENT], end), begin, end)
+            square += squared_norm(segments, floats_at(tasks[first, GRADIENT], end), begin, end, taken)
     return square
 
 
@@ -58,9 +74,8 @@ def _step(
     j: int,
     ranges: np.ndarray,
     progress: np.ndarray,
-    optimizer: Descent,
+    optimizer: OptimizerState,
     rate: float,
-    period: int,
 ) -> None:
     square = 0.0
     for each in range(len(tasks)):
@@ -72,12 +87,25 @@ def _step(
         progress[_FIELDS * j + _STEPS_TAKEN] += 1
         gradient = floats_at(tasks[0, GRADIENT], len(optimizer.weights))
         for r in range(len(ranges)):
-            if ranges[r, 0] == j and taken % period == 0:
-                step(optimizer, gradient, ranges[r, 1], ranges[r, 2], square, taken // period + 1, rate)
+            if ranges[r, 0] == j:
+                step(optimizer, gradient, ranges[r, 1], ranges[r, 2], square, taken, rate)
 
 
 @kernel(
-    (int64, int64, int64, INDICES, *[INDEX_ROWS] * 2, *[INDICES] * 4, int64, int64, DOUBLES, DESCENT, float64)
+    (
+        int64,
+        int64,
+        int64,
+        INDICES,
+        *[INDEX_ROWS] * 2,
+        *[INDICES] * 3,
+        int64,
+        int64,
+        DOUBLES,
+        OPTIMIZER,
+        float64,
+    ),
+    calls=[Path(interpreter.__file__)],
 )
 def work(
     thread: int,
@@ -86,23 +114,22 @@ def work(
     progress: np.ndarray,
     tasks: np.ndarray,
     ranges: np.ndarray,
-    delayed: np.ndarray,
     phases: np.ndarray,
     rows: np.ndarray,
     edges: np.ndarray,
     length: int,
     envs: int,
     sums: np.ndarray,
-    optimizer: Descent,
+    optimizer: OptimizerState,
     rate: float,
 ) -> int:
     """Take every task through the `phases` of each minibatch, `rows[edges[k] : edges[k + 1]]`.
 
     `ranges` has rows of a task, and the beginning and end of a part of the flat vector that is its to look after.
-    A `delayed` task sits out all but one minibatch in the optimizer's `delay`, and its sums count that many times.
+    A task whose weights take one step in several sits out the others, and its sums count that many times.
     Returns the valid steps of the last minibatch.
     """
-    count, turn = len(tasks), 0
+    count, turn, segments = len(tasks), 0, optimizer.segments
     own = (count - thread + threads - 1) // threads
     for k in range(len(edges) - 1):
         minibatch = integers_at(address(rows) + 8 * edges[k], edges[k + 1] - edges[k])
@@ -111,26 +138,31 @@ def work(
                 j = thread + attempt * threads if attempt < own else attempt - own
                 at = _FIELDS * j
                 if acquire(progress, at + _BEGUN) == turn and advance_from(progress, at + _BEGUN, turn):
-                    period = optimizer.delay if delayed[j] else 1
-                    due = progress[at + _STEPS_TAKEN] % period == 0
-                    if phases[phase] & PLAY and due:
+                    taken = progress[at + _STEPS_TAKEN]
+                    due = (
+                        len(segments) == 1 == segments[0, 2]
+                        or taken % _period(tasks, j, ranges, segments) == 0
+                    )
+                    if phases[phase] & PLAY:
                         task = integers_at(address(tasks) + 8 * j * tasks.shape[1], tasks.shape[1])
-                        progress[at + _VALID_STEPS] = _play(player, task, minibatch, length, envs)
+                        if due:
+                            progress[at + _VALID_STEPS] = _play(player, task, minibatch, length, envs)
+                        elif j == 0:
+                            progress[_VALID_STEPS] = count_valid(task, minibatch, length, envs)
                         doubles_at(task[SUMS], 1)[0] += progress[at + _VALID_STEPS] * (j == 0)
                     if phases[phase] & GATHER:
-                        doubles_at(address(progress), 0)[at + _SQUARE] = (
-                            _gather(tasks, j, ranges) if due else 0.0
-                        )
+                        square = _gather(tasks, j, ranges, segments, taken) if due else 0.0
+                        doubles_at(address(progress), 0)[at + _SQUARE] = square
                     if phases[phase] & STEP and progress[_VALID_STEPS]:
-                        _step(tasks, j, ranges, progress, optimizer, rate, period)
+                        _step(tasks, j, ranges, progress, optimizer, rate)
                     release(progress, at + _DONE, turn + 1)
             turn += 1
             for j in range(count):
                 wait_for(progress, _FIELDS * j + _DONE, turn, np.int64(_FOR_EVER))
     for j in range(count if thread == 0 else 0):
-        added = doubles_at(tasks[j, SUMS], len(sums))
+        added, period = doubles_at(tasks[j, SUMS], len(sums)), _period(tasks, j, ranges, segments)
         for i in range(len(sums)):
-            sums[i] += added[i] * (optimizer.delay if delayed[j] else 1)
+            sums[i] += added[i] * (period if i else 1)
             added[i] = 0
     return progress[_VALID_STEPS]
 

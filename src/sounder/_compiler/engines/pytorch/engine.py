@@ -14,11 +14,14 @@ from sounder._compiler.engines.engine import Arguments, Engine, Outputs
 from sounder._compiler.engines.optimizer import Optimizer
 from sounder._compiler.engines.pytorch.evaluation import TensorPass
 from sounder._compiler.engines.pytorch.resident import ResidentOptimizer
+from sounder._compiler.engines.pytorch.shortcut import Shortcut
+from sounder._compiler.formulas import reduces_over_batch
 from sounder._compiler.graph import Graph
 from sounder._compiler.layout import zeros
 from sounder._compiler.modes import default_modes
 from sounder._compiler.objective import TARGET, Objective
-from sounder._compiler.operations.rows import load
+from sounder._compiler.operations.batch import SHARE, valid_steps
+from sounder._compiler.operations.elementwise import for_each_step
 from sounder._compiler.torch_internals import gradient_hooks
 from sounder._compiler.values import Value
 from sounder.errors import ConfigError
@@ -60,6 +63,8 @@ class PyTorchEngine(Engine):
         self._written: tuple[str, ...] = ()
         """The parameters outside which the gradient is zero."""
         self._constants: dict[bytes, Tensor] = {}
+        self._calls_module = not graph.compiles
+        self._shortcuts: dict[Any, Shortcut] = {}
         self._resident: ResidentOptimizer | None = None
         self._uploaded: dict[tuple[Any, str], Tensor] = {}
 
@@ -70,6 +75,8 @@ class PyTorchEngine(Engine):
     def forward(self, outputs: Outputs, arguments: Arguments, rows: np.ndarray, length: int = 1) -> None:
         outputs = tuple((name, value) for name, value in outputs if value.width)
         chunk = max(_FEWEST_SEQUENCES, _STEPS_AT_ONCE // length)
+        if len(rows) > chunk and reduces_over_batch(value for _, value in outputs):
+            chunk = len(rows)
         with self._call(), torch.no_grad():
             for begin in range(0, len(rows), chunk):
                 picks = _picks(rows[begin : begin + chunk], length, arguments)
@@ -135,7 +142,7 @@ class PyTorchEngine(Engine):
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.cudnn.flags(enabled=False),
         ):
-            each, valid = self._evaluation(arguments, picks, length)(divergence, load("valid", of_bytes=True))
+            each, valid = self._evaluation(arguments, picks, length)(divergence, valid_steps())
             mean = each.where(valid != 0, 0).sum() / valid.sum()
             slopes = torch.autograd.grad(mean, parameters, create_graph=True, materialize_grads=True)
 
@@ -145,7 +152,7 @@ class PyTorchEngine(Engine):
                 along = sum(
                     (slope * directions[name]).sum() for name, slope in zip(names, slopes, strict=True)
                 )
-                self._backward(along, names, [], retain_graph=True)
+                self._backward({names: along}, names, [], retain_graph=True)
             return self.gradient.copy()
 
         return product
@@ -190,6 +197,8 @@ class PyTorchEngine(Engine):
         )  # Here, a view lasts as its array does.
 
         def argument(name: str) -> Tensor:
+            if name == SHARE:
+                return 1 / argument("valid")[picks].sum(0, keepdim=True).clamp(min=1)
             if name == TARGET and self._resident:
                 return self._resident.target[None]
             if (key := (arguments if self._is_remote else self, name)) not in tensors:
@@ -203,6 +212,19 @@ class PyTorchEngine(Engine):
             module.stored, argument, module.call_own, self._device, length, count, picks, self._constants
         )
 
+    def _shortcut(self, objective: Objective) -> Shortcut | None:
+        """Return one only beside the user's code. Without that, this engine is the reference, and does it all."""
+        if (
+            self._is_remote
+            or objective.owners
+            or objective.inputs
+            or not (self._calls_module or objective.extra)
+        ):
+            return None
+        if (key := (objective.terms, objective.group, objective.reports)) not in self._shortcuts:
+            self._shortcuts[key] = Shortcut(self.graph, self.weights, objective)
+        return self._shortcuts[key] if self._shortcuts[key].is_possible else None
+
     def _differentiate(
         self, objective: Objective, arguments: Arguments, picks: np.ndarray, on_device: Tensor, length: int
     ) -> tuple[int, Tensor]:
@@ -212,16 +234,16 @@ class PyTorchEngine(Engine):
         if not count:
             self._flat_gradient.zero_()
             return 0, self._upload(added)
-        names = self.graph.groups[objective.group] if objective.group else ()
+        names = self.graph.group(objective.group)
         with torch.set_grad_enabled(bool(names or objective.inputs)):
             evaluation = self._evaluation(arguments, on_device, length)
             inputs = [x.requires_grad_() for x in evaluation(*objective.inputs.values())]
             extra = objective.extra(evaluation, picks) if objective.extra else 0.0
             if objective.extra:
                 self.module.reattach()
-            if objective.shortcut:
-                tensors = evaluation(*objective.shortcut.values)
-                seeds = objective.shortcut.differentiate(picks, [x.detach().numpy() for x in tensors], added)
+            if shortcut := self._shortcut(objective):
+                tensors = evaluation(*shortcut.values)
+                seeds = shortcut.differentiate(arguments, picks, [x.detach().numpy() for x in tensors], added)
                 loss = sum(
                     ((x * torch.from_numpy(seed)).sum() for x, seed in zip(tensors, seeds, strict=True)),
                     extra,
@@ -229,45 +251,56 @@ class PyTorchEngine(Engine):
                 added[1] += count * (extra.item() if isinstance(extra, Tensor) else extra)
                 sums = torch.from_numpy(added)
             else:
-                valid, *terms = evaluation(load("valid", of_bytes=True), *objective.terms)
+                valid, *terms = evaluation(valid_steps(), *map(for_each_step, objective.terms))
                 loss = sum(terms[1:], terms[0])
                 loss = (loss if count == len(picks) else loss.where(valid != 0, 0)).sum() / count + extra
                 sums = _sums(objective, evaluation, valid, loss)
+            losses = {names: loss}
             if objective.owners:
-                self._flat_gradient.zero_()
-                self._written = names
-                for term, owner in zip(terms, objective.owners, strict=True):
-                    mean = term.where(valid != 0, 0).sum() / count
-                    self._write_gradient(mean, self.graph.groups[owner], [], retain_graph=True)
-                return count, sums
-            slopes = self._backward(loss, names, inputs)
+                losses = {names: extra}
+                for place, term in enumerate(terms):
+                    trained = objective.trained_by(place, self.graph)
+                    trained = names if trained is None else trained
+                    losses[trained] = losses.get(trained, 0.0) + term.where(valid != 0, 0).sum() / count
+            slopes = self._backward(losses, names, inputs)
         for name, slope in zip(objective.inputs, slopes, strict=True):
             arguments.arrays[name][picks] = slope.cpu().numpy()
         return count, sums
 
     def _backward(
-        self, loss: Any, names: tuple[str, ...], inputs: list[Tensor], **options: Any
+        self,
+        losses: dict[tuple[str, ...], Any],
+        names: tuple[str, ...],
+        inputs: list[Tensor],
+        retain_graph: bool = False,
     ) -> list[Tensor]:
-        """Set the gradient of the named parameters, and return that of the inputs."""
+        """Set the gradient of the named parameters, and return that of the inputs. Each loss trains its key."""
         if names is not self._written:
             self._written = names
             self._flat_gradient.zero_()
-        return self._write_gradient(loss, names, inputs, **options)
-
-    def _write_gradient(
-        self, loss: Any, names: tuple[str, ...], inputs: list[Tensor], **options: Any
-    ) -> list[Tensor]:
-        wanted = [*(self.module.named[name] for name in names), *inputs]
-        if wanted and loss.requires_grad:
-            found = torch.autograd.grad(loss, wanted, materialize_grads=True, **options)
-            found = tuple(map(Tensor.detach, found))  # PyTorch 2.9's materialised zeros require a gradient.
-        else:
-            found = tuple(map(torch.zeros_like, wanted))
-        for name, gradient in zip(names, found, strict=False):
+        wanted: dict[Any, Tensor] = {name: self.module.named[name] for name in names} | dict(
+            enumerate(inputs)
+        )
+        found: dict[Any, Tensor] = {}
+        for trained, loss in losses.items():
+            keys = [*trained, *range(len(inputs))]
+            if keys and isinstance(loss, Tensor) and loss.requires_grad:
+                slopes = torch.autograd.grad(
+                    loss,
+                    [wanted[key] for key in keys],
+                    retain_graph=retain_graph or len(losses) > 1,
+                    allow_unused=True,
+                )
+                for key, slope in zip(keys, slopes, strict=True):
+                    if slope is not None:
+                        found[key] = found[key] + slope if key in found else slope
+        found |= {key: torch.zeros_like(x) for key, x in wanted.items() if key not in found}
+        for name in names:
+            gradient = found[name]
             if hooks := self._hooks[name]:
-                gradient = _after_hooks(self.module.named[name], gradient, hooks)
+                gradient = _after_hooks(wanted[name], gradient, hooks)
             self._gradients[name].copy_(gradient.to_dense() if gradient.is_sparse else gradient)
-        return list(found[len(names) :])
+        return [found[place] for place in range(len(inputs))]
 
 
 @torch.no_grad()

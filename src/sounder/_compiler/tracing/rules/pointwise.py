@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from sounder._compiler.operations import elementwise as ops
 from sounder._compiler.operations.elementwise import absolute, equal, exp, floor, log, sqrt, tanh, where
 from sounder._compiler.operations.sources import constant
-from sounder._compiler.tracing.codes import MEAN, Codebook, Codes, samples_of
+from sounder._compiler.tracing.codes import Codebook, Codes
 from sounder._compiler.tracing.rules.table import RULES, rule
 from sounder._compiler.values import Value
 
@@ -51,7 +49,7 @@ def _remainder(a: Value, b: Value) -> Value:
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    """As in Python, the remainder is exact. So `1 // 0.1` is 9, although `1 / 0.1` rounds to 10."""
+    """The remainder is exact, as in Python. So `1 // 0.1` is 9, although `1 / 0.1` rounds to 10."""
     quotient = (a - (rest := ops.fmod(a, b))) / b - _wraps(rest, b)
     return ops.detach(where(b, floor(quotient) + (quotient - floor(quotient) > 0.5), a / b))
 
@@ -169,18 +167,14 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
 RULES.update({name: _pointwise(formula) for name, formula in _FORMULAS.items()})
 
 
-def _is_mean(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and bool((samples_of(x) == MEAN).any())
-
-
 @rule("add")
 def add(book: Codebook, a: Any, b: Any, alpha: float = 1) -> Codes:
-    return book.each(ops.add, a, b if alpha == 1 else multiply(book, b, alpha), linear=True)
+    return book.each(ops.add, a, b if alpha == 1 else multiply(book, b, alpha))
 
 
 @rule("sub")
 def subtract(book: Codebook, a: Any, b: Any, alpha: float = 1) -> Codes:
-    return book.each(ops.subtract, a, b if alpha == 1 else multiply(book, b, alpha), linear=True)
+    return book.each(ops.subtract, a, b if alpha == 1 else multiply(book, b, alpha))
 
 
 @rule("rsub")
@@ -190,19 +184,19 @@ def _subtract_from(book: Codebook, a: Any, b: Any, alpha: float = 1) -> Codes:
 
 @rule("neg")
 def _negate(book: Codebook, x: Codes) -> Codes:
-    return book.each(ops.negate, x, linear=True)
+    return book.each(ops.negate, x)
 
 
 @rule("mul")
 def multiply(book: Codebook, a: Any, b: Any) -> Codes:
-    return book.each(ops.multiply, a, b, linear=not (_is_mean(a) and _is_mean(b)))
+    return book.each(ops.multiply, a, b)
 
 
 @rule("div")
 def _divide(book: Codebook, a: Any, b: Any, rounding_mode: str | None = None) -> Codes:
     if rounding_mode == "floor":
         return book.each(_floor_divide, a, b)
-    quotient = book.each(ops.divide, a, b, linear=not _is_mean(b))
+    quotient = book.each(ops.divide, a, b)
     return book.each(truncate, quotient) if rounding_mode else quotient
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from sounder._compiler.formulas import is_sparse
 from sounder._compiler.operations.products import linear, matmul, sparse_linear
 from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.tracing.codes import Codebook, Codes, samples_of
 from sounder._compiler.tracing.rules.pointwise import add, multiply
 from sounder._compiler.tracing.rules.table import rule
 from sounder._compiler.values import Value
-from sounder._models.built_in import is_sparse
 
 
 def shared_value(book: Codebook, codes: Codes) -> Value | None:
@@ -85,6 +85,6 @@ def _matrix_vector(book: Codebook, a: Codes, b: Codes) -> Codes:
 
 @rule("_trilinear")
 def _bilinear(book: Codebook, a: Codes, weight: Codes, b: Codes, *axes: Any) -> Codes:
-    """As `nn.Bilinear` calls it."""
+    """This rule takes its arguments as `nn.Bilinear` gives them."""
     half = matrix_product(book, a, weight.swapaxes(0, 1).reshape(a.shape[1], -1))
     return _each_product(book, half.reshape(len(a), len(weight), -1), b[..., None])[..., 0]

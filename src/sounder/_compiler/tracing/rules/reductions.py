@@ -6,32 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sounder._compiler.objective import SHARE
+from sounder._compiler.formulas import first_largest, root, shift_for_exp
 from sounder._compiler.operations import elementwise as ops
-from sounder._compiler.operations.elementwise import (
-    absolute,
-    clamp,
-    detach,
-    equal,
-    exp,
-    log,
-    maximum,
-    sqrt,
-    where,
-)
+from sounder._compiler.operations.batch import batch_max, batch_mean, share
+from sounder._compiler.operations.elementwise import absolute, equal, exp, log, maximum, sqrt, where
 from sounder._compiler.operations.normalisation import standardise
 from sounder._compiler.operations.reductions import add_up, largest, spread
-from sounder._compiler.operations.sources import argument, constant
+from sounder._compiler.operations.sources import constant
 from sounder._compiler.order import reachable
-from sounder._compiler.tracing.codes import (
-    ANY,
-    MEAN,
-    MIXES_SAMPLES,
-    Codebook,
-    Codes,
-    for_samples,
-    samples_of,
-)
+from sounder._compiler.tracing.codes import ANY, MIXES_SAMPLES, Codebook, Codes, for_samples, samples_of
 from sounder._compiler.tracing.rules.indexing import checked_gather, gather
 from sounder._compiler.tracing.rules.pointwise import add, multiply, power, subtract, truth
 from sounder._compiler.tracing.rules.table import rule
@@ -39,7 +22,6 @@ from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._compiler.values import Value
 
 Axes = int | Sequence[int] | None
-_HUGE = float(np.finfo(np.float32).max)
 _LONGEST_SORT = 64
 """Sorting compares every pair."""
 
@@ -77,26 +59,32 @@ def _transform(book: Codebook, function: Callable[[Value, int], Value], x: Codes
     return np.moveaxis(results.reshape(np.moveaxis(x, listed, last).shape), last, listed)
 
 
-def _add_up(book: Codebook, x: Codes, axes: Axes, keepdim: bool, mean: bool) -> Codes:
-    """Over the batch too, if each sample adds the same. That is a mean of what one sample adds."""
+def _of_one_sample(book: Codebook, x: Codes, axes: Axes) -> tuple[Codes, bool]:
+    """Return the vectors to reduce, and whether they span the batch. If so, each sample must have the same part."""
     vectors = np.sort(_vectors(x, axes))
     samples = samples_of(vectors)
-    over_batch = ((samples != ANY) & (samples != samples.max(1, keepdims=True))).any()
-    if over_batch:
-        vectors = np.take_along_axis(vectors, np.argsort(samples, kind="stable"), axis=1)
-        own = for_samples(vectors[:, : vectors.shape[1] // book.count], MEAN)
-        expected = [for_samples(own, sample) for sample in range(1, book.count + 1)]
-        if not np.array_equal(vectors, np.concatenate(expected, axis=1)):
-            raise Unsupported(MIXES_SAMPLES)
-        vectors = own
+    if not ((samples != ANY) & (samples != samples.max(1, keepdims=True))).any():
+        return vectors, False
+    vectors = np.take_along_axis(vectors, np.argsort(samples, kind="stable"), axis=1)
+    own = for_samples(vectors[:, : vectors.shape[1] // book.count], ANY)
+    expected = [for_samples(own, sample) for sample in range(1, book.count + 1)]
+    if not np.array_equal(vectors, np.concatenate(expected, axis=1)):
+        raise Unsupported(MIXES_SAMPLES)
+    book.mixing = book.mixing or Unsupported(MIXES_SAMPLES)
+    return own, True
+
+
+def _add_up(book: Codebook, x: Codes, axes: Axes, keepdim: bool, mean: bool) -> Codes:
+    vectors, over_batch = _of_one_sample(book, x, axes)
     size = vectors.shape[1]
 
     def total(v: Value) -> Value:
-        if mean:
-            return add_up(v, size) / size if size > 1 else v
-        return add_up(v, size) / argument(SHARE, 1) if over_batch else add_up(v, size)
+        own = add_up(v, size) / size if mean and size > 1 else add_up(v, size)
+        if not over_batch:
+            return own
+        return batch_mean(own) if mean else batch_mean(own) / share()
 
-    return _reduced(book.apply(total, vectors, linear=True), x, axes, keepdim)
+    return _reduced(book.apply(total, vectors), x, axes, keepdim)
 
 
 @rule("sum")
@@ -128,12 +116,15 @@ def _running_sum(book: Codebook, x: Codes, axis: int, dtype: Any = None) -> Code
 
 @rule("amax")
 def _largest(book: Codebook, x: Codes, axes: Axes = None, keepdim: bool = False) -> Codes:
-    return _reduce(book, largest, x, axes, keepdim)
+    vectors, over_batch = _of_one_sample(book, x, axes)
+    if not over_batch:
+        return _reduce(book, largest, x, axes, keepdim)
+    return _reduced(book.apply(lambda v: batch_max(largest(v, vectors.shape[1])), vectors), x, axes, keepdim)
 
 
 @rule("amin")
 def _smallest(book: Codebook, x: Codes, axes: Axes = None, keepdim: bool = False) -> Codes:
-    return _reduce(book, lambda v, size: -largest(-v, size), x, axes, keepdim)
+    return book.each(ops.negate, _largest(book, book.each(ops.negate, x), axes, keepdim))
 
 
 @rule("any")
@@ -146,21 +137,14 @@ def _all(book: Codebook, x: Codes, axes: Axes = None, keepdim: bool = False) -> 
     return _reduce(book, lambda v, size: 1 - largest(equal(v, 0), size), x, axes, keepdim)
 
 
-def _first_largest(v: Value, size: int) -> Value:
-    """A NaN counts as the largest."""
-    places = constant(np.tile(-np.arange(size), v.width // size))
-    is_largest = where(equal(v, v), equal(v, spread(largest(v, size), size)), 1)
-    return detach(-largest(where(is_largest, places, 1 - size), size))
-
-
 @rule("argmax")
 def _argmax(book: Codebook, x: Codes, axis: int | None = None, keepdim: bool = False) -> Codes:
-    return _reduce(book, _first_largest, x, axis, keepdim)
+    return _reduce(book, first_largest, x, axis, keepdim)
 
 
 @rule("argmin")
 def _argmin(book: Codebook, x: Codes, axis: int | None = None, keepdim: bool = False) -> Codes:
-    return _reduce(book, lambda v, size: _first_largest(-v, size), x, axis, keepdim)
+    return _reduce(book, lambda v, size: first_largest(-v, size), x, axis, keepdim)
 
 
 def _extreme(overall: Callable[..., Codes], place: Callable[..., Codes]) -> Callable[..., Any]:
@@ -221,8 +205,7 @@ def _top(
 
 
 def _peak(v: Value, size: int) -> Value:
-    """What to subtract before `exp`. It is finite even if all are masked."""
-    return clamp(detach(largest(v, size)), -_HUGE, _HUGE)
+    return shift_for_exp(largest(v, size))
 
 
 def _log_sum_exp(v: Value, size: int) -> Value:
@@ -271,25 +254,27 @@ def _negative_likelihood(
     return (_add_up(book, each, None, False, mean=how == 1) if how else each,)
 
 
-def _root(x: Value) -> Value:
-    """With no gradient at zero."""
-    return where(x, sqrt(where(x, x, 1)), 0)
-
-
 @rule("var")
 def _variance(
     book: Codebook, x: Codes, axes: Axes = None, correction: float | None = None, keepdim: bool = False
 ) -> Codes:
+    lost = 1 if correction is None else correction
+    vectors, over_batch = _of_one_sample(book, x, axes)
+
     def formula(v: Value, size: int) -> Value:
         centred = v - spread(add_up(v, size) / size, size)
-        return add_up(centred * centred, size) / max(0, size - (1 if correction is None else correction))
+        return add_up(centred * centred, size) / max(0, size - lost)
 
-    return _reduce(book, formula, x, axes, keepdim)
+    if not over_batch:
+        return _reduce(book, formula, x, axes, keepdim)
+    centred = subtract(book, x, _mean(book, x, axes, keepdim=True))
+    squares = _sum(book, multiply(book, centred, centred), axes, keepdim)
+    return book.each(lambda total: total / (vectors.shape[1] / share() - lost), squares)
 
 
 @rule("std")
 def _deviation(book: Codebook, *arguments: Any, **named: Any) -> Codes:
-    return book.each(_root, _variance(book, *arguments, **named))
+    return book.each(root, _variance(book, *arguments, **named))
 
 
 @rule("linalg_vector_norm", "norm")
@@ -302,7 +287,7 @@ def _length(
     dtype: Any = None,
 ) -> Codes:
     if order in (2, None):
-        return book.each(_root, _sum(book, multiply(book, x, x), axes, keepdim))
+        return book.each(root, _sum(book, multiply(book, x, x), axes, keepdim))
     sizes = book.each(absolute if order else truth, x)
     if order in (0, 1, math.inf, -math.inf):
         return {math.inf: _largest, -math.inf: _smallest}.get(order, _sum)(book, sizes, axes, keepdim)

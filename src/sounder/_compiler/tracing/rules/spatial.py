@@ -26,7 +26,7 @@ def _pair(sizes: Sequence[int]) -> tuple[int, int]:
 
 
 def _dilated(x: Codes, gaps: tuple[int, int]) -> Codes:
-    """With zeros between the rows and the columns."""
+    """Return the filters with zeros between the rows and the columns."""
     sides = ((side - 1) * gap + 1 for side, gap in zip(x.shape[2:], gaps, strict=True))
     result = np.full((*x.shape[:2], *sides), _ZERO)
     result[..., :: gaps[0], :: gaps[1]] = x
@@ -34,7 +34,7 @@ def _dilated(x: Codes, gaps: tuple[int, int]) -> Codes:
 
 
 def _ungrouped(weight: Codes, groups: int) -> Codes:
-    """With zeros for the channels that a filter does not see."""
+    """Return the filters with zeros for the channels that a filter does not see."""
     filters, channels = len(weight) // groups, weight.shape[1]
     result = np.full((len(weight), channels * groups, *weight.shape[2:]), _ZERO)
     for group in range(groups):
@@ -80,7 +80,7 @@ def _convolve(book: Codebook, x: Codes, weight: Codes, bias: Codes | None, *sett
 
 
 def _first_largest(book: Codebook, candidates: Sequence[Codes]) -> Codes:
-    """Of equals, only the first gets the gradient. A NaN counts as the largest."""
+    """Only the first of equals gets the gradient. A NaN counts as the largest."""
     result = candidates[0]
     for other in candidates[1:]:
         result = book.each(

@@ -1,0 +1,146 @@
+"""Gradient clipping and an optimizer step, in two passes over ranges of the flat vector."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import float64, int64
+
+from sounder._kernels.jit import DOUBLES, INDEX_ROWS, INDICES, VECTOR, ZERO, inner, kernel, record_type
+
+RULES = ("adam", "rmsprop", "sgd")
+ADAM, RMSPROP, SGD = range(len(RULES))
+BETA_1, BETA_2, RMSPROP_DECAY = 0.9, 0.999, 0.99
+NORM_EPSILON = 1e-6
+_TINY = np.float32(1e-30)  # The moments of an unused weight would decay into denormals, which are slow.
+_NONE = np.zeros(0, np.float32)
+
+
+class OptimizerState(NamedTuple):
+    """An optimizer, as kernels take it. Each writer counts its steps in its own `slot` of `counts`, so none is lost.
+
+    `totals` collects this writer's steps taken, their gradient norms, and the steps refused as non-finite.
+    `segments` divides the weights into rows of a beginning, an end and a period: those weights take one step in so
+    many, at the rate times their entry in `scales`. A `target`, unless it is empty, follows them by the share `tau`.
+    """
+
+    rule: int
+    epsilon: float
+    max_norm: float
+    weight_decay: float
+    weights: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    counts: np.ndarray
+    slot: int
+    totals: np.ndarray
+    segments: np.ndarray = np.array([[0, 1 << 62, 1]])
+    scales: np.ndarray = np.ones(1)
+    target: np.ndarray = _NONE
+    tau: float = 0.0
+
+
+OPTIMIZER = record_type(
+    OptimizerState,
+    *(int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES),
+    *(INDEX_ROWS, DOUBLES, VECTOR, float64),
+)
+NO_OPTIMIZER = OptimizerState(SGD, 0.0, 0.0, 0.0, _NONE, _NONE, _NONE, np.zeros(0, np.int64), 0, np.zeros(0))
+"""A kernel that may take steps gets this when it is to take none."""
+
+
+@inner
+def overlap(segments: np.ndarray, k: int, begin: int, end: int) -> tuple[int, int]:
+    """Return the part of a range that is in segment `k`. If there is none, it ends before it begins."""
+    return max(begin, segments[k, 0]), min(end, segments[k, 1])
+
+
+@inner
+def squared_norm(
+    segments: np.ndarray, gradient: np.ndarray, begin: int, end: int, taken: int | np.int64
+) -> float:
+    """Return the squared norm of those parts of a range whose turn it is after `taken` steps."""
+    total = 0.0
+    for k in range(len(segments)):
+        first, last = overlap(segments, k, begin, end)
+        if first < last and taken % segments[k, 2] == 0:
+            square, vector = ZERO, gradient[first:last]
+            for i in range(len(vector)):
+                square += vector[i] * vector[i]
+            total += float(square)
+    return total
+
+
+@inner
+def count_step(optimizer: OptimizerState, square: float) -> None:
+    if square < math.inf:
+        optimizer.totals[0] += 1
+        optimizer.totals[1] += math.sqrt(square)
+        optimizer.counts[optimizer.slot] += 1
+    else:
+        optimizer.totals[2] += 1
+
+
+@inner
+def _step_alike(
+    optimizer: OptimizerState, whole: np.ndarray, begin: int, end: int, square: float, count: int, rate: float
+) -> None:
+    """Make step number `count` on a range of the weights. RMSprop has epsilon inside the root."""
+    weights, gradient = optimizer.weights[begin:end], whole[begin:end]
+    first, second = optimizer.first[begin:end], optimizer.second[begin:end]
+    clip = np.float32(min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON)))
+    epsilon, kept = np.float32(optimizer.epsilon), np.float32(1 - rate * optimizer.weight_decay)
+    if optimizer.rule == ADAM:
+        size = np.float32(rate / (1 - BETA_1 ** float(count)))
+        correction = np.float32(1 / (1 - BETA_2 ** float(count)))
+        for i in range(len(gradient)):
+            g = clip * gradient[i]
+            m = first[i] + np.float32(1 - BETA_1) * (g - first[i])
+            v = second[i] + np.float32(1 - BETA_2) * (g * g - second[i])
+            first[i], second[i] = ZERO if abs(m) < _TINY else m, ZERO if v < _TINY else v
+            weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + epsilon)
+    elif optimizer.rule == RMSPROP:
+        for i in range(len(gradient)):
+            g = clip * gradient[i]
+            v = second[i] + np.float32(1 - RMSPROP_DECAY) * (g * g - second[i])
+            second[i] = ZERO if v < _TINY else v
+            weights[i] = kept * weights[i] - np.float32(rate) * g / np.sqrt(v + epsilon)
+    else:
+        for i in range(len(gradient)):
+            weights[i] = kept * weights[i] - np.float32(rate) * clip * gradient[i]
+    target, tau = optimizer.target[begin:end], np.float32(optimizer.tau)
+    for i in range(len(target)):
+        target[i] += tau * (weights[i] - target[i])
+
+
+@inner
+def step(
+    optimizer: OptimizerState,
+    gradient: np.ndarray,
+    begin: int,
+    end: int,
+    square: float,
+    taken: int | np.int64,
+    rate: float,
+) -> None:
+    """Step those parts of a range whose turn it is after `taken` steps. `square` is of the norm of all such parts."""
+    for k in range(len(optimizer.segments)):
+        first, last = overlap(optimizer.segments, k, begin, end)
+        period = optimizer.segments[k, 2]
+        if first < last and taken % period == 0:
+            own_rate = rate * optimizer.scales[k]
+            _step_alike(optimizer, gradient, first, last, square, taken // period + 1, own_rate)
+
+
+@kernel((OPTIMIZER, VECTOR, INDEX_ROWS, float64))
+def apply_gradient(optimizer: OptimizerState, gradient: np.ndarray, ranges: np.ndarray, rate: float) -> None:
+    """Take one step on the `ranges`, which are rows of a beginning and an end, unless the gradient is not finite."""
+    square, taken = 0.0, np.int64(0)
+    for slot in range(len(optimizer.counts)):
+        taken += optimizer.counts[slot]
+    for k in range(len(ranges)):
+        square += squared_norm(optimizer.segments, gradient, ranges[k, 0], ranges[k, 1], taken)
+    count_step(optimizer, square)
+    if square < math.inf:
+        for k in range(len(ranges)):
+            step(optimizer, gradient, ranges[k, 0], ranges[k, 1], square, taken, rate)
