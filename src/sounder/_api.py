@@ -284,7 +284,7 @@ def evaluate(
     """
     from sounder._agent.policy import Policy
     from sounder._rollout.evaluation import VECTOR_WIDTH, open_evaluator
-    from sounder._rollout.game_evaluation import player_of
+    from sounder._rollout.mapping import player_of
 
     player = player_of(agent)
     atari, at_once = (player.atari, VECTOR_WIDTH) if isinstance(player, Policy) else (None, 1)

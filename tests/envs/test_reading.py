@@ -14,7 +14,7 @@ from toy_training import joined, pinned, small, train
 
 import sounder
 from sounder import ConfigError, EnvError
-from sounder._envs import opening
+from sounder._envs import probing
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.observations import ObservationLayout
@@ -41,7 +41,7 @@ def as_first_released(monkeypatch):
             return type(interface)(*dataclasses.astuple(interface)[:3])
 
         with monkeypatch.context() as patch:
-            patch.setattr(opening, "for_a_new_agent", oldest)
+            patch.setattr(probing, "for_a_new_agent", oldest)
             return train(*arguments, **options)
 
     return trained

@@ -7,6 +7,7 @@ from pathlib import Path
 from sounder._cli import saved_agent
 from sounder._config import schema
 from sounder._envs.source import resolve
+from sounder._rollout.mapping import player_of
 from sounder._rollout.outcomes import MAX_STEPS
 from sounder._tools.video.screens import Closed, Video, Viewer
 
@@ -29,8 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sounder._rollout.game_evaluation import player_of  # It loads the kernels, which --help need not.
-    from sounder._tools.video.watch import watch
+    from sounder._tools.video.watch import watch  # It loads the kernels, which --help need not.
 
     read, whole = schema.read, schema.integer()
     episodes = read("episodes", whole, arguments.episodes or (1 if arguments.video else 5))

@@ -1,10 +1,10 @@
 """What all kinds of environments have in common."""
 
+import dataclasses
 import time
 import traceback
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,6 @@ from sounder._envs.normalisers import Quantity, SwitchedOff
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._seeding import derive
 from sounder._specs import structure
-from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
 from sounder._specs.structure import Malformed
 from sounder._workers.watch import watch
@@ -51,11 +50,40 @@ class Raised(Exception):
 
 
 class SeveralAgents(ConfigError):
-    """It is a PettingZoo environment. Those who can play one catch this, and open it as `Games`."""
+    """The environment is PettingZoo's. `open_envs` catches this, and opens it as `Games`."""
 
 
-class Keeper:
-    """Makes some of a run's environments, times their calls, and says which is to blame for what."""
+class AgentGroup:
+    """Agents that share a rollout. Column `n * len(places) + k` is the `k`th of them in environment `n`.
+
+    `commands` has the continuous parts of their next actions, in the environment's units.
+    """
+
+    rollout: Rollout
+    encoded = True
+    """Whether their observations must be written into the rollout."""
+    learning = False
+    """Whether what only a critic needs must be written too: a game's state, and the observations at time limits."""
+
+    def __init__(self, envs: "Envs", places: Sequence[int], interface: Interface) -> None:
+        self.places, self.columns = places, len(places) * len(envs.placement.indices)
+        self.commands = np.zeros((self.columns, interface.actions.continuous), np.float32)
+
+
+class Envs(ABC):
+    """Some of a run's environments, which write their steps into `[time, env × agent]` arrays.
+
+    Making them also resets them. This class times their calls, and says which of them is to blame for what.
+    """
+
+    agents: list[Any]
+    """The agents' names. Elsewhere an agent is known by its place here. A Gymnasium environment has one, None."""
+    interfaces: list[Interface]
+    """What each agent looks like by itself. Steps are written by the interface of its group's rollout."""
+
+    compiled = False
+    refusal: str | None = None
+    """Why they run as Python, although they are `CompiledEnv`s."""
 
     def __init__(self, source: Source, placement: Placement) -> None:
         self.source, self.placement = source, placement
@@ -66,12 +94,62 @@ class Keeper:
         """The wrappers that have been switched off, by what they normalised."""
         self.frozen_normaliser: str | None = None
         """The wrapper through whose fixed statistics observations come."""
+        self.infos: list[dict[str, float]] = []
+        """The numbers in `info` at each episode's end, until `take_measures`."""
+        self._late_mask = False
         self._switched_off: dict[int, SwitchedOff] = {}
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
 
-    def fault(self, n: int | None, problem: str, step: int | None = None) -> EnvError:
-        """An error about the `n`th of these environments, or about all of them."""
+    @abstractmethod
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        """Write the first observations into the last row of each group's rollout. The groups have every agent."""
+
+    @abstractmethod
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
+        """Take the actions of step `t`. Where an episode ends, row `t + 1` holds its final observation until `reset`.
+
+        Return `RUNNING`, `ENDED` or `TRUNCATED`.
+        """
+
+    @abstractmethod
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
+        """Start new episodes where step `t` ended one."""
+
+    @abstractmethod
+    def reseed(self, seed: int) -> None:
+        """Reset them all, from `seed` upwards, ready for `begin`."""
+
+    @abstractmethod
+    def latest_observation(self, n: int, agent: int) -> Any:
+        """Return what an agent is to act on, as environment `n` gave it. With one agent, only under `one_episode`."""
+
+    @abstractmethod
+    def interfaces_as_played(self) -> list[Interface]:
+        """Return the interfaces, with masks as the steps so far have offered them."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def example(self, agent: int) -> Any:
+        """Return a copy of an agent's latest observation in the first environment, made of plain arrays."""
+        return plain_copy(self.interfaces[agent], self.latest_observation(0, agent))
+
+    def clock(self) -> float:
+        """Return a time for measuring their steps. It may stand still in between."""
+        return time.perf_counter()
+
+    def take_measures(self) -> Iterator[tuple[str, float, int]]:
+        """Yield the names of numbers in last infos, each with its mean over so many episodes since last asked."""
+        while self.infos:
+            yield from ((name, value, 1) for name, value in self.infos.pop().items())
+
+    def fault(
+        self, n: int | None, problem: str, step: int | None = None, agent: int | None = None
+    ) -> EnvError:
+        """Return an error about the `n`th of these environments, or about all of them."""
+        if agent is not None and self.agents[agent] is not None:
+            problem = f"for {self.agents[agent]!r}, {problem}"
         indices, worker = self.placement.indices, self.placement.worker
         which = (
             f"{indices[n or 0]}" if n is not None or len(indices) == 1 else f"{indices[0]} to {indices[-1]}"
@@ -79,13 +157,6 @@ class Keeper:
         place = "" if worker is None else f"worker {worker}, "
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
-
-    def draw_legal(self, layout: ActionLayout, legal: np.ndarray, rng: np.random.Generator) -> list[int]:
-        """An option for each discrete action, among those that a flat mask of the first environment allows."""
-        parts = np.split(legal, layout.sizes.cumsum()[:-1])
-        if not all(part.any() for part in parts):
-            raise self.fault(0, "the action mask allows no action.")
-        return [rng.choice(np.flatnonzero(part)) for part in parts]
 
     def _blame(self, n: int | None, fault: Raised | Malformed) -> Exception:
         if isinstance(fault, Malformed):
@@ -110,7 +181,7 @@ class Keeper:
         self.failures.append(str(self.fault(n, f"{type(fault.error).__name__}: {fault.error}")))
 
     def _make(self, n: int, *arguments: int, seed: int | None = None) -> tuple[Any, int]:
-        """A new environment, and the seed for its first reset."""
+        """Return a new environment, and the seed for its first reset."""
         index, first = self.placement.indices[n], self.placement.seed
         if seed is None:
             replaced = n in self._last_failure
@@ -154,64 +225,52 @@ class Keeper:
         except Exception as error:
             raise Raised(error) from None
 
+    def _cannot_obey(self, legal: np.ndarray) -> None:
+        """Note a mask that has come although the agent was made without a place for one."""
+        self._late_mask = True
+        if not legal.all():
+            raise Malformed(
+                f"it gave an {MASK_KEY!r} only now, when the agent had been made without masks. Give one from "
+                "reset too, all ones if every action is legal there"
+            )
 
-class Envs(Keeper, ABC):
-    """Several environments that write their steps into a rollout. Making them also resets them."""
+
+class SingleAgentEnvs(Envs):
+    """Environments of one agent, which acts at every step. So there is one rollout, with a column for each."""
 
     interface: Interface
-    """What they look like themselves. They write by the interface of the rollout that `begin` is given."""
 
-    compiled = False
-    refusal: str | None = None
-    """Why they run as Python, although they are `CompiledEnv`s."""
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        self.begin_rollout(groups[0].rollout, len(groups[0].rollout.rewards))
 
-    def __init__(self, source: Source, placement: Placement) -> None:
-        super().__init__(source, placement)
-        self.infos: list[dict[str, float]] = []
-        """The numbers in `info` at each episode's end, until `take_measures`."""
-        self.late_mask = False
-        """Whether a step has offered a mask for which the rollout had no room."""
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
+        group = groups[0]
+        return self.step_rollout(group.rollout, t, group.rollout.actions[t], group.commands)
 
-    @property
-    @abstractmethod
-    def first_observation(self) -> Any:
-        """As the first environment, or the whole vector, gave it. Only until `begin`."""
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
+        self.reset_rollout(groups[0].rollout, t)
+
+    def interfaces_as_played(self) -> list[Interface]:
+        if self._late_mask:
+            return [dataclasses.replace(self.interface, masks="info", masks_optional=True)]
+        return self.interfaces
 
     @abstractmethod
-    def begin(self, rollout: Rollout, row: int) -> None:
-        """Write the first observations."""
+    def begin_rollout(self, rollout: Rollout, row: int) -> None: ...
 
     @abstractmethod
-    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
-        """Take step `t`. Where an episode ends, row `t + 1` holds its final observation until `reset`."""
+    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int: ...
 
     @abstractmethod
-    def reset(self, rollout: Rollout, t: int) -> None:
-        """Start new episodes where step `t` ended one."""
-
-    @abstractmethod
-    def reseed(self, seed: int) -> None:
-        """Reset them all, from `seed` upwards, ready for `begin`."""
-
-    @abstractmethod
-    def latest_observation(self, n: int) -> Any:
-        """As the `n`th environment gave it, at its last step or else its reset. Only under `one_episode`."""
+    def reset_rollout(self, rollout: Rollout, t: int) -> None: ...
 
     @abstractmethod
     def latest_info(self, n: int) -> Mapping[Any, Any]:
-        """Likewise."""
+        """Return the info of environment `n`'s last step, or else of its reset. Only under `one_episode`."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def clock(self) -> float:
-        """For timing their steps. It may stand still in between."""
-        return time.perf_counter()
-
-    def take_measures(self) -> Iterator[tuple[str, float, int]]:
-        """Names of the numbers in episodes' last infos, each with its mean over so many episodes since last asked."""
-        while self.infos:
-            yield from ((name, value, 1) for name, value in self.infos.pop().items())
+    def _describe(self, observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> None:
+        self.interface = describe(observation_space, action_space, offers)
+        self.agents, self.interfaces = [None], [self.interface]
 
     def _reset(self, env: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         """Reset under the current API or the old one, which had no `seed` and returned no info."""
@@ -224,21 +283,18 @@ class Envs(Keeper, ABC):
                 self._call(dialects.seed_if_possible, env, seed)
         return dialects.observation_and_info(self._call(env.reset, **named), env)
 
-    def _cannot_obey(self, interface: Interface, legal: np.ndarray) -> None:
-        """A mask has come, but the agent was made without a place for one."""
-        self.late_mask = True
-        if not legal.all():
-            problem = (
-                f"it gave an {MASK_KEY!r} only now, when the agent had been made without masks. Give one from "
-                "reset too, all ones if every action is legal there"
-            )
-            if interface.revision:
-                raise Malformed(problem)
-            warnings.warn(f"A mask of {self.source.name} is not obeyed: {problem}.", stacklevel=1)
+
+def plain_copy(interface: Interface, observation: Any, lead: tuple[int, ...] = ()) -> Any:
+    """Return an observation, or the first of a batch of shape `lead`, as new arrays that any process can hold."""
+    layout = interface.observations
+    parts = (
+        leaf.numbers(observation, lead)[(0,) * len(lead)].reshape(leaf.space.shape) for leaf in layout.own
+    )
+    return structure.assemble(layout.space, map(np.array, parts))
 
 
 def describe(observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> Interface:
-    """An environment's interface, from its spaces and from where its first reset offered a mask."""
+    """Return an environment's interface, from its spaces and from where its first reset offered a mask."""
     spaces = structure.describe(observation_space), structure.describe(action_space, "action")
     source = next((source for source, offered in offers.items() if offered), None)
     masks = source if Interface(*spaces).actions.logits else None

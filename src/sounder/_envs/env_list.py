@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._envs import base, dialects, infos, masks
-from sounder._envs.base import Envs, Placement, Raised, SeveralAgents
+from sounder._envs.base import Placement, Raised, SeveralAgents, SingleAgentEnvs
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
 from sounder._specs.interface import MASK_KEY, Rollout
@@ -18,7 +18,7 @@ from sounder._specs.values import one_number
 from sounder.errors import ConfigError
 
 
-class EnvList(Envs):
+class EnvList(SingleAgentEnvs):
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
         count = len(placement.indices)
@@ -31,7 +31,7 @@ class EnvList(Envs):
         try:
             self._first = [self._open(n) for n in range(count)]
             env, (observation, info) = self.envs[0], self._first[0]
-            self.interface = base.describe(
+            self._describe(
                 env.observation_space,
                 env.action_space,
                 {
@@ -44,11 +44,7 @@ class EnvList(Envs):
             self.close()
             raise
 
-    @property
-    def first_observation(self) -> Any:
-        return self._first[0][0]
-
-    def begin(self, rollout: Rollout, row: int) -> None:
+    def begin_rollout(self, rollout: Rollout, row: int) -> None:
         interface, layout = rollout.interface, rollout.interface.observations
         plain = isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1 and not layout.extras
         self._plain_shape = layout.space.shape if plain and not interface.offsets else None
@@ -60,7 +56,7 @@ class EnvList(Envs):
             self._write_first(rollout, row, n, first)
         self._latest, self._first = self._first if self.placement.one_episode else [], []
 
-    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
         features = rollout.features[t + 1, :, self._columns]
         rewards: Any = rollout.rewards[t].data  # A memoryview takes one number sooner than an array does.
@@ -101,7 +97,7 @@ class EnvList(Envs):
                 self._ended.append(n)
         return outcome
 
-    def reset(self, rollout: Rollout, t: int) -> None:
+    def reset_rollout(self, rollout: Rollout, t: int) -> None:
         for n in self._ended:
             if self.envs[n] is not None and not self.placement.one_episode:
                 try:
@@ -121,7 +117,7 @@ class EnvList(Envs):
             except Raised as fault:
                 raise self._blame(n, fault) from None
 
-    def latest_observation(self, n: int) -> Any:
+    def latest_observation(self, n: int, agent: int) -> Any:
         return self._latest[n][0]
 
     def latest_info(self, n: int) -> Mapping[Any, Any]:
@@ -203,7 +199,7 @@ class EnvList(Envs):
         if self._masked:
             rollout.masks[row, n] = self._legal(n, observation, info)
         elif MASK_KEY in info and self._actions.logits:
-            self._cannot_obey(rollout.interface, self._actions.flat_mask(info[MASK_KEY]))
+            self._cannot_obey(self._actions.flat_mask(info[MASK_KEY]))
 
     def _write_observation(
         self, rollout: Rollout, row: int, n: int, observation: Any, info: Mapping[Any, Any]

@@ -1,80 +1,245 @@
-"""Several PettingZoo environments, and a first look at one."""
+"""PettingZoo environments behind the interface that all environments have."""
 
-import contextlib
 import dataclasses
-import time
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sounder._envs import base, infos, masks
-from sounder._envs.base import Keeper, Placement, Raised
+from sounder._envs.base import AgentGroup, Envs, Placement, Raised
 from sounder._envs.source import Source
-from sounder._envs.turns import Game, Sight, Turn, game_of
+from sounder._envs.turns import AgentObservation, GameAdapter, Turn, adapter_for
 from sounder._specs import structure
-from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import MASK_KEY, Interface
 from sounder._specs.structure import Malformed
-from sounder.errors import ConfigError, EnvError
+from sounder.errors import ConfigError
 
-_STEPS, _EXAMPLES, _SECONDS = 12, 4, 1.0
 STATE, OBSERVATIONS = "state", "observations"
 """The one key of what a central critic sees: `env.state()`, or else every agent's observation by its place."""
 
 
-class Games(Keeper):
-    """Making them also resets them, which gives the `first` turns."""
+@dataclass
+class Episode:
+    """A game's episode so far. The dicts have, by its place, each agent that has had a turn or been paid."""
+
+    returns: dict[int, float] = field(default_factory=dict)
+    moves: dict[int, int] = field(default_factory=dict)
+    infos: dict[int, Mapping[Any, Any]] = field(default_factory=dict)
+    length: int = 0
+    over: bool = False
+    owed: dict[int, float] = field(default_factory=dict)
+    """What each agent that is in play has gained since its last action."""
+    gone: set[int] = field(default_factory=set)
+
+    def enter(self, place: int) -> None:
+        if place not in self.returns:
+            self.returns[place], self.moves[place], self.infos[place] = 0.0, 0, {}
+
+
+class Games(Envs):
+    """Agents act at their own pace, so a rollout here has one step, and each call says in it what is new for whom.
+
+    An agent that is to act next has `valid[1]`, its observation in row 1, and in `rewards[0]` what it has gained since
+    its last action. One that leaves has `terminated[0]` or `truncated[0]`, and those gains. One that has left has in
+    `rewards[0]` what it is still paid. A step leaves out the games that are `paused`, and lists those that it has
+    `ended`, or that raised.
+    """
 
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
-        self.turns = 0
-        """Of all the games together, by which one moment is told from another."""
-        self.games: list[Any] = [None] * len(placement.indices)
+        count = len(placement.indices)
+        self.games: list[Any] = [None] * count
+        self.episodes = [Episode() for _ in range(count)]
+        self.paused, self.ended = np.zeros(count, bool), list[int]()
+        self.moves = 0
+        """The steps of all the games together."""
+        self._mask_in_info = False
         try:
-            self.first = [self._open(n) for n in range(len(self.games))]
-            self.agents: list[Any] = self.games[0].agents
+            self.turns = [self._open(n) for n in range(count)]
+            self.agents = self.games[0].agents
             self.interfaces = [self._describe(name) for name in self.agents]
-            self.find_masks(self.first[0])
+            self._find_masks(self.turns[0])
         except BaseException:
             self.close()
             raise
 
-    def step(self, n: int, actions: dict[int, Any]) -> Turn | None:
-        """None if it raised, and is to be replaced by `reset`."""
-        self.turns += 1
-        try:
-            return self._ask(self.games[n].step, actions)
-        except (Raised, Malformed) as fault:
-            self._discard(n, fault)
-            return None
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        self._seats = {place: (group, k) for group in groups for k, place in enumerate(group.places)}
+        _clear(groups)
+        for n, turn in enumerate(self.turns):
+            self.episodes[n] = Episode()
+            self._deal(n, turn)
 
-    def reset(self, n: int, seed: int | None = None) -> Turn:
-        if self.games[n] is not None:
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
+        self.steps += 1
+        self.ended.clear()
+        _clear(groups)
+        chosen: dict[AgentGroup, Any] = {}
+        for n, paused in enumerate(self.paused.tolist()):
+            if paused:
+                continue
+            actions, episode = {}, self.episodes[n]
+            for place in self.turns[n].due:
+                group, column = self._seat(n, place)
+                if group not in chosen:
+                    rollout = group.rollout
+                    chosen[group] = rollout.interface.actions.separate(rollout.actions[0], group.commands)
+                actions[place] = chosen[group][column]
+                episode.moves[place] += 1
             try:
-                return self._start(self.games[n], seed)
+                turn = self._ask(self.games[n].step, actions)
             except (Raised, Malformed) as fault:
                 self._discard(n, fault)
-        return self._open(n)
+                self.ended.append(n)
+                continue
+            self.moves, episode.length, episode.over = self.moves + 1, episode.length + 1, not turn.due
+            self._deal(n, turn)
+            if episode.over:
+                self.ended.append(n)
+        return base.ENDED if self.ended else base.RUNNING
 
-    def state(self, n: int, key: str) -> dict[str, Any]:
-        game: Game = self.games[n]
-        try:
-            return {key: self._ask(game.env.state if key == STATE else game.observations)}
-        except (Raised, Malformed) as fault:
-            raise self._blame(n, fault) from None
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
+        _clear(groups)
+        for n in self.ended:
+            self.episodes[n] = Episode()
+            self._deal(n, self._restart(n))
 
-    def find_masks(self, turn: Turn) -> None:
-        """Note masks that observations hold although their space does not, for all agents with those spaces."""
-        for place, sight in turn.due.items():
-            if (found := self.interfaces[place]).masks == "info" and masks.is_in(sight.observation):
-                masked = dataclasses.replace(found, masks="observation", masks_optional=False)
-                self.interfaces = [masked if each == found else each for each in self.interfaces]
+    def reseed(self, seed: int) -> None:
+        self.turns = [self._restart(n, seed + n) for n in range(len(self.games))]
+
+    def latest_observation(self, n: int, agent: int) -> Any:
+        return self.turns[n].due[agent].observation
+
+    def interfaces_as_played(self) -> list[Interface]:
+        if self._mask_in_info:
+            return self.interfaces
+        return [
+            dataclasses.replace(each, masks=None, masks_optional=False) if each.masks == "info" else each
+            for each in self.interfaces
+        ]
+
+    def central_view(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the space of what a central critic sees, as `structure.describe` gives it, and its present value."""
+        env = self.games[0].env
+        if (state := _state_of(env)) is None:
+            key = OBSERVATIONS
+            space = {"kind": "Tuple", "parts": [each.observation_space for each in self.interfaces]}
+        else:
+            key, declared = STATE, getattr(env, "state_space", None)
+            declared = declared() if callable(declared) else declared
+            space = _space_like(state) if declared is None else structure.describe(declared)
+        return {"kind": "Dict", "parts": [[key, space]]}, infos.kept(self._state(0, key))
 
     def close(self) -> None:
         while self.games:
             if game := self.games.pop():
                 self._release(game.env)
+
+    def _seat(self, n: int, place: int) -> tuple[AgentGroup, int]:
+        group, k = self._seats[place]
+        return group, n * len(group.places) + k
+
+    def _deal(self, n: int, turn: Turn) -> None:
+        """Add a turn to its episode, and write it into the rollouts of the agents that it concerns."""
+        episode, self.turns[n] = self.episodes[n], turn
+        if self.placement.role == "probe":
+            self._find_masks(turn)
+        self._pay(n, turn.rewards)
+        with_state: dict[AgentGroup, int] = {}
+        try:
+            for place, (seen, terminated) in turn.left.items():
+                episode.enter(place)
+                episode.gone.add(place)
+                episode.infos[place] = seen.info
+                if place in episode.owed:
+                    group, column = self._seat(n, place)
+                    group.rollout.rewards[0, column] = episode.owed.pop(place)
+                    (group.rollout.terminated if terminated else group.rollout.truncated)[0, column] = True
+                    if group.learning and not terminated:
+                        self._write_final(group, column, seen, with_state)
+            for place, seen in turn.due.items():
+                group, column = self._seat(n, place)
+                if first := place not in episode.owed:
+                    episode.enter(place)
+                    episode.gone.discard(place)
+                else:
+                    group.rollout.rewards[0, column] = episode.owed[place]
+                episode.owed[place], episode.infos[place] = 0.0, seen.info
+                group.rollout.valid[1, column], group.rollout.starts[1, column] = True, first
+                self._write(group, column, seen, with_state)
+        except Malformed as error:
+            raise self.fault(n, f"{error}.", agent=place) from None
+
+    def _pay(self, n: int, rewards: Mapping[int, float]) -> None:
+        """Count the rewards. Those that come before an agent's first turn belong to no action."""
+        episode = self.episodes[n]
+        for place, reward in rewards.items():
+            if not reward:
+                continue
+            episode.enter(place)
+            episode.returns[place] += reward
+            if place in episode.owed:
+                episode.owed[place] += reward
+            elif place in episode.gone:
+                group, column = self._seat(n, place)
+                group.rollout.rewards[0, column] = reward
+
+    def _write(
+        self, group: AgentGroup, column: int, seen: AgentObservation, with_state: dict[AgentGroup, int]
+    ) -> None:
+        rollout = group.rollout
+        if group.encoded:
+            self._write_observation(group, column, seen.observation, with_state)
+        legal = _legal_options(rollout.interface, seen)
+        if rollout.interface.masks:
+            rollout.masks[1, column] = True if legal is None else legal
+        elif legal is not None:
+            self._cannot_obey(legal)
+
+    def _write_final(
+        self, group: AgentGroup, column: int, seen: AgentObservation, with_state: dict[AgentGroup, int]
+    ) -> None:
+        if seen.observation is None:
+            raise Malformed("an agent was truncated without an observation, from which its future is valued")
+        self._write_observation(group, column, seen.observation, with_state)
+        rollout = group.rollout
+        legal = _legal_options(rollout.interface, seen) if rollout.interface.masks else None
+        rollout.masks[1, column] = legal if legal is not None and legal.any() else True
+        rollout.starts[1, column] = False
+
+    def _write_observation(
+        self, group: AgentGroup, column: int, observation: Any, with_state: dict[AgentGroup, int]
+    ) -> None:
+        """`with_state` has, for each group, a column into which this turn's state has been written already."""
+        interface, features, pixels = group.rollout.interface, group.rollout.features, group.rollout.pixels
+        layout = interface.observations
+        layout.write(observation, features[1, column], pixels[1, column])
+        if not (interface.state and group.learning):
+            return
+        if (written := with_state.setdefault(group, column)) == column:
+            state = self._state(column // len(group.places), str(interface.central_key))
+            layout.write_state(state, features[1, column], pixels[1, column])
+            return
+        for leaf in layout.state:
+            rows = (pixels if leaf.in_pixels else features)[1, :, leaf.columns]
+            rows[column] = rows[written]
+
+    def _state(self, n: int, key: str) -> dict[str, Any]:
+        game: GameAdapter = self.games[n]
+        try:
+            return {key: self._ask(game.env.state if key == STATE else game.observations)}
+        except (Raised, Malformed) as fault:
+            raise self._blame(n, fault) from None
+
+    def _find_masks(self, turn: Turn) -> None:
+        """Note masks in infos, and those that observations hold although their space does not."""
+        for place, seen in turn.due.items():
+            self._mask_in_info |= MASK_KEY in seen.info
+            if (found := self.interfaces[place]).masks == "info" and masks.is_in(seen.observation):
+                masked = dataclasses.replace(found, masks="observation", masks_optional=False)
+                self.interfaces = [masked if each == found else each for each in self.interfaces]
 
     def _ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -82,8 +247,15 @@ class Games(Keeper):
         except Raised as fault:
             raise fault.error if isinstance(fault.error, Malformed) else fault from None
 
-    def _start(self, game: Game, seed: int | None) -> Turn:
-        self.turns += 1
+    def _restart(self, n: int, seed: int | None = None) -> Turn:
+        if self.games[n] is not None:
+            try:
+                return self._start(self.games[n], seed)
+            except (Raised, Malformed) as fault:
+                self._discard(n, fault)
+        return self._open(n)
+
+    def _start(self, game: GameAdapter, seed: int | None) -> Turn:
         if seed is not None and self.placement.on_seed:
             self.placement.on_seed(game.env, seed)
         if not (turn := self._ask(game.reset, seed)).due:
@@ -98,7 +270,7 @@ class Games(Keeper):
                     raise ConfigError(
                         f"{self.source.name} returned the same environment twice. It must make a new one."
                     )
-                self.games[n] = game_of(env)
+                self.games[n] = adapter_for(env)
                 return self._start(self.games[n], seed)
             except (Raised, Malformed) as fault:
                 self._discard(n, fault)
@@ -121,71 +293,17 @@ class Games(Keeper):
         return dataclasses.replace(interface, masks_optional=interface.masks == "info")
 
 
-def legal_options(layout: ActionLayout, sight: Sight) -> np.ndarray | None:
-    """What every mask on offer allows; None if there is none."""
-    offered = [layout.flat_mask(each[MASK_KEY]) for each in sight if layout.logits and masks.is_in(each)]
+def _clear(groups: Sequence[AgentGroup]) -> None:
+    for group in groups:
+        rollout = group.rollout
+        rollout.rewards[0] = rollout.terminated[0] = rollout.truncated[0] = rollout.valid[1] = False
+
+
+def _legal_options(interface: Interface, seen: AgentObservation) -> np.ndarray | None:
+    """Return what every mask on offer allows, or None if there is none."""
+    layout = interface.actions
+    offered = [layout.flat_mask(each[MASK_KEY]) for each in seen if layout.logits and masks.is_in(each)]
     return masks.allowed_by_all(layout, offered) if offered else None
-
-
-class GameProbe(NamedTuple):
-    """For each agent an interface and its first observations; what a central critic would see; and a step's cost."""
-
-    agents: list[Any]
-    interfaces: list[Interface]
-    observations: list[list[Any]]
-    state_space: dict[str, Any] | None
-    state: dict[str, Any]
-    step_seconds: float
-
-
-def probe_game(source: Source, placement: Placement, with_state: bool) -> GameProbe:
-    """Open one, take a few steps with the first legal actions, and close it."""
-    with contextlib.closing(Games(source, placement)) as games:
-        turn: Turn | None = games.first[0]
-        seen: list[list[Any]] = [[] for _ in games.agents]
-        space, state = _central_view(games) if with_state else (None, {})
-        durations: list[float] = []
-        masked = False
-        with contextlib.suppress(EnvError, Malformed):  # A worker will meet it too, and say more.
-            while turn and turn.due and len(durations) < _STEPS and sum(durations) < _SECONDS:
-                games.find_masks(turn)
-                actions = {}
-                for place, sight in turn.due.items():
-                    seen[place] += [infos.kept(sight.observation)] * (len(seen[place]) < _EXAMPLES)
-                    masked |= MASK_KEY in sight.info
-                    actions[place] = _first_legal(games.interfaces[place].actions, sight)
-                started = time.perf_counter()
-                turn = games.step(0, actions)
-                durations.append(time.perf_counter() - started)
-        interfaces = [
-            each
-            if masked or each.masks != "info"
-            else dataclasses.replace(each, masks=None, masks_optional=False)
-            for each in games.interfaces
-        ]
-        return GameProbe(games.agents, interfaces, seen, space, state, min(durations, default=0.0))
-
-
-def _first_legal(layout: ActionLayout, sight: Sight) -> Any:
-    action = np.zeros((1, layout.width), np.float32)
-    if (legal := legal_options(layout, sight)) is not None:
-        action[0, : len(layout.sizes)] = [
-            part.argmax() for part in np.split(legal, layout.sizes.cumsum()[:-1])
-        ]
-    return layout.separate(action, layout.commands(action))[0]
-
-
-def _central_view(games: Games) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its space, as `structure.describe` gives it, and its first value."""
-    env = games.games[0].env
-    if (state := _state_of(env)) is None:
-        key = OBSERVATIONS
-        space = {"kind": "Tuple", "parts": [each.observation_space for each in games.interfaces]}
-    else:
-        key, declared = STATE, getattr(env, "state_space", None)
-        declared = declared() if callable(declared) else declared
-        space = _space_like(state) if declared is None else structure.describe(declared)
-    return {"kind": "Dict", "parts": [[key, space]]}, infos.kept(games.state(0, key))
 
 
 def _state_of(env: Any) -> Any:

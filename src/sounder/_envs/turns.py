@@ -14,7 +14,7 @@ _ALL = "__all__"
 """RLlib's name for every agent at once."""
 
 
-class Sight(NamedTuple):
+class AgentObservation(NamedTuple):
     observation: Any
     info: Mapping[Any, Any]
 
@@ -22,28 +22,28 @@ class Sight(NamedTuple):
 class Turn(NamedTuple):
     """Agents are known by their places in `possible_agents`. The episode is over when none is `due`."""
 
-    due: dict[int, Sight]
+    due: dict[int, AgentObservation]
     rewards: dict[int, float]
-    """Since each agent's last one. An agent may be paid while it waits, and after it has left."""
-    left: dict[int, tuple[Sight, bool]]
-    """With whether it was terminated, and not truncated."""
+    """What each agent has gained since its last reward. An agent may be paid while it waits, and after it has left."""
+    left: dict[int, tuple[AgentObservation, bool]]
+    """The agents that have left, each with whether it was terminated, and not truncated."""
 
 
 def is_game(env: Any) -> bool:
     return callable(getattr(env, "observation_space", None)) and callable(getattr(env, "action_space", None))
 
 
-def game_of(env: Any) -> "Game":
+def adapter_for(env: Any) -> "GameAdapter":
     if not getattr(env, "possible_agents", None):
         raise ConfigError(
             "A PettingZoo environment must list every agent that may appear in possible_agents, when it is made."
         )
     if type(env).__name__ == "turn_based_aec_to_parallel_wrapper":
         env = env.aec_env  # That asks every agent for an action, and ignores all but one.
-    return (InTurn if hasattr(env, "observe") and hasattr(env, "last") else AtOnce)(env)
+    return (AECAdapter if hasattr(env, "observe") and hasattr(env, "last") else ParallelAdapter)(env)
 
 
-class Game(ABC):
+class GameAdapter(ABC):
     def __init__(self, env: Any) -> None:
         self.env, self.agents = env, list(env.possible_agents)
         self._places = {name: place for place, name in enumerate(self.agents)}
@@ -72,8 +72,11 @@ class Game(ABC):
         return reward
 
 
-class AtOnce(Game):
-    """A `ParallelEnv`. An agent that has no flag, but is out of `agents` or has no observation, sits the step out."""
+class ParallelAdapter(GameAdapter):
+    """The adapter of a `ParallelEnv`.
+
+    An agent that has no flag, but is out of `agents` or has no observation, sits the step out.
+    """
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -107,27 +110,29 @@ class AtOnce(Game):
                 raise Malformed(f"it gave {part!r:.80}, where a dict by agent is needed")
         self._latest, present = observations, set(map(self._place, self.env.agents))
         turn, over = Turn({}, self._rewards(rewards), {}), terminations.get(_ALL) or truncations.get(_ALL)
-        waiting: dict[int, Sight] = {}
+        waiting: dict[int, AgentObservation] = {}
         for place, name in enumerate(self.agents):
             terminated, truncated = terminations.get(name), truncations.get(name)
-            sight = Sight(observations.get(name), infos.as_mapping(info.get(name)))
-            if place in present and sight.observation is not None and not (terminated or truncated or over):
-                turn.due[place] = sight
+            seen = AgentObservation(observations.get(name), infos.as_mapping(info.get(name)))
+            if place in present and seen.observation is not None and not (terminated or truncated or over):
+                turn.due[place] = seen
             elif place in self._playing:
-                if place in self._sitting_out and not sight.info:
-                    sight = Sight(sight.observation, self._sitting_out[place])
+                if place in self._sitting_out and not seen.info:
+                    seen = AgentObservation(seen.observation, self._sitting_out[place])
                 if terminated or truncated:
-                    turn.left[place] = (sight, True) if terminated else self._cut_short(place, sight)
+                    turn.left[place] = (seen, True) if terminated else self._cut_short(place, seen)
                     self._sitting_out.pop(place, None)
                 else:
-                    waiting[place] = sight
+                    waiting[place] = seen
         if turn.due:
             self._wait(turn, waiting, terminations)
         elif waiting:
             self._end(turn, waiting, present, terminated=bool(terminations.get(_ALL)) if over else None)
         return turn
 
-    def _end(self, turn: Turn, waiting: dict[int, Sight], present: set[int], terminated: bool | None) -> None:
+    def _end(
+        self, turn: Turn, waiting: dict[int, AgentObservation], present: set[int], terminated: bool | None
+    ) -> None:
         """End the episodes of the agents that have no flag. `terminated` is what was said of all, if anything."""
         if terminated is None:
             for place in sorted(waiting.keys() & present):
@@ -136,8 +141,8 @@ class AtOnce(Game):
             cut = set() if all(flag for _, flag in turn.left.values()) else set(self._last_seen)
         else:
             cut = set() if terminated else set(waiting)
-        for place, sight in waiting.items():
-            turn.left[place] = self._cut_short(place, sight) if place in cut else (sight, True)
+        for place, seen in waiting.items():
+            turn.left[place] = self._cut_short(place, seen) if place in cut else (seen, True)
         self._never_back |= (waiting.keys() & self._sitting_out.keys()) - self._last_seen.keys()
 
     def _rewards(self, rewards: Mapping[Any, Any]) -> dict[int, float]:
@@ -152,16 +157,18 @@ class AtOnce(Game):
             raise Malformed(f"the rewards are for {list(rewards)!r:.80}, and none is among possible_agents")
         return dict.fromkeys(sorted(self._playing), self._reward(_ALL, rewards[_ALL]))
 
-    def _cut_short(self, place: int, sight: Sight) -> tuple[Sight, bool]:
+    def _cut_short(self, place: int, seen: AgentObservation) -> tuple[AgentObservation, bool]:
         """Return an entry of `Turn.left` for an agent at a time limit.
 
         Without an observation, one that takes turns is valued from its last. One that never came back had ended.
         """
-        if sight.observation is None:
-            sight = sight._replace(observation=self._last_seen.get(place))
-        return sight, sight.observation is None and place in self._sitting_out
+        if seen.observation is None:
+            seen = seen._replace(observation=self._last_seen.get(place))
+        return seen, seen.observation is None and place in self._sitting_out
 
-    def _wait(self, turn: Turn, waiting: dict[int, Sight], terminations: Mapping[Any, Any]) -> None:
+    def _wait(
+        self, turn: Turn, waiting: dict[int, AgentObservation], terminations: Mapping[Any, Any]
+    ) -> None:
         """Note who has come back, and who sits out a step of an episode that goes on."""
         if self._sitting_out or self._last_seen:
             for place in turn.due.keys() & (self._sitting_out.keys() | self._last_seen.keys()):
@@ -169,17 +176,17 @@ class AtOnce(Game):
                 self._sitting_out.pop(place, None)
                 self._never_back.discard(place)
         self._playing = set(turn.due)
-        for place, sight in waiting.items():
-            self._sitting_out[place] = infos.kept(sight.info)
+        for place, seen in waiting.items():
+            self._sitting_out[place] = infos.kept(seen.info)
             # Where agents drop out unannounced, waiting would only part their last steps from their others.
             if place in self._never_back and self.agents[place] not in terminations:
-                turn.left[place] = sight, True
+                turn.left[place] = seen, True
             else:
                 self._playing.add(place)
 
 
-class InTurn(Game):
-    """An `AECEnv`. An agent's reward is what `last` gives at its next turn, so it includes the others' moves."""
+class AECAdapter(GameAdapter):
+    """The adapter of an `AECEnv`. A reward is what `last` gives at the next turn, so it includes the others' moves."""
 
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)
@@ -195,7 +202,7 @@ class InTurn(Game):
     def observations(self) -> list[Any]:
         present, final = (
             self.env.agents,
-            {place: sight.observation for place, (sight, _) in self._left.items()},
+            {place: seen.observation for place, (seen, _) in self._left.items()},
         )
         return [
             self.env.observe(name) if name in present else final.get(place)
@@ -212,15 +219,15 @@ class InTurn(Game):
                     "truncated: return self._was_dead_step(action)`"
                 )
             observation, reward, terminated, truncated, info = env.last()
-            turn.rewards[place], sight = (
+            turn.rewards[place], seen = (
                 self._reward(name, reward),
-                Sight(observation, infos.as_mapping(info)),
+                AgentObservation(observation, infos.as_mapping(info)),
             )
             if not (terminated or truncated):
-                turn.due[place] = sight
+                turn.due[place] = seen
                 self._gone.pop(place, None)
                 break
-            turn.left[place] = sight._replace(observation=infos.kept(observation)), bool(terminated)
+            turn.left[place] = seen._replace(observation=infos.kept(observation)), bool(terminated)
             env.step(None)
             self._gone[place] = self._unclaimed(place)
         self._playing = (self._playing - turn.left.keys()) | turn.due.keys()
@@ -235,7 +242,7 @@ class InTurn(Game):
             if (now := self._unclaimed(place)) and (late := now - then):
                 turn.rewards[place] = turn.rewards.get(place, 0.0) + late
         for place in sorted(self._playing):  # These were dropped from `agents` without a last turn.
-            turn.rewards[place], turn.left[place] = self._unclaimed(place), (Sight(None, {}), True)
+            turn.rewards[place], turn.left[place] = self._unclaimed(place), (AgentObservation(None, {}), True)
 
     def _unclaimed(self, place: int) -> float:
         name = self.agents[place]

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from sounder._envs import base, dialects, infos, masks
-from sounder._envs.base import Envs, Placement, Raised
+from sounder._envs.base import Placement, Raised, SingleAgentEnvs
 from sounder._envs.source import Source
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Rollout
@@ -52,7 +52,7 @@ def _autoreset_mode(env: Any) -> AutoresetMode | None:
     return mode
 
 
-class EnvVector(Envs):
+class EnvVector(SingleAgentEnvs):
     """Outside training it takes a vector of any size, and its `placement` then says how many there are."""
 
     env: Any = None
@@ -64,7 +64,7 @@ class EnvVector(Envs):
         try:
             self._latest = observation, info = self._open()
             self._mode = _autoreset_mode(self.env)
-            self.interface = base.describe(
+            self._describe(
                 getattr(self.env, "single_observation_space", self.env.observation_space),
                 getattr(self.env, "single_action_space", self.env.action_space),
                 {
@@ -79,17 +79,13 @@ class EnvVector(Envs):
                 raise self._blame(None, error) from None
             raise
 
-    @property
-    def first_observation(self) -> Any:
-        return self._latest[0]
-
-    def begin(self, rollout: Rollout, row: int) -> None:
+    def begin_rollout(self, rollout: Rollout, row: int) -> None:
         try:
             self._write(rollout, row, *self._latest, self._nobody)
         except (Raised, Malformed) as fault:
             raise self._blame(None, fault) from None
 
-    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         self.steps += 1
         try:
             return self._step(rollout, t, rollout.interface.actions.batched(actions, commands))
@@ -98,7 +94,7 @@ class EnvVector(Envs):
             rollout.valid[t], rollout.rewards[t] = False, 0.0
             return base.ENDED
 
-    def reset(self, rollout: Rollout, t: int) -> None:
+    def reset_rollout(self, rollout: Rollout, t: int) -> None:
         if self.env is not None:
             try:
                 self._start_episodes(rollout, t + 1)
@@ -107,7 +103,7 @@ class EnvVector(Envs):
                 rollout.valid[t] &= self._ended  # The others' episodes are lost with it.
         if self.env is None:
             self._latest = self._open()
-            self.begin(rollout, t + 1)
+            self.begin_rollout(rollout, t + 1)
             rollout.starts[t + 1] = True
 
     def reseed(self, seed: int) -> None:
@@ -120,10 +116,13 @@ class EnvVector(Envs):
         except Raised as fault:
             raise self._blame(None, fault) from None
 
-    def latest_observation(self, n: int) -> Any:
+    def latest_observation(self, n: int, agent: int) -> Any:
         space = self.interface.observations.space
         parts = (structure.at(self._latest[0], path)[n] for path, _ in structure.leaves(space))
         return structure.assemble(space, parts)
+
+    def example(self, agent: int) -> Any:
+        return base.plain_copy(self.interface, self._latest[0], (self._count,))
 
     def latest_info(self, n: int) -> Mapping[Any, Any]:
         own = infos.of_member(self._latest[1], n, self._count)
@@ -289,7 +288,7 @@ class EnvVector(Envs):
                 rollout.masks[row, ended & ~rollout.masks[row].any(1)] = True
         elif (type(info) is not dict or MASK_KEY in info) and interface.actions.logits:
             for legal in self._given(rollout, None, info, ended):
-                self._cannot_obey(interface, legal[~ended])
+                self._cannot_obey(legal[~ended])
 
     def _given(self, rollout: Rollout, observation: Any, info: Any, unneeded: np.ndarray) -> list[np.ndarray]:
         """The masks that came with a step or a reset, each `[env, logit]`."""

@@ -1,164 +1,160 @@
-"""Acting in environments. Time limits, memory, feedback and episode totals are settled here, once."""
+"""The one loop that steps environments: runners act, environments step, runners observe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from sounder._agent.runner import Runner
-from sounder._data.batch import Batch, diagnose
-from sounder._data.metrics import AGENT_EPISODES, Metrics
-from sounder._envs.base import TRUNCATED, Envs
-from sounder._rollout.episodes import EpisodeTotals
-from sounder._seeding import derive
-from sounder._specs import feedback
-from sounder.errors import SounderError
+from sounder._data.batch import Batch
+from sounder._data.metrics import Metrics
+from sounder._envs.base import Envs
+from sounder._envs.games import Games
+from sounder._rollout.mapping import PolicyMapping
+from sounder._rollout.referee import Match, Referee, Versions
+from sounder._rollout.runners import PolicyRunner, runner_for
+from sounder._rollout.selectors import PolicySelector, selector_for
+from sounder._rollout.trajectories import StepBuilder, TrajectoryBuilder, TurnBuilder
+from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._envs.compiled.envs import CompiledEnvs
-    from sounder._rollout.rollout import CompiledRollout
+    from sounder._rollout.compiled import CompiledRollout
+
+_PATIENCE = 8
+"""A rollout ends after this many steps for each that its agents could take, even if the learners seldom get a turn."""
 
 
 class Collector:
-    """Fills batches, each beginning where the last one ended. `critic` values the states to bootstrap from.
+    """The `runners` between them play every agent. In training, a `referee` keeps the score of games."""
 
-    `for_replay` keeps the last observation of every episode, however it ended, and scores no actions.
-    """
+    def __init__(self, envs: Envs, runners: Sequence[PolicyRunner], referee: Referee | None = None) -> None:
+        self.envs, self.runners, self._referee = envs, runners, referee
+        self._builders = [runner for runner in runners if isinstance(runner, TrajectoryBuilder)]
+        self._twin = _compiled_twin(envs, runners[0])
+        self._begun = False
+        self.env_seconds = 0.0
 
-    def __init__(
-        self, envs: Envs, runner: Runner, critic: Runner | None = None, for_replay: bool = False
-    ) -> None:
-        self.envs, self._runner, self._critic, self._for_replay = envs, runner, critic or runner, for_replay
-        architecture = runner.network.architecture
-        self._layout, self._feedback = architecture.interface.actions, architecture.feedback
-        indices, seed = envs.placement.indices, envs.placement.seed
-        self._streams = np.array([derive(seed, "actions", index) for index in indices], np.uint64)
-        self._commands = np.zeros((len(indices), self._layout.continuous), np.float32)
-        self._clip = bool(envs.source.atari and envs.source.atari.clip_rewards)
-        self._totals = EpisodeTotals(len(indices), self._clip)
-        self._previous: Batch | None = None
-        self._env_seconds = 0.0
-        self._rollout = _compiled_rollout(envs, runner, self._critic, for_replay)
+    def begin(self) -> None:
+        """Show the runners the environments' first observations."""
+        self._begun = True
+        if self._referee:
+            self._referee.arrange(range(len(self.envs.placement.indices)))
+        self.envs.begin(self.runners)
+        for runner in self.runners:
+            runner.begin()
 
-    def begin(self, batch: Batch) -> None:
-        """Put the environments' first observations in row 0."""
-        batch.features[-1] = 0
-        self.envs.begin(batch, batch.steps)
-        batch.starts[-1] = batch.valid[-1] = True
-        batch.continue_from(batch)
+    def step(self, t: int) -> int:
+        """Take step `t`, and return what `Envs.step` does. Unless that is `RUNNING`, `restart` comes next."""
+        runners = self.runners
+        for runner in runners:
+            runner.act(t)
+        started = perf_counter()
+        outcome = self.envs.step(runners, t)
+        self.env_seconds += perf_counter() - started
+        for runner in runners:
+            runner.observe(t, outcome)
+        return outcome
 
-    def advance(self, batch: Batch, t: int, stop: int, epsilon: float) -> int:
-        """Take one or more of the steps from `t` to `stop`, and return the row that they lead to.
+    def restart(self, t: int) -> None:
+        """Begin new episodes where step `t` ended one."""
+        if self._referee:
+            self._referee.end_games()
+        started = perf_counter()
+        self.envs.reset(self.runners, t)
+        self.env_seconds += perf_counter() - started
+        for runner in self.runners:
+            runner.restart(t)
+
+    def advance(self, first: int, stop: int) -> int:
+        """Take some of the steps from `first` to `stop`, where each has a row, and return the row that they lead to.
 
         Under `one_episode`, only the last of them can have ended an episode.
         """
-        if not (self._rollout and self._rollout.is_ready(t)):
-            self.step(batch, t, epsilon)
-            return t + 1
-        started = self.envs.clock()
-        t, failed = self._rollout.advance(batch, t, stop, self._streams, epsilon, self._commands)
-        self._env_seconds += self.envs.clock() - started
-        if failed >= 0:
-            raise self._cannot_act(batch, t, failed)
-        return t
-
-    def step(self, batch: Batch, t: int, epsilon: float) -> None:
-        if (failed := self._runner.act(batch, t, self._streams, epsilon, self._commands)) >= 0:
-            raise self._cannot_act(batch, t, failed)
-        started = perf_counter()
-        outcome = self.envs.step(batch, t, batch.actions[t], self._commands)
-        self._env_seconds += perf_counter() - started
-        if width := self._feedback:
-            after = batch.features[t + 1, :, -width:]
-            feedback.advance(self._layout, batch.features[t, :, -width:], batch.actions[t], after)
-            after[:, feedback.REWARD] = batch.rewards[t].clip(-1, 1) if self._clip else batch.rewards[t]
-        if outcome:
-            self._require_finite(batch, t + 1)
-            if self._for_replay:
-                batch.keep_finals(t, batch.truncated[t] | batch.terminated[t])
-            elif outcome == TRUNCATED:
-                batch.final_values[t] = self._critic.value(batch, t + 1)
-                batch.keep_finals(t, batch.truncated[t])
-            started = perf_counter()
-            self.envs.reset(batch, t)
-            self._env_seconds += perf_counter() - started
-        if width:
-            batch.features[t + 1, batch.starts[t + 1], -width:] = 0
+        if self._twin and self._twin.is_ready(first):
+            started = self.envs.clock()
+            t = self._twin.advance(first, stop)
+            self.env_seconds += self.envs.clock() - started
+            return t
+        for t in range(first, stop):
+            if self.step(t):
+                self.restart(t)
+                return t + 1
+        return stop
 
     def collect(
         self, batches: Sequence[Batch], epsilon: float, gamma: float, metrics: Metrics
-    ) -> list[tuple[float, float]]:
-        (batch,) = batches
-        started, self._env_seconds = perf_counter(), 0.0
-        self._runner.recheck()
-        self._critic.recheck()
-        if self._previous is None:
-            self.begin(batch)
-        else:
-            batch.continue_from(self._previous)
-        self._previous, batch.keeps_every_final = batch, self._for_replay
-        t = 0
-        while t < batch.steps:
-            t = self.advance(batch, t, batch.steps, epsilon)
-        self._require_finite(batch, batch.steps)
-        if not self._for_replay:
-            self._critic.value(batch, batch.steps)
-            self._runner.score(batch)
-        if not self._totals.follow(batch, gamma):
-            t, n = np.argwhere(~np.isfinite(batch.rewards))[0]
-            raise self.envs.fault(
-                n, f"the reward is {batch.rewards[t, n]}.", self.envs.steps - batch.steps + t + 1
-            )
-        if self.envs.failures:
-            cut_before_gaps(batch)
-        batch.moves[0, 0] = np.count_nonzero(batch.valid[:-1])
-        self._report(batch, metrics, perf_counter() - started)
-        return []
-
-    def _report(self, batch: Batch, metrics: Metrics, seconds: float) -> None:
-        envs = self.envs
-        metrics.totals["time_env"] += self._env_seconds
-        metrics.totals["time_act"] += seconds - self._env_seconds
-        metrics.totals[AGENT_EPISODES] += np.count_nonzero(batch.episode_lengths)
+    ) -> list[Match]:
+        """Fill a batch for each learning policy, and return the matches that ended against earlier versions."""
+        started, self.env_seconds, envs = perf_counter(), 0.0, self.envs
+        for number, builder in enumerate(self._builders):
+            builder.open(batches[number], epsilon)
+        if not self._begun:
+            self.begin()
+        self._fill(batches[0].steps)
+        for builder in self._builders:
+            builder.close(gamma, metrics)
+        matches = self._referee.report(metrics) if self._referee else []
         for name, mean, episodes in envs.take_measures():
             metrics.log_info(name, mean, episodes)
         if envs.failures:
             metrics.failures += envs.failures
             envs.failures.clear()
+        metrics.totals["time_env"] += self.env_seconds
+        metrics.totals["time_act"] += perf_counter() - started - self.env_seconds
+        return matches
 
-    def _require_finite(self, batch: Batch, t: int) -> None:
-        finite = np.isfinite(batch.features[t])
-        if np.count_nonzero(finite) < finite.size:
-            raise self._cannot_act(batch, t, int(finite.all(1).argmin()))
-
-    def _cannot_act(self, batch: Batch, t: int, n: int) -> SounderError:
-        return cannot_act(batch, t, n, lambda problem: self.envs.fault(n, problem))
-
-
-def cannot_act(batch: Batch, t: int, n: int, blame: Callable[[str], SounderError]) -> SounderError:
-    """`blame` makes the error for a fault of the environment."""
-    if problem := diagnose(batch, t, n):
-        return blame(f"{problem}.")
-    return SounderError(
-        "The network's output is not finite, although its input is. Lower lr, or look for a division by "
-        "zero, the log of zero or an index out of range in your module."
-    )
+    def _fill(self, steps: int) -> None:
+        if not isinstance(games := self.envs, Games):
+            t = 0
+            while t < steps:
+                t = self.advance(t, steps)
+            return
+        for _ in range(_PATIENCE * steps * len(games.agents)):
+            games.paused[:] = False
+            for builder in cast(list[TurnBuilder], self._builders):
+                games.paused |= builder.full_games()
+            if np.count_nonzero(games.paused) == len(games.paused):
+                break
+            if self.step(0):
+                self.restart(0)
 
 
-def _compiled_rollout(
-    envs: Envs, runner: Runner, critic: Runner, for_replay: bool
-) -> "CompiledRollout | None":
-    """None if Python must look in after every step, to time it or to replace an environment that raised."""
+def training_collector(
+    envs: Envs,
+    mapping: PolicyMapping,
+    networks: Sequence[tuple[Runner, Runner]],
+    for_replay: bool,
+    versions: Versions | None = None,
+) -> Collector:
+    """Return a collector for a mapping's policies, each given by the network that acts and the one that values."""
+    if envs.agents != mapping.agents:
+        raise ConfigError(f"One environment has the agents {envs.agents}, and another {mapping.agents}.")
+    learners = []
+    for places, (runner, critic) in zip(mapping.policies.values(), networks, strict=True):
+        if problem := runner.network.architecture.interface.mismatch(envs.interfaces[places[0]]):
+            raise ConfigError(
+                f"Environment {envs.placement.indices[0]} differs from the first, so the agent cannot play it: "
+                f"{problem}."
+            )
+        learners.append((PolicySelector(envs, places, runner), critic, for_replay))
+    if not isinstance(envs, Games):
+        return Collector(envs, [StepBuilder(envs, *learners[0])])
+    builders = [TurnBuilder(envs, *each) for each in learners]
+    fixed = [
+        runner_for(envs, selector_for(envs, place, player, deterministic=False))
+        for place, player in mapping.fixed.items()
+    ]
+    return Collector(envs, [*builders, *fixed], Referee(envs, mapping, builders, versions))
+
+
+def _compiled_twin(envs: Envs, runner: PolicyRunner) -> "CompiledRollout | None":
+    """Return None if Python must look in after every step: to choose, to time it, or to replace what raised."""
     if not envs.compiled or envs.placement.watched or envs.placement.restart:
         return None
-    from sounder._rollout.rollout import CompiledRollout  # Other runs need not compile its kernels.
+    if not isinstance(runner.selector, PolicySelector):
+        return None
+    from sounder._rollout.compiled import CompiledRollout  # Other runs need not compile its kernels.
 
-    return CompiledRollout(cast("CompiledEnvs", envs), runner, critic, for_replay)
-
-
-def cut_before_gaps(batch: Batch) -> None:
-    """Where an episode's next step is missing, as when an environment raised, the step before is like a time limit."""
-    cut = batch.valid[:-2] & ~batch.valid[1:-1] & ~batch.starts[1:-1]
-    batch.truncated[:-1] |= cut
-    np.copyto(batch.final_values[:-1], batch.values[1:-1], where=cut)
+    return CompiledRollout(cast("CompiledEnvs", envs), runner, runner.selector)

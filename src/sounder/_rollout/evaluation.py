@@ -6,36 +6,35 @@ import functools
 import math
 import pickle
 import warnings
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.policy import Policy
-from sounder._data.batch import Batch
 from sounder._envs import infos
-from sounder._envs.base import Placement, SeveralAgents
+from sounder._envs.base import Placement, SingleAgentEnvs
+from sounder._envs.games import Games
 from sounder._envs.generators import Generators
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Source
-from sounder._kernels.sampling import GREEDY, SAMPLE
-from sounder._rollout.baselines import Chance, Scripted
 from sounder._rollout.collector import Collector
-from sounder._rollout.game_evaluation import GameEvaluator, Seating
+from sounder._rollout.mapping import Players, by_place
+from sounder._rollout.matches import Series
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
+from sounder._rollout.runners import runner_for
+from sounder._rollout.selectors import selector_for
 from sounder._seeding import derive, seed_globals
 from sounder._specs.interface import Interface
 from sounder._workers import open_pool
 from sounder._workers.pool import Lost, pack_factory
 from sounder.errors import ConfigError, WorkerError
 
-VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
+VECTOR_WIDTH = 16
 
-Player = Policy | Callable[..., Any] | Literal["random"] | Seating
+Player = Policy | Callable[..., Any] | Literal["random"] | Players
 """Only a policy can play more than one episode at once."""
-_Advance = Callable[[Batch, int, int], int]
-"""As `Collector.advance`."""
 
 
 class Evaluator:
@@ -43,66 +42,56 @@ class Evaluator:
 
     def __init__(self, source: Source, episodes: int, seed: int, at_once: int, watched: bool = False) -> None:
         rounds = math.ceil(episodes / at_once) if source.vectorized else episodes
-        self._episodes, self._seed, self._width = episodes, seed, math.ceil(episodes / rounds)
+        self._episodes, self._seed, width = episodes, seed, math.ceil(episodes / rounds)
         self._generators, self._unplayed = Generators(), True
         placement = Placement(
-            range(self._width), seed, "eval", watched=watched, one_episode=True, on_seed=self._generators.seed
+            range(width), seed, "eval", watched=watched, one_episode=True, on_seed=self._generators.seed
         )
         with self._generators:
             seed_globals(derive(seed, "making"))
-            self.envs = open_envs(source, placement)
-        self._width = len(self.envs.placement.indices)  # A simulator may fix its vector's size.
+            self._envs = open_envs(source, placement)
+        self._width = len(self._envs.placement.indices)  # A simulator may fix its vector's size.
 
-    def interface(self) -> Interface:
-        return self.envs.interface
+    def interfaces(self) -> dict[Any, Interface]:
+        """Return each agent's interface, by its name."""
+        return dict(zip(self._envs.agents, self._envs.interfaces, strict=True))
 
-    def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
-        batch, begin, advance = self._seat(player, deterministic)
-        rounds, last_infos = [], list[dict[Any, Any]]()
+    def run(
+        self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS, vary: bool = True
+    ) -> Evaluation:
+        """One player plays every agent. With `vary`, a match is not one game repeated."""
+        envs, agents = self._envs, self._envs.agents
+        players = player if isinstance(player, Players) else Players(dict.fromkeys(agents, player), agents)
+        collector = self._seat(players, deterministic)
         with self._generators:
-            for seed in range(self._seed, self._seed + self._episodes, self._width):
-                if not self._unplayed:  # Opening them was the first episode's reset.
-                    self.envs.reseed(seed)
-                self._unplayed = False
-                self._generators.seed_steps(seed)
-                begin(batch)
-                rounds.append(self._play(batch, advance, max_steps, last_infos))
-                self.envs.infos.clear()
-        returns, lengths, playing = (
-            np.concatenate(part)[: self._episodes] for part in zip(*rounds, strict=True)
-        )
-        return Evaluation(
-            returns.tolist(), lengths.tolist(), int(playing.sum()), last_infos[: self._episodes]
-        )
+            if isinstance(envs, Games):
+                series = Series(envs, collector, functools.partial(self._rounds, collector), max_steps)
+                return series.evaluate(by_place(dict.fromkeys(players.scored), agents), vary)
+            played = [each for _ in self._rounds(collector) for each in self._play(collector, max_steps)]
+        returns, lengths, capped, last_infos = zip(*played[: self._episodes], strict=True)
+        return Evaluation(list(returns), list(lengths), sum(capped), last_infos)
 
     def close(self) -> None:
-        self.envs.close()
+        self._envs.close()
 
-    def _seat(self, player: Player, deterministic: bool) -> tuple[Batch, Callable[[Batch], None], _Advance]:
-        """A batch to play in, and how to begin it and to take steps."""
-        if isinstance(player, Seating):
-            raise ConfigError(f"These are players for several agents, and {self.envs.source.name} has one.")
-        if not isinstance(player, Policy):
-            baseline = (
-                Scripted(self.envs, player)
-                if callable(player)
-                else Chance(self.envs, derive(self._seed, "actions"))
+    def _seat(self, players: Players, deterministic: bool) -> Collector:
+        envs = self._envs
+        if envs.agents == [None] and list(players.by_agent) != [None]:
+            raise ConfigError(f"These are players for several agents, and {envs.source.name} has one.")
+        seated = by_place(players.by_agent, envs.agents)
+        if missing := [repr(name) for place, name in enumerate(envs.agents) if place not in seated]:
+            raise ConfigError(
+                f"No player is given for {', '.join(missing)}. Each needs an Agent, a function or 'random'."
             )
-            return baseline.blank_batch(_BUFFERED_STEPS), baseline.begin, baseline.advance
-        interface = player.architecture.interface.for_acting_in(
-            self.envs.interface, player.architecture.visible_space
-        )
-        if problem := interface.mismatch(self.envs.interface):
-            raise ConfigError(f"The agent cannot play {self.envs.source.name}: {problem}.")
-        self._warn_of_other_units(interface)
-        collector = Collector(self.envs, player.runner())
-        epsilon = GREEDY if deterministic or player.architecture.q_values else SAMPLE
-        batch = Batch(interface, player.network.blank_batch(_BUFFERED_STEPS, self._width).block)
-        return batch, collector.begin, functools.partial(collector.advance, epsilon=epsilon)
+        selectors = [selector_for(envs, place, each, deterministic) for place, each in seated.items()]
+        for each in seated.values():
+            if isinstance(each, Policy):
+                self._warn_of_other_units(each.architecture.interface)
+        return Collector(envs, [runner_for(envs, selector) for selector in selectors])
 
     def _warn_of_other_units(self, interface: Interface) -> None:
         """Other code may do the same arithmetic as a frozen normaliser, so a difference is no error."""
-        name, wrapper = self.envs.source.name, self.envs.frozen_normaliser
+        name, wrapper = self._envs.source.name, self._envs.frozen_normaliser
         if wrapper and interface.prenormalised is False:
             warnings.warn(
                 f"The agent learnt from plain observations, and those of {name} come through a frozen {wrapper}. "
@@ -116,70 +105,66 @@ class Evaluator:
                 stacklevel=1,
             )
 
-    def _play(
-        self,
-        batch: Batch,
-        advance: _Advance,
-        max_steps: int,
-        last_infos: list[dict[Any, Any]],
-    ) -> tuple[np.ndarray, ...]:
-        """One episode in each environment. Counting later ones too would favour the short."""
-        returns = np.zeros(self._width)
-        lengths = np.zeros(self._width, int)
-        playing = np.ones(self._width, bool)
-        ended: dict[int, dict[Any, Any]] = {}
-        taken = 0
-        while taken < max_steps:
+    def _rounds(self, collector: Collector) -> Iterator[None]:
+        """Begin an episode in every environment, each time from the next seeds, until there have been enough."""
+        for seed in range(self._seed, self._seed + self._episodes, self._width):
+            if not self._unplayed:  # Opening them was the first episode's reset.
+                self._envs.reseed(seed)
+            self._unplayed = False
+            self._generators.seed_steps(seed)
+            collector.begin()
+            yield
+            self._envs.infos.clear()
+
+    def _play(self, collector: Collector, max_steps: int) -> list[tuple[float, int, bool, dict[Any, Any]]]:
+        """Play one episode in each environment of one agent, since counting later ones would favour the short.
+
+        Return each one's return, its length, whether it was capped, and its last info.
+        """
+        envs, batch = cast(SingleAgentEnvs, self._envs), collector.runners[0].rollout
+        returns, lengths = np.zeros(self._width), np.zeros(self._width, int)
+        playing, taken = np.ones(self._width, bool), 0
+        last_infos: list[dict[Any, Any]] = [{}] * self._width
+        while taken < max_steps and np.count_nonzero(playing):
             t = taken % batch.steps
             if t == 0 and taken:
                 batch.continue_from(batch)
-            end = advance(batch, t, min(batch.steps, t + max_steps - taken))
+            end = collector.advance(t, min(batch.steps, t + max_steps - taken))
             np.add(returns, batch.rewards[t:end].sum(0, np.float64), out=returns, where=playing)
             np.add(lengths, end - t, out=lengths, where=playing)
             taken += end - t
-            if np.count_nonzero(ending := playing & batch.starts[end]):
-                ended |= self._infos_of(ending)
-                playing &= ~ending
-                if not playing.any():
-                    break
-        for n in np.flatnonzero(~np.isfinite(returns)):
-            raise self.envs.fault(int(n), "a reward of this episode is not finite.")
-        ended |= self._infos_of(playing)
-        last_infos += [ended[n] for n in range(self._width)]
-        return returns, lengths, playing
-
-    def _infos_of(self, chosen: np.ndarray) -> dict[int, dict[Any, Any]]:
-        return {n: infos.kept(self.envs.latest_info(n)) for n in np.flatnonzero(chosen).tolist()}
+            for n in np.flatnonzero(playing & (batch.starts[end] | (taken == max_steps))).tolist():
+                last_infos[n] = infos.kept(envs.latest_info(n))
+            playing &= ~batch.starts[end]
+        for n in np.flatnonzero(~np.isfinite(returns)).tolist():
+            raise envs.fault(n, "a reward of this episode is not finite.")
+        return list(zip(returns.tolist(), lengths.tolist(), playing.tolist(), last_infos, strict=True))
 
 
-def _open_here(
-    source: Source, episodes: int, seed: int, at_once: int, watched: bool = False
-) -> Evaluator | GameEvaluator:
-    try:
-        return Evaluator(source, episodes, seed, at_once, watched)
-    except SeveralAgents:
-        return GameEvaluator(source, episodes, seed, watched)
-
-
-class _InWorker:
-    def __init__(self, *arguments: Any) -> None:
-        self._evaluator = _open_here(*arguments, watched=True)  # type: ignore[misc]
-        self.interface, self.close = self._evaluator.interface, self._evaluator.close
-
+class _InWorker(Evaluator):
     def run_packed(self, packed: bytes, deterministic: bool, max_steps: int) -> Evaluation:
         player = pickle.loads(packed)()
-        players = player.players.values() if isinstance(player, Seating) else [player]
+        players = player.by_agent.values() if isinstance(player, Players) else [player]
         with _shared_values.showing(
             next((x.shared for x in players if isinstance(x, Policy) and x.shared), None)
         ):
-            evaluation = self._evaluator.run(player, deterministic, max_steps)
+            evaluation = self.run(player, deterministic, max_steps)
         for info in (info for each in (evaluation, *evaluation.by_agent.values()) for info in each.infos):
             info |= {key: _sendable(value) for key, value in info.items()}
         return evaluation
 
 
+def _without_code(player: Any) -> Any:
+    """Return a player whose compiled networks travel as graphs."""
+    if isinstance(player, Players):
+        return player._replace(by_agent={name: _without_code(each) for name, each in player.by_agent.items()})
+    if isinstance(player, Policy) and player.compiled and player.network.compiled_graph():
+        return dataclasses.replace(player, network=player.network.without_code())
+    return player
+
+
 def _sendable(value: Any) -> Any:
-    """What cannot leave its process, such as a simulator's handle, becomes its `repr`."""
+    """Return a value or, if it cannot leave its process, as a simulator's handle cannot, its `repr`."""
     try:
         return pickle.loads(pickle.dumps(value))
     except Exception:
@@ -199,18 +184,17 @@ class TimedEvaluator:
         may_replace: Callable[[str], bool],
     ) -> None:
         self._name, self._may_replace = source.name, may_replace
-        self._factory = functools.partial(_InWorker, source, episodes, seed, at_once)
+        self._factory = functools.partial(_InWorker, source, episodes, seed, at_once, watched=True)
         with contextlib.ExitStack() as opened:
             self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
             self._pool.start(0, self._factory)
             opened.pop_all()
 
-    def interface(self) -> Interface | None:
-        return self._call("interface")
+    def interfaces(self) -> dict[Any, Interface]:
+        return self._call("interfaces")
 
     def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
-        if isinstance(player, Policy) and player.compiled and player.network.compiled_graph():
-            player = dataclasses.replace(player, network=player.network.without_code())
+        player = _without_code(player)
         return self._call("run_packed", pack_factory(lambda: player), deterministic, max_steps)
 
     def close(self) -> None:
@@ -236,8 +220,8 @@ def open_evaluator(
     timeout: float | None,
     may_replace: Callable[[str], bool] = lambda problem: False,
     at_once: int = VECTOR_WIDTH,
-) -> Evaluator | GameEvaluator | TimedEvaluator:
+) -> Evaluator | TimedEvaluator:
     """`timeout` limits each constructor, reset and step of the environment."""
     if timeout is None:
-        return _open_here(source, episodes, seed, at_once)
+        return Evaluator(source, episodes, seed, at_once)
     return TimedEvaluator(source, episodes, seed, at_once, timeout, may_replace)

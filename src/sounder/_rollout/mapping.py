@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sounder._config.self_play import SelfPlay
 from sounder._data.batch import Batch
@@ -57,6 +57,26 @@ class PolicyMapping:
 
 
 ONE_AGENT = PolicyMapping([None], {"": [0]}, {})
+
+
+class Players(NamedTuple):
+    """A player for each agent, by name. An episode's return is the mean over those that are `scored`."""
+
+    by_agent: Mapping[Any, Any]
+    scored: Sequence[Any]
+
+
+def player_of(given: Any) -> Any:
+    """Return the player, or the `Players`, for what the user gave to `evaluate`."""
+    for each in given.values() if isinstance(given, Mapping) else [given]:
+        if as_player(each) is None:
+            raise ConfigError(
+                "evaluate takes an Agent, such as run.agent or sounder.load(path), a function from an observation to "
+                f"an action, or 'random'; or in a game a dict of those, by agent. It cannot take {each!r:.80}."
+            )
+    if isinstance(given, Mapping):
+        return Players({name: as_player(each) for name, each in given.items()}, list(given))
+    return as_player(given)
 
 
 def as_player(given: Any) -> Any:

@@ -18,12 +18,11 @@ from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.base import Placement
-from sounder._envs.games import Games
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
-from sounder._rollout.collector import Collector
-from sounder._rollout.game_collector import GameCollector
+from sounder._rollout.collector import Collector, training_collector
+from sounder._rollout.referee import Match
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
 from sounder._schemes.opponents import PoolReplica
@@ -32,7 +31,6 @@ from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
 from sounder._specs import text
 from sounder._workers.block import Block
-from sounder.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,7 @@ class Collected(NamedTuple):
 
     slot: int
     notes: Any
-    matches: Sequence[tuple[float, float]] = ()
-    """For each game against an earlier version, that version's rating and the score."""
+    matches: Sequence[Match] = ()
     sentences: Collection[str] = ()
     """The sentences that the batch holds as hashed words, for a teacher to read."""
 
@@ -130,28 +127,20 @@ class Actor:
     def _prepare(self) -> None:
         self._collector = self.open(self.job.indices(self.rank))
 
-    def open(self, indices: range) -> Any:
+    def open(self, indices: range) -> Collector:
         """Open these of the run's environments, and return a collector on them."""
         job, options = self.job, self.job.options
         restart, watched = options.on_env_error == "restart", options.step_timeout is not None
         placement = Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
-        runners, critics = [each.runner for each in self.policies], [each.critic for each in self.policies]
-        replays = scheme_of(job.algorithm).replays
-        if job.mapping.is_game:
-            games = self._opened.enter_context(contextlib.closing(Games(job.source, placement)))
-            if games.agents != job.mapping.agents:
-                raise ConfigError(
-                    f"One environment has the agents {games.agents}, and another {job.mapping.agents}."
-                )
-            return GameCollector(games, job.mapping, runners, critics, replays, self._opponents)
-        envs = self._opened.enter_context(contextlib.closing(open_envs(job.source, placement)))
-        if problem := job.network.architecture.interface.mismatch(envs.interface):
-            raise ConfigError(
-                f"Environment {indices[0]} differs from the first, so the agent cannot play it: {problem}."
-            )
-        return Collector(envs, runners[0], critics[0], replays)
+        envs = self._opened.enter_context(
+            contextlib.closing(open_envs(job.source, placement, job.mapping.is_game))
+        )
+        networks = [(policy.runner, policy.critic) for policy in self.policies]
+        return training_collector(
+            envs, job.mapping, networks, scheme_of(job.algorithm).replays, self._opponents
+        )
 
-    def fill(self, collector: Collector, batches: Sequence[Batch]) -> Sequence[tuple[float, float]]:
+    def fill(self, collector: Collector, batches: Sequence[Batch]) -> Sequence[Match]:
         """Collect a batch for each policy, and return the matches against earlier versions."""
         epsilon = self.policies[0].algorithm.epsilon(self.rank, self.progress)
         epsilon = SAMPLE if epsilon is None else float(epsilon)

@@ -18,6 +18,7 @@ from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Moments
+from sounder._rollout.referee import Match
 from sounder._schemes.actor import Actor, Collected, PolicyReplica, WorkerSetup
 from sounder._schemes.job import Job, split
 from sounder._seeding import derive
@@ -159,7 +160,7 @@ class HogwildWorker(Actor):
     def work(self, slot: int, quota: int) -> ShiftReport:
         """Update until `quota` steps are taken, or for a quarter of a second. A server takes one gradient."""
         deadline = perf_counter() + (0.0 if self.reads_weights else _SHIFT_SECONDS)
-        steps, updates, matches = 0, 0, list[tuple[float, float]]()
+        steps, updates, matches = 0, 0, list[Match]()
         with _shared_values.showing(self.values):
             while not updates or (steps < quota and perf_counter() < deadline):
                 batches = self._update(matches)
@@ -170,7 +171,7 @@ class HogwildWorker(Actor):
         ]
         return ShiftReport(Collected(slot, self.metrics.take_notes(), matches), steps, updates, reports)
 
-    def _update(self, matches: list[tuple[float, float]]) -> list[Batch]:
+    def _update(self, matches: list[Match]) -> list[Batch]:
         collector, batches = next(self._groups)
         self.refresh()
         for number, updater in enumerate(self._updaters):

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from sounder._config import schema
-from sounder._envs.opening import Probe
+from sounder._envs.probing import PolicyView
 from sounder._imports import without_collection
 from sounder._models.architecture import MOST_COMBINATIONS, Architecture, architecture_for
 from sounder._models.model import Model
@@ -53,7 +53,7 @@ class Draft:
     """One policy of a run, on its way from a probe and perhaps a saved agent to an `Entrant`."""
 
     def __init__(
-        self, request: Request, name: str, seen: Probe, start: Start, resumed: bool, partial: bool
+        self, request: Request, name: str, seen: PolicyView, start: Start, resumed: bool, partial: bool
     ) -> None:
         self._name, self._seen, self._notes = name, seen, [] if resumed else list(start.notes)
         place = list(request.cast.policies).index(name) if request.cast else 0
@@ -156,7 +156,7 @@ def draft_policies(
 ) -> tuple[Request, list[Draft], float]:
     """And the cost of a step."""
     seen, start = planning.look_at(request), saved or init
-    if isinstance(seen, Probe):
+    if not seen.is_game:
         casting.require_one_agent(request)
         if start and saved_game.is_game(start):
             raise ConfigError(
@@ -165,7 +165,7 @@ def draft_policies(
         request = request.having_seen(seen, inherited=bool(saved or (init and not partial)))
         return (
             request,
-            [Draft(request, "", seen, starts.for_one_agent(start), bool(saved), partial)],
+            [Draft(request, "", seen.for_policy([0]), starts.for_one_agent(start), bool(saved), partial)],
             seen.step_seconds,
         )
     request, probes = casting.cast(request, seen)

@@ -13,7 +13,7 @@ from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
 from sounder._algorithms.state import Circumstances
 from sounder._data.metrics import Metrics, PolicyMetrics
-from sounder._rollout.game_evaluation import Seating
+from sounder._rollout.mapping import Players
 from sounder._schemes.job import Job, State
 from sounder._schemes.opponents import OpponentPool
 from sounder._seeding import derive
@@ -77,13 +77,13 @@ class Lineup:
     def played_by(self, job: Job) -> list[Any]:
         return [self.cast.agents[place] for place in self.cast.policies[job.name]] if self.cast else []
 
-    def player(self, policies: Sequence[Policy] | None = None) -> Policy | Seating:
+    def player(self, policies: Sequence[Policy] | None = None) -> Policy | Players:
         """Return what an evaluation plays: the live policies, or others in their places."""
         if not self.cast:
             return (policies or self.policies())[0]
         learners = self._by_agent(policies)
         fixed = {self.cast.agents[place]: player for place, player in self.cast.fixed.items()}
-        return Seating(learners | fixed, list(learners))
+        return Players(learners | fixed, list(learners))
 
     def agents(self) -> dict[Any, Agent]:
         """Copies, for the agents of a game that learn."""

@@ -14,9 +14,8 @@ from sounder._algorithms.ppo import PPO
 from sounder._config import schema
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
 from sounder._config.schedules import Linear, functions_in
-from sounder._envs.base import Placement, SeveralAgents
-from sounder._envs.games import GameProbe, probe_game
-from sounder._envs.opening import Probe, probe
+from sounder._envs.base import Placement
+from sounder._envs.probing import Probe, probe
 from sounder._models.architecture import Architecture, has_own_module
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
@@ -44,17 +43,15 @@ class _Prober:
             placement,
             timed,
             has_own_module(request.model) or scheme_of(request.algorithm).replays,
+            request.algorithm.central_critic,
         )
-        self._with_state = request.algorithm.central_critic
         self._share = (request.options.envs or 1) // (request.options.workers or 1)
         self._values = _shared_values.snapshots(request.shared)
 
-    def look(self) -> Probe | GameProbe:
+    def look(self) -> Probe:
         with _shared_values.showing(self._values):
             try:
                 return probe(*self._arguments)
-            except SeveralAgents:
-                return probe_game(*self._arguments[:2], self._with_state)
             except EnvError:
                 source, placement, *rest = self._arguments
                 if (
@@ -69,7 +66,7 @@ class _Prober:
     def close(self) -> None: ...
 
 
-def look_at(request: Request) -> Probe | GameProbe:
+def look_at(request: Request) -> Probe:
     """Open one environment: here, or in a process of its own if it is allowed only so long."""
     options = request.options
     restart, watched = options.on_env_error == "restart", options.step_timeout is not None

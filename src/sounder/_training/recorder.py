@@ -15,7 +15,6 @@ from sounder._config.measure import ENV_CHANGES
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._rollout.evaluation import Evaluator, Player, TimedEvaluator, open_evaluator
-from sounder._rollout.game_evaluation import GameEvaluator
 from sounder._runs.folder import RunFolder
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
@@ -56,7 +55,7 @@ class Recorder:
             monitor.rows = [row for row in folder.metrics() if row.get("steps", 0) <= state.steps]
             self.findings = [finding for finding in folder.findings() if finding.steps <= state.steps]
         self._health = Examiner(request, lineup, self.findings)
-        self._evaluator: Evaluator | GameEvaluator | TimedEvaluator | None = None
+        self._evaluator: Evaluator | TimedEvaluator | None = None
         self._restarts_left = self._options.max_restarts
         self._saved_at = time.monotonic()
         self._first = state.steps, monitor.seconds
@@ -78,7 +77,7 @@ class Recorder:
                 source, options.eval_episodes, seed, options.step_timeout, self._may_replace_evaluator
             )
             self._evaluator = self._resources.enter_context(contextlib.closing(evaluator))
-            other = evaluator.interface()
+            other = evaluator.interfaces().get(None)
             if (other is None) != bool(request.cast):
                 raise ConfigError("One of env and eval_env has several agents, and the other has one.")
             own, visible = self._architecture.interface, self._architecture.visible_space

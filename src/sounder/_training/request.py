@@ -11,7 +11,7 @@ from sounder._config.options import Options
 from sounder._config.schedules import functions_in
 from sounder._config.self_play import SelfPlay
 from sounder._envs.fixed_size import always_asking
-from sounder._envs.opening import Probe
+from sounder._envs.probing import Probe
 from sounder._envs.source import Source, name_of
 from sounder._rollout.mapping import PolicyMapping
 from sounder._runs.config import is_plain

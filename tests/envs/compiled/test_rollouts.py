@@ -14,7 +14,8 @@ from sounder._data.metrics import Metrics
 from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._envs.source import resolve
-from sounder._rollout.collector import Collector
+from sounder._rollout.collector import Collector, training_collector
+from sounder._rollout.mapping import ONE_AGENT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is not compiled")
 
@@ -62,7 +63,8 @@ def test_a_collector_for_replay_keeps_the_same_final_observations():
     for compiled in (True, False):
         envs = open_envs(dataclasses.replace(resolve(Room), compiled=compiled), Placement(range(4), seed=0))
         batches.append(policy.network.blank_batch(20, 4))
-        Collector(envs, policy.runner(), for_replay=True).collect(batches[-1:], 0.5, 0.9, Metrics())
+        collector = training_collector(envs, ONE_AGENT, [(policy.runner(), policy.runner())], for_replay=True)
+        collector.collect(batches[-1:], 0.5, 0.9, Metrics())
     assert batches[0].terminated.any()
     assert batches[0].truncated.any()
     for name, array in batches[0].block.arrays.items():

@@ -17,13 +17,13 @@ from sounder._envs.base import Raised
 from sounder._envs.compiled import compiler, interrupts, overlaps, stepping
 from sounder._envs.compiled.constants import Constants, remember
 from sounder._envs.compiled.custody import Custody
-from sounder._envs.compiled.fleet import fleet_of, steps_of
 from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.compiled.state import NO_LIMIT, OUTCOME, Saved
-from sounder._envs.compiled.stepping import EPISODES, MEMBER, STEPS, Fleet, Steps
+from sounder._envs.compiled.stepping import EPISODES, MEMBER, STEPS, Steps, VectorEnvState
 from sounder._envs.compiled.twin import Twin
+from sounder._envs.compiled.vector_state import steps_of, vector_state_of
 from sounder._envs.env_list import EnvList
 from sounder._specs.interface import Rollout
 from sounder._specs.structure import Malformed
@@ -56,7 +56,7 @@ class CompiledEnvs(EnvList):
         self._code = MachineCode(first)
         self._custody = Custody(type(first), self._code, count)
         self._journal = Journal(self._custody.states, self.interface.actions)
-        self._fleet_for = functools.partial(fleet_of, first._out, first._options, first.logged)
+        self._vector_for = functools.partial(vector_state_of, first._out, first._options, first.logged)
         self._views: weakref.WeakKeyDictionary[Rollout, Steps] = weakref.WeakKeyDictionary()
         self._has_shared_values = any(field.shared for field in self._code.fields.values())
         self._watch_defaults()
@@ -102,19 +102,19 @@ class CompiledEnvs(EnvList):
 
     def clock(self) -> float:
         """A call from Python takes far longer than a step, and is no part of one in a compiled rollout."""
-        return self._fleet.seconds.item()
+        return self._vector.seconds.item()
 
-    def begin(self, rollout: Rollout, row: int) -> None:
-        super().begin(rollout, row)
+    def begin_rollout(self, rollout: Rollout, row: int) -> None:
+        super().begin_rollout(rollout, row)
         states, restarts = self._custody.states.words, not self.placement.one_episode
-        self._fleet = self._fleet_for(
+        self._vector = self._vector_for(
             self._code, states, rollout.interface, self._limit, restarts, self._journal
         )
 
-    def step(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
         with self._custody.lock:
             if not self.prepare(t):
-                return self.step(rollout, t, actions, commands)
+                return self.step_rollout(rollout, t, actions, commands)
             self.steps += 1
             actions = np.ascontiguousarray(actions, np.float32)
             commands = np.ascontiguousarray(commands, np.float32)
@@ -151,7 +151,7 @@ class CompiledEnvs(EnvList):
             return base.TRUNCATED
         return base.ENDED if self._ended or rollout.terminated[t].any() else base.RUNNING
 
-    def reset(self, rollout: Rollout, t: int) -> None:
+    def reset_rollout(self, rollout: Rollout, t: int) -> None:
         with self._custody.lock:
             for n in self._custody.at_home:
                 words = self._custody.states.words
@@ -164,7 +164,7 @@ class CompiledEnvs(EnvList):
                 failure = error
             else:
                 if self._ended:
-                    super().reset(rollout, t)
+                    super().reset_rollout(rollout, t)
                 return
             self.finish_reset(rollout, t, failure)
 
@@ -172,12 +172,12 @@ class CompiledEnvs(EnvList):
         """Go on with a `reset` that an exception has broken off."""
         from_on = functools.partial(self._reset_ended, *self._arguments(rollout), t)
         self._finish(error, from_on, self._ended.append, starting=True)
-        super().reset(rollout, t)
+        super().reset_rollout(rollout, t)
 
     @contextlib.contextmanager
-    def lent(self, rollout: Rollout) -> Iterator[tuple[Fleet, Steps]]:
+    def lent(self, rollout: Rollout) -> Iterator[tuple[VectorEnvState, Steps]]:
         """For a kernel that calls `stepping`'s by itself after `prepare`, and counts its steps in `progress`."""
-        progress = self._fleet.progress
+        progress = self._vector.progress
         progress[STEPS] = self.steps
         with self._custody.lock:
             try:
@@ -190,9 +190,9 @@ class CompiledEnvs(EnvList):
         super().reseed(seed)
         self._custody.states.words[:, OUTCOME] = base.RUNNING
 
-    def latest_observation(self, n: int) -> Any:
+    def latest_observation(self, n: int, agent: int) -> Any:
         return (
-            super().latest_observation(n)
+            super().latest_observation(n, agent)
             if n in self._stepped_in_python
             else self._custody.recall(n)._observation()
         )
@@ -205,7 +205,7 @@ class CompiledEnvs(EnvList):
 
     def take_measures(self) -> Iterator[tuple[str, float, int]]:
         yield from super().take_measures()
-        totals, progress = self._fleet.totals, self._fleet.progress
+        totals, progress = self._vector.totals, self._vector.progress
         if episodes := int(progress[EPISODES]):
             for name, total in zip(self._logged, totals.tolist(), strict=True):
                 yield name, total / episodes, episodes
@@ -221,10 +221,10 @@ class CompiledEnvs(EnvList):
         interrupts.take_interruption()
         compiler.take_site()
 
-    def _arguments(self, rollout: Rollout) -> tuple[Fleet, Steps]:
+    def _arguments(self, rollout: Rollout) -> tuple[VectorEnvState, Steps]:
         if (steps := self._views.get(rollout)) is None:
             steps = self._views[rollout] = steps_of(rollout)
-        return self._fleet, steps
+        return self._vector, steps
 
     def _watch_defaults(self) -> None:
         """An instance may read a field from its class, and then sees that change."""
@@ -289,7 +289,7 @@ class CompiledEnvs(EnvList):
         """
         failed: list[int] = []
         while True:
-            n = int(self._fleet.progress[MEMBER])
+            n = int(self._vector.progress[MEMBER])
             try:
                 self._rewind(n, error, starting)
                 in_python(n)

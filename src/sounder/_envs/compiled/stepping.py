@@ -41,7 +41,7 @@ that are in `totals`, and the steps that are in `journal`."""
 UNSIGNED, SIGNED, FLOATING = range(3)
 
 
-class Fleet(NamedTuple):
+class VectorEnvState(NamedTuple):
     """Environments of one class. `limit` is that of a wrapper, and `restarts` is False under `one_episode`.
 
     `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
@@ -87,8 +87,8 @@ class Steps(NamedTuple):
     starts: np.ndarray
 
 
-FLEET = record_type(
-    Fleet,
+VECTOR_ENV_STATE = record_type(
+    VectorEnvState,
     *(int64, INDEX_ROWS, int64, boolean),
     *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
     *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
@@ -108,12 +108,12 @@ def _number_at(at: int, kind: int, size: int) -> float:
 
 
 @inner
-def _take_elements(fleet: Fleet, features: np.ndarray, pixels: np.ndarray, row: int) -> None:
-    for column in range(fleet.observed):
+def _take_elements(vector: VectorEnvState, features: np.ndarray, pixels: np.ndarray, row: int) -> None:
+    for column in range(vector.observed):
         features[row, column] = 0
-    for n in range(len(fleet.elements)):
-        offset, kind, size, is_pixel, column, options = fleet.elements[n]
-        number = _number_at(address(fleet.out) + offset, kind, size) - fleet.shifts[n]
+    for n in range(len(vector.elements)):
+        offset, kind, size, is_pixel, column, options = vector.elements[n]
+        number = _number_at(address(vector.out) + offset, kind, size) - vector.shifts[n]
         if is_pixel:
             pixels[row, column] = number
         elif not options:
@@ -140,96 +140,102 @@ def _settle_mask(sizes: np.ndarray, masks: np.ndarray, row: int, ended: bool) ->
 
 
 @inlined
-def _call(fleet: Fleet, steps: Steps, starting: bool, n: int, row: int) -> tuple[float, bool]:
+def _call(vector: VectorEnvState, steps: Steps, starting: bool, n: int, row: int) -> tuple[float, bool]:
     """Environment `n` writes what follows into `row`."""
     features, pixels, masks = steps.features, steps.pixels, steps.masks
-    fleet.progress[MEMBER] = n
-    out = address(fleet.out)
-    if fleet.target == IN_FEATURES:
+    vector.progress[MEMBER] = n
+    out = address(vector.out)
+    if vector.target == IN_FEATURES:
         out = address(features) + 4 * row * features.shape[1]
-    elif fleet.target == IN_PIXELS:
+    elif vector.target == IN_PIXELS:
         out = address(pixels) + row * pixels.shape[1]
-    own, mask = address(fleet.states) + 8 * n * fleet.states.shape[1], address(masks) + row * masks.shape[1]
-    result = _enter(fleet.entry, starting, own, address(fleet.action), out, mask)
-    if fleet.target == BY_ELEMENT:
-        _take_elements(fleet, features, pixels, row)
-    for option in range(0 if fleet.masked else masks.shape[1]):
+    own, mask = address(vector.states) + 8 * n * vector.states.shape[1], address(masks) + row * masks.shape[1]
+    result = _enter(vector.entry, starting, own, address(vector.action), out, mask)
+    if vector.target == BY_ELEMENT:
+        _take_elements(vector, features, pixels, row)
+    for option in range(0 if vector.masked else masks.shape[1]):
         masks[row, option] = True
     return result
 
 
 @inlined
-def _decode(fleet: Fleet, actions: np.ndarray, row: int, commands: np.ndarray, n: int) -> None:
-    for k in range(len(fleet.firsts)):
-        fleet.action[k] = int(actions[row, k]) + fleet.firsts[k]
-    bounds = fleet.bounds
+def _decode(vector: VectorEnvState, actions: np.ndarray, row: int, commands: np.ndarray, n: int) -> None:
+    for k in range(len(vector.firsts)):
+        vector.action[k] = int(actions[row, k]) + vector.firsts[k]
+    bounds = vector.bounds
     for k in range(commands.shape[1]):
-        number = bounds[0, k] + bounds[1, k] * actions[row, k] if fleet.exact else commands[n, k]
-        number = min(max(np.rint(number) if fleet.whole else number, bounds[2, k]), bounds[3, k])
-        if fleet.whole:
-            fleet.action[k] = number
+        number = bounds[0, k] + bounds[1, k] * actions[row, k] if vector.exact else commands[n, k]
+        number = min(max(np.rint(number) if vector.whole else number, bounds[2, k]), bounds[3, k])
+        if vector.whole:
+            vector.action[k] = number
         else:
-            doubles_at(address(fleet.action), 0)[k] = number
+            doubles_at(address(vector.action), 0)[k] = number
 
 
 @inlined
-def _note_choices(fleet: Fleet, actions: np.ndarray, offset: int) -> None:
+def _note_choices(vector: VectorEnvState, actions: np.ndarray, offset: int) -> None:
     """Write a whole step's discrete actions in the journal, as bytes."""
-    noted, width = fleet.journal[fleet.progress[NOTED] - 1], len(fleet.firsts)
+    noted, width = vector.journal[vector.progress[NOTED] - 1], len(vector.firsts)
     chosen = floats_at(address(actions) + 4 * offset * width, len(noted))
     for place in range(len(noted)):
         noted[place] = np.int32(chosen[place])
 
 
-@kernel((FLEET, STEP_ROWS, int64, int64, MATRIX, int64, MATRIX), calls=_CONSTANTS)
+@kernel((VECTOR_ENV_STATE, STEP_ROWS, int64, int64, MATRIX, int64, MATRIX), calls=_CONSTANTS)
 def step_all(
-    fleet: Fleet, steps: Steps, t: int, first: int, actions: np.ndarray, offset: int, commands: np.ndarray
+    vector: VectorEnvState,
+    steps: Steps,
+    t: int,
+    first: int,
+    actions: np.ndarray,
+    offset: int,
+    commands: np.ndarray,
 ) -> int:
     """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
-    states, envs, outcome, started = fleet.states, len(fleet.states), RUNNING, now()
-    fleet.progress[NOTED] += first == 0
-    fleet.progress[STARTING] = False
-    if fleet.notes_bytes:
-        _note_choices(fleet, actions, offset)
-    noted, width = integers_at(address(fleet.journal[fleet.progress[NOTED] - 1]), 0), len(fleet.action)
+    states, envs, outcome, started = vector.states, len(vector.states), RUNNING, now()
+    vector.progress[NOTED] += first == 0
+    vector.progress[STARTING] = False
+    if vector.notes_bytes:
+        _note_choices(vector, actions, offset)
+    noted, width = integers_at(address(vector.journal[vector.progress[NOTED] - 1]), 0), len(vector.action)
     for n in range(first, envs):
         row = t * envs + n
-        _decode(fleet, actions, offset + n, commands, n)
-        if not fleet.notes_bytes:
+        _decode(vector, actions, offset + n, commands, n)
+        if not vector.notes_bytes:
             for k in range(width):
-                noted[n * width + k] = fleet.action[k]
-        steps.rewards[row], terminated = _call(fleet, steps, False, n, row + envs)
+                noted[n * width + k] = vector.action[k]
+        steps.rewards[row], terminated = _call(vector, steps, False, n, row + envs)
         states[n, ELAPSED] += 1
-        ended = terminated or states[n, ELAPSED] >= min(states[n, MAX_STEPS], fleet.limit)
-        if fleet.masked and (ended or len(fleet.sizes) > 1):
-            _settle_mask(fleet.sizes, steps.masks, row + envs, ended)
+        ended = terminated or states[n, ELAPSED] >= min(states[n, MAX_STEPS], vector.limit)
+        if vector.masked and (ended or len(vector.sizes) > 1):
+            _settle_mask(vector.sizes, steps.masks, row + envs, ended)
         if ended:
             steps.terminated[row], steps.truncated[row] = terminated, not terminated
             states[n, OUTCOME] = ENDED if terminated else TRUNCATED
             outcome = max(outcome, states[n, OUTCOME])
-            fleet.progress[EPISODES] += 1
-            for k in range(len(fleet.logged)):
-                word = address(states) + 8 * (n * states.shape[1] + fleet.logged[k, 0])
-                fleet.totals[k] += doubles_at(word, 1)[0] if fleet.logged[k, 1] else integers_at(word, 1)[0]
-    fleet.seconds[0] += now() - started
+            vector.progress[EPISODES] += 1
+            for k in range(len(vector.logged)):
+                word = address(states) + 8 * (n * states.shape[1] + vector.logged[k, 0])
+                vector.totals[k] += doubles_at(word, 1)[0] if vector.logged[k, 1] else integers_at(word, 1)[0]
+    vector.seconds[0] += now() - started
     return outcome
 
 
-@kernel((FLEET, STEP_ROWS, int64, int64), calls=_CONSTANTS)
-def reset_ended(fleet: Fleet, steps: Steps, t: int, first: int) -> int:
+@kernel((VECTOR_ENV_STATE, STEP_ROWS, int64, int64), calls=_CONSTANTS)
+def reset_ended(vector: VectorEnvState, steps: Steps, t: int, first: int) -> int:
     """`Envs.reset`, from the `first` environment on."""
-    envs, started = len(fleet.states), now()
-    fleet.progress[STARTING] = True
+    envs, started = len(vector.states), now()
+    vector.progress[STARTING] = True
     for n in range(first, envs):
         row = t * envs + n
         if steps.terminated[row] or steps.truncated[row]:
             steps.starts[row + envs] = True
-            if fleet.restarts and fleet.states[n, OUTCOME] != RUNNING:  # Otherwise Python has it.
-                fleet.states[n, ELAPSED], fleet.states[n, OUTCOME] = 0, RUNNING
-                _call(fleet, steps, True, n, row + envs)
-                if fleet.masked and len(fleet.sizes) > 1:
-                    _settle_mask(fleet.sizes, steps.masks, row + envs, False)
-    fleet.seconds[0] += now() - started
+            if vector.restarts and vector.states[n, OUTCOME] != RUNNING:  # Otherwise Python has it.
+                vector.states[n, ELAPSED], vector.states[n, OUTCOME] = 0, RUNNING
+                _call(vector, steps, True, n, row + envs)
+                if vector.masked and len(vector.sizes) > 1:
+                    _settle_mask(vector.sizes, steps.masks, row + envs, False)
+    vector.seconds[0] += now() - started
     return RUNNING
 
 

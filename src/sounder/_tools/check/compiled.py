@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from sounder._envs.compiled.refusal import Uncompilable
-from sounder._envs.source import Source
 from sounder._health.findings import Finding
-from sounder._specs.interface import Interface
-from sounder._tools.check.player import Player
+from sounder._tools.check.player import Player, Subject
 
 if TYPE_CHECKING:
     from sounder._envs.compiled.envs import CompiledEnvs
 
 
-def differences(source: Source, interface: Interface, steps: int, seed: int) -> Iterator[Finding]:
+def differences(subject: Subject, steps: int, seed: int) -> Iterator[Finding]:
     """Yield what a twin finds in more steps than it plays at the start of a run."""
     from sounder._envs.compiled.twin import Differs  # Other checks need not import the compiler.
 
-    with contextlib.closing(Player(dataclasses.replace(source, compiled=None), interface, seed)) as player:
+    subject = subject._replace(source=dataclasses.replace(subject.source, compiled=None))
+    with contextlib.closing(Player(subject, seed)) as player:
         try:
             if player.envs.compiled:
                 cast("CompiledEnvs", player.envs).compare_at_random(steps, seed)

@@ -4,11 +4,9 @@ import contextlib
 import functools
 from typing import Any
 
-from sounder._envs.source import Source
 from sounder._health.findings import Finding
 from sounder._seeding import seed_globals
-from sounder._specs.interface import Interface
-from sounder._tools.check.player import Player
+from sounder._tools.check.player import Player, Subject, digest
 from sounder._tools.check.report import CheckReport
 from sounder._workers import open_pool
 from sounder._workers.pool import Lost
@@ -18,30 +16,24 @@ _WORKER_TIMEOUT = 60.0
 _USE_THE_SEED = "Call super().reset(seed=seed) in reset, and draw every random number from self.np_random."
 
 
-def _trace(
-    source: Source, interface: Interface, steps: int, seed: int, global_seed: int, neighbour: bool = False
-) -> list[Any]:
-    """The episodes' starts, then every step, of a new copy. The actions are the same each time."""
+def _trace(subject: Subject, steps: int, seed: int, global_seed: int, neighbour: bool = False) -> list[Any]:
+    """Return the episodes' starts, then every step, of a new copy. The actions are the same each time."""
     with contextlib.ExitStack() as opened:
         seed_globals(global_seed)
-        player = opened.enter_context(contextlib.closing(Player(source, interface, seed)))
-        other = (
-            opened.enter_context(contextlib.closing(Player(source, interface, seed, 1)))
-            if neighbour
-            else None
-        )
+        player = opened.enter_context(contextlib.closing(Player(subject, seed)))
+        other = opened.enter_context(contextlib.closing(Player(subject, seed, 1))) if neighbour else None
         trace = []
         for t in range(steps):
             if other:
                 other.step()
             seed_globals(global_seed + t + 1)  # Sharing these generators is not the sharing that is sought.
             step = player.step()
-            trace.append((hash(step.features.tobytes() + step.pixels.tobytes()), *step[2:5]))
+            trace.append((digest(step.observations), step.rewards, step.ending))
         return [player.starts, *trace]
 
 
-def compare(source: Source, interface: Interface, steps: int, seed: int, report: CheckReport) -> None:
-    trace = functools.partial(_trace, source, interface, steps)
+def compare(subject: Subject, steps: int, seed: int, report: CheckReport) -> None:
+    trace = functools.partial(_trace, subject, steps)
     first, other_globals = trace(seed, 0), 10**6
     repeats = trace(seed, other_globals) == first
     if not repeats and trace(seed, 0) != first:
@@ -72,7 +64,7 @@ def compare(source: Source, interface: Interface, steps: int, seed: int, report:
                     "seed_ignored", f"{evidence}, although episodes start differently.", cause, _USE_THE_SEED
                 )
             )
-        else:
+        elif not subject.is_game:  # Many a game has no chance in it.
             cause = "That is right if nothing in it is random; otherwise it ignores the seed."
             report.warnings.append(Finding("deterministic", f"{evidence}.", cause, _USE_THE_SEED))
     try:
@@ -92,8 +84,8 @@ def compare(source: Source, interface: Interface, steps: int, seed: int, report:
 
 
 class _Visitor:
-    def __init__(self, source: Source, interface: Interface, seed: int) -> None:
-        self._player = Player(source, interface, seed)
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self._player = Player(subject, seed)
 
     def step(self) -> None:
         self._player.step()
@@ -102,10 +94,10 @@ class _Visitor:
         self._player.close()
 
 
-def send_to_worker(source: Source, interface: Interface, seed: int, report: CheckReport) -> None:
+def send_to_worker(subject: Subject, seed: int, report: CheckReport) -> None:
     try:
         with open_pool("local", 1, timeout=_WORKER_TIMEOUT) as pool:
-            pool.start(0, functools.partial(_Visitor, source, interface, seed))
+            pool.start(0, functools.partial(_Visitor, subject, seed))
             pool.submit(0, "step")
             event = pool.receive(_WORKER_TIMEOUT)
         if event is None or isinstance(event, Lost):

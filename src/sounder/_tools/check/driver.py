@@ -5,6 +5,7 @@ import dataclasses
 import re
 import traceback
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,14 +13,14 @@ import gymnasium
 from gymnasium.utils import env_checker, passive_env_checker
 
 from sounder._config import schema
-from sounder._envs.base import Placement, SeveralAgents
+from sounder._envs.base import Placement
 from sounder._envs.copying import Instance
 from sounder._envs.fixed_size import Handover
-from sounder._envs.opening import probe
+from sounder._envs.probing import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
-from sounder._tools.check import compiled, copies, games, play
-from sounder._tools.check.player import Inspected, Player
+from sounder._tools.check import compiled, copies, play
+from sounder._tools.check.player import Inspected, Player, Subject
 from sounder._tools.check.report import CheckReport
 from sounder._training.planning import suggested_workers
 from sounder.errors import ConfigError, EnvError
@@ -46,11 +47,8 @@ def check(
     source = resolve(env, env_kwargs)
     report = CheckReport(source.name)
     try:
-        try:
-            with contextlib.closing(Handover(source)) as handover:
-                _examine(handover.source, seconds, seed, report)
-        except SeveralAgents:
-            games.examine(source, seconds, seed, report)
+        with contextlib.closing(Handover(source)) as handover:
+            _examine(handover.source, seconds, seed, report)
     except (EnvError, ConfigError) as error:
         report.errors.append(
             Finding("env_error", f"{error}\n", "Training would stop here.", "Mend this first.")
@@ -62,7 +60,15 @@ def check(
 
 def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
     seen = probe(source, Placement(range(1), seed, "probe"), timed=True)
-    interface, source = seen.interface, dataclasses.replace(source, compiled=False)
+    subject = Subject.of(dataclasses.replace(source, compiled=False), seen)
+    interface = subject.interfaces[0]
+    report.observation_space = _summary(
+        [each.observations.space for each in subject.interfaces], seen.is_game
+    )
+    report.action_space = _summary([each.actions.space for each in subject.interfaces], seen.is_game)
+    report.masks = interface.masks
+    if seen.is_game:
+        report.agents = [str(name) for name in seen.agents]
     if seen.compiled or seen.refusal:
         report.compiled = seen.compiled
     if seen.refusal:
@@ -71,9 +77,7 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
                 "not_compiled", seen.refusal, "It trains, but more slowly.", "Mend that, and check again."
             )
         )
-    with contextlib.closing(Player(source, interface, seed, inspect=True)) as player:
-        report.observation_space = str(interface.observations.space)
-        report.action_space, report.masks = str(interface.actions.space), interface.masks
+    with contextlib.closing(Player(subject, seed, inspect=True)) as player:
         play.play(player, seconds, report)
         if isinstance(player.envs, Inspected):
             report.warnings += _ask_gymnasium(player.envs.envs[0])
@@ -97,9 +101,14 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
     steps = int(min(_COMPARED_STEPS, max(3, report.steps_per_second * seconds / 6)))
     if seen.compiled:
         more = int(min(_COMPILED_STEPS, max(3, report.steps_per_second * seconds / 2)))
-        report.errors += compiled.differences(source, interface, more, seed)
-    copies.compare(source, interface, steps, seed, report)
-    copies.send_to_worker(source, interface, seed, report)
+        report.errors += compiled.differences(subject, more, seed)
+    copies.compare(subject, steps, seed, report)
+    copies.send_to_worker(subject, seed, report)
+
+
+def _summary(spaces: list[Any], counted: bool) -> str:
+    alike = Counter(map(str, spaces))
+    return "; ".join(f"{count} × {text}" if counted else text for text, count in alike.items())
 
 
 def _ask_gymnasium(env: Any) -> list[Finding]:

@@ -18,38 +18,36 @@ _MASK_LOOKALIKES = ("mask", "masks", "action_masks", "legal_actions", "legal_mov
 
 def play(player: Player, seconds: float, report: CheckReport) -> None:
     """Fill in the report's measurements, and what is wrong with them."""
-    layout, deadline = player.interface.observations, time.monotonic() + seconds
-    lowest, highest = np.full(layout.features, np.inf), np.full(layout.features, -np.inf)
+    layouts, deadline = [each.observations for each in player.interfaces], time.monotonic() + seconds
+    lowest = [np.full(layout.features, np.inf) for layout in layouts]
+    highest = [-each for each in lowest]
     seen: set[float] = set()
     terminated_after: list[int] = []
-    total, length, busy = 0.0, 0, 0.0
     while report.steps < (_ENOUGH_STEPS if len(report.returns) >= _ENOUGH_EPISODES else _MOST_STEPS):
-        step = player.step()
-        np.minimum(lowest, step.features, out=lowest)
-        np.maximum(highest, step.features, out=highest)
-        seen.add(step.reward)
-        report.steps, total, length, busy = (
-            report.steps + 1,
-            total + step.reward,
-            length + 1,
-            busy + step.seconds,
-        )
-        if step.terminated or step.truncated:
-            report.returns.append(total)
-            report.lengths.append(length)
-            terminated_after += [length] * step.terminated
-            total, length = 0.0, 0
+        first, step = player.first, player.step()
+        for place, (features, _) in (*first.items(), *step.observations.items()):
+            np.minimum(lowest[place], features, out=lowest[place])
+            np.maximum(highest[place], features, out=highest[place])
+        seen.update(step.rewards)
+        report.steps += 1
+        if ending := step.ending:
+            report.returns.append(ending.total)
+            report.lengths.append(ending.length)
+            if ending.terminated:
+                terminated_after.append(ending.length)
         if time.monotonic() > deadline:
             break
-    report.steps_per_second = report.steps / max(busy, 1e-9)
-    report.errors += outside_space(layout, lowest, highest)
-    report.warnings += episodes(report, terminated_after)
-    report.warnings += rewards(report, seen)
+    report.steps_per_second = report.steps / max(player.seconds, 1e-9)
+    # Agents that are alike would only repeat each other's findings.
+    report.errors += next(filter(None, map(list, map(_outside_space, layouts, lowest, highest))), [])
+    report.errors += player.audit.findings if player.audit else []
+    report.warnings += _episodes(report, terminated_after)
+    report.warnings += _rewards(report, seen)
     if isinstance(player.envs, Inspected):
         report.warnings += _returned_objects(player.envs, bool(report.masks))
 
 
-def outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
+def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
     for leaf in layout.leaves:
         if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
             bounds = leaf.space.low, leaf.space.high
@@ -68,7 +66,7 @@ def outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.nda
                 )
 
 
-def episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:
+def _episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:
     longest = max(report.lengths, default=0)
     at_limit = terminated_after.count(longest)
     # Short or masked episodes of one length are usually a fixed number of choices.
@@ -89,7 +87,7 @@ def episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Findi
         )
 
 
-def rewards(report: CheckReport, seen: set[float]) -> Iterator[Finding]:
+def _rewards(report: CheckReport, seen: set[float]) -> Iterator[Finding]:
     if len(seen) == 1 and len(set(report.returns)) <= 1 and report.steps >= _ENOUGH_STEPS:
         (reward,) = seen
         yield Finding(

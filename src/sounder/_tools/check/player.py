@@ -1,28 +1,43 @@
-"""One environment under random legal actions, through the same boundary as in training."""
+"""One environment under random legal actions, through the same collector as in training."""
 
-import time
-from collections.abc import Callable, Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sounder._envs.base import Envs, Placement
 from sounder._envs.env_list import EnvList
-from sounder._envs.opening import blank_rollout, open_envs
+from sounder._envs.games import Games
+from sounder._envs.opening import open_envs
+from sounder._envs.probing import Probe
 from sounder._envs.source import Source
+from sounder._rollout.collector import Collector
+from sounder._rollout.runners import runner_for
+from sounder._rollout.selectors import RandomSelector
 from sounder._specs.interface import Interface, Rollout
 from sounder._specs.observations import ObservationLayout
+from sounder._tools.check.rewards import RewardAudit
+
+
+class Ending(NamedTuple):
+    """An episode's end. In a game the return is the mean over its agents, and none speaks for `terminated`."""
+
+    total: float
+    length: int
+    terminated: bool
 
 
 class Transition(NamedTuple):
-    """`features` and `pixels` are the observation that the action led to, before any reset."""
+    """`observations` has, by agent, the features and pixels that a step led to, before any reset."""
 
-    features: np.ndarray
-    pixels: np.ndarray
-    reward: float
-    terminated: bool
-    truncated: bool
-    seconds: float
+    observations: dict[int, tuple[np.ndarray, np.ndarray]]
+    rewards: list[float]
+    ending: Ending | None
+
+
+def digest(observations: Mapping[int, Sequence[np.ndarray]]) -> int:
+    return hash(tuple((place, *(rows.tobytes() for rows in seen)) for place, seen in observations.items()))
 
 
 def _bytes(layout: ObservationLayout, observation: Any) -> bytes:
@@ -30,7 +45,7 @@ def _bytes(layout: ObservationLayout, observation: Any) -> bytes:
 
 
 class Inspected(EnvList):
-    """Also looks at what the environment returns, before it is copied."""
+    """These environments also look at what a step returns, before it is copied."""
 
     reuses_buffer = False
     info_keys: frozenset[Any] = frozenset()
@@ -49,41 +64,63 @@ class Inspected(EnvList):
             self.info_keys = self.info_keys.union(info)
 
 
-class Player:
-    """Raises the EnvError that training would. `starts` has a hash of each episode's first observation.
+class Subject(NamedTuple):
+    """The environment that is checked, with the interface by which each of its agents would read it."""
 
-    Of a vector whose size is fixed it plays every member, and reports on the first.
+    source: Source
+    interfaces: list[Interface]
+    is_game: bool
+
+    @classmethod
+    def of(cls, source: Source, seen: Probe) -> "Subject":
+        return cls(
+            source, [seen.for_policy([place]).interface for place in range(len(seen.agents))], seen.is_game
+        )
+
+
+class Player:
+    """A player raises the EnvError that training would. `starts` has a digest of each episode's first observations.
+
+    Its actions depend on the `index` alone. Of a vector whose size is fixed it plays every member, and reports on the
+    first.
     """
 
-    def __init__(
-        self, source: Source, interface: Interface, seed: int, index: int = 0, inspect: bool = False
-    ) -> None:
-        opener: Callable[..., Envs] = Inspected if inspect and not source.vectorized else open_envs
-        self.envs = opener(source, Placement(range(index, index + 1), seed, "probe"))
-        self.interface = interface
-        self.starts: list[int] = []
-        self._rollout, self._rng = (
-            blank_rollout(self.interface, len(self.envs.placement.indices)),
-            np.random.default_rng(index),
-        )
-        self._rollout.valid[:] = True
+    def __init__(self, subject: Subject, seed: int, index: int = 0, inspect: bool = False) -> None:
+        source, placement = subject.source, Placement(range(index, index + 1), seed, "probe")
+        if inspect and not (source.vectorized or subject.is_game):
+            self.envs: Envs = Inspected(source, placement)
+        else:
+            self.envs = open_envs(source, placement, subject.is_game)
+        self.interfaces, self.starts = subject.interfaces, list[int]()
+        self._total, self._length = 0.0, 0
         try:
-            self.envs.begin(self._rollout, 1)
+            self.audit = RewardAudit(self.envs) if inspect and isinstance(self.envs, Games) else None
+            self._runners = [
+                runner_for(
+                    self.envs, RandomSelector(self.envs, place, interface, seed=0, modest=True), steps=1
+                )
+                for place, interface in enumerate(self.interfaces)
+            ]
+            for runner in self._runners:
+                runner.encoded = True
+            self._collector = Collector(self.envs, self._runners)
+            self._collector.begin()
             self._note_start()
         except BaseException:
             self.close()
             raise
 
     @property
-    def mask(self) -> np.ndarray:
-        """For the next step."""
-        return self._rollout.masks[1, 0]
+    def seconds(self) -> float:
+        """The time that the environment has taken."""
+        return self._collector.env_seconds
 
     def step(self) -> Transition:
         step = self._advance()
-        if not self._rollout.valid[1, 0]:  # This vector environment spends a step on the reset.
-            self._advance()
-        if step.terminated or step.truncated:
+        if step.ending:
+            if not (isinstance(self.envs, Games) or self._runners[0].rollout.valid[0, 0]):
+                self._advance()  # This vector environment spends a step on the reset.
+                self._total, self._length = 0.0, 0
             self._note_start()
         return step
 
@@ -91,40 +128,38 @@ class Player:
         self.envs.close()
 
     def _advance(self) -> Transition:
-        rollout, actions = self._rollout, self._choose()
-        commands = self.interface.actions.commands(actions)
-        rollout.terminated[:] = rollout.truncated[:] = False
-        rollout.valid[:] = True
-        rollout.features[0], rollout.pixels[0] = rollout.features[1], rollout.pixels[1]
-        started = time.perf_counter()
-        ended = self.envs.step(rollout, 0, actions, commands)
-        seconds = time.perf_counter() - started
-        self._require_finite()
-        if not np.isfinite(reward := float(rollout.rewards[0, 0])):
-            raise self.envs.fault(0, f"the reward is {reward}.")
-        observation = rollout.features[1, 0].copy(), rollout.pixels[1, 0].copy()
-        if ended:
-            started = time.perf_counter()
-            self.envs.reset(rollout, 0)
-            seconds += time.perf_counter() - started
-        return Transition(
-            *observation, reward, bool(rollout.terminated[0, 0]), bool(rollout.truncated[0, 0]), seconds
-        )
+        outcome, observations = self._collector.step(0), self._observations()
+        rewards = [runner.rollout.rewards.item(0) for runner in self._runners]
+        if not np.isfinite(rewards[0]):
+            raise self.envs.fault(0, f"the reward is {rewards[0]}.")
+        ending, batch = None, self._runners[0].rollout
+        if isinstance(self.envs, Games):
+            episode, turn = self.envs.episodes[0], self.envs.turns[0]
+            rewards = list(turn.rewards.values())
+            if episode.over:
+                ending = Ending(statistics.fmean(episode.returns.values()), episode.length, False)
+            if self.audit:
+                self.audit.compare()
+        else:
+            self._total, self._length = self._total + rewards[0], self._length + 1
+            if batch.terminated[0, 0] or batch.truncated[0, 0]:
+                ending = Ending(self._total, self._length, bool(batch.terminated[0, 0]))
+                self._total, self._length = 0.0, 0
+        if outcome:
+            self._collector.restart(0)
+        if not isinstance(self.envs, Games):
+            batch.continue_from(batch)
+        return Transition(observations, rewards, ending)
 
-    def _choose(self) -> np.ndarray:
-        layout, rollout = self.interface.actions, self._rollout
-        actions = self._rng.uniform(-1, 1, (rollout.valid.shape[1], layout.width)).astype(np.float32)
-        for n, choices in enumerate(actions[:, : len(layout.sizes)]):
-            if self.interface.masks and rollout.valid[1, n]:
-                choices[:] = self.envs.draw_legal(layout, rollout.masks[1, n], self._rng)
-            else:
-                choices[:] = self._rng.random(len(layout.sizes)) * layout.sizes // 1
-        return actions
+    def _observations(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        found = {}
+        for place, batch in enumerate(runner.rollout for runner in self._runners):
+            if batch.valid[1, 0]:
+                if problem := batch.interface.observations.first_non_finite(batch.features[1, 0]):
+                    raise self.envs.fault(0, f"{problem}.", agent=place)
+                found[place] = batch.features[1, 0].copy(), batch.pixels[1, 0].copy()
+        return found
 
     def _note_start(self) -> None:
-        self._require_finite()
-        self.starts.append(hash(self._rollout.features[1].tobytes() + self._rollout.pixels[1].tobytes()))
-
-    def _require_finite(self) -> None:
-        if problem := self.interface.observations.first_non_finite(self._rollout.features[1, 0]):
-            raise self.envs.fault(0, f"{problem}.")
+        self.first = self._observations()
+        self.starts.append(digest(self.first))

@@ -12,8 +12,7 @@ import numpy as np
 
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
-from sounder._rollout.evaluation import Player, open_evaluator
-from sounder._rollout.game_evaluation import GameEvaluator
+from sounder._rollout.evaluation import Evaluator, Player
 from sounder._rollout.outcomes import Evaluation
 from sounder.errors import ConfigError
 
@@ -112,12 +111,7 @@ def watch(
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     make = functools.partial(_filmed_atari if source.atari else _filmed, source, show)
-    evaluator = open_evaluator(
-        dataclasses.replace(source, make=make, compiled=False), episodes, seed, None, at_once=1
-    )
-    with contextlib.closing(evaluator):
-        if isinstance(
-            evaluator, GameEvaluator
-        ):  # Varying a match takes trial games, which would be shown too.
-            return evaluator.run(player, deterministic, max_steps, vary=False)
-        return evaluator.run(player, deterministic, max_steps)
+    filmed = dataclasses.replace(source, make=make, compiled=False)
+    with contextlib.closing(Evaluator(filmed, episodes, seed, at_once=1)) as evaluator:
+        # Varying a match takes trial games, which would be shown too.
+        return evaluator.run(player, deterministic, max_steps, vary=False)

@@ -1,4 +1,4 @@
-"""`Collector.step` in a loop with no Python in it, for compiled environments and a compiled network."""
+"""The collector's twin: its loop with no Python in it, for compiled environments and a compiled network."""
 
 import inspect
 import weakref
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numba import boolean, float64, int64, uint8, uint64
 
-from sounder._agent.runner import Runner
 from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.interpreter import play
 from sounder._data.batch import Batch, as_table
@@ -17,18 +16,21 @@ from sounder._envs.base import ENDED, RUNNING
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.envs import CompiledEnvs
 from sounder._envs.compiled.stepping import (
-    FLEET,
     STARTING,
     STEP_ROWS,
     STEPS,
-    Fleet,
+    VECTOR_ENV_STATE,
     Steps,
+    VectorEnvState,
     reset_ended,
     step_all,
 )
 from sounder._kernels.jit import FLAG_ROWS, INDICES, MATRIX, VECTOR, inner, kernel, record_type
 from sounder._kernels.sampling import Choices, choose
 from sounder._kernels.views import address, caller, integers_at
+from sounder._rollout.runners import PolicyRunner
+from sounder._rollout.selectors import PolicySelector
+from sounder._rollout.trajectories import TrajectoryBuilder
 from sounder._specs import feedback
 from sounder._specs.feedback import REWARD, STEP_COUNT
 
@@ -71,7 +73,7 @@ def _copy_row(source: np.ndarray, row: int, target: np.ndarray, place: int) -> N
 
 @inner
 def _feed_back(width: int, choices: Choices, steps: Steps, t: int, commands: np.ndarray) -> None:
-    """As `feedback.advance`, with the reward."""
+    """Do what `feedback.advance` does, and write the reward too."""
     features, bounds, envs = steps.features, choices.bounds, len(commands)
     end = features.shape[1]
     for n in range(envs):
@@ -88,7 +90,7 @@ def _feed_back(width: int, choices: Choices, steps: Steps, t: int, commands: np.
 
 @inner
 def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
-    """Keep and value final observations. Returns an environment whose is not finite, or else -1."""
+    """Keep and value final observations. Return an environment whose last is not finite, or else -1."""
     envs, count = len(plan.rows), 0
     slot = t * (len(plan.final_features) // envs) // (len(steps.rewards) // envs)
     for n in range(envs):
@@ -111,11 +113,22 @@ def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
 
 
 @kernel(
-    (FLEET, STEP_ROWS, _ACTING, choose.signatures[0][0], int64, int64, uint64[::1], float64, MATRIX, boolean),
+    (
+        VECTOR_ENV_STATE,
+        STEP_ROWS,
+        _ACTING,
+        choose.signatures[0][0],
+        int64,
+        int64,
+        uint64[::1],
+        float64,
+        MATRIX,
+        boolean,
+    ),
     calls=[Path(inspect.getfile(each)) for each in (base, feedback, stepping, interpreter)],
 )
 def _roll(
-    fleet: Fleet,
+    vector: VectorEnvState,
     steps: Steps,
     plan: Acting,
     choices: Choices,
@@ -136,8 +149,8 @@ def _roll(
             failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
             if failed >= 0:
                 return t, failed
-            fleet.progress[STEPS] += 1
-            outcome = _step_all(kernels[2], fleet, steps, t, 0, choices.actions, t * envs, commands)
+            vector.progress[STEPS] += 1
+            outcome = _step_all(kernels[2], vector, steps, t, 0, choices.actions, t * envs, commands)
         if plan.feedback:
             _feed_back(plan.feedback, choices, steps, t, commands)
         if outcome == RUNNING:
@@ -145,18 +158,21 @@ def _roll(
         failed = _end_episodes(plan, steps, t)
         if failed >= 0 or is_taken:
             return t + 1, failed
-        _reset_ended(kernels[3], fleet, steps, t, 0)
+        _reset_ended(kernels[3], vector, steps, t, 0)
         for row in range((t + 1) * envs, (t + 2) * envs):
             for column in range(plan.feedback * steps.starts[row]):
                 steps.features[row, steps.features.shape[1] - 1 - column] = 0
-        if not fleet.restarts:
+        if not vector.restarts:
             return t + 1, -1
     return stop, -1
 
 
 class CompiledRollout:
-    def __init__(self, envs: CompiledEnvs, runner: Runner, critic: Runner, for_replay: bool) -> None:
-        self._envs, self._runner, self._critic, self._for_replay = envs, runner, critic, for_replay
+    def __init__(self, envs: CompiledEnvs, player: PolicyRunner, selector: PolicySelector) -> None:
+        self._envs, self._player, self._selector = envs, player, selector
+        self._runner, self._critic, self._for_replay = selector.runner, selector.runner, False
+        if isinstance(player, TrajectoryBuilder):
+            self._critic, self._for_replay = player.critic, player.for_replay
         self._kernels = np.array([each.address for each in _CALLED])
         self._roll = _roll.unchecked
         self._plans: weakref.WeakKeyDictionary[Batch, Acting] = weakref.WeakKeyDictionary()
@@ -166,31 +182,36 @@ class CompiledRollout:
         envs = self._envs
         return self._runner.is_compiled and self._critic.is_compiled and envs.compiled and envs.prepare(t)
 
-    def advance(
-        self, batch: Batch, first: int, stop: int, streams: np.ndarray, epsilon: float, commands: np.ndarray
-    ) -> tuple[int, int]:
-        """Returns the row that it came to, and an environment that cannot act there or else -1."""
+    def advance(self, first: int, stop: int) -> int:
+        """Do what `Collector.advance` does."""
+        t, failed = self._advance(self._player.rollout, first, stop)
+        if failed >= 0:
+            raise self._player.cannot_act(self._player.rollout, t, failed)
+        return t
+
+    def _advance(self, batch: Batch, first: int, stop: int) -> tuple[int, int]:
+        """Return the row that it came to, and an environment that cannot act there or else -1."""
+        streams, epsilon, commands = self._selector.streams, self._selector.epsilon, self._player.commands
         self._critic.arguments(batch)  # That brings its shared values up to date, as `choices` does.
         choices = self._runner.choices(batch)
         if (plan := self._plans.get(batch)) is None:
             plan = self._plans[batch] = self._plan(batch)
         envs, before = self._envs, self._envs.steps
-        with envs.lent(batch) as (fleet, steps):
-            arguments, stop = (fleet, steps, plan, choices), min(stop, first + envs.room)
+        with envs.lent(batch) as (vector, steps):
+            arguments, stop = (vector, steps, plan, choices), min(stop, first + envs.room)
             try:
                 return self._roll(*arguments, first, stop, streams, epsilon, commands, False)
             except Exception as error:  # Python takes over from one environment, and then finishes this step.
-                envs.steps = int(fleet.progress[STEPS])
+                envs.steps = int(vector.progress[STEPS])
                 t, failure = first + envs.steps - before - 1, error
-            if fleet.progress[STARTING]:
+            if vector.progress[STARTING]:
                 envs.finish_reset(batch, t, failure)
             else:
                 envs.finish_step(batch, t, batch.actions[t], commands, failure)
                 if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, commands, True)[1]) >= 0:
                     return t + 1, failed
-                envs.reset(batch, t)
-        if plan.feedback:
-            batch.features[t + 1, batch.starts[t + 1], -plan.feedback :] = 0
+                envs.reset_rollout(batch, t)
+        self._player.restart(t)
         return t + 1, -1
 
     def _plan(self, batch: Batch) -> Acting:

@@ -9,7 +9,7 @@ from numba import types
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
-from sounder._envs.compiled.stepping import Fleet, Steps
+from sounder._envs.compiled.stepping import Steps, VectorEnvState
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface, Rollout
 from sounder._specs.observations import Leaf, ObservationLayout
@@ -17,7 +17,7 @@ from sounder._specs.observations import Leaf, ObservationLayout
 _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, "f": stepping.FLOATING}
 
 
-def fleet_of(
+def vector_state_of(
     out: np.dtype,
     options: int,
     names: tuple[str, ...],
@@ -27,9 +27,9 @@ def fleet_of(
     limit: int,
     restarts: bool,
     journal: Journal,
-) -> Fleet:
+) -> VectorEnvState:
     logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in names]
-    return Fleet(
+    return VectorEnvState(
         entry=code.address,
         states=states,
         limit=limit,
@@ -76,7 +76,7 @@ def _observing(out: np.dtype, layout: ObservationLayout) -> dict[str, Any]:
 
 
 def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
-    """Rows of `Fleet.elements`, each with its shift."""
+    """Rows of `VectorEnvState.elements`, each with its shift."""
     size, places = dtype.base.itemsize, np.arange(dtype.itemsize // dtype.base.itemsize)
     columns, options = places, np.zeros_like(places)
     shifts = 0 if leaf.offset is None else leaf.offset

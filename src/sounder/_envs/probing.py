@@ -1,0 +1,178 @@
+"""A first look at an environment, which settles what a new policy will see."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder._envs.base import AgentGroup, Envs, Placement
+from sounder._envs.games import Games
+from sounder._envs.normalisers import Quantity
+from sounder._envs.opening import open_envs
+from sounder._envs.source import Reading, Source
+from sounder._specs.interface import Interface, Rollout
+from sounder._specs.observations import Leaf
+from sounder._specs.structure import Malformed
+from sounder._workers.block import Block
+from sounder.errors import EnvError
+
+_LARGEST_GRID = 11
+_STEPS, _EXAMPLES = 12, 4
+_TIMING_SECONDS, _SEARCH_SECONDS = 0.02, 1.0
+"""How long a slow environment is stepped to learn its speed, and to see whether masks or more agents come."""
+
+
+class PolicyView(NamedTuple):
+    """A new policy's interface, and its first observations as rows of `features` then `pixels`."""
+
+    interface: Interface
+    observations: np.ndarray
+
+
+class Probe(NamedTuple):
+    """What a few steps have shown. `interfaces` and `examples` have an entry for each of the `agents`."""
+
+    name: str
+    reading: Reading
+    agents: list[Any]
+    interfaces: list[Interface]
+    examples: list[list[Any]]
+    state_space: dict[str, Any] | None
+    """The space of what a central critic would see, if one was asked for. `state` is its first value."""
+    state: dict[str, Any]
+    step_seconds: float
+    compiled: bool
+    refusal: str | None
+    normalisers: Mapping[Quantity, str]
+    """The wrappers that were switched off, by what they normalised."""
+    asked: int
+    size: int
+    """How many environments a vector held, when it was `asked` for so many."""
+
+    @property
+    def is_game(self) -> bool:
+        return self.agents[0] is not None
+
+    def for_policy(self, places: Sequence[int]) -> PolicyView:
+        """Return what a new policy sees that plays the agents at these places."""
+        place = max(places, key=lambda each: len(self.examples[each]))
+        examples = self.examples[place]
+        interface = dataclasses.replace(
+            self.interfaces[place],
+            agents=[str(self.agents[each]) for each in places] if len(places) > 1 else [],
+            state=self.state_space,
+            everyone=list(map(str, self.agents)) if self.state_space else [],
+        )
+        interface = for_a_new_agent(interface, self.reading, examples[0] if examples else None)
+        layout = interface.observations
+        features = np.zeros((len(examples) or 1, layout.features), np.float32)  # It may join only later.
+        pixels = np.zeros((len(features), layout.pixels), np.uint8)
+        try:
+            for n, observation in enumerate(examples):
+                layout.write(observation, features[n], pixels[n])
+                layout.write_state(self.state, features[n], pixels[n])
+        except Malformed as error:
+            raise EnvError(f"In {self.name}, for {self.agents[place]!r}, {error}.") from None
+        rows = np.nan_to_num(np.concatenate([features, pixels], axis=1), posinf=0, neginf=0)
+        return PolicyView(interface, rows)
+
+
+def probe(
+    source: Source, placement: Placement, timed: bool, examples: bool = False, with_state: bool = False
+) -> Probe:
+    """Open one environment, look, and close it.
+
+    It takes a few steps with the first legal actions in a game, if `timed`, if several observations are wanted as
+    `examples`, or if `step` might give a mask that `reset` did not.
+    """
+    with contextlib.closing(open_envs(source, dataclasses.replace(placement, one_episode=True))) as envs:
+        is_game, first, size = isinstance(envs, Games), envs.interfaces[0], len(envs.placement.indices)
+        space, state = envs.central_view() if isinstance(envs, Games) and with_state else (None, {})
+        searches = is_game or (first.actions.logits and not first.masks and not source.atari)
+        seconds = _SEARCH_SECONDS if searches else _TIMING_SECONDS if timed else 0.0
+        seen, durations = _play(envs, _EXAMPLES if examples or is_game else 1, seconds)
+        frozen = envs.frozen_normaliser is not None
+        return Probe(
+            source.name,
+            source.reading,
+            envs.agents,
+            [dataclasses.replace(each, prenormalised=frozen) for each in envs.interfaces_as_played()],
+            seen,
+            space,
+            state,
+            min(durations, default=0.0) / size if timed else 0.0,
+            envs.compiled,
+            envs.refusal,
+            envs.normalisers,
+            len(placement.indices),
+            size,
+        )
+
+
+class _FirstLegal(AgentGroup):
+    """One agent under the first legal action. A probe has no collector, so as not to wait for the kernels."""
+
+    def __init__(self, envs: Envs, place: int) -> None:
+        interface = for_a_new_agent(envs.interfaces[place], envs.source.reading, None)
+        super().__init__(envs, [place], interface)
+        observed, actions, rows = interface.observations, interface.actions, (2, self.columns)
+        fields = {
+            "features": ((*rows, observed.features), np.float32),
+            "pixels": ((*rows, observed.pixels), np.uint8),
+            "masks": ((*rows, actions.logits if interface.masks else 0), bool),
+            "actions": ((1, self.columns, actions.width), np.float32),
+            "rewards": ((1, self.columns), np.float32),
+            **dict.fromkeys(("starts", "valid", "terminated", "truncated"), (rows, bool)),
+        }
+        self.rollout = Rollout()
+        vars(self.rollout).update(Block(fields).arrays, interface=interface)
+        self.rollout.valid[:] = True
+        self.commands[:] = actions.commands(self.rollout.actions[0])
+
+    def choose(self) -> None:
+        if self.rollout.masks.size:
+            sizes = self.rollout.interface.actions.sizes
+            for k, legal in enumerate(np.split(self.rollout.masks[1], sizes.cumsum()[:-1], axis=1)):
+                self.rollout.actions[0, :, k] = legal.argmax(1)
+
+
+@np.errstate(over="ignore")  # The rollouts have no offsets yet.
+def _play(envs: Envs, wanted: int, seconds: float) -> tuple[list[list[Any]], list[float]]:
+    """Return up to `wanted` of each agent's first observations, and the seconds that each step took."""
+    groups = [_FirstLegal(envs, place) for place in range(len(envs.agents))]
+    seen: list[list[Any]] = [[] for _ in groups]
+    durations: list[float] = []
+    envs.begin(groups)
+    with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
+        while True:
+            for place, group in enumerate(groups):
+                if group.rollout.valid[1, 0] and len(seen[place]) < wanted:
+                    seen[place].append(envs.example(place))
+                group.choose()
+            if len(durations) + 1 >= wanted and (len(durations) == _STEPS or sum(durations) >= seconds):
+                break
+            started = envs.clock()
+            ended = envs.step(groups, 0)
+            durations.append(envs.clock() - started)
+            if ended:
+                break
+    return seen, durations
+
+
+def for_a_new_agent(interface: Interface, reading: Reading, first: Any) -> Interface:
+    """Return the interface by which a new agent reads these observations. `first` is one of them, or None."""
+    interface = dataclasses.replace(interface, images=reading.images, stacks=reading.stacks)
+    images = interface.observations.images
+    if images and not reading.grids and all(map(_is_grid_of_codes, images)):
+        interface = dataclasses.replace(interface, images=False)
+    if reading.offsets and first is not None:
+        return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first, ()))
+    return interface
+
+
+def _is_grid_of_codes(leaf: Leaf) -> bool:
+    """A small image of whole numbers holds symbols more often than shades, and convolutions learn those badly."""
+    small = max((leaf.image or ())[1:]) <= _LARGEST_GRID
+    return small and leaf.space.dtype.kind in "iu" and bool((leaf.space.high > 1).any())
