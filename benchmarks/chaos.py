@@ -34,7 +34,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 # Forking the main process saves a second of imports in each run. Workers start as they always do.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["sounder._api", "sounder._training.loop", "gymnasium.envs.classic_control"]
+    ["sounder._api", "sounder._training.callbacks.standard", "gymnasium.envs.classic_control"]
 )
 
 

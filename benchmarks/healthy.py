@@ -14,9 +14,9 @@ from unittest import mock
 import sounder
 from benchmarks import harness
 from sounder._algorithms.registry import ALGORITHMS
+from sounder._training.callbacks.findings import HealthMonitor
 from sounder._training.diagnostics import Diagnostics
-from sounder._training.monitor import Monitor
-from sounder._training.recorder import Recorder
+from sounder._training.metrics_log import MetricsLog
 
 _STEPS = {"CartPole-v1": 100_000, "Pendulum-v1": 200_000}
 _UNSUITED = {"nstep-q": "Pendulum-v1", "dqn": "Pendulum-v1", "td3": "CartPole-v1"}
@@ -24,9 +24,9 @@ _FEWER_STEPS = {"sac": 10, "td3": 10}
 _SEEDS = (0, 1, 2)
 _HEALTH_WORK = (
     (Diagnostics, "measure"),
-    (Monitor, "_return_std"),
-    (Recorder, "examine"),
-    (Recorder, "examine_silence"),
+    (MetricsLog, "_return_std"),
+    (HealthMonitor, "_examine"),
+    (HealthMonitor, "on_wait"),
 )
 
 
@@ -36,9 +36,9 @@ def measure(env: str, algo: str, steps: int, seed: int) -> dict[str, Any]:
 
     def timed(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
-        def wrapper(*arguments: Any) -> Any:
+        def wrapper(*arguments: Any, **named: Any) -> Any:
             started = time.thread_time()
-            result = method(*arguments)
+            result = method(*arguments, **named)
             spent.append(time.thread_time() - started)
             return result
 

@@ -40,9 +40,9 @@ if TYPE_CHECKING:
     from sounder._search.spaces import Permutation
     from sounder._shared_values import SharedValue
     from sounder._tools.check.driver import check
-    from sounder._training.hook import Update
-    from sounder._training.inheriting import Partial
+    from sounder._training.callbacks.hooks import Update
     from sounder._training.results import Run
+    from sounder._training.saved_policies import Partial
     from sounder.optim import seed_worker
 
 _SUBMODULES = ("optim", "returns", "tasks")
@@ -69,12 +69,12 @@ _HOMES = {
     "Loss": "_models.loss",
     "Model": "_models.model",
     "NStepQ": "_algorithms.nstep_q",
-    "Partial": "_training.inheriting",
+    "Partial": "_training.saved_policies",
     "Permutation": "_search.spaces",
     "Run": "_training.results",
     "SelfPlay": "_config.self_play",
     "SharedValue": "_shared_values",
-    "Update": "_training.hook",
+    "Update": "_training.callbacks.hooks",
     "Vectorized": "_envs.source",
     "check": "_tools.check.driver",
     "env_context": "_envs.source",

@@ -5,35 +5,34 @@ import dataclasses
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from sounder import _shared_values
 from sounder._algorithms import imitation, registry
 from sounder._algorithms.base import Algorithm
-from sounder._algorithms.imitation import Course, Imitation
+from sounder._algorithms.imitation import Imitation
 from sounder._config import schema
-from sounder._config.options import STOPS, Options
-from sounder._config.self_play import SelfPlay, read_self_play
-from sounder._config.track import split_trackers
-from sounder._envs.source import Reading, for_evaluation, resolve
-from sounder._models.architecture import has_own_module
+from sounder._config.options import STOPS
+from sounder._config.self_play import SelfPlay
+from sounder._envs.source import resolve
 from sounder._models.model import Model
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
-from sounder._training import resuming, saved_game
-from sounder._training.inheriting import Partial, model_after, read_init, read_saved, settings_after
+from sounder._training import resuming
+from sounder._training.config import read_config
 from sounder._training.launch import launch
-from sounder._training.request import Request
+from sounder._training.results import Run
+from sounder._training.saved_policies import Partial, read_saved
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
-    from sounder._training.hook import Update
-    from sounder._training.results import Run
+    from sounder._training.callbacks.hooks import Update
 
 PathLike = str | os.PathLike[str]
+Hook = Callable[["Update"], object]
 
 
 def train(
@@ -58,7 +57,7 @@ def train(
     address: str | None = None,
     cpus_per_worker: float = 1.0,
     shared: Iterable[SharedValue] | None = None,
-    on_update: "Callable[[Update], object] | None" = None,
+    on_update: Hook | Sequence[Hook] | None = None,
     extra_loss: Callable[[Any], Any] | None = None,
     out: PathLike | None = None,
     resume: Literal["auto"] | None = None,
@@ -75,7 +74,7 @@ def train(
     track: Any = None,
     progress: bool = True,
     **misspelt: Any,
-) -> "Run":
+) -> Run:
     """Train an agent until the first of `steps`, `seconds` and `target`; with none of them, for 1M steps.
 
     `env` is a Gymnasium id, "file.py:name", "package.module:name", a function that makes an environment, an
@@ -84,67 +83,17 @@ def train(
 
     Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
     """
-    algorithm, teacher = algo if isinstance(algo, Course) else (registry.resolve(algo), None)
+    arguments = {name: value for name, value in locals().items() if name != "misspelt"}
+    algorithm = registry.resolve(algo)
     for name in misspelt.keys() & schema.names(algorithm):
         raise ConfigError(
             f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
         )
-    schema.require_known("argument", misspelt, [*inspect.signature(train).parameters][:-1])
-    if resume not in (None, False, "auto") or (resume and out is None):
-        raise ConfigError("resume must be None, or 'auto' together with out.")
-    tracker_names, trackers = split_trackers(track)
-    options = Options(
-        steps=steps,  # type: ignore[arg-type]  # Options reads "2M" and 2e6.
-        seconds=seconds,
-        target=target,
-        target_window=target_window,
-        envs=envs,
-        workers=workers,
-        seed=seed,
-        backend=backend,
-        address=address,
-        cpus_per_worker=cpus_per_worker,
-        compiled=compiled,
-        device=device,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
-        best_by=best_by,
-        checkpoint_seconds=checkpoint_seconds,
-        keep_checkpoints=keep_checkpoints,
-        on_env_error=on_env_error,
-        step_timeout=step_timeout,
-        max_restarts=max_restarts,
-        track=tracker_names,
-    )
-    start = None if init is None else read_init(init)
-    if start:
-        algorithm = settings_after(start, algorithm)
-    source = resolve(env, env_kwargs, start.state.get("agent", {}).get("atari") if start else None)
-    source = dataclasses.replace(
-        source, reading=_reading(model_after(start, model) if start else model, algorithm)
-    )
-    request = Request(
-        source=source,
-        algorithm=algorithm,
-        options=options,
-        model=model,
-        eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
-        eval_kwargs=eval_env_kwargs,
-        shared=_shared_values.by_name(shared),
-        on_update=on_update,
-        extra_loss=extra_loss,
-        trackers=trackers,
-        teacher=teacher,
-        policies=policies,
-        self_play=read_self_play(self_play),
-        progress=progress is not False,
-    )
-    return launch(
-        request, None if out is None else RunFolder(out), bool(resume), start, isinstance(init, Partial)
-    )
+    schema.require_known("argument", misspelt, arguments)
+    return launch(read_config(**arguments))
 
 
-def imitate(env: Any, teacher: Any, **settings: Any) -> "Run":
+def imitate(env: Any, teacher: Any, **settings: Any) -> Run:
     """Train an agent to act as `teacher` does, for 20,000 steps unless a limit is given.
 
     `teacher` is an `Agent` or a function from an observation to an action, which is asked wherever the student goes;
@@ -158,18 +107,7 @@ def imitate(env: Any, teacher: Any, **settings: Any) -> "Run":
     algorithm = Imitation(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
     if all(settings.get(stop) is None for stop in STOPS):
         settings["steps"] = imitation.STEPS
-    return train(env, Course(algorithm, teacher), **settings)  # type: ignore[arg-type]
-
-
-def _reading(model: Any, algorithm: Algorithm) -> Reading:
-    """The user's module gets arrays in their own shape. An offset is safe only where a mean is subtracted anyway."""
-    own_code = has_own_module(model)
-    normalised = algorithm.normalize_observations
-    images = model.images if isinstance(model, Model) else True
-    grids = own_code or (
-        isinstance(model, Model) and bool(schema.chosen(model).keys() & {"encoder", "images"})
-    )
-    return Reading(images, not own_code, not own_code if normalised is None else normalised, grids)
+    return launch(read_config(env, algorithm, teacher=teacher, **settings))
 
 
 def resume(
@@ -179,7 +117,7 @@ def resume(
     model: Model | Callable[..., Any] | None = None,
     algo: str | Algorithm | None = None,
     shared: Iterable[SharedValue] | None = None,
-    on_update: "Callable[[Update], object] | None" = None,
+    on_update: Hook | Sequence[Hook] | None = None,
     extra_loss: Callable[[Any], Any] | None = None,
     teacher: Any = None,
     policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
@@ -189,53 +127,46 @@ def resume(
     eval_env_kwargs: Mapping[str, Any] | None = None,
     progress: bool = True,
     **overrides: Any,
-) -> "Run":
+) -> Run:
     """Continue a run from its latest checkpoint. Environments start new episodes.
 
     The user's code is never imported from the folder, so pass again whatever the run used. `overrides` are
     settings of `train` or of the algorithm; `steps` and `seconds` are totals.
     """
     folder = RunFolder(path)
-    config = folder.config()
-    named = _shared_values.by_name(shared)
-    code = {
+    stored = folder.config()
+    given = {
         "env": env,
         "algo": algo,
         "on_update": on_update,
         "extra_loss": extra_loss,
         "teacher": teacher,
         "policies": policies,
+        "env_kwargs": env_kwargs,
+        "eval_env": eval_env,
+        "eval_env_kwargs": eval_env_kwargs,
     }
-    code |= {"env_kwargs": env_kwargs, "eval_env": eval_env, "eval_env_kwargs": eval_env_kwargs}
-    resuming.require_code(config, code, named)
-    taught = "teacher" in config["code"]
+    named = _shared_values.by_name(shared)
+    resuming.require_code(stored, given, named)
+    taught = "teacher" in stored["code"]
     if teacher is not None and not taught:
         raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
-    overrides["track"], trackers = split_trackers(overrides.get("track"))
-    algorithm, options = resuming.settings(folder, config, Imitation if taught else algo, overrides)
-    kwargs = config["env_kwargs"] if env_kwargs is None else env_kwargs
-    if eval_env is None:
-        eval_env = config.get("eval_env")
-    if eval_env_kwargs is None:
-        eval_env_kwargs = config.get("eval_env_kwargs")
-    source = resolve(config["env"] if env is None else env, kwargs, config["atari"])
-    request = Request(
-        source=source,
-        algorithm=algorithm,
-        options=options,
-        model=model,
-        eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
-        eval_kwargs=eval_env_kwargs,
-        shared=named,
-        on_update=on_update,
-        extra_loss=extra_loss,
-        trackers=trackers,
-        teacher=teacher,
-        policies=policies if callable(policies) else config["policies"] | dict(policies or {}),
-        self_play=resuming.self_play(config, self_play),
-        progress=progress is not False,
-    )
-    return launch(request, folder, resume=True)
+    algorithm, options = resuming.settings(folder, stored, Imitation if taught else algo, overrides)
+    code = {name: stored.get(name) if value is None else value for name, value in given.items()}
+    code |= {
+        "env": resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
+        "algo": algorithm,
+        "policies": policies if callable(policies) else stored["policies"] | dict(policies or {}),
+        "self_play": resuming.self_play(stored, self_play),
+    }
+    run: dict[str, Any] = {
+        "model": model,
+        "shared": named.values(),
+        "out": path,
+        "resume": "auto",
+        "progress": progress,
+    }
+    return launch(read_config(**options | code | run))
 
 
 def load(
@@ -255,13 +186,15 @@ def load(
     from sounder._agent.agent import Agent
     from sounder._agent.policy import Policy, saved_values
 
-    _shared_values.restore(
-        named := _shared_values.by_name(shared), saved_values(saved_game.first_part(saved))
-    )
-    if not saved_game.is_game(saved):
-        return Agent(Policy.from_saved(saved, model, named))
-    policies = [(names, Policy.from_saved(part, model, named)) for names, part in saved_game.parts_of(saved)]
-    return {name: Agent(policy.seated(name)) for names, policy in policies for name in names}
+    _shared_values.restore(named := _shared_values.by_name(shared), saved_values(saved.first))
+    policies = [Policy.from_saved(part, model, named) for part in saved.parts]
+    if not saved.is_game:
+        return Agent(policies[0])
+    return {
+        name: Agent(policy.seated(name))
+        for team, policy in zip(saved.teams, policies, strict=True)
+        for name in team
+    }
 
 
 def evaluate(

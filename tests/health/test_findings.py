@@ -13,7 +13,7 @@ from sounder import A2C, A3C, DQN, IMPALA, PPO, SAC, TRPO, Model, NStepQ
 from sounder._health import health
 from sounder._health.history import History
 from sounder._runs.folder import RunFolder
-from sounder._training import examiner
+from sounder._training.callbacks import findings
 from sounder._training.display import Display
 
 LIGHT = {"minibatch": 16, "updates_per_step": 0.1}
@@ -292,7 +292,7 @@ def test_a_long_queue_of_rollouts_is_named(capsys):
 
 @pytest.mark.parametrize("algo", [A2C(rollout=16), IMPALA(rollout=16)], ids=repr)
 def test_a_straggler_and_too_few_cores_are_named(algo, capsys, monkeypatch):
-    monkeypatch.setattr(examiner, "usable_cores", lambda: 1)
+    monkeypatch.setattr(findings, "usable_cores", lambda: 1)
     run = train_until("straggler", capsys, lambda: Slow(0.005), algo, workers=2, envs=32)
     assert "Worker 0" in message(run, "straggler")
     assert "workers=1" in message(run, "more_workers_than_cores")

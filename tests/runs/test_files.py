@@ -13,7 +13,7 @@ from sounder._cli import main
 from sounder._runs import seal
 from sounder._runs.checkpoints import FORMAT, Saved
 from sounder._runs.folder import RunFolder
-from sounder._training.inheriting import read_saved
+from sounder._training.saved_policies import read_saved
 
 A2C = sounder.A2C(rollout=25)
 
@@ -120,7 +120,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(run, damage):
         resumed = sounder.resume(run, steps=400)
     assert [row["steps"] for row in resumed.metrics] == [100, 200, 300, 400]
     assert_whole(run, resumed)
-    assert read_saved(run, 300).state["run"]["steps"] == 300
+    assert read_saved(run, 300).first.state["run"]["steps"] == 300
 
 
 def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(run):

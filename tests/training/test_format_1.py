@@ -11,7 +11,7 @@ from released_cases import CASES, observations
 
 import sounder
 from sounder._runs import checkpoints
-from sounder._training.inheriting import read_saved
+from sounder._training.saved_policies import read_saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -42,12 +42,12 @@ def test_an_agent_acts_the_same_and_its_module_has_the_same_names_and_shapes(nam
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_goes_on_from_its_weights_moments_and_target_network(name, tmp_path):
     run, env = shutil.copytree(FIXTURES / name, tmp_path / name), CASES[name][0]
-    before = read_saved(run)
+    before = read_saved(run).first
     # One update, which is too small to move a weight far. Moments lose a tenth at most.
     small = {"lr": 1e-9} | {"gru": {"target_kl": 1e-12, "epochs": 1}, "encoder": {"epochs": 1}}.get(name, {})
     small |= {"target_interval": 10**6} if name == "q" else {}
     resumed = sounder.resume(run, env=env, model=own_code(name), steps=257, progress=False, **small)
-    after = read_saved(run)
+    after = read_saved(run).first
     assert (before.state["format"], after.state["format"]) == (1, checkpoints.FORMAT)
     assert tomllib.loads((run / "config.toml").read_text())["format"] == checkpoints.FORMAT
     assert resumed.metrics[-1]["updates"] == before.state["run"]["updates"] + 1

@@ -1,16 +1,15 @@
 """The workers and environments that a run gets by default, on machines other than this one."""
 
+from types import SimpleNamespace
+
 import pytest
-from gymnasium.spaces import Box
-from toy_batches import network_for
 from toy_envs import Walk
 from toy_training import ALL
 
 from sounder._algorithms import registry
-from sounder._config.options import Options
-from sounder._envs.source import resolve
+from sounder._algorithms.base import Task
 from sounder._training import planning
-from sounder._training.request import Request
+from sounder._training.config import read_config
 
 
 @pytest.fixture
@@ -20,8 +19,10 @@ def plan(monkeypatch):
     def resolved(algo, cores, **options):
         monkeypatch.setattr(planning, "capacity", lambda backend, *_: 200 if backend == "ray" else cores)
         monkeypatch.setattr(planning, "usable_cores", lambda: cores)
-        request = Request(source=resolve(Walk), algorithm=registry.resolve(algo), options=Options(**options))
-        return planning.resolve(request, [network_for(Box(-1, 1, (3,))).architecture], False, 1e-3)
+        config = read_config(Walk, algo, **options)
+        task = Task(pixels=False, continuous=True, memory=False, own_model=False, features=3)
+        algorithm, options = planning.resolve(config, config.algorithm, task, None, 1e-3, False)
+        return SimpleNamespace(algorithm=algorithm, options=options)
 
     return resolved
 

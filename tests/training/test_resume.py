@@ -10,7 +10,7 @@ import sounder
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._cli import main
 from sounder._runs.folder import RunFolder
-from sounder._training.inheriting import read_saved
+from sounder._training.saved_policies import read_saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -24,9 +24,9 @@ def test_every_algorithm_extends_from_all_that_it_saved(name, tmp_path):
     own = {"ppo": {"objective": "kl"}, "dppo": {"objective": "kl"}, "nstep-q": {"target_interval": 2000}}
     algo = ALGORITHMS[name](rollout=25, optimizer="adam", **own.get(name, {}))
     first = train(algo=algo, steps=2400, out=tmp_path)
-    before = read_saved(tmp_path)
+    before = read_saved(tmp_path).first
     run = sounder.resume(tmp_path, env=Victim, steps=2500)
-    after = read_saved(tmp_path)
+    after = read_saved(tmp_path).first
     assert (first.steps, run.steps, run.stop_reason) == (2400, 2500, "steps")
     assert run.metrics[:-1] == first.metrics
     assert run.seconds > first.seconds
@@ -97,10 +97,10 @@ def test_a_run_goes_on_with_another_worker_count_and_new_seeds(algo, tmp_path):
         return Victim(tmp_path)
 
     first = train(env, algo, steps=1000, out=tmp_path / "run")
-    counted = read_saved(tmp_path / "run").state["run"]["optimizer_steps"]
+    counted = read_saved(tmp_path / "run").first.state["run"]["optimizer_steps"]
     run = sounder.resume(tmp_path / "run", env=env, workers=2, steps=first.steps + 2000)
     assert run.steps >= first.steps + 2000
-    assert read_saved(tmp_path / "run").state["run"]["optimizer_steps"] > 2 * counted
+    assert read_saved(tmp_path / "run").first.state["run"]["optimizer_steps"] > 2 * counted
     assert len(marks(tmp_path, "made")) == 8
     assert RunFolder(tmp_path / "run").config()["workers"] == 2
     assert_whole(tmp_path / "run", run)
@@ -137,7 +137,7 @@ def test_the_latest_few_and_the_best_checkpoint_are_kept(tmp_path):
     settings = {"checkpoint_seconds": 0, "keep_checkpoints": 2, "target_window": 4}
     train(Fading, sounder.A2C(rollout=10), steps=400, out=tmp_path, **settings)
     assert RunFolder(tmp_path).checkpoint_steps() == [120, 360, 400]
-    assert read_saved(tmp_path, "best").state["run"]["steps"] == 120
+    assert read_saved(tmp_path, "best").first.state["run"]["steps"] == 120
 
 
 def test_a_run_and_an_agent_of_format_1_load_and_go_on(tmp_path):
@@ -150,3 +150,10 @@ def test_a_run_and_an_agent_of_format_1_load_and_go_on(tmp_path):
     assert RunFolder(run).metrics()[-1]["updates"] == 6
     assert_whole(run)
     assert sounder.train("CartPole-v1", init=FIXTURES / "agent.safetensors", steps=1, workers=1).steps > 0
+
+
+@pytest.mark.parametrize(("given", "lock"), [({"lock": False}, False), ({"gamma": 0.5}, True)])
+def test_a_setting_that_is_named_applies_even_if_it_is_the_default(given, lock, tmp_path):
+    train(algo=sounder.A3C(lock=True, rollout=8), steps=64, out=tmp_path)
+    sounder.resume(tmp_path, env=Victim, algo=sounder.A3C(**given), steps=128)
+    assert RunFolder(tmp_path).config()["algo"]["lock"] is lock

@@ -1,26 +1,19 @@
-from types import SimpleNamespace
-
 import pytest
-from toy_training import pinned, train
+from toy_envs import Endless
 
-from sounder._schemes.job import State
-from sounder._training.monitor import Monitor
+from sounder._training.config import read_config
+from sounder._training.launch import open_trainer
 
 
 def waits(reports):
-    """`time_wait` of each row, when one of two workers reports (seconds since the last row, seconds worked)."""
-    state = State(train("CartPole-v1", steps=64).agent._policy, pinned("ppo"), {})
-    options = SimpleNamespace(target_window=10, workers=2, steps=None, seconds=None, eval_every=None)
-    unset = dict.fromkeys(("teacher", "blueprints", "cast"))
-    monitor = Monitor(
-        SimpleNamespace(options=options, algorithm=SimpleNamespace(lr=0.1), shared={}, **unset), [state]
-    )
-    for seconds, work in reports:
-        monitor._seconds += seconds
-        state.metrics.totals["time_env"] += work
-        row = monitor.add_row((), {})
-        assert sum(value for name, value in row.items() if name.startswith("time_")) == pytest.approx(1)
-    return [row["time_wait"] for row in monitor.rows]
+    """Return `time_wait` of each row, for reports of (seconds since the last row, seconds worked)."""
+    with open_trainer(read_config(Endless, steps=0, workers=2)) as trainer:
+        for seconds, work in reports:
+            trainer.log._seconds += seconds
+            trainer.policies.metrics.totals["time_env"] += work
+            row = trainer.log.add_row((), {})
+            assert sum(value for name, value in row.items() if name.startswith("time_")) == pytest.approx(1)
+    return [row["time_wait"] for row in trainer.log.rows]
 
 
 def test_busy_workers_that_report_one_just_after_the_other_do_not_seem_to_wait():

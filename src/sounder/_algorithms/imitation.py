@@ -6,7 +6,7 @@ Its critic learns from that play, so that a policy-gradient algorithm can go on 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.base import Task
 from sounder._algorithms.off_policy import OffPolicy, Terms
@@ -75,10 +75,3 @@ def _aim(labels: Value, steps: Transitions) -> Value:
         return labels
     mean = detach(steps.policy.continuous.moments()[0])
     return where((absolute(labels) > _NEAR_THE_BOUND) * (labels * mean > 1), mean, labels)
-
-
-class Course(NamedTuple):
-    """What `imitate` gives `train` as its algorithm."""
-
-    algorithm: Imitation
-    teacher: Any

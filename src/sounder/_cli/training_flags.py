@@ -14,8 +14,8 @@ from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
 from sounder._models.model import Model
 from sounder._runs import config as config_file
-from sounder._training.inheriting import Partial
 from sounder._training.resuming import options_in
+from sounder._training.saved_policies import Partial
 from sounder.errors import ConfigError, _unknown
 
 _RECIPES = Path(__file__).parent.parent / "recipes"

@@ -9,6 +9,7 @@ from typing import Any
 import cloudpickle
 
 from sounder._process.save_signal import SAVE
+from sounder._training.signals import Signals
 from sounder._workers.local.pool import LocalPool
 from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Lost, pack_factory
@@ -55,9 +56,7 @@ def run_all(
 
     Whatever ends this early, the runs under way save themselves first. SIGUSR1 is passed on to them.
     """
-    with LocalPool(width, timeout=None, preload=["sounder._training.loop"]) as pool:
-        from sounder._training.signals import Signals  # It loads the kernels, as the workers now do too.
-
+    with LocalPool(width, timeout=None, preload=["sounder._training.callbacks.standard"]) as pool:
         pending, busy = iter(jobs), set[int]()
         for rank in range(width):
             pool.start(rank, _Worker)

@@ -60,17 +60,13 @@ def _line(status: Status, graphic: bool) -> str:
 
 
 class Display:
-    """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise.
-
-    Until a display is closed, output that cannot be written is dropped.
-    """
+    """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise."""
 
     interval, _graphic = float("inf"), False
 
-    def __init__(self) -> None:
+    def __init__(self, resources: contextlib.ExitStack | None = None) -> None:
         self._shown = time.monotonic()
-        self._resources = contextlib.ExitStack()
-        self._resources.enter_context(streams.forgiving())
+        self._resources = resources or contextlib.ExitStack()
 
     def is_due(self) -> bool:
         return time.monotonic() - self._shown >= self.interval
@@ -107,11 +103,11 @@ class _Lines(Display):
 class _Terminal(Display):
     interval = 0.2
 
-    def __init__(self) -> None:
+    def __init__(self, resources: contextlib.ExitStack) -> None:
         from rich.console import Console
         from rich.live import Live
 
-        super().__init__()
+        super().__init__(resources)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(
             "starting...", console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
@@ -134,8 +130,8 @@ class _Terminal(Display):
 class _Notebook(_Lines):
     interval, _graphic = 0.5, True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, resources: contextlib.ExitStack) -> None:
+        super().__init__(resources)
         self._handle: Any = None
 
     def say(self, message: str) -> None:
@@ -155,11 +151,12 @@ class _Notebook(_Lines):
 
 
 def open_display(progress: bool) -> Display:
+    """Return the display that suits this process. Until it is closed, output that cannot be written is dropped."""
+    resources = contextlib.ExitStack()
+    resources.enter_context(streams.forgiving())
     if not progress:
-        return Display()
+        return Display(resources)
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "kernel"):
-        return _Notebook()
-    with streams.forgiving():
-        on_terminal = sys.stderr.isatty()
-    return _Terminal() if on_terminal else _Lines()
+        return _Notebook(resources)
+    return _Terminal(resources) if sys.stderr.isatty() else _Lines(resources)

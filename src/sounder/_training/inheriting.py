@@ -1,8 +1,7 @@
 """Starting from a saved agent: whole, or as much of it as fits. What needs the kernels is imported late."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
@@ -10,19 +9,15 @@ from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._models.architecture import Architecture, Heads, architecture_for, is_bounded
 from sounder._models.model import Model
-from sounder._runs import checkpoints
 from sounder._runs.checkpoints import Saved
-from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._specs.interface import Interface
-from sounder._training import saved_game
-from sounder._training.request import Request
+from sounder._training.config import Config
+from sounder._training.saved_policies import SavedPolicies
 from sounder._training.starts import Start
-from sounder._workers.machine import usable_memory
 from sounder.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:
-    from sounder._agent.agent import Agent
     from sounder._agent.policy import Policy
     from sounder._agent.transfer.carry import Transfer
 
@@ -31,62 +26,47 @@ _CRITIC_WARMUP = 2000
 """Gradient steps for new critics to learn a trained policy's values, before their gradient may change it."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Partial:
-    """As `init`: start from as much of an agent, or of one saved at a path, as fits the new spaces and model."""
-
-    agent: "Agent | Mapping[Any, Agent] | str | os.PathLike[str]"
-
-
-def read_init(init: Any) -> Saved:
-    agent = init.agent if isinstance(init, Partial) else init
-    if isinstance(agent, Mapping):
-        if not agent or not all(hasattr(each, "_policy") for each in agent.values()):
-            raise ConfigError(
-                "As init, a dict must have an Agent for each of some agents, as run.agents does."
-            )
-        return saved_game.join([([name], each._policy.to_saved()) for name, each in agent.items()])
-    return agent._policy.to_saved() if hasattr(agent, "_policy") else read_saved(agent)
+def whole_policy(
+    start: Start, config: Config, algorithm: Algorithm, interface: Interface, resumed: bool
+) -> "Policy | None":
+    """Return the saved policy, unless there is none or its weights must be carried over to a new one."""
+    if not start.saved or (config.partial and not resumed):
+        return None
+    model = config.model
+    if config.partial and isinstance(model, Model):
+        # What the given model leaves unset came from init, and is now in the checkpoint.
+        model = model_after(start.saved, model)
+    policy = _inherit(start.saved, config, algorithm, model, interface, resumed)
+    return policy if resumed or not _needs_transfer(policy, start, interface, algorithm._heads()) else None
 
 
-def read_saved(path: Any, checkpoint: str | int = "latest") -> Saved:
-    """From a run folder, one of its checkpoints, or a saved agent."""
-    try:
-        folder = RunFolder(path)
-    except TypeError:
-        raise ConfigError(f"Expected the path of a run folder or a saved agent, not {path!r}.") from None
-    if not folder.path.exists():
-        raise CheckpointError(f"There is no run folder or saved agent at {folder.path}.")
-    if folder.path.is_file() or checkpoints.is_checkpoint(folder.path):
-        return checkpoints.read(folder.path, usable_memory())
-    return folder.read_checkpoint(checkpoint, usable_memory())
-
-
-def inherit(saved: Saved, request: Request, interface: Interface, resumed: bool) -> "Policy":
-    """The saved policy, if it suits this request, with the settings that can be changed in it."""
+def _inherit(
+    saved: Saved, config: Config, algorithm: Algorithm, model: Any, interface: Interface, resumed: bool
+) -> "Policy":
+    """Return the saved policy, if it suits this run, with the settings that can be changed in it."""
     from sounder._agent.policy import Policy
 
-    policy = Policy.from_saved(saved, request.model, request.shared, request.options.compiled is not False)
+    policy = Policy.from_saved(saved, model, config.shared, config.options.compiled is not False)
     old = policy.architecture
     if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface, resumed):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
-        raise ConfigError(f"The saved agent cannot go on in {request.source.name}: {problem}.{cure}")
-    _require_heads(old.heads, request.algorithm._heads())
-    if old.model and request.model is not None and not (callable(request.model) and old.own):
+        raise ConfigError(f"The saved agent cannot go on in {config.source.name}: {problem}.{cure}")
+    _require_heads(old.heads, algorithm._heads())
+    if old.model and model is not None and not (callable(model) and old.own):
         wanted = architecture_for(
-            old.interface, request.model, heads=old.heads, activation=old.model.activation or "tanh"
+            old.interface, model, heads=old.heads, activation=old.model.activation or "tanh"
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
-        if "log_std" in schema.chosen(request.model) and wanted.log_std != old.model.log_std:
+        if "log_std" in schema.chosen(model) and wanted.log_std != old.model.log_std:
             if resumed:
                 raise ConfigError(
                     f"This run began with log_std={old.model.log_std:g}, and has been learning its deviation. "
                     "To set another, train with init=."
                 )
             _set_log_std(policy, wanted)
-    _require_normalisation(request.algorithm, policy.scaling.normalise)
-    if request.algorithm.normalize_rewards is False:
+    _require_normalisation(algorithm, policy.scaling.normalise)
+    if algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
     return policy
 
@@ -134,27 +114,36 @@ def _require_normalisation(algorithm: Algorithm, normalise: bool) -> None:
         raise ConfigError(f"The saved agent needs normalize_observations={normalise}.")
 
 
-def settings_after(saved: Saved, algorithm: Algorithm) -> Algorithm:
-    """Return the algorithm with the saved agent's normalisation, and with defaults that begin with its actions."""
+def implied_settings(config: Config, checkpoint: SavedPolicies | None) -> dict[str, Any]:
+    """Return values for the algorithm's unset settings, which follow from the saved agent that the run starts with."""
+    implied = _settings_after(config.init.first, config.algorithm) if config.init else {}
+    if checkpoint:
+        implied["normalize_observations"] = _architecture(checkpoint.first)[1]
+    return {name: value for name, value in implied.items() if vars(config.algorithm).get(name, value) is None}
+
+
+def _settings_after(saved: Saved, algorithm: Algorithm) -> dict[str, Any]:
+    """Return the saved agent's normalisation, and defaults under which a run begins with its actions."""
     from sounder._agent.policy import saved_offset
 
-    old, normalise = _architecture(first := saved_game.first_part(saved))
+    old, normalise = _architecture(saved)
     _require_normalisation(algorithm, normalise)
-    wanted = {"normalize_observations": normalise, "random_warmup": False, "first_epsilon": _FIRST_EPSILON}
+    wanted: dict[str, Any] = {
+        "normalize_observations": normalise,
+        "random_warmup": False,
+        "first_epsilon": _FIRST_EPSILON,
+    }
     wanted["grow_horizon"] = False
-    if not saved_offset(first):  # Its critic holds whole values.
+    if not saved_offset(saved):  # Its critic holds whole values.
         wanted["center_rewards"] = False
     if not old.heads.critics:
         wanted["critic_warmup"] = _CRITIC_WARMUP
-    unset: dict[str, Any] = {
-        name: value for name, value in wanted.items() if vars(algorithm).get(name, value) is None
-    }
-    return dataclasses.replace(algorithm, **unset)
+    return wanted
 
 
 def model_after(saved: Saved, model: Model | Callable[..., Any] | None) -> Model | Callable[..., Any] | None:
     """Return the saved agent's model, or the given one with the saved sizes and activation where it sets none."""
-    old = _architecture(saved_game.first_part(saved))[0]
+    old = architecture_of(saved)
     if model is None:
         return old.own.make if old.own and not old.model else old.model
     if callable(model) and old.own and old.model:
@@ -181,7 +170,7 @@ def suited(model: Model, interface: Interface, heads: Heads, given: Any) -> Mode
     return Model(**schema.chosen(model) | {name: x for name, x in dropped.items() if name not in chosen})
 
 
-def needs_transfer(policy: "Policy", start: Start, interface: Interface, heads: Heads) -> bool:
+def _needs_transfer(policy: "Policy", start: Start, interface: Interface, heads: Heads) -> bool:
     """Return whether an inherited policy must be rearranged, for other agents, moved inputs or newer heads."""
     from sounder._agent.transfer.labels import align_spaces
 
@@ -201,10 +190,10 @@ def begin_transfer(saved: Saved, seats: Sequence[str | None], architecture: Arch
 
     if architecture.own and architecture.own.is_absent:
         architecture.own.make()  # It asks for the code.
-    return Transfer(saved, _architecture(saved)[0], architecture, seats)
+    return Transfer(saved, architecture_of(saved), architecture, seats)
 
 
-def finish_transfer(transfer: "Transfer", request: Request, policy: "Policy") -> list[str]:
+def finish_transfer(transfer: "Transfer", model: Any, algorithm: Algorithm, policy: "Policy") -> list[str]:
     """Fill a new policy, and return sentences on what could not be kept."""
     from sounder._agent.policy import DAMAGE
 
@@ -215,12 +204,16 @@ def finish_transfer(transfer: "Transfer", request: Request, policy: "Policy") ->
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent is damaged: {error!r}.") from error
     old, new = transfer.old.model, policy.architecture.model
-    chosen = isinstance(request.model, Model) and "log_std" in schema.chosen(request.model)
+    chosen = isinstance(model, Model) and "log_std" in schema.chosen(model)
     if chosen and old and new and new.log_std != old.log_std:
         _set_log_std(policy, new)
-    if request.algorithm.normalize_rewards is False:
+    if algorithm.normalize_rewards is False:
         policy.scaling.reward[:] = 1
     return sentences
+
+
+def architecture_of(saved: Saved) -> Architecture:
+    return _architecture(saved)[0]
 
 
 def _architecture(saved: Saved) -> tuple[Architecture, bool]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sounder._agent.agent import Agent
 from sounder._health.findings import Finding
+
+if TYPE_CHECKING:
+    from sounder._agent.agent import Agent
 
 
 @dataclass(frozen=True)
@@ -16,14 +18,14 @@ class Run:
     In a game, `agents` has each agent that learns by its name, and `agent` is the first of those.
     """
 
-    agent: Agent = field(repr=False)
+    agent: "Agent" = field(repr=False)
     steps: int
     seconds: float
     stop_reason: str
     path: Path | None
     metrics: list[dict[str, Any]] = field(repr=False)
     findings: list[Finding]
-    agents: dict[Any, Agent] = field(default_factory=dict, repr=False)
+    agents: "dict[Any, Agent]" = field(default_factory=dict, repr=False)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -8,10 +8,10 @@ from sounder._algorithms.base import Algorithm
 from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
-from sounder._runs.checkpoints import Saved
+from sounder._config.track import split_trackers
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
-from sounder._training import saved_game
+from sounder._training.saved_policies import SavedPolicies, read_saved
 from sounder.errors import ConfigError
 
 
@@ -43,20 +43,37 @@ def _ask_again(missing: list[str]) -> None:
         )
 
 
-def require_algorithm(name: str | None, algorithm: Algorithm) -> None:
+def _require_algorithm(name: str | None, algorithm: Algorithm) -> None:
     if (given := registry.name_of(algorithm)) != name:
         raise ConfigError(f"This run is {name}, not {given}. To change, train with init=.")
 
 
-def require_teams(saved: Saved, teams: list[list[Any]]) -> None:
-    """Each is the agents of one policy."""
-    before = [names for names, _ in saved_game.parts_of(saved)] if saved_game.is_game(saved) else []
-    if [list(map(str, team)) for team in before] != [list(map(str, team)) for team in teams]:
+def find_checkpoint(folder: RunFolder, resume: bool, algorithm: Algorithm) -> SavedPolicies | None:
+    """Return the state to go on from, if the folder holds a run."""
+    if not folder.holds_run():
+        return None
+    if not resume:
+        raise ConfigError(
+            f"{folder.path} already holds a run. Choose another folder, or continue it with sounder.resume, "
+            "`sounder resume` or resume='auto'."
+        )
+    if not (folder.checkpoint_steps() or folder.metrics()):  # It was killed before it had anything to lose.
+        return None
+    saved = read_saved(folder.path)
+    if folder.config_file.exists():
+        _require_algorithm(folder.config()["algo"].get("name"), algorithm)
+    return saved
+
+
+def require_teams(saved: SavedPolicies, teams: list[list[Any]]) -> None:
+    """Refuse to go on unless each policy plays the agents that it did."""
+    if [list(map(str, team)) for team in saved.teams] != [list(map(str, team)) for team in teams]:
+        before = saved.teams if saved.is_game else "a single agent"
         raise ConfigError(f"This run's policies play {before}, and not {teams}. To change, train with init=.")
 
 
 def self_play(config: Mapping[str, Any], given: Any) -> SelfPlay | None:
-    """True keeps the settings that the run had."""
+    """Return the settings of self-play. True keeps those that the run had."""
     if config["self_play"] and given in (None, True):
         return SelfPlay(**config["self_play"])
     return read_self_play(given)
@@ -64,11 +81,12 @@ def self_play(config: Mapping[str, Any], given: Any) -> SelfPlay | None:
 
 def settings(
     folder: RunFolder, config: Mapping[str, Any], algo: Any, overrides: Mapping[str, Any]
-) -> tuple[Algorithm, Options]:
+) -> tuple[Algorithm, dict[str, Any]]:
+    """Return the algorithm, and the other settings as arguments of `train`."""
     fields = dict(config["algo"])
     name = fields.pop("name", None)
     algorithm = registry.resolve(name if algo is None else algo)
-    require_algorithm(name, algorithm)
+    _require_algorithm(name, algorithm)
     schema.require_known("setting", overrides, schema.names(Options) + schema.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
     fields |= schema.chosen(algorithm)
@@ -89,4 +107,8 @@ def settings(
                 del options[stop]
     if "workers" in changed and "envs" not in changed:
         options["envs"] = max(options.get("envs", 1), Options(workers=changed["workers"]).workers or 1)
-    return type(algorithm)(**fields), Options(**options | changed)
+    schema.require_known("setting", options, schema.names(Options))
+    names, trackers = split_trackers(changed.get("track"))
+    if names is None:  # The user's own trackers join those that the run had.
+        changed["track"] = [*(Options(track=options.get("track")).track or ()), *trackers] or None
+    return type(algorithm)(**fields), options | changed

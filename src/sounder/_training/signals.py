@@ -11,7 +11,7 @@ from sounder._training.results import Terminated
 
 
 class Signals(SaveSignal):
-    """SIGINT, SIGTERM and SIGHUP raise; SIGUSR1 sets `save_requested`. The user's own handlers are left in place."""
+    """While entered, SIGINT, SIGTERM and SIGHUP raise, and SIGUSR1 sets `save_requested`. The user's handlers stay."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sounder._rollout.mapping import PolicyMapping
 from sounder._runs.checkpoints import Saved
-from sounder._training import saved_game
+from sounder._training.saved_policies import SavedPolicies
 from sounder.errors import ConfigError
 
 
@@ -22,18 +22,14 @@ class Start(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def for_one_agent(saved: Saved | None) -> Start:
-    return Start(saved, [saved and _seats(saved)[1]])
-
-
-def for_teams(saved: Saved | None, teams: Sequence[Sequence[Any]]) -> list[Start]:
+def for_teams(saved: SavedPolicies | None, teams: Sequence[Sequence[Any]]) -> list[Start]:
     """Return a start for each team of agents that share a policy. A single agent's policy serves for any."""
     if saved is None:
         return [Start(None)] * len(teams)
     names = [list(map(str, team)) for team in teams]
-    if not saved_game.is_game(saved):
-        return [_for_team(saved, {}, team) for team in names]
-    parts = _by_name(saved)
+    if not saved.is_game:
+        return [_for_team(saved.first, {}, team) for team in names]
+    parts = saved.by_agent()
     sources = [next((parts[name] for name in team if name in parts), None) for team in names]
     if not any(sources):
         raise ConfigError(
@@ -49,15 +45,15 @@ def for_teams(saved: Saved | None, teams: Sequence[Sequence[Any]]) -> list[Start
     ]
 
 
-def policies_kept_apart(saved: Saved, cast: PolicyMapping, given: Any) -> dict[Any, Any] | None:
+def policies_kept_apart(saved: SavedPolicies, mapping: PolicyMapping, given: Any) -> dict[Any, Any] | None:
     """Return `policies` under which agents that had separate policies keep them, if they would otherwise share one."""
-    if callable(given) or not saved_game.is_game(saved):
+    if callable(given) or not saved.is_game:
         return None
     chosen = {str(name): value for name, value in (given or {}).items() if value is not None}
-    digests = {name: _digest(part) for name, part in _by_name(saved).items()}
+    digests = {name: _digest(part) for name, part in saved.by_agent().items()}
     more: dict[str, str] = {}
-    for places in cast.policies.values():
-        team = [str(cast.agents[place]) for place in places]
+    for places in mapping.policies.values():
+        team = [str(mapping.agents[place]) for place in places]
         known = [name for name in team if name in digests]
         if team[0] not in chosen and len({digests[name] for name in known}) > 1:
             leaders = {digests[name]: name for name in reversed(known)}
@@ -91,10 +87,6 @@ def _nearest(name: str, known: Iterable[str]) -> str:
 
 def _role(name: str) -> str:
     return re.sub(r"\d+", "", name)
-
-
-def _by_name(saved: Saved) -> dict[str, Saved]:
-    return {str(name): part for names, part in saved_game.parts_of(saved) for name in names}
 
 
 def _digest(saved: Saved) -> bytes:

@@ -13,7 +13,7 @@ from sounder._tools.tune import space as spaces
 from sounder.errors import ConfigError, SounderError, _import_extra
 
 if TYPE_CHECKING:
-    from sounder._training.hook import Update
+    from sounder._training.callbacks.hooks import Update
     from sounder._training.results import Run
 
 _STAGES = 5

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sounder._config.measure import ENV_CHANGES
@@ -15,9 +15,9 @@ from sounder._health.setup import EARLY_ROWS
 from sounder._schemes.job import State
 from sounder._schemes.opponents import OpponentPool
 from sounder._training import diagnostics
+from sounder._training.env_changes import EnvChanges
 from sounder._training.info_columns import InfoColumns
-from sounder._training.request import Request
-from sounder._training.stages import Stages
+from sounder._training.plan import Plan
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
 """Rows thin out as a run grows, so that a long run's metrics stay small."""
@@ -25,29 +25,31 @@ _FIRST_EPISODES = 20
 COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradients", "dropped_rollouts")
 
 
-class Monitor:
-    def __init__(self, request: Request, states: Sequence[State], rivals: OpponentPool | None = None) -> None:
-        self._request, self._states, self._rivals = request, states, rivals
+class MetricsLog:
+    """A run's rows of metrics, its clock, and its window of the latest episodes."""
+
+    def __init__(self, plan: Plan, states: Sequence[State], opponents: OpponentPool | None = None) -> None:
+        self._plan, self._states, self._opponents = plan, states, opponents
         state = self._state = states[0]
         self._metrics = state.metrics.run
         self.rows: list[dict[str, Any]] = []
-        self.returns: deque[float] = deque(maxlen=request.options.target_window)
-        self.lengths: deque[int] = deque(maxlen=request.options.target_window)
+        self.returns: deque[float] = deque(maxlen=plan.options.target_window)
+        self.lengths: deque[int] = deque(maxlen=plan.options.target_window)
         self.episodes = 0
         self.counters = dict.fromkeys(COUNTERS, 0)
         self.return_mean: float | None = None
-        taught = request.teacher is not None
+        taught = plan.config.teacher is not None
         self.first_returns: list[float] | None = None if state.policy.moments.count or taught else []
-        """Of the first episodes, as a baseline; None if the run began with a trained agent, or has a teacher."""
+        """The first episodes' returns, as a baseline; None if the run began with a trained agent, or has a teacher."""
         self._seconds = 0.0
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
         self._started: float | None = None
         lowered = [each.policy.network.lowered for each in states]
-        self.stages = Stages(request, [name for each in lowered if each for name in each.shared])
+        self.env_changes = EnvChanges(plan, [name for each in lowered if each for name in each.shared])
         self.infos = InfoColumns()
-        self.changed: list[str] = []
-        """What a resumed run found changed in its environment."""
+        self.best_score = -math.inf
+        """The score that a row must reach to make the best checkpoint."""
         self._diagnostics = [diagnostics.Diagnostics(each.policy) for each in states]
 
     @property
@@ -56,15 +58,10 @@ class Monitor:
 
     @property
     def progress(self) -> Progress:
-        options, steps = self._request.options, self._state.steps
-        fraction = (
-            steps / options.steps
-            if options.steps
-            else self.seconds / options.seconds
-            if options.seconds
-            else 0
-        )
-        return Progress(steps, min(1.0, fraction))
+        options, steps = self._plan.options, self._state.steps
+        if options.steps:
+            return Progress(steps, min(1.0, steps / options.steps))
+        return Progress(steps, min(1.0, self.seconds / options.seconds) if options.seconds else 0)
 
     def start_clock(self) -> None:
         self._started = time.perf_counter()
@@ -72,17 +69,15 @@ class Monitor:
     def stop_clock(self) -> None:
         self._seconds, self._started = self.seconds, None
 
-    def watch(self, batches: Sequence[Batch]) -> None:
-        """Look at each policy's latest batch for what a batch in every row would miss."""
-        for measurer, batch in zip(self._diagnostics, batches, strict=True):
+    def absorb(self, batches: Sequence[Batch]) -> None:
+        """Take in the episodes that have ended, and look in the batches for what one in every row would miss."""
+        for measurer, batch in zip(self._diagnostics, batches, strict=False):
             measurer.clocks.watch(batch)
-
-    def absorb_episodes(self) -> None:
         metrics = self._metrics
         if metrics.returns:
             self._add_episodes(metrics.returns, metrics.lengths)
             if self.first_returns is not None:
-                wanted = max(_FIRST_EPISODES, self._request.options.envs or 0) - self.episodes
+                wanted = max(_FIRST_EPISODES, self._plan.options.envs or 0) - self.episodes
                 self.first_returns += metrics.returns[: max(0, wanted)]
             self.episodes += len(metrics.returns)
             metrics.returns, metrics.lengths = [], []
@@ -113,7 +108,7 @@ class Monitor:
             "episodes": self.episodes,
             "updates": state.updates,
             "steps_per_second": steps / max(seconds, 1e-9),
-            "lr": value_at(self._request.algorithm.lr, self.progress),
+            "lr": value_at(self._plan.algorithm.lr, self.progress),
         }
         for each in self._states:
             row |= {each.metrics.column(name): value for name, value in _losses(each.metrics).items()}
@@ -127,14 +122,15 @@ class Monitor:
         row |= {name: mean for name, mean in means.items() if name not in row} | self.infos.of_training(
             metrics
         )
-        if changes := self.stages.changes(state.steps):
+        if changes := self.env_changes.changes(state.steps):
             row[ENV_CHANGES] = changes
         for each, measurer, batch in itertools.zip_longest(self._states, self._diagnostics, batches):
             own = each.algorithm.columns() | measurer.measure(batch, len(self.rows) < EARLY_ROWS)
             row |= {each.metrics.column(name): value for name, value in own.items()}
-        return _finite(row | ({"rating": self._rivals.rating} if self._rivals else {}) | scores)
+        return _finite(row | ({"rating": self._opponents.rating} if self._opponents else {}) | scores)
 
     def add_row(self, batches: Sequence[Batch], scores: dict[str, Any]) -> dict[str, Any]:
+        self.absorb(())
         row = self.row(batches, scores)
         for measurer in self._diagnostics:
             measurer.start_next_row()
@@ -153,20 +149,21 @@ class Monitor:
             "lengths": list(self.lengths),
             "first_returns": self.first_returns,
         }
-        known = {"flags": self.infos.to_saved(), "stages": self.stages.to_saved()}
+        known = {"flags": self.infos.to_saved(), "stages": self.env_changes.to_saved()}
         return (
             {"seconds": self.seconds, "episodes": self.episodes, "counters": self.counters} | window | known
         )
 
-    def restore(self, saved: dict[str, Any], config: Mapping[str, Any]) -> None:
-        """Returns from an environment that has since changed are left behind. `config` is the saved run's."""
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Returns from an environment that has since changed are left behind."""
         self._seconds, self.episodes = float(saved["seconds"]), int(saved["episodes"])
         self.counters = {name: int(saved["counters"].get(name, 0)) for name in COUNTERS}
-        self.changed = self.stages.restore(saved.get("stages"), config)
+        self.env_changes.restore(saved.get("stages"))
+        changed = self.env_changes.since_checkpoint
         self.infos.restore(saved.get("flags", ({}, {})))
-        first = None if self.changed else saved.get("first_returns")
+        first = None if changed else saved.get("first_returns")
         self.first_returns = None if first is None else [float(value) for value in first]
-        if saved["returns"] and not self.changed:
+        if saved["returns"] and not changed:
             self._add_episodes(list(map(float, saved["returns"])), list(map(int, saved["lengths"])))
 
     def _add_episodes(self, returns: list[float], lengths: list[int]) -> None:
@@ -187,10 +184,10 @@ class Monitor:
 
     def _busy_seconds(self) -> dict[str, float]:
         """The mean worker's time since the last row, and a central learner's."""
-        totals, workers = self._metrics.totals, self._request.options.workers or 1
+        totals, workers = self._metrics.totals, self._plan.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
-        if self._request.options.eval_every:
+        if self._plan.options.eval_every:
             busy["time_eval"] = totals.get("time_eval", 0.0)
         return busy
 

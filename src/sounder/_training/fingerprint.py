@@ -35,7 +35,7 @@ from sounder._training.digests import (
 )
 
 Reading = dict[str, str]
-"""A digest for each part of a blueprint, by a name that a message can show."""
+"""A digest for each part of a fingerprint, by a name that a message can show."""
 
 _CODE, _FILE = "the code of ", "the file "
 _OF_THE_RUN = ("steps", "seconds", "workers", "envs", "out", "resume")
@@ -43,7 +43,7 @@ _OF_THE_RUN = ("steps", "seconds", "workers", "envs", "out", "resume")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} "
 
 
-class Blueprint:
+class Fingerprint:
     """Make it before any environment, so that what environments change by themselves can be told from settings."""
 
     def __init__(self, source: Source) -> None:

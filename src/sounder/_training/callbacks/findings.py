@@ -12,32 +12,58 @@ from sounder._health.health import Health
 from sounder._health.history import Facts
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
-from sounder._training.lineup import Lineup
-from sounder._training.request import Request
+from sounder._training.plan import Plan
+from sounder._training.trainer import Callback, Trainer
 from sounder._workers.machine import usable_cores
 
 _Row = dict[str, Any]
 
 
-class Examiner:
-    """No code is reported twice, whichever policy shows it. The `first` policy's health also watches the workers."""
+class HealthMonitor(Callback):
+    """No code is reported twice, whichever policy shows it. The first policy's health also watches the workers."""
 
-    def __init__(self, request: Request, lineup: Lineup, earlier: list[Finding]) -> None:
-        self._shared, self._reported = request.shared, {finding.code for finding in earlier}
-        self._healths = {job.name: Health(_facts(request, job), earlier) for job in lineup.jobs}
-        self.first = next(iter(self._healths.values()))
-        self._versions = {
-            name: 0 if lineup.steps else value.version for name, value in request.shared.items()
-        }
-        """Of the shared values when the run first began, as far as is known."""
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        earlier, jobs = trainer.findings, trainer.policies.jobs
+        self._shared, self._reported = trainer.plan.config.shared, {finding.code for finding in earlier}
+        self._healths = {job.name: Health(_facts(trainer.plan, job), earlier) for job in jobs}
+        self._first = self._healths[jobs[0].name]
+        self._versions = {name: 0 if trainer.steps else value.version for name, value in self._shared.items()}
+        """The versions of the shared values when the run first began, as far as they are known."""
 
-    def examine(self, rows: list[_Row], first_returns: list[float] | None) -> list[Finding]:
+    def on_wait(self, starting: bool) -> None:
+        if self._plan.options.step_timeout is not None:
+            return
+        worker, seconds, usual = self._trainer.scheme.supervisor.longest_silence()
+        if not starting:
+            for finding in self._first.examine_silence(worker, seconds, usual):
+                self._trainer.add_finding(finding)
+        elif self._first.start_is_slow(seconds):
+            self._trainer.display.warn(
+                f"Worker {worker} is still starting after {seconds:,.0f} s. If its environment may be stuck, "
+                "set step_timeout to see where."
+            )
+
+    def on_row(self, row: _Row) -> None:
+        if self._first.is_due(row):
+            self._examine()
+        self.on_wait(starting=False)  # Where the others go on, nobody waits for a worker that is stuck.
+
+    def on_finish(self) -> None:
+        self._examine()
+
+    def _examine(self) -> None:
+        if self._log.rows:
+            for finding in self._new_findings(self._log.rows, self._log.first_returns):
+                self._trainer.add_finding(finding)
+
+    def _new_findings(self, rows: list[_Row], first_returns: list[float] | None) -> list[Finding]:
         # Against an opponent that learns, a return says as little as it does under a curriculum.
         steered = any(value.version > self._versions[name] for name, value in self._shared.items())
         steered = steered or bool(rows[-1].get("env_changes"))
         steered = steered or "rating" in rows[-1] or any(row.get("opposed", 0) > 0.5 for row in rows[:10])
         if len(self._healths) == 1:
-            return self.first.examine(rows, first_returns, steered)
+            return self._first.examine(rows, first_returns, steered)
         found: dict[str, dict[str, Finding]] = {}
         for name, health in self._healths.items():
             for finding in health.examine([_seen_by(name, row) for row in rows], first_returns, steered):
@@ -54,16 +80,16 @@ class Examiner:
 
 
 def _seen_by(policy: str, row: _Row) -> _Row:
-    """With that policy's columns under their usual names, but for its return: the game's is judged."""
+    """Return the row with that policy's columns under their usual names. The return that is judged is the game's."""
     prefix = of_policy(policy, "")
     return {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)} | row
 
 
-def _facts(request: Request, job: Job) -> Facts:
-    algorithm, architecture = request.algorithm, job.network.architecture
+def _facts(plan: Plan, job: Job) -> Facts:
+    algorithm, architecture = plan.algorithm, job.network.architecture
     interface = architecture.interface
     return Facts(
-        options=request.settings,
+        options=plan.settings,
         algorithm=vars(algorithm),
         in_step=scheme_of(algorithm).in_step,
         central=scheme_of(algorithm).central,

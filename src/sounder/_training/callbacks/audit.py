@@ -11,7 +11,10 @@ from sounder._agent.runner import Runner
 from sounder._compiler.layout import zeros
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import OBSERVED, Batch, as_table
+from sounder._models.network import Lowered
 from sounder._schemes.job import Job, State
+from sounder._training.trainer import Callback, Trainer
+from sounder.errors import ConfigError
 
 _FEWEST_ROWS, _MOST_ROWS, _NUMBERS = 32, 256, 2**18
 """A sample has as many rows as hold so many numbers, within these limits."""
@@ -22,8 +25,60 @@ _MOST_SKIPS = 20
 _OF_A_STEP = (*OBSERVED, "states", "starts", "actions", "advantages", "returns")
 
 
-class Audit:
-    """Of one policy whose network or extra loss was traced in this process. A difference refutes that trace."""
+class Audit(Callback):
+    """Holds each lowered graph to the user's code, and moves the run to PyTorch if the two part."""
+
+    @classmethod
+    def wanted(cls, trainer: Trainer) -> bool:
+        return any(job.learning_network.lowered or job.network.lowered for job in trainer.policies.jobs)
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        jobs, states = trainer.policies.jobs, trainer.policies.states
+        self._lowered = [
+            each for job in jobs if (each := job.learning_network.lowered or job.network.lowered)
+        ]
+        self._audits = {
+            number: _PolicyAudit(job, state)
+            for number, (job, state) in enumerate(zip(jobs, states, strict=True))
+            if (lowered := job.learning_network.lowered) and lowered.traces
+        }
+
+    def on_update(self) -> None:
+        self._look(now=False)
+
+    def on_last_update(self) -> None:
+        self._look(now=True)
+
+    def on_save(self) -> None:
+        self._look(now=True)
+
+    def after_step(self) -> None:
+        for lowered in tuple(self._lowered):
+            self._recheck(lowered, is_last=bool(self._trainer.stop_reason))
+
+    def _look(self, now: bool) -> None:
+        if batches := self._trainer.batches:
+            for number, audit in self._audits.items():
+                audit.look(batches[number], now)
+
+    def _recheck(self, lowered: Lowered, is_last: bool) -> None:
+        """The runners in this process follow by themselves. Other processes have only the graph, and start anew."""
+        if not (failure := lowered.failure(thorough=not is_last)):
+            return
+        misleads = any(trace.misleads for _, _, trace in lowered.traces)
+        if is_last and not misleads:  # The graph was right for as long as it was used.
+            return
+        if self._plan.options.compiled:
+            raise ConfigError(f"compiled=True, but the model cannot be compiled: {failure}.")
+        self._trainer.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
+        self._lowered.remove(lowered)
+        if misleads and not (is_last or self._trainer.pool.in_process):
+            self._trainer.restart_workers()
+
+
+class _PolicyAudit:
+    """Audits one policy whose network or extra loss was traced in this process. A difference refutes that trace."""
 
     def __init__(self, job: Job, state: State) -> None:
         self._job, self._state, self._network = job, state, job.learning_network
@@ -61,7 +116,7 @@ class Audit:
 
     @functools.cached_property
     def _comparisons(self) -> list[Callable[[Batch], None]]:
-        """One for each trace."""
+        """Return a comparison for each trace."""
         job, scaling = self._job, self._state.policy.scaling
         network = job.network if self._network.refusal else self._network  # Actors may be compiled alone.
         ours, theirs = (Runner(network, self._weights, scaling, compiled) for compiled in (True, False))

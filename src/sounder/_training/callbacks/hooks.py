@@ -1,17 +1,15 @@
 """`on_update`, and the `Update` that it is given."""
 
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from sounder._agent.agent import Agent
-from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO, INFO_COUNT, Measure
-from sounder._data.batch import Batch
+from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO, INFO_COUNT
 from sounder._data.experience import Experience
+from sounder._envs.compiled.constants import require_as_in_workers
 from sounder._specs.structure import Malformed
 from sounder._specs.values import one_number
-from sounder._training.lineup import Lineup
-from sounder._training.monitor import Monitor
+from sounder._training.trainer import Callback, Trainer
 from sounder.errors import ConfigError, SounderError
 
 _RESERVED = (*EVALUATED, INFO, INFO_COUNT, ENV_CHANGES, "pace/", "policy/")
@@ -24,14 +22,14 @@ class Update:
     Read them inside the hook; those that have been read may be kept.
     """
 
-    def __init__(self, steps: int, hook: "Hook") -> None:
+    def __init__(self, steps: int, hooks: "Hooks") -> None:
         self.steps = steps
-        self._hook: Hook | None = hook
+        self._hooks: Hooks | None = hooks
         self._stopped = False
 
     @cached_property
     def batch(self) -> Experience:
-        return Experience(self._live().batches[0])
+        return Experience(self._live()._trainer.batches[0])
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -40,56 +38,61 @@ class Update:
 
     @cached_property
     def agent(self) -> Agent:
-        return self._live().lineup.agent()
+        return self._live()._trainer.policies.agent()
 
     @cached_property
     def agents(self) -> dict[Any, Agent]:
-        """In a game, as `run.agents`."""
-        return self._live().lineup.agents()
+        """A game's agents that learn, as in `run.agents`."""
+        return self._live()._trainer.policies.agents()
 
     def log(self, name: str, value: float) -> None:
         """Add a column to the metrics. A row has the mean of what was logged since the last."""
         self._live().log(name, value)
 
     def stop(self) -> None:
-        """End the run when the hook returns."""
+        """End the run when the hooks have returned."""
         self._stopped = True
 
-    def _live(self) -> "Hook":
-        if self._hook is None:
+    def _live(self) -> "Hooks":
+        if self._hooks is None:
             raise SounderError(
                 "This update is over. Read its metrics, batch and agent inside on_update, and keep those."
             )
-        return self._hook
+        return self._hooks
 
 
-class Hook:
-    batches: Sequence[Batch]
+class Hooks(Callback):
+    """Calls the user's functions in their order, all with the same `Update`."""
 
-    def __init__(
-        self, function: Callable[[Update], object], lineup: Lineup, monitor: Monitor, measure: Measure
-    ) -> None:
-        self._function, self.lineup, self._monitor, self._measure = function, lineup, monitor, measure
+    @classmethod
+    def wanted(cls, trainer: Trainer) -> bool:
+        return bool(trainer.plan.config.on_update)
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        self._measure = trainer.plan.measure
         self._columns: set[str] = set()
         self._measured = False
 
-    def call(self, batches: Sequence[Batch], scores: dict[str, Any]) -> tuple[bool, bool]:
-        """Whether it stopped the run, and whether it needs a row now.
-
-        It does if it logged the run's measure after a pause, since that number is about these very weights.
-        """
-        self.batches, self._scores = batches, scores
+    def on_update(self) -> None:
+        trainer = self._trainer
         measured_before, self._measured = self._measured, False
-        update = Update(self.lineup.steps, self)
+        update = Update(trainer.steps, self)
         try:
-            with self._monitor.stages.watching(update.steps):
-                self._function(update)
+            with self._log.env_changes.watching(update.steps):
+                for function in self._plan.config.on_update:
+                    function(update)
         finally:
-            update._hook = None
-        return update._stopped, self._measured and not measured_before
+            update._hooks = None
+        if not trainer.pool.in_process:
+            require_as_in_workers(self._plan.source)
+        if update._stopped:
+            trainer.stop_reason = "stopped"
+        # The run's measure, when it is logged after a pause, is about these very weights.
+        trainer.row_wanted |= self._measured and not measured_before
 
     def row(self) -> dict[str, Any]:
-        return self._monitor.row(self.batches, self._scores)
+        return self._log.row(self._trainer.batches, self._trainer.scores)
 
     def log(self, name: str, value: Any) -> None:
         if not isinstance(name, str) or not name:
@@ -101,7 +104,7 @@ class Hook:
                 )
             self._columns.add(name)
         try:
-            self.lineup.metrics.log(name, float(one_number(f"the value of {name!r}", value)))
+            self._trainer.policies.metrics.log(name, float(one_number(f"the value of {name!r}", value)))
         except Malformed as error:
             raise ConfigError(f"Cannot log: {error}.") from None
         self._measured |= name == self._measure.column

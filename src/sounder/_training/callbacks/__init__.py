@@ -1,0 +1,1 @@
+"""All that a run does beside learning, one callback in each file."""

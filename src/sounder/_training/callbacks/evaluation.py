@@ -1,0 +1,91 @@
+"""Evaluating the policies every `eval_every` steps, and at the end."""
+
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sounder._agent.policy import Policy
+from sounder._rollout.evaluation import open_evaluator
+from sounder._seeding import derive
+from sounder._training import saved_state
+from sounder._training.saved_policies import read_saved
+from sounder._training.trainer import Callback, Trainer
+from sounder.errors import CheckpointError, ConfigError
+
+
+class Evaluation(Callback):
+    @classmethod
+    def wanted(cls, trainer: Trainer) -> bool:
+        return bool(trainer.plan.options.eval_every) and not trainer.stop_reason
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        self._every = trainer.plan.options.eval_every or 1
+        self._evaluated_at, self._restarts_left = trainer.steps, trainer.plan.options.max_restarts
+
+    def prepare(self) -> None:
+        plan, options = self._plan, self._plan.options
+        source, seed = plan.eval_source or plan.source, derive(options.seed, "eval")
+        evaluator = open_evaluator(
+            source, options.eval_episodes, seed, options.step_timeout, self._may_replace
+        )
+        self._evaluator = self._trainer.resources.enter_context(contextlib.closing(evaluator))
+        other = evaluator.interfaces().get(None)
+        if (other is None) != plan.mapping.is_game:
+            raise ConfigError("One of env and eval_env has several agents, and the other has one.")
+        if other:
+            own = plan.policies[0].architecture
+            if problem := own.interface.for_acting_in(other, own.visible_space).mismatch(other):
+                raise ConfigError(f"The agent cannot play eval_env: {problem}.")
+
+    def after_start(self) -> None:
+        self._rescore_best()
+
+    def on_update(self) -> None:
+        if (
+            self._trainer.steps // self._every != self._evaluated_at // self._every
+            or self._trainer.limit_reached()
+        ):
+            self._evaluate()
+
+    def on_last_update(self) -> None:
+        self._evaluate()
+
+    def _evaluate(self) -> None:
+        trainer, started = self._trainer, time.perf_counter()
+        if trainer.steps != self._evaluated_at:
+            self._evaluated_at = trainer.steps
+            self._rescore_best()
+            trainer.scores = self._scores_of(trainer.policies.live())
+            trainer.policies.metrics.totals["time_eval"] += time.perf_counter() - started
+
+    def _rescore_best(self) -> None:
+        """Evaluate the best checkpoint again if its environment has changed, so that it competes on equal terms."""
+        log, folder, measure = self._trainer.log, self._plan.config.folder, self._plan.measure
+        if not (log.env_changes.evaluation_changed and measure.needs_evaluation and folder):
+            return
+        log.env_changes.evaluation_changed = False
+        if best := folder.best():
+            score = None
+            with contextlib.suppress(CheckpointError):  # One that is damaged loses to any other.
+                saved = read_saved(folder.path, best["steps"])
+                score = measure.score(
+                    self._scores_of(saved_state.earlier_policies(saved, self._trainer.policies))
+                )
+            log.best_score = score if score is not None and math.isfinite(score) else -sys.float_info.max
+            folder.rescore_best(best["steps"], log.best_score)
+
+    def _scores_of(self, policies: Sequence[Policy]) -> dict[str, Any]:
+        result = self._evaluator.run(self._trainer.policies.players(policies))
+        scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
+        scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
+        return scores | self._trainer.log.infos.of_evaluation(result.infos, self._plan.eval_source is None)
+
+    def _may_replace(self, problem: str) -> bool:
+        self._restarts_left -= 1
+        if self._restarts_left >= 0:
+            self._trainer.count_lost_process(problem, "It was replaced.")
+        return self._restarts_left >= 0

@@ -1,0 +1,79 @@
+"""What a run shows of itself: a summary at its start, its progress, and its findings."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sounder._algorithms import registry
+from sounder._health.findings import Finding
+from sounder._specs.interface import Interface
+from sounder._training.display import Status
+from sounder._training.trainer import Callback, Trainer
+
+
+class ProgressReport(Callback):
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        self._display, self._first = trainer.display, (trainer.steps, trainer.log.seconds)
+        if notes := [*trainer.plan.notes, *trainer.policies.notes]:
+            self._display.warn("\n".join(notes))
+
+    def prepare(self) -> None:
+        self._display.say("\n".join(dict.fromkeys(self._summary())))
+        refusals = (job.learning_network.refusal for job in self._trainer.policies.jobs)
+        for refusal in dict.fromkeys(filter(None, refusals)):
+            self._display.warn(f"Not compiled: {refusal}. It runs on PyTorch.")
+
+    def on_wait(self, starting: bool) -> None:
+        if not starting:
+            self.after_step()
+
+    def on_finding(self, finding: Finding) -> None:
+        self._display.warn(str(finding))
+
+    def after_step(self) -> None:
+        if self._display.is_due() and not self._trainer.stop_reason:
+            self._display.show(self._status())
+
+    def on_finish(self) -> None:
+        self._display.show(self._status())
+
+    def _status(self) -> Status:
+        log, options, opponents = self._log, self._plan.options, self._trainer.policies.opponents
+        steps, seconds = self._trainer.steps, log.seconds
+        rate = (steps - self._first[0]) / max(seconds - self._first[1], 1e-9)
+        limits = [(options.steps - steps) / rate] if options.steps and rate else []
+        limits += [options.seconds - seconds] if options.seconds else []
+        left = max(0.0, min(limits)) if limits else None
+        column, score = ("rating", opponents.rating) if opponents else ("return_mean", log.return_mean)
+        history = [row[column] for row in log.rows if row.get(column) is not None]
+        fraction = log.progress.fraction if options.steps or options.seconds else None
+        return Status(steps, seconds, score, history, rate, fraction, left, column.removesuffix("_mean"))
+
+    def _summary(self) -> Iterator[str]:
+        plan, options = self._plan, self._plan.options
+        envs = "compiled environments" if plan.env_is_compiled else "environments"
+        worker = "Ray worker" if options.backend == "ray" else "worker"
+        workers = f"1 {worker}" if options.workers == 1 else f"{options.workers} {worker}s"
+        path = "compiled" if all(job.compiled for job in self._trainer.policies.jobs) else "autograd"
+        yield f"{registry.name_of(plan.algorithm)} on {plan.source.name}: {options.envs} {envs}, {workers}, {path}"
+        for spec in plan.policies:
+            if agents := [str(agent) for agent in spec.agents if agent is not None]:
+                listed = ", ".join(agents) if len(agents) <= 6 else f"{agents[0]} and {len(agents) - 1} more"
+                yield f"the policy {spec.name!r} plays {listed}"
+            yield from _reading(spec.architecture.interface)
+        for name, value in plan.config.shared.items():
+            yield f"the shared value {name!r} starts at {np.array2string(value.get().ravel(), threshold=6)}"
+        if steps := self._trainer.steps:
+            yield f"resuming at step {steps:,}; the environments start new episodes"
+
+
+def _reading(interface: Interface) -> Iterator[str]:
+    for leaf in interface.observations.images:
+        channels, height, width = leaf.image or ()
+        order = "channels last" if leaf.channels_last else "channels first"
+        yield f"{leaf.name} {leaf.space.shape} is an image: {height} × {width}, {channels} deep, {order}"
+    if interface.masks:
+        yield f"action masks come from the environment's {interface.masks}"
+    if interface.state:
+        yield f"critics also see the game's {interface.central_key}"

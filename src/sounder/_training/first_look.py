@@ -1,0 +1,64 @@
+"""Opening a run's first environment, to learn its spaces and the cost of a step."""
+
+import contextlib
+import dataclasses
+
+from sounder import _shared_values
+from sounder._envs.base import Placement
+from sounder._envs.probing import Probe, probe
+from sounder._envs.source import Source
+from sounder._models.architecture import has_own_module
+from sounder._schemes.registry import scheme_of
+from sounder._seeding import derive
+from sounder._training.config import Config
+from sounder._workers import open_pool
+from sounder._workers.pool import Lost
+from sounder.errors import EnvError, WorkerError
+
+
+class _Prober:
+    """A worker that takes the look. It holds only what that needs, since it may be pickled."""
+
+    def __init__(self, source: Source, config: Config) -> None:
+        options, algorithm = config.options, config.algorithm
+        restart, watched = options.on_env_error == "restart", options.step_timeout is not None
+        self._source = source
+        self._placement = Placement(range(1), derive(options.seed, "probe"), "probe", None, restart, watched)
+        self._wanted = {
+            "timed": options.workers is None and not watched,
+            "examples": has_own_module(config.model) or scheme_of(algorithm).replays,
+            "with_state": algorithm.central_critic,
+        }
+        self._share = (options.envs or 1) // (options.workers or 1)
+        self._values = _shared_values.snapshots(config.shared)
+
+    def look(self) -> Probe:
+        source = self._source
+        with _shared_values.showing(self._values):
+            try:
+                return probe(source, self._placement, **self._wanted)
+            except EnvError:
+                if (
+                    source.vectorized and not source.atari and self._share > 1
+                ):  # It may allow only its own size.
+                    placement = dataclasses.replace(self._placement, indices=range(self._share))
+                    with contextlib.suppress(EnvError):
+                        return probe(source, placement, **self._wanted)
+                raise
+
+    def close(self) -> None: ...
+
+
+def look_at(source: Source, config: Config) -> Probe:
+    """Open one environment: here, or in a process of its own if it is allowed only so long."""
+    prober = _Prober(source, config)
+    with open_pool("local", 1, timeout=config.options.step_timeout) as pool:
+        for _ in range(config.options.max_restarts + 1):
+            pool.start(0, lambda: prober)
+            pool.submit(0, "look")
+            while (event := pool.receive(1.0)) is None:
+                pass
+            if not isinstance(event, Lost):
+                return event.value
+            reason = event.reason
+        raise WorkerError(f"The first environment of {source.name} {reason}")

@@ -1,0 +1,54 @@
+"""What a trainer needs of its process, borrowed for each of its turns and given back."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from sounder import _shared_values
+from sounder._shared_values import SharedValue
+
+
+class Isolation:
+    """A trainer's own copy of the global generators and of its shared values, in force inside `with`.
+
+    They begin as the process has them when this is made.
+    """
+
+    def __init__(self, shared: Mapping[str, SharedValue]) -> None:
+        self._shared = shared
+        self._aside = self._read()
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *exception: object) -> None:
+        self._swap()
+
+    def _read(self) -> tuple[Any, ...]:
+        torch = sys.modules.get("torch")
+        generators = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+        return *generators, _shared_values.snapshots(self._shared)
+
+    def _swap(self) -> None:
+        (python, numpy, torch, values), self._aside = self._aside, self._read()
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if torch is not None:
+            sys.modules["torch"].set_rng_state(torch)
+        _shared_values.put_back(self._shared, values)
+
+
+@contextlib.contextmanager
+def pytorch_threads(count: int) -> Iterator[None]:
+    import torch
+
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
