@@ -12,7 +12,7 @@ import pytest
 
 import sounder
 from sounder import CheckpointError, ConfigError, Controller, Permutation
-from sounder._search import saving
+from sounder._runs import checkpoints
 from sounder._search.folder import read_search
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -93,7 +93,7 @@ def test_a_missing_damaged_or_newer_file_is_refused(tmp_path, monkeypatch):
     with pytest.raises(CheckpointError, match="Could not read"):
         Controller.load(path)
     with monkeypatch.context() as later:
-        later.setattr(saving, "FORMAT", saving.FORMAT + 1)
+        later.setattr(checkpoints, "FORMAT", checkpoints.FORMAT + 1)
         Controller(SPACE).save(path)
         search(sum, tmp_path / "out")
     with pytest.raises(CheckpointError, match="Upgrade Sounder"):

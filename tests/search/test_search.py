@@ -164,6 +164,7 @@ def test_a_failed_evaluation_is_recorded_and_the_search_goes_on(fail, error):
     assert error in next(each.message for each in result.findings if each.code == "search_failures")
 
 
+@pytest.mark.slow
 def test_a_hang_and_a_crash_each_fail_one_evaluation(tmp_path):
     def score(choice):
         with (tmp_path / "calls").open("a") as calls:
@@ -219,11 +220,12 @@ def test_progress_and_findings_go_to_stderr_as_text(capsys):
     assert "ValueError: [/bold] :smile:" in err
 
 
-def test_a_terminal_gets_a_live_bar(capsys, monkeypatch):
+def test_a_terminal_gets_a_live_line(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    search(lambda choice: time.sleep(0.25) or 7, budget=1, progress=True)
-    assert "━" in capsys.readouterr().err
+    search(lambda choice: time.sleep(0.25) or 7, budget=2, progress=True)
+    assert "\x1b[2K1 of 2 evaluations" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

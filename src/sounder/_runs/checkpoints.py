@@ -1,7 +1,7 @@
 """Saved state: named arrays in safetensors, and a JSON description that carries the format version.
 
 A checkpoint is a folder of `state.json` and `arrays.safetensors`. A saved agent is one safetensors file with
-the JSON in its header.
+the JSON in its header, and so is a search's controller, under another key.
 """
 
 import json
@@ -54,9 +54,9 @@ def _encode(saved: Saved) -> tuple[str, dict[str, np.ndarray]]:
     return seal.sealed({"format": FORMAT, "checksum": seal.checksum(arrays), **saved.state}), arrays
 
 
-def write_file(path: Path, saved: Saved) -> None:
+def write_file(path: Path, saved: Saved, key: str = _HEADER_KEY) -> None:
     state, arrays = _encode(saved)
-    files.write_atomic(path, safetensors.numpy.save(arrays, {_HEADER_KEY: state}))
+    files.write_atomic(path, safetensors.numpy.save(arrays, {key: state}))
 
 
 def write_folder(path: Path, saved: Saved) -> None:
@@ -85,7 +85,7 @@ def _checked(state: dict[str, Any], file: Path) -> dict[str, Any]:
     return seal.unsealed(state, file)
 
 
-def read(path: Path, memory: float) -> Saved:
+def read(path: Path, memory: float, key: str = _HEADER_KEY) -> Saved:
     """A checkpoint folder or a saved agent, if it is whole and smaller than `memory` bytes."""
     state = _checked(files.read_json(path / _STATE), path / _STATE) if path.is_dir() else None
     file = path if state is None else path / _ARRAYS
@@ -96,10 +96,11 @@ def read(path: Path, memory: float) -> Saved:
             )
         with safetensors.safe_open(file, "numpy") as opened:
             if state is None:
-                state = _checked(dict(json.loads((opened.metadata() or {}).get(_HEADER_KEY, "{}"))), path)
+                state = _checked(dict(json.loads((opened.metadata() or {}).get(key, "{}"))), path)
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"{file} is damaged or is not Sounder's: {error}.") from error
-    if state.get("checksum") != seal.checksum(arrays):
+    may_lack_one = key != _HEADER_KEY and state["format"] == 1  # The first controllers had no checksum.
+    if state.get("checksum") != seal.checksum(arrays) and ("checksum" in state or not may_lack_one):
         raise CheckpointError(f"{file} is damaged: its checksum does not match.")
     return Saved(state, arrays)

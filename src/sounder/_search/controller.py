@@ -264,7 +264,7 @@ def _with_defaults(settings: ControllerSettings, space: Space) -> ControllerSett
 
 
 def _default_lr(budget: int) -> float:
-    """For a table of logits. A small budget needs bold steps; a large one can explore before it settles."""
+    """Return the rate for a table of logits. A small budget needs bold steps, and a large one can explore."""
     return min(0.2 * math.sqrt(2000 / budget), 0.5)
 
 

@@ -13,15 +13,15 @@ import numpy as np
 
 from sounder._config import schema
 from sounder._health.findings import Finding
-from sounder._process import streams
 from sounder._process.save_signal import SaveSignal
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Evaluators, Scored
 from sounder._search.folder import Folder, open_folder, saved_seed
-from sounder._search.progress import SearchDisplay
+from sounder._search.progress import SearchProgress
 from sounder._search.results import Failure, SearchResult, score_curve
 from sounder._search.schedule import Schedule
 from sounder._search.settings import ControllerSettings, SearchSettings
+from sounder._training.display import open_display
 from sounder._workers import open_pool
 from sounder.errors import ConfigError, WorkerError, _unknown
 
@@ -88,7 +88,7 @@ def search(
     controller = Controller(space, network=network, inputs=inputs, budget=budget, **settings)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(streams.forgiving())
+        display = stack.enter_context(contextlib.closing(open_display(progress)))
         signal = stack.enter_context(SaveSignal())
         folder: Folder | None = None
         history: list[Scored] = []
@@ -106,8 +106,8 @@ def search(
         evaluators = Evaluators(
             stack.enter_context(pool), options.workers, function, controller._space, options.batched
         )
-        display = stack.enter_context(SearchDisplay(controller, history)) if progress else None
-        return _Search(controller, options, evaluators, history, folder, display).run(signal)
+        shown = SearchProgress(display, controller, history)
+        return _Search(controller, options, evaluators, history, folder, shown).run(signal)
 
 
 class _Search:
@@ -118,10 +118,10 @@ class _Search:
         evaluators: Evaluators,
         history: list[Scored],
         folder: Folder | None,
-        display: SearchDisplay | None,
+        progress: SearchProgress,
     ) -> None:
         self._controller, self._options, self._evaluators = controller, options, evaluators
-        self._history, self._folder, self._display = history, folder, display
+        self._history, self._folder, self._progress = history, folder, progress
         self._schedule = Schedule(
             controller, history, skip_repeats=options.skip_repeats, synchronous=options.synchronous
         )
@@ -146,8 +146,7 @@ class _Search:
         self._save(stop_reason)
         if stop_reason == "failures":
             raise self._failure_error()
-        if self._display:
-            self._display.report(self._findings())
+        self._show()
         return self._result(stop_reason)
 
     def _evaluate_until_stopped(self, signal: SaveSignal) -> str:
@@ -161,9 +160,8 @@ class _Search:
                 self._record(self._evaluators.collect(_WAIT_SECONDS))
             elif stop_reason:
                 return stop_reason
-            if self._display and self._display.due:
-                self._display.show()
-                self._display.report(self._findings())
+            if self._progress.display.is_due():
+                self._show()
             if signal.save_requested or time.monotonic() - self._saved >= _SAVE_SECONDS:
                 signal.save_requested = False
                 self._save(None)
@@ -204,6 +202,9 @@ class _Search:
         if self._folder:
             self._folder.save_summary(self._findings(), stop_reason)
             self._folder.save_controller(len(self._history))
+
+    def _show(self) -> None:
+        self._progress.show(len(self._failures), self._findings())
 
     def _findings(self) -> list[Finding]:
         findings = self._controller.findings

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from sounder._health.findings import Finding
-from sounder._runs import files, lock
+from sounder._runs import checkpoints, files, lock
 from sounder._search import saving
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Scored
@@ -60,8 +60,7 @@ def saved_seed(path: Path) -> int | None:
 
 def _read_summary(path: Path) -> dict[str, Any]:
     summary = files.read_json(path / SUMMARY)
-    with saving.reading(path / SUMMARY):
-        saving.check_format(summary, path / SUMMARY)
+    checkpoints.require_known_format(summary.get("format"), path / SUMMARY)
     return summary
 
 
@@ -110,7 +109,7 @@ class Folder:
         saving.write_controller(self.path / CONTROLLER, header | {"logged": logged}, arrays)
 
     def save_summary(self, findings: Sequence[Finding], stop_reason: str | None) -> None:
-        summary = {"format": saving.FORMAT, "sounder": __version__, **self._controller._describe()}
+        summary = {"format": checkpoints.FORMAT, "sounder": __version__, **self._controller._describe()}
         summary["settings"] |= self._settings
         summary |= {"stop_reason": stop_reason, "findings": [dataclasses.asdict(each) for each in findings]}
         files.write_atomic(self.path / SUMMARY, (json.dumps(summary, indent=1) + "\n").encode())

@@ -9,12 +9,12 @@ import numpy as np
 from sounder._health.findings import Finding
 
 _COLLAPSED_ENTROPY = 0.05
-"""As a share of the entropy of choosing at random."""
+"""This is a share of the entropy of choosing at random."""
 _EARLY = 0.25
-"""As a share of the budget."""
+"""This is a share of the budget."""
 _WINDOW = 10
 _LEAST_GAIN = 0.01
-"""As a share of the range of scores: the mean of a settled controller creeps up for ever."""
+"""This is a share of the range of scores: the mean of a settled controller creeps up for ever."""
 _PATIENCE = 30
 _FLAT_UPDATES = 3
 
