@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure
+from sounder._specs.encodings import Conversion, OneHot, rounded, scaled
 from sounder._specs.structure import Malformed
 from sounder._specs.values import as_array
 from sounder.errors import ConfigError
@@ -75,20 +77,39 @@ class ActionLayout:
         self._plain_choice = type(space) is spaces.Discrete and not self._offset
         self._plain_vector = type(space) is spaces.Box and space.dtype == np.float32 and space.low.ndim == 1
 
+    @cached_property
+    def one_hot(self) -> OneHot:
+        """It takes choices that count from 0."""
+        return OneHot(self.sizes)
+
+    @cached_property
+    def conversions(self) -> dict[int, Conversion]:
+        """What gives the numbers of each Box that is not float32, by its first column.
+
+        It takes the policy's own numbers if there are `exact_bounds`, and otherwise the `commands`.
+        """
+        plain = np.repeat([[0.0], [1.0]], self.continuous, axis=1)
+        origin, scale = plain if self.exact_bounds is None else self.exact_bounds[:2]
+        return {
+            span.start: Conversion(
+                scaled if leaf.low.dtype.kind == "f" else rounded,
+                origin[span],
+                (scale[span], leaf.low.ravel(), leaf.high.ravel()),
+            )
+            for leaf, span in self.leaves
+            if isinstance(leaf, spaces.Box) and leaf.dtype != np.float32 and leaf.low.size
+        }
+
     def _decode(self, leaf: Any, columns: slice, actions: np.ndarray, commands: np.ndarray) -> np.ndarray:
         shape = (len(actions), *leaf.shape)
         if not isinstance(leaf, spaces.Box):
             chosen = actions[:, columns]
             chosen = chosen.astype(np.int64) + self.starts[columns] if self._offset else chosen
             return chosen.astype(leaf.dtype).reshape(shape)
-        value = commands[:, columns].reshape(shape)
-        if leaf.dtype == np.float32:
-            return value.copy()
-        if self.exact_bounds is not None:
-            centre, half_range = self.exact_bounds[:2, columns]
-            value = (centre + half_range * actions[:, len(self.sizes) :][:, columns]).reshape(shape)
-        exact = value.astype(np.float64) if leaf.low.dtype.kind == "f" else np.rint(value, dtype=np.float64)
-        return exact.clip(leaf.low, leaf.high).astype(leaf.dtype)
+        if leaf.dtype == np.float32 or not leaf.low.size:
+            return commands[:, columns].reshape(shape).astype(leaf.dtype)
+        numbers = commands if self.exact_bounds is None else actions[:, len(self.sizes) :]
+        return self.conversions[columns.start](numbers[:, columns]).astype(leaf.dtype).reshape(shape)
 
     def batched(self, actions: np.ndarray, commands: np.ndarray) -> Any:
         """New arrays as a vector environment takes them."""
@@ -114,10 +135,9 @@ class ActionLayout:
             for n in range(len(actions))
         ]
 
-    def commands(self, actions: np.ndarray) -> np.ndarray:
-        """The continuous part of `actions` in the environment's units."""
-        centre, half_range, low, high = self.bounds
-        return (centre + half_range * actions[..., len(self.sizes) :]).clip(low, high)
+    def commands(self, actions: Any) -> Any:
+        """Return the continuous part of an array or a graph's tensor of actions, in the environment's units."""
+        return scaled(actions[..., len(self.sizes) :], *self.bounds)
 
     def encode(self, action: Any) -> np.ndarray:
         """A member of the space as a batch holds it, but in float64. It may be beyond a Box's bounds."""
@@ -147,7 +167,7 @@ class ActionLayout:
         return self.with_idle_parts(mask) if len(self.sizes) > 1 else mask
 
     def with_idle_parts(self, masks: np.ndarray) -> np.ndarray:
-        """As in Gymnasium, a part with no legal option takes its first. A mask that allows nothing stays so."""
+        """A part with no legal option takes its first, as in Gymnasium. A mask that allows nothing stays so."""
         legal = np.logical_or.reduceat(masks, self._first_logits, axis=-1)
         if legal.all():
             return masks

@@ -35,7 +35,7 @@ class Interface:
     stacks: bool = False
     """So are stacks of frames, which have four axes."""
     offsets: dict[str, list[float]] = field(default_factory=dict)
-    """As `ObservationLayout.offsets_for` gives them."""
+    """They are as `ObservationLayout.offsets_for` gives them."""
     revision: int = 0
     """At 0, an action bound beyond 1e9 means "none", and a mask that cannot be obeyed is only a warning."""
     agents: list[str] = field(default_factory=list)
@@ -132,6 +132,8 @@ class Rollout:
     """`[time + 1, env]`: this observation is an episode's first."""
     valid: np.ndarray
     """`[time + 1, env]`: False for a step that only resets, or that raised. Nothing learns from those."""
+    actions: np.ndarray
+    """`[time, env, part]`: choices counted from 0, then continuous draws before scaling and clipping."""
     rewards: np.ndarray
     """`[time, env]`, as the environment gave them."""
     terminated: np.ndarray

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure, text
+from sounder._specs.encodings import OneHot
 from sounder._specs.structure import Malformed, Path
 from sounder._specs.values import as_array
 
@@ -63,7 +64,7 @@ class Leaf:
 
     @cached_property
     def order(self) -> tuple[int, ...] | None:
-        """For a stack of frames, the order in which its axes are stored: frames, colours, height, width."""
+        """The order in which the axes of a stack of frames are stored: frames, colours, height, width."""
         stack = isinstance(self.space, spaces.Box) and len(self.space.shape) == self.image_axes == 4
         return _stack_order(self.space.shape) if stack else None
 
@@ -103,28 +104,33 @@ class Leaf:
     def options(self) -> tuple[np.ndarray, np.ndarray]:
         return structure.options(self.space)
 
+    @cached_property
+    def _one_hot(self) -> OneHot:
+        return OneHot(*self.options)
+
     @property
     def name(self) -> str:
         return structure.label("observation", self.path)
 
     def write(self, observation: Any, rows: np.ndarray) -> None:
-        lead = rows.shape[:-1]
-        value = self.numbers(observation, lead)
+        value = self.numbers(observation, rows.shape[:-1])
         if self.one_hot:
-            sizes, first = self.options
-            inside = (value >= first) & (value < first + sizes)
-            if not inside.all() or (value.dtype.kind == "f" and (value % 1).any()):
+            rows[..., self.columns] = hot = self._one_hot(value)
+            if np.count_nonzero(hot) != value.size:
                 raise Malformed(f"{self.name} is {value}, which is outside {self.space}")
-            rows[..., self.columns] = 0
-            hot = value.astype(np.int64) - first + sizes.cumsum() - sizes
-            np.put_along_axis(rows[..., self.columns], hot, 1, axis=-1)
             return
         if self.in_pixels and value.dtype != np.uint8:
             self._require_pixels(value)
         if self.order:
-            frames = value.reshape(-1, *self.space.shape)
-            value = frames.transpose(0, *(1 + axis for axis in self.order)).reshape(*lead, -1)
+            value = self.in_stored_order(value)
         rows[..., self.columns] = value if self.offset is None else value - self.offset
+
+    def in_stored_order(self, value: np.ndarray) -> np.ndarray:
+        """Return `[..., element]` with the elements as a row holds them, which differs only for a stack of frames."""
+        if not self.order:
+            return value
+        frames = value.reshape(-1, *self.space.shape)
+        return frames.transpose(0, *(1 + axis for axis in self.order)).reshape(value.shape)
 
     def numbers(self, observation: Any, lead: tuple[int, ...]) -> np.ndarray:
         """This part of an observation, or of a batch of shape `lead`, as `[*lead, element]`."""

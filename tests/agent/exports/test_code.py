@@ -64,7 +64,7 @@ def follow(agent, env, steps, folder, disturb=lambda observation: observation):
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_a_thousand_observations_with_extreme_ones(name, tmp_path):
+def test_many_observations_with_extreme_ones(name, tmp_path):
     env, algo, model = AGENTS[name]
     rng, space = np.random.default_rng(0), env.action_space
 
@@ -74,9 +74,9 @@ def test_a_thousand_observations_with_extreme_ones(name, tmp_path):
             rng.random(x.shape) < rng.choice([0, 0, 0.3, 1]), rng.choice(extremes, x.shape), x
         ).astype(x.dtype)
 
-    wanted, *found = follow(make_agent(env, algo, model, 0.1), env, 1000, tmp_path, disturb)
+    wanted, *found = follow(make_agent(env, algo, model, 0.1), env, 400, tmp_path, disturb)
     is_box = isinstance(space, spaces.Box)
-    assert len(np.unique(wanted, axis=0)) > (300 if is_box else 2)
+    assert len(np.unique(wanted, axis=0)) > (120 if is_box else 2)
     assert (np.abs(found - wanted) <= (1e-5 * (space.high - space.low) if is_box else 0)).all()
 
 

@@ -142,8 +142,8 @@ def test_a_full_disk_leaves_source_and_header_as_they_were(agent, earlier, tmp_p
 
 @pytest.mark.parametrize("name", ["policy.c", "policy.py", "policy.onnx"])
 def test_an_export_that_acts_otherwise_is_not_written(agent, name, tmp_path, monkeypatch):
-    commands = step._commands
-    monkeypatch.setattr(step, "_commands", lambda means, bounds: commands(0.9 * means, bounds))
+    best = step._best
+    monkeypatch.setattr(step, "_best", lambda *arguments: 0.9 * best(*arguments))
     with pytest.raises(sounder.SounderError, match=r"The export's action is .* nothing was written"):
         agent.export(tmp_path / name)
     assert contents(tmp_path) == {}

@@ -25,7 +25,9 @@ def named(root, space, value):
 CASES = CASES | {"did not compile": (*CASES["own network"][:2], Fourier)}
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=pytest.mark.slow) if "compile" in c else c for c in CASES]
+)
 def test_the_model_follows_the_agent_through_episodes(case, tmp_path):
     env, algo, model = CASES[case]
     if model is Fourier and torch.__version__.startswith("2.9."):
@@ -53,6 +55,7 @@ def test_the_model_follows_the_agent_through_episodes(case, tmp_path):
     assert len(seen) > 2
 
 
+@pytest.mark.slow
 def test_it_runs_without_pytorch_or_sounder_on_extreme_inputs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     agent = make_agent(Noise(VECTOR, spaces.Box(np.float32([-0.5, 10]), np.float32([2, 11]))))
@@ -94,6 +97,7 @@ def test_the_users_module_is_checked_on_real_observations(tmp_path):
 
 
 @pytest.mark.parametrize(("layer", "words"), [(Branching, "do not branch"), (Noisy, "random numbers")])
+@pytest.mark.slow
 def test_a_module_that_cannot_be_exported_writes_nothing(layer, words, tmp_path, capfd):
     env = Noise(spaces.Box(-1, 1, (3,)), spaces.Box(-9, 9, (2,)))
     agent = make_agent(env, model=small(encoder=lambda space: layer(3, 4)))

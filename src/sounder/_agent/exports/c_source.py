@@ -184,7 +184,7 @@ class CPrinter(Printer):
         self._definitions: list[str] = []
         self._functions: dict[Callable[..., Any], str] = {}
         self._kind, self._statements = "float", list[str]()
-        """Of the function that is being printed."""
+        """These belong to the function that is being printed."""
         self._places = _side_by_side("observation", flat_inputs(step)) | _side_by_side("action", step.actions)
         self._places |= {port: Stretch("state") for port in (step.state, step.next_state) if port}
         self._times = {y: time for time, y in enumerate(self.order)}

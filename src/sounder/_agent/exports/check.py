@@ -1,19 +1,19 @@
 """Holding an export to the agent it was made from, on extreme inputs too unless the user's code sees them."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from sounder._agent.exports.runtimes import Runtime
 from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.policy import Policy
+from sounder._data.batch import Batch
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.observations import Leaf
 from sounder.errors import SounderError
-
-if TYPE_CHECKING:
-    from sounder._agent.agent import Agent
 
 _ROUNDS = ((1, 1.0), (16, 1.0), (16, 1e4))
 """The size of a batch, and the spread of its observations in the agent's own deviations."""
@@ -21,8 +21,22 @@ _STEPS = 3
 _TOLERANCE, _TIE = 5e-3, 1e-4
 
 
-def _made_up(agent: "Agent", leaf: Leaf, count: int, spread: float, rng: np.random.Generator) -> np.ndarray:
-    space, scaling = leaf.space, agent._policy.scaling
+class Exportable(Protocol):
+    """What exporting needs of an `Agent`. `_batch` has what it last acted on."""
+
+    _policy: Policy
+    _batch: Batch
+    _exported: dict[Path, int]
+
+    def initial_state(self, n: int) -> np.ndarray: ...
+
+    def act_batch(
+        self, observations: Any, state: np.ndarray, *, mask: Any, reward: Any
+    ) -> tuple[Any, np.ndarray]: ...
+
+
+def _made_up(policy: Policy, leaf: Leaf, count: int, spread: float, rng: np.random.Generator) -> np.ndarray:
+    space, scaling = leaf.space, policy.scaling
     if not isinstance(space, spaces.Box):
         sizes, first = leaf.options
         values = first + rng.integers(sizes, size=(count, len(sizes)))
@@ -33,19 +47,19 @@ def _made_up(agent: "Agent", leaf: Leaf, count: int, spread: float, rng: np.rand
         noise = spread * rng.standard_normal((count, space.low.size))
         values = scaling.mean[leaf.columns] + noise / scaling.scale[leaf.columns]
         values += 0 if leaf.offset is None else leaf.offset
-        if space.low.dtype.kind == "f" and not agent._architecture.own:
+        if space.low.dtype.kind == "f" and not policy.architecture.own:
             values = values.clip(np.finfo(space.low.dtype).min, np.finfo(space.low.dtype).max)
         else:
             values = values.clip(space.low.ravel(), space.high.ravel())
     return values.astype(space.dtype).reshape(count, *space.shape)
 
 
-def _observations(agent: "Agent", count: int, spread: float, rng: np.random.Generator) -> list[np.ndarray]:
+def _observations(policy: Policy, count: int, spread: float, rng: np.random.Generator) -> list[np.ndarray]:
     """A batch for each leaf that the policy sees. The user's module gets real ones, if the agent has kept any."""
-    architecture = agent._architecture
+    architecture = policy.architecture
     own, leaves = architecture.own, architecture.visible
     if own is None or own.examples is None:
-        return [_made_up(agent, leaf, count, 1.0 if own else spread, rng) for leaf in leaves]
+        return [_made_up(policy, leaf, count, 1.0 if own else spread, rng) for leaf in leaves]
     rows = own.examples[rng.integers(len(own.examples), size=count)]
     features, pixels = np.split(rows, [architecture.interface.observations.features], axis=1)
     return [leaf.read(pixels if leaf.in_pixels else features).copy() for leaf in leaves]
@@ -59,22 +73,21 @@ def _masks(layout: ActionLayout, count: int, rng: np.random.Generator) -> np.nda
 
 
 def _inputs(
-    agent: "Agent", step: ActStep, count: int, spread: float, rng: np.random.Generator
+    policy: Policy, step: ActStep, count: int, spread: float, rng: np.random.Generator
 ) -> dict[Port, np.ndarray]:
     """All but the state."""
-    inputs = dict(zip(step.observations, _observations(agent, count, spread, rng), strict=True))
-    own = agent._architecture.own
+    inputs = dict(zip(step.observations, _observations(policy, count, spread, rng), strict=True))
+    own = policy.architecture.own
     if step.mask or (step.mask_parts and not (own and own.examples is not None)):
-        rest = _masks(agent._interface.actions, count, rng)
+        rest = _masks(policy.architecture.interface.actions, count, rng)
         for port in [step.mask] if step.mask else step.mask_parts:
             part, rest = np.split(rest, [port.value.width], axis=1)
             inputs[port] = part.reshape(count, *port.shape).astype(port.dtype)
     return inputs | ({step.reward: rng.standard_normal(count, np.float32)} if step.reward else {})
 
 
-def _decided(agent: "Agent") -> np.ndarray:
+def _decided(batch: Batch, layout: ActionLayout) -> np.ndarray:
     """The rows of the agent's last batch in which rounding cannot decide between two legal options."""
-    batch, layout = agent._batch, agent._interface.actions
     logits = batch.outputs[0, :, : layout.logits]
     margin = _TIE * np.abs(logits).max(1, keepdims=True, initial=0)
     logits = np.where(batch.masks[0], logits, -np.inf) if batch.masks.size else logits
@@ -94,26 +107,27 @@ def _allowances(layout: ActionLayout) -> list[Any]:
     ]
 
 
-def check(agent: "Agent", step: ActStep, runtime: Runtime) -> None:
+def check(agent: Exportable, step: ActStep, runtime: Runtime) -> None:
     """Raise unless the runtime acts as the agent does."""
-    rng, layout = np.random.default_rng(0), agent._interface.actions
+    policy = agent._policy
+    rng, layout = np.random.default_rng(0), policy.architecture.interface.actions
     for count, spread in _ROUNDS:
         state = agent.initial_state(count)
         for _ in range(_STEPS):
-            inputs: dict[Any, np.ndarray] = _inputs(agent, step, count, spread, rng)
-            for port, leaf in zip(step.observations, agent._architecture.visible, strict=True):
+            inputs: dict[Any, np.ndarray] = _inputs(policy, step, count, spread, rng)
+            for port, leaf in zip(step.observations, policy.architecture.visible, strict=True):
                 if runtime.only_floats and port.conversion and not leaf.one_hot:
                     inputs[port] = inputs[port].astype(np.float32)
             inputs |= {step.state: state[:, step.state_columns]} if step.state else {}
             observations = structure.assemble(
-                agent._architecture.visible_space, map(inputs.get, step.observations)
+                policy.architecture.visible_space, map(inputs.get, step.observations)
             )
             actions, state = agent.act_batch(
                 observations, state, mask=inputs.get(step.mask), reward=inputs.get(step.reward)
             )
             wanted = [structure.at(actions, path) for path, _ in structure.leaves(layout.space)]
             wanted.append(state[:, step.state_columns])
-            found, rows = runtime.run(inputs), _decided(agent)
+            found, rows = runtime.run(inputs), _decided(agent._batch, layout)
             allowances = [*_allowances(layout), _TOLERANCE]
             for port, got, want, allowed in zip(step.outputs, found, wanted, allowances, strict=False):
                 _compare(

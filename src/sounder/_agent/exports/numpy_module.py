@@ -50,7 +50,7 @@ class Policy:
 
 
 def _key(key: Any) -> Any:
-    """As a saved agent has it, in types whose `ascii` is a literal."""
+    """Return it as a saved agent has it, in types whose `ascii` is a literal."""
     return structure.build_key(json.loads(json.dumps(structure.describe_key(key))))
 
 
@@ -139,7 +139,8 @@ class NumpyPrinter(Printer):
                 f"{given[step.reward]} = {self._call(numpy_parts.last_reward, 'reward', 'self.state')}"
             )
         lines.append(f"results = step({', '.join(given.values())})")
-        lines += ["self.state = results[-1]"] * bool(step.state)
+        if step.state:
+            lines.append("self.state = results[-1]")
         parts = (
             f"results[{n}][0]" if isinstance(leaf, spaces.Discrete) else f"results[{n}].reshape({port.shape})"
             for n, (port, (leaf, _)) in enumerate(zip(step.actions, interface.actions.leaves, strict=True))

@@ -209,7 +209,7 @@ class OnnxPrinter(Printer):
     def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> str:
         frames = self._node("Transpose", self._shaped(self.of(x), *window[:3]), perm=[0, 3, 1, 2])
         filters = numbers(w).reshape(window.kernel_height, window.kernel_width, window.channels, -1)
-        arrays = [filters.transpose(3, 2, 0, 1), *[numbers(bias)] * bool(bias.width)]
+        arrays = [filters.transpose(3, 2, 0, 1), *([numbers(bias)] if bias.width else [])]
         planes = self._node(
             "Conv", frames, *(self._array(a, np.float32) for a in arrays), strides=window[-2:]
         )

@@ -30,7 +30,7 @@ from sounder._compiler.values import Operation, Value, inputs_first
 
 
 def numbers(x: Value) -> np.ndarray:
-    """Of a constant."""
+    """Return the numbers of a constant."""
     return np.frombuffer(x.settings[0], np.float32)
 
 

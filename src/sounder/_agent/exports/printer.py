@@ -38,6 +38,7 @@ class Term(Lanes):
     abs, sqrt, floor, sin, cos, pow = map(_primitive, ("abs", "sqrt", "floor", "sin", "cos", "pow"))
     exp, log, log1p, atan, erf = map(_primitive, ("exp", "log", "log1p", "atan", "erf"))
     clamp, maximum, minimum, fmod = map(_primitive, ("clamp", "maximum", "minimum", "fmod"))
+    clip = clamp
     relu, tanh, sigmoid = map(_primitive, ("relu", "tanh", "sigmoid"))
 
     def _like(self, other: Any) -> "Term":

@@ -3,9 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -15,41 +14,23 @@ from sounder._agent.lowering import lowered_network
 from sounder._agent.policy import Policy
 from sounder._compiler.graph import Graph, shared_argument
 from sounder._compiler.operations.elementwise import clamp, equal, for_each_step, tanh, where
-from sounder._compiler.operations.movement import columns, join, take
+from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.reductions import largest, spread
 from sounder._compiler.operations.rows import load, recall
 from sounder._compiler.operations.sources import NOTHING, argument, constant
 from sounder._compiler.order import reachable
+from sounder._compiler.tensor import Tensor
 from sounder._compiler.values import Value
 from sounder._kernels.sampling import INSIDE
 from sounder._specs import feedback, structure
 from sounder._specs.actions import ActionLayout
+from sounder._specs.encodings import Conversion, OneHot, scaled, shifted
 from sounder._specs.interface import MASK_KEY
 from sounder._specs.observations import Leaf
 from sounder.errors import ConfigError
 
 _FLOAT = np.dtype(np.float32)
 _WHOLE_IN_FLOAT32 = 2**24
-
-
-class Conversion(NamedTuple):
-    """What is done in float64 at the graph's edge: `formula(x, origin, *others)`, with a number for each column."""
-
-    formula: Callable[..., Any]
-    origin: np.ndarray
-    others: tuple[np.ndarray, ...] = ()
-
-
-def _shifted(x: Any, origin: Any) -> Any:
-    return x - origin
-
-
-def _scaled(x: Any, origin: Any, scale: Any, low: Any, high: Any) -> Any:
-    return (origin + scale * x).clamp(low, high)
-
-
-def _rounded(x: Any, origin: Any, scale: Any, low: Any, high: Any) -> Any:
-    return (origin + scale * x).round().clamp(low, high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +94,7 @@ def traced(policy: Policy) -> Policy:
 
 
 def step_of(policy: Policy, whole_state: bool) -> ActStep:
-    """Of a `traced` policy. Unless the `whole_state` is wanted, memory that only a critic reads is left out."""
+    """Return the step of a `traced` policy. Only the `whole_state` has the memory that just a critic reads."""
     architecture, graph = policy.architecture, policy.network.graph
     interface, layout = architecture.interface, architecture.interface.actions
     seen = {leaf: _observation(n, leaf) for n, leaf in enumerate(architecture.visible)}
@@ -145,15 +126,15 @@ def step_of(policy: Policy, whole_state: bool) -> ActStep:
         argument("starts", 1, True): starts,
         argument("states", policy.network.state): _memory(row, spans, policy.network.state),
     }
-    choices, means = _best(policy, graph.outputs["outputs"], legal)
+    best = _best(policy, graph.outputs["outputs"], legal)
     actions = [
-        _action(layout, path, leaf, span, choices, means)
+        _action(layout, path, leaf, span, best)
         for (path, _), (leaf, span) in zip(structure.leaves(layout.space), layout.leaves, strict=True)
     ]
     after = [filled(1, 1), *(columns(graph.outputs["states"], *span) for span in spans)]
     if reward:
-        after += [*_feedback(layout, choices, means), filled(1), count + 1]
-    outputs = actions + [Port("next_state", _FLOAT, (size,), join(*after))] * bool(state)
+        after += [*(part.value for part in feedback.of_actions(layout, best)), filled(1), count + 1]
+    outputs = [*actions, Port("next_state", _FLOAT, (size,), join(*after))] if state else actions
 
     inputs = [port.value for port in (*seen.values(), mask, state, reward) if port]
     sources = _constants(policy) | tables | {x.inputs[0]: x for x in inputs if x.width}
@@ -202,7 +183,7 @@ def _is_far(sizes: np.ndarray, first: np.ndarray) -> bool:
 def _observation(place: int, leaf: Leaf) -> Port:
     origin = leaf.options[1] if leaf.one_hot and _is_far(*leaf.options) else leaf.offset
     port = _input(str(place), leaf.space.dtype, leaf.space.shape)
-    conversion = None if origin is None else Conversion(_shifted, origin)
+    conversion = None if origin is None else Conversion(shifted, origin)
     options = (leaf.options[1], leaf.options[1] + leaf.options[0] - 1) if leaf.one_hot else None
     return dataclasses.replace(
         port,
@@ -213,22 +194,14 @@ def _observation(place: int, leaf: Leaf) -> Port:
     )
 
 
-def _one_hot(x: Value, sizes: np.ndarray, first: np.ndarray) -> Value:
-    options = np.concatenate([start + np.arange(size) for size, start in zip(sizes, first, strict=True)])
-    return equal(take(x, constant(np.repeat(np.arange(len(sizes)), sizes)), 1), constant(options))
-
-
 def _stored(leaf: Leaf, port: Port | None) -> Value:
-    """As `Leaf.write` stores it. What the policy does not see is zero."""
-    if port is None:
+    """Return the leaf's columns of a row. What the policy does not see is zero."""
+    if port is None or not port.value.width:
         return filled(leaf.columns.stop - leaf.columns.start)
     if leaf.one_hot:
         sizes, first = leaf.options
-        return _one_hot(port.value, sizes, 0 * first if port.conversion else first)
-    if leaf.order and leaf.order != tuple(sorted(leaf.order)):
-        places = np.arange(port.value.width).reshape(port.shape).transpose(leaf.order)
-        return take(port.value, constant(places), 1)
-    return port.value
+        return OneHot(sizes, 0 if port.conversion else first)(Tensor(port.value)).value
+    return Tensor(port.value)[:, leaf.in_stored_order(np.arange(port.value.width))].value
 
 
 def _mask_parts(policy: Policy, seen: dict[Leaf, Port]) -> tuple[Port, ...]:
@@ -252,8 +225,8 @@ def _memory(state: Value, spans: list[tuple[int, int]], width: int) -> Value:
     return join(*parts, filled(width - end))
 
 
-def _best(policy: Policy, outputs: Value, legal: Value) -> tuple[Value, Value]:
-    """The discrete choices, counted from 0; and the continuous actions, where -1 to 1 spans their bounds."""
+def _best(policy: Policy, outputs: Value, legal: Value) -> Tensor:
+    """Return the best action, as a batch holds one."""
     layout, choices, offset = policy.architecture.interface.actions, [], 0
     outputs = for_each_step(outputs)
     for size, run in itertools.groupby(layout.sizes.tolist()):
@@ -264,11 +237,11 @@ def _best(policy: Policy, outputs: Value, legal: Value) -> tuple[Value, Value]:
     means = columns(outputs, layout.logits, layout.continuous)
     if means.width and policy.architecture.distribution != "gaussian":
         means = clamp(tanh(means), -INSIDE, INSIDE)
-    return join(*choices), means
+    return Tensor(join(*choices, means))
 
 
 def _first_largest(logits: Value, legal: Value | None, size: int) -> Value:
-    """In each group of `size`, among the legal ones. A group that has none gives its first."""
+    """Return the best legal option in each group of `size`. A group that has none gives its first."""
     ranks = constant(np.tile(np.arange(size, 0, -1), logits.width // size))
     if legal:
         logits, ranks = where(legal, logits, float(np.finfo(np.float32).min)), legal * ranks
@@ -276,43 +249,17 @@ def _first_largest(logits: Value, legal: Value | None, size: int) -> Value:
     return where(rank, size - rank, 0)
 
 
-def _commands(means: Value, bounds: np.ndarray) -> Value:
-    """In the environment's units."""
-    centre, half_range, low, high = map(constant, bounds)
-    return clamp(centre + half_range * means, low, high)
-
-
-def _action(
-    layout: ActionLayout, path: structure.Path, leaf: Any, span: slice, choices: Value, means: Value
-) -> Port:
-    """As `ActionLayout` decodes it."""
-    is_box, conversion = isinstance(leaf, spaces.Box), None
-    x = columns(means if is_box else choices, span.start, span.stop - span.start)
-    if not x.width:
+def _action(layout: ActionLayout, path: structure.Path, leaf: Any, span: slice, actions: Tensor) -> Port:
+    if span.start == span.stop:
         raise ConfigError(f"{structure.label('action', path)} has no elements, so it cannot be exported.")
-    ones = np.ones(x.width)
-    if not is_box:
-        sizes, first = layout.sizes[span], layout.starts[span]
-        if _is_far(sizes, first):
-            conversion = Conversion(_scaled, first, (ones, first, first + sizes - 1))
-        elif first.any():
-            x = x + constant(first)
-    elif leaf.dtype == _FLOAT:
-        x = _commands(x, layout.bounds[:, span])
+    if isinstance(leaf, spaces.Box):
+        conversion = layout.conversions.get(span.start)
+        is_exact = conversion and layout.exact_bounds is not None
+        x = (actions[:, len(layout.sizes) :] if is_exact else layout.commands(actions))[:, span]
     else:
-        if layout.exact_bounds is None:
-            x, origin, scale = _commands(x, layout.bounds[:, span]), 0 * ones, ones
-        else:
-            origin, scale = layout.exact_bounds[:2, span]
-        formula = _scaled if leaf.low.dtype.kind == "f" else _rounded
-        conversion = Conversion(formula, origin, (scale, leaf.low.ravel(), leaf.high.ravel()))
-    return Port(_name("action", path), leaf.dtype, tuple(map(int, leaf.shape)), x, conversion)
-
-
-def _feedback(layout: ActionLayout, choices: Value, means: Value) -> list[Value]:
-    """The last action, as `feedback.advance` writes it."""
-    parts = [_one_hot(choices, layout.sizes, 0 * layout.sizes)] if layout.logits else []
-    if layout.continuous:
-        centre, half_range = layout.bounds[:2]
-        parts.append((_commands(means, layout.bounds) - constant(centre)) / constant(half_range.clip(1e-30)))
-    return parts
+        x, conversion, sizes, first = actions[:, span], None, layout.sizes[span], layout.starts[span]
+        if _is_far(sizes, first):
+            conversion = Conversion(scaled, first, (np.ones(len(first)), first, first + sizes - 1))
+        elif first.any():
+            x = x + first
+    return Port(_name("action", path), leaf.dtype, tuple(map(int, leaf.shape)), x.value, conversion)

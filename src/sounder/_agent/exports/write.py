@@ -15,7 +15,7 @@ import numpy as np
 
 from sounder._agent.exports import runtimes
 from sounder._agent.exports.c_source import CPrinter
-from sounder._agent.exports.check import check
+from sounder._agent.exports.check import Exportable, check
 from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.printer import MARK, PRODUCER
 from sounder._agent.exports.step import ActStep, step_of, traced
@@ -25,8 +25,6 @@ from sounder.errors import CheckpointError, ConfigError, _import_extra
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from sounder._agent.agent import Agent
 
 _NEARLY_C = (".h", ".hpp", ".cc", ".cpp")
 _ENOUGH_TO_TELL, _SECOND_FIELD = 200, 0x12
@@ -41,7 +39,7 @@ class Export(NamedTuple):
     runtime: runtimes.Runtime | None
 
 
-def export(agent: "Agent", file: Path) -> Export:
+def export(agent: Exportable, file: Path) -> Export:
     """Any suffix but `.c` and `.py` means ONNX."""
     suffix = file.suffix.lower()
     if suffix in _NEARLY_C:
