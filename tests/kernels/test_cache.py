@@ -75,6 +75,7 @@ def install(tmp_path):
         folder.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_a_first_run_compiles_outside_a_read_only_package_and_says_so_once(install):
     install.kernels.mkdir(parents=True)
     for slow in (play, work):
@@ -95,6 +96,7 @@ def test_a_first_run_compiles_outside_a_read_only_package_and_says_so_once(insta
     assert first.stdout == second.stdout
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_compile_a_kernel_once(install):
     code = f"""
 import subprocess, sys
@@ -106,6 +108,7 @@ for process in [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for
     assert sorted(install.run(code).stdout.split()) == ["42", "42", "42", "False", "False", "True"]
 
 
+@pytest.mark.slow
 def test_a_change_in_any_file_that_is_compiled_in_changes_the_cache_key(install):
     code = """
 import os, pathlib, sounder
@@ -125,35 +128,42 @@ for pattern in sources:
     assert len(set(keys)) == len(keys) > 20
 
 
+@pytest.mark.slow
 def test_two_installs_share_a_cache_even_if_it_is_read_only(install, tmp_path):
     assert "compiling kernels" in install.run(ONE_KERNEL).stderr
     other = Install(tmp_path, "other").run(NO_WRITING + ONE_KERNEL)
     assert (other.stdout, other.stderr) == ("42\n", "")
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-900] + bytes(9) + data[-891:-1]])
-def test_a_damaged_entry_is_compiled_again(install, damage):
-    install.run(ONE_KERNEL)
-    ((name, data),) = install.entries().items()
-    (install.kernels / name).write_bytes(damage(data))
-    repaired, later = install.run(ONE_KERNEL), install.run(ONE_KERNEL)
-    assert "compiling kernels" in repaired.stderr
-    assert (repaired.stdout, later.stdout, later.stderr) == ("42\n", "42\n", "")
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    """An empty cache for this process."""
+    monkeypatch.setenv("SOUNDER_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "_writable_folder", cache._writable_folder.__wrapped__)
+    return tmp_path / "kernels"
 
 
-def test_entries_that_have_not_been_used_for_a_month_are_pruned(install):
-    install.run(ONE_KERNEL)
-    (used,) = (install.kernels / name for name in install.entries())
-    stale, recent = install.kernels / "play-0123456789abcdef", install.kernels / "play-fedcba9876543210"
-    foreign = install.kernels.parent / "notes"
-    for path in (stale, recent, foreign):
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9] + b"?" + data[-8:]])
+def test_a_damaged_entry_counts_as_absent_and_is_replaced(kernels, damage):
+    cache.write("entry", code := b"machine code" * 9)
+    (kernels / "entry").write_bytes(damage((kernels / "entry").read_bytes()))
+    assert cache.read("entry") is None
+    cache.write("entry", code)
+    assert cache.read("entry") == code
+
+
+def test_entries_that_have_not_been_used_for_a_month_are_pruned(kernels):
+    cache.write("used", b"code")
+    ages = {kernels / "used": 40, kernels / "recent": 20, kernels.parent / "notes": 40, kernels / "stale": 40}
+    for path, days in ages.items():
         path.touch()
-    for path, days in ((used, 40), (stale, 40), (foreign, 40), (recent, 20)):
         os.utime(path, (time.time() - days * 86_400,) * 2)
-    install.run(ONE_KERNEL + "from sounder._kernels.atomics import write_sequence as other; other.compiled")
-    assert [path.exists() for path in (used, recent, foreign, stale)] == [True, True, True, False]
+    cache.read("used")
+    cache.write("new", b"code")
+    assert [path.exists() for path in ages] == [True, True, True, False]
 
 
+@pytest.mark.slow
 def test_kernels_work_where_the_cache_cannot_be_written(install, tmp_path):
     (tmp_path / "file").touch()
     result = install.run(ONE_KERNEL, SOUNDER_CACHE=tmp_path / "file" / "cache")

@@ -62,6 +62,7 @@ def has_avx2():
 @pytest.mark.parametrize(
     ("name", "features", "lanes"), [("generic", "", 4), ("haswell", "+avx,+avx2,+fma", 8)]
 )
+@pytest.mark.slow
 def test_narrower_registers_give_the_same_products(name, features, lanes):
     if features and not has_avx2():
         pytest.skip("this processor has no AVX2")
@@ -70,11 +71,13 @@ def test_narrower_registers_give_the_same_products(name, features, lanes):
     assert result.stdout.split() == [str(lanes), "16"], result.stderr
 
 
+@pytest.mark.slow
 def test_this_processors_registers_give_the_same_products():
     result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert result.stdout.split() == [str(simd.LANES), str(simd.WIDE)], result.stderr
 
 
+@pytest.mark.slow
 def test_a_single_column_adds_to_no_start_to_a_row_or_to_a_matrix():
     @numba.njit(pipeline_class=numba_internals.KernelCompiler)
     def affine(c, a, b, start):

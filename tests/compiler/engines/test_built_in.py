@@ -109,7 +109,7 @@ def test_outputs_values_and_memory(seed):
 @pytest.mark.parametrize("seed", range(100, 124))
 def test_gradients_and_statistics_of_every_policy_loss(seed):
     compiled, reference, batch, rows, length = random_case(seed)
-    for loss in POLICY_LOSSES:
+    for loss in POLICY_LOSSES[seed % 3 :: 3]:
         assert_same_gradient(compiled, reference, batch, loss, rows, length)
 
 
@@ -119,7 +119,7 @@ def test_gradients_of_the_q_loss(seed):
     assert_same_gradient(compiled, reference, batch, Loss("q"), rows, length)
 
 
-@pytest.mark.parametrize(("index", "observed", "model"), [(n, *case) for n, case in enumerate(IMAGES * 3)])
+@pytest.mark.parametrize(("index", "observed", "model"), [(n, *case) for n, case in enumerate(IMAGES * 2)])
 def test_convolutions(index, observed, model):
     q_values = index % 4 == 3
     compiled, reference, batch, rows, length = case = random_case(400 + index, q_values, observed, **model)

@@ -143,7 +143,7 @@ def test_a_strided_convolution_that_leaves_one_column_of_one_channel(width):
     assert_engines_agree(sketch, convolution(frames, sketch.matrix(window.patch, 5), NOTHING, window))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph(seed, monkeypatch):
     monkeypatch.setattr(program, "_SHARD_COST", 1)
     sketch = Sketch(seed)

@@ -107,6 +107,7 @@ def test_a_graph_that_differs_in_play_is_given_up_for_good(caplog, tmp_path):
 
 
 @pytest.mark.usefixtures("wrong_rule")
+@pytest.mark.slow
 def test_workers_give_it_up_too_at_a_checkpoint(caplog, tmp_path):
     run = run_on(3, reading(torch.sin), 320, step_timeout=600, out=tmp_path, checkpoint_seconds=1e-9)
     errors = [row["first_ratio_error"] for row in run.metrics]

@@ -215,6 +215,11 @@ def test_code_that_a_graph_cannot_follow_runs_on_pytorch_after_one_line(name, ca
     (line,), _ = run_both(caplog, program)
     assert cause in line
     assert f"{__file__}:" in line
+
+
+@pytest.mark.parametrize("name", ["global", "late counter"])
+def test_that_line_is_an_error_if_compiling_was_asked_for(name):
+    program, cause = FALLBACKS[name]
     with pytest.raises(ConfigError, match="compiled=True") as refusal:
         train(Match, steps=448, compiled=True, **program())
     assert cause.rpartition("compiled: ")[2] in str(refusal.value)
@@ -280,6 +285,7 @@ def test_a_shared_value_stays_live_in_a_compiled_network(name, caplog, tmp_path)
     assert not np.allclose(loaded.probabilities(seen), run.agent.probabilities(seen))
 
 
+@pytest.mark.slow
 def test_workers_see_a_shared_value_in_the_graph():
     alone, together = (
         train(Match, pinned("ppo"), workers=workers, compiled=True, **with_shared(LIVE["tensor"])())
@@ -317,6 +323,7 @@ def test_frozen_weights_stay_through_a_resume_and_an_init(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a3c"])
+@pytest.mark.slow
 def test_only_the_callers_process_imports_pytorch(algo, tmp_path):
     script = f"""
         import os, sys, gymnasium, sounder, torch
