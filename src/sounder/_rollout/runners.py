@@ -46,6 +46,7 @@ class PolicyRunner(AgentGroup):
             after = batch.features[t + 1, :, -width:]
             feedback.advance(batch.interface.actions, batch.features[t, :, -width:], batch.actions[t], after)
             after[:, feedback.REWARD] = batch.rewards[t].clip(-1, 1) if self._clip else batch.rewards[t]
+            after[batch.starts[t + 1]] = 0  # Some vectors spend a step on a reset.
         if outcome:
             self._end_episodes(t, outcome)
 
