@@ -40,6 +40,7 @@ class LaunchedFile(pytest.File):
     def collect(self):
         item = InNamespace.from_parent(self, name="in_namespace")
         item.add_marker(pytest.mark.timeout(900))
+        item.add_marker(pytest.mark.slow)
         yield item
 
 

@@ -6,6 +6,8 @@ import sys
 
 from toy_workers import importing_tests
 
+import pytest
+
 import sounder
 
 WITHOUT_LINUX = """
@@ -44,6 +46,7 @@ def python(*arguments, folder, variables):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_ppo_with_two_workers_solves_cartpole():
     run = sounder.train("CartPole-v1", "ppo", workers=2, target=475, steps=200_000, seed=0, max_restarts=0)
     assert run.stop_reason == "target"
