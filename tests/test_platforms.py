@@ -4,9 +4,8 @@ import os
 import subprocess
 import sys
 
-from toy_workers import importing_tests
-
 import pytest
+from toy_workers import importing_tests
 
 import sounder
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import sounder
 from sounder._data.batch import Batch, batch_fields
-from sounder._envs.base import Envs, Placement
+from sounder._envs.base import Placement, SingleAgentEnvs
 from sounder._envs.opening import open_envs
 from sounder._envs.source import resolve
 from sounder._kernels import cache
@@ -27,8 +27,10 @@ def inventory_as_python() -> gymnasium.Env:
     return gymnasium.Wrapper(sounder.tasks.Inventory())
 
 
-def _open(env: str, count: int) -> Envs:
-    return open_envs(dataclasses.replace(resolve(env), compiled=True), Placement(range(count), seed=0))
+def _open(env: str, count: int) -> SingleAgentEnvs:
+    envs = open_envs(dataclasses.replace(resolve(env), compiled=True), Placement(range(count), seed=0))
+    assert isinstance(envs, SingleAgentEnvs)
+    return envs
 
 
 def step_only(env: str, envs: int, seconds: float) -> dict[str, Any]:
@@ -39,13 +41,13 @@ def step_only(env: str, envs: int, seconds: float) -> dict[str, Any]:
             opened.interface.actions.sizes, size=batch.actions.shape
         )
         commands = np.zeros((envs, 0), np.float32)
-        opened.begin(batch, _STEPS)
+        opened.begin_rollout(batch, _STEPS)
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             batch.continue_from(batch)
             for t in range(_STEPS):
-                if opened.step(batch, t, batch.actions[t], commands):
-                    opened.reset(batch, t)
+                if opened.step_rollout(batch, t, batch.actions[t], commands):
+                    opened.reset_rollout(batch, t)
             steps += _STEPS * envs
     return {"rate": steps / elapsed}
 
