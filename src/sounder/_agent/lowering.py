@@ -13,10 +13,11 @@ from sounder._compiler.layout import Layout
 from sounder._compiler.objective import Objective
 from sounder._compiler.operations.reductions import add_up
 from sounder._compiler.operations.rows import load
+from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import Batch
 from sounder._models.architecture import Architecture
-from sounder._models.network import Lowered, Network, build_graph, build_network
+from sounder._models.network import Network, build_graph, build_network
 
 if TYPE_CHECKING:
     from sounder._models.modules.own import OwnModule

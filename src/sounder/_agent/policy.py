@@ -12,10 +12,11 @@ from sounder._agent.lowering import lowered_network
 from sounder._agent.runner import Runner
 from sounder._compiler.graph import STATISTICS
 from sounder._compiler.layout import zeros
+from sounder._compiler.tracing.lowered import Lowered
 from sounder._data.normaliser import Moments, Scaling
 from sounder._models.architecture import AbsentCode, Architecture, Heads, MeanConversion, architecture_for
 from sounder._models.model import CONVOLUTIONS, Model
-from sounder._models.network import Lowered, Network, build_network
+from sounder._models.network import Network, build_network
 from sounder._models.saved_graph import graph_from_saved, graph_to_saved
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._shared_values import SharedValue, Snapshot
@@ -160,7 +161,7 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
     """And whether its observations are normalised."""
     try:
         description = saved.state["agent"]
-        interface, settings = Interface(**description["interface"]), description["model"]
+        interface, settings = Interface.from_saved(description["interface"]), description["model"]
         code = dict(description["code"])
         heads = Heads(**description.get("heads") or {"q_values": bool(description["q_values"])})
         if not (0 <= heads.critics <= _MOST_CRITICS and isinstance(heads.width + heads.critics, int)):

@@ -73,9 +73,7 @@ class Runner:
 
     def recheck(self) -> None:
         """Go over to PyTorch if the user's code no longer does what its graph does."""
-        for watch in self._lowered.watches if self._lowered else ():
-            watch.check()
-        if self._lowered and self.is_compiled and self._lowered.failure():
+        if self._lowered and self._lowered.check() and self.is_compiled:
             engine = self._on_pytorch()
             engine.optimizer = self.engine.optimizer
             self._follow(engine)

@@ -21,6 +21,7 @@ from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import constant
 from sounder._compiler.torch_internals import storage_of, tensors_in
 from sounder._compiler.tracing.codes import ANY, MEAN, samples_of
+from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.tracing.trace import Trace
 from sounder._compiler.tracing.tracer import Tracer
 from sounder._compiler.tracing.unsupported import Unsupported
@@ -28,7 +29,7 @@ from sounder._compiler.values import Value
 from sounder._data.batch import Batch
 from sounder._models.modules.copies import one_thread
 from sounder._models.modules.lowering import bind_parameters, bind_statistics, observed_ranges
-from sounder._models.network import Lowered, Network
+from sounder._models.network import Network
 from sounder._models.torch_module import module_on
 
 _SUBJECT = "extra_loss"

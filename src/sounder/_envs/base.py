@@ -15,7 +15,7 @@ from sounder._envs.normalisers import Quantity, SwitchedOff
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._seeding import derive
 from sounder._specs import structure
-from sounder._specs.interface import MASK_KEY, REVISION, Interface, MaskSource, Rollout
+from sounder._specs.interface import MASK_KEY, Interface, MaskSource, Rollout
 from sounder._specs.structure import Malformed
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, EnvError
@@ -298,4 +298,4 @@ def describe(observation_space: Any, action_space: Any, offers: dict[MaskSource,
     spaces = structure.describe(observation_space), structure.describe(action_space, "action")
     source = next((source for source, offered in offers.items() if offered), None)
     masks = source if Interface(*spaces).actions.logits else None
-    return Interface(*spaces, masks, stacks=True, revision=REVISION)
+    return Interface(*spaces, masks, stacks=True)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from sounder._compiler.graph import STATISTICS, Graph, parameters_of
 from sounder._compiler.layout import Layout, zeros
 from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.sources import parameter
-from sounder._compiler.tracing.watches import SettingWatch
+from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.values import Value
 from sounder._data.batch import Batch, batch_fields
 from sounder._data.normaliser import Scaling
@@ -20,39 +20,13 @@ from sounder._models.architecture import Architecture
 from sounder._models.distributions import Categoricals
 from sounder._models.inputs import Inputs, masks
 from sounder._models.model import Model
-from sounder._shared_values import SharedValue
 from sounder._workers.block import Block, Fields
 from sounder._workers.machine import require_memory
 
 if TYPE_CHECKING:
-    from sounder._compiler.tracing.trace import Trace
     from sounder._models.modules.own import OwnModule
 
 _COPIES_OF_WEIGHTS = 8  # Weights, gradient, moments, and their copies for workers and checkpoints.
-
-
-@dataclass(frozen=True, eq=False)
-class Lowered:
-    """A graph with the user's code traced into it, and the `shared` values that it reads.
-
-    Each of the `traces` has a name for some code, that code, and its `Trace`. They stay in the process that made them.
-    A worker gets `watches` instead.
-    """
-
-    graph: Graph
-    shared: dict[str, SharedValue] = field(default_factory=dict)
-    traces: tuple[tuple[str, Any, "Trace"], ...] = ()
-    watches: tuple[SettingWatch, ...] = ()
-
-    def failure(self, thorough: bool = False) -> str | None:
-        """Why the graph no longer does what the code does."""
-        for subject, code, trace in self.traces:
-            if not trace.holds(thorough) and trace.failure:
-                return trace.failure.explain(subject, code)
-        return None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return (type(None), ()) if self.failure() else (Lowered, (self.graph, self.shared, (), self.watches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +59,11 @@ class Network:
         """Return it for a worker. It must have a `compiled_graph`."""
         if not (lowered := self.lowered):
             return self
-        watches = tuple(watch for _, _, trace in lowered.traces for watch in trace.watches())
         return dataclasses.replace(
             self,
             architecture=self.architecture.without_code(),
             graph=lowered.graph,
-            lowered=dataclasses.replace(lowered, watches=watches),
+            lowered=lowered.for_worker(),
         )
 
     @property

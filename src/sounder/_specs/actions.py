@@ -20,31 +20,40 @@ _FAR_OFF_CENTRE = 2.0**10
 _WHOLE_IN_FLOAT32 = 2.0**24
 
 
-def _is_bound(box: spaces.Box, large_bounds: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which lows and which highs are meant as bounds. Those such as the largest float32 mean "none"."""
+def _ends(box: spaces.Box) -> tuple[np.ndarray, ...]:
+    """Return the lows, the highs, and which of each are meant as bounds. The largest float32 means "none"."""
     low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-    if not large_bounds:
-        return low > -_LARGE, high < _LARGE
     dtype: Any = box.low.dtype
     limit = min(_HUGE, max(_LARGE, np.iinfo(dtype).max)) if dtype.kind in "iu" else _HUGE
     # Huge bounds on one side of zero, such as 1e20 to 2e20, are meant.
-    return (low > -limit) | (low / _LARGE > high), (high < limit) | (high / _LARGE < low)
+    return low, high, (low > -limit) | (low / _LARGE > high), (high < limit) | (high / _LARGE < low)
 
 
-def _bounds(box: spaces.Box, large_bounds: bool) -> np.ndarray:
-    """Rows of centre, half range, low and high: the policy's -1 to 1 spans a bounded action's range."""
-    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-    below, above = _is_bound(box, large_bounds)
+def _bounds(low: np.ndarray, high: np.ndarray, below: np.ndarray, above: np.ndarray) -> np.ndarray:
+    """Return rows of centre, half range, low and high: the policy's -1 to 1 spans a bounded action's range."""
     start = np.where(below, low, np.where(above, high - 2, -1))
     stop = np.where(above, high, start + 2)
     largest = np.finfo(np.float32).max
     return np.stack([(start + stop) / 2, (stop - start) / 2, low, high]).clip(-largest, largest)
 
 
-class ActionLayout:
-    """`sizes` has the number of options of each discrete choice; `continuous` counts the rest."""
+def first_scales(layout: "ActionLayout") -> list[list[float]] | None:
+    """Return the scales of the first agents, to which a bound beyond 1e9 meant "none", unless they act the same."""
+    ends = [_ends(leaf)[:2] for leaf, _ in layout.leaves if isinstance(leaf, spaces.Box)]
+    low, high = np.concatenate([np.zeros((2, 0)), *ends], axis=1)
+    scales = _bounds(low, high, low > -_LARGE, high < _LARGE)[:2].astype(np.float32)
+    return (
+        None if layout.exact_bounds is None and np.array_equal(scales, layout.bounds[:2]) else scales.tolist()
+    )
 
-    def __init__(self, space: spaces.Space, large_bounds: bool = True) -> None:
+
+class ActionLayout:
+    """`sizes` has the number of options of each discrete choice; `continuous` counts the rest.
+
+    `scales` has rows of centre and half range, to use in float32 in place of those that the bounds give.
+    """
+
+    def __init__(self, space: spaces.Space, scales: list[list[float]] | None = None) -> None:
         self.space = space
         self.leaves: list[tuple[Any, slice]] = []
         """Each leaf, with its columns among the choices or among the continuous numbers."""
@@ -61,12 +70,14 @@ class ActionLayout:
                 sizes.extend(options)
                 starts.extend(first)
         self.sizes, self.starts = np.array(sizes, np.int64), np.array(starts, np.int64)
-        boxes = [_bounds(leaf, large_bounds) for leaf, _ in self.leaves if isinstance(leaf, spaces.Box)]
+        boxes = [_bounds(*_ends(leaf)) for leaf, _ in self.leaves if isinstance(leaf, spaces.Box)]
         exact = np.concatenate([np.zeros((4, 0)), *boxes], axis=1)
+        if scales:
+            exact[:2] = scales
         self.bounds = exact.astype(np.float32)
         reach = np.abs(exact[0]) + exact[1]
         far = (exact[1] > 0) & (reach > np.minimum(_FAR_OFF_CENTRE * exact[1], _WHOLE_IN_FLOAT32))
-        self.exact_bounds = exact if large_bounds and far.any() else None
+        self.exact_bounds = exact if far.any() and not scales else None
         """`bounds` in float64, if parts that are not float32 are to be scaled in that."""
         self._first_logits = self.sizes.cumsum() - self.sizes
         self.logits = int(self.sizes.sum())

@@ -8,13 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure
-from sounder._specs.actions import ActionLayout
+from sounder._specs.actions import ActionLayout, first_scales
 from sounder._specs.observations import ObservationLayout
 
 MASK_KEY = "action_mask"
 
 MaskSource = Literal["info", "observation", "method"]
-REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Interface:
     """So are stacks of frames, which have four axes."""
     offsets: dict[str, list[float]] = field(default_factory=dict)
     """They are as `ObservationLayout.offsets_for` gives them."""
-    revision: int = 0
-    """At 0, an action bound beyond 1e9 means "none", and a mask that cannot be obeyed is only a warning."""
+    action_scales: list[list[float]] | None = None
+    """The centre and the half range of each continuous action, if they are not those that its bounds give."""
     agents: list[str] = field(default_factory=list)
     """In a game, the agents that share this policy, if there are several."""
     state: dict[str, Any] | None = None
@@ -46,6 +45,14 @@ class Interface:
     """For a central critic, all the agents of the game, in order."""
     prenormalised: bool | None = field(default=None, compare=False)
     """Whether the agent learnt through a wrapper with frozen statistics of observations, if that is known."""
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> "Interface":
+        """Undo `dataclasses.asdict`, and migrate what formats 1 and 2 wrote."""
+        interface = cls(**{name: value for name, value in saved.items() if name != "revision"})
+        if "action_scales" in saved or saved.get("revision"):
+            return interface
+        return replace(interface, action_scales=first_scales(interface.actions))
 
     @property
     def central_key(self) -> str | None:
@@ -62,7 +69,7 @@ class Interface:
 
     @cached_property
     def actions(self) -> ActionLayout:
-        return ActionLayout(structure.build(self.action_space), large_bounds=self.revision > 0)
+        return ActionLayout(structure.build(self.action_space), self.action_scales)
 
     def for_acting_in(self, other: "Interface", visible: spaces.Space) -> "Interface":
         """Return this interface without the keys that the other lacks, if they are not `visible` to the policy."""

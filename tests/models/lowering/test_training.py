@@ -247,13 +247,14 @@ def test_a_harmless_change_that_costs_more_than_the_graph_saves_is_given_up_on(c
     assert "reads notes, which keeps changing" in line
 
 
-def test_a_change_that_cannot_be_watched_is_found_by_tracing_again(monkeypatch):
+def test_a_change_that_cannot_be_watched_is_found_by_comparing(caplog, monkeypatch):
+    def sharpen(update):
+        monkeypatch.setenv("SHARPNESS", "9")
+
     monkeypatch.setenv("SHARPNESS", "1")
-    agent = train(Match, model=network(lambda self, logits: logits * float(os.environ["SHARPNESS"]))).agent
-    lowered = agent._policy.network.lowered
-    monkeypatch.setenv("SHARPNESS", "2")
-    monkeypatch.setattr(lowered.traces[0][2], "_due", 0)
-    assert "no longer computes what it did" in lowered.failure(thorough=True)
+    model = network(lambda self, logits: logits * float(os.environ["SHARPNESS"]))
+    train(Match, model=model, on_update=sharpen)
+    assert "No longer compiled: your network gives other numbers" in caplog.text
 
 
 def test_a_trained_agent_follows_a_global_too(monkeypatch):

@@ -23,19 +23,16 @@ from sounder._compiler.torch_internals import (
     storage_of,
     tensors_in,
 )
+from sounder._compiler.tracing.guards import Change, Guards
 from sounder._compiler.tracing.ranges import Extent
-from sounder._compiler.tracing.surroundings import Change, Surroundings
 from sounder._compiler.tracing.tracer import Tracer
 from sounder._compiler.tracing.unsupported import Unsupported, call_traced, users_line
-from sounder._compiler.tracing.watches import SettingWatch
 from sounder._compiler.values import Value
 from sounder._shared_values import SharedValue
 
 _BATCH, _OTHER_BATCH = 2, 3
 _OTHER_SCALES = (-1e9, 1e9, 1e-9)
 """Stand-ins for a shared value have these scales. Code that has a threshold takes its other branch at one."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 25, 400
-"""Between traces that nothing has called for, in units of the time that one takes."""
 _PATIENCE, _TOO_MUCH = 5.0, 0.8
 """Once tracing again has taken so many seconds, and such a share of all the time, PyTorch would be quicker."""
 
@@ -83,56 +80,43 @@ class Trace:
         self.shared: dict[str, SharedValue] = {}
         self.kept: set[str] = set()
         """The attributes in which the module leaves a tensor for others to look at."""
-        self.failure: Unsupported | None = None
-        self.misleads = False
-        """Whether the graph has turned out wrong in every process, and not only where some Python state changed."""
+        self._failure: Unsupported | None = None
+        self.is_refuted = False
         self._born, self._spent = time.monotonic(), 0.0
         self._look_around()
         first = self._pass(_BATCH, 1)
-        self._seconds, self._pause = time.monotonic() - self._born, _FIRST_PAUSE
         self.values, self._path = first.values, [step[:2] for step in first.tracer.path]
         if self.shared:
             self._vary_shared(first)
         if (other := self._pass(_OTHER_BATCH, 1, strict=False)).values != self.values:
             cause = "depends on the size of the batch, or differs from call to call"
             raise Unsupported(cause, _first_difference(first.tracer, other.tracer))
-        self._due = time.monotonic() + self._pause * self._seconds
 
-    def holds(self, thorough: bool = False) -> bool:
-        """It is traced again if anything that it can reach has changed and, if `thorough`, now and then anyway."""
-        if self.failure is None:
-            is_due = thorough and time.monotonic() > self._due
-            if is_due or self._surroundings.have_changed():
-                try:
-                    self._trace_again()
-                except Unsupported as failure:
-                    self.failure = failure
-        return self.failure is None
-
-    def watches(self) -> list[SettingWatch]:
-        return self._surroundings.watches()
+    def failure(self) -> Unsupported | None:
+        """Return why the values are no longer the code's. It is traced again if anything in its reach has changed."""
+        if self._failure is None and (changes := self.guards.changes()):
+            try:
+                self._trace_again(changes[0].name)
+            except Unsupported as failure:
+                self._failure = failure
+        return self._failure
 
     def refute(self, failure: Unsupported) -> None:
         """Give the graph up, since it was seen to differ from the code."""
-        self.failure, self.misleads = failure, True
+        self._failure, self.is_refuted = failure, True
 
-    def _trace_again(self) -> None:
-        started, changes = time.monotonic(), self._surroundings.changes()
-        line = next((line for _, line in self._path if line), None)
+    def _trace_again(self, changed: str) -> None:
+        started, line = time.monotonic(), next((line for _, line in self._path if line), None)
         self._look_around()
         if self._pass(_BATCH, 1).values != self.values:
-            reading = changes and f"reads {changes[0].name}, which has changed"
-            raise Unsupported(reading or "no longer computes what it did", line)
-        if self.shared:
-            self._require_path(self._pass(_BATCH, None))
-        now, self._pause = time.monotonic(), min(2 * self._pause, _LONGEST_PAUSE)
-        self._due, self._spent = now + self._pause * self._seconds, self._spent + now - started
-        if changes and self._spent > max(_PATIENCE, _TOO_MUCH * (now - self._born)):
-            raise Unsupported(f"reads {changes[0].name}, which keeps changing", line)
+            raise Unsupported(f"reads {changed}, which has changed", line)
+        self._spent += time.monotonic() - started
+        if self._spent > max(_PATIENCE, _TOO_MUCH * (time.monotonic() - self._born)):
+            raise Unsupported(f"reads {changed}, which keeps changing", line)
 
     def _look_around(self) -> None:
         try:
-            self._surroundings = Surroundings(self._roots, self._ignored)
+            self.guards = Guards(self._roots, self._ignored)
         except Exception as error:
             raise Unsupported(f"reads something that cannot be watched: {error!r:.200}") from error
 
@@ -144,17 +128,13 @@ class Trace:
         for scale in _OTHER_SCALES:
             if (other := self._pass(_BATCH, scale)).values != self.values:
                 raise self._outside_pytorch(_first_difference(first.tracer, other.tracer))
-        self._require_path(self._pass(_BATCH, 0))
-        self._require_path(self._pass(_BATCH, None))
+        for plain in (self._pass(_BATCH, 0), self._pass(_BATCH, None)):
+            if [step[:2] for step in plain.tracer.path] != self._path:
+                raise self._outside_pytorch(None)
 
     def _outside_pytorch(self, line: str | None) -> Unsupported:
         names = " or ".join(map(repr, self.shared))
         return Unsupported(f"works on the shared value {names} outside PyTorch", line or self._read_at)
-
-    def _require_path(self, other: _Pass) -> None:
-        if [step[:2] for step in other.tracer.path] != self._path:
-            self.misleads = True
-            raise self._outside_pytorch(None)
 
     def _pass(self, count: int, scale: float | None, strict: bool = True) -> _Pass:
         """Shared values read as random numbers of this `scale`, which are known again wherever they turn up.
@@ -179,13 +159,11 @@ class Trace:
             try:
                 with _shared_values.listening(read_shared), tracer.watching():
                     values = call_traced(self._run, tracer)
-                effects = [
-                    change for change in self._surroundings.changes() if not self._is_kept(change, tracer)
-                ]
+                effects = [change for change in self.guards.changes() if not self._is_kept(change, tracer)]
             except Exception as error:
                 raise Unsupported(f"could not be traced: {error!r:.200}") from error
             finally:
-                self._surroundings.restore()
+                self.guards.restore()
             if generators != _generators():
                 raise Unsupported("draws random numbers")
         _require_no_hooks(self._module)

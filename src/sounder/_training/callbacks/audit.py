@@ -9,9 +9,9 @@ import numpy as np
 from sounder._agent import lowering
 from sounder._agent.runner import Runner
 from sounder._compiler.layout import zeros
+from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import OBSERVED, Batch, as_table
-from sounder._models.network import Lowered
 from sounder._schemes.job import Job, State
 from sounder._training.trainer import Callback, Trainer
 from sounder.errors import ConfigError
@@ -64,16 +64,15 @@ class Audit(Callback):
 
     def _recheck(self, lowered: Lowered, is_last: bool) -> None:
         """The runners in this process follow by themselves. Other processes have only the graph, and start anew."""
-        if not (failure := lowered.failure(thorough=not is_last)):
+        if not (failure := lowered.failure()):
             return
-        misleads = any(trace.misleads for _, _, trace in lowered.traces)
-        if is_last and not misleads:  # The graph was right for as long as it was used.
+        if is_last and not lowered.misleads:  # The graph was right for as long as it was used.
             return
         if self._plan.options.compiled:
             raise ConfigError(f"compiled=True, but the model cannot be compiled: {failure}.")
         self._trainer.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
         self._lowered.remove(lowered)
-        if misleads and not (is_last or self._trainer.pool.in_process):
+        if lowered.misleads and not (is_last or self._trainer.pool.in_process):
             self._trainer.restart_workers()
 
 

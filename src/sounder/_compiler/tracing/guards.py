@@ -1,4 +1,4 @@
-"""The Python state that some code can reach: globals, closures, attributes and containers.
+"""Guards on the Python state that some code can reach: globals, closures, attributes and containers.
 
 A graph is a snapshot of all that. This notices, in microseconds, when any of it changes, and can put it back.
 """
@@ -144,10 +144,10 @@ def _items(name: str, items: Any) -> _Place:
     )
 
 
-class Surroundings:
-    """As they are now, of the `roots`: functions, modules or any objects. The `ignored` objects are left out.
+class Guards:
+    """They watch what the `roots` can reach now. Those are functions, modules or any objects, but not `ignored` ones.
 
-    Of an object's attributes, only those that the code mentions count. Installed packages are not looked into,
+    Only those of an object's attributes that the code mentions count. Installed packages are not looked into,
     unless the roots are from them.
     """
 
@@ -171,9 +171,6 @@ class Surroundings:
                 if not (id(found) in seen or isinstance(found, (*_SCALARS, SharedValue))):
                     seen[id(found)] = found
                     waiting += self._enter(name, found)
-
-    def have_changed(self) -> bool:
-        return any(place.has_changed() for place in self._places)
 
     def changes(self) -> list[Change]:
         return [change for place in self._places if place.has_changed() for change in place.changes()]
