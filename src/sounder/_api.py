@@ -152,21 +152,18 @@ def resume(
     if teacher is not None and not taught:
         raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
     algorithm, options = resuming.settings(folder, stored, Imitation if taught else algo, overrides)
-    code = {name: stored.get(name) if value is None else value for name, value in given.items()}
+    code: dict[str, Any] = {
+        name: stored.get(name) if value is None else value for name, value in given.items()
+    }
     code |= {
         "env": resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
         "algo": algorithm,
         "policies": policies if callable(policies) else stored["policies"] | dict(policies or {}),
         "self_play": resuming.self_play(stored, self_play),
-    }
-    run: dict[str, Any] = {
         "model": model,
         "shared": named.values(),
-        "out": path,
-        "resume": "auto",
-        "progress": progress,
     }
-    return launch(read_config(**options | code | run))
+    return launch(read_config(**options, **code, out=path, resume="auto", progress=progress))
 
 
 def load(

@@ -117,6 +117,7 @@ def test_failures_have_a_message_and_an_exit_code(line, code, message, command):
     assert not printed.out
 
 
+@pytest.mark.slow
 def test_the_module_runs_as_a_program():
     result = subprocess.run([sys.executable, "-m", "sounder", "train"], capture_output=True, text=True)
     assert result.returncode == 2

@@ -10,9 +10,10 @@ from toy_envs import Bits
 
 import sounder
 from sounder import A2C, A3C, DQN, IMPALA, PPO, SAC, TRPO, Model, NStepQ
-from sounder._health import health
+from sounder._health import health, setup
 from sounder._health.history import History
 from sounder._runs.folder import RunFolder
+from sounder._training import metrics_log
 from sounder._training.callbacks import findings
 from sounder._training.display import Display
 
@@ -235,6 +236,7 @@ def test_no_advice_names_a_setting_that_is_already_so(code, words, off, on):
     assert words not in message(train(Blind, **{"steps": 24_000} | on), code)
 
 
+@pytest.mark.slow
 def test_a_slow_start_is_mentioned_once_and_is_no_finding(monkeypatch, capsys):
     def env():
         time.sleep(2.5 * (sounder.env_context()[::2] == (1, "train")))
@@ -280,6 +282,7 @@ def test_skipped_gradients_are_counted():
     assert "3 so far" in message(run, "non_finite_gradients")
 
 
+@pytest.mark.slow
 def test_a_long_queue_of_rollouts_is_named(capsys):
     class SlowLearner(IMPALA):
         def update(self, learner, batch):
@@ -291,20 +294,25 @@ def test_a_long_queue_of_rollouts_is_named(capsys):
 
 
 @pytest.mark.parametrize("algo", [A2C(rollout=16), IMPALA(rollout=16)], ids=repr)
+@pytest.mark.slow
 def test_a_straggler_and_too_few_cores_are_named(algo, capsys, monkeypatch):
     monkeypatch.setattr(findings, "usable_cores", lambda: 1)
-    run = train_until("straggler", capsys, lambda: Slow(0.005), algo, workers=2, envs=32)
+    monkeypatch.setattr(setup, "_STRAGGLER_SECONDS", 0.2)
+    monkeypatch.setattr(health, "_LONGEST_SECONDS", 0.1)
+    monkeypatch.setattr(metrics_log, "_FEWEST_STEPS", 200)
+    run = train_until("straggler", capsys, lambda: Slow(0.001), algo, workers=2, envs=32)
     assert "Worker 0" in message(run, "straggler")
     assert "workers=1" in message(run, "more_workers_than_cores")
 
 
 @pytest.mark.parametrize("algo", ["a2c", "a3c"], ids=["all wait for it", "the others go on"])
+@pytest.mark.slow
 def test_a_stuck_worker_is_named(algo, monkeypatch):
     def interrupt(display, text):
         if "[worker_silent]" in text:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(health, "_SILENT_SECONDS", 1.0)
+    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.3)
     monkeypatch.setattr(Display, "warn", interrupt)
     settings = {"workers": 2, "steps": None, "seconds": 120, "progress": False}
     with pytest.raises(KeyboardInterrupt) as caught:

@@ -59,14 +59,19 @@ def test_a_command_outlives_it_while_starting(tmp_path):
     assert main(["train", "a2c", f"{tmp_path / 'slow.py'}:Victim", *flags]) == 0
 
 
-@pytest.mark.parametrize("everyone", [False, True], ids=["the command", "every process"])
-def test_each_of_several_seeds_saves_and_goes_on(tmp_path, everyone):
+@pytest.mark.slow
+def test_each_of_several_seeds_saves_and_goes_on(tmp_path):
     folders = [RunFolder(tmp_path / f"seed-{seed}") for seed in (0, 1)]
     flags = ["--seeds", 2, "--jobs", 2, "--steps", "1G", "--checkpoint-seconds", 1000, "--out", tmp_path]
     with Command("train", "a2c", "victims:Victim", *flags) as command:
         eventually(lambda: all(folder.metrics() for folder in folders))
-        for process in [command, *command.family() * everyone]:
-            process.send_signal(signal.SIGUSR1)
-        eventually(lambda: all(folder.checkpoint_steps()[-1] for folder in folders))
-        eventually(lambda: all(each.metrics()[-1]["steps"] > each.checkpoint_steps()[-1] for each in folders))
+        for processes in ([command], [command, *command.family()]):
+            before = [folder.checkpoint_steps()[-1] for folder in folders]
+            for process in processes:
+                process.send_signal(signal.SIGUSR1)
+            for folder, steps in zip(folders, before, strict=True):
+                eventually(lambda folder=folder, steps=steps: folder.checkpoint_steps()[-1] > steps)
+            eventually(
+                lambda: all(each.metrics()[-1]["steps"] > each.checkpoint_steps()[-1] for each in folders)
+            )
         assert command.poll() is None

@@ -45,7 +45,8 @@ def run_with(fault, folder, *arguments):
         return subprocess.call(command, cwd=folder, env=variables, stdout=output, stderr=output)
 
 
-@pytest.mark.parametrize("fault", ["closed", "full", "no reader", "hung up"])
+@pytest.mark.parametrize("fault", ["closed", "hung up"])  # The commands below meet the other faults.
+@pytest.mark.slow
 def test_a_script_goes_on_without_its_output(fault, tmp_path):
     assert run_with(fault, tmp_path, "-c", SCRIPT) == 0
     assert RunFolder(tmp_path / "run").checkpoint_steps()[-1] == 768
@@ -60,6 +61,7 @@ def test_a_script_goes_on_without_its_output(fault, tmp_path):
         ("no reader", "train a2c victims:Victim --steps many", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_command_keeps_its_exit_code(fault, words, code, tmp_path):
     assert run_with(fault, tmp_path, "-m", "sounder", *words.split()) == code
 

@@ -54,6 +54,7 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_of_a_save_leaves_a_run_that_goes_on(tmp_path, monkeypatch):
     live, copies = tmp_path / "run", []
 

@@ -11,6 +11,7 @@ from sounder import ConfigError
 from sounder._runs.lock import is_locked, lock_folder
 
 
+@pytest.mark.slow
 def test_a_writer_is_seen_excludes_others_and_holds_nothing_once_killed(tmp_path):
     code = """
 import pathlib, sys
@@ -32,6 +33,7 @@ with lock_folder(pathlib.Path(sys.argv[1])):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_a_forked_child_does_not_hold_the_lock(tmp_path):
     code = """
 import os, pathlib, sys

@@ -38,6 +38,7 @@ def words_of(file):
     return " ".join(re.sub(r"<style>.*</style>|<[^>]*>", " ", Path(file).read_text(), flags=re.S).split())
 
 
+@pytest.mark.slow
 def test_seeds_are_grouped_and_setups_compared(command):
     for seed, last in enumerate((10, 20, 30)):
         write_run(f"runs/a/seed-{seed}", [None, 1, last], seed)
@@ -127,6 +128,7 @@ def test_the_page_in_a_browser(command, tmp_path):
     assert all(part in text for part in (f"info/{HOSTILE}", f"{HOSTILE} {HOSTILE}", "runs/<b>", "flat = 3"))
 
 
+@pytest.mark.slow
 def test_seeds_and_the_report_give_the_users_measure(command):
     _, out, _ = command("train a2c envs.py:Graded --steps 1000 --seeds 2 --best-by=-info/wrong --out runs/a")
     command("train a2c envs.py:Graded --steps 0 --out runs/untrained")

@@ -21,6 +21,7 @@ def test_one_value_has_no_interval():
     assert (str(estimate([2.0])), estimate([None])) == ("2.00", None)
 
 
+@pytest.mark.slow
 def test_each_seed_is_the_run_that_it_would_be_alone(command):
     words = "train a2c envs.py:Match --steps 1000 --seed 5 --seeds 3 --jobs 2 --out all"
     code, out, errors = command(f"{words} --json")
@@ -39,6 +40,7 @@ def test_each_seed_is_the_run_that_it_would_be_alone(command):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
     words = "train a2c envs.py:Match --seeds 3 --jobs 2 --out all"
     begun = [RunFolder(f"all/seed-{seed}") for seed in (0, 1)]
@@ -56,6 +58,7 @@ def test_ctrl_c_leaves_every_seed_resumable(command, interrupt):
     assert [run.metrics()[: len(rows)] for run, rows in zip(begun, earlier, strict=True)] == earlier
 
 
+@pytest.mark.slow
 def test_a_failing_seed_shows_the_users_error(command):
     code, _, errors = command("train a2c envs.py:Broken --seeds 2 --jobs 1 --out all")
     assert code == 1

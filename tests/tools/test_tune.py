@@ -53,6 +53,7 @@ def test_a_bad_space_is_refused_before_anything_is_written(command, flags, words
     assert (code, words in errors, Path("runs").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_it_rescues_a_bad_start_and_writes_a_config_that_trains(command):
     # A random policy scores 2, and a perfect one 4.
     words = "tune a2c envs.py:Match --lr 1e-8 --rollout 8 --steps 2500 --jobs 1 --seeds 2 --out t"
@@ -81,6 +82,7 @@ def test_it_rescues_a_bad_start_and_writes_a_config_that_trains(command):
     assert "Upgrade" in command(f"{words} --resume auto")[2]
 
 
+@pytest.mark.slow
 def test_parallel_trials_go_on_after_a_kill(command, interrupt):
     words, journal = "tune a2c envs.py:Match --steps 500 --jobs 2 --seeds 1 --out t", Path("t/trials.jsonl")
     interrupt(
@@ -100,6 +102,7 @@ def test_parallel_trials_go_on_after_a_kill(command, interrupt):
     assert out.endswith("sounder train a2c envs.py:Match --config t/best.toml --steps 500\n")
 
 
+@pytest.mark.slow
 def test_it_gives_up_when_every_trial_fails_and_frees_the_folder(command):
     code, _, errors = command("tune a2c envs.py:Broken --jobs 1 --out t")
     assert (code, "All 4 trials failed" in errors, "the belt snapped" in errors) == (1, True, True)
@@ -107,6 +110,7 @@ def test_it_gives_up_when_every_trial_fails_and_frees_the_folder(command):
 
 
 @pytest.mark.parametrize(("best_by", "learns"), [("-info/wrong", True), ("info/wrong", False)])
+@pytest.mark.slow
 def test_the_best_trial_is_the_best_by_the_users_measure(command, best_by, learns):
     words = "tune a2c envs.py:Graded --lr 1e-8 --rollout 8 --steps 2500 --jobs 1 --seeds 2 --trials 2 --out t"
     assert command(f"{words} --best-by={best_by}")[0] == 0

@@ -40,6 +40,7 @@ def acts_alike(run, file):
     return np.array_equal(sounder.load(file).act(np.ones(3)), run.agent.act(np.ones(3)))
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_run_with_settings_rows_findings_and_the_agent(tmp_path, caplog):
     mlflow = pytest.importorskip("mlflow")
     mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/mlflow.db")
@@ -88,6 +89,7 @@ def items(entries):
     return {entry.key or entry.nested_key[-1]: json.loads(entry.value_json) for entry in entries}
 
 
+@pytest.mark.slow
 def test_wandb_has_one_run_with_settings_rows_findings_and_the_agent(tmp_path, caplog):
     pytest.importorskip("wandb")
     run = twice("wandb", tmp_path / "run")
@@ -109,6 +111,7 @@ def test_wandb_has_one_run_with_settings_rows_findings_and_the_agent(tmp_path, c
     assert "The tracker" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_users_own_wandb_run_keeps_its_config():
     wandb = pytest.importorskip("wandb")
     own = {"env": "staging", "seed": 77, "algo": {"lr": 1}}

@@ -35,6 +35,7 @@ sounder.train(InACell, "a2c", steps="1G", workers=2, on_update=press_stop, out="
 ]
 
 
+@pytest.mark.slow
 def test_a_notebook_trains_on_a_class_in_a_cell_and_keeps_an_interrupted_run(tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     pytest.importorskip("ipykernel")

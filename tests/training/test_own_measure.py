@@ -126,6 +126,7 @@ def test_a_function_is_a_schedule_like_any_other():
 
 
 @pytest.mark.parametrize("algo", ["a3c", "dppo"])
+@pytest.mark.slow
 def test_a_schedule_reaches_the_workers(algo):
     run = train(Walk, pinned(algo, lr=lambda done: 0.125), workers=2)
     assert run.metrics[-1]["lr"] == 0.125

@@ -92,6 +92,7 @@ def test_shared_values_continue(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["a3c", "dppo"])
+@pytest.mark.slow
 def test_a_run_goes_on_with_another_worker_count_and_new_seeds(algo, tmp_path):
     def env():
         return Victim(tmp_path)

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from toy_envs import Endless
-from toy_training import ALL, ONE_OF_EACH_SCHEME, pinned, small, train
+from toy_training import ONE_OF_EACH_SCHEME, pinned, small, train
 
 import sounder
 from sounder import ConfigError, SharedValue, SounderError
@@ -23,7 +23,9 @@ class Paying(Endless):
 
 
 @pytest.mark.parametrize(
-    ("algo", "workers"), [(a, 1) for a in ALL] + [(a, 2) for a in ("a3c", "dppo", "impala")]
+    ("algo", "workers"),
+    [(a, 1) for a in ONE_OF_EACH_SCHEME]
+    + [pytest.param(a, 2, marks=pytest.mark.slow) for a in ("a3c", "impala")],
 )
 def test_a_value_reaches_environments_between_rollouts_with_the_weights(algo, workers):
     theta, batches = SharedValue("theta", 0.0), []

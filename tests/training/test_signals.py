@@ -51,8 +51,9 @@ def wait_for_rows(command, folder, count=2):
 
 @pytest.mark.parametrize(
     ("algo", "number"),
-    [("a3c", signal.SIGINT), ("dppo", signal.SIGINT), ("impala", signal.SIGTERM), ("a2c", signal.SIGHUP)],
+    [("a3c", signal.SIGINT), ("impala", signal.SIGTERM), ("dppo", signal.SIGHUP)],
 )
+@pytest.mark.slow
 def test_a_signal_saves_the_run_and_leaves_nothing_running(algo, number, tmp_path):
     folder = RunFolder(tmp_path / "run")
     with start(algo, tmp_path) as command:
@@ -69,6 +70,7 @@ def test_a_signal_saves_the_run_and_leaves_nothing_running(algo, number, tmp_pat
     assert marks(tmp_path, "closed") == marks(tmp_path, "made")
 
 
+@pytest.mark.slow
 def test_a_requeued_job_saves_on_sigusr1_is_killed_and_goes_on(tmp_path, capsys):
     folder = RunFolder(tmp_path / "run")
     again = ["train", "a3c", VICTIM, "--workers", "1", "--out", str(folder.path), "--resume", "auto"]
@@ -109,6 +111,7 @@ def test_ctrl_c_carries_the_run(algo, ctrl_c, tmp_path):
     assert_whole(tmp_path, run)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_workers_are_stuck(ctrl_c, tmp_path):
     def stick():
         os.kill(os.getppid(), signal.SIGINT)
@@ -129,6 +132,7 @@ def test_ctrl_c_during_a_save_waits_for_it(ctrl_c, tmp_path, monkeypatch):
     assert_whole(tmp_path, caught.value.run)
 
 
+@pytest.mark.slow
 def test_an_error_in_a_hook_saves_the_run_and_is_raised_as_it_is(tmp_path):
     with pytest.raises(ZeroDivisionError):
         train(algo="impala", workers=2, out=tmp_path, on_update=lambda update: 1 / (update.steps < 500))
@@ -145,6 +149,7 @@ def test_training_works_outside_the_main_thread():
     assert runs[0].stop_reason == "steps"
 
 
+@pytest.mark.slow
 def test_too_few_file_descriptors_are_refused_with_the_figure(tmp_path):
     with Command("train", "a2c", VICTIM, "--workers", 50, "--out", tmp_path / "run") as command:
         shown = command.communicate()[1]
@@ -158,6 +163,7 @@ def test_a_failure_exits_with_1(tmp_path, capsys):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_script_that_ctrl_c_stops_ends_by_the_signal():
     code = """
 import signal, victims

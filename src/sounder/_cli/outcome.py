@@ -38,10 +38,8 @@ def _show(run: "Run", as_json: bool) -> None:
     if run.findings:
         print(f"Findings: {', '.join(finding.code for finding in run.findings)}. See docs/not-learning.md.")
     if run.steps:
-        print(
-            f"Saved in {run.path}"
-            + (f". Continue with: sounder resume {run.path}" * (run.stop_reason == "interrupted"))
-        )
+        advice = f". Continue with: sounder resume {run.path}" if run.stop_reason == "interrupted" else ""
+        print(f"Saved in {run.path}{advice}")
 
 
 def report(start: Callable[[], "Run"], as_json: bool) -> int:

@@ -107,7 +107,7 @@ def of_policy(policy: str, column: str) -> str:
 
 
 class PolicyMetrics(Metrics):
-    """Of one policy among several. Only its losses and steps are its own. What it logs goes to the `run`'s."""
+    """The metrics of one policy among several. Only its losses and steps are its own; what it logs is the `run`'s."""
 
     def __init__(self, run: Metrics, policy: str) -> None:
         super().__init__()

@@ -23,7 +23,8 @@ _STEADY_ROWS, _STEADY_CORRELATION = 8, 0.9
 def either(*cures: str | bool | None) -> str:
     """A sentence of those that apply: write each as `applies and "words"`."""
     *others, last = (cure for cure in cures if isinstance(cure, str))
-    sentence = f"{', '.join(others)}{',' * (len(others) > 1)} or {last}." if others else f"{last}."
+    comma = "," if len(others) > 1 else ""
+    sentence = f"{', '.join(others)}{comma} or {last}." if others else f"{last}."
     return sentence[0].upper() + sentence[1:]
 
 
@@ -44,7 +45,7 @@ class Facts:
     own_network: bool
     memory: bool
     uniform_entropy: float
-    """Of a uniform choice among the discrete actions."""
+    """The entropy of a uniform choice among the discrete actions."""
     continuous_actions: int
     masked: bool
     layers: dict[str, bool]
@@ -105,7 +106,7 @@ class History:
 
     @cached_property
     def score(self) -> Episodes | None:
-        """Of the latest episodes. The mean is the median of a few rows' means."""
+        """Return the score of the latest episodes. The mean is the median of a few rows' means."""
         later = [episodes for row in self.rows[-_SMOOTHED_ROWS:] if (episodes := self._after_baseline(row))]
         return later[-1]._replace(mean=statistics.median(each.mean for each in later)) if later else None
 

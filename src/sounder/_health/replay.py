@@ -4,7 +4,7 @@ from sounder._health.history import History, Words, either
 
 _ROWS = 3
 _COLLAPSED = 1e-4
-"""Of the first temperature."""
+"""A temperature has collapsed at this share of the first one."""
 
 
 def values_diverge(run: History) -> Words:

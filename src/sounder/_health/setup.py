@@ -15,7 +15,7 @@ _LONGEST_EPISODE = 30_000  # Atari games are cut at 27,000 steps.
 
 
 def _had_time_to_find_reward(run: History) -> bool:
-    """With many environments, many steps may all be early in their first episodes."""
+    """Many steps may all be early in their first episodes, if there are many environments."""
     envs = run.facts.options["envs"]
     if run.facts.algorithm.get("hindsight") and run.spent < 1:  # It learns long before it first succeeds.
         return False
@@ -26,7 +26,7 @@ def _had_time_to_find_reward(run: History) -> bool:
 
 def _try_hindsight(run: History) -> str:
     wanted = run.facts.goals and not run.facts.algorithm.get("hindsight")
-    return " This environment has goals, so try sac, td3 or dqn with hindsight=True." * wanted
+    return " This environment has goals, so try sac, td3 or dqn with hindsight=True." if wanted else ""
 
 
 def no_reward(run: History) -> Words:
@@ -61,7 +61,7 @@ def constant_reward(run: History) -> Words:
 def episodes_never_end(run: History) -> Words:
     episodes, envs = run.latest["episodes"], run.facts.options["envs"]
     since = list(itertools.takewhile(lambda row: row["episodes"] == episodes, reversed(run.rows)))[-1]
-    steps = (run.steps - since["steps"] * bool(episodes)) // envs
+    steps = (run.steps - (since["steps"] if episodes else 0)) // envs
     limit = _LONGEST_EPISODE if episodes or not run.untrained else 5_000
     if not (episodes or run.facts.pixels) and run.spent >= 1:
         limit = 1_200  # Most time limits are 1,000 or less.
@@ -224,7 +224,7 @@ def more_workers_than_cores(run: History) -> Words:
     if run.facts.options["backend"] != "local" or workers <= cores:
         return None
     return (
-        f"There are {workers} workers, and this process may use {cores} core{'s' * (cores != 1)}.",
+        f"There are {workers} workers, and this process may use {cores} {'core' if cores == 1 else 'cores'}.",
         "They take turns, which is slower unless the environment mostly waits.",
         f"Set workers={cores}, or leave it unset. envs decides the size of a batch.",
     )

@@ -6,6 +6,7 @@ import re
 import sys
 import tomllib
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,22 @@ def is_plain(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """As TOML can hold it. Unset values are left out."""
+    """Return the value as TOML can hold it. Unset values are left out."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items() if item is not None}
     value = value.item() if isinstance(value, np.generic) else value
     return value if is_plain(value) else str(value)
+
+
+def flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values that are set, under names such as `algo.lr`."""
+    found: dict[str, Any] = {}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            found |= flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            found[f"{prefix}{name}"] = value
+    return found
 
 
 def dumps(config: dict[str, Any]) -> str:

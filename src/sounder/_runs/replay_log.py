@@ -25,7 +25,7 @@ class ReplayLog:
         self._folder, self.end = folder, 0
         self._writer = ThreadPoolExecutor(1, "sounder-replay")
         self._writing: tuple[Future[None], int] | None = None
-        """With the `end` to go back to if it fails."""
+        """The write that is under way, and the `end` to go back to if it fails."""
 
     def append(self, first: int, rows: Rows) -> None:
         """It waits only if the last file is still being written."""

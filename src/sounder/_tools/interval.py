@@ -23,14 +23,14 @@ class Estimate(NamedTuple):
 
 
 def _t_quantile(freedom: int) -> float:
-    """With t = sqrt(freedom) tan(angle), the density of the angle is a power of its cosine."""
+    """Return the 97.5% quantile of t = sqrt(freedom) tan(angle). The angle's density is a power of its cosine."""
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(np.interp(0.95, mass / mass[-1], edges[1:]))
 
 
 def estimate(values: Sequence[float | None]) -> Estimate | None:
-    """Of those values that are known; None if none is."""
+    """Return the estimate from those values that are known, or None if none is."""
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return Estimate(known[0], None) if known else None

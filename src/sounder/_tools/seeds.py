@@ -60,7 +60,9 @@ def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> lis
     results: dict[str, dict[str, Any]] = {}
     width = min(len(runs), jobs or side_by_side.room_for(runs[0]))
     with contextlib.closing(open_display(progress)) as display:
-        display.say(f"{len(runs)} run{'s' * (len(runs) > 1)} on {runs[0]['env'].name}, {width} at a time")
+        display.say(
+            f"{len(runs)} {'run' if len(runs) == 1 else 'runs'} on {runs[0]['env'].name}, {width} at a time"
+        )
         side_by_side.run_all(
             (functools.partial(_train, run) for run in runs),
             width,

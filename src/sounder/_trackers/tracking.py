@@ -27,13 +27,6 @@ def _named(name: str, folder: Path | None) -> Tracker:
     return TensorBoard(folder / "tensorboard")
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in table.items():
-        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return flat
-
-
 class Tracking:
     """Making one imports the clients, and can fail. Nothing after that raises or, until `close`, waits."""
 
@@ -47,7 +40,7 @@ class Tracking:
 
     def open(self, settings: dict[str, Any], steps: int) -> None:
         title = self._folder.name if self._folder else f"{settings['algo']['name']} {settings.get('env', '')}"
-        run = Opening(title.strip(), _flat(config.plain(settings)), steps)
+        run = Opening(title.strip(), config.flat(config.plain(settings)), steps)
         self._loggers = [
             AsyncLogger(name, tracker, functools.partial(self._open_one, name, run), self._warn)
             for name, tracker in self._trackers

@@ -56,12 +56,6 @@ def attributes(value: Any) -> dict[str, Any]:
     return dict(getattr(value, "__dict__", {})) if is_open and not isinstance(value, enum.Enum | type) else {}
 
 
-def names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from names_in(inner)
-
-
 def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     """Yield those with a name, a constant or an operator, leaving out the lines that only print or log."""
     every = [(each, each.positions) for each in dis.get_instructions(code) if each.positions]

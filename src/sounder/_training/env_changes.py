@@ -1,7 +1,7 @@
 """Noticing that a run's environment has changed: by a hook, as in a curriculum, or between a run and its resumption."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from sounder._shared_values import newest
@@ -18,7 +18,9 @@ class EnvChanges:
         self._plan, self._fingerprints = plan, plan.fingerprints
         seen = {name for fingerprint in self._fingerprints for name in fingerprint.shared}
         self._unplaced = plan.config.shared.keys() - seen - set(of_model)
-        self._players = {"policies": _digest_of(plan.mapping.fixed.values())}
+        players = [plain(getattr(each, "weights", each)) for each in plan.mapping.fixed.values()]
+        self._players = {"policies": digest(players)}
+        """A game's fixed players are known by their weights, or by a function's name."""
         self._changes = 0
         self._changed_at: int | None = None
         """The steps at which a hook made a change that no step has yet been taken under."""
@@ -76,11 +78,6 @@ class EnvChanges:
         self._changes += bool(training)
         self.evaluation_changed |= bool(evaluation)
         self.since_checkpoint = training
-
-
-def _digest_of(players: Iterable[Any]) -> str:
-    """Return a digest of a game's fixed players: a policy's weights, or a function's name."""
-    return digest([plain(getattr(each, "weights", each)) for each in players])
 
 
 def _differences(

@@ -15,6 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 from sounder._envs import dialects, ids
+from sounder._envs.compiled.bytecode import nested
 from sounder._envs.copying import Instance
 from sounder._envs.source import Source, Vectorized, name_of
 from sounder._shared_values import SharedValue
@@ -30,7 +31,6 @@ from sounder._training.digests import (
     is_library,
     is_small,
     is_users,
-    names_in,
     plain,
 )
 
@@ -150,7 +150,7 @@ class Fingerprint:
             self._places.setdefault(name, place)
 
     def _narrow(self, name: str, place: Callable[[], Any]) -> None:
-        """Of a table of settings, such as a script's arguments, keep only the entries that the code names."""
+        """Keep only the entries that the code names of a table of settings, such as a script's arguments."""
         value = _value_at(place)
         entries = value if type(value) is dict else attributes(value)
         named = [key for key in entries if key in self._words]
@@ -228,7 +228,8 @@ class Fingerprint:
         self._words |= words
         for word in sorted(words):
             self._add_file(word)
-        for word in sorted(words & function.__globals__.keys() & set(names_in(code))):
+        names = {name for inner in nested(code) for name in inner.co_names}
+        for word in sorted(words & names & function.__globals__.keys()):
             value = function.__globals__[word]
             self._expect(word, functools.partial(function.__globals__.get, word))
             for attribute in (

@@ -68,7 +68,7 @@ class SavedPolicies:
 
 @dataclass(frozen=True)
 class Partial:
-    """As `init`, this starts from as much of an agent, or of one saved at a path, as fits the new spaces and model."""
+    """An `init` that takes as much of an agent, or of one saved at a path, as fits the new spaces and model."""
 
     agent: "Agent | Mapping[Any, Agent] | str | os.PathLike[str]"
 

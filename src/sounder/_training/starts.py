@@ -1,11 +1,11 @@
 """Which saved policy each policy of a new run starts from. Agents go by their names, and newcomers by their roles."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sounder._rollout.mapping import PolicyMapping
+from sounder._runs import seal
 from sounder._runs.checkpoints import Saved
 from sounder._training.saved_policies import SavedPolicies
 from sounder.errors import ConfigError
@@ -89,10 +89,9 @@ def _role(name: str) -> str:
     return re.sub(r"\d+", "", name)
 
 
-def _digest(saved: Saved) -> bytes:
+def _digest(saved: Saved) -> int:
     """Return what tells policies apart. A dict of agents has a copy of a shared policy for each of them."""
-    weights = saved.group("weights")
-    return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).digest()
+    return seal.checksum(saved.group("weights"))
 
 
 def _seats(saved: Saved) -> tuple[list[str], str | None]:

@@ -53,7 +53,7 @@ def own_measures(setups: Sequence[Setup]) -> list[Plot]:
     """The columns that `best_by` names, other than the returns."""
     measures = dict.fromkeys(Measure.of(setup.settings) for setup in setups)
     return [
-        Plot(column + " (lower is better)" * (sign < 0), "steps", column)
+        Plot(f"{column} (lower is better)" if sign < 0 else column, "steps", column)
         for column, sign in measures
         if column not in ("return_mean", "eval_return")
     ]
@@ -82,7 +82,7 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
 
 
 def _short(value: float, least: float) -> str:
-    """With a suffix from `least` upwards."""
+    """Return the number as text, which has a suffix from `least` upwards."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if max(size, least) <= abs(value) < 1e12:
             return f"{value / size:.6g}{suffix}"
@@ -143,7 +143,7 @@ def _figure(width: float, height: float, **options: Any) -> Iterator[Any]:
 
 
 def svg(setups: Sequence[Setup], plot: Plot, large: bool) -> bytes:
-    """With no title or legend: the page has those, as text."""
+    """Return a chart with no title or legend, since the page has those as text."""
     width, height = (5.6, 3.3) if large else (3.6, 2.1)
     with _figure(width, height) as figure:
         # Fixed margins line the charts up, and save laying each one out twice.
@@ -166,7 +166,7 @@ def png(setups: Sequence[Setup]) -> bytes:
                 _draw(axes, own, plot, each_seed=True)
                 title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)
-            labels = [s.label + f", {len(s.records)} seeds" * (len(s.records) > 1) for s in own]
+            labels = [f"{s.label}, {len(s.records)} seeds" if len(s.records) > 1 else s.label for s in own]
             lines = [Line2D([], [], color=colour(s)) for s in own]
             columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels)) + 8))
             row.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)

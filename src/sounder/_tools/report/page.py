@@ -174,7 +174,7 @@ def _time(setups: Sequence[Setup]) -> Iterator[Markup]:
             parts = [
                 tag(
                     "span",
-                    f"{share:.0%}" * bool(share > 0.05),
+                    f"{share:.0%}" if share > 0.05 else "",
                     title=f"{_PHASES[name][0]}: {share:.1%}",
                     style=f"width:{share:.2%};background:{_PHASES[name][1]}",
                 )

@@ -16,6 +16,7 @@ from sounder._algorithms.registry import ALGORITHMS
 from sounder._health.findings import Finding
 from sounder._models.model import Model
 from sounder._runs import lock
+from sounder._runs.config import flat
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search
 from sounder.errors import CheckpointError, ConfigError
@@ -65,14 +66,6 @@ class Setup:
         return _essential(self.records[0].settings)
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", value
-
-
 def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)}
 
@@ -96,7 +89,7 @@ def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def _run(path: Path) -> Record:
     folder, running = RunFolder(path), lock.is_locked(path)
-    settings, rows = dict(_flat(_with_later_settings(folder.config()))), folder.metrics()
+    settings, rows = flat(_with_later_settings(folder.config())), folder.metrics()
     task, last = settings.get("env") or settings.get("code.env"), rows[-1] if rows else {"steps": 0}
     state = "stopped early"
     for stop, column in (("seconds", "seconds"), ("steps", "steps"), ("target", "return_mean")):
@@ -110,7 +103,7 @@ def _run(path: Path) -> Record:
 
 def _search(path: Path) -> Record:
     running, search = lock.is_locked(path), read_search(path)
-    settings = dict(_flat(search.settings))
+    settings = flat(search.settings)
     state = "in progress" if running else f"stopped by {search.stop_reason or 'a kill'}"
     best = search.best and search.best.get("options", search.best.get("choice"))
     space = json.dumps(search.settings["space"])

@@ -217,7 +217,7 @@ def tune(
 
 
 def _release_if_unused(out: Path, settings: Mapping[str, Any]) -> None:
-    """With no score to keep, the mended command may use the same folder."""
+    """Let the mended command use the same folder, if there is no score to keep."""
     if _best(_earlier_trials(out / _JOURNAL)[0], settings) is None:
         (out / _JOURNAL).unlink()
         (out / _SETUP).unlink()
