@@ -47,6 +47,10 @@ PROGRAMS = {
     "truths": lambda t: t.y.where((t.y >= 0) & ~(t.y > 1) | (t.y <= -1), t.w).masked_fill(
         t.y.sign() != t.w.sign(), 3
     ),
+    "rounding": lambda t: t.y * t.y.long() + t.y.floor() - 2 * t.y.ceil(),
+    "functions": lambda t: torch.cat(
+        [torch.where(t.y > 0, torch.exp(t.y), torch.minimum(t.y, t.w)), t.y], dim=1
+    ),
     "equality": lambda t: (t.pick == 1).float() * t.z,
     "slices": lambda t: t.x[:, 1:, ::2] + t.x[..., None, 0][:, :2] + t.x[:, -1, None, [3, 0]] + t.w[None, :2],
     "views": lambda t: (
@@ -151,6 +155,7 @@ def test_a_closing_mean_costs_nothing():
         (lambda x: x.view(-1, 2), "must stay whole and first"),
         (lambda x: x.transpose(0, 1), "must stay whole and first"),
         (lambda x: x.sum() / x.shape[0], "is not a number"),
+        (lambda x: x.sum() / len(x), "is not a number"),
         (lambda x: x.sum(2), "no axis 2"),
         (lambda x: x if x.mean() > 0 else -x, "cannot branch"),
     ],

@@ -6,7 +6,7 @@ import numpy as np
 
 from sounder._compiler.operations.batch import BatchReduction
 from sounder._compiler.operations.convolution import convolution
-from sounder._compiler.operations.elementwise import clamp, detach, equal, relu, sqrt, where
+from sounder._compiler.operations.elementwise import clamp, detach, equal, floor, relu, sqrt, where
 from sounder._compiler.operations.movement import take, transpose
 from sounder._compiler.operations.reductions import largest, spread
 from sounder._compiler.operations.sources import constant
@@ -31,6 +31,10 @@ def shift_for_exp(peak: Value) -> Value:
 def root(x: Value) -> Value:
     """Return the square root, with no gradient at zero."""
     return where(x, sqrt(where(x, x, 1)), 0)
+
+
+def truncate(x: Value) -> Value:
+    return where(x < 0, -floor(-x), floor(x))
 
 
 def is_sparse(x: Value) -> bool:

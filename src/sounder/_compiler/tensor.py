@@ -108,6 +108,16 @@ class Tensor:
     def __float__(self) -> NoReturn:
         self.__bool__()
 
+    def __len__(self) -> int:
+        return 0 + self.shape[0]  # The batch's length refuses arithmetic.
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        """Let `torch.minimum(a, b)` mean `a.minimum(b)`, and likewise for every other method."""
+        if whole := {"cat": cat, "stack": stack, "where": where}.get(function.__name__):
+            return whole(*arguments, **named or {})  # type: ignore[operator]
+        return getattr(as_tensor(arguments[0]), function.__name__)(*arguments[1:], **named or {})
+
     def __getattr__(self, name: str) -> Any:
         known = ", ".join(sorted(each for each in vars(Tensor) if not each.startswith("_")))
         raise NoSuchMethod(f"The tensors of a loss have no {name!r}. They have: {known}.")
@@ -131,6 +141,7 @@ class Tensor:
     exp, log, log1p = _method(ops.exp), _method(ops.log), _method(ops.log1p)
     tanh, sigmoid, relu = _method(ops.tanh), _method(ops.sigmoid), _method(ops.relu)
     sin, cos, sign = _method(ops.sin), _method(ops.cos), _method(lambda x: (x > 0) - (x < 0))
+    floor, ceil, long = _method(ops.floor), _method(lambda x: -ops.floor(-x)), _method(formulas.truncate)
     minimum, maximum, detach = _method(ops.minimum), _method(ops.maximum), _method(ops.detach)
 
     def pow(self, exponent: Any) -> "Tensor":
@@ -152,10 +163,6 @@ class Tensor:
         return where(mask, value, self)
 
     def float(self) -> "Tensor":
-        return self
-
-    def long(self) -> "Tensor":
-        """Return the tensor itself, which must hold whole numbers already."""
         return self
 
     # Views.

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sounder._compiler.formulas import truncate
 from sounder._compiler.operations.elementwise import copy, where
 from sounder._compiler.torch_internals import pytree, tensors_in
 from sounder._compiler.tracing.codes import Codebook, Codes, is_number
-from sounder._compiler.tracing.rules.pointwise import truncate, truth
+from sounder._compiler.tracing.rules.pointwise import truth
 from sounder._compiler.tracing.rules.table import RULES, rule
 from sounder._compiler.tracing.unsupported import Unsupported
 

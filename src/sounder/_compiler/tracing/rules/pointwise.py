@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from sounder._compiler.formulas import truncate
 from sounder._compiler.operations import elementwise as ops
 from sounder._compiler.operations.elementwise import absolute, equal, exp, floor, log, sqrt, tanh, where
 from sounder._compiler.operations.sources import constant
@@ -17,10 +18,6 @@ _LARGEST_PRODUCT = 8
 
 def truth(x: Value) -> Value:
     return 1 - equal(x, 0)
-
-
-def truncate(x: Value) -> Value:
-    return where(x < 0, -floor(-x), floor(x))
 
 
 def _round(x: Value) -> Value:
