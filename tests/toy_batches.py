@@ -4,19 +4,21 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder import Model
-from sounder._algorithms.objectives import Objectives
-from sounder._data.metrics import STATISTICS
-from sounder._models.architecture import Heads, architecture_for
+from sounder._learning.objectives import Objectives, Tables
+from sounder._models.architecture import architecture_for
 from sounder._models.network import build_network
 from sounder._specs import structure
 from sounder._specs.interface import Interface
+from sounder.learning import ActionValues, Heads
 
 
 def network_for(observed, sizes=(3,), continuous=0, masks=False, q_values=False, **model):
     parts = [spaces.Discrete(size) for size in sizes] + [spaces.Box(-1, 1, (continuous,))] * bool(continuous)
     described = map(structure.describe, (observed, spaces.Tuple(parts)))
     interface = Interface(*described, "info" if masks else None)
-    return build_network(architecture_for(interface, Model(**model), heads=Heads(q_values)))
+    return build_network(
+        architecture_for(interface, Model(**model), heads=Heads(ActionValues()) if q_values else Heads())
+    )
 
 
 def random_weights(network, rng):
@@ -66,12 +68,17 @@ def random_batch(runner, steps, envs, rng, invalid=0.15, rows=None):
     return batch
 
 
+def built(runner, batch, loss):
+    return Objectives(runner, None, print).of(loss, {}, Tables(runner.arguments(batch), batch))
+
+
 def differentiate(runner, batch, loss, rows, length):
-    """Sets the engine's gradient, and returns the sums by name."""
-    objective, sums = Objectives(runner, None, print).of(loss, batch), np.zeros(len(STATISTICS))
+    """Set the engine's gradient, and return the sums by name."""
+    objective, names = built(runner, batch, loss)
+    sums = np.zeros(2 + len(names))
     count = runner.engine.differentiate(objective, runner.arguments(batch), rows, length, sums)
     assert count == sums[0]
-    return dict(zip(STATISTICS, sums, strict=True))
+    return dict(zip(("samples", "loss", *names), sums, strict=True))
 
 
 def assert_close(found, expected, name="", tolerance=2e-4):

@@ -11,16 +11,14 @@ from sounder._version import __version__
 from sounder.errors import CheckpointError, ConfigError, EnvError, SounderError, WorkerError
 
 if TYPE_CHECKING:
-    from sounder import optim, returns, tasks
+    from sounder import learning, optim, returns, tasks
     from sounder._agent.agent import Agent
     from sounder._algorithms.a2c import A2C
     from sounder._algorithms.a3c import A3C
     from sounder._algorithms.appo import APPO
-    from sounder._algorithms.base import Algorithm
     from sounder._algorithms.dppo import DPPO
     from sounder._algorithms.dqn import DQN
     from sounder._algorithms.impala import IMPALA
-    from sounder._algorithms.learner import Learner
     from sounder._algorithms.nstep_q import NStepQ
     from sounder._algorithms.ppo import PPO
     from sounder._algorithms.reinforce import REINFORCE
@@ -32,7 +30,9 @@ if TYPE_CHECKING:
     from sounder._config.schedules import Linear
     from sounder._config.self_play import SelfPlay
     from sounder._envs.source import Atari, Vectorized, env_context
-    from sounder._models.loss import Loss
+    from sounder._learning.base import Algorithm
+    from sounder._learning.learner import Learner
+    from sounder._learning.loss import Loss
     from sounder._models.model import Model
     from sounder._rollout.outcomes import Evaluation
     from sounder._search.controller import Controller
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from sounder._training.saved_policies import Partial
     from sounder.optim import seed_worker
 
-_SUBMODULES = ("optim", "returns", "tasks")
+_SUBMODULES = ("learning", "optim", "returns", "tasks")
 _HOMES = {
     "A2C": "_algorithms.a2c",
     "A3C": "_algorithms.a3c",
@@ -59,14 +59,14 @@ _HOMES = {
     "TD3": "_algorithms.td3",
     "TRPO": "_algorithms.trpo",
     "Agent": "_agent.agent",
-    "Algorithm": "_algorithms.base",
+    "Algorithm": "_learning.base",
     "Atari": "_envs.source",
     "CompiledEnv": "_compiled_env",
     "Controller": "_search.controller",
     "Evaluation": "_rollout.outcomes",
-    "Learner": "_algorithms.learner",
+    "Learner": "_learning.learner",
     "Linear": "_config.schedules",
-    "Loss": "_models.loss",
+    "Loss": "_learning.loss",
     "Model": "_models.model",
     "NStepQ": "_algorithms.nstep_q",
     "Partial": "_training.saved_policies",
@@ -127,6 +127,7 @@ __all__ = [
     "env_context",
     "evaluate",
     "imitate",
+    "learning",
     "load",
     "optim",
     "resume",

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sounder import _shared_values
 from sounder._algorithms import imitation, registry
-from sounder._algorithms.base import Algorithm
 from sounder._algorithms.imitation import Imitation
 from sounder._config import schema
 from sounder._config.options import STOPS
 from sounder._config.self_play import SelfPlay
 from sounder._envs.source import resolve
+from sounder._learning.base import Algorithm
 from sounder._models.model import Model
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._runs.folder import RunFolder

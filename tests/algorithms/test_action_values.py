@@ -2,7 +2,6 @@
 
 import gc
 import tracemalloc
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -132,17 +131,6 @@ def test_a_buffer_that_the_system_denies_is_refused(monkeypatch):
     def denied(*shape):
         raise MemoryError
 
-    monkeypatch.setattr("sounder._algorithms.replay_state.Replay", denied)
+    monkeypatch.setattr("sounder._learning.sources.Replay", denied)
     with pytest.raises(sounder.ConfigError, match=r"more than this process may have. Lower replay_size"):
         train(Endless, "dqn")
-
-
-@pytest.mark.parametrize("parent", [sounder.SAC, sounder.TD3, sounder.DQN])
-def test_an_update_that_would_never_be_called_is_refused(parent):
-    @dataclass(frozen=True, kw_only=True)
-    class Own(parent):
-        def update(self, learner, batch):
-            pass
-
-    with pytest.raises(sounder.ConfigError, match="Own defines update"):
-        train("Pendulum-v1", Own())

@@ -13,7 +13,6 @@ from toy_envs import Cue, Endless, MaskedCue, Match
 from toy_training import REPLAY, pinned, small, train, weights
 
 import sounder
-from sounder._algorithms.replay_learner import ReplayLearner
 from sounder._compiler.engines.compiled import engine, program, threads
 
 NUMBER = Box(-1, 1, (1,))
@@ -181,13 +180,13 @@ def test_the_compiled_update_is_autograds(algo, model, tmp_path):
 
 def test_sacs_update_is_the_papers(monkeypatch):
     """Three gradient steps, written out with PyTorch's layers, distributions and Adam."""
-    seen, descend = [], ReplayLearner._descend
+    seen, descend = [], sounder.Learner.replay
 
-    def recorded(self, owed, rate):
-        descend(self, owed, rate)
-        seen.append({name: torch.tensor(x) for name, x in self._minibatches.arrays.items()})
+    def recorded(self, loss, count):
+        descend(self, loss, count)
+        seen.append({name: torch.tensor(x) for name, x in self._source._drawn.arrays.items()})
 
-    monkeypatch.setattr(ReplayLearner, "_descend", recorded)
+    monkeypatch.setattr(sounder.Learner, "replay", recorded)
     raw = {"normalize_observations": False, "normalize_rewards": False, "normalize_critics": False}
     settings = pinned("sac", lr=0.01, updates_per_step=1 / 64, warmup=0, n_step=1, target_entropy=-0.7, **raw)
     env = lambda: BySign(Cue(visible=True))  # noqa: E731
@@ -300,13 +299,13 @@ def test_an_agent_of_another_family_is_taken_only_in_part(capsys):
     env = Match(action_space=NUMBER)
     soft = train(env, "sac", 1500).agent
     with pytest.raises(
-        sounder.ConfigError, match=r"one of sac, and td3 needs another kind of network.*Partial"
+        sounder.ConfigError, match=r"has a squashed policy.*needs a deterministic policy.*Partial"
     ):
         train(env, "td3", init=soft)
-    with pytest.raises(sounder.ConfigError, match="needs normalize_critics=True"):
+    with pytest.raises(
+        sounder.ConfigError, match=r"has ActionCritics.*layer_norm=True.*ask for.*layer_norm=False"
+    ):
         train(env, pinned("sac", normalize_critics=False), init=soft)
-    with pytest.raises(sounder.ConfigError, match="extra_loss reads a rollout's advantages"):
-        train(env, "sac", extra_loss=lambda context: 0)
     squashed = train(env, "ppo", 0, init=sounder.Partial(soft), model=small(distribution="squashed")).agent
     assert squashed.act(env.observations[0]) == soft.act(env.observations[0])
 

@@ -10,7 +10,7 @@ from toy_envs import MaskedCue, Match, Walk
 from toy_training import ALL, SYNCHRONOUS, pinned, small, train, weights
 
 import sounder
-from sounder._algorithms.surrogate import Surrogate
+from sounder._algorithms import trpo
 from sounder._algorithms.trpo import conjugate_gradient
 from sounder._schemes import hogwild_worker
 
@@ -157,11 +157,11 @@ def test_a_trpo_step_nearly_fills_its_trust_region(actions):
 @pytest.mark.parametrize("model", [small(), small(encoder=lambda space: torch.nn.Linear(3, 3))])
 @pytest.mark.parametrize("fault", ["uphill", "negative curvature"])
 def test_trpo_leaves_the_policy_alone_when_no_step_is_good(fault, model, monkeypatch):
-    step, product = Surrogate.try_step, Surrogate.fisher_product
+    fisher = sounder.Learner.fisher
     if fault == "uphill":
-        monkeypatch.setattr(Surrogate, "try_step", lambda self, move, kl: step(self, -move, kl))
+        monkeypatch.setattr(trpo, "conjugate_gradient", lambda *given: -conjugate_gradient(*given))
     else:
-        monkeypatch.setattr(Surrogate, "fisher_product", lambda self, v: -product(self, v) - v)
+        monkeypatch.setattr(sounder.Learner, "fisher", lambda *given: lambda v: -fisher(*given)(v) - v)
     before, after = train(Match, pinned("a2c", lr=0), model=model), train(Match, "trpo", model=model)
     np.testing.assert_array_equal(policy_weights(after.agent), policy_weights(before.agent))
     assert not np.array_equal(weights(after.agent), weights(before.agent)), "the critic still learns"

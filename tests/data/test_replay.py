@@ -9,9 +9,9 @@ from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from toy_training import pinned, small, train
 
 import sounder
-from sounder._algorithms.replay_state import ReplayState
 from sounder._data.minibatches import Minibatches, Span
 from sounder._data.replay import STEP, Replay
+from sounder._learning.sources import ReplaySource
 
 GAMMA = 0.9
 
@@ -68,13 +68,13 @@ def logged(make, episodes):
 
 @pytest.fixture
 def states(monkeypatch):
-    opened, original = [], ReplayState.open
+    opened, original = [], ReplaySource.__init__
 
     def recorded(self, *arguments):
         opened.append(self)
         original(self, *arguments)
 
-    monkeypatch.setattr(ReplayState, "open", recorded)
+    monkeypatch.setattr(ReplaySource, "__init__", recorded)
     monkeypatch.setattr(Replay, "free", lambda self: None)  # The tests read the buffer after its run.
     return opened
 
@@ -87,10 +87,10 @@ def collect(env, size, states, steps=1600, **options):
 
 def drawn(state, span, count=600):
     network = state._run.policy.network
-    minibatches = Minibatches(
-        network.architecture.interface, network.architecture.features, network.state, span, count
+    minibatches = state._drawn = Minibatches(
+        network.architecture.interface, network.architecture.features, network.state, {}, span, count
     )
-    assert state.fill(minibatches, count, np.random.default_rng(0), GAMMA)
+    assert state._fill(state.replay, slice(count), np.random.default_rng(0), GAMMA)
     arrays = minibatches.arrays
     return arrays | {"seen": np.concatenate([arrays["features"], arrays["pixels"]], 2)}
 
@@ -218,7 +218,7 @@ def resumed(folder, states, env=Numbered, **settings):
 
 @pytest.mark.parametrize("kind", ["vector", "stacked frames"])
 def test_a_resumed_run_has_the_buffer_whole_and_no_row_is_written_twice(kind, states, tmp_path, monkeypatch):
-    monkeypatch.setattr("sounder._algorithms.replay_state._FILE_BYTES", 4000)
+    monkeypatch.setattr("sounder._learning.sources._FILE_BYTES", 4000)
     env = KINDS[kind][0]
     before = collect(env, 200, states, steps=900, out=tmp_path, checkpoint_seconds=0, keep_checkpoints=2)
     after = resumed(tmp_path, states, env)
@@ -249,7 +249,7 @@ def test_an_earlier_checkpoint_has_its_own_buffer(states, tmp_path):
 
 @pytest.mark.parametrize("lost", [slice(1, 2), slice(-1, None), slice(None)])
 def test_a_run_goes_on_without_the_files_that_are_damaged(lost, states, tmp_path, monkeypatch):
-    monkeypatch.setattr("sounder._algorithms.replay_state._FILE_BYTES", 4000)
+    monkeypatch.setattr("sounder._learning.sources._FILE_BYTES", 4000)
     episodes = []
     env = logged(lambda: Numbered((6,)), episodes)
     collect(env, 5000, states, steps=600, out=tmp_path)

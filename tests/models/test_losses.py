@@ -1,5 +1,7 @@
 """Densities and losses against their literal forms in `torch.distributions`, in double precision."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -12,9 +14,10 @@ from sounder import Loss
 from sounder._agent.runner import Runner
 from sounder._compiler.engines.engine import Arguments
 from sounder._compiler.operations.rows import load
-from sounder._data.metrics import STATISTICS
 from sounder._kernels.sampling import DISTRIBUTIONS
-from sounder._models.losses import COEFFICIENTS, Losses, policy_of
+from sounder._learning.objectives import Objectives, Tables
+from sounder._models.distributions import policy_of
+from sounder.learning import Steps
 
 SIZES, CONTINUOUS = (4, 2, 2, 3), 2
 LOGITS = sum(SIZES)
@@ -72,7 +75,12 @@ class Case:
             old = self.arrays[name]
             self.arrays[f"new_{name}"] = old + 0.15 * rng.standard_normal(old.shape, np.float32)
         self.inputs = {name: load(name, self.arrays[name].shape[1]) for name in ("new_outputs", "new_values")}
-        self.losses = Losses(network.architecture, *self.inputs.values())
+        heads = dict(zip(("outputs", "values"), self.inputs.values(), strict=True))
+        self.runner.graph, self.batch = dataclasses.replace(network.graph, outputs=heads), batch
+        self.steps, self.policy = (
+            Steps(network.architecture, self.runner.graph),
+            policy_of(network.architecture, heads["outputs"]),
+        )
         self.outputs, self.values = (self.tensor(name).requires_grad_() for name in self.inputs)
         masks = self.tensor("masks").bool()
         self.new, self.old = Literal(kind, self.outputs, masks), Literal(kind, self.tensor("outputs"), masks)
@@ -94,13 +102,13 @@ def compiled(request):
 @pytest.mark.parametrize("kind", DISTRIBUTIONS)
 def test_log_probability_entropy_and_kl_equal_pytorchs(kind, compiled):
     case = Case(kind, compiled)
-    actions, losses = case.tensor("actions"), case.losses
+    actions, steps = case.tensor("actions"), case.steps
     with torch.no_grad():
         for found, expected in (
             (case.tensor("log_probs"), case.old.log_prob(actions)),
-            (case.compute(losses.log_probs), case.new.log_prob(actions)),
-            (case.compute(losses.entropy), case.new.entropy()),
-            (case.compute(losses.divergence), case.new.kl_from(case.old)),
+            (case.compute(steps.log_probs.value), case.new.log_prob(actions)),
+            (case.compute(steps.entropy.value), case.new.entropy()),
+            (case.compute(steps.policy.kl_from(steps.old_policy).value), case.new.kl_from(case.old)),
         ):
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 if kind == "gaussian" else 2e-4)
 
@@ -136,7 +144,7 @@ def test_that_density_does_not_overflow_at_the_bounds():
 def test_the_moments_are_those_of_pytorchs_draws(kind):
     case = Case(kind, compiled=True)
     torch.manual_seed(0)
-    draws, (mean, deviation) = case.new.numbers.sample((8000,)), case.losses.policy.continuous.moments()
+    draws, (mean, deviation) = case.new.numbers.sample((8000,)), case.policy.continuous.moments()
     np.testing.assert_allclose(case.compute(mean), draws.mean(0), atol=0.04)
     np.testing.assert_allclose(case.compute(deviation), draws.std(0), rtol=0.12)
 
@@ -170,18 +178,18 @@ def test_a_loss_its_statistics_and_its_gradient_are_the_papers(loss, kind, compi
     valid = case.tensor("valid").bool()
     total[valid].mean().backward()
 
-    case.runner.coefficients[:] = [vars(loss)[name] for name in COEFFICIENTS]
-    objective = case.losses.objective(loss.policy, *map(bool, (loss.kl, loss.entropy, loss.saturation)))
+    tables = Tables(Arguments(case.arrays, 6), case.batch)
+    objective, names = Objectives(case.runner, None, print).of(loss, {}, tables)
     objective.inputs.update({f"slope of {name}": value for name, value in case.inputs.items()})
     case.arrays |= {f"slope of {name}": np.zeros_like(case.arrays[name]) for name in case.inputs}
-    sums = np.zeros(len(STATISTICS))
+    sums = np.zeros(2 + len(names))
     count = case.runner.engine.differentiate(objective, Arguments(case.arrays, 6), case.rows, 1, sums)
 
     assert count == valid.sum()
-    for name, each in (expected | {STATISTICS[1]: total}).items():
-        assert sums[STATISTICS.index(name)] / count == pytest.approx(each[valid].mean().item(), abs=2e-4), (
-            name
-        )
+    for name, each in (expected | {"loss": total}).items():
+        assert sums[1 + ("loss", *names).index(name)] / count == pytest.approx(
+            each[valid].mean().item(), abs=2e-4
+        ), name
     assert_close(case.tensor("slope of new_outputs").numpy(), case.outputs.grad.numpy(), tolerance=5e-4)
     assert_close(case.tensor("slope of new_values").numpy(), case.values.grad.numpy())
 
@@ -192,8 +200,8 @@ def test_action_values_are_the_mean_over_parts_and_the_best_is_legal():
     chosen = [part.gather(1, actions[:, [k]])[:, 0] for k, part in enumerate(parts)]
     masks = case.tensor("masks").bool().split(SIZES, 1)
     best = [part.masked_fill(~mask, -np.inf).amax(1) for part, mask in zip(parts, masks, strict=True)]
-    discrete = case.losses.policy.discrete
+    discrete = case.policy.discrete
     np.testing.assert_allclose(
-        case.compute(discrete.q_value(case.losses.actions)), sum(chosen) / 4, atol=1e-6
+        case.compute(discrete.q_value(case.steps.actions.value)), sum(chosen) / 4, atol=1e-6
     )
     np.testing.assert_allclose(case.compute(discrete.best_value()), sum(best) / 4, atol=1e-6)

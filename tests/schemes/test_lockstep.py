@@ -16,13 +16,13 @@ ALGO = pinned("dppo", minibatch=5, epochs=3)
 @pytest.fixture
 def outcomes(monkeypatch):
     """Lockstep is always tried. The list says which of the tries the workers finished."""
-    finish, finished = GradientExchange.finish_in_lockstep, []
+    finish, finished = GradientExchange._finish_in_lockstep, []
 
     def recorded(*arguments):
         finished.append(finish(*arguments))
         return finished[-1]
 
-    monkeypatch.setattr(GradientExchange, "finish_in_lockstep", recorded)
+    monkeypatch.setattr(GradientExchange, "_finish_in_lockstep", recorded)
     monkeypatch.setattr(Governor, "run", lambda self, plain, spinning, steps: spinning())
     monkeypatch.setattr(distributed, "usable_cores", lambda: 2)
     return finished
@@ -35,7 +35,7 @@ def through_the_chief(monkeypatch, env, **options):
 
 def before_the_second_try(monkeypatch, outcomes, signal_number):
     """Send a signal to a worker. One that was stopped goes on when the other has answered."""
-    finish = GradientExchange.finish_in_lockstep
+    finish = GradientExchange._finish_in_lockstep
 
     def disturbed(exchange, *arguments):
         if len(outcomes) == 1:
@@ -52,7 +52,7 @@ def before_the_second_try(monkeypatch, outcomes, signal_number):
             exchange.supervisor.receive = receive_then_continue
         return finish(exchange, *arguments)
 
-    monkeypatch.setattr(GradientExchange, "finish_in_lockstep", disturbed)
+    monkeypatch.setattr(GradientExchange, "_finish_in_lockstep", disturbed)
 
 
 @pytest.mark.parametrize(("env", "memory"), [(Walk, None), (MaskedCue, "lstm")])

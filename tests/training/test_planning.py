@@ -7,7 +7,7 @@ from toy_envs import Walk
 from toy_training import ALL
 
 from sounder._algorithms import registry
-from sounder._algorithms.base import Task
+from sounder._learning.base import Task
 from sounder._training import planning
 from sounder._training.config import read_config
 

@@ -144,7 +144,7 @@ def compare_networks(ours: Runner, theirs: Runner, batch: Batch) -> None:
         runner.engine.forward(outputs, arguments, batch.rows[0], batch.steps)
         return Measured(np.concatenate(list(tables.values()), 1), runner.engine.gradient.copy())
 
-    from sounder._models.modules.copies import one_thread
+    from sounder._compiler.modes import one_thread
 
     with one_thread():
         require_agreement(measure, ours, theirs)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from sounder._agent.lowering import lowered_network
+from sounder._agent.migration import migrated
 from sounder._agent.runner import Runner
 from sounder._compiler.graph import STATISTICS
 from sounder._compiler.layout import zeros
 from sounder._compiler.tracing.lowered import Lowered
 from sounder._data.normaliser import Moments, Scaling
-from sounder._models.architecture import AbsentCode, Architecture, Heads, MeanConversion, architecture_for
+from sounder._models.architecture import AbsentCode, Architecture, architecture_for
+from sounder._models.heads import Heads, MeanConversion
 from sounder._models.model import CONVOLUTIONS, Model
 from sounder._models.network import Network, build_network
 from sounder._models.saved_graph import graph_from_saved, graph_to_saved
@@ -25,7 +27,6 @@ from sounder.errors import CheckpointError, ConfigError
 
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, MemoryError)
 """What reading a damaged description can raise."""
-_MOST_CRITICS = 2
 
 
 @dataclass
@@ -95,7 +96,8 @@ class Policy:
             "interface": dataclasses.asdict(architecture.interface),
             "model": model,
             "code": code,
-            "heads": dataclasses.asdict(architecture.heads),
+            "heads": architecture.heads.to_saved(),
+            "conversions": architecture.conversions,
             "normalise": self.scaling.normalise,
             "observed": self.moments.count,
             "value_offset": self.value_offset,
@@ -158,15 +160,12 @@ class Policy:
 
 
 def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -> tuple[Architecture, bool]:
-    """And whether its observations are normalised."""
+    """Return a saved agent's architecture, and whether its observations are normalised."""
     try:
-        description = saved.state["agent"]
+        description = migrated(saved.state["agent"])
         interface, settings = Interface.from_saved(description["interface"]), description["model"]
         code = dict(description["code"])
-        heads = Heads(**description.get("heads") or {"q_values": bool(description["q_values"])})
-        if not (0 <= heads.critics <= _MOST_CRITICS and isinstance(heads.width + heads.critics, int)):
-            raise ValueError("impossible critics")
-        heads = dataclasses.replace(heads, conversions=_conversions(heads.conversions, interface))
+        heads, conversions = _heads(description["heads"]), _conversions(description["conversions"], interface)
         normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
         if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
             raise ValueError("unknown encoder")
@@ -175,11 +174,19 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
     architecture = architecture_for(interface, _with_code(recorded, code, model), heads=heads)
+    architecture = dataclasses.replace(architecture, conversions=conversions)
     if own := architecture.own:
         own.seed = code_seed
         own.buffers = saved.group("buffers")
         own.examples, own.refusal = saved.arrays.get("examples"), description.get("refusal")
     return architecture, normalise
+
+
+def _heads(described: dict[str, Any]) -> Heads:
+    try:
+        return Heads.from_saved(described)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
 
 
 def _conversions(described: Any, interface: Interface) -> tuple[MeanConversion, ...]:

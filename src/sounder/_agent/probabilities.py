@@ -11,7 +11,7 @@ from sounder._compiler.operations.elementwise import exp
 from sounder._compiler.operations.rows import load
 from sounder._data.batch import Batch
 from sounder._kernels.sampling import INSIDE
-from sounder._models.losses import policy_of
+from sounder._models.distributions import policy_of
 from sounder._specs import structure
 
 

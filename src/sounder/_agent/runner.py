@@ -12,11 +12,15 @@ from sounder._compiler.engines.engine import Arguments, Engine
 from sounder._compiler.graph import SHARED, STATISTICS
 from sounder._compiler.operations.rows import load
 from sounder._compiler.values import Value
-from sounder._data.batch import Batch, as_table
+from sounder._data.batch import Batch, as_table, field_shape
 from sounder._data.normaliser import Scaling
 from sounder._kernels.sampling import DISTRIBUTIONS, Choices, choose
-from sounder._models.losses import COEFFICIENTS, policy_of
+from sounder._models.assembly import HEAD
+from sounder._models.distributions import policy_of
 from sounder._models.network import Network
+
+COEFFICIENTS = tuple(f"coefficient {n}" for n in range(16))
+"""The arguments that hold a loss's numbers, so that a schedule needs no new graph."""
 
 
 class _Views(NamedTuple):
@@ -140,12 +144,26 @@ class Runner:
 
     def predict(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The log-probabilities and values that the present weights give."""
-        arguments, _, rows, steps = self._of(batch)
-        sequences = (rows[0], batch.steps + 1) if self.network.state else (batch.rows.ravel(), 1)
-        self.engine.forward(self._predicting, arguments, *sequences)
+        arguments, _, _, steps = self._of(batch)
+        self.engine.forward(self._predicting, arguments, *self._all_rows(batch))
         self.scorer.forward(self._rescoring, arguments, steps)
         log_probs, values = (arguments.arrays[f"predicted_{name}"] for name in ("log_probs", "values"))
         return log_probs.reshape(-1, batch.envs).copy(), values.reshape(-1, batch.envs).copy()
+
+    def head(self, batch: Batch, name: str, t: int | None = None) -> np.ndarray:
+        """Return what a further head gives: for row `t`, or else for all of them in turn."""
+        (arguments, _, rows, _), value = self._of(batch), self.graph.outputs[HEAD + name]
+        assert isinstance(arguments.arrays, dict)
+        table = arguments.arrays.setdefault(HEAD + name, np.empty((batch.rows.size, value.width), np.float32))
+        found, outputs = table.reshape(field_shape(batch.rows.shape, value.width)), ((HEAD + name, value),)
+        if t is not None:
+            self.engine.forward(outputs, arguments, rows[t])
+            return found[t]
+        self.engine.forward((*outputs, self._predicting[-1]), arguments, *self._all_rows(batch))
+        return found.copy()
+
+    def _all_rows(self, batch: Batch) -> tuple[np.ndarray, int]:
+        return (batch.rows[0], batch.steps + 1) if self.network.state else (batch.rows.ravel(), 1)
 
     def _read_shared_values(self) -> None:
         for _, value, numbers in self._shared:

@@ -14,12 +14,13 @@ class TimeLimits:
         self._finals: dict[int, Batch] = {}
         """Room to value them in, for each width of batch."""
 
-    def final_values(self, batch: Batch, values: np.ndarray) -> np.ndarray:
-        """`batch.final_values` by the present weights, which have just predicted `values`."""
+    def final_values(self, batch: Batch, values: np.ndarray, head: str | None = None) -> np.ndarray:
+        """Return `batch.final_values` by the present weights, whose critic or `head` has just predicted `values`."""
+        otherwise = batch.final_values if head is None else values[:-1]
         if not np.count_nonzero(batch.truncated):
-            return batch.final_values
+            return otherwise
         # A step that is cut short by a failure is followed by its own observation, and not by a reset.
-        result = np.where(batch.starts[1:], batch.final_values, values[1:])
+        result = np.where(batch.starts[1:].T, otherwise.T, values[1:].T).T
         times, envs = np.nonzero(batch.truncated & batch.starts[1:])
         owners = np.full(batch.final_features.shape[:2], -1)
         np.maximum.at(owners, (batch.slot_of(times), envs), times)
@@ -37,7 +38,7 @@ class TimeLimits:
         if batch.states.size:
             remembered = self._runner.arguments(batch).arrays["predicted_states"]
             as_table(finals.states)[:count] = remembered[batch.rows[times, envs]]
-        for row in range(rows):
-            self._runner.value(finals, row)
-        result[times, envs] = finals.values.ravel()[:count]
+        for row, own in enumerate(np.arange(count).reshape(rows, batch.envs)):
+            found = self._runner.head(finals, head, row) if head else self._runner.value(finals, row)
+            result[times[own], envs[own]] = found
         return result

@@ -1,1 +1,1 @@
-"""What the update is: one short file for each algorithm. Nothing here knows about processes."""
+"""The built-in algorithms, one short file each. They use only the public names of `sounder.learning`."""

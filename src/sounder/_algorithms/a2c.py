@@ -6,14 +6,18 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import ActorCritic, Task, loss_weights
-from sounder._config.schedules import Linear, Schedule
-from sounder._models.loss import Loss
+from sounder._algorithms.actor_critic import ActorCritic, loss_weights
+from sounder.learning import (
+    Heads,
+    Linear,
+    Loss,
+    Schedule,
+    Spaces,
+    Task,
+)
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
-
+    from sounder.learning import Batch, Learner
 
 _ROLLOUT = 64
 
@@ -46,10 +50,11 @@ def single_step_defaults(algorithm: ActorCritic, task: Task) -> dict[str, Any]:
 class A2C(ActorCritic):
     """Advantage actor-critic."""
 
-    _continuous_activation = "relu"
-
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
+
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(activation="relu" if spaces.continuous else "tanh")
 
     def update(self, learner: Learner, batch: Batch) -> None:
         learner.estimate(batch, self.gae_lambda, self.normalize_advantages)

@@ -1,10 +1,18 @@
 """Asynchronous advantage actor-critic (Mnih et al. 2016): A2C's update, made by every worker on shared weights."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.a2c import A2C
-from sounder._algorithms.base import Asynchronous, Task
+from sounder.learning import (
+    Asynchronous,
+    Task,
+)
+
+if TYPE_CHECKING:
+    pass
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -5,16 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Task, loss_weights
+from sounder._algorithms.actor_critic import loss_weights
 from sounder._algorithms.impala import IMPALA
 from sounder._algorithms.ppo import PPO
-from sounder._config.schedules import Linear, Schedule
-from sounder._config.schema import inherit
-from sounder._models.loss import Loss
+from sounder.learning import (
+    Linear,
+    Loss,
+    Schedule,
+    Task,
+    inherit,
+)
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,7 +33,7 @@ class APPO(IMPALA):
         own |= {"rollout": 32, "gae_lambda": 0.9} if task.pixels else {}
         return super().defaults(task) | own
 
-    def _epochs_at_once(self) -> int:
+    def epochs_at_once(self) -> int:
         return self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:

@@ -1,9 +1,18 @@
 """Distributed PPO (Heess et al. 2017): PPO's update, with each gradient computed where its data was collected."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sounder._algorithms.ppo import PPO
-from sounder._config.schema import integer, setting
+from sounder.learning import (
+    integer,
+    setting,
+)
+
+if TYPE_CHECKING:
+    pass
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -5,16 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Task
-from sounder._algorithms.nstep_q import NStepQ
-from sounder._algorithms.off_policy import QLearning, Terms, squared_errors
-from sounder._config.schedules import Linear, Progress, value_at
-from sounder._config.schema import flag, inherit, number, setting
-from sounder._models.architecture import Architecture, Heads
-from sounder.errors import ConfigError
+from sounder._algorithms.nstep_q import NStepQ, falling_epsilon
+from sounder.learning import (
+    ActionValues,
+    Heads,
+    Linear,
+    Progress,
+    QLearning,
+    Spaces,
+    Task,
+    flag,
+    inherit,
+    number,
+    setting,
+)
 
 if TYPE_CHECKING:
-    from sounder._models.transitions import Transitions
+    from sounder.learning import Steps
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,28 +43,16 @@ class DQN(QLearning):
             "exploration_steps": 200_000 if task.pixels else 20_000,
         }
 
-    def _heads(self) -> Heads:
-        return Heads(q_values=True, dueling=self.dueling, width=128, revision=1)
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(ActionValues(self.dueling), width=128, activation="relu")
 
-    def _check(self, architecture: Architecture) -> None:
-        super()._check(architecture)
-        if architecture.interface.actions.continuous:
-            raise ConfigError(
-                "dqn needs discrete actions, and some of these are continuous. Use sac, td3 or ppo."
-            )
+    def exploration(self, worker: int, progress: Progress) -> float:
+        return falling_epsilon(self.first_epsilon, self.final_epsilon, self.exploration_steps, progress)
 
-    def _epsilon(self, progress: Progress) -> float:
-        return value_at(
-            Linear(max(self.first_epsilon, self.final_epsilon), self.final_epsilon, self.exploration_steps),
-            progress,
-        )
-
-    def _terms(self, steps: Transitions) -> Terms:
-        assert steps.valuation
-        if self.double:
-            best = steps.valuation.greedy_value(steps.lagged(steps.action_values))
-        else:
-            best = steps.lagged(steps.values)
-        value = steps.valuation.q_value(steps.actions, steps.action_values)
-        loss = squared_errors([value], steps.returns(best))
-        return Terms({"all": loss}, {"value_loss": loss, "q_mean": value})
+    def loss(self, steps: Steps) -> Any:
+        best = steps.greedy(steps.target(steps.action_values)) if self.double else steps.target(steps.values)
+        value = steps.chosen(steps.action_values)
+        loss = (value - steps.bootstrap(best)).square()
+        steps.log("value_loss", loss)
+        steps.log("q_mean", value)
+        return loss

@@ -8,18 +8,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Task
-from sounder._algorithms.off_policy import OffPolicy, Terms
-from sounder._algorithms.state import AlgorithmState
-from sounder._config.schedules import Linear
-from sounder._config.schema import number, setting
-from sounder._models.architecture import is_bounded
+from sounder import learning
+from sounder.learning import (
+    Linear,
+    OffPolicy,
+    Task,
+    number,
+    setting,
+)
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from sounder._compiler.values import Value
-    from sounder._models.transitions import Transitions
+    from sounder.learning import Steps, Tensor
 
 STEPS = 20_000
 """The length of a run that is given no limit."""
@@ -36,42 +35,46 @@ class Imitation(OffPolicy):
         own = {"lr": Linear(2e-3), "warmup": 0, "n_step": 8, "tau": 0.05}
         return super().defaults(task) | own
 
-    def _new_state(self, weights: np.ndarray) -> AlgorithmState:
-        from sounder._algorithms.lessons import Lessons  # Settings must load without the kernels.
+    def loss(self, steps: Steps) -> Any:
+        policy_loss = steps.demonstrated * self._negative_log_likelihood(steps)
+        value_loss = (
+            (steps.values - steps.bootstrap(steps.target(steps.values))).where(steps.rewarded, 0).square()
+        )
+        steps.log("value_loss", value_loss)
+        steps.log("policy_loss", policy_loss)
+        steps.log("entropy", steps.entropy)
+        return {"critic": value_loss, "policy": policy_loss}
 
-        return Lessons(self, weights)
+    def _negative_log_likelihood(self, steps: Steps) -> Tensor:
+        policy, choices = steps.policy, steps.spaces.choices
+        labels = steps.actions.where(steps.demonstrated.unsqueeze(1), 0)
 
-    def _terms(self, steps: Transitions) -> Terms:
-        """A label or a return is NaN where it is unknown."""
-        from sounder._compiler.operations.elementwise import clamp, equal, where
-        from sounder._compiler.operations.movement import columns, join
+        def blurred_by(blur: Tensor) -> Tensor:
+            numbers = _aim(labels[:, choices:], steps) + blur
+            if policy.is_bounded:
+                numbers = numbers.clamp(-_NEAR_THE_BOUND, _NEAR_THE_BOUND)
+            return -policy.log_prob(learning.cat([labels[:, :choices], numbers], 1) if choices else numbers)
 
-        choices, first = len(steps.layout.sizes), columns(steps.actions, 0, 1)
-        labels = where(labelled := equal(first, first), steps.actions, 0)
-
-        def surprise_at(blur: Value) -> Value:
-            blurred = _aim(columns(labels, choices, blur.width), steps) + blur
-            inside = clamp(blurred, -_NEAR_THE_BOUND, _NEAR_THE_BOUND) if steps.is_bounded else blurred
-            return -steps.policy.log_prob(join(columns(labels, 0, choices), inside))
-
-        if steps.layout.continuous:  # Opposite blurs widen the deviation, and cancel in the mean's gradient.
-            surprise = 0.5 * (surprise_at(self.noise * steps.noise) + surprise_at(-self.noise * steps.noise))
+        if steps.spaces.continuous:  # Opposite blurs widen the deviation, and cancel in the mean's gradient.
+            loss = 0.5 * (blurred_by(self.noise * steps.noise) + blurred_by(-self.noise * steps.noise))
         else:
-            surprise = -steps.policy.log_prob(labels)
-        if steps.policy.discrete:
-            surprise = surprise - _SMOOTHING * steps.policy.discrete.mean_log_prob()
-        returns = steps.returns(steps.lagged(steps.values))
-        error = where(equal(returns, returns), steps.values - returns, 0)
-        losses = {"critic": error * error, "policy": labelled * surprise}
-        reports = {"value_loss": losses["critic"], "policy_loss": losses["policy"]}
-        return Terms(losses, reports | {"entropy": steps.policy.entropy()})
+            loss = -policy.log_prob(labels)
+        return loss - _SMOOTHING * policy.choices.mean_log_prob() if policy.choices else loss
 
 
-def _aim(labels: Value, steps: Transitions) -> Value:
-    """Where actions are clipped, a mean beyond the bound that the teacher chose is no error."""
-    from sounder._compiler.operations.elementwise import absolute, detach, where
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Cloning(Imitation):
+    """Imitation of demonstrations with no environment. Its steps are gradient steps, `rollout` of them in an update."""
 
-    if steps.is_bounded or not is_bounded(steps.layout) or not steps.policy.continuous:
+    scheme = "offline"
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {"envs": 1, "rollout": 100}
+
+
+def _aim(labels: Tensor, steps: Steps) -> Tensor:
+    """Return the labels, or the mean where that is beyond the bound that the teacher chose and would be clipped."""
+    if steps.policy.is_bounded or not steps.spaces.bounded:
         return labels
-    mean = detach(steps.policy.continuous.moments()[0])
-    return where((absolute(labels) > _NEAR_THE_BOUND) * (labels * mean > 1), mean, labels)
+    mean = steps.policy.mode.detach()
+    return mean.where((labels.abs() > _NEAR_THE_BOUND) & (labels * mean > 1), labels)

@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sounder._algorithms.a2c import single_step_defaults
-from sounder._algorithms.base import ActorCritic, Task, loss_weights
-from sounder._config.schedules import Linear
-from sounder._config.schema import integer, positive, setting
-from sounder._models.loss import Loss
+from sounder._algorithms.actor_critic import ActorCritic, loss_weights
+from sounder.learning import (
+    Heads,
+    Linear,
+    Loss,
+    Spaces,
+    Task,
+    integer,
+    positive,
+    setting,
+)
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner
 
 _LOG_RATIO_LIMIT = 30
 
@@ -25,7 +31,6 @@ class IMPALA(ActorCritic):
     """Importance-weighted actor-learner architecture."""
 
     scheme = "actor_learner"
-    _continuous_activation = "relu"
 
     rho_max: float = setting(positive, "cap on the importance weight of each step's own error", 1.0)
     c_max: float = setting(positive, "cap on the importance weights along the trace", 1.0)
@@ -37,13 +42,16 @@ class IMPALA(ActorCritic):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
 
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(activation="relu" if spaces.continuous else "tanh")
+
     def update(self, learner: Learner, batch: Batch) -> None:
         targets, advantages, _ = self._correct(learner, batch)
         batch.set_targets(advantages, targets, self.normalize_advantages)
         learner.step(batch, Loss("likelihood", **loss_weights(self, learner)))
 
     def _correct(self, learner: Learner, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """V-trace's targets and weighted advantages under the current weights, and the weights in them."""
+        """Return V-trace's targets and weighted advantages under the current weights, and the weights in them."""
         from sounder.returns import vtrace  # Settings must load without the kernels.
 
         log_probs, values = learner.predict(batch)
@@ -55,7 +63,7 @@ class IMPALA(ActorCritic):
             batch.terminated,
             batch.truncated,
             log_ratios,
-            gamma=learner._gamma,
+            gamma=learner.gamma,
             gae_lambda=self.gae_lambda,
             rho_max=self.rho_max,
             c_max=self.c_max,

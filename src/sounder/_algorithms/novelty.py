@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner
 
 _CELLS_IN_A_DEVIATION = 2
 _ENOUGH_REWARDS = 10
@@ -16,7 +15,7 @@ _ENOUGH_REWARDS = 10
 
 
 def rarity(observations: np.ndarray) -> np.ndarray:
-    """1 / √n for each row, where n rows share its cell of a grid (Tang et al. 2017), less the mean of that.
+    """Return 1 / √n for each row, where n rows share its cell of a grid (Tang et al. 2017), less the mean of that.
 
     Without the mean, the bonus would also pay for staying alive.
     """
@@ -28,11 +27,11 @@ def rarity(observations: np.ndarray) -> np.ndarray:
     return bonus - bonus.mean()
 
 
-def add_bonus(learner: Learner, batch: Batch, weight: float) -> None:
-    """Observations are counted within the batch, so the bonus is for a policy that spreads its visits."""
-    if (seen := learner.state.get("rewards_seen", 0.0)) >= _ENOUGH_REWARDS:
+def add_bonus(learner: Learner, batch: Batch, weight: float | None) -> None:
+    """Add to the scaled rewards. Observations are counted within the batch, which favours spreading the visits."""
+    if not weight or (seen := learner.state.get("rewards_seen", 0.0)) >= _ENOUGH_REWARDS:
         return
     seen = learner.state["rewards_seen"] = seen + int(np.count_nonzero(batch.rewards[batch.valid[:-1]]))
     if seen < _ENOUGH_REWARDS and (went_on := batch.valid[:-1] & batch.valid[1:] & ~batch.starts[1:]).any():
-        reached = batch.features[1:, :, : batch.interface.observations.features][went_on]
+        reached = batch.features[1:, :, : learner.spaces.features][went_on]
         batch.scaled_rewards[went_on] += weight * rarity(reached)

@@ -5,19 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Asynchronous, Task
-from sounder._algorithms.state import AlgorithmState
-from sounder._config.schedules import Linear, Progress, value_at
-from sounder._config.schema import integer, number, setting, several
-from sounder._models.architecture import Architecture, Heads
-from sounder._models.loss import Loss
 from sounder.errors import ConfigError
+from sounder.learning import (
+    ActionValues,
+    Asynchronous,
+    Heads,
+    Linear,
+    Loss,
+    Progress,
+    Spaces,
+    TargetNetwork,
+    Task,
+    integer,
+    number,
+    setting,
+    several,
+)
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -45,17 +51,15 @@ class NStepQ(Asynchronous):
             "exploration_steps": 500_000 if task.pixels else 50_000,
         }
 
-    def _heads(self) -> Heads:
-        return Heads(q_values=True, revision=1)
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(ActionValues())
 
-    def _check(self, architecture: Architecture) -> None:
-        if architecture.interface.actions.continuous:
-            raise ConfigError(
-                "n-step Q needs discrete actions, and these are continuous. Use a3c, ppo or sac."
-            )
+    def target_network(self) -> TargetNetwork:
+        return TargetNetwork(every=self.target_interval, bootstraps=True)
 
-    def _new_state(self, weights: np.ndarray) -> AlgorithmState:
-        return _TargetAndEpsilon(self, weights)
+    def exploration(self, worker: int, progress: Progress) -> float:
+        last = self.final_epsilons[worker % len(self.final_epsilons)]
+        return falling_epsilon(self.first_epsilon, last, self.exploration_steps, progress)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         # With λ = 1 only the values at the cuts count, and the collector took those from the target network.
@@ -63,22 +67,6 @@ class NStepQ(Asynchronous):
         learner.step(batch, Loss("q"))
 
 
-class _TargetAndEpsilon(AlgorithmState):
-    def __init__(self, settings: NStepQ, weights: np.ndarray) -> None:
-        super().__init__()
-        self._interval, self.longest_lag = settings.target_interval, settings.target_interval / 2
-        self._epsilons = [
-            Linear(max(settings.first_epsilon, last), last, settings.exploration_steps)
-            for last in settings.final_epsilons
-        ]
-        self.vectors["target"] = weights.copy()
-
-    def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:
-        if after // self._interval > before // self._interval:
-            self.vectors["target"][:] = weights
-
-    def epsilon(self, worker: int, progress: Progress) -> float:
-        return value_at(self._epsilons[worker % len(self._epsilons)], progress)
-
-    def bootstrap_weights(self) -> np.ndarray:
-        return self.vectors["target"]
+def falling_epsilon(first: float, last: float, steps: int, progress: Progress) -> float:
+    first = max(first, last)
+    return first + min(1.0, progress.steps / steps) * (last - first)

@@ -5,7 +5,6 @@ from typing import Any
 from sounder._algorithms.a2c import A2C
 from sounder._algorithms.a3c import A3C
 from sounder._algorithms.appo import APPO
-from sounder._algorithms.base import Algorithm
 from sounder._algorithms.dppo import DPPO
 from sounder._algorithms.dqn import DQN
 from sounder._algorithms.impala import IMPALA
@@ -16,6 +15,7 @@ from sounder._algorithms.sac import SAC
 from sounder._algorithms.td3 import TD3
 from sounder._algorithms.trpo import TRPO
 from sounder.errors import ConfigError, _unknown
+from sounder.learning import Algorithm
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "a3c": A3C,
@@ -41,7 +41,7 @@ def find(name: str) -> type[Algorithm]:
 
 
 def name_of(algorithm: Algorithm) -> str:
-    """The registered name or, for the user's own algorithm, that of its class."""
+    """Return the registered name or, for the user's own algorithm, that of its class."""
     return next(
         (name for name, kind in ALGORITHMS.items() if type(algorithm) is kind), type(algorithm).__name__
     )

@@ -1,18 +1,26 @@
 """REINFORCE (Williams 1992) with a learnt baseline."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.a2c import late_payoff_defaults
-from sounder._algorithms.base import ActorCritic, Algorithm, Task, loss_weights
-from sounder._config.schedules import Linear, Schedule
-from sounder._config.schema import inherit
-from sounder._models.loss import Loss
+from sounder._algorithms.actor_critic import ActorCritic, loss_weights
+from sounder.learning import (
+    Algorithm,
+    Heads,
+    Linear,
+    Loss,
+    Schedule,
+    Spaces,
+    Task,
+    inherit,
+)
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -23,8 +31,7 @@ class REINFORCE(Algorithm):
     at the cap of `rollout` steps, where the batch ends.
     """
 
-    _continuous_activation = "relu"
-    _shortest_rollout = math.inf
+    shortest_rollout = math.inf
 
     entropy: Schedule = inherit(ActorCritic, "entropy")
     saturation_penalty: Schedule = inherit(ActorCritic, "saturation_penalty")
@@ -40,6 +47,9 @@ class REINFORCE(Algorithm):
             super().defaults(task) | own | {"entropy": 0.0, "value_weight": 0.5, "normalize_advantages": True}
         )
 
-    def update(self, learner: "Learner", batch: "Batch") -> None:
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(activation="relu" if spaces.continuous else "tanh")
+
+    def update(self, learner: Learner, batch: Batch) -> None:
         learner.estimate(batch, gae_lambda=1.0, normalize=self.normalize_advantages)
         learner.step(batch, Loss("likelihood", **loss_weights(self, learner)))

@@ -5,13 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Task
-from sounder._algorithms.off_policy import Terms, TwinCritics, squared_errors
-from sounder._config.schema import flag, number, positive, setting
-from sounder._models.architecture import Heads
+from sounder._algorithms.twin_critics import TwinCritics, critic_loss, least
+from sounder.learning import (
+    ActionCritics,
+    Heads,
+    Parameter,
+    Spaces,
+    Squashed,
+    Task,
+    flag,
+    number,
+    positive,
+    setting,
+)
 
 if TYPE_CHECKING:
-    from sounder._models.transitions import Transitions
+    from sounder.learning import Steps, Tensor
 
 _NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 """The default target of the entropy: for each continuous action, and of a uniform choice among the legal ones."""
@@ -30,28 +39,31 @@ class SAC(TwinCritics):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {"temperature": 0.05}
 
-    def _heads(self) -> Heads:
-        return Heads(critics=2, normalize_critics=self.normalize_critics, width=128, revision=1)
-
-    def _terms(self, steps: Transitions) -> Terms:
-        from sounder._compiler.operations.elementwise import detach, exp
-        from sounder._compiler.operations.sources import parameter
-        from sounder._models.critics import TEMPERATURE, least  # Settings must load without the kernels.
-
-        log_temperature, choices = parameter(TEMPERATURE, 1), steps.policy.discrete
-        temperature = detach(self.temperature * exp(log_temperature))
-        action, entropy = steps.draw()
-        now, lagged = (
-            least(steps.expected(steps.critics(action, lagged))) + temperature * entropy
-            for lagged in (False, True)
+    def heads(self, spaces: Spaces) -> Heads:
+        critics, tuned = (
+            ActionCritics(2, self.normalize_critics),
+            Parameter("log_temperature", group="policy"),
         )
-        values = steps.chosen(steps.critics())
-        critic_loss, policy_loss = squared_errors(values, steps.returns(lagged)), -now
-        wanted: Any = self.target_entropy
-        if wanted is None:
-            wanted = _NATS_FOR_A_NUMBER * steps.layout.continuous
-            wanted += _SHARE_OF_UNIFORM * choices.uniform_entropy() if choices else 0
-        tuning = log_temperature * detach(entropy - wanted) * self.tune_temperature
-        reports = {"value_loss": critic_loss / 2, "q_mean": values[0], "policy_loss": policy_loss}
-        reports |= {"entropy": entropy, "temperature": temperature}
-        return Terms({"critic": critic_loss, "policy": policy_loss + tuning}, reports)
+        return Heads(Squashed(), critics, (tuned,), width=128, activation="relu")
+
+    def loss(self, steps: Steps) -> Any:
+        temperature = (self.temperature * steps["log_temperature"].exp()).detach()
+        action, entropy = steps.policy.draw(steps.noise)
+
+        def soft_value(target: bool) -> Tensor:
+            return least(map(steps.expected, steps.critics(action, target))) + temperature * entropy
+
+        values = [steps.chosen(critic) for critic in steps.critics()]
+        value_loss = critic_loss(steps, values, steps.bootstrap(soft_value(target=True)))
+        policy_loss = -soft_value(target=False)
+        tuning = steps["log_temperature"] * (entropy - self._wanted_entropy(steps)).detach()
+        steps.log("policy_loss", policy_loss)
+        steps.log("entropy", entropy)
+        steps.log("temperature", temperature)
+        return {"critic": value_loss, "policy": policy_loss + tuning * self.tune_temperature}
+
+    def _wanted_entropy(self, steps: Steps) -> Any:
+        if self.target_entropy is not None:
+            return self.target_entropy
+        wanted, choices = _NATS_FOR_A_NUMBER * steps.spaces.continuous, steps.policy.choices
+        return wanted + _SHARE_OF_UNIFORM * choices.uniform_entropy() if choices else wanted

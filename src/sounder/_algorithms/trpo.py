@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sounder._algorithms.base import ActorCritic, Algorithm, Task
+from sounder._algorithms.actor_critic import ActorCritic
 from sounder._algorithms.ppo import PPO
-from sounder._config.schedules import Linear, Schedule
-from sounder._config.schema import inherit, integer, number, positive, setting
-from sounder._models.loss import Loss
+from sounder.learning import (
+    Algorithm,
+    Linear,
+    Loss,
+    Schedule,
+    Task,
+    inherit,
+    integer,
+    number,
+    positive,
+    setting,
+)
 
 if TYPE_CHECKING:
-    from sounder._algorithms.learner import Learner
-    from sounder._algorithms.surrogate import Surrogate
-    from sounder._data.batch import Batch
+    from sounder.learning import Batch, Learner, Steps, Tensor
 
 _BACKTRACK = 0.8
 
@@ -57,27 +64,46 @@ class TRPO(Algorithm):
         critic = {"epochs": 5, "minibatch": 128, "lr": Linear(1e-3)}
         return super().defaults(task) | batch | critic | {"gae_lambda": 0.95, "entropy": 0.0}
 
-    def _epochs_at_once(self) -> int:
+    def epochs_at_once(self) -> int:
         return self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        from sounder._algorithms.surrogate import Surrogate  # Settings must load without the kernels.
-
         learner.estimate(batch, self.gae_lambda, normalize=True)
-        moved = self._step_policy(Surrogate(learner, batch, learner.now(self.entropy)))
-        learner.log("line_search_failed", not moved)
+        learner.log("line_search_failed", not self._step_policy(learner, batch))
         learner.epoch(batch, Loss(policy=None), self.minibatch, self.epochs)
 
-    def _step_policy(self, surrogate: Surrogate) -> bool:
-        def damped_fisher(vector: np.ndarray) -> np.ndarray:
-            return surrogate.fisher_product(vector) + self.damping * vector
+    def surrogate(self, steps: Steps, entropy: Tensor) -> dict[str, Tensor]:
+        ratios = steps.log_ratios.exp()
+        steps.log("kl", steps.policy.kl_from(steps.old_policy))
+        steps.log("entropy", steps.entropy)
+        steps.log("ratio_error", (ratios - 1).abs())
+        return {"policy": -(ratios * steps.advantages) - entropy * steps.entropy}
 
-        direction = conjugate_gradient(damped_fisher, -surrogate.gradient, self.cg_steps)
+    def _step_policy(self, learner: Learner, batch: Batch) -> bool:
+        """Take the longest natural-gradient step that lowers the loss within the trust region, if there is one."""
+        start, entropy = learner.weights, float(learner.now(self.entropy))
+        gradient, first = learner.gradient(batch, self.surrogate, entropy=entropy)
+        learner.log("first_ratio_error", first["ratio_error"])
+        learner.log("entropy", first["entropy"])
+        fisher = learner.fisher(batch)
+
+        def damped_fisher(vector: np.ndarray) -> np.ndarray:
+            return fisher(vector) + self.damping * vector
+
+        direction = conjugate_gradient(damped_fisher, -gradient, self.cg_steps)
         curvature = float(direction @ damped_fisher(direction))
         if not 0 < curvature < math.inf:
             return False
-        step = math.sqrt(2 * self.target_kl / curvature) * direction
-        for attempt in range(self.line_search_steps):
-            if surrogate.try_step(_BACKTRACK**attempt * step, self.target_kl):
-                return True
-        return False
+        step, kept = math.sqrt(2 * self.target_kl / curvature) * direction, start
+        try:
+            for attempt in range(self.line_search_steps):
+                learner.weights = tried = start + _BACKTRACK**attempt * step
+                means = learner.measure(batch, self.surrogate, entropy=entropy)
+                if means["loss"] < first["loss"] and means["kl"] <= self.target_kl:
+                    kept = tried
+                    learner.log("kl", means["kl"])
+                    learner.log("policy_loss", means["loss"])
+                    break
+        finally:
+            learner.weights = kept
+        return kept is not start

@@ -2,23 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from sounder._compiler.graph import Graph
 from sounder._compiler.values import Value
 
 TARGET = "target"
 """The argument that holds the weights of a target network, laid out as the weights are."""
-
-
-class Shortcut(NamedTuple):
-    """For terms that depend on the parameters only through a few `values`, so that compiled code can do the rest.
-
-    `differentiate(rows, arrays, sums)` takes those values, adds to the sums, and gives their gradients.
-    """
-
-    values: tuple[Value, ...]
-    differentiate: Callable[[Any, list[Any], Any], list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +28,6 @@ class Objective:
     inputs: dict[str, Value] = field(default_factory=dict)
     extra: Callable[[Any, Any], Any] | None = None
     """One more term, which only PyTorch can run. It takes the steps' `TensorPass` and rows, and gives a mean."""
-    logged: tuple[tuple[Value, Callable[[float, int], None]], ...] = ()
-    """More reports, for the compiled engine. Each has a function that gets its mean, and over how many minibatches."""
-    shortcut: Shortcut | None = None
     owners: tuple[str | tuple[str, ...], ...] = ()
     """For each term, the group or groups that it trains. A term that names none trains all of `group`."""
 

@@ -1,7 +1,7 @@
 """The one time-major buffer: collectors fill it, algorithms add targets, networks read it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from sounder._specs.interface import Interface, Rollout
 from sounder._workers.block import Block, Fields
-from sounder.errors import ConfigError
+from sounder.errors import ConfigError, _unknown
 
 _CARRIED = ("features", "pixels", "masks", "starts", "valid", "states")
 OBSERVED = ("features", "pixels", "masks")
 _FINAL_BYTES = 2**16
 """Each environment's room for the observations at its time limits: one for every step, unless they are large."""
+FIELD = "fields/"
+"""The prefix of a declared field among tables and columns."""
 _EMPTY = Block({})
 
 
@@ -52,6 +54,10 @@ def batch_fields(
             (step_rows, np.float32),
         ),
     }
+
+
+def field_shape(steps: tuple[int, ...], width: int) -> tuple[int, ...]:
+    return steps if width == 1 else (*steps, width)
 
 
 def as_table(array: np.ndarray) -> np.ndarray:
@@ -99,6 +105,25 @@ class Batch(Rollout):
         self.steps, self.envs = block["rewards"].shape
         vars(self).update(block.arrays)
         self.latest_final_values = self.final_values
+        self.fields: dict[str, np.ndarray] = {}
+        """The fields that the algorithm declared: `[time, env]`, with one more axis if the width is above 1."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.fields:
+            raise _unknown("field", name, self.fields)
+        return self.fields[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if np.shape(value) not in ((), self[name].shape):
+            raise ConfigError(f"batch[{name!r}] has shape {self[name].shape}, not {np.shape(value)}.")
+        self[name][...] = value
+
+    def clear_fields(self, widths: Mapping[str, int]) -> None:
+        """Give it these declared fields, full of zeros."""
+        for name, width in widths.items():
+            if name not in self.fields:
+                self.fields[name] = np.empty(field_shape(self.rewards.shape, width), np.float32)
+            self.fields[name][...] = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Engines read the arrays in place, so `batch.advantages = x` fills the one that is there."""

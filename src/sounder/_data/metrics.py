@@ -8,9 +8,6 @@ import numpy as np
 from sounder._config.measure import INFO
 from sounder._data.batch import Batch
 
-STATISTICS = ("samples", "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "ratio_error")
-"""The sums over samples that a gradient computation adds to."""
-SAMPLE_COUNT, KL, RATIO_ERROR = map(STATISTICS.index, ("samples", "kl", "ratio_error"))
 NO_FLAG = "no_flag/"
 """How the totals begin which say that a number in `info` was neither 0 nor 1."""
 AGENT_EPISODES = "agent_episodes"
@@ -22,7 +19,6 @@ class Metrics:
     """Sums that can be merged across workers. The arrays are written in place, by kernels."""
 
     def __init__(self) -> None:
-        self.losses = np.zeros(len(STATISTICS))
         self.descent = np.zeros(3)
         """Optimizer steps taken, the sum of their gradient norms, and steps refused."""
         self.totals: defaultdict[str, float] = defaultdict(float)
@@ -65,7 +61,6 @@ class Metrics:
             )
 
     def merge(self, other: "Metrics") -> None:
-        self.losses += other.losses
         self.descent += other.descent
         self.add(other.totals, other.means, other.failures, other.returns, other.lengths)
 
@@ -96,7 +91,7 @@ class Metrics:
         """A copy, leaving this one empty."""
         taken = Metrics()
         taken.merge(self)
-        self.losses[:] = self.descent[:] = 0
+        self.descent[:] = 0
         self.take_notes()
         return taken
 
@@ -107,7 +102,7 @@ def of_policy(policy: str, column: str) -> str:
 
 
 class PolicyMetrics(Metrics):
-    """The metrics of one policy among several. Only its losses and steps are its own; what it logs is the `run`'s."""
+    """The metrics of one policy among several. Only its steps are its own; what it logs is the `run`'s."""
 
     def __init__(self, run: Metrics, policy: str) -> None:
         super().__init__()

@@ -1,11 +1,11 @@
-"""Drawing from a replay buffer into the tables that `_models/transitions.py` reads."""
+"""Drawing from a replay buffer into the tables that a loss reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from sounder._data.batch import OBSERVED
+from sounder._data.batch import FIELD, OBSERVED
 from sounder._data.replay import START, STEP, Replay
 from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
@@ -50,7 +50,9 @@ def n_step_returns(drawn: Drawn, gamma: float, n_step: int, times: int) -> tuple
     return total, weights
 
 
-def minibatch_fields(interface: Interface, features: int, state: int, span: Span, samples: int) -> Fields:
+def minibatch_fields(
+    interface: Interface, features: int, state: int, fields: Mapping[str, int], span: Span, samples: int
+) -> Fields:
     """Without memory, an observation's second time is its successor."""
     actions, rows = interface.actions, (span.times, samples)
     seen = (span.times if state else 2, samples)
@@ -63,17 +65,26 @@ def minibatch_fields(interface: Interface, features: int, state: int, span: Span
         "actions": ((*rows, actions.width), np.float32),
         "rewards": ((*rows, 1), np.float32),
         "discounts": ((*rows, span.n_step if state else 1), np.float32),
-        "starts": ((*rows, 1), bool),
-        "valid": ((*rows, 1), bool),
+        **dict.fromkeys(("starts", "valid", "demonstrated", "rewarded"), ((*rows, 1), bool)),
+        **{FIELD + name: ((*rows, width), np.float32) for name, width in fields.items()},
     }
 
 
 class Minibatches:
     """Room for `samples`. In the `tables`, row `t * samples + n` is sample `n` at time `t`."""
 
-    def __init__(self, interface: Interface, features: int, state: int, span: Span, samples: int) -> None:
+    def __init__(
+        self,
+        interface: Interface,
+        features: int,
+        state: int,
+        fields: Mapping[str, int],
+        span: Span,
+        samples: int,
+    ) -> None:
         self._span, self._memory, self.samples = span, bool(state), samples
-        self.arrays = Block(minibatch_fields(interface, features, state, span, samples)).arrays
+        self.arrays = Block(minibatch_fields(interface, features, state, fields, span, samples)).arrays
+        self._of_a_step = ["actions", *(FIELD + name for name in fields)]
         self.tables = {name: x.reshape(len(x) * samples, x.shape[2]) for name, x in self.arrays.items()}
         if not state:
             self.tables |= {f"next_{name}": self.arrays[name][1] for name in (*OBSERVED, "noise")}
@@ -99,15 +110,22 @@ class Minibatches:
         into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
         prepare(drawn, into)
         into["rewards"][..., 0], weights = n_step_returns(drawn, gamma, span.n_step, span.times)
+        into["demonstrated"][:], into["rewarded"][:] = replay.demonstrated, True
+        if replay.demonstrated:
+            unknown = np.isnan(into["rewards"])
+            into["rewarded"][unknown], into["rewards"][unknown] = False, 0
+        taken = path[1:] if self._memory else path[1:2]
+        for name in self._of_a_step:
+            into[name][: len(taken)] = replay[name, taken]
         if self._memory:
             into["states"][0], into["starts"][..., 0] = replay["states", path[0]], kinds == START
-            into["actions"][:-1], into["discounts"][:] = replay["actions", path[1:]], weights
+            into["discounts"][:] = weights
             # Memory is stale during the burn-in, but only until an episode starts.
             warm = (
                 np.logical_or.accumulate(kinds[:-1] == START) | (np.arange(length) >= span.burn_in)[:, None]
             )
             into["valid"][:-1, :, 0] = is_step & warm
         else:
-            into["actions"][0], into["discounts"][..., 0] = replay["actions", path[1]], weights.sum(2)
+            into["discounts"][..., 0] = weights.sum(2)
             into["valid"][:] = True
         return True

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sounder._data.batch import OBSERVED, Batch
+from sounder._data.batch import FIELD, OBSERVED, Batch
 from sounder._data.frames import Piece
 from sounder._specs.interface import Interface
 from sounder._workers.block import Fields
@@ -19,7 +19,9 @@ _DTYPES = {"features": np.float32, "pixels": np.uint8}
 _MOST_DRAWS = 64
 
 
-def replay_fields(interface: Interface, state: int, pieces: Sequence[Piece], capacity: int) -> Fields:
+def replay_fields(
+    interface: Interface, state: int, pieces: Sequence[Piece], capacity: int, fields: Mapping[str, int] = {}
+) -> Fields:
     """`previous` is the environment's row before this one, and `older` the row with the frame before its own."""
     stacked = any(piece.frames > 1 for piece in pieces)
     row = {
@@ -32,6 +34,7 @@ def replay_fields(interface: Interface, state: int, pieces: Sequence[Piece], cap
         "masks": ((interface.actions.logits if interface.masks else 0,), bool),
         "states": ((state,), np.float32),
         **{f"piece {n}": ((each.outer, each.inner), _DTYPES[each.table]) for n, each in enumerate(pieces)},
+        **{FIELD + name: ((width,), np.float32) for name, width in fields.items()},
     }
     return {name: ((capacity, *shape), dtype) for name, (shape, dtype) in row.items()}
 
@@ -39,10 +42,19 @@ def replay_fields(interface: Interface, state: int, pieces: Sequence[Piece], cap
 class Replay:
     """Values are kept as the environment gave them, so that normalisers may move."""
 
-    def __init__(self, interface: Interface, state: int, pieces: Sequence[Piece], capacity: int) -> None:
+    def __init__(
+        self,
+        interface: Interface,
+        state: int,
+        pieces: Sequence[Piece],
+        capacity: int,
+        fields: Mapping[str, int] = {},
+    ) -> None:
         self.pieces, self.capacity = list(pieces), capacity
-        fields = replay_fields(interface, state, pieces, capacity)
-        self.columns = {name: np.zeros(*field) for name, field in fields.items()}
+        columns = replay_fields(interface, state, pieces, capacity, fields)
+        self.columns = {name: np.zeros(*column) for name, column in columns.items()}
+        self.demonstrated = False
+        """Whether its actions are a teacher's. Only then may a reward be unknown, which is kept as NaN."""
         self.following = np.zeros(capacity, np.int64)
         """The reverse of `previous`, or -1."""
         self.oldest = self.written = 0
@@ -62,7 +74,7 @@ class Replay:
         del self.columns, self.following
 
     def add(self, batch: Batch, actions: np.ndarray | None = None) -> None:
-        """Its valid steps, with other `actions` if those are given. It must have kept every final observation."""
+        """Add a batch's valid steps, with other `actions` if given. It must have kept every final observation."""
         indices = batch.indices[0].tolist()
         heads = np.array([self._heads.get(index, -1) for index in indices])
         opens = batch.starts[:-1].copy()
@@ -88,6 +100,8 @@ class Replay:
         rows["actions"][places] = (batch.actions if actions is None else actions)[t, n]
         rows["rewards"][places], rows["terminated"][places] = batch.rewards[t, n], batch.terminated[t, n]
         rows["masks"][places], rows["states"][places] = seen["masks"], batch.states[t + is_step, n]
+        for name, field in batch.fields.items():
+            rows[FIELD + name][places] = field[t, n].reshape(len(t), -1)
         for k, piece in enumerate(self.pieces):
             frames = piece.of(seen[piece.table])
             rows[f"piece {k}"][places] = frames[:, :, -1]

@@ -1,1 +1,1 @@
-"""A network is a graph: its operations, their derivatives, and the graphs that `Model` and `Loss` describe."""
+"""Networks as graphs: the layers that a `Model` describes, declared heads, distributions, and the user's modules."""

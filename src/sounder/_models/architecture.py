@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import spaces
 
 from sounder._envs.source import name_of
+from sounder._models.heads import Deterministic, Heads, MeanConversion, Squashed
 from sounder._models.model import Model
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
@@ -21,6 +22,7 @@ from sounder.errors import ConfigError, _unknown
 
 MOST_COMBINATIONS = 1024
 """The largest number of combinations of discrete actions that each get a value of their own."""
+_STOCK_HEADS = Heads()
 
 
 @dataclass(frozen=True)
@@ -64,57 +66,18 @@ class OwnCode:
         return self.make.name if isinstance(self.make, AbsentCode) else name_of(self.make)
 
 
-class MeanConversion(NamedTuple):
-    """From the means of an earlier policy to means that give the same actions. A row has a number for each action.
-
-    The old action was the tanh of its mean, or that mean between `low` and `high`. Times `scale` plus `shift` it is
-    on the new scale, where -1 to 1 spans the bounds.
-    """
-
-    from_tanh: bool
-    to_tanh: bool
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    scale: tuple[float, ...]
-    shift: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Heads:
-    """What an algorithm needs of a network. The default is a policy beside a critic of states."""
-
-    q_values: bool = False
-    """The outputs are action values, and there is no critic."""
-    dueling: bool = False
-    """Those are a state's value plus an advantage, unless the user's whole network gives them."""
-    critics: int = 0
-    """How many critics value an action, in place of the one of states."""
-    normalize_critics: bool = False
-    deterministic: bool = False
-    """Their policy is a bounded action with fixed noise, and not a squashed Gaussian with a temperature."""
-    width: int = field(default=64, compare=False)
-    """Of the hidden layers, where no `Model` says."""
-    revision: int = 0
-    """At 0, which saved agents may have, the parts of an action are valued apart, and a mask shifts dueling values."""
-    conversions: tuple[MeanConversion, ...] = ()
-    """One for each time that the policy has moved to other action bounds or another distribution."""
-
-    @property
-    def family(self) -> str:
-        """The algorithms whose agents have such heads."""
-        if self.critics:
-            return "td3" if self.deterministic else "sac"
-        return "dqn or nstep-q" if self.q_values else "a policy-gradient algorithm"
-
-
 @dataclass(frozen=True, eq=False)
 class Architecture:
-    """`model` has every setting filled in, or is None for the user's whole network."""
+    """`model` has every setting filled in, or is None for the user's whole network.
+
+    There is one of the `conversions` for each time that the policy moved to other bounds or another distribution.
+    """
 
     interface: Interface
     model: Model | None
     own: OwnCode | None = None
-    heads: Heads = Heads()
+    heads: Heads = _STOCK_HEADS
+    conversions: tuple[MeanConversion, ...] = ()
 
     @property
     def q_values(self) -> bool:
@@ -140,11 +103,8 @@ class Architecture:
         """The number of combinations of those parts, if each has a value of its own, and otherwise 0."""
         count = math.prod(self.interface.actions.sizes.tolist())
         built_in = self.model is not None or not self.q_values
-        return (
-            count
-            if self.values_parts and self.heads.revision and built_in and count <= MOST_COMBINATIONS
-            else 0
-        )
+        joint = self.values_parts and self.heads.joint and self.heads.atoms == 1
+        return count if joint and built_in and count <= MOST_COMBINATIONS else 0
 
     @cached_property
     def feedback(self) -> int:
@@ -156,14 +116,14 @@ class Architecture:
 
     @property
     def distribution(self) -> str:
-        if self.heads.critics:
-            return "gaussian" if self.heads.deterministic else "squashed"
+        if isinstance(self.heads.policy, Squashed | Deterministic):
+            return "squashed" if isinstance(self.heads.policy, Squashed) else "gaussian"
         return self.model.distribution if self.model else "gaussian"
 
     @property
     def squashes(self) -> bool:
         """Whether the best continuous action is the tanh of its mean."""
-        return bool(self.heads.critics) or self.distribution != "gaussian"
+        return isinstance(self.heads.policy, Deterministic) or self.distribution != "gaussian"
 
     @cached_property
     def visible_space(self) -> spaces.Space:
@@ -203,7 +163,7 @@ class Architecture:
         return examples[np.arange(count) % len(examples)]
 
     def without_code(self) -> "Architecture":
-        """For a process that is to import neither the user's module nor PyTorch."""
+        """Return a copy for a process that is to import neither the user's module nor PyTorch."""
         if not self.own:
             return self
         absent = AbsentCode(self.own.name, self.own.role)
@@ -212,7 +172,7 @@ class Architecture:
 
 
 def has_own_module(model: Any) -> bool:
-    """Of what the user gave as `model`."""
+    """Return whether what the user gave as `model` has any of their code."""
     return callable(model) or callable(getattr(model, "encoder", None))
 
 
@@ -226,32 +186,28 @@ def architecture_for(
     interface: Interface,
     model: Model | Callable[..., Any] | None,
     *,
-    heads: Heads = Heads(),
-    activation: str = "tanh",
+    heads: Heads = _STOCK_HEADS,
 ) -> Architecture:
-    """From what the user gave. `activation` is the default one."""
+    """Return the architecture of what the user gave as `model`, with the heads that the algorithm declares."""
     is_module = hasattr(model, "state_dict") and not isinstance(model, type)
     if is_module or not (model is None or isinstance(model, Model) or callable(model)):
         raise ConfigError(
             "model must be a sounder.Model, or a function make(observation_space, action_space) that "
             f"returns an nn.Module, not a {type(model).__name__}."
         )
-    if interface.state and (callable(model) or heads.q_values):
-        raise ConfigError(
-            "central_critic=True needs a built-in critic, and "
-            + ("action values have none." if heads.q_values else "this one is yours. Use Model(encoder=...).")
-        )
+    if interface.state and heads.q_values:
+        raise ConfigError("central_critic=True needs a built-in critic, and action values have none.")
     if callable(model):
         return Architecture(interface, None, OwnCode(model, "network"), heads)
     model = model or Model()
     own = OwnCode(model.encoder, "encoder") if callable(model.encoder) else None
     unfilled = Architecture(interface, model, own, heads)
-    architecture = dataclasses.replace(unfilled, model=_with_defaults(model, unfilled, activation))
+    architecture = dataclasses.replace(unfilled, model=_with_defaults(model, unfilled))
     _check(architecture)
     return architecture
 
 
-def _with_defaults(model: Model, architecture: Architecture, activation: str) -> Model:
+def _with_defaults(model: Model, architecture: Architecture) -> Model:
     images = any(leaf.image for leaf in architecture.visible) and not architecture.own
     if isinstance(model.encoder, str) and not architecture.interface.observations.images:
         space = architecture.interface.observations.space
@@ -259,7 +215,7 @@ def _with_defaults(model: Model, architecture: Architecture, activation: str) ->
     defaults: dict[str, Any] = (
         {"hidden": (512 if model.encoder == "nature" else 256,), "activation": "relu", "encoder": "small"}
         if images
-        else {"hidden": (architecture.heads.width,) * 2, "activation": activation}
+        else {"hidden": (architecture.heads.width,) * 2, "activation": architecture.heads.activation}
     )
     defaults["memory_size"] = 128 if images else 64
     chosen = {name: value for name, value in defaults.items() if getattr(model, name) is None}
@@ -285,7 +241,7 @@ def _check(architecture: Architecture) -> None:
         )
     if architecture.heads.critics and model.distribution not in ("gaussian", architecture.distribution):
         raise ConfigError(
-            f"distribution={model.distribution!r} cannot apply: {architecture.heads.family} has its own."
+            f"distribution={model.distribution!r} cannot apply: {architecture.heads.policy} has its own."
         )
     if model.distribution != "gaussian" and not (actions.continuous and is_bounded(actions)):
         raise ConfigError(

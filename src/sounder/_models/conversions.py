@@ -20,10 +20,10 @@ def converted(architecture: Architecture, outputs: Value, correction: Callable[[
     The correction lets the policy leave its old bounds. `correction(name, means)` adds its linear layer.
     """
     actions = architecture.interface.actions
-    if not architecture.heads.conversions:
+    if not architecture.conversions:
         return outputs
     means = columns(outputs, actions.logits, actions.continuous)
-    for index, conversion in enumerate(architecture.heads.conversions):
+    for index, conversion in enumerate(architecture.conversions):
         low, high, scale, shift = (constant(np.array(row)) for row in conversion[2:])
         action = scale * (tanh(means) if conversion.from_tanh else clamp(means, low, high)) + shift
         if conversion.to_tanh:

@@ -1,36 +1,30 @@
-"""Critics that value an action, and the policy that climbs them: what SAC and TD3 add to a network."""
+"""The built-in critics: of states, and of actions."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 
 from sounder._compiler.graph import substitute
-from sounder._compiler.layout import Layout
 from sounder._compiler.operations.elementwise import clamp, minimum, tanh
 from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.rows import load
-from sounder._compiler.operations.sources import parameter
+from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.values import Value
 from sounder._models import joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import Builder
 from sounder._models.distributions import Categoricals
-from sounder._models.inputs import Inputs, masks
+from sounder._models.heads import ActionCritics
+from sounder._models.inputs import masks
 from sounder._models.model import Model
-
-TEMPERATURE = "log_temperature"
-"""The parameter that says how far SAC's temperature has moved from its first value."""
-_LOG_STD_RANGE = -10, 2
 
 
 def model_of(architecture: Architecture, memory: bool) -> Model:
-    """The critics' settings. They are built in even beside the user's whole network, which takes no action."""
+    """Return the critics' settings. Beside the user's whole network, they have memory if that has."""
     width = architecture.heads.width
     model = architecture.model or Model((width, width), "relu", "lstm" if memory else None, memory_size=64)
     hidden = model.hidden if model.critic_hidden is None else model.critic_hidden
-    return dataclasses.replace(
-        model, hidden=hidden, layer_norm=model.layer_norm or architecture.heads.normalize_critics
-    )
+    normalised = isinstance(critic := architecture.heads.critic, ActionCritics) and critic.layer_norm
+    return dataclasses.replace(model, hidden=hidden, layer_norm=model.layer_norm or normalised)
 
 
 def taken(architecture: Architecture) -> Value:
@@ -51,55 +45,60 @@ def each_critic(architecture: Architecture, action_values: Value, action: Value 
     return [columns(action_values, first, width) for first in range(0, action_values.width, width)]
 
 
-def least(values: Sequence[Value]) -> Value:
-    return functools.reduce(minimum, values)
+def add_state_critic(architecture: Architecture, builder: Builder, parts: list[Value]) -> list[Value]:
+    """Add the layers that only a critic of states has, and return their features. `parts` are the actor's inputs."""
+    if architecture.model:
+        parts = [*parts, *builder.encode("critic", architecture.unseen)]
+    else:
+        parts = seen_by_critic(architecture, builder, NOTHING)
+    return builder.trunk("critic", parts, builder.model.hidden or ())
 
 
-def heads(
-    architecture: Architecture, inputs: Inputs, layout: Layout, actor: dict[str, Value], memory: bool
-) -> dict[str, Value]:
-    """The policy's final "outputs", all critics' "action_values", and the "values" of the policy's best action."""
-    actions, kind = architecture.interface.actions, architecture.heads
-    logits = columns(actor["outputs"], 0, actions.logits)
-    means, log_std = (
-        columns(actor["outputs"], actions.logits + k * actions.continuous, actions.continuous)
-        for k in range(2)
+def seen_by_critic(
+    architecture: Architecture, builder: Builder, encoded: Value, name: str = "critic"
+) -> list[Value]:
+    """Return all of an observation: what the actor's encoder gave, and the rest through convolutions of this name."""
+    if encoded.width:
+        return [encoded, builder.inputs.read(architecture.told), *builder.encode(name, architecture.unseen)]
+    if architecture.interface.observations.images:
+        leaves = [*architecture.visible, *architecture.unseen]
+        return [builder.inputs.read(architecture.told), *builder.encode(name, leaves)]
+    return [builder.inputs.read(slice(0, architecture.features))]
+
+
+def add_action_critics(architecture: Architecture, builder: Builder, encoded: Value) -> Value:
+    """Add the critics of actions, and return their values side by side.
+
+    Memory comes before the action, so that one pass through time serves every action and every critic.
+    """
+    model, actions, parts = (
+        builder.model,
+        architecture.interface.actions,
+        seen_by_critic(architecture, builder, encoded),
     )
-    best = tanh(means) if actions.continuous else None
-    if best and kind.deterministic:
-        outputs = join(best, parameter("log_std", actions.continuous))
-    else:
-        outputs = join(logits, means, clamp(log_std, *_LOG_STD_RANGE)) if best else logits
-        layout.add(TEMPERATURE, (1,))
-    action_values = _action_values(architecture, inputs, layout, actor.get("encoded"), memory)
-    values = each_critic(architecture, action_values, best)
-    if actions.logits:
-        choices = Categoricals(actions, logits, masks(architecture.interface))
-        values = list(map(joint_actions.valuation(architecture, choices).greedy_value, values))
-    return {"outputs": outputs, "action_values": action_values, "values": least(values)}
-
-
-def _action_values(
-    architecture: Architecture, inputs: Inputs, layout: Layout, encoded: Value | None, memory: bool
-) -> Value:
-    """Memory comes before the action, so that one pass through time serves every action and both critics."""
-    model, interface = model_of(architecture, memory), architecture.interface
-    builder, observations = Builder(model, inputs, layout), interface.observations
-    shared = [encoded] if encoded and encoded.width else []
-    rest = architecture.unseen if shared else [*architecture.visible, *architecture.unseen]
-    if shared or observations.images:
-        parts = [*shared, inputs.read(architecture.told), *builder.encode("critic", rest)]
-    else:
-        parts = [inputs.read(slice(0, architecture.features))]
-    if memory:
+    if model.memory:
         parts += builder.trunk("critic", parts, (model.hidden or ())[:1])
-    parts += [taken(architecture)] if interface.actions.continuous else []
-    builder, results = Builder(dataclasses.replace(model, memory=None), inputs, layout), []
+    if actions.continuous:
+        parts.append(taken(architecture))
+    builder, results = builder.with_model(model, memory=None), []
     for n in range(architecture.heads.critics):
         features = builder.trunk(f"critic.q.{n}", parts, model.hidden or ())
-        values = builder.linear(f"critic.q.{n}.value", features, max(1, interface.actions.logits))
+        values = builder.linear(f"critic.q.{n}.value", features, max(1, actions.logits))
         if architecture.combinations:
-            together = builder.linear(f"critic.q.{n}.joint", features, architecture.combinations)
-            values = joint_actions.combine(interface.actions, values, together)
+            together = builder.linear(f"critic.q.{n}.joint", features, architecture.combinations, gain=0)
+            values = joint_actions.combine(actions, values, together)
         results.append(values)
     return join(*results)
+
+
+def value_of_best_action(architecture: Architecture, outputs: Value, action_values: Value) -> Value:
+    """Return the least of the critics' values of the action that the policy likes best."""
+    actions = architecture.interface.actions
+    means = columns(outputs, actions.logits, actions.continuous)
+    if architecture.distribution == "squashed" and means.width:
+        means = tanh(means)
+    values = each_critic(architecture, action_values, means)
+    if actions.logits:
+        choices = Categoricals(actions, outputs, masks(architecture.interface))
+        values = list(map(joint_actions.valuation(architecture, choices).greedy_value, values))
+    return functools.reduce(minimum, values)

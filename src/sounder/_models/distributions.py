@@ -27,6 +27,8 @@ from sounder._compiler.operations.movement import columns, join, take
 from sounder._compiler.operations.reductions import add_up, largest, spread
 from sounder._compiler.operations.sources import constant
 from sounder._compiler.values import Value
+from sounder._models.architecture import Architecture
+from sounder._models.inputs import masks as masks_of
 from sounder._specs.actions import ActionLayout
 
 IMPOSSIBLE = -1e30
@@ -247,3 +249,8 @@ class Distribution:
     def kl_from(self, old: "Distribution") -> Value:
         """KL(old ‖ self)."""
         return _sum(now.kl_from(was) for now, was in zip(self._parts, old._parts, strict=True))
+
+
+def policy_of(architecture: Architecture, outputs: Value) -> Distribution:
+    interface = architecture.interface
+    return Distribution(interface.actions, architecture.distribution, outputs, masks_of(interface))

@@ -55,7 +55,10 @@ def graph_from_saved(
             settings = [numbers[settings[0] :][: settings[1]].astype(np.float32).tobytes()]
         values.append((name, inputs, settings))
     outputs = rebuild(description | {"values": values})
-    groups = {name: tuple(description["groups"][name]) for name in ("all", "policy", "critic")}
+    groups = {
+        name: tuple(description["groups"][name])
+        for name in ("all", "policy", "critic", *description["groups"])
+    }
     _require(all(set(names) <= layout.shapes.keys() for names in groups.values()), "groups")
     _require((outputs["outputs"].width, outputs["values"].width) == (architecture.outputs, 1), "outputs")
     own = {argument(STATISTICS, statistics), *(shared_argument(name, size) for name, size in shared.items())}

@@ -19,7 +19,7 @@ from sounder._data.normaliser import Scaling
 from sounder._models.network import Network, own_module
 from sounder._specs import structure
 
-_PARTS = ("encoder", "network", "actor", "critic", "policy", "deviation", "value")
+_PARTS = ("encoder", "network", "actor", "critic", "policy", "deviation", "value", "heads")
 
 
 class _Branch(nn.Module):

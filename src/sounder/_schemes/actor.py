@@ -11,7 +11,6 @@ import numpy as np
 from sounder import _shared_values
 from sounder._agent.runner import Runner
 from sounder._algorithms.imitation import Imitation
-from sounder._algorithms.state import AlgorithmState
 from sounder._compiler.layout import zeros
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
@@ -21,6 +20,7 @@ from sounder._envs.base import Placement
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
+from sounder._learning.state import AlgorithmState
 from sounder._rollout.collector import Collector, training_collector
 from sounder._rollout.referee import Match
 from sounder._schemes.broadcast import Broadcast
@@ -69,7 +69,7 @@ def policy_arrays(
     number: int, weights: np.ndarray | None, scaling: Scaling, algorithm: AlgorithmState
 ) -> dict[str, np.ndarray]:
     """Return what is published for one policy."""
-    arrays = {"weights": weights, "scaling": scaling.block.bytes, "bootstrap": algorithm.bootstrap_weights()}
+    arrays = {"weights": weights, "scaling": scaling.block.bytes, "target": algorithm.published_target()}
     return {f"{number}/{name}": array for name, array in arrays.items() if array is not None}
 
 
@@ -80,7 +80,7 @@ class PolicyReplica:
         self.job, self.slots = job, [job.batch(block) for block in slots]
         self.weights = zeros(job.network.graph.layout.size)
         self.scaling = job.network.new_scaling(job.algorithm.normalize_observations)
-        self.algorithm = job.algorithm._new_state(self.weights)
+        self.algorithm = AlgorithmState(job.algorithm, self.weights)
         self.columns = np.array(job.columns(rank))
 
     @cached_property

@@ -10,11 +10,9 @@ import numpy as np
 
 from sounder import _shared_values
 from sounder._agent.gathering import gatherer
-from sounder._agent.runner import Runner
-from sounder._algorithms.learner import Learner
-from sounder._compiler.engines.optimizer import NO_LAG, Lag
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
+from sounder._learning.learner import Shards
 from sounder._schemes.actor import Actor, Collected, WorkerSetup, policy_arrays, run_arrays
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job, State
@@ -159,25 +157,17 @@ class CentralScheme(Scheme):
 
     def _prepare(self) -> None:
         self._on_policy = scheme_of(self.job.algorithm).in_step
-        self._learners = []
+        self._learners, seed = [], derive(self.seed, "learner")
         for policy in self.policies:
             job, state = policy.job, policy.state
             runner = job.learning_runner(state.policy.weights, state.policy.scaling, job.cores)
-            runner.engine.optimizer = job.optimizer(state.optimizer, state.metrics, lag=self._lag(policy))
-            self._learners.append(
-                (runner.engine, self._learner(policy, runner, derive(self.seed, "learner")))
-            )
+            runner.engine.optimizer = job.optimizer(state.optimizer, state.metrics)
+            learner = job.learner(runner, state.algorithm, state.metrics, seed, self._shards(policy))
+            self._learners.append((runner.engine, learner))
 
-    def _lag(self, policy: TrainedPolicy) -> Lag:
-        return NO_LAG
-
-    def _learner(self, policy: TrainedPolicy, runner: Runner, seed: int) -> Any:
-        return Learner(*self._learner_arguments(policy, runner, seed))
-
-    def _learner_arguments(self, policy: TrainedPolicy, runner: Runner, seed: int) -> tuple[Any, ...]:
-        job, state = policy.job, policy.state
-        scalars = state.algorithm.scalars
-        return job.algorithm, runner, job.extra_loss, scalars, state.metrics, seed, job.clip_rewards
+    def _shards(self, policy: TrainedPolicy) -> Shards | None:
+        """Return the workers that compute this policy's gradients, if the caller's process does not."""
+        return None
 
     def learn(self, filled: Sequence[tuple[int, int]], progress: Progress) -> list[Batch]:
         """Update every policy from some slots, each named by its worker and its number."""

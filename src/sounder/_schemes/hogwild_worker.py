@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder import _shared_values
-from sounder._algorithms.learner import Learner
 from sounder._compiler.engines.optimizer import Applies
 from sounder._compiler.layout import zeros
 from sounder._config.schedules import Progress
@@ -96,11 +95,10 @@ class _PolicyUpdater:
         if link.shared:
             optimizer = job.optimizer(link.shared.arrays, self._metrics, setup.rank)
             runner.engine.optimizer = optimizer if lock is _NO_LOCK else _Locked(optimizer, lock)
-        scalars, seed = policy.algorithm.scalars, derive(setup.seed, "learner", setup.rank)
-        self._learner = Learner(
-            job.algorithm, runner, job.extra_loss, scalars, self._metrics, seed, job.clip_rewards
+        policy.algorithm.scalars |= link.scalars
+        self._learner = job.learner(
+            runner, policy.algorithm, self._metrics, derive(setup.seed, "learner", setup.rank)
         )
-        scalars |= link.scalars
 
     def pull(self, published_updates: int) -> int:
         """Copy the shared weights, which would otherwise change in the middle of a pass, and count their updates."""

@@ -8,14 +8,16 @@ import numpy as np
 
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
-from sounder._algorithms.base import Algorithm
-from sounder._algorithms.centring import OFFSET
-from sounder._compiler.engines.optimizer import NO_LAG, Lag, Optimizer, Rule, optimizer_fields
+from sounder._compiler.engines.optimizer import Optimizer, Rule, optimizer_fields
 from sounder._config.options import Options
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.source import Source
+from sounder._learning.base import Algorithm
+from sounder._learning.centring import OFFSET
+from sounder._learning.learner import Learner, Shards
+from sounder._learning.state import AlgorithmState
 from sounder._models.network import Network
 from sounder._rollout.mapping import ONE_AGENT, PolicyMapping
 from sounder._schemes.registry import scheme_of
@@ -106,14 +108,22 @@ class Job:
     def learning_runner(self, weights: np.ndarray, scaling: Scaling, cores: int = 1) -> Runner:
         return Runner(self.learning_network, weights, scaling, self.compiled, self.options.device, cores)
 
-    def optimizer(
-        self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0, lag: Lag = NO_LAG
-    ) -> Optimizer:
+    def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
         settings = self.algorithm
         rule = Rule(
             settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm, settings.weight_decay
         )
-        return Optimizer(self.network.graph, arrays, rule, metrics.descent, slot, lag)
+        optimizer = Optimizer(self.network.graph, arrays, rule, metrics.descent, slot)
+        if groups := settings.optimizers():
+            optimizer.configure(groups)
+        return optimizer
+
+    def learner(
+        self, runner: Runner, state: AlgorithmState, metrics: Metrics, seed: int, shards: Shards | None = None
+    ) -> Learner:
+        return Learner(
+            self.algorithm, runner, self.extra_loss, state, metrics, seed, self.clip_rewards, shards
+        )
 
 
 class State:
@@ -130,7 +140,7 @@ class State:
         self.optimizer["weights"][:] = policy.weights
         policy.weights = self.optimizer["weights"]
         self.policy, self.shared = policy, shared
-        self.algorithm = algorithm._new_state(policy.weights)
+        self.algorithm = AlgorithmState(algorithm, policy.weights)
         if policy.value_offset:
             self.algorithm.scalars[OFFSET] = policy.value_offset
         self.steps = self.updates = 0

@@ -1,35 +1,43 @@
-"""Actors and a learner, with a replay buffer between them.
+"""The schemes of algorithms that draw their minibatches from a source: with actors, or with no environment at all."""
 
-The learner takes a rollout only when it has made the updates that the last one called for, and actors wait when
-their buffers are full. So the ratio of updates to steps holds, whatever their speeds.
-"""
+from time import perf_counter
 
-from typing import Any
-
-from sounder._agent.runner import Runner
-from sounder._algorithms.lessons import Lessons
-from sounder._algorithms.replay_learner import ReplayLearner
-from sounder._compiler.engines.optimizer import Lag
-from sounder._compiler.objective import TARGET
+from sounder._config.schedules import Progress
+from sounder._data.batch import Batch
 from sounder._schemes.actor import Collected
 from sounder._schemes.actor_learner import ActorLearner
-from sounder._schemes.base import TrainedPolicy
+from sounder._schemes.base import CentralScheme
+from sounder._schemes.job import Job
 
 
 class Replaying(ActorLearner):
+    """Actors and a learner, with a replay buffer between them.
+
+    The learner takes a rollout only when it has made the updates that the last one called for, and actors wait when
+    their buffers are full. So the ratio of updates to steps holds, whatever their speeds.
+    """
+
     def note_rollout(self, rank: int, collected: Collected, samples: int | None = None) -> None:
         super().note_rollout(rank, collected, samples)
         for policy in self.policies if collected.sentences else ():
-            if isinstance(lessons := policy.state.algorithm, Lessons):
-                lessons.hear(collected.sentences)
+            if source := policy.state.algorithm.source:
+                source.hear(collected.sentences)
 
-    def _lag(self, policy: TrainedPolicy) -> Lag:
-        settings: Any = self.job.algorithm
-        return Lag(policy.state.algorithm.vectors[TARGET], settings.tau, settings._policy_delay())
 
-    def _learner(self, policy: TrainedPolicy, runner: Runner, seed: int) -> ReplayLearner:
-        settings: Any = self.job.algorithm
-        state: Any = policy.state.algorithm
-        return ReplayLearner(
-            settings, runner, state, policy.state.metrics, seed, policy.slots[0][0].rewards.size
-        )
+class Offline(CentralScheme):
+    """A learner with no workers. An update gets a batch with no valid step, and the run's steps are gradient steps."""
+
+    @classmethod
+    def slot_widths(cls, job: Job, rank: int) -> list[int]:
+        return []
+
+    def start(self) -> None:
+        self._nothing = self.job.network.blank_batch(1, 1)
+
+    def advance(self, progress: Progress, steps_left: float) -> list[Batch]:
+        started, state, (engine, learner) = perf_counter(), self.state, self._learners[0]
+        with engine.updating():
+            learner._learn(self._nothing, progress, on_policy=False)
+        state.count(self.job.algorithm.rollout, updates=1)
+        state.metrics.totals["time_learner"] += perf_counter() - started
+        return [self._nothing]

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, NamedTuple
 
-from sounder._algorithms.base import Algorithm
+from sounder._learning.base import Algorithm
 from sounder.errors import _unknown
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ class SchemeKind(NamedTuple):
     """Whether gradients are computed in the caller's process, and not by the workers."""
     replays: bool = False
     """Whether rollouts go into a replay buffer."""
+    collects: bool = True
+    """Whether there are environments at all."""
 
     def load(self) -> "type[Scheme]":
         return pkgutil.resolve_name(f"sounder._schemes.{self.home}")
@@ -29,6 +31,7 @@ _KINDS = {
     "actor_learner": SchemeKind("actor_learner:ActorLearner", in_step=False, central=True),
     "hogwild": SchemeKind("hogwild:Hogwild", in_step=False, central=False),
     "replay": SchemeKind("off_policy:Replaying", in_step=False, central=True, replays=True),
+    "offline": SchemeKind("off_policy:Offline", in_step=False, central=True, replays=True, collects=False),
 }
 
 

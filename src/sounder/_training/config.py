@@ -6,11 +6,11 @@ from typing import Any
 
 from sounder import _shared_values
 from sounder._algorithms import registry
-from sounder._algorithms.base import Algorithm
 from sounder._config.options import Options
 from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
 from sounder._envs.source import Source, for_evaluation, resolve
+from sounder._learning.base import Algorithm
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training.saved_policies import Partial, SavedPolicies, read_init

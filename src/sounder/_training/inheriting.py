@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
-from sounder._algorithms.base import Algorithm
 from sounder._config import schema
-from sounder._models.architecture import Architecture, Heads, architecture_for, is_bounded
+from sounder._learning.base import Algorithm
+from sounder._models.architecture import Architecture, architecture_for, is_bounded
+from sounder._models.heads import Heads
 from sounder._models.model import Model
 from sounder._runs.checkpoints import Saved
 from sounder._shared_values import SharedValue
@@ -37,7 +38,11 @@ def whole_policy(
         # What the given model leaves unset came from init, and is now in the checkpoint.
         model = model_after(start.saved, model)
     policy = _inherit(start.saved, config, algorithm, model, interface, resumed)
-    return policy if resumed or not _needs_transfer(policy, start, interface, algorithm._heads()) else None
+    return (
+        policy
+        if resumed or not _needs_transfer(policy, start, interface, algorithm._heads(interface))
+        else None
+    )
 
 
 def _inherit(
@@ -51,10 +56,12 @@ def _inherit(
     if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface, resumed):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
         raise ConfigError(f"The saved agent cannot go on in {config.source.name}: {problem}.{cure}")
-    _require_heads(old.heads, algorithm._heads())
+    _require_heads(old.heads, algorithm._heads(interface), resumed)
     if old.model and model is not None and not (callable(model) and old.own):
         wanted = architecture_for(
-            old.interface, model, heads=old.heads, activation=old.model.activation or "tanh"
+            old.interface,
+            model,
+            heads=dataclasses.replace(old.heads, activation=old.model.activation or "tanh"),
         ).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
@@ -79,15 +86,15 @@ def _other_place(saved: Interface, wanted: Interface, resumed: bool) -> str | No
     return None if saved.state == wanted.state else "its critic sees another state"
 
 
-def _require_heads(saved: Heads, wanted: Heads) -> None:
-    if saved.family != wanted.family:
+def _require_heads(saved: Heads, wanted: Heads, resumed: bool) -> None:
+    if not saved.is_like(wanted):
         raise ConfigError(
-            f"The saved agent is one of {saved.family}, and {wanted.family} needs another kind of network. To keep "
-            "what fits, pass init=sounder.Partial(...), or --partial."
+            f"The saved agent has {saved}, and this algorithm needs {wanted}. To keep what fits, pass "
+            "init=sounder.Partial(...), or --partial."
         )
-    for name in ("dueling", "normalize_critics"):
-        if vars(saved)[name] != vars(wanted)[name]:
-            raise ConfigError(f"The saved agent needs {name}={vars(saved)[name]}.")
+    for name in ("policy", "critic", "extra") if resumed else ("policy", "critic"):
+        if (old := vars(saved)[name]) != (new := vars(wanted)[name]):
+            raise ConfigError(f"The saved agent has {old!r}, and these settings ask for {new!r}.")
 
 
 def _set_log_std(policy: "Policy", model: Model) -> None:
@@ -179,10 +186,12 @@ def _needs_transfer(policy: "Policy", start: Start, interface: Interface, heads:
         return True
     if align_spaces(old, dataclasses.replace(old, interface=interface)).moved:
         return True
-    outdated = old.heads.revision < heads.revision and (
-        old.values_parts or (heads.dueling and interface.masks)
+    if old.heads.extra != heads.extra:
+        return True
+    is_valued_otherwise = old.heads.joint != heads.joint and (
+        old.values_parts or (old.q_values and bool(interface.masks))
     )
-    return bool(outdated) and not (old.own and old.own.is_absent)
+    return is_valued_otherwise and not (old.own and old.own.is_absent)
 
 
 def begin_transfer(saved: Saved, seats: Sequence[str | None], architecture: Architecture) -> "Transfer":

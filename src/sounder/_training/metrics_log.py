@@ -10,7 +10,7 @@ from typing import Any
 from sounder._config.measure import ENV_CHANGES
 from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
-from sounder._data.metrics import RATIO_ERROR, SAMPLE_COUNT, STATISTICS, Metrics
+from sounder._data.metrics import Metrics
 from sounder._health.setup import EARLY_ROWS
 from sounder._schemes.job import State
 from sounder._schemes.opponents import OpponentPool
@@ -111,7 +111,7 @@ class MetricsLog:
             "lr": value_at(self._plan.algorithm.lr, self.progress),
         }
         for each in self._states:
-            row |= {each.metrics.column(name): value for name, value in _losses(each.metrics).items()}
+            row |= {each.metrics.column(name): value for name, value in _gradient_norm(each.metrics).items()}
         refused = sum(each.metrics.descent[2] for each in self._states)
         means = {name: total / weight for name, (total, weight) in metrics.means.items()}
         row["lr"] = means.pop("lr", row["lr"])
@@ -139,7 +139,7 @@ class MetricsLog:
         self._surplus = min(max(0.0, self._surplus + work - seconds), work)
         self._metrics.take_notes()
         for each in self._states:
-            each.metrics.losses[:] = each.metrics.descent[:] = 0
+            each.metrics.descent[:] = 0
         self.rows.append(row)
         return row
 
@@ -200,15 +200,9 @@ class MetricsLog:
         return shares | {"time_wait": 1 - working}
 
 
-def _losses(metrics: Metrics) -> dict[str, float]:
-    losses, (applied, norms, _) = metrics.losses.tolist(), metrics.descent.tolist()
-    found = {}
-    if samples := losses[SAMPLE_COUNT]:
-        # A loss without a policy term has only the one statistic.
-        has_policy = any(losses[STATISTICS.index("entropy") :])
-        names = STATISTICS[STATISTICS.index("policy_loss") : RATIO_ERROR] if has_policy else ["value_loss"]
-        found = {name: losses[STATISTICS.index(name)] / samples for name in names}
-    return found | ({"gradient_norm": norms / applied} if applied else {})
+def _gradient_norm(metrics: Metrics) -> dict[str, float]:
+    applied, norms, _ = metrics.descent.tolist()
+    return {"gradient_norm": norms / applied} if applied else {}
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.measure import Measure
 from sounder._config.options import Options
 from sounder._envs.fixed_size import always_asking
 from sounder._envs.probing import Probe
 from sounder._envs.source import Reading, Source
+from sounder._learning.base import Algorithm
 from sounder._models.architecture import has_own_module
 from sounder._models.model import Model
 from sounder._rollout.mapping import PolicyMapping, map_policies

@@ -7,12 +7,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from sounder._algorithms.base import Algorithm, Asynchronous, Task
 from sounder._algorithms.ppo import PPO
 from sounder._config import schema
 from sounder._config.measure import Measure
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
 from sounder._config.schedules import Linear, functions_in
+from sounder._learning.base import Algorithm, Asynchronous
+from sounder._learning.declarations import Task
 from sounder._rollout.mapping import PolicyMapping
 from sounder._schemes.registry import scheme_of
 from sounder._specs.interface import Interface
@@ -131,7 +132,7 @@ def _check(algorithm: Algorithm, options: Options) -> None:
 
 def _require_room(algorithm: Algorithm, envs: int, workers: int) -> None:
     """Refuse what the counts alone rule out."""
-    buffers, epochs = algorithm._parallelism().buffers, algorithm._epochs_at_once()
+    buffers, epochs = algorithm._parallelism().buffers, algorithm.epochs_at_once()
     what = f"{buffers:,} buffers for each of {workers:,} workers"
     require_memory(buffers * workers * mmap.PAGESIZE, what, "Use fewer.")
     if epochs > 1:
@@ -176,7 +177,7 @@ def resolve(
     algorithm = _with_defaults(given, defaults, options)
     envs, workers = _size(algorithm, options, defaults["envs"], step_seconds, compiled)
     if scheme_of(algorithm).in_step and options.envs is options.workers is given.rollout is None:
-        kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm._shortest_rollout)
+        kept = max(algorithm.rollout * defaults["envs"] // envs, algorithm.shortest_rollout)
         algorithm = dataclasses.replace(algorithm, rollout=min(algorithm.rollout, kept))
     _require_room(algorithm, envs, workers)
     return algorithm, dataclasses.replace(options, envs=envs, workers=workers)

@@ -9,8 +9,8 @@ from typing import Any
 from sounder import _shared_values
 from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
-from sounder._algorithms.state import Circumstances
 from sounder._data.metrics import Metrics, PolicyMetrics
+from sounder._learning.sources import RunContext
 from sounder._models.network import Network
 from sounder._rollout.mapping import Players
 from sounder._schemes.job import Job, State
@@ -60,7 +60,7 @@ class PolicySet:
         for number, (spec, job, state) in enumerate(zip(plan.policies, self.jobs, self.states, strict=True)):
             place = f"replay/{number}" if plan.mapping.is_game else "replay"
             folder = plan.config.folder.path / place if plan.config.folder else None
-            run = Circumstances(
+            run = RunContext(
                 state.policy,
                 plan.source,
                 spec.examples,
@@ -111,7 +111,7 @@ def _for_learning(network: Network, plan: Plan) -> Network:
             f"compiled=True, but the model cannot be compiled: it is to run on {options.device}."
         )
     if extra_loss and options.compiled is not False and options.device == "cpu":
-        from sounder._algorithms.lowered_loss import with_extra_loss
+        from sounder._learning.lowered_loss import with_extra_loss
 
         network = with_extra_loss(network, extra_loss)
     if options.compiled and network.refusal:

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._envs.probing import PolicyView
 from sounder._imports import without_collection
+from sounder._learning.base import Algorithm
 from sounder._models.architecture import MOST_COMBINATIONS, Architecture, architecture_for
 from sounder._models.model import Model
 from sounder._rollout.mapping import PolicyMapping
@@ -52,7 +52,6 @@ class PolicySpec:
             self.architecture = self._new_architecture(
                 algorithm, view.interface, start.saved, len(mapping.agents)
             )
-        algorithm._check(self.architecture)
         if start.saved and not self._inherited:
             self._transfer = inheriting.begin_transfer(start.saved, start.seats, self.architecture)
             self.architecture = self._transfer.architecture
@@ -89,18 +88,17 @@ class PolicySpec:
     def _new_architecture(
         self, algorithm: Algorithm, interface: Interface, saved: Saved | None, agents: int
     ) -> Architecture:
-        continuous, heads = interface.actions.continuous, algorithm._heads()
-        activation = algorithm._continuous_activation if continuous else algorithm._activation
+        continuous, heads = interface.actions.continuous, algorithm._heads(interface)
         if agents > 1:  # What others do makes for a harder function than one agent's physics.
-            heads, activation = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME)), "relu"
+            heads = dataclasses.replace(heads, width=max(heads.width, _WIDTH_IN_A_GAME), activation="relu")
         given = self._config.model
         model: Any = inheriting.model_after(saved, given) if saved else given
         model = Model() if model is None else model
         if saved and isinstance(model, Model):
             model = inheriting.suited(model, interface, heads, given)
         if isinstance(model, Model) and continuous and "log_std" not in schema.chosen(model):
-            model = dataclasses.replace(model, log_std=algorithm._log_std)
-        architecture = architecture_for(interface, model, heads=heads, activation=activation)
+            model = dataclasses.replace(model, log_std=heads.log_std)
+        architecture = architecture_for(interface, model, heads=heads)
         if architecture.own:
             architecture.own.seed, architecture.own.examples = self._seed, self.examples
         return architecture

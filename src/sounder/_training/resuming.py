@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from sounder._algorithms import registry
-from sounder._algorithms.base import Algorithm
 from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
+from sounder._learning.base import Algorithm
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
 from sounder._training.saved_policies import SavedPolicies, read_saved

@@ -3,7 +3,6 @@
 import contextlib
 
 from sounder._agent.policy import DAMAGE, Policy
-from sounder._algorithms.replay_state import ReplayState
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
 from sounder._training.metrics_log import MetricsLog
@@ -31,7 +30,7 @@ def restore(
             _restore(part, state)
         policies.open([part.state["run"].get("algorithm") for part in saved.parts], resources)
         for state in policies.states:
-            if log.env_changes.since_checkpoint and isinstance(state.algorithm, ReplayState):
+            if log.env_changes.since_checkpoint:
                 state.algorithm.forget_experience()
         if policies.opponents and saved.opponents:
             policies.opponents.restore(saved.opponents)

@@ -9,7 +9,8 @@ from sounder import Loss
 from sounder._agent.runner import Runner
 from sounder._compiler.engines.compiled.engine import CompiledEngine
 from sounder._compiler.operations.elementwise import copy
-from sounder._models.losses import Losses
+from sounder._compiler.operations.rows import load
+from sounder._models.distributions import policy_of
 from sounder._models.model import ACTIVATIONS
 
 WIDTHS = (1, 3, 7, 8, 15, 16, 17, 33, 63, 64, 65, 100, 130)
@@ -142,12 +143,15 @@ def test_the_fisher_product_is_the_second_derivative_of_the_kl(seed):
     observed, model = IMAGES[seed % len(IMAGES)] if seed % 3 == 0 else (None, {})
     *runners, batch, rows, length = random_case(seed, False, observed, **model)
     graph, products = runners[0].network.graph, []
-    losses = Losses(runners[0].network.architecture, copy(graph.outputs["outputs"]), graph.outputs["values"])
-    runners[0].engine.forward((("outputs", losses.outputs),), runners[0].arguments(batch), rows, length)
+    architecture, outputs = runners[0].network.architecture, copy(graph.outputs["outputs"])
+    divergence = policy_of(architecture, outputs).kl_from(
+        policy_of(architecture, load("outputs", outputs.width))
+    )
+    runners[0].engine.forward((("outputs", outputs),), runners[0].arguments(batch), rows, length)
     vector = random_weights(runners[0].network, np.random.default_rng(seed))
     for runner in runners:
         steps = runner.arguments(batch), rows, length
-        products.append(runner.engine.curvature(losses.divergence, losses.outputs, "policy", *steps)(vector))
+        products.append(runner.engine.curvature(divergence, outputs, "policy", *steps)(vector))
     assert_close(*products, tolerance=2e-3)
     assert products[1] @ vector > 0 or batch.interface.actions.logits == len(batch.interface.actions.sizes)
 

@@ -7,14 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from toy_batches import assert_close, network_for, random_batch, random_scaling, random_weights
+from toy_batches import assert_close, built, network_for, random_batch, random_scaling, random_weights
 
 import sounder
 from sounder._agent.runner import Runner
-from sounder._algorithms.objectives import Objectives
 from sounder._compiler.engines.compiled import engine, program, threads
 from sounder._compiler.engines.optimizer import Optimizer, Rule, optimizer_fields
-from sounder._data.metrics import STATISTICS
 from sounder._workers.block import Block
 
 MODELS = {
@@ -50,9 +48,9 @@ def trained(model, cores, usable, monkeypatch, returns=0):
     batch.returns += returns
     runner = Runner(network, arrays["weights"], scaling, cores=cores)
     runner.engine.optimizer = Optimizer(network.graph, arrays, Rule("adam", 1e-3, 0.5, 0.1), totals)
-    objective = Objectives(runner, None, print).of(sounder.Loss("ratio", entropy=0.1), batch)
+    objective, names = built(runner, batch, sounder.Loss("ratio", entropy=0.1))
     rows, length = (batch.rows[0], 6) if network.state else (batch.rows[:-1].ravel(), 1)
-    edges, sums = np.arange(4) * len(rows) // 3, np.zeros(len(STATISTICS))
+    edges, sums = np.arange(4) * len(rows) // 3, np.zeros(2 + len(names))
     runner.engine.train(objective, runner.arguments(batch), rng.permutation(rows), edges, length, sums, 1e-3)
     return [*arrays.values(), sums, totals, *runner.predict(batch)]
 

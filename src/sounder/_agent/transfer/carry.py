@@ -33,8 +33,7 @@ class Transfer:
         self._saved, self._seat, self._alignment = saved, seats[0], align_spaces(old, new)
         self._old, self._new = Labels(old, old.interface.agents, self._alignment), Labels(new, seats)
         self._units = Units(self._old, self._new)
-        heads = dataclasses.replace(new.heads, conversions=self._units.conversions())
-        self.architecture = dataclasses.replace(new, heads=heads)
+        self.architecture = dataclasses.replace(new, conversions=self._units.conversions())
         """The one to build, whose continuous actions are converted from the old ones."""
         self._carry_buffers()
 
@@ -70,7 +69,7 @@ class Transfer:
         scaling.mean[after] = saved.arrays["scaling/mean"][before] + shift
         scaling.scale[after] = saved.arrays["scaling/scale"][before]
         scaling.reward[:] = saved.arrays["scaling/reward"]
-        if self.old.heads.family == policy.architecture.heads.family:
+        if self.old.heads.is_like(policy.architecture.heads):
             policy.value_offset = saved_offset(saved)
         before, after = np.append(before, -1), np.append(after, -1)  # The discounted reward.
         moments.mean[after] = saved.arrays["moments/mean"][before] + np.append(shift, 0)

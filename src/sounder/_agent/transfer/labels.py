@@ -94,6 +94,11 @@ class Labels:
         if name == "log_std" or layer == "deviation" or layer.startswith("actor.corrections."):
             return self.numbers
         if layer == "policy":
+            atoms = self.architecture.heads.atoms
+            if atoms > 1:
+                return [
+                    Label(x.part, (x.entry, n, atoms), x.option) for x in self.logits for n in range(atoms)
+                ]
             return self.logits + self.numbers
         if re.fullmatch(r"critic\.q\.\d+\.value", layer):
             return self.logits or [Label("action", "any")]
@@ -109,7 +114,7 @@ class Labels:
         if architecture.heads.critics and layer.startswith("critic."):
             return self._read_by_q_critic(layer, width)
         if not (model := architecture.model):
-            return None
+            return self._read_beside_own_network if layer == "critic.hidden.0" else None
         heads = ["policy", "deviation", "actor.joint", "actor.corrections."]
         if built_in.has_own_critic(architecture) and not architecture.q_values:
             hidden = model.hidden if model.critic_hidden is None else model.critic_hidden
@@ -133,9 +138,14 @@ class Labels:
             size = (model.memory_size or 0) if own and model.memory else 0
             rest = self._told + self._encoded(architecture.unseen) + _numbered("memory", size) + tail
             return self._after_encoder(rest, width)
-        seen = self._encoded(architecture.visible)
-        read = self._told + seen if architecture.interface.observations.images else seen + self._told
+        read = self._read_beside_own_network
         return read + _numbered("memory", width - len(read) - len(tail)) + tail
+
+    @property
+    def _read_beside_own_network(self) -> list[Label]:
+        if self.architecture.interface.observations.images:
+            return self._told + self._encoded(self._encoded_by_critic)
+        return self.inputs
 
     def _after_encoder(self, rest: list[Label], width: int) -> list[Label]:
         if self.architecture.own:
@@ -144,7 +154,8 @@ class Labels:
 
     @property
     def _encoded_by_critic(self) -> list[Leaf]:
-        return self.architecture.unseen if self.architecture.model else self.architecture.visible
+        architecture = self.architecture
+        return architecture.unseen if architecture.model else [*architecture.visible, *architecture.unseen]
 
     @cached_property
     def _feedback(self) -> list[Label]:

@@ -3,8 +3,9 @@
 from sounder._agent.transfer.alignment import Alignment
 from sounder._agent.transfer.labels import IDENTITY, Labels, is_critic
 from sounder._agent.transfer.units import Units
+from sounder._models.heads import Parameter
 
-_HARMLESS = ("actor.joint.", "actor.corrections.", "deviation.", "log_temperature")
+_HARMLESS = ("actor.joint.", "actor.corrections.", "deviation.")
 """Parameters that change no deterministic action when they are new."""
 
 
@@ -43,12 +44,12 @@ def _other_settings(old: Labels, new: Labels) -> list[str]:
 
 def _shortened(names: list[str], side: Labels, other: Labels) -> list[str]:
     """A critic of another kind is named as a whole."""
-    names = [name for name in names if not name.startswith(("deviation.", "log_temperature"))]
+    free = [each.name for each in side.architecture.heads.extra if isinstance(each, Parameter)]
+    names = [name for name in names if not (name.startswith("deviation.") or name in free)]
     if side.role("value.") == other.role("value.") or not any(map(is_critic, names)):
         return names
-    return [name for name in names if not is_critic(name)] + [
-        f"the values of {side.architecture.heads.family}"
-    ]
+    heads = side.architecture.heads
+    return [name for name in names if not is_critic(name)] + [str(heads.critic or heads.policy)]
 
 
 def _only_in(side: Labels, other: Labels) -> list[str]:

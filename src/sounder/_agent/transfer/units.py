@@ -3,7 +3,7 @@
 import numpy as np
 
 from sounder._agent.transfer.labels import Labels, matches
-from sounder._models.architecture import MeanConversion
+from sounder._models.heads import MeanConversion
 
 _NO_LIMIT = 1e30
 
@@ -30,7 +30,7 @@ class Units:
             return ()
         found = [
             self._conversion(each.from_tanh, each.to_tanh, np.array(each[2:])[:, self.before])
-            for each in self._old.heads.conversions
+            for each in self._old.conversions
         ]
         if self._changed.any() or self._old.squashes != self._new.squashes:
             free = ~self._changed & (not self._new.squashes)  # The environment's own bounds clip these.

@@ -43,17 +43,6 @@ class TargetUpdate(NamedTuple):
 NO_TARGET = TargetUpdate()
 
 
-class Lag(NamedTuple):
-    """The weights of a `target` network follow each step by the share `tau`. The policy takes one step in `delay`."""
-
-    target: np.ndarray = NO_OPTIMIZER.target
-    tau: float = 0.0
-    delay: int = 1
-
-
-NO_LAG = Lag()
-
-
 class Applies(Protocol):
     def apply(self, gradient: np.ndarray, group: str, rate: float) -> None: ...
 
@@ -68,7 +57,6 @@ class Optimizer:
         rule: Rule,
         totals: np.ndarray,
         slot: int = 0,
-        lag: Lag = NO_LAG,
     ) -> None:
         weights, first, second, counts = (arrays[name] for name in ("weights", "first", "second", "counts"))
         numbers = float(rule.epsilon), float(rule.max_norm), float(rule.weight_decay)
@@ -79,8 +67,6 @@ class Optimizer:
         self.ranges = {group: graph.layout.ranges(names) for group, names in graph.groups.items()}
         self.has_periods = False
         """Whether some group sits out some steps."""
-        if lag is not NO_LAG:
-            self.configure({"policy": GroupOptions(period=lag.delay)}, TargetUpdate(lag.target, lag.tau))
 
     def configure(self, groups: Mapping[str, GroupOptions], target: TargetUpdate = NO_TARGET) -> None:
         """Give groups their own rates and periods, and a target network. Where groups overlap, the later one counts."""

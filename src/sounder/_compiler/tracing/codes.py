@@ -26,7 +26,6 @@ Codes = np.ndarray
 """From the high bits down: the value's number, the sample, and the column. Value 0 is a float, in the column's bits."""
 _VALUE, _SAMPLE = 40, 32
 _COLUMN_BITS, _SAMPLE_BITS = (1 << _SAMPLE) - 1, (1 << _VALUE) - (1 << _SAMPLE)
-MEAN = 255
 ANY = 0
 """Samples count from 1. This stands for an element that is alike for all."""
 MIXES_SAMPLES = "mixes the samples of a batch"

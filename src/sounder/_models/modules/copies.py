@@ -1,8 +1,5 @@
 """Making copies of the user's module that are all the same function."""
 
-import contextlib
-import random
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,32 +10,6 @@ from torch.overrides import TorchFunctionMode
 from sounder._compiler.torch_internals import tensors_in
 from sounder._models.modules.closures import deep_copy
 from sounder.errors import ConfigError
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed every global generator, and leave them afterwards as they were. One thread runs meanwhile."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]), one_thread():
-            random.seed(seed)
-            np.random.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """For small tensors. On a busy machine, PyTorch's threads spend far longer waiting for each other than working."""
-    previous = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(previous)
 
 
 def require_module(made: Any, role: str) -> None:

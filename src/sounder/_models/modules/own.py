@@ -18,6 +18,7 @@ from sounder._compiler.operations.movement import columns
 from sounder._compiler.torch_internals import backward_nodes
 from sounder._compiler.values import Value
 from sounder._models.architecture import Architecture
+from sounder._models.heads import StateCritic
 from sounder._models.inputs import Inputs
 from sounder._models.modules import copies
 from sounder._models.modules.observations import example_rows, users_observation, users_space
@@ -38,7 +39,7 @@ class OwnModule:
         assert code is not None
         self.architecture, self.role = architecture, code.role
         self._whole = code.role == "network"
-        with modes.default_modes(), copies.seeded(code.seed), torch.no_grad():
+        with modes.default_modes(), modes.seeded(code.seed), torch.no_grad():
             self._make(code.make(users_space(architecture), *[actions.space] * self._whole))
         constants, statistics = copies.constants(self.module, self.role), self.statistics.read()
         for name, array in (constants | statistics).items():
@@ -54,8 +55,14 @@ class OwnModule:
         entries = self.module.state_dict(keep_vars=True).items()
         code.state_keys = {key: names[id(x)] for key, x in entries if id(x) in names}
         self.frozen = {name for name, parameter in self.parameters.items() if not parameter.requires_grad}
-        self.gives_log_std = self._whole and self.width - 1 > architecture.head
-        if self._whole and self.width - 1 not in (architecture.head, architecture.outputs):
+        self.gives_log_std = self._whole and bool(actions.continuous) and self.width - 1 > architecture.head
+        if self._whole and (atoms := architecture.heads.atoms) > 1:
+            if self.width - 1 != actions.logits * atoms:
+                raise ConfigError(
+                    f"The network gives {self.width - 1} action parameters, but this algorithm needs {atoms} for each "
+                    f"of the {actions.logits} options in turn."
+                )
+        elif self._whole and self.width - 1 not in (architecture.head, architecture.outputs):
             raise ConfigError(
                 f"The network gives {self.width - 1} action parameters, but {actions.space} needs {actions.logits} "
                 f"logits, then {actions.continuous} means, then optionally as many log deviations."
@@ -80,7 +87,7 @@ class OwnModule:
             self._gathering.remove(name)
             label = f"{self.role}.{name} ({type(self.module.get_submodule(name)).__name__})"
             self.mode_dependent_layers.setdefault(label, False)
-        with copies.seeded(0), warnings.catch_warnings(action="ignore"):
+        with modes.seeded(0), warnings.catch_warnings(action="ignore"):
             self.statistics = Statistics(self.module, self.role, self._gathering, self._feed)
         self.statistics.write(first)
         self.mode_dependent_layers |= dict.fromkeys(self.statistics.unreachable, False)
@@ -103,7 +110,7 @@ class OwnModule:
     def gather(self, batches: Sequence[Sequence[np.ndarray]]) -> dict[str, np.ndarray]:
         """Call the module in training mode on each batch of rows, and return its statistics."""
         modes.set_to_gather(self.module, self._gathering)
-        with modes.default_modes(), copies.one_thread(), torch.no_grad():
+        with modes.default_modes(), modes.one_thread(), torch.no_grad():
             for rows in batches:
                 self._forward(self.module, [torch.from_numpy(x).float() for x in rows])
         return self.statistics.read()
@@ -144,7 +151,7 @@ class OwnModule:
         found: list[Tensor] = []
         hook = self.module.register_forward_hook(lambda module, arguments, result: found.append(result))
         learning = {name: p for name, p in self.parameters.items() if p.requires_grad}
-        with modes.default_modes(), copies.seeded(0), hook:
+        with modes.default_modes(), modes.seeded(0), hook:
             self(*(rows := self.examples(2)))
             if self.state_size:
                 observation = users_observation(self.architecture, rows[:-2])
@@ -167,8 +174,9 @@ class OwnModule:
                 "The network's forward(observation, state) must return (action_parameters, value, state). "
                 "Without memory, forward(observation) may return (action_parameters, value)."
             )
-        outputs, heads = result[0], self.architecture.heads
-        values = outputs.new_zeros(count) if heads.q_values or heads.critics else result[1]
+        outputs, architecture = result[0], self.architecture
+        is_critic = architecture.heads.critic == StateCritic() and not architecture.unseen
+        values = result[1] if is_critic else outputs.new_zeros(count)
         if (
             outputs.ndim != 2
             or outputs.shape[0] != count

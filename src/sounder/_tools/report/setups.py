@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sounder._algorithms.base import Algorithm
 from sounder._algorithms.registry import ALGORITHMS
 from sounder._health.findings import Finding
+from sounder._learning.base import Algorithm
 from sounder._models.model import Model
 from sounder._runs import lock
 from sounder._runs.config import flat

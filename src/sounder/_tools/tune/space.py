@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sounder._algorithms import registry
-from sounder._algorithms.base import Algorithm
 from sounder._config import schema
 from sounder._config.options import Options
 from sounder._config.schedules import Linear
+from sounder._learning.base import Algorithm
 from sounder._models.model import Model
 from sounder.errors import ConfigError
 

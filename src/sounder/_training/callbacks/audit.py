@@ -123,7 +123,7 @@ class _PolicyAudit:
         if job.network.lowered and job.network.lowered.traces:
             comparisons.append(functools.partial(lowering.compare_networks, ours, theirs))
         if job.extra_loss and network is not job.network:
-            from sounder._algorithms.lowered_loss import compare_losses
+            from sounder._learning.lowered_loss import compare_losses
 
             comparisons.append(functools.partial(compare_losses, job.extra_loss, ours, theirs))
         return comparisons

@@ -61,10 +61,8 @@ class CompiledEngine(Engine):
         self, objective: Objective, arguments: Arguments, rows: np.ndarray, length: int, sums: np.ndarray
     ) -> int:
         edges = _whole(rows)
-        program, all_sums = self._program_of(objective, length, edges, sums), _with_logged(objective, sums)
-        count = self._run(program, arguments, rows, edges, length, all_sums)
-        _log(objective, all_sums, sums, 1)
-        return count
+        program = self._program_of(objective, length, edges, sums)
+        return self._run(program, arguments, rows, edges, length, sums)
 
     def curvature(
         self,
@@ -101,16 +99,13 @@ class CompiledEngine(Engine):
     ) -> None:
         if not isinstance(self.optimizer, Optimizer):
             return super().train(objective, arguments, rows, edges, length, sums, rate)
-        program, all_sums = self._program_of(objective, length, edges, sums), _with_logged(objective, sums)
+        program = self._program_of(objective, length, edges, sums)
         optimizer, count = self.optimizer, len(edges) - 1
         cost = len(rows) * length * max(program.cost, _LEAST_COST_OF_A_STEP)
         at_once = max(1, _COST_OF_A_CALL * count // max(1, cost))
         for first in range(0, count, at_once):
             cuts = edges[first : first + at_once + 1]
-            self._run(
-                program, arguments, rows, cuts, length, all_sums, _TRAIN, _TRAIN_ON_SHARDS, optimizer, rate
-            )
-        _log(objective, all_sums, sums, count)
+            self._run(program, arguments, rows, cuts, length, sums, _TRAIN, _TRAIN_ON_SHARDS, optimizer, rate)
 
     def _program(self, build: Callable[..., Program], key: tuple[Any, ...], edges: np.ndarray) -> Program:
         """Return the program for a `key` that ends with the sequences' length, with room for these minibatches."""
@@ -167,15 +162,3 @@ class CompiledEngine(Engine):
 
 def _whole(rows: np.ndarray) -> np.ndarray:
     return np.array([0, len(rows)])
-
-
-def _with_logged(objective: Objective, sums: np.ndarray) -> np.ndarray:
-    return np.zeros(len(sums) + len(objective.logged)) if objective.logged else sums
-
-
-def _log(objective: Objective, all_sums: np.ndarray, sums: np.ndarray, minibatches: int) -> None:
-    """Undo `_with_logged`."""
-    if objective.logged and all_sums[0]:
-        sums += all_sums[: len(sums)]
-        for (_, log), total in zip(objective.logged, all_sums[len(sums) :].tolist(), strict=True):
-            log(total / all_sums[0].item(), minibatches)

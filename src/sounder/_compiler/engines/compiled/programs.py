@@ -101,7 +101,7 @@ def gradient_program(graph: Graph, objective: Objective, length: int, steps: int
     layout, learning, split = graph.layout, graph.group(objective.group), _split(graph, objective)
     losses = [_sum([term for term, _ in part.terms]) for part in split]
     reports = [[(1, loss)] for loss in losses]
-    wanted = [*objective.reports, *(value for value, _ in objective.logged)]
+    wanted = objective.reports
     computed = [set(reachable([loss])) for loss in losses]
     for index, value in enumerate(wanted, 2):
         if value is not None:  # It goes to the part that has the least to add for it.

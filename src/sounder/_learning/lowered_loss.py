@@ -11,23 +11,23 @@ from torch import Tensor
 
 from sounder._agent import lowering
 from sounder._agent.runner import Runner
-from sounder._algorithms.loss_context import LossContext, extra_term, one_number
-from sounder._algorithms.objectives import EXTRA_LOSS, LOGGED, losses_of, with_lowered_extra
 from sounder._compiler.engines.engine import Arguments
 from sounder._compiler.graph import Graph
+from sounder._compiler.modes import one_thread
 from sounder._compiler.objective import Objective
 from sounder._compiler.operations.elementwise import detach, where
 from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import constant
 from sounder._compiler.torch_internals import storage_of, tensors_in
-from sounder._compiler.tracing.codes import ANY, MEAN, samples_of
+from sounder._compiler.tracing.codes import ANY, samples_of
 from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.tracing.trace import Trace
 from sounder._compiler.tracing.tracer import Tracer
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._compiler.values import Value
 from sounder._data.batch import Batch
-from sounder._models.modules.copies import one_thread
+from sounder._learning.loss_context import LossContext, extra_term, one_number
+from sounder._learning.objectives import EXTRA_LOSS, LOGGED
 from sounder._models.modules.lowering import bind_parameters, bind_statistics, observed_ranges
 from sounder._models.network import Network
 from sounder._models.torch_module import module_on
@@ -38,7 +38,7 @@ _NOTHING = Objective((0 * load("valid", of_bytes=True),), "all")
 
 @one_thread()
 def with_extra_loss(network: Network, extra_loss: Callable[[Any], Any]) -> Network:
-    """The network for a learner. If the loss cannot be lowered, it has a `refusal`."""
+    """Return the network for a learner. If the loss cannot be lowered, it has a `refusal`."""
     if network.refusal:
         return network
     before = network.lowered or Lowered(network.graph)
@@ -68,7 +68,7 @@ class _TracedContext(LossContext):
 
 def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> Trace:
     """`kept` names the attributes in which the network's `forward` leaves tensors."""
-    network, losses = runner.network, losses_of(runner)
+    network = runner.network
     module = module_on(network, runner.engine.weights)
 
     @functools.cache
@@ -103,7 +103,7 @@ def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> 
 
         def mean(number: Any) -> Value:
             codes = tracer.result(number) if isinstance(number, Tensor) else book.of_numbers(float(number))
-            if codes.size != 1 or samples_of(codes).item() not in (ANY, MEAN):
+            if codes.size != 1 or samples_of(codes).item() != ANY:
                 raise Unsupported("gives a number that is not a mean or a sum over the batch")
             return book.value(codes)
 
@@ -117,9 +117,7 @@ def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> 
             with tracer.paused():
                 bind_statistics(tracer, module.own)
         batch = example(book.count)
-        result = extra_loss(
-            _TracedContext(network.architecture, losses, tensor, module.public, batch, batch.rows[0], log)
-        )
+        result = extra_loss(_TracedContext(runner, tensor, module.public, batch, batch.rows[0], log))
         if stale := tracer.read & left.keys():
             raise Unsupported(f"reads {left[stale.pop()]}, which forward leaves on the module")
         if result is None:
@@ -146,7 +144,7 @@ def compare_losses(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runne
         if runner is ours:
             objective = _alone(ours.graph)
         else:
-            extra = extra_term(extra_loss, theirs, losses_of(theirs), batch, _ignore)
+            extra = extra_term(extra_loss, theirs, theirs.arguments(batch), batch, _ignore)
             objective = dataclasses.replace(_NOTHING, extra=extra)
         runner.engine.differentiate(objective, runner.arguments(batch), batch.rows[0], 1, sums := np.zeros(2))
         return lowering.Measured(sums[1:] / batch.envs, runner.engine.gradient.copy())
@@ -159,7 +157,7 @@ def _ignore(*logged: Any) -> None: ...
 
 @functools.lru_cache(2)
 def _alone(graph: Graph) -> Objective:
-    return with_lowered_extra(_NOTHING, graph, _ignore)
+    return dataclasses.replace(_NOTHING, terms=(*_NOTHING.terms, graph.outputs[EXTRA_LOSS]))
 
 
 def _compare(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runner) -> None:

@@ -6,7 +6,7 @@ What these functions remember is in an algorithm's `state`, and so is saved.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,14 @@ _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
 _FIRST_HORIZON, _SHARE_OF_THE_RUN, _MOST_STEPS = 50, 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
+
+
+def discount(algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress) -> float:
+    """Return the discount for the update on this batch."""
+    limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
+    if algorithm.grow_horizon:
+        limit = min(limit, growing(state, progress))
+    return min(algorithm.gamma, 1 - 1 / limit)
 
 
 def episodes_ahead(state: dict[str, float], batch: Batch) -> float:

@@ -1,0 +1,64 @@
+"""PPO's default settings, by the kind of task."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from sounder.learning import (
+    Linear,
+    Task,
+)
+
+if TYPE_CHECKING:
+    pass
+
+_MANY_FEATURES = 64
+"""With as many inputs a network can fit the noise of a batch, and does better on fresh data in small updates."""
+
+
+def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
+    """Return values for the settings that are unset. One that the user has `given` is followed as it stands."""
+    shared = {
+        "clip": 0.2,
+        "grow_horizon": given.gamma is None,
+        "saturation_penalty": Linear(0.01) if given.entropy is None else 0.0,
+        "target_kl": 0.01 if given.objective == "kl" else None,
+        "recompute_advantages": False,
+    }
+    own: dict[str, Any]
+    if task.pixels:
+        own = {
+            "envs": 16,
+            "rollout": 32,
+            "minibatch": 128,
+            "epochs": 3,
+            "lr": Linear(1e-3),
+            "gae_lambda": 0.9,
+        }
+    elif task.memory:
+        own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 5, "lr": Linear(1e-3)}
+    elif task.self_play and not task.continuous:
+        own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
+    elif task.continuous:
+        own = _continuous_defaults(given, task)
+    else:
+        own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
+        if task.game:
+            own |= {"minibatch": 256, "gae_lambda": 0.9}
+    if given.entropy is None and not (task.pixels or task.game):
+        own["novelty"] = 0.1
+    return shared | own
+
+
+def _continuous_defaults(given: Any, task: Task) -> dict[str, Any]:
+    own = {"envs": 8, "rollout": 256, "minibatch": 128, "epochs": 10, "lr": Linear(5e-4)}
+    own |= {"recompute_advantages": True, "value_weight": 0.25}
+    rate, kl = 1e-3, 0.02
+    if task.features >= _MANY_FEATURES:
+        rate, kl = 7e-4, 0.01
+        own |= {"rollout": 32, "epochs": 2, "gae_lambda": 0.85, "recompute_advantages": False}
+    if given.rate_kl or (given.lr is None and given.objective == "clip"):
+        own |= {"lr": Linear(rate), "rate_kl": kl}
+    if given.entropy is None:
+        own["deviation_floor"] = Linear(0.45, 0.1)
+    return own

@@ -1,0 +1,64 @@
+"""What an algorithm is told of its problem, and what it may declare beside its heads."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gymnasium import Space
+
+from sounder._config import schema
+from sounder._models.architecture import is_bounded
+from sounder._specs.interface import Interface
+
+
+class Task(NamedTuple):
+    """All that defaults may depend on: the kinds of space and of model, never the environment's name."""
+
+    pixels: bool
+    continuous: bool
+    memory: bool
+    own_model: bool
+    game: bool = False
+    self_play: bool = False
+    features: int = 0
+    """The numbers in an observation, images aside."""
+
+
+class Spaces(NamedTuple):
+    """One policy's spaces, and their sizes as a batch holds them."""
+
+    observation: Space
+    action: Space
+    features: int
+    """The numbers in an observation, images aside."""
+    choices: int
+    """The discrete parts of an action."""
+    options: int
+    """The options of all those parts together."""
+    continuous: int
+    """The continuous numbers in an action."""
+    bounded: bool
+    """Whether each of those has two bounds."""
+
+    @classmethod
+    def of(cls, interface: Interface) -> "Spaces":
+        seen, actions = interface.observations, interface.actions
+        sizes = seen.features, len(actions.sizes), actions.logits, actions.continuous
+        return cls(seen.space, actions.space, *sizes, is_bounded(actions))
+
+
+@dataclass(frozen=True)
+class TargetNetwork:
+    """A second copy of the weights, which moves towards them by the share `tau`.
+
+    It does so after each gradient step, or else once in `every` steps of the environments. If it `bootstraps`, it
+    also values the observations at which a rollout is cut.
+    """
+
+    tau: float = 1.0
+    every: int | None = None
+    bootstraps: bool = False
+
+    def __post_init__(self) -> None:
+        schema.read("A target network's tau", schema.number(1e-9, 1), self.tau)
+        if self.every is not None:
+            schema.read("A target network's every", schema.integer(), self.every)

@@ -1,0 +1,241 @@
+"""Sources of minibatches for an off-policy algorithm, and the usual one: a replay buffer."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sounder._agent.policy import Policy
+from sounder._agent.runner import Runner
+from sounder._compiler.engines.engine import Arguments
+from sounder._config.schedules import Progress
+from sounder._data import frames
+from sounder._data.batch import OBSERVED, Batch
+from sounder._data.hindsight import EVIDENCE, Hindsight
+from sounder._data.minibatches import Drawn, Minibatches, Span, minibatch_fields
+from sounder._data.replay import Replay, replay_fields
+from sounder._envs import source
+from sounder._envs.goals import GoalRules, require_goals
+from sounder._learning import centring
+from sounder._learning.base import OffPolicy, QLearning, declared_fields
+from sounder._learning.objectives import Tables
+from sounder._runs.replay_log import ReplayLog
+from sounder._workers.block import size_of
+from sounder._workers.machine import require_memory, usable_memory
+from sounder.errors import ConfigError
+
+_BYTES_AT_ONCE = 2**23
+"""Minibatches of so many bytes are drawn together, and then take one call of the engine."""
+_FILE_BYTES = 2**23
+"""Rows are handed to the disk in about such pieces, so that a checkpoint has little left to write."""
+
+
+class RunContext(NamedTuple):
+    """What a source needs of its run. `examples` are an episode's first observations.
+
+    `folder` is the source's own place in the run folder, if there is one, and `resources` closes what it opens.
+    """
+
+    policy: Policy
+    source: source.Source
+    examples: np.ndarray
+    teacher: Any
+    seed: int
+    clip_rewards: bool
+    folder: Path | None
+    keep_checkpoints: int
+    resources: contextlib.ExitStack
+
+
+class Source:
+    """Draws minibatches in equal shares from its `buffers`. `scalars` is the algorithm's state, which is saved."""
+
+    def __init__(
+        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
+    ) -> None:
+        self._algorithm, self._run, self._scalars = algorithm, run, scalars
+        self.buffers: list[Replay] = []
+        architecture, state = run.policy.architecture, run.policy.network.state
+        self._fields = declared_fields(algorithm, architecture)
+        pieces = frames.pieces(architecture.interface.observations, architecture.feedback, run.examples)
+        self._pieces = [frames.Piece(*each) for each in saved["pieces"]] if saved else pieces
+        self._hindsight: Hindsight | None = None
+        span = (
+            Span(algorithm.n_step, algorithm.sequence, algorithm.burn_in) if state else Span(algorithm.n_step)
+        )
+        self._span, self._samples = span, math.ceil(algorithm.minibatch / max(span.sequence, 1))
+        self._shape = architecture.interface, architecture.features, state, self._fields, span
+        self._bytes = size_of(minibatch_fields(*self._shape, self._samples))
+        self._bytes += 32 * self._samples * span.n_step * span.times
+        require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
+        self._usually_due = algorithm.rollout
+        self._tables: Tables | None = None
+
+    def add(self, batch: Batch, progress: Progress) -> int:
+        """Take in a rollout, and return the gradient steps that are due. This kind of source needs no rollouts."""
+        return self._algorithm.rollout
+
+    def hear(self, sentences: Iterable[str]) -> None:
+        """Learn the sentences that a coming batch holds only as hashed words, if anyone is to read them."""
+
+    def forget(self) -> None:
+        """Drop the steps that were collected so far."""
+
+    def to_saved(self) -> dict[str, Any]:
+        return {"pieces": self._pieces}
+
+    def columns(self) -> dict[str, float]:
+        return {"gradient_steps": int(self._scalars.get("gradient_steps", 0))}
+
+    def tables(self, runner: Runner, vectors: dict[str, np.ndarray]) -> Tables:
+        """Return the tables that `minibatches` fills, with the algorithm's `vectors`."""
+        shared = runner.shared_arguments()
+        if self._tables is None:
+            at_once = max(1, min(self._usually_due, _BYTES_AT_ONCE // self._bytes))
+            self._drawn = drawn = Minibatches(*self._shape, at_once * self._samples)
+            arguments = Arguments(drawn.tables | shared | vectors, drawn.samples, fixed=())
+            self._tables = Tables(arguments, None, self._span.n_step)
+        return self._tables
+
+    def minibatches(
+        self, count: int, rng: np.random.Generator, gamma: float
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+        """Fill the tables with some minibatches at a time, and yield their rows, edges and length."""
+        at_once, shares = self._drawn.samples // self._samples, len(self.buffers)
+        for done in range(0, count, at_once):
+            now = min(at_once, count - done)
+            for first, buffer in enumerate(self.buffers):
+                if not self._fill(buffer, slice(first, now * self._samples, shares), rng, gamma):
+                    return
+            yield np.arange(self._drawn.samples), np.arange(now + 1) * self._samples, self._span.times
+            self._scalars["gradient_steps"] = self._scalars.get("gradient_steps", 0) + now
+
+    def in_reward_units(self, means: dict[str, float]) -> dict[str, float]:
+        """Return the means with "q_mean" in the environment's units, beside the largest that rewards could justify."""
+        if "q_mean" not in means:
+            return means
+        scale, gamma = float(self._run.policy.scaling.reward[0]), self._algorithm.gamma
+        bonus = abs(means.get("temperature", 0) * means.get("entropy", 0)) / scale
+        horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+        return means | {
+            "q_mean": means["q_mean"] / scale + self._scalars.get(centring.OFFSET, 0.0),
+            "q_limit": (self._scalars.get("largest_reward", 0) + bonus) * horizon + 1 / scale,
+        }
+
+    def _new_buffer(self, size: int, remedy: str) -> Replay:
+        policy = self._run.policy
+        shape = policy.architecture.interface, policy.network.state, self._pieces, size, self._fields
+        what, needed = f"A buffer of {size:,} observations", size_of(replay_fields(*shape)) + 8 * size
+        require_memory(needed, what, remedy)
+        try:
+            replay = Replay(*shape)
+        except MemoryError:
+            raise ConfigError(
+                f"{what} would take {needed / 1e9:,.1f} GB of memory, more than this process may have. {remedy}"
+            ) from None
+        self._run.resources.callback(replay.free)
+        return replay
+
+    def _fill(self, replay: Replay, places: slice, rng: np.random.Generator, gamma: float) -> bool:
+        def prepare(drawn: Drawn, seen: dict[str, np.ndarray]) -> None:
+            if self._hindsight:
+                self._hindsight.relabel(replay, rng, drawn, {n: seen[n] for n in OBSERVED})
+            if self._run.clip_rewards:
+                drawn.rewards.clip(-1, 1, out=drawn.rewards)
+            if offset := self._scalars.get(centring.OFFSET):
+                drawn.rewards[:] = centring.centred(drawn.rewards, drawn.terminated, gamma, offset)
+            np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)
+
+        return self._drawn.fill(replay, places, rng, gamma, prepare)
+
+
+class ReplaySource(Source):
+    """The steps that the run collects. They earn `updates_per_step` gradient steps each, after the warm-up."""
+
+    def __init__(
+        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
+    ) -> None:
+        super().__init__(algorithm, run, scalars, saved)
+        if (size := algorithm.replay_size) < (least := 4 * max(piece.frames for piece in self._pieces)):
+            raise ConfigError(f"replay_size must be at least {least}, to hold a whole step.")
+        self.replay = self._new_buffer(size, "Lower replay_size.")
+        self.buffers.append(self.replay)
+        self._rows_in_a_file = max(
+            1, _FILE_BYTES * size // sum(x.nbytes for x in self.replay.columns.values())
+        )
+        if isinstance(algorithm, QLearning) and algorithm.hindsight:
+            self._hindsight = self._open_hindsight()
+        self._needed_from: list[int] = []
+        """The oldest row of each of the latest checkpoints."""
+        self._log = run.folder and run.resources.enter_context(contextlib.closing(ReplayLog(run.folder)))
+        if saved:
+            self._restore(saved)
+
+    def add(self, batch: Batch, progress: Progress) -> int:
+        algorithm, scalars = self._algorithm, self._scalars
+        self._store(batch, progress)
+        scalars["largest_reward"] = max(scalars.get("largest_reward", 0), float(np.abs(batch.rewards).max()))
+        if self._log and self.replay.written - self._log.end >= self._rows_in_a_file:
+            self._write(self._log)
+        self._usually_due = math.ceil(batch.rewards.size * algorithm.updates_per_step)
+        steps, owed = int(np.count_nonzero(batch.valid[:-1])), scalars.get("owed", 0)
+        # A resumed run whose buffer was lost waits for a new one.
+        if len(self.replay) >= min(algorithm.warmup, self.replay.capacity):
+            owed += min(steps, max(0, progress.steps + steps - algorithm.warmup)) * algorithm.updates_per_step
+        due = int(owed + 1e-9)
+        scalars["owed"] = owed - due
+        return due
+
+    def forget(self) -> None:
+        self.replay.oldest = self.replay.written
+        for name in ("largest_reward", *EVIDENCE):
+            self._scalars.pop(name, None)
+
+    def to_saved(self) -> dict[str, Any]:
+        assert self._log
+        self._write(self._log)
+        self._log.wait()
+        self._log.keep_only(min(self._needed_from, default=0))
+        self._needed_from = [*self._needed_from, self.replay.oldest][-self._run.keep_checkpoints :]
+        return super().to_saved() | {"needed_from": self._needed_from, "end": self.replay.written}
+
+    def columns(self) -> dict[str, float]:
+        return {"replay_held": len(self.replay)} | super().columns()
+
+    def _store(self, batch: Batch, progress: Progress) -> None:
+        self.replay.add(batch)
+
+    def _open_hindsight(self) -> Hindsight:
+        run = self._run
+        observations = run.policy.architecture.interface.observations
+        require_goals(observations.space)
+        if run.policy.architecture.feedback:
+            raise ConfigError(
+                "hindsight=True changes rewards, and feedback=True shows the network the old ones."
+            )
+        rules = run.resources.enter_context(contextlib.closing(GoalRules(run.source, run.seed)))
+        return Hindsight(observations, rules, self._scalars)
+
+    def _write(self, log: ReplayLog) -> None:
+        log.wait()
+        if (first := max(log.end, self.replay.oldest)) < self.replay.written:
+            log.append(first, self.replay.since(first))
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        assert self._log
+        replay, self._needed_from, end = self.replay, list(map(int, saved["needed_from"])), int(saved["end"])
+        oldest = max(self._needed_from[-1], end - replay.capacity)
+        for first, rows in self._log.read(oldest, end, usable_memory()):
+            replay.extend(first, rows)
+        replay.oldest, replay.written = max(oldest, replay.oldest) if replay.written == end else end, end
+        self._log.keep_only(min(self._needed_from))
+        if replay.oldest > oldest:
+            warnings.warn(
+                f"The run goes on with {len(replay):,} of its replay buffer's {end - oldest:,} observations. "
+                "Files in its folder replay are missing or damaged.",
+                stacklevel=2,
+            )

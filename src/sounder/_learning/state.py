@@ -1,0 +1,80 @@
+"""What an algorithm keeps between updates. Schemes carry it and checkpoints save it, without a look inside."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sounder._compiler.layout import zeros
+from sounder._compiler.objective import TARGET
+from sounder._config.schedules import Progress
+from sounder._learning.base import Algorithm, OffPolicy
+from sounder._learning.sources import ReplaySource, RunContext, Source
+from sounder._learning.teaching import taught_source
+from sounder._models.heads import Deterministic
+from sounder.errors import ConfigError
+
+
+class AlgorithmState:
+    """`scalars` is `learner.state`. Each of the `vectors`, such as a target network, is laid out as the weights are."""
+
+    def __init__(self, algorithm: Algorithm, weights: np.ndarray) -> None:
+        self._algorithm, self._target = algorithm, algorithm.target_network()
+        self.scalars: dict[str, float] = {}
+        self.vectors: dict[str, np.ndarray] = {}
+        self.source: Source | None = None
+        """Where an off-policy algorithm's minibatches come from. Only the caller's process has it."""
+        self.longest_lag = self._target.every / 2 if self._target and self._target.every else math.inf
+        """The most steps that workers may take, all together, before `after_steps` has heard of them."""
+        if self._target:
+            if not self._target.every and algorithm.scheme in ("hogwild", "distributed"):
+                name = type(algorithm).__name__
+                raise ConfigError(
+                    f"Under {algorithm.scheme!r} workers take the steps, so {name}'s TargetNetwork needs every=."
+                )
+            self.vectors[TARGET] = zeros(len(weights))
+            self.vectors[TARGET][:] = weights
+
+    def open(self, run: RunContext, saved: dict[str, Any] | None) -> None:
+        """Open the source, once, in the caller's process. A resumed run has what `to_saved` gave."""
+        algorithm, policy = self._algorithm, run.policy
+        if isinstance(algorithm, OffPolicy):
+            make = ReplaySource if run.teacher is None else taught_source
+            self.source = make(algorithm, run, self.scalars, saved)
+        if isinstance(head := algorithm._heads(policy.architecture.interface).policy, Deterministic):
+            policy.network.graph.layout.views(policy.weights)["log_std"][:] = math.log(head.noise)
+
+    def to_saved(self) -> dict[str, Any] | None:
+        """Return what a checkpoint needs beside the `scalars` and `vectors`. What is large goes to the run folder."""
+        return self.source.to_saved() if self.source else None
+
+    def columns(self) -> dict[str, float]:
+        """Return some columns for a row of metrics."""
+        return self.source.columns() if self.source else {}
+
+    def forget_experience(self) -> None:
+        """Drop the steps that came from another environment."""
+        if self.source:
+            self.source.forget()
+
+    def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:
+        """Move the target network if that is due, now that the run's steps have gone from `before` to `after`."""
+        target = self._target
+        if target and target.every and after // target.every > before // target.every:
+            self.vectors[TARGET][:] = (1 - target.tau) * self.vectors[TARGET] + target.tau * weights
+
+    def epsilon(self, worker: int, progress: Progress) -> float | None:
+        """Return how often a worker acts at random rather than greedily. With None, it draws from the policy."""
+        algorithm = self._algorithm
+        if isinstance(algorithm, OffPolicy) and algorithm.random_warmup and progress.steps < algorithm.warmup:
+            return 1.0
+        return algorithm.exploration(worker, progress)
+
+    def published_target(self) -> np.ndarray | None:
+        """Return the target network, if workers may need it."""
+        target = self._target
+        return self.vectors[TARGET] if target and (target.every or target.bootstraps) else None
+
+    def bootstrap_weights(self) -> np.ndarray | None:
+        """Return what values the observations at which a rollout is cut, if not the weights that act."""
+        return self.vectors[TARGET] if self._target and self._target.bootstraps else None

@@ -1,0 +1,200 @@
+"""Assembling a network's graph from its architecture: the policy, the critic, and the further heads.
+
+The graph has these outputs.
+
+| name | holds |
+| --- | --- |
+| outputs | the logits, means and log deviations that an action is chosen by |
+| values | the value of the observation |
+| states | the next memory |
+| encoded | what an encoder gave |
+| action_values | where the outputs are not these: of each critic, combination of options, or atom |
+| heads/NAME | a further head or parameter |
+
+Its groups are "all", "policy", "critic", which is all the rest, and one for each further head or parameter.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sounder._compiler.graph import Graph, parameters_of
+from sounder._compiler.layout import Layout
+from sounder._compiler.operations.elementwise import clamp, maximum, tanh, where
+from sounder._compiler.operations.movement import columns, join, transpose
+from sounder._compiler.operations.reductions import add_up, spread
+from sounder._compiler.operations.sources import NOTHING
+from sounder._compiler.values import Value
+from sounder._models import critics, joint_actions
+from sounder._models.architecture import Architecture
+from sounder._models.built_in import Builder, has_own_critic, state_size
+from sounder._models.conversions import converted
+from sounder._models.distributions import Categoricals
+from sounder._models.heads import ActionValues, Deterministic, Head, Parameter, Squashed, StateCritic
+from sounder._models.initialisers import Constant, Initialiser
+from sounder._models.inputs import Inputs, masks
+from sounder._models.model import Model
+from sounder._workers.machine import require_memory
+
+if TYPE_CHECKING:
+    from sounder._models.modules.own import OwnModule
+
+HEAD = "heads/"
+"""The prefix of a further head among a graph's outputs."""
+_COPIES_OF_WEIGHTS = 8  # Weights, gradient, moments, and their copies for workers and checkpoints.
+_QUIET = 0.01
+"""The gain of a policy's last layer, which makes the first policy nearly uniform."""
+_LOG_STD_RANGE = -10, 2
+
+
+def assemble(
+    architecture: Architecture, own: "OwnModule | None", add_own: Callable[[Inputs, Layout], Value] | None
+) -> tuple[Graph, dict[str, Initialiser]]:
+    """Return the graph, and how its built-in parameters start. `add_own` adds the user's module."""
+    assembly = _Assembly(architecture, own)
+    assembly.add_policy(add_own)
+    assembly.add_critic()
+    for head in architecture.heads.extra:
+        if isinstance(head, Head):
+            assembly.add_head(head)
+    builder = assembly.builder
+    _require_room(builder.layout.size)
+    outputs = assembly.results | {"states": builder.inputs.next_states()}
+    return Graph(outputs, builder.layout, assembly.groups()), builder.initialisers
+
+
+class _Assembly:
+    def __init__(self, architecture: Architecture, own: "OwnModule | None") -> None:
+        self._architecture, self._own, self._heads = architecture, own, architecture.heads
+        self._actions, model = architecture.interface.actions, architecture.model
+        state = state_size(model) if model else own.state_size if own else 0
+        self._critic_model = critics.model_of(architecture, bool(state))
+        if self._heads.critics or (self._heads.critic and has_own_critic(architecture)):
+            state += state_size(self._critic_model)
+        _require_room(state * ((model and model.memory_size) or 0))
+        self.builder = Builder(model or Model(), Inputs(architecture.interface, architecture.features, state))
+        self.results: dict[str, Value] = {}
+        self._inputs: list[Value] = []
+        """What the policy's trunk reads."""
+        self._features: dict[str, list[Value]] = {}
+        """The last features of the policy and of the critic, where they are built in."""
+        self._own_groups: dict[str, tuple[str, ...]] = {}
+
+    def add_policy(self, add_own: Callable[[Inputs, Layout], Value] | None) -> None:
+        architecture, builder, policy = self._architecture, self.builder, self._heads.policy
+        continuous, log_std = self._actions.continuous, NOTHING
+        if continuous and (isinstance(policy, Deterministic) or not (self._own and self._own.gives_log_std)):
+            # It comes first, so that the critic's parameters are the last.
+            log_std = builder.parameter("log_std", (continuous,), Constant((builder.model.log_std,)))
+        result = add_own(builder.inputs, builder.layout) if add_own else None
+        if architecture.model:
+            features = self._features["policy"] = self._policy_trunk(result)
+            outputs = builder.linear("policy", features, architecture.head * self._heads.atoms, _QUIET)
+        else:
+            assert result is not None
+            features, outputs = [], columns(result, 0, result.width - 1)
+            self.results["values"] = columns(result, result.width - 1, 1)
+        outputs = converted(
+            architecture,
+            outputs,
+            lambda name, means: builder.linear(name, features or [means], means.width, 0),
+        )
+        if isinstance(policy, ActionValues):
+            outputs = self._action_values(policy, outputs, features)
+        elif isinstance(policy, Deterministic):
+            outputs = join(tanh(columns(outputs, 0, continuous)), log_std)
+        elif isinstance(policy, Squashed) and continuous:
+            if features:
+                log_std = builder.linear("deviation", features, continuous, _QUIET, start=log_std)
+            log_std = columns(join(outputs, log_std), architecture.head, continuous)
+            outputs = join(columns(outputs, 0, architecture.head), clamp(log_std, *_LOG_STD_RANGE))
+        else:
+            outputs = join(outputs, log_std)
+        self.results["outputs"] = outputs
+        for each in self._heads.extra:
+            if isinstance(each, Parameter):
+                self.results[HEAD + each.name] = builder.parameter(each.name, (each.width,))
+                self._own_groups[each.name] = (each.name,)
+
+    def _policy_trunk(self, own_encoding: Value | None) -> list[Value]:
+        architecture, builder = self._architecture, self.builder
+        if builder.model.encoder is None and not architecture.unseen:
+            encoded, self._inputs = [], [builder.inputs.read(slice(0, architecture.features))]
+        else:
+            encoded = [own_encoding] if own_encoding else builder.encode("encoder", architecture.visible)
+            self._inputs = [*encoded, builder.inputs.read(architecture.told)]
+        self.results["encoded"] = join(*encoded)
+        return builder.trunk("actor", self._inputs, builder.model.hidden or ())
+
+    def _action_values(self, head: ActionValues, outputs: Value, features: list[Value]) -> Value:
+        """Return a value for each option. `outputs` has each option's atoms in turn."""
+        architecture, options = self._architecture, self._actions.logits
+        legal, values = masks(architecture.interface), transpose(outputs, options, head.atoms)
+        if head.dueling and features:
+            if not legal.width:
+                values = values - _for_each_option(add_up(values, options) / options, options)
+            elif head.legal_mean:
+                legal = join(*[legal] * head.atoms)
+                mean = add_up(where(legal, values, 0), options) / maximum(add_up(legal, options), 1)
+                values = values - _for_each_option(mean, options)
+            values = values + _for_each_option(self.builder.linear("value", features, head.atoms), options)
+        if head.atoms > 1:
+            self.results["action_values"] = values
+            return add_up(transpose(values, head.atoms, options), head.atoms) / head.atoms
+        if architecture.combinations:
+            together = self.builder.linear("actor.joint", features, architecture.combinations, gain=0)
+            self.results["action_values"] = joint_actions.combine(self._actions, values, together)
+            return joint_actions.best_completions(self._actions, self.results["action_values"], legal)
+        return values
+
+    def add_critic(self) -> None:
+        architecture, results = self._architecture, self.results
+        builder = self.builder.with_model(self._critic_model)
+        if self._heads.q_values:
+            choices = Categoricals(self._actions, results["outputs"], masks(architecture.interface))
+            results["values"] = choices.best_value()
+        elif self._heads.critics:
+            values = critics.add_action_critics(architecture, builder, results.get("encoded", NOTHING))
+            results["action_values"] = values
+            results["values"] = critics.value_of_best_action(architecture, results["outputs"], values)
+        elif has_own_critic(architecture):
+            self._features["critic"] = critics.add_state_critic(architecture, builder, self._inputs)
+        elif architecture.model:
+            self._features["critic"] = self._features["policy"]
+        if self._heads.critic == StateCritic() and "critic" in self._features:
+            results["values"] = builder.linear("value", self._features["critic"], 1)
+
+    def add_head(self, head: Head) -> None:
+        builder, name = self.builder.with_model(self._critic_model, memory=None), f"heads.{head.name}"
+        first = len(builder.layout.shapes)
+        if (features := self._features.get(head.on)) is None:
+            parts = critics.seen_by_critic(
+                self._architecture, builder, self.results.get("encoded", NOTHING), name
+            )
+            features = builder.trunk(name, parts, builder.model.hidden or ())
+        self.results[HEAD + head.name] = builder.linear(f"{name}.output", features, head.width)
+        self._own_groups[head.name] = tuple(builder.layout.shapes)[first:]
+
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        own, heads = self._own, self._heads
+        frozen = set(own.frozen) if own else set()
+        if isinstance(heads.policy, Deterministic):
+            frozen.add("log_std")
+        in_policy = parameters_of(self.results["outputs"]) | (own.policy_parameters if own else set())
+        if heads.critics and "encoded" in self.results:
+            # A policy's gradient teaches an encoder little, and unsettles the critics that share it.
+            in_policy -= parameters_of(self.results["encoded"]) | set(own.parameters if own else ())
+        in_policy |= {x.name for x in heads.extra if isinstance(x, Parameter) and x.group == "policy"}
+        learning = [name for name in self.builder.layout.shapes if name not in frozen]
+        return {
+            "all": tuple(learning),
+            "policy": tuple(name for name in learning if name in in_policy),
+            "critic": tuple(name for name in learning if name not in in_policy),
+        } | self._own_groups
+
+
+def _for_each_option(by_atom: Value, options: int) -> Value:
+    return by_atom if by_atom.width == 1 else spread(by_atom, options)
+
+
+def _require_room(weights: int) -> None:
+    require_memory(4 * _COPIES_OF_WEIGHTS * weights, "Training this model", "Make it smaller.")
