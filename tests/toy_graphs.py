@@ -239,7 +239,7 @@ def _elementwise(sketch, x, others):
     return y if has_rules and y.operation is operation and is_tame(sketch, operation, y.inputs) else None
 
 
-def grow(sketch, size):
+def grow(sketch, size, recipes=RECIPES):
     """Some `size` values, each made from those before it. Returns a few of them side by side."""
     values = [
         sketch.resize(sketch.input(sketch.normal(sketch.steps, 5)), sketch.pick(WIDTHS)) for _ in range(2)
@@ -249,7 +249,7 @@ def grow(sketch, size):
         if sketch.rng.random() < 0.6:
             y = _elementwise(sketch, x, values)
         else:
-            y = sketch.pick(list(RECIPES.values()))(sketch, x)
+            y = sketch.pick(list(recipes.values()))(sketch, x)
         if y is not None and y.width < 300 and sketch.evaluate(y)[0].abs().max() < 30:
             values.append(y)
     return join(*values[-3:], sketch.pick(values), values[0])

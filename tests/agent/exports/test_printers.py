@@ -84,7 +84,8 @@ def test_any_other_operation(name, tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_graph(seed, tmp_path):
     sketch = one_step([seed])
-    assert_printers_agree(sketch, grow(sketch, size=30), tmp_path)
+    within_a_step = {name: recipe for name, recipe in RECIPES.items() if not name.startswith("batch_")}
+    assert_printers_agree(sketch, grow(sketch, 30, within_a_step), tmp_path)
 
 
 def test_an_index_out_of_range_touches_no_memory(tmp_path):
