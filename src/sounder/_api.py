@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sounder import _shared_values
 from sounder._algorithms import imitation, registry
-from sounder._algorithms.imitation import Imitation
+from sounder._algorithms.imitation import Cloning, Imitation
 from sounder._config import schema
 from sounder._config.options import STOPS
 from sounder._config.self_play import SelfPlay
@@ -93,21 +93,34 @@ def train(
     return launch(read_config(**arguments))
 
 
-def imitate(env: Any, teacher: Any, **settings: Any) -> Run:
+def imitate(
+    env: Any, teacher: Any, *, observation_space: Any = None, action_space: Any = None, **settings: Any
+) -> Run:
     """Train an agent to act as `teacher` does, for 20,000 steps unless a limit is given.
 
     `teacher` is an `Agent` or a function from an observation to an action, which is asked wherever the student goes;
     or it is a list of episodes, each with `observations`, `actions` and, if known, `rewards`. `settings` are
     `train`'s, or such as `lr`, `minibatch` and `updates_per_step`.
+
+    With None for `env`, demonstrations are cloned and `steps` are gradient steps. A space that is not given then
+    comes from the data.
     """
     known = [name for name in inspect.signature(train).parameters if name not in ("env", "algo", "misspelt")]
     schema.require_known("argument", settings, known + schema.names(Imitation))
     if teacher is None:
         raise ConfigError("imitate needs a teacher: an Agent, a function or demonstrations.")
-    algorithm = Imitation(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
+    spaces = {"observation_space": observation_space, "action_space": action_space}
+    if env is None and (callable(teacher) or hasattr(teacher, "_policy")):
+        raise ConfigError(
+            "An agent or a function needs an environment to be asked in. Only demonstrations need none."
+        )
+    if env is not None and any(space is not None for space in spaces.values()):
+        raise ConfigError("Spaces are for imitate(None, ...): the environment has its own.")
+    kind = Cloning if env is None else Imitation
+    algorithm = kind(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
     if all(settings.get(stop) is None for stop in STOPS):
         settings["steps"] = imitation.STEPS
-    return launch(read_config(env, algorithm, teacher=teacher, **settings))
+    return launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings))
 
 
 def resume(
@@ -151,12 +164,17 @@ def resume(
     taught = "teacher" in stored["code"]
     if teacher is not None and not taught:
         raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
-    algorithm, options = resuming.settings(folder, stored, Imitation if taught else algo, overrides)
+    kind: Any = algo
+    if taught:
+        kind = Cloning if stored["algo"].get("name") == Cloning.__name__ else Imitation
+    if kind is Cloning and env is not None:
+        raise ConfigError("This run has no environment. To go on in one, call imitate or train with init=.")
+    algorithm, options = resuming.settings(folder, stored, kind, overrides)
     code: dict[str, Any] = {
         name: stored.get(name) if value is None else value for name, value in given.items()
     }
     code |= {
-        "env": resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
+        "env": None if kind is Cloning else resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
         "algo": algorithm,
         "policies": policies if callable(policies) else stored["policies"] | dict(policies or {}),
         "self_play": resuming.self_play(stored, self_play),

@@ -26,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     config = RunFolder(arguments.run).config()
-    env, kwargs = saved_agent.env(arguments)
+    has_env = arguments.env or "env" in config or "env" in config["code"]
+    env, kwargs = saved_agent.env(arguments) if has_env else (None, {})
     settings: dict[str, Any] = flags.given(arguments, Options, *ALGORITHMS.values()) | {
         "env": env,
         "env_kwargs": kwargs or None,

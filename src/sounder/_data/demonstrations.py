@@ -11,12 +11,14 @@ import numpy as np
 
 from sounder._data import logs
 from sounder._data.logs import Log
-from sounder._envs import infos, masks
+from sounder._envs import base, infos, masks
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
-from sounder._specs.interface import MASK_KEY, Interface
+from sounder._specs.interface import MASK_KEY, Interface, MaskSource
 from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
+
+_EXAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -44,26 +46,45 @@ class Episode:
 
 def read_episodes(given: Any, interface: Interface) -> list[Episode]:
     """Return the episodes of one log or of a collection of logs, each of which is split where its episodes end."""
-    if isinstance(given, str | bytes) or not (logs.is_log(given) or hasattr(given, "__iter__")):
-        raise ConfigError(
-            "teacher must be an Agent, a function from an observation to an action, or demonstrations, not "
-            f"{given!r:.80}."
-        )
-    given = _as_columns(given, interface)
-    named = (
-        [("the demonstrations", given)]
-        if logs.is_log(given)
-        else ((f"episode {number} of the demonstrations", log) for number, log in enumerate(given))
-    )
     episodes: list[Episode] = []
-    for place, log in named:
+    for place, log in _logs_in(given, interface):
         try:
-            episodes += _split(Log(_as_columns(log, interface)), interface, place)
+            episodes += _split(log, interface, place)
         except Malformed as error:
             raise ConfigError(f"In {place}, {error}.") from None
     if not episodes:
         raise ConfigError("The demonstrations hold no episode.")
     return _with_masks_that_fit(episodes, interface.actions)
+
+
+def describe(given: Any, observation_space: Any, action_space: Any) -> tuple[Interface, list[Any]]:
+    """Return the interface of demonstrations in these spaces, and their first few observations."""
+    for place, log in _logs_in(given, base.describe(observation_space, action_space, {})):
+        try:
+            if not (examples := _required(log, "observations", observation_space)[:_EXAMPLES]):
+                raise Malformed("there is no observation")
+        except Malformed as error:
+            raise ConfigError(f"In {place}, {error}.") from None
+        offers: dict[MaskSource, bool] = {
+            "observation": masks.is_in(examples[0]),
+            "info": log.part("masks") is not None or _masks_in(log.part("infos")) is not None,
+        }
+        return base.describe(observation_space, action_space, offers), examples
+    raise ConfigError("The demonstrations hold no episode.")
+
+
+def _logs_in(given: Any, interface: Interface) -> Iterator[tuple[str, Log]]:
+    """Yield each log, after the words by which a message points to it."""
+    if isinstance(given, str | bytes) or not (logs.is_log(given) or hasattr(given, "__iter__")):
+        raise ConfigError(
+            "teacher must be an Agent, a function from an observation to an action, or demonstrations, not "
+            f"{given!r:.80}."
+        )
+    if logs.is_log(given := _as_columns(given, interface)):
+        yield "the demonstrations", Log(given)
+        return
+    for number, log in enumerate(given):
+        yield f"episode {number} of the demonstrations", Log(_as_columns(log, interface))
 
 
 def _as_columns(given: Any, interface: Interface) -> Any:

@@ -7,7 +7,7 @@ from sounder._algorithms import registry
 from sounder._config.schedules import functions_in
 from sounder._envs.source import Source, name_of
 from sounder._runs.config import is_plain
-from sounder._training.config import Config
+from sounder._training.config import NO_ENV, Config
 from sounder._training.plan import Plan
 
 
@@ -17,7 +17,7 @@ def config_table(plan: Plan) -> dict[str, Any]:
     model, code = describe_model(plan.policies[0].architecture)
     envs: dict[str, Any] = {}
     for name, env in (("env", config.source), ("eval_env", _other_eval_source(config))):
-        if env is not None:
+        if env is not None and env is not NO_ENV:
             (code if env.is_code else envs)[name] = env.name
     arguments = {"env_kwargs": config.source.kwargs}
     if config.eval_source and config.eval_kwargs is not None:

@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 
 from sounder import _shared_values
+from sounder._data import demonstrations
+from sounder._data.inferred_spaces import space_of
 from sounder._envs.base import Placement
 from sounder._envs.probing import Probe, probe
 from sounder._envs.source import Source
 from sounder._models.architecture import has_own_module
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
+from sounder._specs.interface import Interface
 from sounder._training.config import Config
 from sounder._workers import open_pool
 from sounder._workers.pool import Lost
@@ -47,6 +50,31 @@ class _Prober:
                 raise
 
     def close(self) -> None: ...
+
+
+def look_at_demonstrations(source: Source, config: Config, saved: Interface | None) -> Probe:
+    """Return what demonstrations show in place of an environment. A `saved` agent's spaces are the default."""
+    observations, actions = config.observation_space, config.action_space
+    if observations is None:
+        observations = saved.observations.space if saved else space_of(config.teacher, "observation")
+    if actions is None:
+        actions = saved.actions.space if saved else space_of(config.teacher, "action")
+    interface, examples = demonstrations.describe(config.teacher, observations, actions)
+    return Probe(
+        name=source.name,
+        reading=source.reading,
+        agents=[None],
+        interfaces=[interface],
+        examples=[examples],
+        state_space=None,
+        state={},
+        step_seconds=0.0,
+        compiled=False,
+        refusal=None,
+        normalisers={},
+        asked=1,
+        size=1,
+    )
 
 
 def look_at(source: Source, config: Config) -> Probe:

@@ -15,7 +15,7 @@ from sounder._models.architecture import has_own_module
 from sounder._models.model import Model
 from sounder._rollout.mapping import PolicyMapping, map_policies
 from sounder._training import first_look, inheriting, planning, resuming, starts
-from sounder._training.config import Config
+from sounder._training.config import NO_ENV, Config
 from sounder._training.fingerprint import Fingerprint
 from sounder._training.policy_spec import PolicySpec
 from sounder._training.saved_policies import SavedPolicies
@@ -63,7 +63,12 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
     implied = inheriting.implied_settings(config, checkpoint)
     reading = _reading(config, checkpoint, vars(config.algorithm) | implied)
     source = replace(source, reading=reading, compiled=config.options.compiled)
-    probe = first_look.look_at(source, config)
+    whole = checkpoint or (None if config.partial else config.init)
+    if config.source is NO_ENV:
+        saved = inheriting.architecture_of(whole.first).interface if whole else None
+        probe = first_look.look_at_demonstrations(source, config, saved)
+    else:
+        probe = first_look.look_at(source, config)
 
     if probe.refusal:  # Workers do not try again to compile what the probe could not.
         source = replace(source, compiled=False)
@@ -71,7 +76,7 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         source = always_asking(source, probe.asked, probe.size)
     notes = [probe.refusal] if probe.refusal else []
     if wrapper := probe.normalisers.get("observations"):
-        if not checkpoint and (config.partial or not config.init):  # A whole agent keeps to its own way.
+        if not whole:  # A whole agent keeps to its own way.
             implied["normalize_observations"] = True
         notes.append(
             f"{wrapper} is switched off, and the agent does its job. Give agent.act observations that have not "

@@ -26,7 +26,7 @@ def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Ma
     missing = _missing(code, given)
     if absent := [name for name in str(code.get("shared", "")).split(", ") if name and name not in shared]:
         missing.append(f"shared ({', '.join(absent)})")
-    if given["env"] is None and not (missing or "env" in config):
+    if given["env"] is None and not (missing or "env" in config or "teacher" in code):
         missing.append("env")
     _ask_again(missing)
 

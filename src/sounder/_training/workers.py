@@ -1,5 +1,6 @@
 """Opening the pool of workers that a plan calls for."""
 
+from sounder._training.config import NO_ENV
 from sounder._training.plan import Plan
 from sounder._workers import open_pool
 from sounder._workers.machine import require_memory
@@ -12,7 +13,7 @@ _WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
 
 def open_workers(plan: Plan) -> Pool:
     options = plan.options
-    if options.steps == 0:
+    if options.steps == 0 or plan.config.source is NO_ENV:
         return open_pool("local", 1)
     workers, envs = options.workers or 1, options.envs or 1
     if options.backend == "local":

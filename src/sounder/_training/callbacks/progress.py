@@ -7,6 +7,7 @@ import numpy as np
 from sounder._algorithms import registry
 from sounder._health.findings import Finding
 from sounder._specs.interface import Interface
+from sounder._training.config import NO_ENV
 from sounder._training.display import Status
 from sounder._training.trainer import Callback, Trainer
 
@@ -46,6 +47,8 @@ class ProgressReport(Callback):
         limits += [options.seconds - seconds] if options.seconds else []
         left = max(0.0, min(limits)) if limits else None
         column, score = ("rating", opponents.rating) if opponents else ("return_mean", log.return_mean)
+        if self._plan.config.source is NO_ENV and log.rows:
+            column, score = "policy_loss", log.rows[-1].get("policy_loss")
         history = [row[column] for row in log.rows if row.get(column) is not None]
         fraction = log.progress.fraction if options.steps or options.seconds else None
         return Status(steps, seconds, score, history, rate, fraction, left, column.removesuffix("_mean"))
@@ -56,7 +59,12 @@ class ProgressReport(Callback):
         worker = "Ray worker" if options.backend == "ray" else "worker"
         workers = f"1 {worker}" if options.workers == 1 else f"{options.workers} {worker}s"
         path = "compiled" if all(job.compiled for job in self._trainer.policies.jobs) else "autograd"
-        yield f"{registry.name_of(plan.algorithm)} on {plan.source.name}: {options.envs} {envs}, {workers}, {path}"
+        task = f"{registry.name_of(plan.algorithm)} on {plan.source.name}"
+        if plan.config.source is NO_ENV:
+            seen = plan.policies[0].architecture.interface
+            yield f"{task}, {path}: observations are {seen.observations.space}, and actions are {seen.actions.space}"
+        else:
+            yield f"{task}: {options.envs} {envs}, {workers}, {path}"
         for spec in plan.policies:
             if agents := [str(agent) for agent in spec.agents if agent is not None]:
                 listed = ", ".join(agents) if len(agents) <= 6 else f"{agents[0]} and {len(agents) - 1} more"
@@ -65,7 +73,8 @@ class ProgressReport(Callback):
         for name, value in plan.config.shared.items():
             yield f"the shared value {name!r} starts at {np.array2string(value.get().ravel(), threshold=6)}"
         if steps := self._trainer.steps:
-            yield f"resuming at step {steps:,}; the environments start new episodes"
+            episodes = "" if plan.config.source is NO_ENV else "; the environments start new episodes"
+            yield f"resuming at step {steps:,}{episodes}"
 
 
 def _reading(interface: Interface) -> Iterator[str]:
