@@ -151,7 +151,7 @@ class Agent:
         return probabilities.probabilities(self._runner, batch)
 
     def log_prob(self, observation: Any, action: Any, *, mask: Any = None, reward: Any = None) -> float:
-        """Of an action, by `probabilities`; a density is in the environment's units. Memory does not advance."""
+        """Return an action's log probability, or log density in the environment's units. Memory does not advance."""
         batch = self._load_one(observation, mask, reward)
         self._choose(batch, deterministic=True)
         with _as_config_error():

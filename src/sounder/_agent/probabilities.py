@@ -16,7 +16,7 @@ from sounder._specs import structure
 
 
 def probabilities(runner: Runner, batch: Batch) -> Any:
-    """Of the batch's one step, on which the runner has acted greedily."""
+    """Return the policy at the batch's one step, on which the runner has acted greedily."""
     architecture, layout = runner.network.architecture, batch.interface.actions
     policy = policy_of(architecture, load("outputs", architecture.outputs))
     values = {"chances": exp(policy.discrete.log_probs)} if policy.discrete else {}
@@ -48,7 +48,7 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
 
 
 def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
-    """Of an action at the batch's one step, on which the runner has acted greedily."""
+    """Return the log probability of an action at the batch's one step, on which the runner has acted greedily."""
     architecture, layout = runner.network.architecture, batch.interface.actions
     row, choices = layout.encode(action), len(layout.sizes)
     if architecture.q_values:

@@ -24,7 +24,7 @@ COEFFICIENTS = tuple(f"coefficient {n}" for n in range(16))
 
 
 class _Views(NamedTuple):
-    """Of one batch. `rows` has the rows of each time, and `steps` those of all but the last."""
+    """Views of one batch. `rows` has the rows of each time, and `steps` those of all but the last."""
 
     arguments: Arguments
     choices: Choices

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     pass
 
 _MANY_FEATURES = 64
-"""With as many inputs a network can fit the noise of a batch, and does better on fresh data in small updates."""
+"""A network with this many inputs can fit the noise of a batch, and does better on fresh data in small updates."""
 
 
 def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:

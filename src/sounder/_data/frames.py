@@ -36,7 +36,7 @@ class Piece(NamedTuple):
 
 
 def _readings(leaf: Leaf) -> Iterator[Piece]:
-    """With the frames along the first axis, and along the last."""
+    """Yield the leaf as a stack whose frames lie along its first axis, and then along its last."""
     table, shape = "pixels" if leaf.in_pixels else "features", leaf.space.shape
     if len(shape) > 1 and not leaf.one_hot:
         first, size = shape[leaf.order[0] if leaf.order else 0], math.prod(shape)

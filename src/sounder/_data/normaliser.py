@@ -110,7 +110,8 @@ class Scaling:
             shift = features * leaf.in_pixels
             columns = slice(leaf.columns.start + shift, leaf.columns.stop + shift)
             self._fitted[columns] = isinstance(leaf.space, spaces.Box)
-            self._images += [columns] * bool(leaf.image)
+            if leaf.image:
+                self._images.append(columns)
 
     @property
     def mean(self) -> np.ndarray:

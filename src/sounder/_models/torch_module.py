@@ -118,7 +118,9 @@ class NetworkModule(nn.Module):
         `state` is `[batch, state]` and `starts` is `[time, batch]`.
         """
         graph = self._network.graph.outputs
-        wanted = graph["outputs"], graph["values"], *[graph["states"]] * bool(self._network.state)
+        wanted: tuple[Value, ...] = graph["outputs"], graph["values"]
+        if self._network.state:
+            wanted += (graph["states"],)
         outputs, values, *states = self._evaluate(wanted, features, pixels, state, starts)
         return outputs, values.squeeze(1), states[0].unflatten(0, starts.shape)[-1] if states else state
 
@@ -180,7 +182,7 @@ class NetworkModule(nn.Module):
 
 
 def _strides(network: Network) -> dict[str, int]:
-    """Of each built-in convolution, by its name."""
+    """Return the stride of each built-in convolution, by its name."""
     return {
         value.inputs[1].settings[0].removesuffix(".weight"): value.settings[0].stride_down
         for value in reachable(network.graph.outputs.values())

@@ -1,13 +1,10 @@
 """The schemes by name, and what planning must know of each before its kernels are loaded."""
 
 import pkgutil
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from sounder._learning.base import Algorithm
 from sounder.errors import _unknown
-
-if TYPE_CHECKING:
-    from sounder._schemes.base import Scheme
 
 
 class SchemeKind(NamedTuple):
@@ -21,7 +18,8 @@ class SchemeKind(NamedTuple):
     collects: bool = True
     """Whether there are environments at all."""
 
-    def load(self) -> "type[Scheme]":
+    def load(self) -> Any:
+        """Return the subclass of `Scheme`."""
         return pkgutil.resolve_name(f"sounder._schemes.{self.home}")
 
 

@@ -55,7 +55,7 @@ class Labels:
         self.architecture, self._seats, self._alignment = architecture, seats, alignment
         self.logits: list[Label] = []
         self.numbers: list[Label] = []
-        """Of the continuous actions."""
+        """The labels of the continuous actions."""
         for path, leaf in structure.leaves(architecture.interface.actions.space):
             is_box = isinstance(leaf, spaces.Box)
             labels = self._entries(structure.label("action", path), leaf, one_hot=not is_box)

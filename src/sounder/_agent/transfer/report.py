@@ -17,7 +17,9 @@ def sentences(
     acting = [
         name for name in left_out + fresh if name.startswith(("actor.", "policy.", "encoder.", "network."))
     ]
-    changes = _other_settings(old, new) + ["weights"] * any(".images." not in name for name in acting)
+    changes = _other_settings(old, new)
+    if any(".images." not in name for name in acting):
+        changes.append("weights")
     lists = {
         "Left out: {}.": _only_in(old, new) + _shortened(left_out, old, new),
         "New: {}.": _only_in(new, old) + _shortened(fresh, new, old),

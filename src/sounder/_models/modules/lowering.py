@@ -28,7 +28,7 @@ _ORDERS = {
     nn.Conv1d: (2, 1, 0),
     nn.Conv2d: (2, 3, 1, 0),
 }
-"""As the kernels take these layers' weights. Any other order gives the same results, after a copy."""
+"""The orders in which the kernels take these layers' weights. Any other gives the same results, after a copy."""
 
 
 def bind_parameters(tracer: Tracer, parameters: dict[str, nn.Parameter], layout: Layout) -> None:

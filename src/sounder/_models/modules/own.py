@@ -40,7 +40,8 @@ class OwnModule:
         self.architecture, self.role = architecture, code.role
         self._whole = code.role == "network"
         with modes.default_modes(), modes.seeded(code.seed), torch.no_grad():
-            self._make(code.make(users_space(architecture), *[actions.space] * self._whole))
+            seen = users_space(architecture)
+            self._make(code.make(seen, actions.space) if self._whole else code.make(seen))
         constants, statistics = copies.constants(self.module, self.role), self.statistics.read()
         for name, array in (constants | statistics).items():
             saved = code.buffers.setdefault(name, array.copy())
@@ -121,7 +122,7 @@ class OwnModule:
         if self.state_size:
             initial = self._packing.pack(self._initial_state(module, rows[0].shape[0])).to(rows[-2])
             state = self._packing.unpack(torch.where(rows[-1].bool(), initial, rows[-2]))
-        return module(observation, *[state] * self._takes_state)
+        return module(observation, state) if self._takes_state else module(observation)
 
     def _feed(self, module: nn.Module, count: int, scale: float, shift: float) -> None:
         rows, leaves = self.examples(count), len(self.architecture.visible)
@@ -129,8 +130,8 @@ class OwnModule:
 
     def examples(self, count: int) -> list[Tensor]:
         """Rows to call it with, at the start of episodes."""
-        memory = [torch.zeros(count, self.state_size), torch.ones(count, 1)]
-        return example_rows(self.architecture, count) + memory * bool(self.state_size)
+        memory = [torch.zeros(count, self.state_size), torch.ones(count, 1)] if self.state_size else []
+        return example_rows(self.architecture, count) + memory
 
     def add_to(self, inputs: Inputs, layout: Layout) -> Value:
         """Its result in a graph, but for the state, which is remembered."""
@@ -187,7 +188,7 @@ class OwnModule:
                 f"For a batch of {count}, the network must give action parameters [{count}, n] and a value for each; "
                 f"it gave {tuple(outputs.shape)} and {tuple(getattr(values, 'shape', ()))}."
             )
-        return [outputs, values, *result[2:] * bool(self.state_size)]
+        return [outputs, values, result[2]] if self.state_size else [outputs, values]
 
 
 def _takes_two(forward: Any) -> bool:
