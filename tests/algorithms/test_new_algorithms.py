@@ -165,7 +165,9 @@ class Both(torch.nn.Module):
 
 
 def test_a_central_critic_works_beside_the_users_whole_network(tmp_path):
-    agents = train(Roles, pinned("ppo", central_critic=True), 3000, model=Both, compiled=True).agents
+    agents = train(
+        Roles, pinned("ppo", central_critic=True, lr=sounder.Linear(0.05)), 3000, model=Both, compiled=True
+    ).agents
     agent = sounder.load(agents["worker-1"].save(tmp_path / "agent"))
     assert [agent.value(0, state=[coin]) for coin in (0, 1)] == pytest.approx([1, 3], abs=0.3)
     assert agent.act(0) == 1

@@ -159,11 +159,6 @@ def resolve(
     """Return the settings with all their values. `size` is that of every vector, if the simulator fixes it."""
     options = config.options
     _check(given, options)
-    if config.extra_loss and scheme_of(given).replays:
-        raise ConfigError(
-            "extra_loss reads a rollout's advantages and returns, and replayed steps have none. Use ppo or another "
-            "policy-gradient algorithm."
-        )
     defaults, implied = given.defaults(task), dict[str, Any]()
     if all(vars(options)[stop] is None for stop in STOPS):
         implied["steps"] = DEFAULT_STEPS
