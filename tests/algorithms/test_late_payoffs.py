@@ -101,7 +101,7 @@ def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_exten
     algo = sounder.PPO(rollout=250, epochs=1)
     sounder.train(Bond, algo, steps=20_000, envs=8, workers=1, out=tmp_path, progress=False)
     run = sounder.resume(tmp_path, env=Bond, steps=60_000, progress=False)
-    expected = [50 * 20 ** (n / 6) for n in range(6)] + [4 * 200] * 24
+    expected = [100 * 8 ** (n / 6) for n in range(6)] + [4 * 200] * 24
     assert [1 / (1 - row["gamma"]) for row in run.metrics] == pytest.approx(expected)
 
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sounder.learning import (
     Linear,
     Task,
 )
-
-if TYPE_CHECKING:
-    pass
 
 _MANY_FEATURES = 64
 """A network with this many inputs can fit the noise of a batch, and does better on fresh data in small updates."""
@@ -52,7 +49,7 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
 
 def _continuous_defaults(given: Any, task: Task) -> dict[str, Any]:
     own = {"envs": 8, "rollout": 256, "minibatch": 128, "epochs": 10, "lr": Linear(5e-4)}
-    own |= {"recompute_advantages": True, "value_weight": 0.25}
+    own |= {"recompute_advantages": True, "value_weight": 0.25, "center_rewards": given.gamma is None}
     rate, kl = 1e-3, 0.02
     if task.features >= _MANY_FEATURES:
         rate, kl = 7e-4, 0.01

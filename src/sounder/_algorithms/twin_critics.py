@@ -26,6 +26,8 @@ _FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
 class TwinCritics(QLearning):
     """A policy climbs the lesser of two critics."""
 
+    longest_first_horizon = 50  # Each step of a horizon is one more target that is built on the last.
+
     normalize_critics: bool = setting(flag, "give the critics layer norm, as DroQ does", True)
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(

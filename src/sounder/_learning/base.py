@@ -33,6 +33,8 @@ class Algorithm(Settings):
 
     scheme: ClassVar[_SchemeName] = "synchronous"
     """Who runs `update`, and when."""
+    longest_first_horizon: ClassVar[float] = 333
+    """The most that `grow_horizon` starts from, in steps."""
     shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sounder._learning.horizon import GROWN
+
 if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
@@ -23,7 +25,11 @@ _FEWEST_STEPS, _SHARE_OF_STEPS = 4000, 0.05
 def follow_offset(
     state: dict[str, float], batch: Batch, rewards: np.ndarray, gamma: float, steps: int
 ) -> None:
-    """Set the offset to the one value that, given to every observation, makes the mean TD error zero."""
+    """Set the offset to the one value that, given to every observation, makes the mean TD error zero.
+
+    Under a growing horizon it sets in by degrees. Until then a new critic overrates what it has not seen of a task with
+    costs, which makes the agent explore.
+    """
     valid = batch.valid[:-1]
     count = int(np.count_nonzero(valid))
     kept = max(0.0, 1 - count / max(_FEWEST_STEPS, _SHARE_OF_STEPS * steps))
@@ -32,7 +38,7 @@ def follow_offset(
     paid = state["recent_rewards"] = kept * state.get("recent_rewards", 0.0) + paid
     forgone = state["recent_discounting"] = kept * state.get("recent_discounting", 0.0) + forgone
     if forgone:
-        state[OFFSET] = paid / forgone
+        state[OFFSET] = min(max(4 * state.get(GROWN, 1.0) - 1, 0.0), 1.0) * paid / forgone
 
 
 def centred(rewards: np.ndarray, terminated: np.ndarray, gamma: float, offset: float) -> np.ndarray:

@@ -15,17 +15,20 @@ if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
 GAMMA = 0.999
+GROWN = "horizon_grown"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
-_FIRST_HORIZON, _SHARE_OF_THE_RUN, _MOST_STEPS = 50, 0.6, 1_000_000
+_SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
 
 
 def discount(algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress) -> float:
     """Return the discount for the update on this batch."""
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
-    if algorithm.grow_horizon:
-        limit = min(limit, growing(state, progress))
+    if algorithm.grow_horizon and (grown := growth(state, progress)) < 1:
+        last = min(limit, 1 / (1 - GAMMA))
+        first = min(first_horizon(state, batch), algorithm.longest_first_horizon, last)
+        limit = first ** (1 - grown) * last**grown
     return min(algorithm.gamma, 1 - 1 / limit)
 
 
@@ -46,12 +49,25 @@ def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
     return max(_SHORTEST, _EPISODES_AHEAD * state["episode_squares"] / state["episode_steps"])
 
 
-def growing(state: dict[str, float], progress: Progress) -> float:
-    """Return a horizon that grows geometrically to that of the default discount, and then has no limit.
+def first_horizon(state: dict[str, float], batch: Batch) -> float:
+    """Return a horizon within a recent episode, from which the rewards of a dense task are the easiest to learn.
 
-    Near rewards are the easiest to learn from. And under a long horizon from the start, staying alive pays so well
-    that a robot settles for standing. It does not shrink when a run is extended.
+    Past a time limit there is only the critic's guess, which a third of the limit keeps to 5% of an episode's first
+    value. An episode that terminates may be short only because the policy is still bad. But a horizon that spans a
+    long one pays so well for staying alive that a robot settles for standing.
     """
-    grown = max(progress.fraction / _SHARE_OF_THE_RUN, progress.steps / _MOST_STEPS)
-    grown = state["horizon_grown"] = max(grown, state.get("horizon_grown", 0.0))
-    return _FIRST_HORIZON ** (1 - grown) / (1 - GAMMA) ** grown if grown < 1 else math.inf
+    ended = batch.episode_lengths > 0
+    for length, terminated in zip(
+        batch.episode_lengths[ended].tolist(), batch.terminated[ended], strict=True
+    ):
+        horizon = max(length / 2, min(length, _SHORTEST), _SHORTEST / 2) if terminated else max(length / 3, 8)
+        mean = state.get("horizon", horizon)
+        state["horizon"] = horizon + _KEPT_OF_AN_EPISODE * (mean - horizon)
+    return state.get("horizon", math.inf)
+
+
+def growth(state: dict[str, float], progress: Progress) -> float:
+    """Return how far the horizon has grown, from 0 to 1. It does not shrink when a run is extended."""
+    grown = max(progress.fraction / _SHARE_OF_THE_RUN, progress.steps / _MOST_STEPS, state.get(GROWN, 0.0))
+    state[GROWN] = min(grown, 1.0)
+    return state[GROWN]
