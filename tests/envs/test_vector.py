@@ -6,7 +6,7 @@ from gymnasium.spaces import Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 from toy_envs import Endless, MaskedCue, Match, Walk
-from toy_training import ONE_OF_EACH_SCHEME, batches_of, joined, pinned, small, train, weights
+from toy_training import batches_of, joined, pinned, small, train, weights
 
 import sounder
 from sounder import ConfigError, EnvError, Vectorized
@@ -69,7 +69,7 @@ def test_the_step_that_only_resets_is_left_out(memory):
             np.testing.assert_array_equal(found[:40], expected[:40], err_msg=field)
 
 
-@pytest.mark.parametrize("algo", [*ONE_OF_EACH_SCHEME, "nstep-q"])
+@pytest.mark.parametrize("algo", ["ppo", "impala", "nstep-q"])
 @pytest.mark.parametrize(
     "vector",
     [wrapped_next_step, lambda make: Vectorized(lambda n: Pool(make, n))],

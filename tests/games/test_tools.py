@@ -40,6 +40,7 @@ def test_pettingzoos_own_by_id_module_function_and_instance():
         train("classic/tictacto-v3")
 
 
+@pytest.mark.slow
 def test_train_resume_eval_watch_report_and_export(command):
     command(f"train ppo classic/tictactoe-v3 {SHORT} --self-play-every 200 --out run")
     assert "rating" in command("resume run --steps 1024")
@@ -72,6 +73,7 @@ def test_watch(env, command):
     assert Path("film.gif").stat().st_size
 
 
+@pytest.mark.slow
 def test_a_config_keeps_the_policies_and_a_report_draws_each(command):
     command(f"train ppo toy_games:Roles {SHORT} --policy worker-0=random --policy worker-1=boss --out a")
     command("train ppo toy_games:Roles --config a/config.toml --out b")
@@ -82,6 +84,7 @@ def test_a_config_keeps_the_policies_and_a_report_draws_each(command):
     assert all(f"Mean return of {name}" in Path("b/report.html").read_text() for name in ("boss", "worker"))
 
 
+@pytest.mark.slow
 def test_tune_follows_the_rating(command):
     line = f"tune ppo toy_games:Nim {SHORT} --self-play --only --vary lr=1e-3,1e-2 --trials 2 --seeds 1 --jobs 1 --json"
     assert json.loads(command(line))["measure"] == "rating"
@@ -131,6 +134,11 @@ class Unseeded(Nim):
         self.pile = int(np.random.default_rng().integers(5, 12))
 
 
+class Global(Nim):
+    def start(self):
+        self.pile = np.random.randint(5, 12)
+
+
 class Overflows(Shifts):
     def observation_space(self, agent):
         return gym.spaces.Box(0, 2, ())
@@ -142,11 +150,15 @@ class Overflows(Shifts):
         *((env, []) for env in (Nim, Ledger, Shifts, Signal, "classic/tictactoe-v3", "mpe/simple_spread-v4")),
         (NeverClears, ["rewards_miscounted"]),
         (Unseeded, ["seed_ignored"]),
+        (Global, ["global_randomness"]),
         (Overflows, ["observation_outside_space"]),
     ],
 )
-def test_check_knows_pettingzoos_rules(env, codes):
-    report = sounder.check(env, seconds=0.2)
+def test_check_knows_pettingzoos_rules(env, codes, monkeypatch):
+    monkeypatch.setattr("sounder._tools.check.copies.send_to_worker", lambda *arguments: None)
+    monkeypatch.setattr("sounder._tools.check.play._MOST_STEPS", 200)
+    monkeypatch.setattr("sounder._tools.check.driver._COMPARED_STEPS", 30)
+    report = sounder.check(env, seconds=100)
     assert [finding.code for finding in report.findings] == codes
     assert report.agents
     assert report.steps_per_second

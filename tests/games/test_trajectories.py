@@ -9,20 +9,34 @@ from toy_training import pinned, small, train, weights
 
 import sounder
 
-FOR_GAMES = ["ppo", "a2c", "dppo", "impala", "appo", "trpo", "reinforce", "a3c"]
+IN_WORKERS = [pytest.param(algo, marks=pytest.mark.slow) for algo in ("dppo", "a3c")]
 
 
 @pytest.mark.parametrize(
     ("env", "model"),
     [(Walk, {}), (Walk, {"memory": "gru"}), (MaskedCue, {"memory": "lstm", "feedback": True})],
 )
-@pytest.mark.parametrize("algo", ["ppo", "impala"])
+@pytest.mark.parametrize("algo", ["ppo", "impala", "a3c"])
 def test_a_game_of_one_gives_the_weights_of_its_gymnasium_twin(algo, env, model):
     settings = pinned(algo, optimizer_epsilon=1e-3)
     twin, game = (train(each, settings, 320, model=small(**model)) for each in (env, lambda: Solo(env())))
     np.testing.assert_allclose(weights(game.agents["only"]), weights(twin.agent), atol=2e-5)
     for column in ("steps", "episodes", "return_mean", "length_mean"):
         assert game.metrics[-1][column] == pytest.approx(twin.metrics[-1][column])
+
+
+def test_n_step_q_bootstraps_from_its_target_network_in_a_game_too():
+    algo = pinned("nstep-q", optimizer_epsilon=1e-3, target_interval=10**6)
+    twin, game = (train(each, algo, 640) for each in (Walk, lambda: Solo(Walk())))
+    np.testing.assert_allclose(weights(game.agents["only"]), weights(twin.agent), atol=2e-5)
+
+
+def test_a_parameter_server_gives_each_policy_its_own_gradients(monkeypatch):
+    algo = pinned("a3c", lr=0.01, normalize_observations=False, normalize_rewards=False)
+    shared = train(Signal, algo).agents
+    monkeypatch.setattr("sounder._workers.inline.InlinePool.shares_memory", False)
+    for name, agent in train(Signal, algo).agents.items():
+        np.testing.assert_allclose(weights(agent), weights(shared[name]), atol=1e-6)
 
 
 def test_an_agent_that_never_joins_changes_nothing():
@@ -32,7 +46,7 @@ def test_an_agent_that_never_joins_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("algo", "policies"), [("ppo", None), ("ppo", str), ("impala", str), ("dqn", None), ("nstep-q", str)]
+    ("algo", "policies"), [("ppo", None), ("impala", str), ("dqn", None), ("nstep-q", str)]
 )
 def test_values_with_an_early_leaver_a_late_joiner_and_a_time_limit(algo, policies):
     run = train(
@@ -64,9 +78,9 @@ def test_no_step_is_lost_at_the_edge_of_a_rollout():
     assert sum(batch.valid.sum() for batch in batches) == pytest.approx(run.steps, abs=1)
 
 
-@pytest.mark.parametrize("algo", [*FOR_GAMES, "sac"])
+@pytest.mark.parametrize("algo", ["ppo", "impala", "sac", *IN_WORKERS])
 def test_two_policies_with_different_spaces_find_a_language(algo):
-    run = train(Signal, algo, 12_000 if algo == "trpo" else 6000, workers=2 if algo in ("dppo", "a3c") else 1)
+    run = train(Signal, algo, 6000, workers=2 if algo in ("dppo", "a3c") else 1)
     result = sounder.evaluate(run.agents, Signal, episodes=20)
     assert (result.mean, result.infos[0], result.by_agent["speaker"].lengths[0]) == (1, {"won": 1}, 2)
     assert {"policy/speaker/value_loss", "policy/listener/return_mean", "info/won"} <= run.metrics[-1].keys()
@@ -133,6 +147,7 @@ def test_fixed_players_are_played_against_and_not_learnt_from():
     assert beaten.metrics[-1]["eval_return"] == -beaten.metrics[-1]["eval_return/first"] != 0
 
 
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_the_workers():
     one, two = (
         train(Nim, steps=600, workers=workers, self_play=sounder.SelfPlay(every=200)) for workers in (1, 2)

@@ -45,6 +45,7 @@ def test_infos_are_those_of_each_episodes_last_step_even_at_the_cap(form, player
     assert found == [(t, left, "countdown") for t, left in ((2, 0), (3, 0), (4, 0), (4, 1))]
 
 
+@pytest.mark.slow
 def test_infos_come_back_from_a_process_of_their_own_whatever_they_hold():
     class Locked(Endless):
         def step(self, action):

@@ -121,6 +121,7 @@ def test_a_seed_gives_the_same_returns_whatever_the_generator_and_disturbs_none(
     assert next_draw(lambda: sounder.evaluate(agent, Careless)) == next_draw(lambda: None)
 
 
+@pytest.mark.slow
 def test_step_timeout_covers_evaluation_and_a_run_replaces_what_hangs(agent, tmp_path):
     marker = tmp_path / "hung"
 

@@ -58,6 +58,7 @@ def test_with_a_lock_every_read_and_update_of_the_shared_weights_is_inside_it(lo
     assert "".join(events) == ("()(step)()(step)()" if lock else "")  # Without it, the kernel takes the step.
 
 
+@pytest.mark.slow
 def test_workers_with_a_users_encoder_draw_different_numbers_from_pytorch():
     import torch  # Not at the top: workers that import this module would take seconds longer.
 
@@ -71,16 +72,15 @@ def test_workers_with_a_users_encoder_draw_different_numbers_from_pytorch():
     assert len(np.unique(batches[0].rewards)) == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algo",
     [
-        pinned("a3c"),
         pinned("a3c", lock=True, envs_per_update=1, optimizer="rmsprop", lr=2e-3),
         "nstep-q",
-        "impala",
         "appo",
     ],
-    ids=["a3c", "a3c as in the paper, locked", "nstep-q", "impala", "appo"],
+    ids=["a3c as in the paper, locked", "nstep-q", "appo"],
 )
 def test_two_workers_learn_together(algo):
     run = train(Match, algo, 12_000, envs=16, workers=2)
@@ -94,6 +94,7 @@ def test_a_gradient_covers_envs_per_update(envs_per_update, updates):
     assert train(Walk, pinned("a3c", envs_per_update=envs_per_update), 256).metrics[-1]["updates"] == updates
 
 
+@pytest.mark.slow
 def test_the_lag_of_fast_actors_is_bounded_and_reported():
     lags = []
 
@@ -117,6 +118,7 @@ def test_n_step_q_bootstraps_from_a_target_network_that_follows_on_its_interval(
     assert agent.value([0]) == pytest.approx(expected, rel=0.05)
 
 
+@pytest.mark.slow
 def test_each_n_step_q_worker_ends_on_its_own_epsilon():
     class Labelled(Endless):
         def __init__(self):

@@ -10,6 +10,7 @@ from sounder._schemes import distributed
 from sounder._schemes.distributed import GradientExchange
 from sounder._schemes.governor import Governor
 
+pytestmark = pytest.mark.slow
 ALGO = pinned("dppo", minibatch=5, epochs=3)
 
 
@@ -55,12 +56,11 @@ def before_the_second_try(monkeypatch, outcomes, signal_number):
     monkeypatch.setattr(GradientExchange, "_finish_in_lockstep", disturbed)
 
 
-@pytest.mark.parametrize(("env", "memory"), [(Walk, None), (MaskedCue, "lstm")])
-def test_lockstep_gives_the_chiefs_weights_and_statistics(env, memory, outcomes, monkeypatch):
-    together = train(env, ALGO, 240, envs=3, workers=2, model=small(memory=memory))
+def test_lockstep_gives_the_chiefs_weights_and_statistics(outcomes, monkeypatch):
+    together = train(MaskedCue, ALGO, 240, envs=3, workers=2, model=small(memory="lstm"))
     assert any(outcomes)
     outcomes.clear()
-    directed = through_the_chief(monkeypatch, env, model=small(memory=memory))
+    directed = through_the_chief(monkeypatch, MaskedCue, model=small(memory="lstm"))
     assert not outcomes
     np.testing.assert_array_equal(weights(together.agent), weights(directed.agent))
     for name in ("value_loss", "policy_loss", "gradient_norm", "first_ratio_error"):

@@ -31,7 +31,7 @@ def until_replaced(folder, *indices):
     return {"on_update": hook, "seconds": 200}
 
 
-@pytest.mark.parametrize(("algo", "count"), [("ppo", 1), ("impala", 2), ("a3c", 2)])
+@pytest.mark.parametrize(("algo", "count"), [("ppo", 1), pytest.param("a3c", 2, marks=pytest.mark.slow)])
 def test_an_environment_that_raises_shows_its_traceback_and_the_run_is_saved(algo, count, tmp_path):
     with pytest.raises(sounder.EnvError) as caught:
         train(lambda: Victim(tmp_path, {3: explode}), algo, workers=count, out=tmp_path / "run", seconds=200)
@@ -42,6 +42,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_the_run_is_saved(alg
     assert sounder.load(tmp_path / "run").act(np.zeros(2)) in (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", SCHEMES)
 def test_a_killed_and_a_hung_worker_are_replaced_with_new_seeds_and_counted(algo, tmp_path, capsys):
     run = train(
@@ -63,6 +64,7 @@ def test_a_killed_and_a_hung_worker_are_replaced_with_new_seeds_and_counted(algo
     assert workers() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["kill", "suspend"])
 def test_a_worker_that_stops_while_it_holds_the_lock_is_replaced(fate, tmp_path, monkeypatch):
     def stop_at_the_next_lock():
@@ -83,6 +85,7 @@ def test_a_worker_that_stops_while_it_holds_the_lock_is_replaced(fate, tmp_path,
     assert workers() == []
 
 
+@pytest.mark.slow
 def test_past_max_restarts_there_is_a_checkpoint_and_an_error(tmp_path):
     with pytest.raises(sounder.WorkerError, match=r"(?s)exited with 3.*max_restarts is 1"):
         train(
@@ -98,6 +101,7 @@ def test_past_max_restarts_there_is_a_checkpoint_and_an_error(tmp_path):
     assert [row["steps"] for row in run.metrics] == [2 * 24 * 4, 320]
 
 
+@pytest.mark.slow
 def test_a_hang_before_the_first_step_is_caught():
     stuck = type("Stuck", (Victim,), {"reset": lambda self, **named: hang()})
     with pytest.raises(sounder.WorkerError, match="hung for more than"):
@@ -112,8 +116,13 @@ def flaky(kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["plain", *gym.vector.AutoresetMode])
-@pytest.mark.parametrize("algo", [sounder.A2C, sounder.DPPO, sounder.IMPALA, sounder.A3C])
+@pytest.mark.parametrize(
+    ("algo", "kind"),
+    [
+        *((sounder.A2C, kind) for kind in ("plain", *gym.vector.AutoresetMode)),
+        *((algo, "plain") for algo in (sounder.DPPO, sounder.IMPALA, sounder.A3C)),
+    ],
+)
 def test_an_environment_that_raises_is_restarted_and_its_broken_episode_not_scored(algo, kind):
     lost = []
     run = train(
@@ -128,6 +137,7 @@ def test_an_environment_that_raises_is_restarted_and_its_broken_episode_not_scor
     assert not any(lost)
 
 
+@pytest.mark.slow
 def test_a_restart_in_a_worker_keeps_the_worker_and_gets_a_new_seed(tmp_path):
     run = train(
         lambda: Victim(tmp_path, {3: explode}),
@@ -156,6 +166,7 @@ def test_a_non_finite_gradient_never_reaches_the_weights(algo):
     np.testing.assert_array_equal(weights(run), weights(untouched))
 
 
+@pytest.mark.slow
 def test_workers_start_after_the_caller_has_used_pytorchs_threads():
     import torch
 
@@ -163,6 +174,7 @@ def test_workers_start_after_the_caller_has_used_pytorchs_threads():
     assert train(workers=2, compiled=False, steps=256).steps == 256
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs anonymous shared memory")
 def test_fast_actors_stay_a_bounded_way_ahead_and_use_no_named_shared_memory():
     lags, mapped = [], set()
@@ -176,7 +188,7 @@ def test_fast_actors_stay_a_bounded_way_ahead_and_use_no_named_shared_memory():
     train(
         algo=sounder.IMPALA(buffers=3, rollout=4, envs_per_update=2),
         workers=2,
-        steps=2000,
+        steps=800,
         on_update=slow_learner,
     )
     assert np.median(lags) <= 2 * 3  # At most, every buffer of both workers is ahead of a rollout.

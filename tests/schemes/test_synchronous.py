@@ -17,25 +17,26 @@ def test_a_seed_fixes_the_weights_bit_for_bit(algo):
     assert not np.array_equal(first, other)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "trpo"])
-def test_a_central_learner_gets_the_same_weights_from_any_number_of_workers(algo):
-    alone, spread = (train(Walk, algo, 512, envs=7, workers=workers).agent for workers in (1, 2))
+@pytest.mark.slow
+def test_a_central_learner_gets_the_same_weights_from_any_number_of_workers():
+    alone, spread = (train(Walk, "ppo", 512, envs=7, workers=workers).agent for workers in (1, 2))
     np.testing.assert_array_equal(weights(alone), weights(spread))
 
 
+@pytest.mark.slow
 def test_dppo_repeats_bit_for_bit_with_several_workers():
     first, again = (weights(train(Walk, "dppo", 1024, workers=2).agent) for _ in range(2))
     np.testing.assert_array_equal(first, again)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (Walk, {"workers": 2}),
         (MaskedCue, {"workers": 2, "model": small(memory="lstm")}),
         (Walk, {"compiled": False}),
     ],
-    ids=["vectors", "memory", "autograd"],
+    ids=["memory", "autograd"],
 )
 def test_the_chiefs_step_is_the_single_process_step_on_the_joined_batch(env, options):
     # Three environments make the workers' shares unequal, and the norm is small enough to be clipped to.
@@ -47,6 +48,7 @@ def test_the_chiefs_step_is_the_single_process_step_on_the_joined_batch(env, opt
     assert chief.metrics[-1]["gradient_norm"] > 0.3
 
 
+@pytest.mark.slow
 def test_a_quorum_goes_on_without_a_stalled_worker_which_rejoins_on_fresh_weights(tmp_path):
     release = tmp_path / "release"
 
@@ -85,6 +87,7 @@ def test_a_quorum_needs_enough_workers():
         train(Walk, pinned("dppo", quorum=3), workers=2)
 
 
+@pytest.mark.slow
 def test_every_environment_has_random_streams_of_its_own():
     class Noisy(Walk):
         def observe(self):

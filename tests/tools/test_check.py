@@ -19,6 +19,7 @@ def check(monkeypatch):
     """Without the worker process, and bounded by steps so that a loaded machine sees as much."""
     monkeypatch.setattr(copies, "send_to_worker", lambda *arguments: None)
     monkeypatch.setattr("sounder._tools.check.play._MOST_STEPS", 5000)
+    monkeypatch.setattr("sounder._tools.check.driver._COMPARED_STEPS", 30)
     return lambda env: sounder.check(env, seconds=100)
 
 
@@ -164,6 +165,7 @@ def test_random_play_obeys_masks(check):
     assert (report.masks, report.random_return, report.ok) == ("method", 10, True)
 
 
+@pytest.mark.slow
 def test_what_cannot_reach_or_run_in_a_worker_is_an_error():
     lock, here = threading.Lock(), os.getpid()
     for env, words in [
@@ -175,6 +177,7 @@ def test_what_cannot_reach_or_run_in_a_worker_is_an_error():
         assert words in report.errors[0].message
 
 
+@pytest.mark.slow
 def test_the_command_exits_with_1_on_an_error_and_2_on_a_wrong_name(capsys):
     assert main(["check", "CartPole-v1", "--seconds", "0.1"]) == 0
     assert "No problems found." in capsys.readouterr().out

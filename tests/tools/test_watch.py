@@ -80,6 +80,7 @@ def test_mistakes_are_named_and_spare_an_older_video(command):
     assert not list(Path().glob(".*"))
 
 
+@pytest.mark.slow
 def test_atari_is_shown_in_colour_and_in_step_with_the_game_played():
     pytest.importorskip("ale_py")
     game = sounder.Atari("ALE/Pong-v5", size=42)

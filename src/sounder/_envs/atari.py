@@ -17,13 +17,13 @@ _STOCK_RANDOM_SKIP = (2, 5)
 
 
 def can_preprocess(spec: Any, kwargs: Mapping[str, Any]) -> bool:
-    """Whether the user has left it open what the game's observations are."""
+    """Return whether the user has left it open what the game's observations are."""
     arguments = {**spec.kwargs, **kwargs}
     return not (spec.additional_wrappers or any(arguments.get(name) for name in _NOT_THE_SCREEN))
 
 
 def maker(spec: Any, kwargs: Mapping[str, Any], size: int, stack: int) -> Callable[..., Any]:
-    """A function from a count to a vector environment that resets in the same step."""
+    """Return a function from a count to a vector environment that resets in the same step."""
     options = {name: value for name, value in spec.kwargs.items() if value is not None}
     if options.get("frameskip") in (1, _STOCK_RANDOM_SKIP):  # Such ids leave skipping to the preprocessing.
         del options["frameskip"]
@@ -51,7 +51,7 @@ def _in_python(count: int, max_episode_steps: int | None = None, **options: Any)
 
 
 def _averaging(before: int, after: int) -> np.ndarray:
-    """`[after, before]`: the share of each old pixel in each new one."""
+    """Return, as `[after, before]`, the share of each old pixel in each new one."""
     edges = np.linspace(0, before, after + 1)
     overlap = np.minimum(edges[1:, None], np.arange(before) + 1) - np.maximum(
         edges[:-1, None], np.arange(before)
@@ -84,11 +84,11 @@ class Preprocessed(gymnasium.Wrapper):
         self._rows, self._columns = _averaging(height, img_height), _averaging(width, img_width).T
         self._frames: collections.deque[np.ndarray] = collections.deque(maxlen=stack_num)
         self._frameskip, self._pooled, self._noop_max = frameskip, 1 + maxpool, noop_max
-        self._fires = use_fire_reset and "FIRE" in self._game.get_action_meanings()
+        self._first_actions = [1] if use_fire_reset and "FIRE" in self._game.get_action_meanings() else []
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         screen, info = self._game.reset(seed=seed, options=options)
-        for action in [0] * self.np_random.integers(self._noop_max + 1) + [1] * self._fires:
+        for action in [0] * self.np_random.integers(self._noop_max + 1) + self._first_actions:
             self._game.ale.act(self._game.ale.getLegalActionSet()[action])
         screen = self._game.ale.getScreenGrayscale() if screen.ndim == 2 else self._game.ale.getScreenRGB()
         first = self._shrunk(screen)

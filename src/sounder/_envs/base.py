@@ -4,7 +4,7 @@ import dataclasses
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,11 +125,13 @@ class Envs(ABC):
         """Return what an agent is to act on, as environment `n` gave it. With one agent, only under `one_episode`."""
 
     @abstractmethod
+    def close(self) -> None: ...
+
     def interfaces_as_played(self) -> list[Interface]:
         """Return the interfaces, with masks as the steps so far have offered them."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+        if self._late_mask:
+            return [dataclasses.replace(self.interface, masks="info", masks_optional=True)]
+        return self.interfaces
 
     def example(self, agent: int) -> Any:
         """Return a copy of an agent's latest observation in the first environment, made of plain arrays."""
@@ -234,41 +236,10 @@ class Envs(ABC):
                 "reset too, all ones if every action is legal there"
             )
 
-
-class SingleAgentEnvs(Envs):
-    """Environments of one agent, which acts at every step. So there is one rollout, with a column for each."""
-
-    interface: Interface
-
-    def begin(self, groups: Sequence[AgentGroup]) -> None:
-        self.begin_rollout(groups[0].rollout, len(groups[0].rollout.rewards))
-
-    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
-        group = groups[0]
-        return self.step_rollout(group.rollout, t, group.rollout.actions[t], group.commands)
-
-    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
-        self.reset_rollout(groups[0].rollout, t)
-
-    def interfaces_as_played(self) -> list[Interface]:
-        if self._late_mask:
-            return [dataclasses.replace(self.interface, masks="info", masks_optional=True)]
-        return self.interfaces
-
-    @abstractmethod
-    def begin_rollout(self, rollout: Rollout, row: int) -> None: ...
-
-    @abstractmethod
-    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int: ...
-
-    @abstractmethod
-    def reset_rollout(self, rollout: Rollout, t: int) -> None: ...
-
-    @abstractmethod
-    def latest_info(self, n: int) -> Mapping[Any, Any]:
-        """Return the info of environment `n`'s last step, or else of its reset. Only under `one_episode`."""
-
-    def _describe(self, observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> None:
+    def _describe_one(
+        self, observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]
+    ) -> None:
+        """Give environments of one agent their `interface`."""
         self.interface = describe(observation_space, action_space, offers)
         self.agents, self.interfaces = [None], [self.interface]
 
@@ -282,6 +253,54 @@ class SingleAgentEnvs(Envs):
             elif dialects.has_seed_method(env):
                 self._call(dialects.seed_if_possible, env, seed)
         return dialects.observation_and_info(self._call(env.reset, **named), env)
+
+
+class EnvInstances(Envs):
+    """Environments that are separate objects, each of which is made, reset and replaced by itself."""
+
+    def __init__(self, source: Source, placement: Placement) -> None:
+        super().__init__(source, placement)
+        self.envs: list[Any] = [None] * len(placement.indices)
+        self._identities: set[int] = set()
+
+    def close(self) -> None:
+        while self.envs:
+            self._release(self.envs.pop())
+
+    @abstractmethod
+    def _adopt(self, n: int, env: Any) -> None:
+        """Get ready to step a new environment."""
+
+    @abstractmethod
+    def _start(self, n: int, seed: int | None) -> Any:
+        """Reset an environment, and return what that gives."""
+
+    def _restart(self, n: int, seed: int | None = None) -> Any:
+        """Start an episode, in a new environment if there is none or if it raises."""
+        while True:
+            try:
+                if self.envs[n] is None:
+                    env, seed = self._make(n)
+                    if _identity(env) in self._identities:
+                        raise ConfigError(
+                            f"{self.source.name} returned the same environment twice. It must make a new one."
+                        )
+                    self._identities.add(_identity(env))
+                    self.envs[n] = env
+                    self._adopt(n, env)
+                return self._start(n, seed)
+            except (Raised, Malformed) as fault:
+                self._discard(n, fault)
+
+    def _discard(self, n: int, fault: Raised | Malformed) -> None:
+        self._survive(n, fault)
+        self._identities.discard(_identity(self.envs[n]))
+        self._release(self.envs[n])
+        self.envs[n] = None
+
+
+def _identity(env: Any) -> int:
+    return id(getattr(env, "unwrapped", env))
 
 
 def plain_copy(interface: Interface, observation: Any, lead: tuple[int, ...] = ()) -> Any:

@@ -28,7 +28,7 @@ def close_quietly(env: Any) -> None:
 
 
 def own_copy(value: Any) -> Any:
-    """An argument for one environment. What is meant to be shared, or cannot be copied, is passed as it is."""
+    """Return an argument for one environment. What is meant to be shared, or cannot be copied, is passed as it is."""
     if type(value) is dict:
         return {key: own_copy(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -117,7 +117,7 @@ class VectorInstance:
 
 
 def _plain_copy(value: Any) -> tuple[Any, list[Any]]:
-    """A deep copy, and the parts of the original that were copied by calling their constructor again.
+    """Return a deep copy, and the parts of the original that were copied by calling their constructor again.
 
     Gymnasium's `EzPickle` does that for MuJoCo, Box2D and Atari, and so loses every change made since.
     """
@@ -128,7 +128,7 @@ def _plain_copy(value: Any) -> tuple[Any, list[Any]]:
 
 
 def _states(parts: list[Any]) -> _States:
-    """Each part, and any more such inside it, with those of its attributes that can be copied."""
+    """Return each part, and any more such inside it, with those of its attributes that can be copied."""
     states: _States = []
     for part in parts:
         state = {}
@@ -151,13 +151,13 @@ def _whole_copy(value: Any, states: _States) -> tuple[Any, _States]:
 
 
 def _is_exact(part: Any, state: dict[str, Any]) -> bool:
-    """Not if an attribute is left out, or views memory that its copy would not."""
+    """Return whether no attribute is left out, and none views memory that its copy would not."""
     views = (isinstance(value, np.ndarray) and value.base is not None for value in state.values())
     return len(state) == len(vars(part)) and not any(views)
 
 
 def _trace(states: _States) -> list[bytes]:
-    """What these simulators do from one seed. Their wrappers, which may keep records, see nothing."""
+    """Return what these simulators do from one seed. Their wrappers, which may keep records, see nothing."""
     trace = []
     with Generators() as generators:
         for part in (part for part, _ in states if hasattr(part, "action_space") and not is_game(part)):

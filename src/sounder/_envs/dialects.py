@@ -17,7 +17,7 @@ _CUT_SHORT = "TimeLimit.truncated"
 
 
 def layers(env: Any) -> list[Any]:
-    """A wrapper and all that it wraps, outermost first. One written by hand counts if it keeps the actions."""
+    """Return a wrapper and all that it wraps, outermost first. One written by hand counts if it keeps the actions."""
     found = [env]
     while True:
         # Not by `vars`, which makes every later access to the object's attributes slower.
@@ -46,7 +46,7 @@ def is_envpool(env: Any) -> bool:
 
 
 def takes_seed(env: Any) -> bool:
-    """Whether `reset` does. EnvPool takes its seed when it is made, and warns about any other."""
+    """Return whether `reset` does. EnvPool takes its seed when it is made, and warns about any other."""
     try:
         parameters = inspect.signature(env.reset).parameters.values()
     except ValueError:  # It is compiled, and does not say.
@@ -65,7 +65,7 @@ def seed_if_possible(env: Any, seed: int) -> None:
 
 
 def observation_and_info(result: Any, env: Any) -> tuple[Any, Any]:
-    """From `reset`, which under the older APIs returns only an observation."""
+    """Split the result of `reset`, which under the older APIs is only an observation."""
     if not isinstance(result, _SEQUENCES) or len(result) != 2:
         return result, {}
     first, last = result

@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sounder._envs import base, dialects, infos, masks
-from sounder._envs.base import Placement, Raised, SeveralAgents, SingleAgentEnvs
+from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised, SeveralAgents
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
 from sounder._specs.interface import MASK_KEY, Rollout
@@ -18,20 +18,18 @@ from sounder._specs.values import one_number
 from sounder.errors import ConfigError
 
 
-class EnvList(SingleAgentEnvs):
+class EnvList(EnvInstances):
     def __init__(self, source: Source, placement: Placement) -> None:
         super().__init__(source, placement)
         count = len(placement.indices)
-        self.envs: list[Any] = [None] * count
         self._steps: list[Any] = [None] * count
         self._mask_methods: list[Any] = [None] * count
-        self._identities: set[int] = set()
         self._ended: list[int] = []
         self._latest: list[Any] = []
         try:
-            self._first = [self._open(n) for n in range(count)]
+            self._first = [self._restart(n) for n in range(count)]
             env, (observation, info) = self.envs[0], self._first[0]
-            self._describe(
+            self._describe_one(
                 env.observation_space,
                 env.action_space,
                 {
@@ -44,7 +42,8 @@ class EnvList(SingleAgentEnvs):
             self.close()
             raise
 
-    def begin_rollout(self, rollout: Rollout, row: int) -> None:
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        rollout = groups[0].rollout
         interface, layout = rollout.interface, rollout.interface.observations
         plain = isinstance(layout.space, spaces.Box) and len(layout.space.shape) == 1 and not layout.extras
         self._plain_shape = layout.space.shape if plain and not interface.offsets else None
@@ -53,15 +52,16 @@ class EnvList(SingleAgentEnvs):
         self._actions = interface.actions
         self._promised = None if interface.masks_optional or not interface.masks else self.interface.masks
         for n, first in enumerate(self._first):
-            self._write_first(rollout, row, n, first)
+            self._write_first(rollout, -1, n, first)
         self._latest, self._first = self._first if self.placement.one_episode else [], []
 
-    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
         self.steps += 1
+        rollout = groups[0].rollout
         features = rollout.features[t + 1, :, self._columns]
         rewards: Any = rollout.rewards[t].data  # A memoryview takes one number sooner than an array does.
         plain_shape, outcome = None if self._masked else self._plain_shape, base.RUNNING
-        separate, ndarray = self._actions.separate(actions, commands), np.ndarray
+        separate, ndarray = self._actions.separate(rollout.actions[t], groups[0].commands), np.ndarray
         for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
             try:
                 try:
@@ -97,7 +97,8 @@ class EnvList(SingleAgentEnvs):
                 self._ended.append(n)
         return outcome
 
-    def reset_rollout(self, rollout: Rollout, t: int) -> None:
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
+        rollout = groups[0].rollout
         for n in self._ended:
             if self.envs[n] is not None and not self.placement.one_episode:
                 try:
@@ -105,17 +106,12 @@ class EnvList(SingleAgentEnvs):
                 except (Raised, Malformed) as fault:
                     self._discard(n, fault)
             if self.envs[n] is None:
-                self._write_first(rollout, t + 1, n, self._open(n))
+                self._write_first(rollout, t + 1, n, self._restart(n))
             rollout.starts[t + 1, n] = True
         self._ended.clear()
 
     def reseed(self, seed: int) -> None:
-        self._first.clear()
-        for n, env in enumerate(self.envs):
-            try:
-                self._first.append(self._reset(env, seed + n))
-            except Raised as fault:
-                raise self._blame(n, fault) from None
+        self._first = [self._restart(n, seed + n) for n in range(len(self.envs))]
 
     def latest_observation(self, n: int, agent: int) -> Any:
         return self._latest[n][0]
@@ -123,32 +119,10 @@ class EnvList(SingleAgentEnvs):
     def latest_info(self, n: int) -> Mapping[Any, Any]:
         return infos.as_mapping(self._latest[n][-1])
 
-    def close(self) -> None:
-        while self.envs:
-            self._release(self.envs.pop())
-
-    def _open(self, n: int) -> tuple[Any, Any]:
-        while True:
-            try:
-                env, seed = self._make(n)
-                self._adopt(n, env)
-                return self._reset(env, seed)
-            except Raised as fault:
-                self._discard(n, fault)
-
-    def _discard(self, n: int, fault: Raised | Malformed) -> None:
-        self._survive(n, fault)
-        self._identities.discard(_identity(self.envs[n]))
-        self._release(self.envs[n])
-        self.envs[n] = None
+    def _start(self, n: int, seed: int | None) -> tuple[Any, Any]:
+        return self._reset(self.envs[n], seed)
 
     def _adopt(self, n: int, env: Any) -> None:
-        if _identity(env) in self._identities:
-            raise ConfigError(
-                f"{self.source.name} returned the same environment twice. It must make a new one."
-            )
-        self._identities.add(_identity(env))
-        self.envs[n] = env
         if is_game(env):
             raise SeveralAgents(f"{self.source.name} has several agents, and only one is possible here.")
         if dialects.is_vector(env):
@@ -213,7 +187,7 @@ class EnvList(SingleAgentEnvs):
         rollout.interface.observations.write(observation, rollout.features[row, n], rollout.pixels[row, n])
 
     def _legal(self, n: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
-        """What every mask on offer allows."""
+        """Return what every mask on offer allows."""
         layout, offered = self._actions, []
         if MASK_KEY in info:
             offered.append(layout.flat_mask(info[MASK_KEY]))
@@ -226,7 +200,3 @@ class EnvList(SingleAgentEnvs):
         if self._mask_methods[n] is not None:
             offered.append(layout.flat_mask(self._call(self._mask_methods[n])))
         return offered[0] if len(offered) == 1 else masks.allowed_by_all(layout, offered)
-
-
-def _identity(env: Any) -> int:
-    return id(getattr(env, "unwrapped", env))

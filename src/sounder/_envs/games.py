@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from sounder._envs import base, infos, masks
-from sounder._envs.base import AgentGroup, Envs, Placement, Raised
+from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised
 from sounder._envs.source import Source
 from sounder._envs.turns import AgentObservation, GameAdapter, Turn, adapter_for
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Interface
 from sounder._specs.structure import Malformed
-from sounder.errors import ConfigError
 
 STATE, OBSERVATIONS = "state", "observations"
 """The one key of what a central critic sees: `env.state()`, or else every agent's observation by its place."""
+_NO_FINAL = "an agent was truncated without an observation, from which its future is valued"
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Episode:
             self.returns[place], self.moves[place], self.infos[place] = 0.0, 0, {}
 
 
-class Games(Envs):
+class Games(EnvInstances):
     """Agents act at their own pace, so a rollout here has one step, and each call says in it what is new for whom.
 
     An agent that is to act next has `valid[1]`, its observation in row 1, and in `rewards[0]` what it has gained since
@@ -57,7 +57,7 @@ class Games(Envs):
         """The steps of all the games together."""
         self._mask_in_info = False
         try:
-            self.turns = [self._open(n) for n in range(count)]
+            self.turns: list[Turn] = [self._restart(n) for n in range(count)]
             self.agents = self.games[0].agents
             self.interfaces = [self._describe(name) for name in self.agents]
             self._find_masks(self.turns[0])
@@ -132,11 +132,6 @@ class Games(Envs):
             space = _space_like(state) if declared is None else structure.describe(declared)
         return {"kind": "Dict", "parts": [[key, space]]}, infos.kept(self._state(0, key))
 
-    def close(self) -> None:
-        while self.games:
-            if game := self.games.pop():
-                self._release(game.env)
-
     def _seat(self, n: int, place: int) -> tuple[AgentGroup, int]:
         group, k = self._seats[place]
         return group, n * len(group.places) + k
@@ -147,7 +142,7 @@ class Games(Envs):
         if self.placement.role == "probe":
             self._find_masks(turn)
         self._pay(n, turn.rewards)
-        with_state: dict[AgentGroup, int] = {}
+        self._with_state: dict[AgentGroup, int] = {}
         try:
             for place, (seen, terminated) in turn.left.items():
                 episode.enter(place)
@@ -158,7 +153,10 @@ class Games(Envs):
                     group.rollout.rewards[0, column] = episode.owed.pop(place)
                     (group.rollout.terminated if terminated else group.rollout.truncated)[0, column] = True
                     if group.learning and not terminated:
-                        self._write_final(group, column, seen, with_state)
+                        if seen.observation is None:
+                            raise Malformed(_NO_FINAL)
+                        group.rollout.starts[1, column] = False
+                        self._write(group, column, seen, final=True)
             for place, seen in turn.due.items():
                 group, column = self._seat(n, place)
                 if first := place not in episode.owed:
@@ -168,7 +166,7 @@ class Games(Envs):
                     group.rollout.rewards[0, column] = episode.owed[place]
                 episode.owed[place], episode.infos[place] = 0.0, seen.info
                 group.rollout.valid[1, column], group.rollout.starts[1, column] = True, first
-                self._write(group, column, seen, with_state)
+                self._write(group, column, seen, final=False)
         except Malformed as error:
             raise self.fault(n, f"{error}.", agent=place) from None
 
@@ -186,43 +184,33 @@ class Games(Envs):
                 group, column = self._seat(n, place)
                 group.rollout.rewards[0, column] = reward
 
-    def _write(
-        self, group: AgentGroup, column: int, seen: AgentObservation, with_state: dict[AgentGroup, int]
-    ) -> None:
-        rollout = group.rollout
+    def _write(self, group: AgentGroup, column: int, seen: AgentObservation, final: bool) -> None:
+        """Write an agent's observation and mask. At a `final` one there may be no legal action."""
+        rollout, interface = group.rollout, group.rollout.interface
         if group.encoded:
-            self._write_observation(group, column, seen.observation, with_state)
-        legal = _legal_options(rollout.interface, seen)
-        if rollout.interface.masks:
-            rollout.masks[1, column] = True if legal is None else legal
-        elif legal is not None:
-            self._cannot_obey(legal)
+            interface.observations.write(
+                seen.observation, rollout.features[1, column], rollout.pixels[1, column]
+            )
+            if interface.state and group.learning:
+                self._write_state(group, column)
+        if final and not interface.masks:
+            return
+        layout = interface.actions
+        offered = [layout.flat_mask(each[MASK_KEY]) for each in seen if layout.logits and masks.is_in(each)]
+        if interface.masks:
+            legal = masks.allowed_by_all(layout, offered)
+            rollout.masks[1, column] = True if final and not legal.any() else legal
+        elif offered:
+            self._cannot_obey(masks.allowed_by_all(layout, offered))
 
-    def _write_final(
-        self, group: AgentGroup, column: int, seen: AgentObservation, with_state: dict[AgentGroup, int]
-    ) -> None:
-        if seen.observation is None:
-            raise Malformed("an agent was truncated without an observation, from which its future is valued")
-        self._write_observation(group, column, seen.observation, with_state)
-        rollout = group.rollout
-        legal = _legal_options(rollout.interface, seen) if rollout.interface.masks else None
-        rollout.masks[1, column] = legal if legal is not None and legal.any() else True
-        rollout.starts[1, column] = False
-
-    def _write_observation(
-        self, group: AgentGroup, column: int, observation: Any, with_state: dict[AgentGroup, int]
-    ) -> None:
-        """`with_state` has, for each group, a column into which this turn's state has been written already."""
+    def _write_state(self, group: AgentGroup, column: int) -> None:
+        """Ask a game for its state once in a turn, and copy that to the group's other agents."""
         interface, features, pixels = group.rollout.interface, group.rollout.features, group.rollout.pixels
-        layout = interface.observations
-        layout.write(observation, features[1, column], pixels[1, column])
-        if not (interface.state and group.learning):
-            return
-        if (written := with_state.setdefault(group, column)) == column:
+        if (written := self._with_state.setdefault(group, column)) == column:
             state = self._state(column // len(group.places), str(interface.central_key))
-            layout.write_state(state, features[1, column], pixels[1, column])
+            interface.observations.write_state(state, features[1, column], pixels[1, column])
             return
-        for leaf in layout.state:
+        for leaf in interface.observations.state:
             rows = (pixels if leaf.in_pixels else features)[1, :, leaf.columns]
             rows[column] = rows[written]
 
@@ -247,39 +235,15 @@ class Games(Envs):
         except Raised as fault:
             raise fault.error if isinstance(fault.error, Malformed) else fault from None
 
-    def _restart(self, n: int, seed: int | None = None) -> Turn:
-        if self.games[n] is not None:
-            try:
-                return self._start(self.games[n], seed)
-            except (Raised, Malformed) as fault:
-                self._discard(n, fault)
-        return self._open(n)
+    def _adopt(self, n: int, env: Any) -> None:
+        self.games[n] = adapter_for(env)
 
-    def _start(self, game: GameAdapter, seed: int | None) -> Turn:
+    def _start(self, n: int, seed: int | None) -> Turn:
         if seed is not None and self.placement.on_seed:
-            self.placement.on_seed(game.env, seed)
-        if not (turn := self._ask(game.reset, seed)).due:
+            self.placement.on_seed(self.games[n].env, seed)
+        if not (turn := self._ask(self.games[n].reset, seed)).due:
             raise Malformed("no agent is to act after a reset")
         return turn
-
-    def _open(self, n: int) -> Turn:
-        while True:
-            try:
-                env, seed = self._make(n)
-                if any(game and game.env is env for game in self.games):
-                    raise ConfigError(
-                        f"{self.source.name} returned the same environment twice. It must make a new one."
-                    )
-                self.games[n] = adapter_for(env)
-                return self._start(self.games[n], seed)
-            except (Raised, Malformed) as fault:
-                self._discard(n, fault)
-
-    def _discard(self, n: int, fault: Raised | Malformed) -> None:
-        self._survive(n, fault)
-        if self.games[n]:
-            self._release(self.games[n].env)
-        self.games[n] = None
 
     def _describe(self, name: Any) -> Interface:
         """An agent may first act long after the reset, so any that could be given a mask is allowed one."""
@@ -297,13 +261,6 @@ def _clear(groups: Sequence[AgentGroup]) -> None:
     for group in groups:
         rollout = group.rollout
         rollout.rewards[0] = rollout.terminated[0] = rollout.truncated[0] = rollout.valid[1] = False
-
-
-def _legal_options(interface: Interface, seen: AgentObservation) -> np.ndarray | None:
-    """Return what every mask on offer allows, or None if there is none."""
-    layout = interface.actions
-    offered = [layout.flat_mask(each[MASK_KEY]) for each in seen if layout.logits and masks.is_in(each)]
-    return masks.allowed_by_all(layout, offered) if offered else None
 
 
 def _state_of(env: Any) -> Any:

@@ -35,14 +35,14 @@ def require_goals(space: Any) -> None:
 
 
 def _method(env: Any, name: str) -> Callable[..., Any] | None:
-    """Of a wrapper, of what it wraps, or of a vector's first environment."""
+    """Return a method of a wrapper, of what it wraps, or of a vector's first environment."""
     while env is not None and not hasattr(env, name):
         env = getattr(env, "env", None) or next(iter(getattr(env, "envs", ())), None)
     return getattr(env, name, None)
 
 
 class _GoalFunction:
-    """Is given whole batches, if it then answers as it does for one goal at a time. Its `info` is empty."""
+    """A function gets whole batches, if it then answers as it does for one goal at a time. Its `info` is empty."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function, self._name = function, name
@@ -55,7 +55,7 @@ class _GoalFunction:
                 found = np.asarray(self._function(achieved, desired, np.full(count, {})), float).reshape(
                     count
                 )
-                tried = np.linspace(0, count - 1, _COMPARED * bool(self._trials_left), dtype=int)
+                tried = np.linspace(0, count - 1, _COMPARED if self._trials_left else 0, dtype=int)
                 self._trials_left = max(0, self._trials_left - 1)
                 if all(np.isclose(found[n], self._one(achieved, desired, n), atol=1e-6) for n in tried):
                     return found
@@ -80,7 +80,7 @@ class GoalRules:
 
     def __init__(self, source: Source, seed: int) -> None:
         with making(EnvContext(0, seed, "probe")):
-            self._env, self._release = source.make(*[1] * source.vectorized), source.release
+            self._env, self._release = source.make(1) if source.vectorized else source.make(), source.release
         reward, terminated = (_method(self._env, name) for name in ("compute_reward", "compute_terminated"))
         if reward is None:
             self.close()

@@ -26,13 +26,13 @@ def is_spec(value: Any) -> bool:
 
 
 def is_atari(spec: Any) -> bool:
-    """Whether it is ale-py's own class. A subclass may have changed anything."""
+    """Return whether it is ale-py's own class. A subclass may have changed anything."""
     maker = spec.entry_point
     return (maker if isinstance(maker, str) else str(getattr(maker, "__module__", ""))).startswith("ale_py")
 
 
 def registered(env_id: str) -> Any:
-    """The spec of an id or, as in Gymnasium, of its latest version if it names none; or None."""
+    """Return the spec of an id or, as in Gymnasium, of its latest version if it names none; or None."""
     import gymnasium
 
     versions = [spec for known, spec in gymnasium.registry.items() if _VERSION.sub("", known) == env_id]
@@ -55,7 +55,7 @@ def find(env_id: str, imported: str | None = None) -> Any:
 
 
 def game(env_id: str) -> Any:
-    """The spec of an id in PettingZoo's registry, of its parallel form if it has one; or None."""
+    """Return the spec of an id in PettingZoo's registry, of its parallel form if it has one; or None."""
     if (
         env_id.startswith(("sounder/", "ALE/"))
         or registered(env_id)
@@ -82,7 +82,7 @@ def entry_point(spec: Any) -> Any:
 
 
 def portable(spec: Any) -> Any:
-    """For a worker, which has neither this registry nor this `__main__`, and resets what it makes at once."""
+    """Return a spec for a worker, which has neither this registry nor this `__main__`, and resets at once."""
     return dataclasses.replace(spec, entry_point=entry_point(spec), order_enforce=False)
 
 

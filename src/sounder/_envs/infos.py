@@ -17,7 +17,7 @@ _LARGEST_LOGGED_ARRAY = 8
 
 
 def as_mapping(info: Any) -> Mapping[Any, Any]:
-    """One environment's info. The dicts in a list are merged, and anything else says nothing."""
+    """Return one environment's info. The dicts in a list are merged, and anything else says nothing."""
     if type(info) is dict or isinstance(info, Mapping):
         return info
     parts = info if isinstance(info, list | tuple) else ()
@@ -25,7 +25,7 @@ def as_mapping(info: Any) -> Mapping[Any, Any]:
 
 
 def of_member(info: Any, n: int, count: int) -> Mapping[Any, Any]:
-    """The `n`th environment's part of a list of infos, or of a dict of batches in which `_key` marks who has `key`."""
+    """Return one member's part of a list of infos, or of a dict of batches in which `_key` marks who has `key`."""
     if info is None:
         return {}
     if not isinstance(info, Mapping):
@@ -45,7 +45,7 @@ def of_member(info: Any, n: int, count: int) -> Mapping[Any, Any]:
 
 
 def kept(value: Any) -> Any:
-    """A copy of an info that later steps cannot change. Objects of the environment's own are not copied."""
+    """Return a copy of an info that later steps cannot change. Objects of the environment's own are not copied."""
     if isinstance(value, Mapping):
         return {key: kept(part) for key, part in value.items()}
     if type(value) in (list, tuple):
@@ -54,7 +54,7 @@ def kept(value: Any) -> Any:
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """Every number by its path, as in `name`, `name/key` and, for a small array, `name/0`."""
+    """Return every number by its path, as in `name`, `name/key` and, for a small array, `name/0`."""
     found = {}
     for key, value in info.items():
         name = f"{prefix}{key}"

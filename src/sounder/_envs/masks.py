@@ -18,13 +18,13 @@ _METHOD = "action_masks"
 
 
 def is_in(holder: Any) -> bool:
-    """Whether an observation, or one environment's info, has a mask."""
+    """Return whether an observation, or one environment's info, has a mask."""
     kind = type(holder)
     return kind is not np.ndarray and (kind is dict or isinstance(holder, Mapping)) and MASK_KEY in holder
 
 
 def method_of(env: Any) -> Callable[[], Any] | None:
-    """The `action_masks` of the outermost layer that has one. It speaks for the actions that layer takes."""
+    """Return the `action_masks` of the outermost layer that has one. It speaks for the actions that layer takes."""
     for layer in dialects.layers(env):
         if callable(method := getattr(layer, _METHOD, None)):
             return method
@@ -32,7 +32,7 @@ def method_of(env: Any) -> Callable[[], Any] | None:
 
 
 def vector_method_of(env: Any) -> Callable[[np.ndarray], Any] | None:
-    """A function from which members have ended to a batch of masks. Where it can, it spares those members."""
+    """Return a function from which members have ended to a batch of masks. Where it can, it spares those members."""
     if whole := method_of(env):
         return lambda ended: whole()
     inner = getattr(env, "unwrapped", env)
@@ -53,7 +53,7 @@ def vector_method_of(env: Any) -> Callable[[np.ndarray], Any] | None:
 
 
 def in_infos(info: Any, count: int) -> Any:
-    """The batch of masks in a vector's infos, with None for a member that gave none; None if none did."""
+    """Return the batch of masks in a vector's infos, with None for a member that gave none; None if none did."""
     if isinstance(info, Mapping):
         if MASK_KEY not in info:
             return None
@@ -65,7 +65,7 @@ def in_infos(info: Any, count: int) -> Any:
 
 
 def flat_batch(layout: ActionLayout, batch: Any, ended: np.ndarray) -> np.ndarray:
-    """`[env, logit]` flags. The mask of a member that has `ended` need not make sense."""
+    """Return `[env, logit]` flags. The mask of a member that has `ended` need not make sense."""
     array = as_array(batch) if not isinstance(batch, tuple | Mapping) else None
     if array is not None and array.shape == (len(ended), layout.logits) and array.dtype.kind in "biu":
         return layout.with_idle_parts(array) if len(layout.sizes) > 1 else array

@@ -161,7 +161,7 @@ def _holders(holder: Any, depth: int) -> Iterator[Any]:
 
 
 def _is_new_average(holder: Any, inner: Any) -> bool:
-    """Whether it has a mean of observations and a count of them, and has counted none yet."""
+    """Return whether it has a mean of observations and a count of them, and has counted none yet."""
     if not (shape := getattr(getattr(inner, "observation_space", None), "shape", None)):
         return False
     words = [(str(name).lower().rpartition("_")[2], x) for name, x in getattr(holder, "__dict__", {}).items()]
@@ -200,7 +200,7 @@ def _depends_on_units(wrapper: Any, quantity: Quantity) -> bool:
 
 
 def _only_clips(holder: Any, normaliser: Any, quantity: Quantity) -> bool:
-    """Whether a transform's function keeps small values and caps large ones, as is usual after a normaliser."""
+    """Return whether a transform's function keeps small values and caps large ones, as is usual after a normaliser."""
     shape = normaliser.observation_space.shape if quantity == "observations" else ()
     with contextlib.suppress(Exception):
         small, large = np.array([-0.9, -0.01, 0, 0.3, 0.9], np.float32), (-1e6, 1e6)

@@ -1,11 +1,11 @@
 """Making the functions inside a deep copy refer to that copy. `copy.deepcopy` leaves them reading the original."""
 
 import builtins
-import contextlib
 import functools
-from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any
+
+from sounder._envs import bytecode
 
 
 class _Globals(dict[str, Any]):
@@ -48,29 +48,20 @@ def _rebound(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
         found = {key: _counterpart(value, copies, function.__module__) for key, value in values.items()}
         return {key: value for key, value in found.items() if value is not values[key]}
 
-    module, cells, held = function.__globals__, function.__closure__ or (), {}
-    for n, cell in enumerate(cells):
-        with contextlib.suppress(ValueError):  # It is empty.
-            held[n] = cell.cell_contents
+    module, code, held = function.__globals__, function.__code__, bytecode.enclosed_by(function)
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     defaults, named_defaults = dict(enumerate(function.__defaults__ or ())), function.__kwdefaults__ or {}
-    used = {name: module[name] for name in _names(function.__code__) if name in module}
+    used = {name: module[name] for each in bytecode.nested(code) for name in each.co_names if name in module}
     own, own_cells = changed(used), changed(held)
     own_defaults, own_named = changed(defaults), changed(named_defaults)
     if not (own or own_cells or own_defaults or own_named):
         return function
     twin = FunctionType(
-        function.__code__,
+        code,
         _Globals(own, module) if own else module,
         function.__name__,
         tuple((defaults | own_defaults).values()),
-        tuple(CellType(own_cells[n]) if n in own_cells else cell for n, cell in enumerate(cells)),
+        tuple(CellType(own_cells[name]) if name in own_cells else cell for name, cell in cells),
     )
     twin.__kwdefaults__, twin.__dict__ = named_defaults | own_named, dict(vars(function))
     return twin
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)

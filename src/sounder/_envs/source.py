@@ -120,7 +120,7 @@ class Source:
 
 
 def name_of(code: Any) -> str:
-    """A label for the user's function, class or object."""
+    """Return a label for the user's function, class or object."""
     return str(getattr(getattr(code, "func", code), "__name__", type(code).__name__))
 
 
@@ -177,7 +177,7 @@ def resolve(
 
 
 def for_evaluation(source: Source, env: Any, kwargs: Mapping[str, Any] | None) -> Source | None:
-    """The source for `eval_env` and `eval_env_kwargs`. One of the same class as `source` gets its arguments."""
+    """Return the source for `eval_env` and `eval_env_kwargs`. One of the same class as `source` gets its arguments."""
     if not isinstance(kwargs, Mapping | None):
         raise ConfigError(f"eval_env_kwargs must be a dict, not {kwargs!r}.")
     if env is None and kwargs is None:
@@ -196,13 +196,9 @@ def for_evaluation(source: Source, env: Any, kwargs: Mapping[str, Any] | None) -
 
 
 def _maker(given: Any) -> Any:
-    return (
-        ids.entry_point(given)
-        if ids.is_spec(given)
-        else given.make
-        if isinstance(given, Vectorized)
-        else given
-    )
+    if ids.is_spec(given):
+        return ids.entry_point(given)
+    return given.make if isinstance(given, Vectorized) else given
 
 
 def _with_own_arguments(make: Callable[..., Any], kwargs: dict[str, Any], /, *count: int, **more: Any) -> Any:
@@ -210,7 +206,7 @@ def _with_own_arguments(make: Callable[..., Any], kwargs: dict[str, Any], /, *co
 
 
 def _in_module(place: str, name: str) -> Any:
-    """A name in a module or, in Gymnasium's form, an id that the module registers."""
+    """Return a name in a module or, in Gymnasium's form, an id that the module registers."""
     module = user_code.import_module(place)
     if name.isidentifier() and (hasattr(module, name) or ids.registered(name) is None):
         return user_code.import_object(f"{place}:{name}")

@@ -200,10 +200,8 @@ class AECAdapter(GameAdapter):
         return self._turn()
 
     def observations(self) -> list[Any]:
-        present, final = (
-            self.env.agents,
-            {place: seen.observation for place, (seen, _) in self._left.items()},
-        )
+        present = self.env.agents
+        final = {place: seen.observation for place, (seen, _) in self._left.items()}
         return [
             self.env.observe(name) if name in present else final.get(place)
             for place, name in enumerate(self.agents)
@@ -219,10 +217,8 @@ class AECAdapter(GameAdapter):
                     "truncated: return self._was_dead_step(action)`"
                 )
             observation, reward, terminated, truncated, info = env.last()
-            turn.rewards[place], seen = (
-                self._reward(name, reward),
-                AgentObservation(observation, infos.as_mapping(info)),
-            )
+            turn.rewards[place] = self._reward(name, reward)
+            seen = AgentObservation(observation, infos.as_mapping(info))
             if not (terminated or truncated):
                 turn.due[place] = seen
                 self._gone.pop(place, None)

@@ -2,14 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from sounder._envs import base, dialects, infos, masks
-from sounder._envs.base import Placement, Raised, SingleAgentEnvs
+from sounder._envs.base import AgentGroup, Envs, Placement, Raised
 from sounder._envs.source import Source
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Rollout
@@ -32,7 +32,7 @@ def _forgets_resets(env: Any) -> bool:
 
 
 def _autoreset_mode(env: Any) -> AutoresetMode | None:
-    """None if the environment does not say."""
+    """Return when a vector resets its members, or None if it does not say."""
     if dialects.is_sb3_vector(env):
         return AutoresetMode.SAME_STEP
     # The attribute comes first, because `metadata` is often one dict shared by a whole class.
@@ -52,7 +52,7 @@ def _autoreset_mode(env: Any) -> AutoresetMode | None:
     return mode
 
 
-class EnvVector(SingleAgentEnvs):
+class EnvVector(Envs):
     """Outside training it takes a vector of any size, and its `placement` then says how many there are."""
 
     env: Any = None
@@ -64,7 +64,7 @@ class EnvVector(SingleAgentEnvs):
         try:
             self._latest = observation, info = self._open()
             self._mode = _autoreset_mode(self.env)
-            self._describe(
+            self._describe_one(
                 getattr(self.env, "single_observation_space", self.env.observation_space),
                 getattr(self.env, "single_action_space", self.env.action_space),
                 {
@@ -79,22 +79,21 @@ class EnvVector(SingleAgentEnvs):
                 raise self._blame(None, error) from None
             raise
 
-    def begin_rollout(self, rollout: Rollout, row: int) -> None:
-        try:
-            self._write(rollout, row, *self._latest, self._nobody)
-        except (Raised, Malformed) as fault:
-            raise self._blame(None, fault) from None
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        self._write_first(groups[0].rollout, -1)
 
-    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
         self.steps += 1
+        rollout, commands = groups[0].rollout, groups[0].commands
         try:
-            return self._step(rollout, t, rollout.interface.actions.batched(actions, commands))
+            return self._step(rollout, t, rollout.interface.actions.batched(rollout.actions[t], commands))
         except (Raised, Malformed) as fault:
             self._discard(fault)
             rollout.valid[t], rollout.rewards[t] = False, 0.0
             return base.ENDED
 
-    def reset_rollout(self, rollout: Rollout, t: int) -> None:
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
+        rollout = groups[0].rollout
         if self.env is not None:
             try:
                 self._start_episodes(rollout, t + 1)
@@ -103,7 +102,7 @@ class EnvVector(SingleAgentEnvs):
                 rollout.valid[t] &= self._ended  # The others' episodes are lost with it.
         if self.env is None:
             self._latest = self._open()
-            self.begin_rollout(rollout, t + 1)
+            self._write_first(rollout, t + 1)
             rollout.starts[t + 1] = True
 
     def reseed(self, seed: int) -> None:
@@ -260,6 +259,12 @@ class EnvVector(SingleAgentEnvs):
             ]
             rollout.masks[row] = masks.allowed_by_all(layout, given + self._asked(rollout, self._nobody))
 
+    def _write_first(self, rollout: Rollout, row: int) -> None:
+        try:
+            self._write(rollout, row, *self._latest, self._nobody)
+        except (Raised, Malformed) as fault:
+            raise self._blame(None, fault) from None
+
     def _write_final(self, rollout: Rollout, row: int, n: int, info: Mapping[Any, Any]) -> None:
         final = next((info[key] for key in infos.FINAL_KEYS if info.get(key) is not None), None)
         if final is None:
@@ -291,7 +296,7 @@ class EnvVector(SingleAgentEnvs):
                 self._cannot_obey(legal[~ended])
 
     def _given(self, rollout: Rollout, observation: Any, info: Any, unneeded: np.ndarray) -> list[np.ndarray]:
-        """The masks that came with a step or a reset, each `[env, logit]`."""
+        """Return the masks that came with a step or a reset, each `[env, logit]`."""
         batches = [
             masks.in_infos(info, self._count),
             observation[MASK_KEY] if masks.is_in(observation) else None,

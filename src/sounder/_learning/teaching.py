@@ -16,7 +16,7 @@ from sounder._data.replay import Replay
 from sounder._learning.base import OffPolicy
 from sounder._learning.sources import ReplaySource, RunContext, Source
 from sounder._models.network import Network
-from sounder._rollout.teachers import FunctionAdviser, adviser_for, can_be_asked
+from sounder._rollout.experts import FunctionExpert, can_be_asked, expert_for
 from sounder._specs import feedback
 from sounder.errors import ConfigError
 
@@ -67,15 +67,15 @@ class LabelledPlay(_StudentsPlay):
         self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
     ) -> None:
         super().__init__(algorithm, run, scalars, saved)
-        self._adviser = adviser_for(run.teacher, run.policy.architecture.interface)
+        self._expert = expert_for(run.teacher, run.policy.architecture.interface)
         self.replay.demonstrated = True
 
     def hear(self, sentences: Iterable[str]) -> None:
-        if isinstance(self._adviser, FunctionAdviser):
-            self._adviser.hear(sentences)
+        if isinstance(self._expert, FunctionExpert):
+            self._expert.hear(sentences)
 
     def _store(self, batch: Batch, progress: Progress) -> None:
-        labels = self._adviser.labels(batch)
+        labels = self._expert.labels(batch)
         self.replay.add(_only(batch, ~np.isnan(labels[..., 0])), labels)
         super()._store(batch, progress)
 

@@ -205,12 +205,12 @@ class CompiledRollout:
                 envs.steps = int(vector.progress[STEPS])
                 t, failure = first + envs.steps - before - 1, error
             if vector.progress[STARTING]:
-                envs.finish_reset(batch, t, failure)
+                envs.finish_reset([self._player], t, failure)
             else:
-                envs.finish_step(batch, t, batch.actions[t], commands, failure)
+                envs.finish_step(self._player, t, failure)
                 if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, commands, True)[1]) >= 0:
                     return t + 1, failed
-                envs.reset_rollout(batch, t)
+                envs.reset([self._player], t)
         self._player.restart(t)
         return t + 1, -1
 

@@ -14,11 +14,13 @@ import numpy as np
 from sounder import _shared_values
 from sounder._agent.policy import Policy
 from sounder._envs import infos
-from sounder._envs.base import Placement, SingleAgentEnvs
+from sounder._envs.base import Placement
+from sounder._envs.env_list import EnvList
 from sounder._envs.games import Games
 from sounder._envs.generators import Generators
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Source
+from sounder._envs.vector import EnvVector
 from sounder._rollout.collector import Collector
 from sounder._rollout.mapping import Players, by_place
 from sounder._rollout.matches import Series
@@ -121,7 +123,7 @@ class Evaluator:
 
         Return each one's return, its length, whether it was capped, and its last info.
         """
-        envs, batch = cast(SingleAgentEnvs, self._envs), collector.runners[0].rollout
+        envs, batch = cast(EnvList | EnvVector, self._envs), collector.runners[0].rollout
         returns, lengths = np.zeros(self._width), np.zeros(self._width, int)
         playing, taken = np.ones(self._width, bool), 0
         last_infos: list[dict[Any, Any]] = [{}] * self._width

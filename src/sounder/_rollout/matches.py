@@ -107,4 +107,4 @@ def _of_agent(played: Sequence[Episode], place: int, capped: int) -> Evaluation 
     if not (own := [episode for episode in played if place in episode.returns]):
         return None
     returns, lengths = [each.returns[place] for each in own], [each.moves[place] for each in own]
-    return Evaluation(returns, lengths, min(capped, len(own)), [each.infos[place] for each in own])
+    return Evaluation(returns, lengths, min(capped, len(own)), [dict(each.infos[place]) for each in own])

@@ -54,8 +54,8 @@ class Evaluation:
     def __str__(self) -> str:
         capped = f"; {self.capped} stopped at {max(self.lengths):,} steps" if self.capped else ""
         count, how = len(self.returns), vars(self).get("_how")
-        episodes = f"{count} episode{'s' * (count != 1)}{f', {how}' if how else ''}"
-        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {episodes}{capped}"
+        episodes, remark = "episode" if count == 1 else "episodes", f", {how}" if how else ""
+        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} {episodes}{remark}{capped}"
 
 
 def mean_numbers(

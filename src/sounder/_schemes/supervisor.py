@@ -15,7 +15,7 @@ class Listener(Protocol):
     """The training loop, as a scheme sees it."""
 
     def waiting(self) -> None:
-        """Called now and then while no worker answers. It may raise, to end the wait."""
+        """Hear, now and then, that no worker has answered yet. Raising ends the wait."""
 
     def lost(self, rank: int, reason: str, replaced: bool) -> None: ...
 
@@ -38,7 +38,7 @@ class Supervisor:
         self._awaited_since: dict[int, float] = {}
 
     def start(self, size: int) -> None:
-        """Returns when every worker is ready, so that start-up does not count as training."""
+        """Start the workers, and return when each is ready, so that start-up does not count as training."""
         for rank in range(size):
             self._pool.start(rank, self._factory(rank, 0))
             self.pending[rank] = 0
@@ -57,7 +57,7 @@ class Supervisor:
         self._pool.submit(rank, method, *args, send=send, fetch=fetch)
 
     def receive(self, deadline: float | None = None) -> Reply | Lost | None:
-        """The next event, or None at the `time.monotonic` deadline. A lost worker's successor has no open calls."""
+        """Return the next event, or None at the monotonic deadline. A lost worker's successor has no open calls."""
         while True:
             left = _PATIENCE_SECONDS if deadline is None else max(0.0, deadline - time.monotonic())
             started = time.monotonic()
@@ -75,7 +75,7 @@ class Supervisor:
             return event
 
     def longest_silence(self) -> tuple[int, float, float]:
-        """The worker that has owed an answer longest, for how long, and the longest wait before now."""
+        """Return the worker that has owed an answer longest, for how long, and the longest wait before now."""
         owing = [(self._awaited_since[rank], rank) for rank, calls in self.pending.items() if calls]
         since, rank = min(owing, default=(self._listened, 0))
         return rank, self._listened - since, self._longest_wait

@@ -15,7 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 from sounder._envs import dialects, ids
-from sounder._envs.compiled.bytecode import nested
+from sounder._envs.bytecode import nested
 from sounder._envs.copying import Instance
 from sounder._envs.source import Source, Vectorized, name_of
 from sounder._shared_values import SharedValue

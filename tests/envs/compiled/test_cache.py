@@ -69,6 +69,7 @@ def test_other_edits_and_the_values_of_fields_compile_nothing(old, new):
     assert digest(shop(old, new)) == digest(shop())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_class_that_is_defined_again_runs_its_new_code():
     versions = shop(), shop("1000", "2000"), shop("= 0.5", "= 0.25")
@@ -76,6 +77,7 @@ def test_a_class_that_is_defined_again_runs_its_new_code():
     assert returns == [1325.5, 2325.5, 1325.25]
 
 
+@pytest.mark.slow
 def test_a_helper_that_cannot_be_read_is_never_taken_from_the_cache():
     helpers = [numba.vectorize(lambda x: x) for _ in range(2)]
     reaches = [Reach(type("Odd", (shop(),), {"advance": lambda self, f=f: f(1)})()) for f in helpers]
@@ -83,6 +85,7 @@ def test_a_helper_that_cannot_be_read_is_never_taken_from_the_cache():
     assert not reaches[0].is_portable
 
 
+@pytest.mark.slow
 def test_another_process_loads_what_this_one_compiled(tmp_path):
     sounder.evaluate("random", shop(), episodes=1)
     (tmp_path / "rules.py").write_text(RULES)

@@ -12,7 +12,7 @@ from toy_training import batches_of, joined, small, train, weights
 
 import sounder
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.slow]
 
 
 def paid(env, **settings):

@@ -142,6 +142,7 @@ def test_python_that_would_be_skipped_is_a_reason_too(env, reason):
         train(env, compiled=True)
 
 
+@pytest.mark.slow
 def test_check_reports_a_refusal():
     report = sounder.check(type("Odd", (Slide,), {"advance": looks_up}), seconds=0.2, show=False)
     assert report.compiled is False

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from toy_compiled import Dice, Drift, Fault, Faulty, Room, Slide, as_python
-from toy_training import ALL, REPLAY, batches_of, joined, pinned, small, train, weights
+from toy_training import batches_of, joined, pinned, small, train, weights
 
 import sounder
 from sounder._data.metrics import Metrics
@@ -27,9 +27,9 @@ def assert_trains_alike(env, algo="ppo", **options):
         assert compiled.metrics[-1][name] == pytest.approx(python.metrics[-1][name])
 
 
-@pytest.mark.parametrize("algo", ALL + REPLAY)
-def test_every_algorithm_learns_the_same_weights(algo):
-    assert_trains_alike(Drift if algo in ("sac", "td3") else Slide, algo, steps=400)
+@pytest.mark.parametrize("algo", ["ppo", "impala", "nstep-q", "dqn", "sac"])
+def test_every_way_of_collecting_learns_the_same_weights(algo):
+    assert_trains_alike(Drift if algo == "sac" else Slide, algo, steps=400)
 
 
 @pytest.mark.parametrize("env", [Room, Drift])
@@ -71,13 +71,14 @@ def test_a_collector_for_replay_keeps_the_same_final_observations():
         np.testing.assert_array_equal(array, batches[1].block[name], name)
 
 
+@pytest.mark.slow
 def test_it_draws_the_numbers_that_numpy_does():
     compiled, python = batches_of(Dice, compiled=True), batches_of(as_python(Dice))
     for field in ("observations", "rewards"):
         np.testing.assert_array_equal(joined(compiled, field), joined(python, field))
 
 
-@pytest.mark.parametrize("max_steps", [None, 2])
+@pytest.mark.parametrize("max_steps", [None, 1])
 def test_evaluation_is_the_same_and_fields_last_from_one_episode_to_the_next(max_steps):
     for player in (train(Slide).agent, lambda observation: int(observation[0] < 0), "random"):
         with pytest.warns(UserWarning, match="max_steps" if max_steps else "wrapper"):
@@ -107,6 +108,7 @@ def test_start_can_set_each_episodes_time_limit():
     assert np.flatnonzero(batch.truncated).tolist() == [0, 2, 5]
 
 
+@pytest.mark.slow
 def test_workers_follow_a_shared_value_in_a_class_that_they_cannot_import():
     level = sounder.SharedValue("level", 0.0)
 

@@ -43,7 +43,7 @@ def _kind_of(dtype: np.dtype) -> Any:
 
 
 def viewer(seen: np.dtype | Address) -> Any:
-    """A function for compiled code, from an address to what is there: an array or a record of a dtype, or an object."""
+    """Return a compiled function from an address to what is there: an array or record of a dtype, or an object."""
     kind = _kind_of(seen) if isinstance(seen, np.dtype) else seen
 
     @extending.intrinsic

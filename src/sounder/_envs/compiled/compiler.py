@@ -142,7 +142,7 @@ class _UserLowering(Lower):
         return self.typeof(variable.name), self.loadvar(variable.name)
 
     def _shape(self, kind: Any, value: Any) -> list[Any]:
-        """Empty for anything but an array."""
+        """Return an array's lengths, or none for anything else."""
         if not isinstance(kind, types.Array):
             return []
         return cgutils.unpack_tuple(
@@ -160,7 +160,7 @@ class _UserLowering(Lower):
                 self._require(_require_broadcast, *pair)
 
     def _check_index_arrays(self, array: Any, index: Any) -> None:
-        """With an array anywhere in an index, `boundscheck` does nothing."""
+        """Check the bounds of an index that has an array in it, since `boundscheck` then does nothing."""
         index_kind = self.typeof(index.name)
         several = isinstance(index_kind, types.BaseTuple)
         kinds = list(index_kind) if several else [index_kind]

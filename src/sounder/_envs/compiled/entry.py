@@ -19,7 +19,7 @@ def _item(value: Any) -> Any: ...
 
 @extending.overload(_item, strict=False)
 def _item_of(value: Any) -> Any:
-    """A number, from that or from an array of one."""
+    """Return a number, from that or from an array of one."""
     return (lambda value: value.item()) if isinstance(value, types.Array) else lambda value: value
 
 

@@ -5,7 +5,7 @@ import functools
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from gymnasium import wrappers
 
 from sounder._compiled_env import CompiledEnv
 from sounder._envs import base, dialects
-from sounder._envs.base import Raised
+from sounder._envs.base import AgentGroup, Raised
 from sounder._envs.compiled import compiler, interrupts, overlaps, stepping
 from sounder._envs.compiled.constants import Constants, remember
 from sounder._envs.compiled.custody import Custody
@@ -52,11 +52,10 @@ class CompiledEnvs(EnvList):
     def __init__(self, opened: EnvList) -> None:
         self.__dict__ = vars(opened)  # Some of its members are bound to it.
         first, count = dialects.layers(self.envs[0])[-1], len(self.envs)
-        self._limit, self._logged = _limit_of(self.envs[0]), first.logged
+        self._limit = _limit_of(self.envs[0])
         self._code = MachineCode(first)
         self._custody = Custody(type(first), self._code, count)
         self._journal = Journal(self._custody.states, self.interface.actions)
-        self._vector_for = functools.partial(vector_state_of, first._out, first._options, first.logged)
         self._views: weakref.WeakKeyDictionary[Rollout, Steps] = weakref.WeakKeyDictionary()
         self._has_shared_values = any(field.shared for field in self._code.fields.values())
         self._watch_defaults()
@@ -104,30 +103,26 @@ class CompiledEnvs(EnvList):
         """A call from Python takes far longer than a step, and is no part of one in a compiled rollout."""
         return self._vector.seconds.item()
 
-    def begin_rollout(self, rollout: Rollout, row: int) -> None:
-        super().begin_rollout(rollout, row)
-        states, restarts = self._custody.states.words, not self.placement.one_episode
-        self._vector = self._vector_for(
-            self._code, states, rollout.interface, self._limit, restarts, self._journal
-        )
+    def begin(self, groups: Sequence[AgentGroup]) -> None:
+        super().begin(groups)
+        interface, restarts = groups[0].rollout.interface, not self.placement.one_episode
+        states = self._custody.states.words
+        self._vector = vector_state_of(self._code, states, interface, self._limit, restarts, self._journal)
 
-    def step_rollout(self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray) -> int:
+    def step(self, groups: Sequence[AgentGroup], t: int) -> int:
         with self._custody.lock:
             if not self.prepare(t):
-                return self.step_rollout(rollout, t, actions, commands)
+                return self.step(groups, t)
             self.steps += 1
-            actions = np.ascontiguousarray(actions, np.float32)
-            commands = np.ascontiguousarray(commands, np.float32)
             try:
-                return self._step_all(*self._arguments(rollout), t, 0, actions, 0, commands)
+                return self._step_from(groups[0], t, 0)
             except Exception as error:
                 failure = error
-            return self.finish_step(rollout, t, actions, commands, failure)
+            return self.finish_step(groups[0], t, failure)
 
-    def finish_step(
-        self, rollout: Rollout, t: int, actions: np.ndarray, commands: np.ndarray, error: Exception
-    ) -> int:
+    def finish_step(self, group: AgentGroup, t: int, error: Exception) -> int:
         """Go on with a `step` that an exception has broken off, and return what that returns."""
+        rollout = group.rollout
 
         def in_python(n: int) -> None:
             action = self._journal.since_mark(n)[1][-1].action
@@ -142,16 +137,14 @@ class CompiledEnvs(EnvList):
             else:
                 self._write(rollout, t + 1, n, observation, info)
 
-        def from_on(first: int) -> None:
-            self._step_all(*self._arguments(rollout), t, first, actions, 0, commands)
-
+        from_on = functools.partial(self._step_from, group, t)
         for n in self._finish(error, from_on, in_python, starting=False):
             rollout.rewards[t, n], rollout.valid[t, n] = 0.0, False
         if rollout.truncated[t].any():
             return base.TRUNCATED
         return base.ENDED if self._ended or rollout.terminated[t].any() else base.RUNNING
 
-    def reset_rollout(self, rollout: Rollout, t: int) -> None:
+    def reset(self, groups: Sequence[AgentGroup], t: int) -> None:
         with self._custody.lock:
             for n in self._custody.at_home:
                 words = self._custody.states.words
@@ -159,24 +152,24 @@ class CompiledEnvs(EnvList):
                     words[n, OUTCOME] = base.RUNNING
                     self._ended.append(n)
             try:
-                self._reset_ended(*self._arguments(rollout), t, 0)
+                self._reset_ended(*self._arguments(groups[0].rollout), t, 0)
             except Exception as error:
                 failure = error
             else:
                 if self._ended:
-                    super().reset_rollout(rollout, t)
+                    super().reset(groups, t)
                 return
-            self.finish_reset(rollout, t, failure)
+            self.finish_reset(groups, t, failure)
 
-    def finish_reset(self, rollout: Rollout, t: int, error: Exception) -> None:
+    def finish_reset(self, groups: Sequence[AgentGroup], t: int, error: Exception) -> None:
         """Go on with a `reset` that an exception has broken off."""
-        from_on = functools.partial(self._reset_ended, *self._arguments(rollout), t)
+        from_on = functools.partial(self._reset_ended, *self._arguments(groups[0].rollout), t)
         self._finish(error, from_on, self._ended.append, starting=True)
-        super().reset_rollout(rollout, t)
+        super().reset(groups, t)
 
     @contextlib.contextmanager
     def lent(self, rollout: Rollout) -> Iterator[tuple[VectorEnvState, Steps]]:
-        """For a kernel that calls `stepping`'s by itself after `prepare`, and counts its steps in `progress`."""
+        """Lend the rows, after `prepare`, to a kernel that steps them by itself and counts in `progress`."""
         progress = self._vector.progress
         progress[STEPS] = self.steps
         with self._custody.lock:
@@ -207,7 +200,7 @@ class CompiledEnvs(EnvList):
         yield from super().take_measures()
         totals, progress = self._vector.totals, self._vector.progress
         if episodes := int(progress[EPISODES]):
-            for name, total in zip(self._logged, totals.tolist(), strict=True):
+            for name, total in zip(self._code.form.logged, totals.tolist(), strict=True):
                 yield name, total / episodes, episodes
             totals[:] = progress[EPISODES] = 0
 
@@ -220,6 +213,10 @@ class CompiledEnvs(EnvList):
         self._custody.recall_all()
         interrupts.take_interruption()
         compiler.take_site()
+
+    def _step_from(self, group: AgentGroup, t: int, first: int) -> int:
+        actions = np.ascontiguousarray(group.rollout.actions[t], np.float32)
+        return self._step_all(*self._arguments(group.rollout), t, first, actions, 0, group.commands)
 
     def _arguments(self, rollout: Rollout) -> tuple[VectorEnvState, Steps]:
         if (steps := self._views.get(rollout)) is None:
@@ -343,7 +340,7 @@ class CompiledEnvs(EnvList):
 
 
 def _limit_of(env: Any) -> int:
-    """The time limit of its wrappers. Raises if anything but its methods has a say in its steps."""
+    """Return the time limit of its wrappers. Raises if anything but its methods has a say in its steps."""
     *around, bare = dialects.layers(env)
     for wrapper in around:
         if type(wrapper) not in _HARMLESS:

@@ -299,10 +299,8 @@ class Guards:
             if len(arguments) == 1:
                 self._doubt(self._is_not_below(number, 2.0**63), OVERFLOW)
             else:
-                kind, digits = (
-                    types.boolean(types.float64, types.int64),
-                    self._load(arguments[1], types.int64),
-                )
+                kind = types.boolean(types.float64, types.int64)
+                digits = self._load(arguments[1], types.int64)
                 tie = self._context.compile_internal(self._builder, _rounds_otherwise, kind, [number, digits])
                 self._doubt(
                     self._builder.and_(tie, self._flag(lambda: float in self._kinds[arguments[0]])), _ROUNDING
@@ -322,10 +320,8 @@ class Guards:
 
     def _after_argsort(self, arguments: list[Any], kind: Any, order: Any) -> None:
         if not any(getattr(self._type(each), "literal_value", None) in _STABLE for each in arguments):
-            signature, values = (
-                types.boolean(self._type(arguments[0]), kind),
-                [self._load(arguments[0]), order],
-            )
+            signature = types.boolean(self._type(arguments[0]), kind)
+            values = [self._load(arguments[0]), order]
             self._doubt(self._context.compile_internal(self._builder, _has_ties, signature, values), _TIES)
 
     def _require_own_dtype(self, array: Any) -> None:

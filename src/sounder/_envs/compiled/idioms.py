@@ -16,7 +16,7 @@ def _float(flag: Any) -> Any:
 
 @extending.overload(np.clip, strict=False)
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    """Of a number, or between bounds of another dtype."""
+    """Teach Numba to clip a number, or to clip between bounds of another dtype."""
     if all(isinstance(each, _NUMBER | types.Array) for each in (a, a_min, a_max)):
         return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
     return None
@@ -32,7 +32,7 @@ def _alike(typing: Any, items: Any) -> Any:
 
 @extending.overload(operator.setitem, strict=False)
 def _fill_from_mixed(array: Any, index: Any, items: Any) -> Any:
-    """As in `out[:] = self.x, self.count`."""
+    """Teach Numba to fill an array from a tuple of mixed types, as in `out[:] = self.x, self.count`."""
 
     def fill(array: Any, index: Any, items: Any) -> None:
         array[index] = _alike(items)

@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numba
@@ -28,13 +28,24 @@ _dispatchers: dict[str, Any] = {}
 """By cache entry. They are kept for good, as Numba keeps their code."""
 
 
+class Form(NamedTuple):
+    """What environments must have in common to run the same code."""
+
+    kind: type
+    out: np.dtype
+    action_dtype: Any
+    action_shape: Any
+    options: int
+    logged: tuple[str, ...]
+
+
 class MachineCode:
     """For an instance that has been reset, and for others like it. `address` is that of its `ENTRY`."""
 
     def __init__(self, env: CompiledEnv) -> None:
         self._reach = reach = Reach(env)
         self._constants = {name: getattr(env, name) for name in reach.constants}
-        self._form = _form_of(env)
+        self.form = _form_of(env)
         self.watched, self.arrays = reach.watched, reach.arrays
         self.fields, self.words = state.lay_out(env, reach.fields)
         for name in [name for name in METHODS if name not in reach.methods]:
@@ -54,7 +65,7 @@ class MachineCode:
         self._kinds = {name: _first_kinds(env, name) for name in (*self.fields, *reach.constants)}
         libraries = np.__version__, bool(find_spec("scipy"))  # Numba's linear algebra calls SciPy's.
         facts = repr(
-            (self.fields, self._form[1:], libraries, [sorted(map(str, x)) for x in self._kinds.values()])
+            (self.fields, self.form[1:], libraries, [sorted(map(str, x)) for x in self._kinds.values()])
         ).encode()
         key = jit.cache_key([Path(__file__).parent], reach.digest + facts)
         if key not in _dispatchers:
@@ -62,7 +73,7 @@ class MachineCode:
         self.address = address_of(_dispatchers[key])
 
     def require_alike(self, env: CompiledEnv) -> None:
-        if _form_of(env) != self._form:
+        if _form_of(env) != self.form:
             raise Uncompilable("its copies differ in their class or spaces")
         for name, first in self._constants.items():
             if (own := getattr(env, name, None)) is not first and _contents(own) != _contents(first):
@@ -116,8 +127,8 @@ class MachineCode:
         return dispatcher
 
 
-def _form_of(env: CompiledEnv) -> tuple[Any, ...]:
-    return type(env), env._out, env._action_dtype, env._action_shape, env._options, env.logged
+def _form_of(env: CompiledEnv) -> Form:
+    return Form(type(env), env._out, env._action_dtype, env._action_shape, env._options, env.logged)
 
 
 def _first_kinds(env: CompiledEnv, name: str) -> Kinds:

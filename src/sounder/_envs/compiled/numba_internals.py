@@ -63,7 +63,7 @@ def empty_array(context: Any, builder: Any, kind: Any, shape: list[Any]) -> Any:
 
 
 def can_be_saved(dispatcher: Any) -> bool:
-    """Not if its code holds an address in this process, as it does for a large global array."""
+    """Return whether its code holds no address in this process, as it does for a large global array."""
     return not any(overload.library.has_dynamic_globals for overload in dispatcher.overloads.values())
 
 
@@ -96,7 +96,7 @@ BIT_GENERATOR = types.NumPyRandomBitGeneratorType("bit_generator")
 
 
 def bit_generator_words(generator: np.random.Generator) -> list[int]:
-    """The addresses of a generator's state and of the functions that draw from it."""
+    """Return the addresses of a generator's state and of the functions that draw from it."""
     own = generator.bit_generator.ctypes
     functions = own.next_uint64, own.next_uint32, own.next_double
     return [own.state_address, *(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)]

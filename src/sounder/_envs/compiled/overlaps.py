@@ -93,10 +93,8 @@ def _bounds(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any
 
 def overlap(context: Any, builder: Any, kind: Any, value: Any, other_kind: Any, other: Any) -> Any:
     """Emit whether two arrays reach into the same stretch of memory."""
-    (low, high), (start, end) = (
-        _bounds(context, builder, kind, value),
-        _bounds(context, builder, other_kind, other),
-    )
+    low, high = _bounds(context, builder, kind, value)
+    start, end = _bounds(context, builder, other_kind, other)
     return builder.and_(builder.icmp_unsigned("<", low, end), builder.icmp_unsigned("<", start, high))
 
 
@@ -105,19 +103,15 @@ def is_contiguous(builder: Any, array: Any) -> Any:
     result, size = cgutils.true_bit, array.itemsize
     shape, strides = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
     for length, stride in zip(shape[::-1], strides[::-1], strict=True):
-        result, size = (
-            builder.and_(result, builder.icmp_signed("==", stride, size)),
-            builder.mul(size, length),
-        )
+        result = builder.and_(result, builder.icmp_signed("==", stride, size))
+        size = builder.mul(size, length)
     return result
 
 
 def ravelled(context: Any, builder: Any, given: Any, value: Any, kind: Any, copied: Any) -> Any:
     """Emit NumPy's `ravel`, which is a view where it can be, from the copy that Numba makes of any slice."""
-    array, result = (
-        context.make_array(given)(context, builder, value),
-        cgutils.alloca_once_value(builder, copied),
-    )
+    array = context.make_array(given)(context, builder, value)
+    result = cgutils.alloca_once_value(builder, copied)
     with builder.if_then(is_contiguous(builder, array)):
         data, owner = (builder.ptrtoint(each, _INT64) for each in (array.data, array.meminfo))
         builder.store(array_at(context, builder, kind, data, [array.nitems], owner), result)

@@ -19,7 +19,8 @@ import numba
 import numpy as np
 
 from sounder._compiled_env import CompiledEnv
-from sounder._envs.compiled import bytecode, state
+from sounder._envs import bytecode
+from sounder._envs.compiled import state
 from sounder._envs.compiled.compiler import UserCompiler
 from sounder._envs.compiled.constants import Constants, is_frozen
 from sounder._envs.compiled.idioms import stable_sorted
@@ -130,7 +131,7 @@ class Reach:
             self._attributes.append((owner, name))
 
     def _frozen(self, value: Any) -> Any:
-        """What compiled code gets in place of a constant."""
+        """Return what compiled code gets in place of a constant."""
         if numba.extending.is_jitted(value):  # As it is, it would not check its indices.
             self._note("jitted")
             self._copy(value.py_func).is_jitted = True  # type: ignore[attr-defined]
@@ -177,7 +178,7 @@ class Reach:
         return _package(value.__module__) not in {_package(heir.__module__) for heir in heirs}
 
     def _stand_in(self, value: Any) -> Any:
-        """A compiled function; or for a module, a class or an object, a module with the attributes that are used."""
+        """Return a compiled function or, for anything else, a module with the attributes that are used."""
         if isinstance(value, FunctionType):
             if (copy := self._copy(value)) not in self._dispatchers:
                 self._dispatchers[copy] = numba.njit(**INNER_OPTIONS)(copy)

@@ -113,7 +113,7 @@ class Doubt(Exception):
 
 
 def explain(code: CodeType, error: Exception) -> Uncompilable:
-    """From what Numba raised for one function."""
+    """Return the refusal for what Numba raised for one function."""
     text = _COLOURS.sub("", str(error))
     text = re.sub(r"^(Failed in nopython mode pipeline.*\n)+", "", text)
     place = getattr(error, "loc", None)

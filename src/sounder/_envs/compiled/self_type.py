@@ -69,7 +69,7 @@ def _loses_nothing(kind: Any, given: Any) -> bool:
 def _bind_array(
     context: Any, builder: Any, own: "SelfType", name: str, row: Any, given: Any, value: Any
 ) -> None:
-    """As in Python, the field becomes another name for the array, and other names for the old one keep that.
+    """Make the field another name for the array, as Python does. Other names for the old one keep that.
 
     An array that the field cannot hold as it is gets copied, and so does memory that is only lent, such as `out`.
     """

@@ -61,7 +61,7 @@ def _number_kind(value: Any) -> Any:
 
 
 def _kind(value: Any, annotation: str, default: Any) -> Any:
-    """As it is declared, or else as its value is."""
+    """Return a field's Numba type, as it is declared or else as its value is."""
     if isinstance(value, np.ndarray):
         dtype = np.result_type(value, default) if isinstance(default, np.ndarray) else value.dtype
         return types.Array(numba.from_dtype(dtype), value.ndim, "C", readonly=not value.flags.writeable)
@@ -74,7 +74,7 @@ def _kind(value: Any, annotation: str, default: Any) -> Any:
 
 
 def lay_out(env: CompiledEnv, names: Iterable[str]) -> tuple[dict[str, Field], int]:
-    """Each field's place, and the words in a row."""
+    """Return each field's place, and the words in a row."""
     fields, word, annotations = {}, _FIELDS, annotations_of(type(env))
     values = {name: getattr(env, name) for name in names}
     views = _views_among({name: value for name, value in values.items() if isinstance(value, np.ndarray)})
@@ -141,10 +141,8 @@ class States:
                 )
         self.clear(n)
         row, self._held[n]["np_random"] = self.words[n], env.np_random
-        row[ELAPSED], row[MAX_STEPS] = (
-            env._elapsed,
-            NO_LIMIT if env.max_steps is None else min(env.max_steps, NO_LIMIT),
-        )
+        row[ELAPSED] = env._elapsed
+        row[MAX_STEPS] = NO_LIMIT if env.max_steps is None else min(env.max_steps, NO_LIMIT)
         row[OUTCOME], row[GENERATOR:_FIELDS] = RUNNING, bit_generator_words(env.np_random)
         for name, (kind, word, _) in self._fields.items():
             if name in arrays:
@@ -256,10 +254,8 @@ class States:
 
     def _hold(self, n: int, name: str, array: np.ndarray) -> None:
         kind, word, _ = self._fields[name]
-        words, self._held[n][name] = (
-            [0, array.ctypes.data, *array.shape, *array.strides][: words_of(kind)],
-            array,
-        )
+        words = [0, array.ctypes.data, *array.shape, *array.strides][: words_of(kind)]
+        self._held[n][name] = array
         self.words[n, word : word + len(words)] = self._pushed[n, word : word + len(words)] = words
 
     def _number(self, n: int, word: int, kind: Any) -> Any:

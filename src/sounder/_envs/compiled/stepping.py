@@ -191,7 +191,7 @@ def step_all(
     offset: int,
     commands: np.ndarray,
 ) -> int:
-    """`Envs.step`, from the `first` environment on. Their actions begin at row `offset`."""
+    """Do what `Envs.step` does, from the `first` environment on. Their actions begin at row `offset`."""
     states, envs, outcome, started = vector.states, len(vector.states), RUNNING, now()
     vector.progress[NOTED] += first == 0
     vector.progress[STARTING] = False
@@ -223,7 +223,7 @@ def step_all(
 
 @kernel((VECTOR_ENV_STATE, STEP_ROWS, int64, int64), calls=_CONSTANTS)
 def reset_ended(vector: VectorEnvState, steps: Steps, t: int, first: int) -> int:
-    """`Envs.reset`, from the `first` environment on."""
+    """Do what `Envs.reset` does, from the `first` environment on."""
     envs, started = len(vector.states), now()
     vector.progress[STARTING] = True
     for n in range(first, envs):

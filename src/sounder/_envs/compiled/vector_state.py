@@ -18,25 +18,17 @@ _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, 
 
 
 def vector_state_of(
-    out: np.dtype,
-    options: int,
-    names: tuple[str, ...],
-    code: MachineCode,
-    states: np.ndarray,
-    interface: Interface,
-    limit: int,
-    restarts: bool,
-    journal: Journal,
+    code: MachineCode, states: np.ndarray, interface: Interface, limit: int, restarts: bool, journal: Journal
 ) -> VectorEnvState:
-    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in names]
+    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in code.form.logged]
     return VectorEnvState(
         entry=code.address,
         states=states,
         limit=limit,
         restarts=restarts,
-        **_observing(out, interface.observations),
+        **_observing(code.form.out, interface.observations),
         **_acting(interface.actions),
-        masked=bool(options),
+        masked=bool(code.form.options),
         logged=np.array(logged, np.int64).reshape(-1, 2),
         totals=np.zeros(len(logged)),
         journal=journal.actions.view(np.uint8),
@@ -76,7 +68,7 @@ def _observing(out: np.dtype, layout: ObservationLayout) -> dict[str, Any]:
 
 
 def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
-    """Rows of `VectorEnvState.elements`, each with its shift."""
+    """Return rows of `VectorEnvState.elements`, each with its shift."""
     size, places = dtype.base.itemsize, np.arange(dtype.itemsize // dtype.base.itemsize)
     columns, options = places, np.zeros_like(places)
     shifts = 0 if leaf.offset is None else leaf.offset
@@ -90,7 +82,7 @@ def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
 
 
 def _acting(layout: ActionLayout) -> dict[str, Any]:
-    """As `ActionLayout.separate` does it."""
+    """Return the fields by which kernels decode an action as `ActionLayout.separate` does."""
     space, bounds, exact = layout.space, np.zeros((4, 0)), False
     if isinstance(space, spaces.Box):
         exact = layout.exact_bounds is not None and space.dtype != np.float32

@@ -48,7 +48,7 @@ class CheckReport:
                 f"return {self.random_return:,.4g} ± {statistics.pstdev(self.returns):,.3g}, length "
                 f"{statistics.fmean(self.lengths):,.0f}, over {len(self.returns):,} episodes"
             )
-        as_python = ", as Python" * (self.compiled is not None)
+        as_python = "" if self.compiled is None else ", as Python"
         facts = {
             "agents": self.agents and textwrap.shorten(", ".join(self.agents), 200),
             "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
@@ -61,7 +61,7 @@ class CheckReport:
             "workers to use": self.workers,
         }
         counts = (
-            f"{len(found)} {kind}{'s' * (len(found) != 1)}"
+            f"{len(found)} {kind}{'' if len(found) == 1 else 's'}"
             for kind, found in (("error", self.errors), ("warning", self.warnings))
         )
         return "\n".join(

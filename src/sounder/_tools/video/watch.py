@@ -25,7 +25,7 @@ _SHORTEST_SIDE = 320
 
 
 def _picture(frame: Any, source: Source) -> np.ndarray:
-    """Whatever an environment drew, as RGB that is large enough to see."""
+    """Return whatever an environment drew, as RGB that is large enough to see."""
     frame = np.asarray(frame[0] if source.vectorized and isinstance(frame, tuple | list) else frame)
     if frame.ndim == 2:
         frame = frame[..., None]

@@ -24,16 +24,14 @@ def can_be_asked(teacher: Any) -> bool:
     return isinstance(teacher, Agent) or callable(teacher)
 
 
-def adviser_for(teacher: Agent | Callable[..., Any], interface: Interface) -> "Adviser":
-    return (
-        AgentAdviser(teacher, interface)
-        if isinstance(teacher, Agent)
-        else FunctionAdviser(teacher, interface)
-    )
+def expert_for(teacher: Agent | Callable[..., Any], interface: Interface) -> "Expert":
+    if isinstance(teacher, Agent):
+        return AgentExpert(teacher, interface)
+    return FunctionExpert(teacher, interface)
 
 
-class Adviser(ABC):
-    """Labels the student's steps with the teacher's actions."""
+class Expert(ABC):
+    """An expert labels the student's steps with the teacher's actions."""
 
     def __init__(self, interface: Interface) -> None:
         self._interface, self._layout = interface, interface.actions
@@ -56,7 +54,7 @@ class Adviser(ABC):
     def _fill(self, labels: np.ndarray, batch: Batch, legal: np.ndarray) -> None: ...
 
 
-class AgentAdviser(Adviser):
+class AgentExpert(Expert):
     """An agent's memory follows each episode, and its feedback is of what the student did."""
 
     def __init__(self, teacher: Agent, interface: Interface) -> None:
@@ -97,7 +95,7 @@ class _Answer(NamedTuple):
     action: np.ndarray
 
 
-class FunctionAdviser(Adviser):
+class FunctionExpert(Expert):
     """A function that keeps state can follow only one environment, as it does under `evaluate`.
 
     So where there are several, it is asked earlier questions again, to see whether it sticks to its answers.
