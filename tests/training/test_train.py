@@ -80,7 +80,7 @@ def test_init_leaves_the_agent_as_it_was_and_refuses_what_does_not_fit():
     assert train(Walk, init=agent).agent.value([1, 1, 1]) != agent.value([1, 1, 1]) == before
     for arguments, message in [
         ({"env": Match}, "cannot go on in Match"),
-        ({"algo": "nstep-q"}, "needs another kind of network"),
+        ({"algo": "nstep-q"}, "this algorithm needs action values"),
         ({"model": small(hidden=(3,))}, "saved agent's model is"),
     ]:
         with pytest.raises(ConfigError, match=message):

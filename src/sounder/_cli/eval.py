@@ -12,19 +12,9 @@ from sounder._rollout.outcomes import Evaluation, mean_numbers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    saved_agent.add_agent(parser)
-    saved_agent.add_env(parser)
-    saved_agent.add_players(parser)
+    saved_agent.add_play(parser)
     parser.add_argument("--episodes", default=20, help="episodes to play (default: 20)")
-    parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
-    parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
     parser.add_argument("--step-timeout", help="seconds after which a step or reset counts as hung")
-    parser.add_argument(
-        "--deterministic",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="take the likeliest action",
-    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 

@@ -18,12 +18,23 @@ def add_agent(parser: argparse.ArgumentParser) -> None:
 
 
 def agent(arguments: argparse.Namespace) -> Any:
-    """Or those of a game, by name."""
+    """Return the agent, or those of a game by name."""
     return sounder.load(arguments.run, checkpoint=arguments.checkpoint, model=flags.model(arguments))
 
 
-def add_players(parser: argparse.ArgumentParser) -> None:
+def add_play(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of a command that plays episodes."""
+    add_agent(parser)
+    add_env(parser)
     flags.add_players(parser, "--player", "play that agent by random, ./RUN or FILE.py:FUNCTION")
+    parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
+    parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
+    parser.add_argument(
+        "--deterministic",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="take the likeliest action",
+    )
 
 
 def player(arguments: argparse.Namespace) -> Any:

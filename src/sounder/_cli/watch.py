@@ -13,20 +13,10 @@ from sounder._tools.video.screens import Closed, Video, Viewer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    saved_agent.add_agent(parser)
-    saved_agent.add_env(parser)
-    saved_agent.add_players(parser)
+    saved_agent.add_play(parser)
     parser.add_argument("--video", metavar="FILE", help="record an .mp4 or .gif, which needs no screen")
     parser.add_argument("--episodes", help="episodes to play (default: 5, or 1 for a video)")
-    parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
-    parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
     parser.add_argument("--fps", help="steps shown in a second (default: the environment's own pace)")
-    parser.add_argument(
-        "--deterministic",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="take the likeliest action",
-    )
 
 
 def run(arguments: argparse.Namespace) -> int:

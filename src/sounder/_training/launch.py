@@ -80,7 +80,7 @@ def _build(config: Config, resources: contextlib.ExitStack) -> "Trainer":
         handover.close()
 
     with without_collection():
-        from sounder._training.callbacks.standard import STANDARD
+        from sounder._training.callbacks.standard import callbacks_for
         from sounder._training.policy_set import PolicySet
         from sounder._training.trainer import Trainer
 
@@ -88,4 +88,4 @@ def _build(config: Config, resources: contextlib.ExitStack) -> "Trainer":
     if folder and not existed:  # Only now, so that a mistake in the settings leaves no folder behind.
         resources.enter_context(lock.lock_folder(folder.path))
         resuming.find_checkpoint(folder, False, config.algorithm)
-    return Trainer(plan, policies, pool, resources, STANDARD)
+    return Trainer(plan, policies, pool, resources, callbacks_for(plan))

@@ -30,11 +30,6 @@ _LARGE_NETWORK = 50_000
 class Callback:
     """A part of a run other than learning. These are the events, in the order in which they first come."""
 
-    @classmethod
-    def wanted(cls, trainer: "Trainer") -> bool:
-        """Return whether the run has any use for this callback."""
-        return True
-
     def __init__(self, trainer: "Trainer") -> None:
         self._trainer, self._plan, self._log = trainer, trainer.plan, trainer.log
 
@@ -126,7 +121,7 @@ class Trainer:
         """Make the callbacks and, unless the run has already reached a limit, start the workers."""
         with self.turn():
             self.stop_reason = self.limit_reached()
-            self._callbacks = [kind(self) for kind in self._callback_kinds if kind.wanted(self)]
+            self._callbacks = [kind(self) for kind in self._callback_kinds]
             if not self.stop_reason:
                 self._tell("prepare")
                 self._start_workers()

@@ -28,10 +28,6 @@ _OF_A_STEP = (*OBSERVED, "states", "starts", "actions", "advantages", "returns")
 class Audit(Callback):
     """Holds each lowered graph to the user's code, and moves the run to PyTorch if the two part."""
 
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return any(job.learning_network.lowered or job.network.lowered for job in trainer.policies.jobs)
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         jobs, states = trainer.policies.jobs, trainer.policies.states

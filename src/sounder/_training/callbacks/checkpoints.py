@@ -15,10 +15,6 @@ from sounder._training.trainer import Callback, Trainer
 
 
 class Checkpoints(Callback):
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return trainer.plan.config.folder is not None
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         assert trainer.plan.config.folder

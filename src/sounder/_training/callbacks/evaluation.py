@@ -17,10 +17,6 @@ from sounder.errors import CheckpointError, ConfigError
 
 
 class Evaluation(Callback):
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return bool(trainer.plan.options.eval_every) and not trainer.stop_reason
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._every = trainer.plan.options.eval_every or 1
@@ -42,7 +38,8 @@ class Evaluation(Callback):
                 raise ConfigError(f"The agent cannot play eval_env: {problem}.")
 
     def after_start(self) -> None:
-        self._rescore_best()
+        if not self._trainer.stop_reason:
+            self._rescore_best()
 
     def on_update(self) -> None:
         if (

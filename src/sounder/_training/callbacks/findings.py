@@ -22,10 +22,6 @@ _Row = dict[str, Any]
 class HealthMonitor(Callback):
     """No code is reported twice, whichever policy shows it. The first policy's health also watches the workers."""
 
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return scheme_of(trainer.plan.algorithm).collects
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         earlier, jobs = trainer.findings, trainer.policies.jobs

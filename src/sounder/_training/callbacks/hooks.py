@@ -64,10 +64,6 @@ class Update:
 class Hooks(Callback):
     """Calls the user's functions in their order, all with the same `Update`."""
 
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return bool(trainer.plan.config.on_update)
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._measure = trainer.plan.measure

@@ -1,4 +1,4 @@
-"""The callbacks of every run."""
+"""Which callbacks a run has."""
 
 from sounder._training.callbacks.audit import Audit
 from sounder._training.callbacks.checkpoints import Checkpoints
@@ -7,6 +7,20 @@ from sounder._training.callbacks.findings import HealthMonitor
 from sounder._training.callbacks.hooks import Hooks
 from sounder._training.callbacks.progress import ProgressReport
 from sounder._training.callbacks.trackers import Trackers
+from sounder._training.config import NO_ENV
+from sounder._training.plan import Plan
+from sounder._training.trainer import Callback
 
-STANDARD = (Evaluation, Hooks, Audit, Checkpoints, Trackers, HealthMonitor, ProgressReport)
-"""They hear of each event in this order. So a hook sees the evaluation, and the audit comes before a checkpoint."""
+
+def callbacks_for(plan: Plan) -> list[type[Callback]]:
+    """Return those that the run needs, in order: a hook sees the evaluation, and the audit precedes a checkpoint."""
+    wanted = {
+        Evaluation: plan.options.eval_every,
+        Hooks: plan.config.on_update,
+        Audit: plan.config.extra_loss or any(spec.architecture.own for spec in plan.policies),
+        Checkpoints: plan.config.folder,
+        Trackers: plan.options.track or plan.config.trackers,
+        HealthMonitor: plan.config.source is not NO_ENV,
+        ProgressReport: True,
+    }
+    return [kind for kind, needed in wanted.items() if needed]

@@ -11,10 +11,6 @@ from sounder._training.trainer import Callback, Trainer
 
 
 class Trackers(Callback):
-    @classmethod
-    def wanted(cls, trainer: Trainer) -> bool:
-        return bool(trainer.plan.options.track or trainer.plan.config.trackers)
-
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         config, names = trainer.plan.config, trainer.plan.options.track or ()
