@@ -13,7 +13,7 @@ import numpy as np
 
 import sounder
 from sounder._data.batch import Batch, batch_fields
-from sounder._envs.base import Placement, SingleAgentEnvs
+from sounder._envs.base import AgentGroup, Envs, Placement
 from sounder._envs.opening import open_envs
 from sounder._envs.source import resolve
 from sounder._kernels import cache
@@ -27,10 +27,8 @@ def inventory_as_python() -> gymnasium.Env:
     return gymnasium.Wrapper(sounder.tasks.Inventory())
 
 
-def _open(env: str, count: int) -> SingleAgentEnvs:
-    envs = open_envs(dataclasses.replace(resolve(env), compiled=True), Placement(range(count), seed=0))
-    assert isinstance(envs, SingleAgentEnvs)
-    return envs
+def _open(env: str, count: int) -> Envs:
+    return open_envs(dataclasses.replace(resolve(env), compiled=True), Placement(range(count), seed=0))
 
 
 def step_only(env: str, envs: int, seconds: float) -> dict[str, Any]:
@@ -40,14 +38,15 @@ def step_only(env: str, envs: int, seconds: float) -> dict[str, Any]:
         batch.actions[:] = np.random.default_rng(0).integers(
             opened.interface.actions.sizes, size=batch.actions.shape
         )
-        commands = np.zeros((envs, 0), np.float32)
-        opened.begin_rollout(batch, _STEPS)
+        groups = [AgentGroup(opened, [0], opened.interface)]
+        groups[0].rollout = batch
+        opened.begin(groups)
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < seconds:
             batch.continue_from(batch)
             for t in range(_STEPS):
-                if opened.step_rollout(batch, t, batch.actions[t], commands):
-                    opened.reset_rollout(batch, t)
+                if opened.step(groups, t):
+                    opened.reset(groups, t)
             steps += _STEPS * envs
     return {"rate": steps / elapsed}
 
