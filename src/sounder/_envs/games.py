@@ -142,7 +142,7 @@ class Games(EnvInstances):
         if self.placement.role == "probe":
             self._find_masks(turn)
         self._pay(n, turn.rewards)
-        self._with_state: dict[AgentGroup, int] = {}
+        self._central: dict[str, Any] = {}  # A game is asked for its state once in a turn.
         try:
             for place, (seen, terminated) in turn.left.items():
                 episode.enter(place)
@@ -188,11 +188,11 @@ class Games(EnvInstances):
         """Write an agent's observation and mask. At a `final` one there may be no legal action."""
         rollout, interface = group.rollout, group.rollout.interface
         if group.encoded:
-            interface.observations.write(
-                seen.observation, rollout.features[1, column], rollout.pixels[1, column]
-            )
-            if interface.state and group.learning:
-                self._write_state(group, column)
+            rows = rollout.features[1, column], rollout.pixels[1, column]
+            interface.observations.write(seen.observation, *rows)
+            if group.learning and (key := interface.central_key):
+                self._central = self._central or self._state(column // len(group.places), key)
+                interface.observations.write_state(self._central, *rows)
         if final and not interface.masks:
             return
         layout = interface.actions
@@ -202,17 +202,6 @@ class Games(EnvInstances):
             rollout.masks[1, column] = True if final and not legal.any() else legal
         elif offered:
             self._cannot_obey(masks.allowed_by_all(layout, offered))
-
-    def _write_state(self, group: AgentGroup, column: int) -> None:
-        """Ask a game for its state once in a turn, and copy that to the group's other agents."""
-        interface, features, pixels = group.rollout.interface, group.rollout.features, group.rollout.pixels
-        if (written := self._with_state.setdefault(group, column)) == column:
-            state = self._state(column // len(group.places), str(interface.central_key))
-            interface.observations.write_state(state, features[1, column], pixels[1, column])
-            return
-        for leaf in interface.observations.state:
-            rows = (pixels if leaf.in_pixels else features)[1, :, leaf.columns]
-            rows[column] = rows[written]
 
     def _state(self, n: int, key: str) -> dict[str, Any]:
         game: GameAdapter = self.games[n]

@@ -33,7 +33,7 @@ from sounder._workers import open_pool
 from sounder._workers.pool import Lost, pack_factory
 from sounder.errors import ConfigError, WorkerError
 
-VECTOR_WIDTH = 16
+VECTOR_WIDTH, _BUFFERED_STEPS = 16, 16
 
 Player = Policy | Callable[..., Any] | Literal["random"] | Players
 """Only a policy can play more than one episode at once."""
@@ -89,7 +89,7 @@ class Evaluator:
         for each in seated.values():
             if isinstance(each, Policy):
                 self._warn_of_other_units(each.architecture.interface)
-        return Collector(envs, [runner_for(envs, selector) for selector in selectors])
+        return Collector(envs, [runner_for(envs, selector, _BUFFERED_STEPS) for selector in selectors])
 
     def _warn_of_other_units(self, interface: Interface) -> None:
         """Other code may do the same arithmetic as a frozen normaliser, so a difference is no error."""

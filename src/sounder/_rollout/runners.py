@@ -11,7 +11,6 @@ from sounder.errors import SounderError
 
 DECISION = (*OBSERVED, "states", "starts")
 """The fields of a batch on which an action is chosen."""
-_BUFFERED_STEPS = 16
 
 
 class PolicyRunner(AgentGroup):
@@ -19,7 +18,7 @@ class PolicyRunner(AgentGroup):
 
     rollout: Batch
 
-    def __init__(self, envs: Envs, selector: Selector, steps: int = _BUFFERED_STEPS) -> None:
+    def __init__(self, envs: Envs, selector: Selector, steps: int = 1) -> None:
         super().__init__(envs, selector.places, selector.interface)
         self.envs, self.selector, self.encoded = envs, selector, selector.reads_features
         self.rollout = selector.blank_batch(steps, self.columns)
@@ -80,7 +79,7 @@ class TurnRunner(PolicyRunner):
     envs: Games
 
     def __init__(self, games: Games, selector: Selector) -> None:
-        super().__init__(games, selector, steps=1)
+        super().__init__(games, selector)
         self.rollout.masks[:] = True
         self.due = np.zeros(self.columns, bool)
         self.chosen = np.zeros_like(self.rollout.actions[0])
@@ -117,6 +116,6 @@ class TurnRunner(PolicyRunner):
         self.observe(0, 0)
 
 
-def runner_for(envs: Envs, selector: Selector, steps: int = _BUFFERED_STEPS) -> PolicyRunner:
+def runner_for(envs: Envs, selector: Selector, steps: int = 1) -> PolicyRunner:
     """Return a runner that keeps no trajectories. Where every step has a row, it has room for so many."""
     return TurnRunner(envs, selector) if isinstance(envs, Games) else PolicyRunner(envs, selector, steps)

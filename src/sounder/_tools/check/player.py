@@ -95,12 +95,9 @@ class Player:
         self._total, self._length = 0.0, 0
         try:
             self.audit = RewardAudit(self.envs) if inspect and isinstance(self.envs, Games) else None
-            self._runners = [
-                runner_for(
-                    self.envs, RandomSelector(self.envs, place, interface, seed=0, modest=True), steps=1
-                )
-                for place, interface in enumerate(self.interfaces)
-            ]
+            pairs = enumerate(self.interfaces)
+            selectors = [RandomSelector(self.envs, *pair, seed=0, modest=True) for pair in pairs]
+            self._runners = [runner_for(self.envs, selector) for selector in selectors]
             for runner in self._runners:
                 runner.encoded = True
             self._collector = Collector(self.envs, self._runners)
