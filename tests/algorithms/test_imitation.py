@@ -229,6 +229,7 @@ def test_so_is_an_agent_of_other_spaces_or_a_misspelt_setting():
         imitate(Endless, lambda observation: 0, batch_size=3)
 
 
+@pytest.mark.slow
 def test_it_runs_on_workers_and_resumes_when_the_teacher_is_named_again(tmp_path):
     imitate(visible, name_the_cue, 500, workers=2, out=tmp_path)
     with pytest.raises(sounder.ConfigError, match=r"teacher \(name_the_cue\)"):

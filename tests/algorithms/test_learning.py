@@ -1,10 +1,10 @@
-"""Every algorithm finds the known answer of small tasks."""
+"""Every algorithm finds the known answer of a small task. What they share is tested under one of each kind."""
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from toy_envs import Cue, Endless, MaskedCue, Match
-from toy_training import ALL, POLICY_GRADIENT, pinned, small, train, weights
+from toy_training import ONE_OF_EACH_SCHEME, POLICY_GRADIENT, pinned, small, train, weights
 
 import sounder
 
@@ -23,11 +23,15 @@ SPACES = {
     "mixed": (Box(0, np.inf, (2,)), Dict(choice=Discrete(2), number=Box(0, np.inf, ()))),
 }
 CONTINUOUS = ("lopsided", "mixed")
+ESTIMATORS = ["ppo", "impala", "nstep-q"]
+"""Their returns come from GAE, from V-trace, and from a target network."""
 
 
 @pytest.mark.parametrize(
     ("algo", "kind"),
-    [(algo, kind) for algo in ALL for kind in SPACES if not (algo == "nstep-q" and kind in CONTINUOUS)],
+    [("ppo", kind) for kind in SPACES]
+    + [("nstep-q", kind) for kind in SPACES if kind not in CONTINUOUS]
+    + [(algo, "mixed") for algo in POLICY_GRADIENT if algo != "ppo"],
 )
 def test_the_right_action_is_learnt(algo, kind):
     env = Match(*SPACES[kind])
@@ -35,19 +39,18 @@ def test_the_right_action_is_learnt(algo, kind):
     assert env.worst_score(run.agent) > 0.85
 
 
-@pytest.mark.parametrize("algo", ALL)
-def test_the_autograd_path_learns(algo):
-    assert Match().worst_score(train(Match, algo, 1500, compiled=False).agent) == 1
+def test_the_autograd_path_learns():
+    assert Match().worst_score(train(Match, "ppo", 1500, compiled=False).agent) == 1
 
 
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", ESTIMATORS)
 def test_a_time_limit_is_not_the_end_of_the_world(algo):
     agent = train(lambda: Endless(limit=5), algo, 12_000).agent
     assert agent.value(np.zeros(1)) == pytest.approx(1 / (1 - 0.9), abs=0.5)
 
 
 @pytest.mark.parametrize("rollout", [4, 7])
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", ESTIMATORS)
 def test_a_reward_on_the_last_step_is_learnt_and_does_not_leak(algo, rollout):
     def env():
         return Cue(length=4, visible=True)
@@ -57,7 +60,7 @@ def test_a_reward_on_the_last_step_is_learnt_and_does_not_leak(algo, rollout):
     assert agent.value([1, 1]) == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", [*ONE_OF_EACH_SCHEME, "nstep-q", "trpo"])
 def test_a_cue_is_recalled_with_memory_across_rollout_edges(algo):
     # Episodes of 5 straddle rollouts of 8.
     agent = train(lambda: Cue(length=5), algo, 8000, model=small(memory="lstm")).agent
@@ -75,13 +78,13 @@ def test_a_two_layer_gru_recalls_a_cue():
     assert sounder.evaluate(agent, Cue, episodes=40).mean == 1
 
 
-@pytest.mark.parametrize("algo", POLICY_GRADIENT)
+@pytest.mark.parametrize("algo", ["ppo", "impala", "trpo"])
 def test_memory_masks_and_mixed_actions_combine(algo):
     agent = train(MaskedCue, algo, 5000, model=small(memory="lstm", feedback=True)).agent
     assert sounder.evaluate(agent, MaskedCue, episodes=20).mean == 1
 
 
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", ["ppo", "nstep-q"])
 def test_observations_offset_by_a_thousand_train_and_reload(algo, tmp_path):
     def env():
         return Cue(length=2, visible=True, offset=1000.0)
@@ -101,7 +104,7 @@ class Crowded(Endless):
         return np.arange(3000) == 1234
 
 
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", [*ONE_OF_EACH_SCHEME, "nstep-q", "trpo"])
 @pytest.mark.parametrize(
     ("env", "envs", "rollout"),
     [

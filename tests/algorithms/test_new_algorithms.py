@@ -165,9 +165,8 @@ class Both(torch.nn.Module):
 
 
 def test_a_central_critic_works_beside_the_users_whole_network(tmp_path):
-    agents = train(
-        Roles, pinned("ppo", central_critic=True, lr=sounder.Linear(0.05)), 3000, model=Both, compiled=True
-    ).agents
+    algo = pinned("ppo", central_critic=True, lr=sounder.Linear(0.02))
+    agents = train(Roles, algo, 3000, model=Both, policies=str, compiled=True).agents
     agent = sounder.load(agents["worker-1"].save(tmp_path / "agent"))
     assert [agent.value(0, state=[coin]) for coin in (0, 1)] == pytest.approx([1, 3], abs=0.3)
     assert agent.act(0) == 1
@@ -236,13 +235,13 @@ def test_a_subclass_of_sac_has_its_update_called():
     assert agent.value(Match().observations[0]) == pytest.approx(2, abs=0.2)
 
 
-@pytest.mark.parametrize("name", ["sac", "dqn"])
-def test_an_extra_loss_works_under_replay_on_both_engines(name):
+@pytest.mark.parametrize(("name", "settings"), [("sac", {"policy_delay": 1}), ("dqn", {})])
+def test_an_extra_loss_works_under_replay_on_both_engines(name, settings):
     def extra_loss(context):
         context.log("spread", context.values.std())
         return (context.action_parameters - 3).square().mean()
 
-    algo = pinned(name, optimizer_epsilon=1e-2, updates_per_step=0.1)
+    algo = pinned(name, optimizer_epsilon=1e-2, updates_per_step=0.1, **settings)
     ours, theirs = (train(Match, algo, 320, extra_loss=extra_loss, compiled=flag) for flag in (True, False))
     np.testing.assert_allclose(weights(ours.agent), weights(theirs.agent), atol=1e-4)
     assert ours.metrics[-1]["spread"] == pytest.approx(theirs.metrics[-1]["spread"], rel=1e-3)

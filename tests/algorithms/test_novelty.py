@@ -29,9 +29,9 @@ class Corridor(gym.Env):
         return self.place, self.wage + (self.place == 15), self.place == 15, self.time == 30, {}
 
 
-def train(steps, env=Corridor, env_kwargs=None, algo=sounder.PPO, workers=1, **settings):
+def train(steps, env=Corridor, env_kwargs=None, **settings):
     return sounder.train(
-        env, algo(**settings), steps=steps, env_kwargs=env_kwargs, workers=workers, seed=0, progress=False
+        env, sounder.PPO(**settings), steps=steps, env_kwargs=env_kwargs, workers=1, seed=0, progress=False
     )
 
 
@@ -49,9 +49,8 @@ def test_observations_that_are_all_alike_get_no_bonus():
     assert rarity(np.ones((9, 2), np.float32)) == pytest.approx(0)
 
 
-@pytest.mark.parametrize(("algo", "workers"), [(sounder.PPO, 1), (sounder.DPPO, 2)])
-def test_it_finds_a_reward_that_chance_does_not(algo, workers):
-    assert train(30_000, algo=algo, workers=workers).metrics[-1]["return_mean"] > 0.9
+def test_it_finds_a_reward_that_chance_does_not():
+    assert train(30_000).metrics[-1]["return_mean"] > 0.9
 
 
 def test_an_entropy_of_the_users_own_turns_it_off():

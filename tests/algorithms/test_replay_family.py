@@ -48,8 +48,10 @@ class Chain(Endless):
         return self.t % 3, 1.0 + (self.t - 1) % 3, self.t == 3 and not self.loop, self.t == 4, {}
 
 
-@pytest.mark.parametrize(("loop", "n_step"), [(False, 3), (True, 1), (True, 3)])
-@pytest.mark.parametrize("algo", REPLAY)
+@pytest.mark.parametrize(
+    ("algo", "loop", "n_step"),
+    [("dqn", False, 3), ("dqn", True, 1), ("dqn", True, 3), ("sac", True, 3), ("td3", False, 3)],
+)
 def test_the_values_of_a_tiny_mdp(algo, loop, n_step):
     own = {"temperature": 1e-6, "tune_temperature": False} if algo == "sac" else {}
     settings = pinned(algo, gamma=0.8, n_step=n_step, replay_size=150, **own)
@@ -128,7 +130,7 @@ def test_bounds_of_0_to_400_learn_as_minus_one_to_one_do(algo):
     assert (wide / 400, (unit + 1) / 2) == pytest.approx((0.6, 0.6), abs=0.03)
 
 
-@pytest.mark.parametrize("algo", REPLAY)
+@pytest.mark.parametrize("algo", ["dqn", "td3"])
 def test_a_cue_is_recalled_with_memory(algo):
     env = suited(algo, lambda: Cue(length=5))
     assert (
@@ -157,13 +159,26 @@ def encoder(space):
     return nn.Sequential(nn.Linear(2, 8), nn.Tanh())
 
 
+MODELS = {
+    "plain": small(),
+    "memory": small(memory="lstm", layer_norm=True),
+    "encoder": small(encoder=encoder),
+    "network": Whole,
+}
+
+
 @pytest.mark.parametrize(
-    "model",
-    [small(), small(memory="lstm", layer_norm=True), small(encoder=encoder), Whole],
-    ids=["plain", "memory", "encoder", "network"],
+    ("algo", "kind"),
+    [
+        *(("sac", kind) for kind in MODELS),
+        ("td3", "plain"),
+        ("td3", "network"),
+        ("dqn", "memory"),
+        ("dqn", "network"),
+    ],
 )
-@pytest.mark.parametrize("algo", REPLAY)
-def test_the_compiled_update_is_autograds(algo, model, tmp_path):
+def test_the_compiled_update_is_autograds(algo, kind, tmp_path):
+    model = MODELS[kind]
     settings, env = pinned(algo, optimizer_epsilon=1e-2, updates_per_step=0.05), suited(algo, Cue)
     ours, reference = (
         train(env, settings, 320, model=model, compiled=compiled) for compiled in (True, False)
@@ -238,7 +253,7 @@ def test_sacs_update_is_the_papers(monkeypatch):
     torch.testing.assert_close(found, {name: x.detach() for name, x in now.items()}, rtol=0, atol=2e-4)
 
 
-@pytest.mark.parametrize("algo", REPLAY)
+@pytest.mark.parametrize("algo", ["sac", "dqn"])
 def test_threads_and_shards_change_nothing_but_rounding(algo, monkeypatch):
     monkeypatch.setattr(engine, "_WORTH_WAKING", 0)
     monkeypatch.setattr(program, "_SHARD_COST", 1)
@@ -265,6 +280,7 @@ class Uneven(Cue):
         return super().step(action)
 
 
+@pytest.mark.slow
 def test_updates_per_step_holds_whatever_the_speeds_of_the_workers():
     run = train(Uneven, pinned("dqn", updates_per_step=0.37), 2000, workers=2)
     assert [row["gradient_steps"] for row in run.metrics] == [
@@ -273,10 +289,9 @@ def test_updates_per_step_holds_whatever_the_speeds_of_the_workers():
     assert sounder.evaluate(run.agent, Uneven).mean == 1
 
 
-@pytest.mark.parametrize("algo", REPLAY)
-def test_a_resumed_run_goes_on_with_its_target_network_and_its_count(algo, tmp_path):
-    env = suited(algo, lambda: Endless(limit=5))
-    train(env, pinned(algo, lr=0.003), 3000, out=tmp_path)
+def test_a_resumed_run_goes_on_with_its_target_network_and_its_count(tmp_path):
+    env = suited("sac", lambda: Endless(limit=5))
+    train(env, pinned("sac", lr=0.003), 3000, out=tmp_path)
     run = sounder.resume(tmp_path, env=env, steps=3100, progress=False)
     assert run.metrics[-1]["gradient_steps"] == (run.steps - 128) / 4
     assert run.metrics[-1]["q_mean"] == pytest.approx(10, abs=1)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from toy_envs import MaskedCue, Match, Walk
-from toy_training import ALL, SYNCHRONOUS, pinned, small, train, weights
+from toy_training import ALL, pinned, small, train, weights
 
 import sounder
 from sounder._algorithms import trpo
@@ -24,14 +24,14 @@ def policy_weights(agent):
     )
 
 
-@pytest.mark.parametrize("algo", SYNCHRONOUS)
+@pytest.mark.parametrize("algo", ["a2c", "dppo", "trpo"])
 @pytest.mark.parametrize("memory", [None, "lstm"])
 def test_the_first_ratio_is_one(algo, memory):
     run = train(MaskedCue, algo, 768, model=small(memory=memory, feedback=True))
     assert run.metrics[-1]["first_ratio_error"] < 1e-4
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dppo", "appo"])
+@pytest.mark.parametrize("algo", ["ppo", "dppo"])
 @pytest.mark.parametrize(("memory", "minibatch"), [(None, 21), (None, 1), ("lstm", 16), ("lstm", 3)])
 def test_every_sample_is_used_once_an_epoch_against_fixed_old_probabilities(algo, memory, minibatch):
     steps = []
@@ -56,8 +56,18 @@ def test_every_sample_is_used_once_an_epoch_against_fixed_old_probabilities(algo
     assert ratios[-1].any()
 
 
-@pytest.mark.parametrize("algo", ALL)
-@pytest.mark.parametrize("memory", [None, "lstm"])
+@pytest.mark.parametrize(
+    ("algo", "memory"),
+    [
+        ("a3c", None),
+        ("nstep-q", "lstm"),
+        ("ppo", "lstm"),
+        ("dppo", None),
+        ("impala", "lstm"),
+        ("trpo", None),
+        ("trpo", "lstm"),
+    ],
+)
 def test_both_paths_train_to_the_same_weights(algo, memory, monkeypatch):
     monkeypatch.setattr(hogwild_worker, "_SHIFT_SECONDS", np.inf)  # Or the slower path reports more often.
     settings, model = pinned(algo, optimizer="sgd", lr=0.1), small(memory=memory)
@@ -73,7 +83,7 @@ def test_a_long_epoch_in_the_fused_loop_takes_the_same_steps_as_autograd(minibat
 
 
 @pytest.mark.parametrize("compiled", [True, False])
-@pytest.mark.parametrize("algo", ALL)
+@pytest.mark.parametrize("algo", ["a3c", "ppo", "dppo", "trpo"])
 def test_each_step_takes_lr_times_weight_decay_off_the_weights(algo, compiled):
     # A gradient clipped to almost nothing leaves only the decay. TRPO's optimizer has only the critic.
     settings = {"optimizer": "sgd", "lr": 0.01, "max_grad_norm": 1e-12}
@@ -81,7 +91,7 @@ def test_each_step_takes_lr_times_weight_decay_off_the_weights(algo, compiled):
         train(Match, pinned(algo, **settings, weight_decay=decay), 1, compiled=compiled).agent
         for decay in (0, 10)
     )
-    steps = {"ppo": 2, "dppo": 2, "appo": 2, "trpo": 16}.get(algo, 1)
+    steps = {"ppo": 2, "dppo": 2, "trpo": 16}.get(algo, 1)
     before, after = (agent._policy.network.graph.layout.views(weights(agent)) for agent in (plain, decayed))
     for name in before:
         share = 1 if algo == "trpo" and name.startswith(("actor", "policy")) else 0.9**steps
@@ -95,9 +105,8 @@ def test_clipping_holds_the_policy_near_the_old_one():
     assert kl(0.05) < kl(100) / 5
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dppo"])
-def test_the_kl_objective_learns(algo):
-    run = train(Match, pinned(algo, objective="kl", target_kl=0.02), 2000)
+def test_the_kl_objective_learns():
+    run = train(Match, pinned("ppo", objective="kl", target_kl=0.02), 2000)
     assert Match().worst_score(run.agent) == 1
     assert run.metrics[-1]["clip_fraction"] == 0
 

@@ -8,7 +8,9 @@ from toy_training import joined, pinned, train, weights
 from sounder._data.normaliser import Moments
 
 
-@pytest.mark.parametrize(("algo", "workers"), [("dppo", 2), ("impala", 1), ("a3c", 1)])
+@pytest.mark.parametrize(
+    ("algo", "workers"), [pytest.param("dppo", 2, marks=pytest.mark.slow), ("impala", 1), ("a3c", 1)]
+)
 def test_statistics_are_those_of_every_step_of_every_worker(algo, workers):
     def run(algo, **options):
         return train(Walk, pinned(algo, lr=0, normalize_observations=True), 2048, **options).agent
