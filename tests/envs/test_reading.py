@@ -38,7 +38,7 @@ def as_first_released(monkeypatch):
 
     def trained(*arguments, **options):
         def oldest(interface, *_):
-            return type(interface)(*dataclasses.astuple(interface)[:3])
+            return interface.from_saved(dict(list(dataclasses.asdict(interface).items())[:3]))
 
         with monkeypatch.context() as patch:
             patch.setattr(probing, "for_a_new_agent", oldest)

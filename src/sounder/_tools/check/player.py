@@ -12,6 +12,7 @@ from sounder._envs.games import Games
 from sounder._envs.opening import open_envs
 from sounder._envs.probing import Probe
 from sounder._envs.source import Source
+from sounder._envs.turns import AECAdapter
 from sounder._rollout.collector import Collector
 from sounder._rollout.runners import runner_for
 from sounder._rollout.selectors import RandomSelector
@@ -85,6 +86,8 @@ class Player:
     first.
     """
 
+    audit: RewardAudit | None = None
+
     def __init__(self, subject: Subject, seed: int, index: int = 0, inspect: bool = False) -> None:
         source, placement = subject.source, Placement(range(index, index + 1), seed, "probe")
         if inspect and not (source.vectorized or subject.is_game):
@@ -94,7 +97,8 @@ class Player:
         self.interfaces, self.starts = subject.interfaces, list[int]()
         self._total, self._length = 0.0, 0
         try:
-            self.audit = RewardAudit(self.envs) if inspect and isinstance(self.envs, Games) else None
+            if inspect and isinstance(self.envs, Games) and isinstance(self.envs.games[0], AECAdapter):
+                self.audit = RewardAudit(self.envs)
             pairs = enumerate(self.interfaces)
             selectors = [RandomSelector(self.envs, *pair, seed=0, modest=True) for pair in pairs]
             self._runners = [runner_for(self.envs, selector) for selector in selectors]

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 
 from sounder._envs.games import Games
-from sounder._envs.turns import AECAdapter
 from sounder._health.findings import Finding
 
 
@@ -14,20 +13,17 @@ class RewardAudit:
     def __init__(self, games: Games) -> None:
         self._games, self.findings = games, list[Finding]()
         self._earned: Counter[object] = Counter()
-        game = games.games[0]
-        self._in_turns = isinstance(game, AECAdapter)
-        if self._in_turns:
-            step = game.env.step
+        env, step = games.games[0].env, games.games[0].env.step
 
-            def counted(action: object) -> None:
-                step(action)
-                self._earned.update(game.env.rewards if action is not None else {})
+        def counted(action: object) -> None:
+            step(action)
+            self._earned.update(env.rewards if action is not None else {})
 
-            game.env.step = counted
+        env.step = counted
 
     def compare(self) -> None:
         """Look at the agents that the last step concerned, and keep the first difference."""
-        if self.findings or not self._in_turns:
+        if self.findings:
             return
         turn, episode = self._games.turns[0], self._games.episodes[0]
         for place in (*turn.due, *turn.left):
