@@ -266,7 +266,7 @@ class Learner:
         self, batch: Batch, loss: LossFunction, keywords: dict[str, Any], trains: bool
     ) -> dict[str, float]:
         tables = self._tables(batch)
-        built = self._objectives.of(loss, keywords, tables, trains)
+        built = self._objectives.of(loss, keywords, tables, trains, logs=False)
         sums, steps = built.new_sums(), sequences(batch, batch.steps)
         count = self._runner.engine.differentiate(built.objective, tables.arguments, *steps, sums)
         return built.means(sums) | {"loss": float(sums[1]) / max(count, 1)}

@@ -113,14 +113,11 @@ def extra_term(
     runner: Runner,
     arguments: Arguments,
     batch: Batch | None,
-    log: Callable[[str, float], None],
+    log: Callable[[str, float, int], None] | None,
 ) -> Callable[[TensorPass, np.ndarray], Any]:
     """Return the loss as an `Objective` takes it. The user sees the valid steps only."""
     engine = runner.engine
     assert isinstance(engine, PyTorchEngine)
-
-    def log_number(name: str, value: Any) -> None:
-        log(name, float(value.detach() if isinstance(value, Tensor) else value))
 
     def term(evaluation: TensorPass, rows: np.ndarray) -> Any:
         valid = arguments.arrays["valid"][rows, 0]
@@ -128,6 +125,10 @@ def extra_term(
         def tensor(value: Value) -> Tensor:
             (found,) = evaluation(value)
             return found if valid.all() else found[torch.from_numpy(valid)]
+
+        def log_number(name: str, value: Any) -> None:
+            if log:
+                log(name, float(value.detach() if isinstance(value, Tensor) else value), int(valid.sum()))
 
         context = LossContext(runner, tensor, engine.module.public, batch, rows[valid], log_number)
         return one_number(extra_loss(context))

@@ -144,15 +144,12 @@ def compare_losses(extra_loss: Callable[[Any], Any], ours: Runner, theirs: Runne
         if runner is ours:
             objective = _alone(ours.graph)
         else:
-            extra = extra_term(extra_loss, theirs, theirs.arguments(batch), batch, _ignore)
+            extra = extra_term(extra_loss, theirs, theirs.arguments(batch), batch, None)
             objective = dataclasses.replace(_NOTHING, extra=extra)
         runner.engine.differentiate(objective, runner.arguments(batch), batch.rows[0], 1, sums := np.zeros(2))
         return lowering.Measured(sums[1:] / batch.envs, runner.engine.gradient.copy())
 
     lowering.require_agreement(measure, ours, theirs)
-
-
-def _ignore(*logged: Any) -> None: ...
 
 
 @functools.lru_cache(2)

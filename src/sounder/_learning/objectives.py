@@ -24,6 +24,7 @@ from sounder.errors import ConfigError
 EXTRA_LOSS, LOGGED = "extra_loss", "logged/"
 """The outputs of a graph that `extra_loss` was lowered into: what it returns, and the prefix of what it logs."""
 _MOST_LOSSES = 100
+_FLOATS = float, np.floating
 
 LossFunction = Callable[..., Any]
 """From `Steps` and keywords to a tensor, or to a tensor for each group of parameters that it trains."""
@@ -54,8 +55,8 @@ class BuiltLoss(NamedTuple):
 
 def as_function(loss: LossFunction, keywords: dict[str, Any]) -> tuple[LossFunction, dict[str, Any]]:
     """Return a `Loss` as a function with keywords, so that one graph serves whatever its weights are."""
-    if type(loss) is stock.Loss:
-        return stock.stock_loss, stock.keywords(loss) | keywords
+    if type(loss) is stock.Loss and not keywords:
+        return stock.stock_loss, stock.keywords(loss)
     if not callable(loss):
         raise ConfigError(f"A loss must be a sounder.Loss or a function of the steps, not {loss!r:.80}.")
     return loss, keywords
@@ -70,13 +71,13 @@ def _with_lowered_extra(built: BuiltLoss, graph: Graph) -> BuiltLoss:
 
 
 class Objectives:
-    """Builds the graph of each loss once. `log` receives what an `extra_loss` that runs on PyTorch logs."""
+    """Builds the graph of each loss once. `log` gets what an `extra_loss` on PyTorch logs, and over how many steps."""
 
     def __init__(
         self,
         runner: Runner,
         extra_loss: Callable[[Any], Any] | None,
-        log: Callable[[str, float], None],
+        log: Callable[[str, float, int], None],
         fields: Mapping[str, int] = {},
     ) -> None:
         self._runner, self._extra_loss, self._log, self._fields = runner, extra_loss, log, fields
@@ -85,18 +86,23 @@ class Objectives:
         """A function that is made anew for each update is called again, and then found here."""
 
     def of(
-        self, loss: LossFunction, keywords: dict[str, Any], tables: Tables, trains: bool = True
+        self,
+        loss: LossFunction,
+        keywords: dict[str, Any],
+        tables: Tables,
+        trains: bool = True,
+        logs: bool = True,
     ) -> BuiltLoss:
         """Return the loss's objective, which holds until the next is asked for.
 
         Keywords that are floats reach the loss as tensors. Each value of any other kind gets a graph of its own.
         """
         runner, (loss, keywords) = self._runner, as_function(loss, keywords)
-        live = {name: x for name, x in keywords.items() if isinstance(x, float | np.floating)}
+        live = {name: x for name, x in keywords.items() if isinstance(x, _FLOATS)}
         if len(live) > len(COEFFICIENTS):
             raise ConfigError(f"A loss takes at most {len(COEFFICIENTS)} numbers, not {len(live)}.")
         runner.coefficients[: len(live)] = list(live.values())
-        form = tuple(name if name in live else (name, x) for name, x in keywords.items())
+        form = tuple((keywords | dict.fromkeys(live, float)).items())
         key = runner.graph, loss, form, tables.n_step, trains
         try:
             built = self._by_function.get(key)
@@ -115,7 +121,9 @@ class Objectives:
             return built
         from sounder._learning.loss_context import extra_term
 
-        extra = extra_term(self._extra_loss, runner, tables.arguments, tables.batch, self._log)
+        extra = extra_term(
+            self._extra_loss, runner, tables.arguments, tables.batch, self._log if logs else None
+        )
         return built._replace(objective=dataclasses.replace(built.objective, extra=extra))
 
     def _build(self, loss: LossFunction, keywords: dict[str, Any], tables: Tables, trains: bool) -> BuiltLoss:

@@ -125,7 +125,18 @@ class MeanConversion(NamedTuple):
     shift: tuple[float, ...]
 
 
-_TAKEN_NAMES = ("all", "policy", "critic", "log_std", "actor", "encoder", "network", "deviation", "value")
+_TAKEN_NAMES = (
+    "all",
+    "policy",
+    "critic",
+    "log_std",
+    "actor",
+    "encoder",
+    "network",
+    "deviation",
+    "value",
+    "heads",
+)
 
 
 @dataclass(frozen=True)
