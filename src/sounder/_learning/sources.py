@@ -3,6 +3,7 @@
 import contextlib
 import math
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ class RunContext(NamedTuple):
     resources: contextlib.ExitStack
 
 
-class Source:
+class Source(ABC):
     """Draws minibatches in equal shares from its `buffers`. `scalars` is the algorithm's state, which is saved."""
 
     def __init__(
@@ -74,15 +75,20 @@ class Source:
         require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
         self._usually_due = algorithm.rollout
         self._tables: Tables | None = None
+        self._open(saved)
+
+    @abstractmethod
+    def _open(self, saved: dict[str, Any] | None) -> None:
+        """Make the buffers. A resumed run has what `to_saved` gave."""
 
     def add(self, batch: Batch, progress: Progress) -> int:
         """Take in a rollout, and return the gradient steps that are due. This kind of source needs no rollouts."""
         return self._algorithm.rollout
 
-    def hear(self, sentences: Iterable[str]) -> None:
+    def hear(self, sentences: Iterable[str]) -> None:  # noqa: B027
         """Learn the sentences that a coming batch holds only as hashed words, if anyone is to read them."""
 
-    def forget(self) -> None:
+    def forget(self) -> None:  # noqa: B027
         """Drop the steps that were collected so far."""
 
     def to_saved(self) -> dict[str, Any]:
@@ -156,10 +162,8 @@ class Source:
 class ReplaySource(Source):
     """The steps that the run collects. They earn `updates_per_step` gradient steps each, after the warm-up."""
 
-    def __init__(
-        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
-    ) -> None:
-        super().__init__(algorithm, run, scalars, saved)
+    def _open(self, saved: dict[str, Any] | None) -> None:
+        algorithm, run = self._algorithm, self._run
         if (size := algorithm.replay_size) < (least := 4 * max(piece.frames for piece in self._pieces)):
             raise ConfigError(f"replay_size must be at least {least}, to hold a whole step.")
         self.replay = self._new_buffer(size, "Lower replay_size.")

@@ -9,8 +9,8 @@ from sounder._compiler.layout import zeros
 from sounder._compiler.objective import TARGET
 from sounder._config.schedules import Progress
 from sounder._learning.base import Algorithm, OffPolicy
-from sounder._learning.sources import ReplaySource, RunContext, Source
-from sounder._learning.teaching import taught_source
+from sounder._learning.sources import RunContext, Source
+from sounder._learning.teaching import source_for
 from sounder._models.heads import Deterministic
 from sounder.errors import ConfigError
 
@@ -39,8 +39,7 @@ class AlgorithmState:
         """Open the source, once, in the caller's process. A resumed run has what `to_saved` gave."""
         algorithm, policy = self._algorithm, run.policy
         if isinstance(algorithm, OffPolicy):
-            make = ReplaySource if run.teacher is None else taught_source
-            self.source = make(algorithm, run, self.scalars, saved)
+            self.source = source_for(algorithm, run.teacher)(algorithm, run, self.scalars, saved)
         if isinstance(head := algorithm._heads(policy.architecture.interface).policy, Deterministic):
             policy.network.graph.layout.views(policy.weights)["log_std"][:] = math.log(head.noise)
 

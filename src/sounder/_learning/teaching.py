@@ -14,7 +14,7 @@ from sounder._data.doubts import Doubts
 from sounder._data.normaliser import Moments
 from sounder._data.replay import Replay
 from sounder._learning.base import OffPolicy
-from sounder._learning.sources import ReplaySource, RunContext, Source
+from sounder._learning.sources import ReplaySource, Source
 from sounder._models.network import Network
 from sounder._rollout.experts import FunctionExpert, can_be_asked, expert_for
 from sounder._specs import feedback
@@ -27,30 +27,25 @@ _SETTLING, _SETTLED_BY = 100, 50_000
 from early failures, and would otherwise shift under the finished student, which no limit on the KL can see."""
 
 
-def taught_source(
-    algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
-) -> Source:
+def source_for(algorithm: OffPolicy, teacher: Any) -> type[Source]:
+    if teacher is None:
+        return ReplaySource
     if algorithm.scheme == "offline":
-        return Demonstrations(algorithm, run, scalars, saved)
-    return (LabelledPlay if can_be_asked(run.teacher) else DemonstrationsAndPlay)(
-        algorithm, run, scalars, saved
-    )
+        return Demonstrations
+    return LabelledPlay if can_be_asked(teacher) else DemonstrationsAndPlay
 
 
 class Demonstrations(Source):
     """Demonstrations alone, which also set the normalisers."""
 
-    def __init__(
-        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
-    ) -> None:
-        super().__init__(algorithm, run, scalars, saved)
-        buffer, moments, _ = _read_demonstrations(self, algorithm.gamma)
+    def _open(self, saved: dict[str, Any] | None) -> None:
+        buffer, moments, _ = _read_demonstrations(self, self._algorithm.gamma)
         self.buffers.append(buffer)
         if not saved:
-            run.policy.moments.merge(moments)
-            run.policy.scaling.fit_inputs(run.policy.moments)
-            if algorithm.normalize_rewards:
-                run.policy.scaling.fit_rewards(run.policy.moments)
+            self._run.policy.moments.merge(moments)
+            self._run.policy.scaling.fit_inputs(self._run.policy.moments)
+            if self._algorithm.normalize_rewards:
+                self._run.policy.scaling.fit_rewards(self._run.policy.moments)
 
 
 class _StudentsPlay(ReplaySource):
@@ -63,11 +58,9 @@ class _StudentsPlay(ReplaySource):
 class LabelledPlay(_StudentsPlay):
     """The student's steps, with the actions that the teacher would have taken there."""
 
-    def __init__(
-        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
-    ) -> None:
-        super().__init__(algorithm, run, scalars, saved)
-        self._expert = expert_for(run.teacher, run.policy.architecture.interface)
+    def _open(self, saved: dict[str, Any] | None) -> None:
+        super()._open(saved)
+        self._expert = expert_for(self._run.teacher, self._run.policy.architecture.interface)
         self.replay.demonstrated = True
 
     def hear(self, sentences: Iterable[str]) -> None:
@@ -83,16 +76,16 @@ class LabelledPlay(_StudentsPlay):
 class DemonstrationsAndPlay(_StudentsPlay):
     """Half demonstrations, and half the student's own steps, from which only its critic learns."""
 
-    def __init__(
-        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
-    ) -> None:
-        super().__init__(algorithm, run, scalars, saved)
+    def _open(self, saved: dict[str, Any] | None) -> None:
+        super()._open(saved)
         buffer, moments, self._doubts = _read_demonstrations(self, None)
         self.buffers.insert(0, buffer)
         if not saved:
             weight = min(moments.count, _WEIGHT_OF_DEMONSTRATIONS)
-            run.policy.moments.merge(Moments(weight, moments.mean, moments.squares * weight / moments.count))
-            run.policy.scaling.fit_inputs(run.policy.moments)
+            self._run.policy.moments.merge(
+                Moments(weight, moments.mean, moments.squares * weight / moments.count)
+            )
+            self._run.policy.scaling.fit_inputs(self._run.policy.moments)
 
     def _store(self, batch: Batch, progress: Progress) -> None:
         self._doubts.compare_with(batch)
