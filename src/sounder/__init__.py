@@ -7,43 +7,56 @@ Each name is imported on first use, so `import sounder` costs next to nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sounder._version import __version__
-from sounder.errors import CheckpointError, ConfigError, EnvError, SounderError, WorkerError
+from sounder._version import __version__ as __version__
+from sounder.errors import CheckpointError as CheckpointError
+from sounder.errors import ConfigError as ConfigError
+from sounder.errors import EnvError as EnvError
+from sounder.errors import SounderError as SounderError
+from sounder.errors import WorkerError as WorkerError
 
 if TYPE_CHECKING:
-    from sounder import learning, optim, returns, tasks
-    from sounder._agent.agent import Agent
-    from sounder._algorithms.a2c import A2C
-    from sounder._algorithms.a3c import A3C
-    from sounder._algorithms.appo import APPO
-    from sounder._algorithms.dppo import DPPO
-    from sounder._algorithms.dqn import DQN
-    from sounder._algorithms.impala import IMPALA
-    from sounder._algorithms.nstep_q import NStepQ
-    from sounder._algorithms.ppo import PPO
-    from sounder._algorithms.reinforce import REINFORCE
-    from sounder._algorithms.sac import SAC
-    from sounder._algorithms.td3 import TD3
-    from sounder._algorithms.trpo import TRPO
-    from sounder._api import evaluate, imitate, load, resume, train
-    from sounder._compiled_env import CompiledEnv
-    from sounder._config.schedules import Linear
-    from sounder._config.self_play import SelfPlay
-    from sounder._envs.source import Atari, Vectorized, env_context
-    from sounder._learning.base import Algorithm
-    from sounder._learning.learner import Learner
-    from sounder._learning.loss import Loss
-    from sounder._models.model import Model
-    from sounder._rollout.outcomes import Evaluation
-    from sounder._search.controller import Controller
-    from sounder._search.driver import search
-    from sounder._search.spaces import Permutation
-    from sounder._shared_values import SharedValue
-    from sounder._tools.check.driver import check
-    from sounder._training.callbacks.hooks import Update
-    from sounder._training.results import Run
-    from sounder._training.saved_policies import Partial
-    from sounder.optim import seed_worker
+    from sounder import learning as learning
+    from sounder import optim as optim
+    from sounder import returns as returns
+    from sounder import tasks as tasks
+    from sounder._agent.agent import Agent as Agent
+    from sounder._algorithms.a2c import A2C as A2C
+    from sounder._algorithms.a3c import A3C as A3C
+    from sounder._algorithms.appo import APPO as APPO
+    from sounder._algorithms.dppo import DPPO as DPPO
+    from sounder._algorithms.dqn import DQN as DQN
+    from sounder._algorithms.impala import IMPALA as IMPALA
+    from sounder._algorithms.nstep_q import NStepQ as NStepQ
+    from sounder._algorithms.ppo import PPO as PPO
+    from sounder._algorithms.reinforce import REINFORCE as REINFORCE
+    from sounder._algorithms.sac import SAC as SAC
+    from sounder._algorithms.td3 import TD3 as TD3
+    from sounder._algorithms.trpo import TRPO as TRPO
+    from sounder._api import evaluate as evaluate
+    from sounder._api import imitate as imitate
+    from sounder._api import load as load
+    from sounder._api import resume as resume
+    from sounder._api import train as train
+    from sounder._compiled_env import CompiledEnv as CompiledEnv
+    from sounder._config.schedules import Linear as Linear
+    from sounder._config.self_play import SelfPlay as SelfPlay
+    from sounder._envs.source import Atari as Atari
+    from sounder._envs.source import Vectorized as Vectorized
+    from sounder._envs.source import env_context as env_context
+    from sounder._learning.base import Algorithm as Algorithm
+    from sounder._learning.learner import Learner as Learner
+    from sounder._learning.loss import Loss as Loss
+    from sounder._models.model import Model as Model
+    from sounder._rollout.outcomes import Evaluation as Evaluation
+    from sounder._search.controller import Controller as Controller
+    from sounder._search.driver import search as search
+    from sounder._search.spaces import Permutation as Permutation
+    from sounder._shared_values import SharedValue as SharedValue
+    from sounder._tools.check.driver import check as check
+    from sounder._training.callbacks.hooks import Update as Update
+    from sounder._training.results import Run as Run
+    from sounder._training.saved_policies import Partial as Partial
+    from sounder.optim import seed_worker as seed_worker
 
 _SUBMODULES = ("learning", "optim", "returns", "tasks")
 _HOMES = {
@@ -87,56 +100,8 @@ _HOMES = {
     "train": "_api",
 }
 
-__all__ = [
-    "A2C",
-    "A3C",
-    "APPO",
-    "DPPO",
-    "DQN",
-    "IMPALA",
-    "PPO",
-    "REINFORCE",
-    "SAC",
-    "TD3",
-    "TRPO",
-    "Agent",
-    "Algorithm",
-    "Atari",
-    "CheckpointError",
-    "CompiledEnv",
-    "ConfigError",
-    "Controller",
-    "EnvError",
-    "Evaluation",
-    "Learner",
-    "Linear",
-    "Loss",
-    "Model",
-    "NStepQ",
-    "Partial",
-    "Permutation",
-    "Run",
-    "SelfPlay",
-    "SharedValue",
-    "SounderError",
-    "Update",
-    "Vectorized",
-    "WorkerError",
-    "__version__",
-    "check",
-    "env_context",
-    "evaluate",
-    "imitate",
-    "learning",
-    "load",
-    "optim",
-    "resume",
-    "returns",
-    "search",
-    "seed_worker",
-    "tasks",
-    "train",
-]
+_ERRORS = ("CheckpointError", "ConfigError", "EnvError", "SounderError", "WorkerError")
+__all__ = sorted([*_HOMES, *_SUBMODULES, *_ERRORS, "__version__"])
 
 
 def __getattr__(name: str) -> Any:
