@@ -242,7 +242,7 @@ def test_a_slow_start_is_mentioned_once_and_is_no_finding(monkeypatch, capsys):
         time.sleep(2.5 * (sounder.env_context()[::2] == (1, "train")))
         return Sign()
 
-    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.5)
+    monkeypatch.setattr(findings, "_SILENT_SECONDS", 0.5)
     run = train(env, workers=2, envs=2, steps=1, on_update=lambda _: monkeypatch.undo())
     assert (capsys.readouterr().err.count("is still starting"), run.findings) == (1, [])
 
@@ -298,7 +298,7 @@ def test_a_long_queue_of_rollouts_is_named(capsys):
 def test_a_straggler_and_too_few_cores_are_named(algo, capsys, monkeypatch):
     monkeypatch.setattr(findings, "usable_cores", lambda: 1)
     monkeypatch.setattr(setup, "_STRAGGLER_SECONDS", 0.2)
-    monkeypatch.setattr(health, "_LONGEST_SECONDS", 0.1)
+    monkeypatch.setattr(findings, "_LONGEST_SECONDS", 0.1)
     monkeypatch.setattr(metrics_log, "_FEWEST_STEPS", 200)
     run = train_until("straggler", capsys, lambda: Slow(0.001), algo, workers=2, envs=32)
     assert "Worker 0" in message(run, "straggler")
@@ -312,7 +312,7 @@ def test_a_stuck_worker_is_named(algo, monkeypatch):
         if "[worker_silent]" in text:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(health, "_SILENT_SECONDS", 0.3)
+    monkeypatch.setattr(findings, "_SILENT_SECONDS", 0.3)
     monkeypatch.setattr(Display, "warn", interrupt)
     settings = {"workers": 2, "steps": None, "seconds": 120, "progress": False}
     with pytest.raises(KeyboardInterrupt) as caught:

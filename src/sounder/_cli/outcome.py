@@ -1,28 +1,14 @@
 """Printing how a run ended."""
 
-import dataclasses
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from sounder._training.results import Run
+from sounder._training.results import Run, summary
 
 _REASONS = {"target": "Reached the target", "interrupted": "Interrupted"}
 
 
-def summary(run: "Run") -> dict[str, Any]:
-    return {
-        "path": str(run.path),
-        "stop_reason": run.stop_reason,
-        "steps": run.steps,
-        "seconds": run.seconds,
-        "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
-        "findings": [dataclasses.asdict(finding) | {"message": finding.message} for finding in run.findings],
-    }
-
-
-def _show(run: "Run", as_json: bool) -> None:
+def _show(run: Run, as_json: bool) -> None:
     result = summary(run)
     if as_json:
         print(json.dumps(result))
@@ -42,7 +28,7 @@ def _show(run: "Run", as_json: bool) -> None:
         print(f"Saved in {run.path}{advice}")
 
 
-def report(start: Callable[[], "Run"], as_json: bool) -> int:
+def report(start: Callable[[], Run], as_json: bool) -> int:
     """Make a run and print its outcome, also when a signal ends it."""
     try:
         _show(start(), as_json)

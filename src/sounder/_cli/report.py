@@ -7,7 +7,6 @@ from pathlib import Path
 from sounder._runs import files
 from sounder._tools.report import charts, setups
 from sounder._tools.report.page import page
-from sounder.errors import CheckpointError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _write(file: Path, data: bytes) -> None:
     file = file.expanduser()
-    try:
+    with files.writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CheckpointError(f"Could not write {file}: {error.strerror}.") from error
     files.write_atomic(file.absolute(), data)
     print(f"Wrote {file}")
 

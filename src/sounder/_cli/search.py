@@ -5,12 +5,11 @@ import dataclasses
 import json
 import re
 import sys
-import time
-from pathlib import Path
 from typing import Any
 
 from sounder._config import schema
 from sounder._config.user_code import import_module, import_object
+from sounder._runs.files import unused_folder
 from sounder._search.driver import search
 from sounder._search.results import SearchResult
 from sounder._search.settings import ControllerSettings, SearchSettings
@@ -59,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.resume and arguments.out is None:
         raise ConfigError("--resume needs --out, the folder of the search.")
-    out = arguments.out or _new_folder(arguments.function)
+    out = arguments.out or unused_folder(f"search-{arguments.function.rpartition(':')[2]}")
     try:
         result = search(
             import_object(arguments.function),
@@ -95,15 +94,6 @@ def _read_space(words: str | None, function: str) -> Any:
         return schema.several(schema.integer())(words)
     except ValueError:
         raise ConfigError(f"--space must be {_SPACE_FORMS}, not {words!r}.") from None
-
-
-def _new_folder(function: str) -> Path:
-    stem = f"search-{function.rpartition(':')[2]}-{time.strftime('%Y%m%d-%H%M%S')}"
-    path, number = Path("runs", stem), 1
-    while path.exists():
-        number += 1
-        path = Path("runs", f"{stem}-{number}")
-    return path
 
 
 def _as_json(choice: Any) -> Any:

@@ -1,9 +1,7 @@
 """From a config file and flags to the arguments of `sounder.train`."""
 
 import argparse
-import itertools
 import re
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
 from sounder._models.model import Model
 from sounder._runs import config as config_file
+from sounder._runs.files import unused_folder
 from sounder._training.resuming import options_in
 from sounder._training.saved_policies import Partial
 from sounder.errors import ConfigError, _unknown
@@ -134,6 +133,4 @@ def new_folder(arguments: argparse.Namespace, suffix: str = "") -> Path:
     if arguments.out:
         return Path(arguments.out)
     words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in (arguments.algo, arguments.env))
-    stem = f"{'-'.join(words)}{suffix}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    return unused_folder("-".join(words) + suffix)

@@ -64,11 +64,13 @@ def _text(result: dict[str, Any], arguments: argparse.Namespace) -> str:
     ]
     if "start" in fresh and None not in (means := [each["mean"] for each in fresh.values()]):
         lucky = means[0] >= means[1] if result["lower_is_better"] else means[0] <= means[1]
-        lines += ["The best trial was lucky: the start did as well."] * lucky
+        if lucky:
+            lines.append("The best trial was lucky: the start did as well.")
     command = ["sounder", "train", arguments.algo, arguments.env, "--config", result["config"]]
     for flag, limit in result["budget"].items():
         command += [f"--{flag}", str(limit)]
     for flag in ("model", "encoder", "init", *result["functions"]):
         command += [f"--{flag}", value] if (value := getattr(arguments, flag, None)) else []
-    command += ["--partial"] * arguments.partial
+    if arguments.partial:
+        command.append("--partial")
     return "\n".join([*lines, f"Train with: {system.command_line(command)}"])

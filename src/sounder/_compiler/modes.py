@@ -1,6 +1,7 @@
 """The modes that the user's module runs in, whatever those of the caller are."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator
 
@@ -39,14 +40,17 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep PyTorch to one thread. On small tensors and a busy machine, its threads mostly wait for each other."""
+def pytorch_threads(count: int) -> Iterator[None]:
     previous = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+one_thread = functools.partial(pytorch_threads, 1)
+"""On small tensors and a busy machine, PyTorch's threads mostly wait for each other."""
 
 
 def _is_kind(layer: nn.Module, name: str) -> bool:

@@ -7,22 +7,10 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils import _pytree as pytree
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-__all__ = [
-    "DispatchMode",
-    "backward_nodes",
-    "buffer_names",
-    "decomposition_of",
-    "gradient_hooks",
-    "has_backward_hooks",
-    "plain_operations",
-    "pytree",
-    "storage_of",
-    "tensors_in",
-    "writes_first_argument",
-]
+pytree = _pytree
 
 
 class DispatchMode(TorchDispatchMode):

@@ -40,9 +40,8 @@ class Measure(NamedTuple):
         """From the arguments of `train`, or from a run's config."""
         if isinstance(best_by := settings.get("best_by"), str):
             return cls(best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1)
-        if settings.get("self_play") or settings.get(
-            "self_play.pool"
-        ):  # A report flattens the config's tables.
+        # A report flattens the config's tables.
+        if settings.get("self_play") or settings.get("self_play.pool"):
             return cls("rating")
         evaluates = any(
             settings.get(name) is not None for name in ("eval_every", "eval_env", "eval_env_kwargs")

@@ -50,15 +50,6 @@ def read(name: str, reader: Reader, value: Any) -> Any:
         raise ConfigError(f"{name} must be {error}, not {value!r}.") from None
 
 
-def read_fields(settings: Any) -> None:
-    """Check and convert a frozen dataclass's settings in place. One set to None takes its default."""
-    for field in dataclasses.fields(settings):
-        if "reader" in field.metadata:
-            value = getattr(settings, field.name)
-            value = field.default if value is None else read(field.name, field.metadata["reader"], value)
-            object.__setattr__(settings, field.name, value)
-
-
 class Settings:
     """Base of frozen dataclasses of settings, which refuse a misspelt name and read their values."""
 
@@ -75,7 +66,12 @@ class Settings:
         return vars(self)
 
     def __post_init__(self) -> None:
-        read_fields(self)
+        """Check and convert the settings in place. One set to None takes its default."""
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if "reader" in field.metadata:
+                value = getattr(self, field.name)
+                value = field.default if value is None else read(field.name, field.metadata["reader"], value)
+                object.__setattr__(self, field.name, value)
 
 
 def chosen(settings: Any) -> dict[str, Any]:

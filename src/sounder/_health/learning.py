@@ -57,9 +57,7 @@ def updates_too_large(run: History) -> Words:
     kls, clipped = ([row.get(name) or 0.0 for row in rows] for name in ("kl", "clip_fraction"))
     large = sum(kl > 0.2 or share > 0.5 for kl, share in zip(kls, clipped, strict=True))
     # One huge step can end all change, and an algorithm that takes one step on a batch has no KL to show.
-    early = (
-        len(run.rows) <= 20 and "gradient_steps" not in run.latest
-    )  # A row of replay is thousands of steps.
+    early = len(run.rows) <= 20 and "gradient_steps" not in run.latest  # Replay's rows are far longer.
     jump = max(row.get("weight_change") or 0.0 for row in rows) if early else 0.0
     if sum(kl > 1 for kl in kls) >= 8 or (run.stalled and (large >= 3 or max(kls) > 1)):
         evidence = (
@@ -212,17 +210,3 @@ def rating_stalled(run: History) -> Words:
         "The game may be one of chance, or an agent may not see what its reward depends on.",
         "Mend any other finding first. Then run `sounder check`, and see that each side is paid its own result.",
     )
-
-
-SYMPTOMS = (
-    non_finite_gradients,
-    weights_not_changing,
-    updates_too_large,
-    entropy_collapsed,
-    actions_at_bounds,
-    critic_explains_nothing,
-    return_collapsed,
-    discount_misleads,
-    no_better_than_random,
-    rating_stalled,
-)

@@ -38,6 +38,3 @@ def temperature_collapsed(run: History) -> Words:
         "The critics see next to no difference between actions, so nothing but their errors steers the policy.",
         either("raise target_entropy", "set tune_temperature=False", "reward progress if rewards are rare"),
     )
-
-
-SYMPTOMS = (values_diverge, temperature_collapsed)

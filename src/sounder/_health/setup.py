@@ -228,21 +228,3 @@ def more_workers_than_cores(run: History) -> Words:
         "They take turns, which is slower unless the environment mostly waits.",
         f"Set workers={cores}, or leave it unset. envs decides the size of a batch.",
     )
-
-
-SYMPTOMS = (
-    no_reward,
-    constant_reward,
-    episodes_never_end,
-    time_limit_observed,
-    identical_environments,
-    observation_scale,
-    observation_outlier,
-    reward_scale,
-    inactive_layers,
-    first_ratio_not_one,
-    measure_missing,
-    stale_weights,
-    straggler,
-    more_workers_than_cores,
-)

@@ -4,6 +4,7 @@ A checkpoint is a folder of `state.json` and `arrays.safetensors`. A saved agent
 the JSON in its header, and so is a search's controller, under another key.
 """
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -63,17 +64,14 @@ def write_folder(path: Path, saved: Saved) -> None:
     """The folder appears whole or not at all."""
     state, arrays = _encode(saved)
     partial = path.with_name(f".{path.name}.partial")
-    try:
+    with files.writing(path), contextlib.ExitStack() as afterwards:
+        afterwards.callback(shutil.rmtree, partial, ignore_errors=True)
         partial.mkdir(parents=True, exist_ok=True)
         files.write_atomic(partial / _ARRAYS, safetensors.numpy.save(arrays))
         files.write_atomic(partial / _STATE, state.encode())
         files.sync_folder(partial)
         files.when_free(partial.rename, path)
         files.sync_folder(path.parent)
-    except OSError as error:
-        raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -1,12 +1,13 @@
 """Files that survive a kill at any moment, and readers that refuse damaged or oversized ones."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,22 @@ from sounder.errors import CheckpointError
 MAX_TEXT_BYTES = 16_000_000
 _IN_USE, _IN_USE_SECONDS = (5, 32), 5.0
 """Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION, and how long to wait for them to pass."""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into an error that names the path."""
+    try:
+        yield
+    except OSError as error:
+        raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def unused_folder(title: str) -> Path:
+    """Return a new path under runs/, named by the title and the time."""
+    stem = f"{title}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())
 
 
 def sync_folder(path: Path) -> None:
@@ -90,6 +107,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def encode_lines(records: Iterable[dict[str, Any]]) -> bytes:
     return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def append_line(path: Path, record: dict[str, Any]) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(encode_lines([record]))
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:

@@ -95,10 +95,10 @@ class RunFolder:
         files.write_atomic(self.config_file, config.dumps(whole).encode())
 
     def add_metrics(self, row: dict[str, Any]) -> None:
-        self._append(self._metrics, row)
+        files.append_line(self._metrics, row)
 
     def add_finding(self, finding: Finding) -> None:
-        self._append(self._findings, dataclasses.asdict(finding))
+        files.append_line(self._findings, dataclasses.asdict(finding))
 
     def add_checkpoint(self, steps: int, saved: Saved, score: float | None, keep: int) -> None:
         """Then delete all but the latest `keep` and the one with the best `score`."""
@@ -108,13 +108,12 @@ class RunFolder:
         if score is not None and (best is None or score >= best["score"]):
             best = {"steps": steps, "score": score}
         if best:
-            self._write_best(best)
+            self.write_best(**best)
         for old in self.checkpoint_steps()[:-keep]:
             if best is None or old != best["steps"]:
                 # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-                with contextlib.suppress(
-                    PermissionError
-                ):  # On Windows, one that is being read goes next time.
+                # On Windows, one that is being read goes next time.
+                with contextlib.suppress(PermissionError):
                     doomed = self._checkpoint(old).rename(self._checkpoints / f".{old}.partial")
                     files.when_free(shutil.rmtree, doomed)
 
@@ -122,8 +121,8 @@ class RunFolder:
         """Have the best chosen again, by the metrics since the environment last changed."""
         self._best.unlink(missing_ok=True)
 
-    def rescore_best(self, steps: int, score: float) -> None:
-        self._write_best({"steps": steps, "score": score})
+    def write_best(self, steps: int, score: float) -> None:
+        files.write_atomic(self._best, seal.sealed({"steps": steps, "score": score}).encode())
 
     def keep_copy(self, steps: int) -> Path:
         """Copy the run into a folder inside it. Arrays are never rewritten, so both share those where they can."""
@@ -158,7 +157,7 @@ class RunFolder:
                 aside = self._checkpoints / f"damaged-{later}-{time.time_ns()}"
                 files.when_free(self._checkpoint(later).rename, aside)
         if best := best or self.best():
-            self._write_best(best)
+            self.write_best(**best)
         for file in (self._metrics, self._findings):
             if file.exists():
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
@@ -173,22 +172,12 @@ class RunFolder:
             raise CheckpointError(f"{self._best} is damaged: it does not give a checkpoint and its score.")
         return {"steps": int(best["steps"]), "score": float(best["score"])}
 
-    def _write_best(self, best: dict[str, Any]) -> None:
-        files.write_atomic(self._best, seal.sealed(best).encode())
-
     def _hint(self) -> str:
         inner = sorted(self.path.glob("*/config.toml")) or sorted(self.path.glob("*/*/config.toml"))
         return f" Name one of the runs in it, such as {inner[0].parent}." if inner else ""
 
     def _checkpoint(self, steps: int) -> Path:
         return self._checkpoints / f"{steps:012d}"
-
-    def _append(self, path: Path, record: dict[str, Any]) -> None:
-        try:
-            with path.open("ab") as file:
-                file.write(files.encode_lines([record]))
-        except OSError as error:
-            raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -61,11 +61,9 @@ class ReplayLog:
 
     def _write(self, first: int, rows: Rows) -> None:
         path = self._folder / f"{first:012d}-{first + len(rows['kind']):012d}.safetensors"
-        try:
+        with files.writing(path):
             self._folder.mkdir(parents=True, exist_ok=True)
-            checkpoints.write_file(path, checkpoints.Saved({}, rows))
-        except OSError as error:
-            raise CheckpointError(f"Could not write {path}: {error.strerror}.") from error
+        checkpoints.write_file(path, checkpoints.Saved({}, rows))
 
     def _files(self) -> dict[tuple[int, int], Path]:
         names = ((_NAME.fullmatch(path.name), path) for path in sorted(self._folder.glob("*")))

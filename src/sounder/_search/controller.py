@@ -241,10 +241,8 @@ class Controller:
         self._health = SearchHealth(**header["health"])
         self._health.findings = [Finding(**finding) for finding in header["health"]["findings"]]
         if header["best"] is not None:
-            self._best_row, self._best_score = (
-                self._space.check(header["best"][:1])[0],
-                float(header["best"][1]),
-            )
+            self._best_row = self._space.check(header["best"][:1])[0]
+            self._best_score = float(header["best"][1])
         rows, scores = header["waiting"]
         self._waiting_rows, self._waiting_scores = list(self._space.check(rows)), list(map(float, scores))
         self._adam.moments[:] = arrays["moments"]

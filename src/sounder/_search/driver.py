@@ -17,11 +17,10 @@ from sounder._process.save_signal import SaveSignal
 from sounder._search.controller import Controller
 from sounder._search.evaluation import Evaluators, Scored
 from sounder._search.folder import Folder, open_folder, saved_seed
-from sounder._search.progress import SearchProgress
 from sounder._search.results import Failure, SearchResult, score_curve
 from sounder._search.schedule import Schedule
 from sounder._search.settings import ControllerSettings, SearchSettings
-from sounder._training.display import open_display
+from sounder._training.display import Display, open_display
 from sounder._workers import open_pool
 from sounder.errors import ConfigError, WorkerError, _unknown
 
@@ -106,8 +105,7 @@ def search(
         evaluators = Evaluators(
             stack.enter_context(pool), options.workers, function, controller._space, options.batched
         )
-        shown = SearchProgress(display, controller, history)
-        return _Search(controller, options, evaluators, history, folder, shown).run(signal)
+        return _Search(controller, options, evaluators, history, folder, display).run(signal)
 
 
 class _Search:
@@ -118,10 +116,11 @@ class _Search:
         evaluators: Evaluators,
         history: list[Scored],
         folder: Folder | None,
-        progress: SearchProgress,
+        display: Display,
     ) -> None:
         self._controller, self._options, self._evaluators = controller, options, evaluators
-        self._history, self._folder, self._progress = history, folder, progress
+        self._history, self._folder, self._display = history, folder, display
+        self._reported: set[str] = set()
         self._schedule = Schedule(
             controller, history, skip_repeats=options.skip_repeats, synchronous=options.synchronous
         )
@@ -160,7 +159,7 @@ class _Search:
                 self._record(self._evaluators.collect(_WAIT_SECONDS))
             elif stop_reason:
                 return stop_reason
-            if self._progress.display.is_due():
+            if self._display.is_due():
                 self._show()
             if signal.save_requested or time.monotonic() - self._saved >= _SAVE_SECONDS:
                 signal.save_requested = False
@@ -204,7 +203,20 @@ class _Search:
             self._folder.save_controller(len(self._history))
 
     def _show(self) -> None:
-        self._progress.show(len(self._failures), self._findings())
+        """Show where the search is, and the findings that have not been shown."""
+        for finding in self._findings():
+            if finding.code not in self._reported:
+                self._reported.add(finding.code)
+                self._display.say(str(finding))
+        parts = [f"{len(self._history):,} of {self._budget:,} evaluations"]
+        if (best := self._controller.best_score) is not None:
+            parts.append(f"best {best:.6g}")
+        latest = self._history[-self._controller._settings.batch :]
+        if recent := [each.score for each in latest if not math.isnan(each.score)]:
+            parts.append(f"mean {sum(recent) / len(recent):.6g}")
+        if self._failures:
+            parts.append(f"{len(self._failures):,} failed")
+        self._display.show(", ".join(parts), min(1, len(self._history) / self._budget))
 
     def _findings(self) -> list[Finding]:
         findings = self._controller.findings
@@ -220,10 +232,8 @@ class _Search:
         if len(self._failures) == len(self._history):
             count, summary = len(self._failures), f"All {len(self._failures):,} evaluations failed."
         else:
-            count, summary = (
-                self._failures_in_a_row,
-                f"{self._failures_in_a_row:,} evaluations in a row failed.",
-            )
+            count = self._failures_in_a_row
+            summary = f"{count:,} evaluations in a row failed."
         if len(self._history) < self._budget:
             summary += " If that is to be expected, raise max_failures."
         first = self._history[self._failures[-count]]

@@ -95,7 +95,7 @@ class Folder:
     def append(self, evaluations: Sequence[Scored]) -> None:
         """Once this returns they outlive a kill. Against a power cut, they are synced about once a second."""
         space = self._controller._space
-        with self._writing():
+        with files.writing(self.path / LOG):
             data = memoryview(files.encode_lines(_to_record(each, space) for each in evaluations))
             while data:
                 data = data[self._log.write(data) :]
@@ -115,16 +115,9 @@ class Folder:
         files.write_atomic(self.path / SUMMARY, (json.dumps(summary, indent=1) + "\n").encode())
 
     def _sync(self) -> None:
-        with self._writing():
+        with files.writing(self.path / LOG):
             os.fsync(self._log.fileno())
         self._synced = time.monotonic()
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise CheckpointError(f"Could not write {self.path / LOG}: {error.strerror}.") from error
 
 
 @contextlib.contextmanager
@@ -142,10 +135,8 @@ def open_folder(
             past = _catch_up(path, controller)
         elif any(not entry.name.startswith(".") and entry.stat().st_size for entry in path.iterdir()):
             raise ConfigError(f"{path} holds other files. Choose a new or empty folder.")
-        try:
+        with files.writing(path / LOG):
             log = (path / LOG).open("a+b", buffering=0)
-        except OSError as error:
-            raise CheckpointError(f"Could not write {path / LOG}: {error.strerror}.") from error
         with log:
             log.seek(0)
             log.truncate(log.read().rfind(b"\n") + 1)  # A kill may have cut the last line short.

@@ -1,23 +1,20 @@
 """The settings of a controller and of a search. The command line makes its flags from them."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from sounder._config.schema import choice, flag, integer, number, positive, read_fields, setting, text
+from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting, text
 from sounder.errors import ConfigError
 
-
-def _rate(value: Any) -> float:
-    return number(0, 1000)(value)
+_RATE = number(0, 1000)
 
 
 @dataclass(frozen=True)
-class ControllerSettings:
+class ControllerSettings(Settings):
     budget: int = setting(integer(), "how many evaluations to make")
     maximize: bool = setting(flag, "whether higher scores are better", True)
     batch: int = setting(integer(), "scores in each update (default: 32, fewer for a small budget)")
-    lr: float = setting(_rate, "Adam's learning rate (default: from the network and the budget)")
-    entropy: float = setting(_rate, "weight of the entropy bonus, in deviations of the score", 0.02)
+    lr: float = setting(_RATE, "Adam's learning rate (default: from the network and the budget)")
+    entropy: float = setting(_RATE, "weight of the entropy bonus, in deviations of the score", 0.02)
     baseline: str = setting(
         choice("baseline", "leave-one-out", "moving-average"),
         "leave-one-out or moving-average",
@@ -29,7 +26,7 @@ class ControllerSettings:
     seed: int = setting(integer(0), "seed of the controller (default: a new one)")
 
     def __post_init__(self) -> None:
-        read_fields(self)
+        super().__post_init__()
         if self.batch == 1 and self.baseline == "leave-one-out":
             raise ConfigError(
                 "A batch of 1 has no other score to compare with. Use baseline='moving-average'."
@@ -37,7 +34,7 @@ class ControllerSettings:
 
 
 @dataclass(frozen=True)
-class SearchSettings:
+class SearchSettings(Settings):
     target: float | None = setting(number(), "stop at a score this good")
     seconds: float | None = setting(positive, "start no evaluation after this many seconds")
     workers: int = setting(integer(), "evaluations that run at once", 1)
@@ -51,6 +48,3 @@ class SearchSettings:
     synchronous: bool = setting(
         flag, "finish each batch first, so that workers do not change the result", False
     )
-
-    def __post_init__(self) -> None:
-        read_fields(self)

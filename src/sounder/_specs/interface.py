@@ -61,10 +61,8 @@ class Interface:
     @cached_property
     def observations(self) -> ObservationLayout:
         image_axes = 3 + self.stacks if self.images else 0
-        space, state = (
-            structure.build(self.observation_space),
-            structure.build(self.state) if self.state else None,
-        )
+        space = structure.build(self.observation_space)
+        state = structure.build(self.state) if self.state else None
         return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents))
 
     @cached_property

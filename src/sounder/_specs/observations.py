@@ -218,10 +218,8 @@ class ObservationLayout:
         self.space = space
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
-        own, central = (
-            list(structure.leaves(space)),
-            list(structure.leaves(state, (_STATE,))) if state else [],
-        )
+        own = list(structure.leaves(space))
+        central = list(structure.leaves(state, (_STATE,))) if state else []
         told = [((_IDENTITY,), spaces.Discrete(agents))] if agents else []
         for place, (path, part) in enumerate(own + central + told):
             is_text, offset = isinstance(part, spaces.Text), (offsets or {}).get(str(place))

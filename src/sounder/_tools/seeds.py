@@ -1,7 +1,6 @@
 """One setup trained on several seeds, each in a sub-folder."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from sounder._config.measure import Measure
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
 from sounder._training.display import Display, open_display
+from sounder._training.results import summary
 from sounder.errors import ConfigError, SounderError
 
 Settings = Mapping[str, Any]
@@ -31,17 +31,11 @@ def _train(settings: Settings) -> dict[str, Any]:
         raise
     except SounderError as error:
         raise type(error)(f"In {settings['out']}: {error}") from None
-    last = run.metrics[-1] if run.metrics else {}
     return {
         "seed": settings["seed"],
-        "path": str(run.path),
-        "stop_reason": run.stop_reason,
-        "steps": run.steps,
-        "seconds": run.seconds,
-        "return_mean": last.get("return_mean"),
-        "eval_return": last.get("eval_return"),
+        **summary(run),
+        "eval_return": run.metrics[-1].get("eval_return") if run.metrics else None,
         "score": Measure.of(settings).last_value(run.metrics),
-        "findings": [dataclasses.asdict(finding) | {"message": finding.message} for finding in run.findings],
     }
 
 
@@ -52,7 +46,7 @@ def _show(display: Display, runs: Sequence[Settings], results: Mapping[str, Any]
             if str(run["out"]) not in results and (rows := RunFolder(run["out"]).metrics()):
                 score = "" if rows[-1]["return_mean"] is None else f", return {rows[-1]['return_mean']:,.1f}"
                 parts.append(f"seed {run['seed']}: {rows[-1]['steps']:,} steps{score}")
-        display.show_text(" | ".join(parts))
+        display.show(" | ".join(parts))
 
 
 def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> list[dict[str, Any]]:
@@ -69,7 +63,7 @@ def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> lis
             lambda result: results.update({result["path"]: result}),
             lambda: _show(display, runs, results),
         )
-        display.show_text(f"{len(runs)} of {len(runs)} done")
+        display.show(f"{len(runs)} of {len(runs)} done")
     return [results[str(run["out"])] for run in runs]
 
 

@@ -5,64 +5,15 @@ import html
 import logging
 import sys
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from sounder._process import streams
-
-_BLOCKS = "▁▂▃▄▅▆▇█"
-_TREND_POINTS = 16
-
-
-class Status(NamedTuple):
-    """`history` has the mean return at each row so far; `fraction` is None if the run has no known end."""
-
-    steps: int
-    seconds: float
-    return_mean: float | None
-    history: Sequence[float]
-    steps_per_second: float
-    fraction: float | None
-    seconds_left: float | None
-    score_name: str = "return"
-
-
-def _clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
-    )
-
-
-def _sparkline(history: Sequence[float]) -> str:
-    count = min(_TREND_POINTS, len(history))
-    points = [history[(n + 1) * len(history) // count - 1] for n in range(count)]
-    low, span = min(points), max(points) - min(points)
-    return "".join(_BLOCKS[round((point - low) / (span or 1) * (len(_BLOCKS) - 1))] for point in points)
-
-
-def _line(status: Status, graphic: bool) -> str:
-    score = "no episode has ended"
-    if status.return_mean is not None:
-        score = f"{status.score_name} {status.return_mean:,.{2 if abs(status.return_mean) < 100 else 1}f}"
-        if status.history:
-            change = status.return_mean - status.history[len(status.history) * 3 // 4]
-            score += f" {_sparkline(status.history)}" if graphic else f" ({change:+,.1f})"
-    done = "" if status.fraction is None else f" ({status.fraction:.0%})"
-    left = "" if status.seconds_left is None else f", {_clock(status.seconds_left)} left"
-    parts = (
-        f"{status.steps:,} steps{done}",
-        score,
-        f"{status.steps_per_second:,.0f}/s",
-        _clock(status.seconds) + left,
-    )
-    return " | ".join(parts)
 
 
 class Display:
     """Shows no progress. Warnings go to the `sounder` logger, which prints them unless told otherwise."""
 
-    interval, _graphic = float("inf"), False
+    interval, graphic = float("inf"), False
 
     def __init__(self, resources: contextlib.ExitStack | None = None) -> None:
         self._shown = time.monotonic()
@@ -71,10 +22,7 @@ class Display:
     def is_due(self) -> bool:
         return time.monotonic() - self._shown >= self.interval
 
-    def show(self, status: Status) -> None:
-        self.show_text(_line(status, self._graphic), status.fraction)
-
-    def show_text(self, line: str, fraction: float | None = None) -> None:
+    def show(self, line: str, fraction: float | None = None) -> None:
         self._shown = time.monotonic()
 
     def say(self, message: str) -> None: ...
@@ -89,8 +37,8 @@ class Display:
 class _Lines(Display):
     interval = 5.0
 
-    def show_text(self, line: str, fraction: float | None = None) -> None:
-        super().show_text(line)
+    def show(self, line: str, fraction: float | None = None) -> None:
+        super().show(line)
         self.say(line)
 
     def say(self, message: str) -> None:
@@ -114,10 +62,10 @@ class _Terminal(Display):
         )
         self._live.start(refresh=True)
         self._resources.callback(self._live.stop)
-        self._graphic = self._console.encoding == "utf-8"
+        self.graphic = self._console.encoding == "utf-8"
 
-    def show_text(self, line: str, fraction: float | None = None) -> None:
-        super().show_text(line)
+    def show(self, line: str, fraction: float | None = None) -> None:
+        super().show(line)
         self._live.update(line, refresh=True)
 
     def say(self, message: str) -> None:
@@ -128,7 +76,7 @@ class _Terminal(Display):
 
 
 class _Notebook(_Lines):
-    interval, _graphic = 0.5, True
+    interval, graphic = 0.5, True
 
     def __init__(self, resources: contextlib.ExitStack) -> None:
         super().__init__(resources)
@@ -140,8 +88,8 @@ class _Notebook(_Lines):
     def warn(self, message: str) -> None:
         super().say(f"warning: {message}")
 
-    def show_text(self, line: str, fraction: float | None = None) -> None:
-        Display.show_text(self, line)
+    def show(self, line: str, fraction: float | None = None) -> None:
+        Display.show(self, line)
         bar = "" if fraction is None else f'<progress value="{fraction:.3f}"></progress> '
         bundle = {"text/plain": line, "text/html": f"{bar}<code>{html.escape(line)}</code>"}
         if self._handle is None:

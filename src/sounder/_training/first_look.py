@@ -41,9 +41,8 @@ class _Prober:
             try:
                 return probe(source, self._placement, **self._wanted)
             except EnvError:
-                if (
-                    source.vectorized and not source.atari and self._share > 1
-                ):  # It may allow only its own size.
+                # The simulator may allow only its own size.
+                if source.vectorized and not source.atari and self._share > 1:
                     placement = dataclasses.replace(self._placement, indices=range(self._share))
                     with contextlib.suppress(EnvError):
                         return probe(source, placement, **self._wanted)

@@ -1,9 +1,8 @@
 """What a trainer needs of its process, borrowed for each of its turns and given back."""
 
-import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,15 +39,3 @@ class Isolation:
         if torch is not None:
             sys.modules["torch"].set_rng_state(torch)
         _shared_values.put_back(self._shared, values)
-
-
-@contextlib.contextmanager
-def pytorch_threads(count: int) -> Iterator[None]:
-    import torch
-
-    previous = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(previous)

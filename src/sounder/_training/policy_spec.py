@@ -56,9 +56,8 @@ class PolicySpec:
             self._transfer = inheriting.begin_transfer(start.saved, start.seats, self.architecture)
             self.architecture = self._transfer.architecture
         model = self.architecture.model
-        if not (
-            self._network or model
-        ):  # Only building the user's whole network shows whether it has memory.
+        # Only building the user's whole network shows whether it has memory.
+        if not (self._network or model):
             self._network = self._new_network()
         self.memory = bool(self._network.state if self._network else model and model.memory)
 
@@ -71,10 +70,8 @@ class PolicySpec:
             )
         if policy.architecture.interface.agents:
             policy = policy.seated(None)
-        policy.atari, policy.compiled = (
-            self._config.source.atari_options,
-            self._config.options.compiled is not False,
-        )
+        policy.atari = self._config.source.atari_options
+        policy.compiled = self._config.options.compiled is not False
         whose = f"The policy {self.name!r} starts" if self.name else "Starting"
         notes = [" ".join([f"{whose} from what fits of init.", *losses])] if losses else []
         if self.architecture.values_parts and not self.architecture.combinations:

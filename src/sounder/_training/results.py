@@ -1,6 +1,6 @@
 """What a run gives its caller at the end."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,18 @@ class Run:
     metrics: list[dict[str, Any]] = field(repr=False)
     findings: list[Finding]
     agents: "dict[Any, Agent]" = field(default_factory=dict, repr=False)
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """Return how a run ended, in a form that JSON can hold."""
+    return {
+        "path": str(run.path),
+        "stop_reason": run.stop_reason,
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
+        "findings": [asdict(finding) | {"message": finding.message} for finding in run.findings],
+    }
 
 
 class Interrupted(KeyboardInterrupt):

@@ -13,7 +13,6 @@ from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
 from sounder._training.display import Display
-from sounder._training.isolation import pytorch_threads
 from sounder._training.metrics_log import MetricsLog
 from sounder._training.plan import Plan
 from sounder._training.policy_set import PolicySet
@@ -197,6 +196,8 @@ class Trainer:
             if not self._has_turn:
                 turn.enter_context(self.isolation)
                 if threads := _threads_for_pytorch(self.policies.jobs):
+                    from sounder._compiler.modes import pytorch_threads
+
                     turn.enter_context(pytorch_threads(threads))
                 turn.callback(setattr, self, "_has_turn", False)
                 turn.callback(self.log.stop_clock)

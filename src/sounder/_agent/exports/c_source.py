@@ -155,7 +155,7 @@ def _side_by_side(array: str, ports: Sequence[Port]) -> dict[Port, Stretch]:
 
 
 def _literal(digits: str, kind: str) -> str:
-    return _SPECIAL.get(digits) or digits + "f" * (kind == "float")
+    return _SPECIAL.get(digits) or (f"{digits}f" if kind == "float" else digits)
 
 
 def _owner(x: Value) -> Value:
@@ -205,7 +205,7 @@ class CPrinter(Printer):
         source = _SOURCE.format(
             **names,
             header=f"{stem}.h",
-            storage=" static" * is_static,
+            storage=" static" if is_static else "",
             definitions="\n".join(self._definitions),
             work=self._work,
             body=textwrap.indent("\n".join(self._body), "    "),
@@ -366,10 +366,8 @@ class CPrinter(Printer):
 
     def transpose(self, y: Value, x: Value, height: int, width: int) -> Stretch:
         out, size = self._new(y), height * width
-        target, source = (
-            out.at(f"n * {size} + j * {height} + i"),
-            self.of(x).at(f"n * {size} + i * {width} + j"),
-        )
+        target = out.at(f"n * {size} + j * {height} + i")
+        source = self.of(x).at(f"n * {size} + i * {width} + j")
         self._loop(f"{target} = {source};", n=y.width // size, i=height, j=width)
         return out
 

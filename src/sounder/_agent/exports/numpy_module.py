@@ -227,10 +227,8 @@ class NumpyPrinter(Printer):
         return self._affine(f"{self.of(x)}.reshape(-1, {depth})", w, start, width)
 
     def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> str:
-        left, right = (
-            f"{self.of(a)}.reshape(-1, {height}, {depth})",
-            f"{self.of(b)}.reshape(-1, {depth}, {width})",
-        )
+        left = f"{self.of(a)}.reshape(-1, {height}, {depth})"
+        right = f"{self.of(b)}.reshape(-1, {depth}, {width})"
         return self._let(f"({left} @ {right}).ravel()")
 
     def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> str:

@@ -167,10 +167,8 @@ class OnnxPrinter(Printer):
         )
 
     def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> str:
-        zeros, runs = (
-            self._repeated(self.number(0), width // run, run),
-            self._shaped(self.of(x), index.width, run),
-        )
+        zeros = self._repeated(self.number(0), width // run, run)
+        runs = self._shaped(self.of(x), index.width, run)
         places = self._each_of_a_run(index, run)
         return self._shaped(
             self._node("ScatterElements", zeros, places, runs, axis=1, reduction="add"), width

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from sounder._agent.exports.plain import operands
 from sounder._agent.exports.step import ActStep, Port
-from sounder._compiler.operations.convolution import Window
 from sounder._compiler.operations.elementwise import Elementwise, for_each_step
 from sounder._compiler.values import Value, inputs_first
 from sounder._kernels.lanes import Lanes
@@ -48,7 +47,7 @@ class Term(Lanes):
 class Printer(ABC):
     """Prints each value of a `plain` graph by the method of its operation's name, and keeps what that returns.
 
-    A method takes the result `y`, the inputs and the settings.
+    A method takes the result `y`, the inputs and the settings. `walk` refuses an operation that has none.
     """
 
     PRIMITIVES: ClassVar[Mapping[str, str]]
@@ -102,42 +101,6 @@ class Printer(ABC):
 
     @abstractmethod
     def constant(self, x: Value) -> Any: ...
-
-    @abstractmethod
-    def for_each_step(self, y: Value, x: Value) -> Any: ...
-
-    @abstractmethod
-    def columns(self, y: Value, x: Value, offset: int, width: int) -> Any: ...
-
-    @abstractmethod
-    def join(self, y: Value, *parts: Value) -> Any: ...
-
-    @abstractmethod
-    def take(self, y: Value, x: Value, index: Value, run: int) -> Any: ...
-
-    @abstractmethod
-    def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> Any: ...
-
-    @abstractmethod
-    def transpose(self, y: Value, x: Value, height: int, width: int) -> Any: ...
-
-    @abstractmethod
-    def add_up(self, y: Value, x: Value, size: int) -> Any: ...
-
-    @abstractmethod
-    def largest(self, y: Value, x: Value, size: int) -> Any: ...
-
-    @abstractmethod
-    def spread(self, y: Value, x: Value, size: int) -> Any: ...
-
-    @abstractmethod
-    def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> Any: ...
-
-    @abstractmethod
-    def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> Any: ...
-
-    @abstractmethod
-    def convolution(self, y: Value, x: Value, w: Value, bias: Value, window: Window) -> Any: ...
 
 
 INFIX = {symbol: f"{{}} {symbol} {{}}" for symbol in ("+", "-", "*", "/", "<", "<=", ">", "==", "!=")}

@@ -253,10 +253,8 @@ class Tracer:
         if results[0].numel():
             coded, coded_names = pytree.tree_map_only(Tensor, self.codes, (arguments, named))
             found = rule(self.book, *coded, **coded_names)
-            found, name = (
-                found if isinstance(found, list | tuple) else [found],
-                operation.overloadpacket.__name__,
-            )
+            found = found if isinstance(found, list | tuple) else [found]
+            name = operation.overloadpacket.__name__
             with self.paused():
                 self._precision.check(name, (arguments, named), (coded, coded_names), results[0], found[0])
             if name in _DIVIDES and isinstance(arguments[1], Tensor) and not results[0].is_floating_point():

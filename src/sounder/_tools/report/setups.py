@@ -90,10 +90,8 @@ def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
 def _run(path: Path) -> Record:
     folder, running = RunFolder(path), lock.is_locked(path)
     settings, rows = flat(_with_later_settings(folder.config())), folder.metrics()
-    task, last = (
-        settings.get("env") or settings.get("code.env", "demonstrations"),
-        rows[-1] if rows else {"steps": 0},
-    )
+    task = settings.get("env") or settings.get("code.env", "demonstrations")
+    last = rows[-1] if rows else {"steps": 0}
     state = "stopped early"
     for stop, column in (("seconds", "seconds"), ("steps", "steps"), ("target", "return_mean")):
         reached, limit = last.get(column), settings.get(stop)

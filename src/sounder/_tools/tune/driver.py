@@ -136,7 +136,7 @@ def _search(
             if best := _best(outcomes, settings):
                 status = f"{len(outcomes)} of {trials} trials | best {best['score']:,.2f}"
                 if display.is_due() or len(outcomes) == trials:
-                    display.show_text(status)
+                    display.show(status)
             elif len(outcomes) >= _FAILURES_AT_FIRST:
                 raise _all_failed(outcomes)
 

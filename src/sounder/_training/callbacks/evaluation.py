@@ -73,7 +73,7 @@ class Evaluation(Callback):
                     self._scores_of(saved_state.earlier_policies(saved, self._trainer.policies))
                 )
             log.best_score = score if score is not None and math.isfinite(score) else -sys.float_info.max
-            folder.rescore_best(best["steps"], log.best_score)
+            folder.write_best(best["steps"], log.best_score)
 
     def _scores_of(self, policies: Sequence[Policy]) -> dict[str, Any]:
         result = self._evaluator.run(self._trainer.policies.players(policies))

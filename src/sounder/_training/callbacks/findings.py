@@ -7,9 +7,9 @@ import numpy as np
 
 from sounder._data.metrics import of_policy
 from sounder._envs.goals import has_goals
+from sounder._health import health
 from sounder._health.findings import Finding
-from sounder._health.health import Health
-from sounder._health.history import Facts
+from sounder._health.history import Facts, History
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._training.plan import Plan
@@ -17,66 +17,71 @@ from sounder._training.trainer import Callback, Trainer
 from sounder._workers.machine import usable_cores
 
 _Row = dict[str, Any]
+_FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 10_000, 0.02, 2.0
+"""Rows can come hundreds of times a second, and symptoms take several rows to show."""
+_SILENT_SECONDS, _SILENT_FACTOR = 60.0, 5
 
 
 class HealthMonitor(Callback):
-    """No code is reported twice, whichever policy shows it. The first policy's health also watches the workers."""
+    """The monitor reports no code twice, whichever policy shows it. It also watches the workers."""
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
-        earlier, jobs = trainer.findings, trainer.policies.jobs
-        self._shared, self._reported = trainer.plan.config.shared, {finding.code for finding in earlier}
-        self._healths = {job.name: Health(_facts(trainer.plan, job), earlier) for job in jobs}
-        self._first = self._healths[jobs[0].name]
+        self._shared = trainer.plan.config.shared
+        self._facts = {job.name: _facts(trainer.plan, job) for job in trainer.policies.jobs}
         self._versions = {name: 0 if trainer.steps else value.version for name, value in self._shared.items()}
         """The versions of the shared values when the run first began, as far as they are known."""
+        self._next_steps = self._next_seconds = 0.0
+        self._start_was_slow = False
 
     def on_wait(self, starting: bool) -> None:
         if self._plan.options.step_timeout is not None:
             return
         worker, seconds, usual = self._trainer.scheme.supervisor.longest_silence()
+        if seconds < _SILENT_SECONDS:
+            return
         if not starting:
-            for finding in self._first.examine_silence(worker, seconds, usual):
-                self._trainer.add_finding(finding)
-        elif self._first.start_is_slow(seconds):
+            if seconds >= _SILENT_FACTOR * usual and "worker_silent" not in self._reported():
+                self._trainer.add_finding(health.worker_silent(worker, seconds))
+        elif not self._start_was_slow:  # It is no finding, because the run may be sound in every way.
+            self._start_was_slow = True
             self._trainer.display.warn(
                 f"Worker {worker} is still starting after {seconds:,.0f} s. If its environment may be stuck, "
                 "set step_timeout to see where."
             )
 
     def on_row(self, row: _Row) -> None:
-        if self._first.is_due(row):
-            self._examine()
+        if row["steps"] >= self._next_steps or row["seconds"] >= self._next_seconds:
+            self._examine(self._log.rows)
         self.on_wait(starting=False)  # Where the others go on, nobody waits for a worker that is stuck.
 
     def on_finish(self) -> None:
-        self._examine()
-
-    def _examine(self) -> None:
         if self._log.rows:
-            for finding in self._new_findings(self._log.rows, self._log.first_returns):
-                self._trainer.add_finding(finding)
+            self._examine(self._log.rows)
 
-    def _new_findings(self, rows: list[_Row], first_returns: list[float] | None) -> list[Finding]:
+    def _reported(self) -> set[str]:
+        return {finding.code for finding in self._trainer.findings}
+
+    def _examine(self, rows: list[_Row]) -> None:
+        latest = rows[-1]
+        self._next_steps = latest["steps"] + max(_FEWEST_STEPS, _SHARE_OF_STEPS * latest["steps"])
+        self._next_seconds = latest["seconds"] + _LONGEST_SECONDS
         # Against an opponent that learns, a return says as little as it does under a curriculum.
         steered = any(value.version > self._versions[name] for name, value in self._shared.items())
-        steered = steered or bool(rows[-1].get("env_changes"))
-        steered = steered or "rating" in rows[-1] or any(row.get("opposed", 0) > 0.5 for row in rows[:10])
-        if len(self._healths) == 1:
-            return self._first.examine(rows, first_returns, steered)
+        steered = steered or bool(latest.get("env_changes"))
+        steered = steered or "rating" in latest or any(row.get("opposed", 0) > 0.5 for row in rows[:10])
         found: dict[str, dict[str, Finding]] = {}
-        for name, health in self._healths.items():
-            for finding in health.examine([_seen_by(name, row) for row in rows], first_returns, steered):
+        for name, facts in self._facts.items():
+            own = rows if len(self._facts) == 1 else [_seen_by(name, row) for row in rows]
+            history = History(facts, own, self._log.first_returns, steered)
+            for finding in health.examine(history, self._reported()):
                 found.setdefault(finding.code, {})[name] = finding
-        new = [self._naming(each) for code, each in found.items() if code not in self._reported]
-        self._reported |= found.keys()
-        return new
-
-    def _naming(self, by_policy: dict[str, Finding]) -> Finding:
-        name, finding = next(iter(by_policy.items()))
-        if len(by_policy) == len(self._healths):
-            return finding
-        return dataclasses.replace(finding, evidence=f"For the policy {name!r}: {finding.evidence}")
+        for by_policy in found.values():
+            name, finding = next(iter(by_policy.items()))
+            if len(by_policy) < len(self._facts):
+                evidence = f"For the policy {name!r}: {finding.evidence}"
+                finding = dataclasses.replace(finding, evidence=evidence)
+            self._trainer.add_finding(finding)
 
 
 def _seen_by(policy: str, row: _Row) -> _Row:

@@ -1,6 +1,6 @@
 """What a run shows of itself: a summary at its start, its progress, and its findings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,8 +8,10 @@ from sounder._algorithms import registry
 from sounder._health.findings import Finding
 from sounder._specs.interface import Interface
 from sounder._training.config import NO_ENV
-from sounder._training.display import Status
 from sounder._training.trainer import Callback, Trainer
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_TREND_POINTS = 16
 
 
 class ProgressReport(Callback):
@@ -34,24 +36,35 @@ class ProgressReport(Callback):
 
     def after_step(self) -> None:
         if self._display.is_due() and not self._trainer.stop_reason:
-            self._display.show(self._status())
+            self._show()
 
     def on_finish(self) -> None:
-        self._display.show(self._status())
+        self._show()
 
-    def _status(self) -> Status:
-        log, options, opponents = self._log, self._plan.options, self._trainer.policies.opponents
-        steps, seconds = self._trainer.steps, log.seconds
+    def _show(self) -> None:
+        options, steps, seconds = self._plan.options, self._trainer.steps, self._log.seconds
         rate = (steps - self._first[0]) / max(seconds - self._first[1], 1e-9)
         limits = [(options.steps - steps) / rate] if options.steps and rate else []
         limits += [options.seconds - seconds] if options.seconds else []
-        left = max(0.0, min(limits)) if limits else None
+        left = f", {_clock(max(0.0, min(limits)))} left" if limits else ""
+        fraction = self._log.progress.fraction if options.steps or options.seconds else None
+        done = "" if fraction is None else f" ({fraction:.0%})"
+        line = f"{steps:,} steps{done} | {self._score()} | {rate:,.0f}/s | {_clock(seconds)}{left}"
+        self._display.show(line, fraction)
+
+    def _score(self) -> str:
+        """Return the latest score, with its trend over the rows so far."""
+        log, opponents = self._log, self._trainer.policies.opponents
         column, score = ("rating", opponents.rating) if opponents else ("return_mean", log.return_mean)
         if self._plan.config.source is NO_ENV and log.rows:
             column, score = "policy_loss", log.rows[-1].get("policy_loss")
-        history = [row[column] for row in log.rows if row.get(column) is not None]
-        fraction = log.progress.fraction if options.steps or options.seconds else None
-        return Status(steps, seconds, score, history, rate, fraction, left, column.removesuffix("_mean"))
+        if score is None:
+            return "no episode has ended"
+        text = f"{column.removesuffix('_mean')} {score:,.{2 if abs(score) < 100 else 1}f}"
+        if history := [row[column] for row in log.rows if row.get(column) is not None]:
+            change = score - history[len(history) * 3 // 4]
+            text += f" {_sparkline(history)}" if self._display.graphic else f" ({change:+,.1f})"
+        return text
 
     def _summary(self) -> Iterator[str]:
         plan, options = self._plan, self._plan.options
@@ -75,6 +88,20 @@ class ProgressReport(Callback):
         if steps := self._trainer.steps:
             episodes = "" if plan.config.source is NO_ENV else "; the environments start new episodes"
             yield f"resuming at step {steps:,}{episodes}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+    )
+
+
+def _sparkline(history: Sequence[float]) -> str:
+    count = min(_TREND_POINTS, len(history))
+    points = [history[(n + 1) * len(history) // count - 1] for n in range(count)]
+    low, span = min(points), max(points) - min(points)
+    return "".join(_BLOCKS[round((point - low) / (span or 1) * (len(_BLOCKS) - 1))] for point in points)
 
 
 def _reading(interface: Interface) -> Iterator[str]:

@@ -108,9 +108,8 @@ def gradient_program(graph: Graph, objective: Objective, length: int, steps: int
             needed = set(reachable([value := _without_closing_means(value)]))
             more = [sum(each.operation.cost(each) for each in needed - own) for own in computed]
             reports[more.index(min(more))].append((index, value))
-    split[0].names.update(
-        set(learning).difference(*(part.names for part in split))
-    )  # Their gradient is zero.
+    # The gradient of parameters that no term claims is zero.
+    split[0].names.update(set(learning).difference(*(part.names for part in split)))
     parts = []
     for part, reported in zip(split, reports, strict=True):
         own = {name: graph.parameter(name) for name in learning if name in part.names}

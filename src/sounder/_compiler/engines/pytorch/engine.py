@@ -192,9 +192,8 @@ class PyTorchEngine(Engine):
             self._uploaded = {(owner, name): tensor for (owner, name), tensor in kept if name in owner.fixed}
 
     def _evaluation(self, arguments: Arguments, picks: Tensor, length: int) -> TensorPass:
-        tensors = (
-            self._uploaded if self._is_remote else arguments.bound
-        )  # Here, a view lasts as its array does.
+        # On the CPU, a view lasts as its array does.
+        tensors = self._uploaded if self._is_remote else arguments.bound
 
         def argument(name: str) -> Tensor:
             if name == SHARE:

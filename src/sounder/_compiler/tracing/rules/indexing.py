@@ -99,9 +99,8 @@ def _index(book: Codebook, x: Codes, indices: Sequence[Codes | None]) -> Codes:
     found = _look_up(book, tables, which, np.broadcast_to(combined, shape).reshape(*shape, *[1] * len(apart)))
     found = found.reshape(*shape, *(x.shape[a] for a in (*apart, *whole)))
     found = found.transpose(*range(len(shape)), *(len(shape) + np.argsort([*apart, *whole])))
-    first = (
-        min(given) if max(given) - min(given) < len(given) else 0
-    )  # Neighbours' axes stay where they were.
+    # Neighbours' axes stay where they were.
+    first = min(given) if max(given) - min(given) < len(given) else 0
     return np.moveaxis(found, range(len(shape)), range(first, first + len(shape)))
 
 
