@@ -11,7 +11,7 @@ from sounder._compiler.operations.foreign import call_module, call_target_module
 from sounder._compiler.operations.movement import columns
 from sounder._compiler.operations.rows import load, recall
 from sounder._compiler.operations.sources import NOTHING, argument, parameter
-from sounder._compiler.tensor import Tensor, as_tensor
+from sounder._compiler.tensor import BATCH, Tensor, as_tensor
 from sounder._compiler.values import Value
 from sounder._data.batch import FIELD
 from sounder._learning.declarations import Spaces
@@ -19,8 +19,8 @@ from sounder._learning.policy import ActionDistribution
 from sounder._models import critics, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.assembly import HEAD
-from sounder._models.distributions import policy_of
-from sounder._models.inputs import Inputs
+from sounder._models.distributions import IMPOSSIBLE, policy_of
+from sounder._models.inputs import Inputs, masks
 from sounder.errors import ConfigError, _unknown
 
 _MAX_LOG_RATIO = 20
@@ -96,11 +96,29 @@ class Steps:
     def entropy(self) -> Tensor:
         return self.policy.entropy()
 
-    @property
+    @cached_property
+    def legal(self) -> Tensor:
+        """`[batch, n]`: 1 for each column of the action values that the mask allows, or for all if it allows none."""
+        architecture = self._architecture
+        if not architecture.interface.masks:
+            ones = as_tensor([1] * (architecture.combinations or self._layout.logits))
+            return ones.unsqueeze(0).expand(BATCH, -1)
+        legal = Tensor(masks(architecture.interface))
+        if architecture.combinations:
+            legal = legal[:, joint_actions.option_columns(self._layout)].amin(1)
+        return legal | ~legal.amax(1, keepdim=True)
+
+    @cached_property
     def action_values(self) -> Tensor:
-        """`[batch, n]` or `[batch, atoms, n]`, of the head `ActionValues`. `chosen` and `greedy` pick from them."""
-        values, atoms = self._action_values, self._architecture.heads.atoms
-        return Tensor(values, (atoms, self._layout.logits) if atoms > 1 else None)
+        """`[batch, n]` or `[batch, atoms, n]`, of the head `ActionValues`. `chosen` and `greedy` pick from them.
+
+        An illegal action's is very low, so that a maximum or a softmax passes it over.
+        """
+        atoms = self._architecture.heads.atoms
+        values = Tensor(self._action_values, (atoms, self._layout.logits) if atoms > 1 else None)
+        if not (self._architecture.interface.masks and self._architecture.heads.q_values):
+            return values
+        return values.where(self.legal.unsqueeze(1) if atoms > 1 else self.legal, IMPOSSIBLE)
 
     def critics(self, action: Tensor | None = None, target: bool = False) -> list[Tensor]:
         """Return what each of the `ActionCritics` makes of the action taken, or of another continuous part.
@@ -117,6 +135,7 @@ class Steps:
 
     def chosen(self, values: Tensor) -> Tensor:
         """Return, of values for the discrete actions, those of the action that was taken."""
+        values = self._unmasked(values)
         if values.ndim == 3:
             sizes = self._layout.sizes
             options = self.actions[:, : len(sizes)] + (sizes.cumsum() - sizes)
@@ -129,6 +148,7 @@ class Steps:
 
     def greedy(self, values: Tensor) -> Tensor:
         """Return, of values for the discrete actions, those of the legal one that the present weights like best."""
+        values = self._unmasked(values)
         if values.ndim == 3:
             return (values * Tensor(self._valuation.greedy).unsqueeze(1)).sum(2) / len(self._layout.sizes)
         return Tensor(self._valuation.greedy_value(values.value), ()) if self._valuation else values
@@ -147,6 +167,12 @@ class Steps:
         An episode's end cuts it short. It has the shape of `values`, and passes no gradient.
         """
         return values.map(self._bootstrapped)
+
+    def _unmasked(self, values: Tensor) -> Tensor:
+        """Undo the masking of `action_values`, which a pick among the legal actions does not need."""
+        masked, value = self.action_values.value, values.value
+        is_masked = value.operation is masked.operation is where and value.inputs[::2] == masked.inputs[::2]
+        return values.map(lambda _: value.inputs[1]) if is_masked else values
 
     @property
     def _action_values(self) -> Value:
