@@ -47,6 +47,11 @@ PROGRAMS = {
     "truths": lambda t: t.y.where((t.y >= 0) & ~(t.y > 1) | (t.y <= -1), t.w).masked_fill(
         t.y.sign() != t.w.sign(), 3
     ),
+    "operators by name": lambda t: (
+        t.y.add(1).mul(t.w).sub(t.y.clone().neg()).div(t.y.exp().rsqrt()) * t.y.gt(0) + t.y.exp().reciprocal()
+    ),
+    "one bound": lambda t: t.y.clamp_min(-1) * t.y.clamp_max(0.5) + torch.nn.functional.softplus(3 * t.y),
+    "running sums": lambda t: t.x.cumsum(1) * t.x.cumsum(-1),
     "rounding": lambda t: t.y * t.y.long() + t.y.floor() - 2 * t.y.ceil(),
     "functions": lambda t: torch.cat(
         [torch.where(t.y > 0, torch.exp(t.y), torch.minimum(t.y, t.w)), t.y], dim=1
@@ -147,7 +152,7 @@ def test_a_closing_mean_costs_nothing():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda x: x.cumsum(1), "no 'cumsum'. They have: abs, "),
+        (lambda x: x.cumprod(1), "no 'cumprod'. They have: abs, "),
         (lambda x: x[:, 0] - x[:, :1], r"Tensor\[batch\] and Tensor\[batch, 1\] do not broadcast"),
         (lambda x: x[:, 0] * np.ones(4), "do not broadcast"),
         (lambda x: x[0], "must stay whole and first"),

@@ -4,6 +4,7 @@ Nothing here computes, or imports PyTorch. A view only rearranges a list of colu
 until arithmetic needs those columns in order.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -143,6 +144,9 @@ class Tensor:
     sin, cos, sign = _method(ops.sin), _method(ops.cos), _method(lambda x: (x > 0) - (x < 0))
     floor, ceil, long = _method(ops.floor), _method(lambda x: -ops.floor(-x)), _method(formulas.truncate)
     minimum, maximum, detach = _method(ops.minimum), _method(ops.maximum), _method(ops.detach)
+    add, sub, mul, div, neg = __add__, __sub__, __mul__, __truediv__, __neg__
+    eq, ne, lt, le, gt, ge = __eq__, __ne__, __lt__, __le__, __gt__, __ge__
+    reciprocal, rsqrt = _method(lambda x: 1 / x), _method(lambda x: 1 / ops.sqrt(x))
 
     def pow(self, exponent: Any) -> "Tensor":
         if isinstance(exponent, int | Number) and exponent in (0.5, 1, 2):
@@ -154,7 +158,13 @@ class Tensor:
     def clamp(self, min: Any = None, max: Any = None) -> "Tensor":
         return _each(ops.clamp, self, -math.inf if min is None else min, math.inf if max is None else max)
 
-    clip = clamp
+    clip = clamp_min = clamp
+
+    def clamp_max(self, max: Any) -> "Tensor":
+        return self.clamp(max=max)
+
+    def softplus(self) -> "Tensor":
+        return (-self.abs()).exp().log1p() + self.maximum(0)
 
     def where(self, condition: Any, other: Any) -> "Tensor":
         return where(condition, self, other)
@@ -164,6 +174,8 @@ class Tensor:
 
     def float(self) -> "Tensor":
         return self
+
+    clone = float
 
     # Views.
 
@@ -264,6 +276,9 @@ class Tensor:
 
     def mean(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
         return self._reduce(lambda x, size: add_up(x, size) / size, batch_mean, dim, keepdim)
+
+    def cumsum(self, dim: int) -> "Tensor":
+        return stack(list(itertools.accumulate(self.unbind(dim))), dim)
 
     def amax(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
         return self._reduce(largest, batch_max, dim, keepdim)
