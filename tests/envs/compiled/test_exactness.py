@@ -53,6 +53,16 @@ def test_ties_in_a_sort_fall_as_in_python():
     assert paid(Ranking, max_steps=SEEN) == np.argsort(np.zeros(40))[5]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_number_is_clipped_on_one_side():
+    class Capped(Market):
+        def advance(self, action, rng):
+            self.time += 1
+            return np.clip(self.time - 3, 0, None) + np.clip(0.5 * self.time, None, 1), False
+
+    assert paid(Capped, max_steps=5) == (1 + 2) + (0.5 + 4)
+
+
 @pytest.mark.filterwarnings("ignore:.* is not compiled")
 @pytest.mark.parametrize("options", [{}, {"on_env_error": "restart"}])
 def test_a_run_in_which_python_takes_some_steps_and_starts_is_the_same(options):

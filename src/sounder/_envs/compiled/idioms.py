@@ -17,8 +17,13 @@ def _float(flag: Any) -> Any:
 @extending.overload(np.clip, strict=False)
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
     """Teach Numba to clip a number, or to clip between bounds of another dtype."""
-    if all(isinstance(each, _NUMBER | types.Array) for each in (a, a_min, a_max)):
+    has_min, has_max = (isinstance(bound, _NUMBER | types.Array) for bound in (a_min, a_max))
+    if has_min and has_max and isinstance(a, _NUMBER | types.Array):
         return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
+    if has_min and isinstance(a, _NUMBER) and isinstance(a_max, types.NoneType):
+        return lambda a, a_min, a_max: np.maximum(a, a_min)
+    if has_max and isinstance(a, _NUMBER) and isinstance(a_min, types.NoneType):
+        return lambda a, a_min, a_max: np.minimum(a, a_max)
     return None
 
 

@@ -23,7 +23,7 @@ Kinds = frozenset[type]
 
 _PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _ARITHMETIC = {abs: abs, pow: operator.pow, divmod: operator.mod, sum: lambda x, start=0: x + start}
-_PROMOTING = {np.clip: lambda a, low, high: np.clip(a, low, high), np.where: np.where}
+_PROMOTING = {np.clip: lambda a, low, high=None: np.clip(a, low, high), np.where: np.where}
 _CONVERTING = {int, float, bool, len, range, any, all, isinstance}
 _NEW_DTYPE = (
     "sum",
@@ -281,7 +281,8 @@ class Variables:
             out = arguments[function.nin :]
             return self._union(out) if out else self._tried(function, arguments, kind)
         if function in _ARITHMETIC or (function in _PROMOTING and len(arguments) == 3):
-            return self._tried((_ARITHMETIC | _PROMOTING)[function], arguments, kind)
+            given = [each for each in arguments if not isinstance(self.type(each), types.NoneType)]
+            return self._tried((_ARITHMETIC | _PROMOTING)[function], given, kind)
         if function in _CONVERTING or function == "item" or (function is round and len(arguments) == 1):
             return lambda: as_python(kind) or frozenset({int})
         home = "numpy" if is_method else str(getattr(function, "__module__", "")).partition(".")[0]
