@@ -33,6 +33,7 @@ def test_settings_and_the_help_of_train_need_no_kernels(tmp_path):
     assert "--gae-lambda" in run_without(["torch", "numba"], code, tmp_path)
 
 
+@pytest.mark.slow
 def test_compiled_training_imports_pytorch_in_no_process(tmp_path):
     code = """
 import sounder
@@ -71,6 +72,34 @@ with event.install_recorder("numba:compile") as compilations:
 print(len(compilations.buffer), os.path.exists("cache"))
 """
     assert run_without(["torch"], code, tmp_path).split() == ["0", "False"]
+
+
+@pytest.mark.slow
+def test_what_needs_pytorch_says_how_to_install_it(tmp_path):
+    code = """
+import sys
+sys.modules["torch"] = None
+import sounder
+
+def train(**options):
+    return sounder.train("CartPole-v1", "a2c", steps=1, workers=1, progress=False, **options)
+
+agent = train().agent
+for attempt in (
+    lambda: train(compiled=False),
+    lambda: train(device="cuda"),
+    lambda: train(extra_loss=lambda context: context.values.mean()),
+    lambda: train(model=lambda observation_space, action_space: None),
+    lambda: agent.module,
+    lambda: agent.state_dict(),
+    lambda: sounder.optim,
+):
+    try:
+        attempt()
+    except sounder.SounderError as error:
+        print('pip install ".[torch]"' in str(error))
+"""
+    assert run_without([], code, tmp_path).split() == ["True"] * 7
 
 
 def test_every_public_name_exists():

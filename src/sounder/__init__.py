@@ -105,6 +105,8 @@ __all__ = sorted([*_HOMES, *_SUBMODULES, *_ERRORS, "__version__"])
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("optim", "seed_worker"):
+        importlib.import_module("sounder.errors")._require_pytorch()
     if name in _SUBMODULES:
         return importlib.import_module(f"sounder.{name}")
     if name not in _HOMES:

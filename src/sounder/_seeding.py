@@ -16,5 +16,5 @@ def seed_globals(seed: int) -> None:
     """Seed `random`, `np.random` and, if this process has imported it, PyTorch."""
     random.seed(seed)
     np.random.seed(seed)
-    if "torch" in sys.modules:
+    if sys.modules.get("torch"):
         sys.modules["torch"].manual_seed(seed)

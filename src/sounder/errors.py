@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import importlib.util
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -56,7 +57,17 @@ def _import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise SounderError(
-            f"This needs {module}, which could not be imported ({error}). Install Sounder's {extra!r} extra: "
-            f'run pip install ".[{extra}]" in its source folder.'
-        ) from error
+        raise _missing(module, extra, f"could not be imported ({error})") from error
+
+
+def _require_pytorch() -> None:
+    """Say how to install PyTorch if it is missing, without taking the time to import it."""
+    if importlib.util.find_spec("torch") is None:
+        raise _missing("PyTorch", "torch", "is not installed")
+
+
+def _missing(module: str, extra: str, problem: str) -> SounderError:
+    return SounderError(
+        f"This needs {module}, which {problem}. Install Sounder's {extra!r} extra: "
+        f'run pip install ".[{extra}]" in its source folder.'
+    )

@@ -19,7 +19,7 @@ from sounder._specs import feedback
 from sounder._specs.interface import MASK_KEY
 from sounder._specs.structure import Malformed, member
 from sounder._specs.values import as_array
-from sounder.errors import CheckpointError, ConfigError, SounderError
+from sounder.errors import CheckpointError, ConfigError, SounderError, _require_pytorch
 
 if TYPE_CHECKING:
     import gymnasium
@@ -53,6 +53,7 @@ class Agent:
     @cached_property
     def module(self) -> "torch.nn.Module":
         """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""
+        _require_pytorch()
         from sounder._compiler.engines.pytorch.engine import PyTorchEngine
         from sounder._models.torch_module import module_on
 
@@ -65,6 +66,7 @@ class Agent:
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
         """A copy of the module's weights."""
+        _require_pytorch()
         import torch
 
         from sounder._models.torch_module import module_on

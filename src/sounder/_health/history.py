@@ -163,7 +163,7 @@ class History:
         if (size := len(rows) // _STRETCHES) < 2 or not any(row["return_std"] for row in rows):
             return None
         real, discounted = (
-            np.array([row[name] for row in rows]) for name in ("return_mean", "discounted_return")
+            np.array([row[name] for row in rows]) for name in ("undiscounted_return", "discounted_return")
         )
 
         def mean_from(first: int) -> Returns:
@@ -177,7 +177,7 @@ class History:
             return best, last
         if not self.baseline or self.rising:
             return None
-        first = Returns(self.baseline.mean, float(discounted[:2].mean()))
+        first = Returns(float(real[:2].mean()), float(discounted[:2].mean()))
         level = last.real - first.real <= self.baseline.std / math.sqrt(self.baseline.number)
         return (first, last) if level and last.discounted - first.discounted > noise(discounted) else None
 

@@ -17,7 +17,7 @@ import safetensors.numpy
 from sounder._runs import files, seal
 from sounder.errors import CheckpointError
 
-FORMAT = 2
+FORMAT = 3
 """Format 1 lacks some settings, which take their defaults. Its readers would refuse them as damage."""
 _STATE, _ARRAYS, _HEADER_KEY = "state.json", "arrays.safetensors", "sounder"
 

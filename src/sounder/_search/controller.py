@@ -20,7 +20,7 @@ from sounder._search.scores import read_scores
 from sounder._search.settings import ControllerSettings
 from sounder._search.spaces import Orders, Space, from_description, read_space, require_same
 from sounder._seeding import derive
-from sounder.errors import ConfigError
+from sounder.errors import ConfigError, _require_pytorch
 
 _HUGE = 1e300
 """A penalty of the largest float would overflow the mean of a batch."""
@@ -273,6 +273,7 @@ def _make_network(
     if network == "independent":
         by_successor = isinstance(space, Orders) and space.by == "successor"
         return SuccessorTable(space) if by_successor else PositionTable(space), 1.0
+    _require_pytorch()
     from sounder._search.torch_networks import Recurrent, UserModule
 
     seed = derive(settings.seed, "network")

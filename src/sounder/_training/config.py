@@ -12,11 +12,12 @@ from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
 from sounder._envs.source import Source, for_evaluation, resolve
 from sounder._learning.base import Algorithm
+from sounder._models.architecture import has_own_module
 from sounder._runs.folder import RunFolder
 from sounder._schemes.registry import scheme_of
 from sounder._shared_values import SharedValue
 from sounder._training.saved_policies import Partial, SavedPolicies, read_init
-from sounder.errors import ConfigError
+from sounder.errors import ConfigError, _require_pytorch
 
 NO_ENV = Source(lambda: None, "demonstrations", is_code=False)
 """The source of a run with no environment. It is never opened."""
@@ -84,6 +85,8 @@ def read_config(
         raise ConfigError(f"extra_loss must be a function, not {extra_loss!r}.")
     tracker_names, trackers = split_trackers(track)
     algorithm, settings = registry.resolve(algo), Options(track=tracker_names, **options)
+    if extra_loss or has_own_module(model) or settings.compiled is False or settings.device != "cpu":
+        _require_pytorch()
     start = None if init is None else read_init(init)
     if scheme_of(algorithm).collects:
         source = resolve(env, env_kwargs, start.first.state.get("agent", {}).get("atari") if start else None)
