@@ -60,9 +60,12 @@ def random_batch(runner, steps, envs, rng, invalid=0.15, rows=None):
         batch.masks[:] = rng.random(batch.masks.shape) < 0.6
         for part in np.split(batch.masks, layout.sizes.cumsum()[:-1], axis=2):
             np.put_along_axis(part, rng.integers(part.shape[2], size=(steps + 1, envs, 1)), True, axis=2)
-    streams, commands = rng.integers(2**63, size=envs, dtype="u8"), np.zeros((envs, layout.continuous), "f")
+    streams, env_actions = (
+        rng.integers(2**63, size=envs, dtype="u8"),
+        np.zeros((envs, layout.continuous), "f"),
+    )
     for t in range(steps):
-        assert runner.act(batch, t, streams, -1.0, commands) == -1
+        assert runner.act(batch, t, streams, -1.0, env_actions) == -1
     runner.value(batch, steps)
     runner.score(batch)
     return batch

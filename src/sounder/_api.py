@@ -89,7 +89,44 @@ def train(
             f"{name} is a setting of the algorithm: pass algo=sounder.{type(algorithm).__name__}({name}=...)."
         )
     schema.require_known("argument", misspelt, [*inspect.signature(train).parameters][:-1])
-    config = read_config(env, algorithm, steps=steps, seconds=seconds, target=target, target_window=target_window, envs=envs, workers=workers, seed=seed, env_kwargs=env_kwargs, model=model, init=init, policies=policies, self_play=self_play, compiled=compiled, device=device, backend=backend, address=address, cpus_per_worker=cpus_per_worker, shared=shared, on_update=on_update, extra_loss=extra_loss, out=out, resume=resume, checkpoint_seconds=checkpoint_seconds, keep_checkpoints=keep_checkpoints, eval_env=eval_env, eval_env_kwargs=eval_env_kwargs, eval_every=eval_every, eval_episodes=eval_episodes, best_by=best_by, on_env_error=on_env_error, step_timeout=step_timeout, max_restarts=max_restarts, track=track, progress=progress)
+    config = read_config(
+        env,
+        algorithm,
+        steps=steps,
+        seconds=seconds,
+        target=target,
+        target_window=target_window,
+        envs=envs,
+        workers=workers,
+        seed=seed,
+        env_kwargs=env_kwargs,
+        model=model,
+        init=init,
+        policies=policies,
+        self_play=self_play,
+        compiled=compiled,
+        device=device,
+        backend=backend,
+        address=address,
+        cpus_per_worker=cpus_per_worker,
+        shared=shared,
+        on_update=on_update,
+        extra_loss=extra_loss,
+        out=out,
+        resume=resume,
+        checkpoint_seconds=checkpoint_seconds,
+        keep_checkpoints=keep_checkpoints,
+        eval_env=eval_env,
+        eval_env_kwargs=eval_env_kwargs,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        best_by=best_by,
+        on_env_error=on_env_error,
+        step_timeout=step_timeout,
+        max_restarts=max_restarts,
+        track=track,
+        progress=progress,
+    )
     return launch(config)
 
 

@@ -201,7 +201,7 @@ def test_fractions_under_a_uint8_space_are_not_dropped_in_silence():
 )
 def test_the_policy_spans_every_bound_that_is_meant(low, high, dtype, spanned):
     layout, actions = ActionLayout(Box(low, high, (1,), dtype)), np.float32([[-1], [1]])
-    assert layout.batched(actions, layout.commands(actions)).ravel().tolist() == spanned
+    assert layout.batched(actions, layout.env_actions(actions)).ravel().tolist() == spanned
 
 
 def test_an_agent_plays_where_the_keys_are_in_another_order():

@@ -17,13 +17,13 @@ DRAWS = 40_000
 
 
 def draw(epsilon, outputs=OUTPUTS, mask=MASK, rows=DRAWS, distribution="gaussian"):
-    actions, commands = np.zeros((rows, 4), "f"), np.zeros((rows, 2), "f")
+    actions, env_actions = np.zeros((rows, 4), "f"), np.zeros((rows, 2), "f")
     streams = np.random.default_rng(0).integers(2**30, size=rows, dtype="u8")
     tables = np.zeros((rows, 1), "f"), np.tile(mask, (rows, 1)), np.tile(outputs, (rows, 1)), actions
     kind = DISTRIBUTIONS.index(distribution)
     choices = Choices(LAYOUT.sizes, LAYOUT.bounds, kind, *tables, np.ones(rows, bool))
-    failed = choose(choices, 0, streams, epsilon, commands)
-    return actions, commands, failed
+    failed = choose(choices, 0, streams, epsilon, env_actions)
+    return actions, env_actions, failed
 
 
 def frequencies(column, options):
@@ -31,7 +31,7 @@ def frequencies(column, options):
 
 
 def test_draws_follow_the_policy_and_are_independent():
-    actions, commands, failed = draw(SAMPLE)
+    actions, env_actions, failed = draw(SAMPLE)
     first, second = np.split(np.exp(OUTPUTS[:6]) * MASK, [4])
     assert failed == -1
     assert not (actions[:, 0] == 1).any()
@@ -41,7 +41,7 @@ def test_draws_follow_the_policy_and_are_independent():
     below = (noise[:, :, None] < [-2, -1, 0, 1, 2]).mean(0)
     np.testing.assert_allclose(below, [[0.0228, 0.1587, 0.5, 0.8413, 0.9772]] * 2, atol=0.01)
     np.testing.assert_allclose(np.corrcoef(actions.T), np.eye(4), atol=0.02)
-    np.testing.assert_allclose(commands, (5 + 5 * actions[:, 2:]).clip(0, 10), atol=1e-5)
+    np.testing.assert_allclose(env_actions, (5 + 5 * actions[:, 2:]).clip(0, 10), atol=1e-5)
 
 
 @pytest.mark.parametrize("distribution", ["squashed", "beta"])
@@ -53,11 +53,11 @@ def test_bounded_draws_follow_pytorchs(distribution):
     else:
         mode = (mean.tanh() + 1) / 2
         expected = 2 * Beta(1 + mode / deviation**2, 1 + (1 - mode) / deviation**2).sample((DRAWS,)) - 1
-    actions, commands, _ = draw(SAMPLE, distribution=distribution)
+    actions, env_actions, _ = draw(SAMPLE, distribution=distribution)
     shares = np.linspace(0.05, 0.95, 7)
     below = (actions[:, 2:] < np.quantile(expected, shares, axis=0)[:, None]).mean(1)
     np.testing.assert_allclose(below.T, [shares] * 2, atol=0.015)
-    np.testing.assert_allclose(commands, 5 + 5 * actions[:, 2:], atol=1e-5)
+    np.testing.assert_allclose(env_actions, 5 + 5 * actions[:, 2:], atol=1e-5)
     np.testing.assert_allclose(
         draw(GREEDY, rows=1, distribution=distribution)[0][0, 2:], mean.tanh(), rtol=1e-6
     )
@@ -74,9 +74,9 @@ def test_a_bounded_draw_never_touches_its_bounds(distribution, epsilon):
 
 
 def test_greedy_takes_the_best_legal_action_and_the_mean():
-    actions, commands, _ = draw(GREEDY, rows=1)
+    actions, env_actions, _ = draw(GREEDY, rows=1)
     np.testing.assert_allclose(actions[0], [0, 0, 0.2, -0.1])
-    np.testing.assert_allclose(commands[0], [6, 4.5])
+    np.testing.assert_allclose(env_actions[0], [6, 4.5])
 
 
 def test_epsilon_explores_evenly_among_legal_actions():

@@ -25,5 +25,5 @@ def test_an_older_agent_keeps_the_scale_of_its_actions_when_it_is_saved_again(hi
     interface = Interface.from_saved({"observation_space": space, "action_space": space, **recorded})
     again = Interface.from_saved(json.loads(json.dumps(dataclasses.asdict(interface))))
     for each in (interface, again):
-        assert each.actions.commands(np.float32([[-1], [1]])).ravel().tolist() == spanned
+        assert each.actions.env_actions(np.float32([[-1], [1]])).ravel().tolist() == spanned
         assert (each.action_scales is None) == (spanned[1] == high)

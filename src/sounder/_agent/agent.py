@@ -96,8 +96,8 @@ class Agent:
     ) -> Any:
         """A member of the action space. With feedback, `reward` is the last one; the first step needs none."""
         batch = self._load_one(observation, mask, reward)
-        commands, self._state = self._choose(batch, deterministic)
-        return self._interface.actions.separate(batch.actions[0], commands)[0]
+        env_actions, self._state = self._choose(batch, deterministic)
+        return self._interface.actions.separate(batch.actions[0], env_actions)[0]
 
     def act_batch(
         self,
@@ -121,8 +121,8 @@ class Agent:
             for n in range(count if mask is not None else 0):
                 batch.masks[0, n] = self._interface.actions.flat_mask(member(mask, n))
         self._load_state(batch, self.initial_state(count) if state is None else np.asarray(state), reward)
-        commands, state = self._choose(batch, deterministic)
-        return self._interface.actions.batched(batch.actions[0], commands), state
+        env_actions, state = self._choose(batch, deterministic)
+        return self._interface.actions.batched(batch.actions[0], env_actions), state
 
     def value(self, observation: Any, *, mask: Any = None, reward: Any = None, state: Any = None) -> float:
         """The expected discounted return, in the environment's units. Memory does not advance.
@@ -255,14 +255,14 @@ class Agent:
             if greedy
             else self._rng.integers(2**63, size=(batch.envs,), dtype=np.uint64)
         )
-        commands = np.empty((batch.envs, layout.continuous), np.float32)
-        if (failed := self._runner.act(batch, 0, streams, GREEDY if greedy else SAMPLE, commands)) >= 0:
+        env_actions = np.empty((batch.envs, layout.continuous), np.float32)
+        if (failed := self._runner.act(batch, 0, streams, GREEDY if greedy else SAMPLE, env_actions)) >= 0:
             raise _cannot_act(batch, failed)
         state = self.initial_state(batch.envs)
         state[:, 0], state[:, 1 : 1 + self._policy.network.state] = 1, batch.states[1]
         if width:
             feedback.advance(layout, batch.features[0, :, -width:], batch.actions[0], state[:, -width:])
-        return commands, state
+        return env_actions, state
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Agent, (self._policy,), {"_state": self._state}

@@ -121,11 +121,11 @@ class Runner:
         assert isinstance(self.engine, CompiledEngine)
         return self.engine.task(self._acting if acting else self._valuing, self.arguments(batch))
 
-    def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, commands: np.ndarray) -> int:
+    def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, env_actions: np.ndarray) -> int:
         """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
         arguments, choices, rows, _ = self._of(batch)
         self.engine.forward(self._acting, arguments, rows[t])
-        return choose.unchecked(choices, t, streams, epsilon, commands)
+        return choose.unchecked(choices, t, streams, epsilon, env_actions)
 
     def think(self, batch: Batch, rows: np.ndarray) -> None:
         """Fill the outputs and the next memory of some rows only."""

@@ -19,7 +19,7 @@ class Experience:
     def __init__(self, batch: Batch) -> None:
         interface, shape = batch.interface, batch.rewards.shape
         layout = interface.actions
-        actions = layout.batched(as_table(batch.actions), layout.commands(as_table(batch.actions)))
+        actions = layout.batched(as_table(batch.actions), layout.env_actions(as_table(batch.actions)))
         parts = (structure.at(actions, path) for path, _ in structure.leaves(layout.space))
         self.observations: Any = interface.observations.read(batch.features[:-1], batch.pixels[:-1])
         self.actions: Any = structure.assemble(

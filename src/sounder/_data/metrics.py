@@ -57,7 +57,9 @@ class Metrics:
         if count := int(np.count_nonzero(batch.episode_lengths)):
             ended = batch.episode_lengths > 0
             self.log("undiscounted_return", sum(batch.episode_returns[ended].tolist()) / count, count)
-            self.log("discounted_return", sum(batch.episode_discounted_returns[ended].tolist()) / count, count)
+            self.log(
+                "discounted_return", sum(batch.episode_discounted_returns[ended].tolist()) / count, count
+            )
 
     def merge(self, other: "Metrics") -> None:
         self.descent += other.descent

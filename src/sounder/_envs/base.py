@@ -56,7 +56,7 @@ class SeveralAgents(ConfigError):
 class AgentGroup:
     """Agents that share a rollout. Column `n * len(places) + k` is the `k`th of them in environment `n`.
 
-    `commands` has the continuous parts of their next actions, in the environment's units.
+    `env_actions` has the continuous parts of their next actions, in the environment's units.
     """
 
     rollout: Rollout
@@ -67,7 +67,7 @@ class AgentGroup:
 
     def __init__(self, envs: "Envs", places: Sequence[int], interface: Interface) -> None:
         self.places, self.columns = places, len(places) * len(envs.placement.indices)
-        self.commands = np.zeros((self.columns, interface.actions.continuous), np.float32)
+        self.env_actions = np.zeros((self.columns, interface.actions.continuous), np.float32)
 
 
 class Envs(ABC):

@@ -61,7 +61,7 @@ class EnvList(EnvInstances):
         features = rollout.features[t + 1, :, self._columns]
         rewards: Any = rollout.rewards[t].data  # A memoryview takes one number sooner than an array does.
         plain_shape, outcome = None if self._masked else self._plain_shape, base.RUNNING
-        separate, ndarray = self._actions.separate(rollout.actions[t], groups[0].commands), np.ndarray
+        separate, ndarray = self._actions.separate(rollout.actions[t], groups[0].env_actions), np.ndarray
         for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
             try:
                 try:

@@ -85,7 +85,7 @@ class Games(EnvInstances):
                 group, column = self._seat(n, place)
                 if group not in chosen:
                     rollout = group.rollout
-                    chosen[group] = rollout.interface.actions.separate(rollout.actions[0], group.commands)
+                    chosen[group] = rollout.interface.actions.separate(rollout.actions[0], group.env_actions)
                 actions[place] = chosen[group][column]
                 episode.moves[place] += 1
             try:

@@ -129,7 +129,7 @@ class _FirstLegal(AgentGroup):
         self.rollout = Rollout()
         vars(self.rollout).update(Block(fields).arrays, interface=interface)
         self.rollout.valid[:] = True
-        self.commands[:] = actions.commands(self.rollout.actions[0])
+        self.env_actions[:] = actions.env_actions(self.rollout.actions[0])
 
     def choose(self) -> None:
         if self.rollout.masks.size:

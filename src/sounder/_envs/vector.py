@@ -84,9 +84,9 @@ class EnvVector(Envs):
 
     def step(self, groups: Sequence[AgentGroup], t: int) -> int:
         self.steps += 1
-        rollout, commands = groups[0].rollout, groups[0].commands
+        rollout, env_actions = groups[0].rollout, groups[0].env_actions
         try:
-            return self._step(rollout, t, rollout.interface.actions.batched(rollout.actions[t], commands))
+            return self._step(rollout, t, rollout.interface.actions.batched(rollout.actions[t], env_actions))
         except (Raised, Malformed) as fault:
             self._discard(fault)
             rollout.valid[t], rollout.rewards[t] = False, 0.0

@@ -136,15 +136,15 @@ def _explore(masks: np.ndarray, row: int, begin: int, end: int, uniform: float) 
 
 
 @kernel((_CHOICES, int64, uint64[::1], float64, MATRIX))
-def choose(choices: Choices, t: int, streams: np.ndarray, epsilon: float, commands: np.ndarray) -> int:
+def choose(choices: Choices, t: int, streams: np.ndarray, epsilon: float, env_actions: np.ndarray) -> int:
     """Pick the actions of step `t`: a draw from the policy if `epsilon` is negative, else epsilon-greedy.
 
-    `commands` gets the continuous actions as the environment wants them. Rows that are not `valid` use up no
+    `env_actions` gets the continuous actions as the environment wants them. Rows that are not `valid` use up no
     random numbers. Returns the first valid environment with a non-finite feature or output or with no legal
     action, and otherwise -1.
     """
     sizes, bounds, distribution, features, masks, outputs, actions, valid = choices
-    envs, continuous = commands.shape
+    envs, continuous = env_actions.shape
     for n in range(envs):
         row = t * envs + n
         sampling, begin, poison = epsilon < 0 and valid[row], 0, ZERO
@@ -167,7 +167,7 @@ def choose(choices: Choices, t: int, streams: np.ndarray, epsilon: float, comman
                 action = np.float32(INSIDE * (2 * _uniform(streams, n) - 1))
             poison += action * ZERO
             actions[row, len(sizes) + k] = action
-            commands[n, k] = min(max(bounds[0, k] + bounds[1, k] * action, bounds[2, k]), bounds[3, k])
+            env_actions[n, k] = min(max(bounds[0, k] + bounds[1, k] * action, bounds[2, k]), bounds[3, k])
         if valid[row] and poison != ZERO:
             return n
     return -1

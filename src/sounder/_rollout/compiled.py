@@ -72,9 +72,9 @@ def _copy_row(source: np.ndarray, row: int, target: np.ndarray, place: int) -> N
 
 
 @inner
-def _feed_back(width: int, choices: Choices, steps: Steps, t: int, commands: np.ndarray) -> None:
+def _feed_back(width: int, choices: Choices, steps: Steps, t: int, env_actions: np.ndarray) -> None:
     """Do what `feedback.advance` does, and write the reward too."""
-    features, bounds, envs = steps.features, choices.bounds, len(commands)
+    features, bounds, envs = steps.features, choices.bounds, len(env_actions)
     end = features.shape[1]
     for n in range(envs):
         row, column = t * envs + n, end - width
@@ -82,8 +82,8 @@ def _feed_back(width: int, choices: Choices, steps: Steps, t: int, commands: np.
             for option in range(choices.sizes[k]):
                 features[row + envs, column + option] = option == choices.actions[row, k]
             column += choices.sizes[k]
-        for k in range(commands.shape[1]):
-            features[row + envs, column + k] = (commands[n, k] - bounds[0, k]) / max(bounds[1, k], 1e-30)
+        for k in range(env_actions.shape[1]):
+            features[row + envs, column + k] = (env_actions[n, k] - bounds[0, k]) / max(bounds[1, k], 1e-30)
         features[row + envs, end + REWARD] = steps.rewards[row]
         features[row + envs, end + STEP_COUNT] = features[row, end + STEP_COUNT] + 1
 
@@ -136,7 +136,7 @@ def _roll(
     stop: int,
     streams: np.ndarray,
     epsilon: float,
-    commands: np.ndarray,
+    env_actions: np.ndarray,
     is_taken: bool,
 ) -> tuple[int, int]:
     """If the `first` step `is_taken` already, this only does what comes between that and the resets."""
@@ -146,13 +146,13 @@ def _roll(
             for n in range(envs):
                 plan.rows[n] = t * envs + n
             _play(kernels[0], plan.acting, plan.rows, 1, envs)
-            failed = _choose(kernels[1], choices, t, streams, epsilon, commands)
+            failed = _choose(kernels[1], choices, t, streams, epsilon, env_actions)
             if failed >= 0:
                 return t, failed
             vector.progress[STEPS] += 1
-            outcome = _step_all(kernels[2], vector, steps, t, 0, choices.actions, t * envs, commands)
+            outcome = _step_all(kernels[2], vector, steps, t, 0, choices.actions, t * envs, env_actions)
         if plan.feedback:
-            _feed_back(plan.feedback, choices, steps, t, commands)
+            _feed_back(plan.feedback, choices, steps, t, env_actions)
         if outcome == RUNNING:
             continue
         failed = _end_episodes(plan, steps, t)
@@ -191,7 +191,11 @@ class CompiledRollout:
 
     def _advance(self, batch: Batch, first: int, stop: int) -> tuple[int, int]:
         """Return the row that it came to, and an environment that cannot act there or else -1."""
-        streams, epsilon, commands = self._selector.streams, self._selector.epsilon, self._player.commands
+        streams, epsilon, env_actions = (
+            self._selector.streams,
+            self._selector.epsilon,
+            self._player.env_actions,
+        )
         self._critic.arguments(batch)  # That brings its shared values up to date, as `choices` does.
         choices = self._runner.choices(batch)
         if (plan := self._plans.get(batch)) is None:
@@ -200,7 +204,7 @@ class CompiledRollout:
         with envs.lent(batch) as (vector, steps):
             arguments, stop = (vector, steps, plan, choices), min(stop, first + envs.room)
             try:
-                return self._roll(*arguments, first, stop, streams, epsilon, commands, False)
+                return self._roll(*arguments, first, stop, streams, epsilon, env_actions, False)
             except Exception as error:  # Python takes over from one environment, and then finishes this step.
                 envs.steps = int(vector.progress[STEPS])
                 t, failure = first + envs.steps - before - 1, error
@@ -208,7 +212,7 @@ class CompiledRollout:
                 envs.finish_reset([self._player], t, failure)
             else:
                 envs.finish_step(self._player, t, failure)
-                if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, commands, True)[1]) >= 0:
+                if (failed := self._roll(*arguments, t, t + 1, streams, epsilon, env_actions, True)[1]) >= 0:
                     return t + 1, failed
                 envs.reset([self._player], t)
         self._player.restart(t)

@@ -78,7 +78,7 @@ class AgentExpert(Expert):
             actions, after = teacher.act_batch(observations, state[envs], mask=mask, reward=rewards[envs])
             if width:
                 taken = self._layout.separate(
-                    batch.actions[t, envs], self._layout.commands(batch.actions[t, envs])
+                    batch.actions[t, envs], self._layout.env_actions(batch.actions[t, envs])
                 )
                 own = teacher._interface.actions
                 feedback.advance(

@@ -35,7 +35,7 @@ class PolicyRunner(AgentGroup):
         self.selector.begin_episodes(range(self.columns))
 
     def act(self, t: int) -> None:
-        if (failed := self.selector.choose(self.rollout, t, self.commands)) >= 0:
+        if (failed := self.selector.choose(self.rollout, t, self.env_actions)) >= 0:
             raise self.cannot_act(self.rollout, t, failed)
 
     def observe(self, t: int, outcome: int) -> None:
@@ -96,7 +96,7 @@ class TurnRunner(PolicyRunner):
         if len(columns := now.valid[0].nonzero()[0]):
             for array in self._decision:
                 array[0, columns] = array[1, columns]
-            if (failed := self.selector.choose_few(now, columns, self.commands)) >= 0:
+            if (failed := self.selector.choose_few(now, columns, self.env_actions)) >= 0:
                 raise self.cannot_act(now, 0, failed)
             self.chosen[columns], self.due[columns] = now.actions[0, columns], False
 

@@ -39,15 +39,15 @@ class Selector(ABC):
     def blank_batch(self, steps: int, columns: int) -> Batch: ...
 
     @abstractmethod
-    def choose(self, batch: Batch, t: int, commands: np.ndarray) -> int:
+    def choose(self, batch: Batch, t: int, env_actions: np.ndarray) -> int:
         """Fill the actions of step `t` where it is valid, and their continuous parts in the environment's units.
 
         Return a column that cannot act, or else -1.
         """
 
-    def choose_few(self, batch: Batch, columns: np.ndarray, commands: np.ndarray) -> int:
+    def choose_few(self, batch: Batch, columns: np.ndarray, env_actions: np.ndarray) -> int:
         """Choose at step 0, where only these columns are valid, and leave the memory of the others alone."""
-        return self.choose(batch, 0, commands)
+        return self.choose(batch, 0, env_actions)
 
     def begin_episodes(self, envs: Iterable[int]) -> None:  # noqa: B027
         """Note that these environments begin an episode."""
@@ -70,10 +70,10 @@ class PolicySelector(Selector):
     def blank_batch(self, steps: int, columns: int) -> Batch:
         return Batch(self.interface, self.runner.network.blank_batch(steps, columns).block)
 
-    def choose(self, batch: Batch, t: int, commands: np.ndarray) -> int:
-        return self.runner.act(batch, t, self.streams, self.epsilon, commands)
+    def choose(self, batch: Batch, t: int, env_actions: np.ndarray) -> int:
+        return self.runner.act(batch, t, self.streams, self.epsilon, env_actions)
 
-    def choose_few(self, batch: Batch, columns: np.ndarray, commands: np.ndarray) -> int:
+    def choose_few(self, batch: Batch, columns: np.ndarray, env_actions: np.ndarray) -> int:
         if self.stand_ins:
             played: dict[Runner, list[int]] = {}
             for column in columns.tolist():
@@ -82,7 +82,7 @@ class PolicySelector(Selector):
                 runner.think(batch, np.array(own))
         else:
             self.runner.think(batch, columns)
-        return choose.unchecked(self.runner.choices(batch), 0, self.streams, self.epsilon, commands)
+        return choose.unchecked(self.runner.choices(batch), 0, self.streams, self.epsilon, env_actions)
 
 
 class _Baseline(Selector):
@@ -93,7 +93,7 @@ class _Baseline(Selector):
         fields["actions"] = fields["actions"][0], np.float64  # The environment gets just what was chosen.
         return Batch(self.interface, Block(fields))
 
-    def choose(self, batch: Batch, t: int, commands: np.ndarray) -> int:
+    def choose(self, batch: Batch, t: int, env_actions: np.ndarray) -> int:
         layout = self.interface.actions
         masks = batch.masks[t] if self.interface.masks else np.ones((batch.envs, layout.logits), bool)
         for n in np.flatnonzero(batch.valid[t]).tolist():
@@ -101,7 +101,7 @@ class _Baseline(Selector):
                 return n
             batch.actions[t, n] = action
         if layout.continuous:
-            commands[:] = layout.commands(batch.actions[t])
+            env_actions[:] = layout.env_actions(batch.actions[t])
         return -1
 
     @abstractmethod

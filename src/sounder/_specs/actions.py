@@ -97,7 +97,7 @@ class ActionLayout:
     def conversions(self) -> dict[int, Conversion]:
         """What gives the numbers of each Box that is not float32, by its first column.
 
-        It takes the policy's own numbers if there are `exact_bounds`, and otherwise the `commands`.
+        It takes the policy's own numbers if there are `exact_bounds`, and otherwise the `env_actions`.
         """
         plain = np.repeat([[0.0], [1.0]], self.continuous, axis=1)
         origin, scale = plain if self.exact_bounds is None else self.exact_bounds[:2]
@@ -111,33 +111,33 @@ class ActionLayout:
             if isinstance(leaf, spaces.Box) and leaf.dtype != np.float32 and leaf.low.size
         }
 
-    def _decode(self, leaf: Any, columns: slice, actions: np.ndarray, commands: np.ndarray) -> np.ndarray:
+    def _decode(self, leaf: Any, columns: slice, actions: np.ndarray, env_actions: np.ndarray) -> np.ndarray:
         shape = (len(actions), *leaf.shape)
         if not isinstance(leaf, spaces.Box):
             chosen = actions[:, columns]
             chosen = chosen.astype(np.int64) + self.starts[columns] if self._offset else chosen
             return chosen.astype(leaf.dtype).reshape(shape)
         if leaf.dtype == np.float32 or not leaf.low.size:
-            return commands[:, columns].reshape(shape).astype(leaf.dtype)
-        numbers = commands if self.exact_bounds is None else actions[:, len(self.sizes) :]
+            return env_actions[:, columns].reshape(shape).astype(leaf.dtype)
+        numbers = env_actions if self.exact_bounds is None else actions[:, len(self.sizes) :]
         return self.conversions[columns.start](numbers[:, columns]).astype(leaf.dtype).reshape(shape)
 
-    def batched(self, actions: np.ndarray, commands: np.ndarray) -> Any:
+    def batched(self, actions: np.ndarray, env_actions: np.ndarray) -> Any:
         """New arrays as a vector environment takes them."""
         return structure.assemble(
-            self.space, (self._decode(*leaf, actions, commands) for leaf in self.leaves)
+            self.space, (self._decode(*leaf, actions, env_actions) for leaf in self.leaves)
         )
 
-    def separate(self, actions: np.ndarray, commands: np.ndarray) -> np.ndarray | list[Any]:
+    def separate(self, actions: np.ndarray, env_actions: np.ndarray) -> np.ndarray | list[Any]:
         """A member of the space for each row."""
         if self._plain_choice:
             return actions[:, 0].astype(self.space.dtype)
         if self._plain_vector:
-            return commands.copy()
+            return env_actions.copy()
         leaf, columns = self.leaves[0]
         if leaf is self.space and (leaf.shape or type(leaf) is spaces.Discrete):
-            return self._decode(leaf, columns, actions, commands)
-        parts = [self._decode(*leaf, actions, commands) for leaf in self.leaves]
+            return self._decode(leaf, columns, actions, env_actions)
+        parts = [self._decode(*leaf, actions, env_actions) for leaf in self.leaves]
         kinds = [isinstance(leaf, spaces.Box) for leaf, _ in self.leaves]
         return [
             structure.assemble(
@@ -146,7 +146,7 @@ class ActionLayout:
             for n in range(len(actions))
         ]
 
-    def commands(self, actions: Any) -> Any:
+    def env_actions(self, actions: Any) -> Any:
         """Return the continuous part of an array or a graph's tensor of actions, in the environment's units."""
         return scaled(actions[..., len(self.sizes) :], *self.bounds)
 

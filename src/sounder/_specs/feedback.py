@@ -14,7 +14,7 @@ def of_actions(layout: ActionLayout, actions: Any) -> list[Any]:
     parts = [layout.one_hot(actions[..., : len(layout.sizes)])] if layout.logits else []
     if layout.continuous:
         centre, half_range = layout.bounds[:2]
-        parts.append((layout.commands(actions) - centre) / np.maximum(half_range, 1e-30))
+        parts.append((layout.env_actions(actions) - centre) / np.maximum(half_range, 1e-30))
     return parts
 
 

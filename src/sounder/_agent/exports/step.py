@@ -255,7 +255,7 @@ def _action(layout: ActionLayout, path: structure.Path, leaf: Any, span: slice, 
     if isinstance(leaf, spaces.Box):
         conversion = layout.conversions.get(span.start)
         is_exact = conversion and layout.exact_bounds is not None
-        x = (actions[:, len(layout.sizes) :] if is_exact else layout.commands(actions))[:, span]
+        x = (actions[:, len(layout.sizes) :] if is_exact else layout.env_actions(actions))[:, span]
     else:
         x, conversion, sizes, first = actions[:, span], None, layout.sizes[span], layout.starts[span]
         if _is_far(sizes, first):

@@ -216,7 +216,7 @@ class CompiledEnvs(EnvList):
 
     def _step_from(self, group: AgentGroup, t: int, first: int) -> int:
         actions = np.ascontiguousarray(group.rollout.actions[t], np.float32)
-        return self._step_all(*self._arguments(group.rollout), t, first, actions, 0, group.commands)
+        return self._step_all(*self._arguments(group.rollout), t, first, actions, 0, group.env_actions)
 
     def _arguments(self, rollout: Rollout) -> tuple[VectorEnvState, Steps]:
         if (steps := self._views.get(rollout)) is None:

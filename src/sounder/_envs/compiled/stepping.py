@@ -159,12 +159,12 @@ def _call(vector: VectorEnvState, steps: Steps, starting: bool, n: int, row: int
 
 
 @inlined
-def _decode(vector: VectorEnvState, actions: np.ndarray, row: int, commands: np.ndarray, n: int) -> None:
+def _decode(vector: VectorEnvState, actions: np.ndarray, row: int, env_actions: np.ndarray, n: int) -> None:
     for k in range(len(vector.firsts)):
         vector.action[k] = int(actions[row, k]) + vector.firsts[k]
     bounds = vector.bounds
-    for k in range(commands.shape[1]):
-        number = bounds[0, k] + bounds[1, k] * actions[row, k] if vector.exact else commands[n, k]
+    for k in range(env_actions.shape[1]):
+        number = bounds[0, k] + bounds[1, k] * actions[row, k] if vector.exact else env_actions[n, k]
         number = min(max(np.rint(number) if vector.whole else number, bounds[2, k]), bounds[3, k])
         if vector.whole:
             vector.action[k] = number
@@ -189,7 +189,7 @@ def step_all(
     first: int,
     actions: np.ndarray,
     offset: int,
-    commands: np.ndarray,
+    env_actions: np.ndarray,
 ) -> int:
     """Do what `Envs.step` does, from the `first` environment on. Their actions begin at row `offset`."""
     states, envs, outcome, started = vector.states, len(vector.states), RUNNING, now()
@@ -200,7 +200,7 @@ def step_all(
     noted, width = integers_at(address(vector.journal[vector.progress[NOTED] - 1]), 0), len(vector.action)
     for n in range(first, envs):
         row = t * envs + n
-        _decode(vector, actions, offset + n, commands, n)
+        _decode(vector, actions, offset + n, env_actions, n)
         if not vector.notes_bytes:
             for k in range(width):
                 noted[n * width + k] = vector.action[k]
