@@ -41,6 +41,16 @@ class WholeBond(Bond):
         return self.put_in(float(action))
 
 
+class Seed(WholeBond):
+    """Only the first choice counts: eat the seed for 3 now, or have 5 at the end."""
+
+    def advance(self, action, rng):
+        first = self.time == 0
+        self.time, self.held = self.time + 1, self.held + action * first
+        over = self.time == self.length
+        return 3.0 * first * (1 - action) + 5 * self.held * over, over
+
+
 class Savers(Together):
     """Two agents, each with a bond of its own."""
 
@@ -93,15 +103,19 @@ def test_and_by_action_values(algo, env, length, steps):
     assert learnt(env, algo, steps, env_kwargs={"length": length}, model=sounder.Model(hidden=(32, 32))) > 3.9
 
 
+def test_and_where_one_choice_decides():
+    assert learnt(Seed, "ppo", "200k", env_kwargs={"length": 150}) == 5
+
+
 def test_and_in_a_game():
     assert learnt(Savers, "ppo", "60k", env_kwargs={"length": 80}, model=sounder.Model(hidden=(32, 32))) > 3.9
 
 
 def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_extended(tmp_path):
-    algo = sounder.PPO(rollout=250, epochs=1)
-    sounder.train(Bond, algo, steps=20_000, envs=8, workers=1, out=tmp_path, progress=False)
-    run = sounder.resume(tmp_path, env=Bond, steps=60_000, progress=False)
-    expected = [100 * 8 ** (n / 6) for n in range(6)] + [4 * 200] * 24
+    algo, env = sounder.PPO(rollout=250, epochs=1), lambda: Endless(limit=210)
+    sounder.train(env, algo, steps=20_000, envs=8, workers=1, out=tmp_path, progress=False)
+    run = sounder.resume(tmp_path, env=env, steps=60_000, progress=False)
+    expected = [70 * 12 ** (n / 6) for n in range(6)] + [4 * 210] * 24
     assert [1 / (1 - row["gamma"]) for row in run.metrics] == pytest.approx(expected)
 
 

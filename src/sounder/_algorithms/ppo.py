@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms import deviation_floor, novelty, rate_control
+from sounder._algorithms import deviation_floor, novelty, rare_rewards, rate_control
 from sounder._algorithms.actor_critic import ActorCritic
 from sounder._algorithms.ppo_defaults import ppo_defaults
 from sounder.errors import ConfigError
@@ -45,6 +45,7 @@ class PPO(ActorCritic):
         positive, "KL that the penalty aims at; an update stops early when well past it"
     )
     recompute_advantages: bool = setting(flag, "estimate advantages again before each epoch")
+    rare_rewards: bool = setting(flag, "suit the advantages to rewards that are far apart")
     rate_kl: float = setting(positive, "only as much of lr is used as keeps an update's KL near this")
     deviation_floor: Schedule = setting(
         read_schedule, "an entropy bonus sets in while the deviation of continuous actions is under this"
@@ -82,10 +83,13 @@ class PPO(ActorCritic):
             saturation=learner.now(self.saturation_penalty),
         )
         at_once = self.epochs_at_once()
+        estimation = rare_rewards.estimation(
+            learner, self.gae_lambda, self.normalize_advantages, self.rare_rewards
+        )
         for epoch in range(0, self.epochs, at_once):
             if epoch == 0 or self.recompute_advantages:
                 values = learner.predict(batch).values if epoch else None
-                learner.estimate(batch, self.gae_lambda, self.normalize_advantages, values)
+                learner.estimate(batch, *estimation, values)
             kl = learner.epoch(batch, loss, self.minibatch, at_once)
             if self.target_kl and kl > (4 if penalised else 1.5) * self.target_kl:
                 break

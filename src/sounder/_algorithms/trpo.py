@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sounder._algorithms import rare_rewards
 from sounder._algorithms.actor_critic import ActorCritic
 from sounder._algorithms.ppo import PPO
 from sounder.learning import (
@@ -56,19 +57,25 @@ class TRPO(Algorithm):
     cg_steps: int = setting(integer(), "iterations of conjugate gradient", 10)
     damping: float = setting(number(0, 1e6), "added to the Fisher matrix's diagonal", 0.1)
     line_search_steps: int = setting(integer(), "shorter steps to try before giving up", 10)
+    rare_rewards: bool = inherit(PPO, "rare_rewards")
     epochs: int = inherit(PPO, "epochs")
     minibatch: int = inherit(PPO, "minibatch")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         batch = {"envs": 32, "rollout": 32} if task.memory or task.pixels else {"envs": 8, "rollout": 256}
         critic = {"epochs": 5, "minibatch": 128, "lr": Linear(1e-3)}
-        return super().defaults(task) | batch | critic | {"gae_lambda": 0.95, "entropy": 0.0}
+        return (
+            super().defaults(task)
+            | batch
+            | critic
+            | {"gae_lambda": 0.95, "rare_rewards": self.gae_lambda is None, "entropy": 0.0}
+        )
 
     def epochs_at_once(self) -> int:
         return self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        learner.estimate(batch, self.gae_lambda, normalize=True)
+        learner.estimate(batch, *rare_rewards.estimation(learner, self.gae_lambda, True, self.rare_rewards))
         learner.log("line_search_failed", not self._step_policy(learner, batch))
         learner.epoch(batch, Loss(policy=None), self.minibatch, self.epochs)
 

@@ -18,16 +18,20 @@ GAMMA = 0.999
 GROWN = "horizon_grown"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
+_RECENT_STEPS = 10_000
 _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
 
 
 def discount(algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress) -> float:
     """Return the discount for the update on this batch."""
+    if algorithm.limit_horizon:
+        _follow_rewards(state, batch)
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
     if algorithm.grow_horizon and (grown := growth(state, progress)) < 1:
         last = min(limit, 1 / (1 - GAMMA))
-        first = min(first_horizon(state, batch), algorithm.longest_first_horizon, last)
+        first = min(first_horizon(state, batch), algorithm.longest_first_horizon)
+        first = min(max(first, _EPISODES_AHEAD * reward_gap(state)), last)
         limit = first ** (1 - grown) * last**grown
     return min(algorithm.gamma, 1 - 1 / limit)
 
@@ -47,6 +51,25 @@ def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
     if "episode_steps" not in state:
         return math.inf
     return max(_SHORTEST, _EPISODES_AHEAD * state["episode_squares"] / state["episode_steps"])
+
+
+def reward_gap(state: dict[str, float]) -> float:
+    """Return the usual number of steps from one reward to the next, or else 1 if episodes do not terminate.
+
+    Where that is long, nothing but a late payoff can be learnt from, and a short horizon or trace only hides it.
+    """
+    gap = state.get("recent_steps", 0.0) / max(state.get("recent_rewarded", 0.0), 1.0)
+    return max(1.0, min(gap, state.get("terminated_length", 0.0)))
+
+
+def _follow_rewards(state: dict[str, float], batch: Batch) -> None:
+    kept = max(0.0, 1 - batch.rewards.size / _RECENT_STEPS)
+    state["recent_steps"] = kept * state.get("recent_steps", 0.0) + int(np.count_nonzero(batch.valid[:-1]))
+    state["recent_rewarded"] = kept * state.get("recent_rewarded", 0.0) + int(np.count_nonzero(batch.rewards))
+    if count := np.count_nonzero(batch.episode_lengths):
+        length = int(batch.episode_lengths.sum(where=batch.terminated)) / count
+        before = state.get("terminated_length", length)
+        state["terminated_length"] = float(length + _KEPT_OF_AN_EPISODE**count * (before - length))
 
 
 def first_horizon(state: dict[str, float], batch: Batch) -> float:

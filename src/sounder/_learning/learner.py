@@ -93,6 +93,11 @@ class Learner:
         """Floats that last from one update to the next, and are saved in checkpoints."""
         return self._state.scalars
 
+    @property
+    def reward_gap(self) -> float:
+        """The usual steps from one reward to the next, in episodes that terminate. It is 1 without `limit_horizon`."""
+        return horizon.reward_gap(self.state)
+
     def now(self, schedule: Schedule) -> float:
         """Return the current value of a setting that may be a schedule."""
         return value_at(schedule, self._progress)

@@ -71,7 +71,7 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _BEFORE_A_SETTING = {
-    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards"), False),
+    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards"), False),
     **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
 }
 """What runs did before they had these settings, whose defaults depend on the run."""
