@@ -84,7 +84,7 @@ class PPO(ActorCritic):
         )
         at_once = self.epochs_at_once()
         estimation = rare_rewards.estimation(
-            learner, self.gae_lambda, self.normalize_advantages, self.rare_rewards
+            learner, batch, self.gae_lambda, self.normalize_advantages, self.rare_rewards
         )
         for epoch in range(0, self.epochs, at_once):
             if epoch == 0 or self.recompute_advantages:

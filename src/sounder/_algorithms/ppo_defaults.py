@@ -18,7 +18,7 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
     shared = {
         "clip": 0.2,
         "grow_horizon": given.gamma is None,
-        "rare_rewards": given.gae_lambda is None and given.normalize_advantages is None,
+        "rare_rewards": given.gamma is given.gae_lambda is given.normalize_advantages is None,
         "saturation_penalty": Linear(0.01) if given.entropy is None else 0.0,
         "target_kl": 0.01 if given.objective == "kl" else None,
         "recompute_advantages": False,

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sounder.learning import Learner
+    from sounder.learning import Batch, Learner
 
 _FAR_APART = 50
 
 
-def estimation(learner: Learner, gae_lambda: float, normalize: bool, adapt: bool) -> tuple[float, bool]:
+def estimation(
+    learner: Learner, batch: Batch, gae_lambda: float, normalize: bool, adapt: bool
+) -> tuple[float, bool]:
     """Return the decay of the trace and whether to standardise, changed to suit rare rewards if they are to `adapt`.
 
     Under a trace that is shorter than the gap between rewards, a payoff reaches its cause only through the critic. And
@@ -19,4 +21,5 @@ def estimation(learner: Learner, gae_lambda: float, normalize: bool, adapt: bool
     """
     if not adapt:
         return gae_lambda, normalize
-    return max(gae_lambda, 1 - 1 / learner.reward_gap), normalize and learner.reward_gap < _FAR_APART
+    gap = learner.reward_gap(batch)
+    return max(gae_lambda, 1 - 1 / gap), normalize and gap < _FAR_APART

@@ -68,14 +68,16 @@ class TRPO(Algorithm):
             super().defaults(task)
             | batch
             | critic
-            | {"gae_lambda": 0.95, "rare_rewards": self.gae_lambda is None, "entropy": 0.0}
+            | {"gae_lambda": 0.95, "rare_rewards": self.gamma is self.gae_lambda is None, "entropy": 0.0}
         )
 
     def epochs_at_once(self) -> int:
         return self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        learner.estimate(batch, *rare_rewards.estimation(learner, self.gae_lambda, True, self.rare_rewards))
+        learner.estimate(
+            batch, *rare_rewards.estimation(learner, batch, self.gae_lambda, True, self.rare_rewards)
+        )
         learner.log("line_search_failed", not self._step_policy(learner, batch))
         learner.epoch(batch, Loss(policy=None), self.minibatch, self.epochs)
 

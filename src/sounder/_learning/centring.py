@@ -30,11 +30,10 @@ def follow_offset(
     Under a growing horizon it sets in by degrees. Until then a new critic overrates what it has not seen of a task with
     costs, which makes the agent explore.
     """
-    valid = batch.valid[:-1]
-    count = int(np.count_nonzero(valid))
+    count = len(rewards := rewards[batch.valid[:-1]])
     kept = max(0.0, 1 - count / max(_FEWEST_STEPS, _SHARE_OF_STEPS * steps))
-    paid = float(rewards.sum(where=valid, dtype=np.float64))
-    forgone = (1 - gamma) * count + gamma * int(np.count_nonzero(batch.terminated & valid))
+    paid = float(np.add.reduce(rewards, dtype=np.float64))
+    forgone = (1 - gamma) * count + gamma * int(np.count_nonzero(batch.terminated))
     paid = state["recent_rewards"] = kept * state.get("recent_rewards", 0.0) + paid
     forgone = state["recent_discounting"] = kept * state.get("recent_discounting", 0.0) + forgone
     if forgone:
@@ -43,4 +42,6 @@ def follow_offset(
 
 def centred(rewards: np.ndarray, terminated: np.ndarray, gamma: float, offset: float) -> np.ndarray:
     """Return the rewards under which every value is lower by `offset`."""
+    if not np.count_nonzero(terminated):
+        return np.subtract(rewards, (1 - gamma) * offset, dtype=np.float64)
     return rewards - np.where(terminated, offset, (1 - gamma) * offset)

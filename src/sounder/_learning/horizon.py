@@ -6,6 +6,7 @@ What these functions remember is in an algorithm's `state`, and so is saved.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,15 +24,15 @@ _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
 
 
-def discount(algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress) -> float:
-    """Return the discount for the update on this batch."""
-    if algorithm.limit_horizon:
-        _follow_rewards(state, batch)
+def discount(
+    algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress, gap: Callable[[Batch], float]
+) -> float:
+    """Return the discount for the update on this batch. `gap` gives its `reward_gap`."""
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
     if algorithm.grow_horizon and (grown := growth(state, progress)) < 1:
         last = min(limit, 1 / (1 - GAMMA))
         first = min(first_horizon(state, batch), algorithm.longest_first_horizon)
-        first = min(max(first, _EPISODES_AHEAD * reward_gap(state)), last)
+        first = min(max(first, _EPISODES_AHEAD * gap(batch)), last)
         limit = first ** (1 - grown) * last**grown
     return min(algorithm.gamma, 1 - 1 / limit)
 
@@ -53,16 +54,11 @@ def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
     return max(_SHORTEST, _EPISODES_AHEAD * state["episode_squares"] / state["episode_steps"])
 
 
-def reward_gap(state: dict[str, float]) -> float:
+def reward_gap(state: dict[str, float], batch: Batch) -> float:
     """Return the usual number of steps from one reward to the next, or else 1 if episodes do not terminate.
 
     Where that is long, nothing but a late payoff can be learnt from, and a short horizon or trace only hides it.
     """
-    gap = state.get("recent_steps", 0.0) / max(state.get("recent_rewarded", 0.0), 1.0)
-    return max(1.0, min(gap, state.get("terminated_length", 0.0)))
-
-
-def _follow_rewards(state: dict[str, float], batch: Batch) -> None:
     kept = max(0.0, 1 - batch.rewards.size / _RECENT_STEPS)
     state["recent_steps"] = kept * state.get("recent_steps", 0.0) + int(np.count_nonzero(batch.valid[:-1]))
     state["recent_rewarded"] = kept * state.get("recent_rewarded", 0.0) + int(np.count_nonzero(batch.rewards))
@@ -70,6 +66,8 @@ def _follow_rewards(state: dict[str, float], batch: Batch) -> None:
         length = int(batch.episode_lengths.sum(where=batch.terminated)) / count
         before = state.get("terminated_length", length)
         state["terminated_length"] = float(length + _KEPT_OF_AN_EPISODE**count * (before - length))
+    gap = state["recent_steps"] / max(state["recent_rewarded"], 1.0)
+    return max(1.0, min(gap, state.get("terminated_length", 0.0)))
 
 
 def first_horizon(state: dict[str, float], batch: Batch) -> float:

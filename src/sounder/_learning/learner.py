@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sounder import returns
 from sounder._agent.runner import Runner
 from sounder._agent.time_limits import TimeLimits
 from sounder._compiler.engines.optimizer import Optimizer, TargetUpdate
@@ -15,6 +14,7 @@ from sounder._compiler.operations.rows import load
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
+from sounder._kernels.traces import trace
 from sounder._learning import centring, horizon
 from sounder._learning.base import Algorithm, declared_fields
 from sounder._learning.declarations import Spaces
@@ -76,6 +76,7 @@ class Learner:
         self.spaces = Spaces.of(runner.network.architecture.interface)
         self.gamma = algorithm.gamma
         """The discount of this update, after `limit_horizon` and `grow_horizon`."""
+        self._reward_gap: float | None = None
         self.lr = 0.0
         """The learning rate of this update. Setting it changes the steps that follow, until the update ends."""
         self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
@@ -93,10 +94,11 @@ class Learner:
         """Floats that last from one update to the next, and are saved in checkpoints."""
         return self._state.scalars
 
-    @property
-    def reward_gap(self) -> float:
-        """The usual steps from one reward to the next, in episodes that terminate. It is 1 without `limit_horizon`."""
-        return horizon.reward_gap(self.state)
+    def reward_gap(self, batch: Batch) -> float:
+        """Return the usual number of steps from one reward to the next, in episodes that terminate."""
+        if self._reward_gap is None:
+            self._reward_gap = horizon.reward_gap(self.state, batch)
+        return self._reward_gap
 
     def now(self, schedule: Schedule) -> float:
         """Return the current value of a setting that may be a schedule."""
@@ -131,16 +133,16 @@ class Learner:
     ) -> None:
         """Set the batch's advantages and returns by GAE, from `values` or those recorded while acting."""
         values = batch.values if values is None else values
-        advantages = returns.gae(
-            batch.scaled_rewards,
-            values[:-1],
-            batch.next_values(values),
-            batch.terminated,
-            batch.truncated,
-            gamma=self.gamma,
-            gae_lambda=gae_lambda,
+        if values.shape != batch.values.shape:
+            raise ConfigError(f"values must have the shape {batch.values.shape}, not {values.shape}.")
+        before, after = (
+            np.ascontiguousarray(x, np.float32) for x in (values[:-1], batch.next_values(values))
         )
-        batch.set_targets(advantages, advantages + values[:-1], normalize)
+        advantages, unweighted = np.empty_like(before), before[:0]
+        steps = batch.scaled_rewards, before, after, batch.terminated, batch.truncated
+        # This is `returns.gae` without its checks, which cost a small batch more than the sum does.
+        trace(*steps, self.gamma, gae_lambda, unweighted, unweighted, advantages)
+        batch.set_targets(advantages, advantages + before, normalize)
 
     def step(self, batch: Batch, loss: LossFunction, /, **keywords: Any) -> dict[str, float]:
         """Take one optimizer step on the whole batch. Return the means of what the loss logs."""
@@ -208,7 +210,8 @@ class Learner:
         """Make one update. `on_policy` says that the present weights collected the batch."""
         algorithm, state = self._algorithm, self.state
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
-        self.gamma = horizon.discount(algorithm, state, batch, progress)
+        self._reward_gap = None
+        self.gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
         if algorithm.limit_horizon or algorithm.grow_horizon:
             self.log("gamma", self.gamma)
         if algorithm.center_rewards:

@@ -84,6 +84,7 @@ class Objectives:
         self._by_function: dict[Any, BuiltLoss] = {}
         self._by_graph: dict[Any, BuiltLoss] = {}
         """A function that is made anew for each update is called again, and then found here."""
+        self._latest: tuple[Any, BuiltLoss] | None = None
 
     def of(
         self,
@@ -97,6 +98,22 @@ class Objectives:
 
         Keywords that are floats reach the loss as tensors. Each value of any other kind gets a graph of its own.
         """
+        if type(loss) is not stock.Loss or keywords or self._extra_loss:
+            self._latest = None
+            return self._find(loss, keywords, tables, trains, logs)
+        key = (
+            self._runner.graph,
+            loss,
+            tables.n_step,
+            trains,
+        )  # Small updates repeat one `Loss` many times over.
+        if not self._latest or self._latest[0] != key:
+            self._latest = key, self._find(loss, keywords, tables, trains, logs)
+        return self._latest[1]
+
+    def _find(
+        self, loss: LossFunction, keywords: dict[str, Any], tables: Tables, trains: bool, logs: bool
+    ) -> BuiltLoss:
         runner, (loss, keywords) = self._runner, as_function(loss, keywords)
         live = {name: x for name, x in keywords.items() if isinstance(x, _FLOATS)}
         if len(live) > len(COEFFICIENTS):

@@ -36,4 +36,4 @@ def minibatch_count(rows: np.ndarray, length: int, minibatch: int) -> int:
 
 def edges(rows: np.ndarray, parts: int) -> np.ndarray:
     """Return where to cut `rows` into near-equal parts, both ends included."""
-    return np.arange(parts + 1) * len(rows) // parts
+    return np.arange(parts + 1) * len(rows) // parts if parts > 1 else np.array([0, len(rows)])
