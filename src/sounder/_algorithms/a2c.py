@@ -32,15 +32,16 @@ def late_payoff_defaults(gamma: float | None, entropy: Schedule | None) -> dict[
     return {"center_rewards": gamma is None, "saturation_penalty": Linear(0.02) if entropy is None else 0.0}
 
 
-def single_step_defaults(algorithm: ActorCritic, task: Task) -> dict[str, Any]:
+def single_step_defaults(algorithm: ActorCritic, task: Task, share: float = 1.0) -> dict[str, Any]:
     """Return the defaults that A2C and IMPALA share: long rollouts, along which a reward reaches far back at once.
 
-    The first gradients of a memory are too faint for RMSprop's epsilon.
+    The first gradients of a memory are too faint for RMSprop's epsilon. Without one, a built-in network takes
+    a `share` of the highest rate that suits it.
     """
     own = late_payoff_defaults(algorithm.gamma, algorithm.entropy)
     if task.pixels:
         return own
-    rate = 3e-3 if task.memory or task.own_model else 8e-3 if task.continuous else 5e-3
+    rate = 3e-3 if task.memory or task.own_model else share * (8e-3 if task.continuous else 5e-3)
     rate *= math.sqrt(min(1, (algorithm.rollout or _ROLLOUT) / _ROLLOUT))  # A smaller batch is noisier.
     optimizer = "adam" if task.memory else "rmsprop"
     return own | {"rollout": _ROLLOUT, "gae_lambda": 0.96, "optimizer": optimizer, "lr": Linear(rate)}

@@ -40,7 +40,8 @@ class IMPALA(ActorCritic):
     buffers: int = setting(integer(), "rollouts that an actor may be ahead of the learner", 2)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
+        own = single_step_defaults(self, task, share=0.5)  # Large steps leave actors that lag too far behind.
+        return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | own
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(activation="relu" if spaces.continuous else "tanh")
