@@ -113,6 +113,7 @@ def run(processes):
     return [process.exitcode for process in processes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.posix), "spawn"])
 def test_processes_share_weights_moments_count_and_learning_rate(method, monkeypatch, pytestconfig):
     monkeypatch.syspath_prepend(pytestconfig.rootpath)  # A spawned process imports this file.

@@ -51,6 +51,7 @@ def test_ppo_with_two_workers_solves_cartpole():
     assert run.stop_reason == "target"
 
 
+@pytest.mark.slow
 def test_every_scheme_trains_in_workers_without_what_only_linux_has(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_LINUX)
     variables = importing_tests()

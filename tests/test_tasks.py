@@ -113,6 +113,7 @@ def test_compiled_it_follows_its_gymnasium_twin_step_for_step(name, twin):
         np.testing.assert_allclose(getattr(compiled, field), getattr(python, field), atol=2e-3, err_msg=field)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* is not compiled")
 @pytest.mark.parametrize("env", [GridWorld, Inventory])
 def test_the_others_are_the_same_compiled_as_in_python(env):

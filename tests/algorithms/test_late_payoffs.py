@@ -79,6 +79,7 @@ def learnt(env, algo, steps, **options):
     ).mean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Bond, WholeBond], ids=["continuous", "discrete"])
 @pytest.mark.parametrize(
     ("algo", "steps"),
@@ -95,6 +96,7 @@ def test_a_payoff_after_200_steps_is_learnt(algo, steps, env):
     assert learnt(env, algo, steps) > 3.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env", "length", "steps"),
     [("nstep-q", WholeBond, 200, "500k"), ("dqn", WholeBond, 150, "70k"), ("sac", Bond, 80, "25k")],
@@ -103,10 +105,12 @@ def test_and_by_action_values(algo, env, length, steps):
     assert learnt(env, algo, steps, env_kwargs={"length": length}, model=sounder.Model(hidden=(32, 32))) > 3.9
 
 
+@pytest.mark.slow
 def test_and_where_one_choice_decides():
     assert learnt(Seed, "ppo", "200k", env_kwargs={"length": 150}) == 5
 
 
+@pytest.mark.slow
 def test_and_in_a_game():
     assert learnt(Savers, "ppo", "60k", env_kwargs={"length": 80}, model=sounder.Model(hidden=(32, 32))) > 3.9
 
@@ -119,6 +123,7 @@ def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_exten
     assert [1 / (1 - row["gamma"]) for row in run.metrics] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "reward", "horizon"), [(5, 1.0, 100), (60, 1.0, 240), (60, 0.0, 100), (300, 1.0, 1000)]
 )

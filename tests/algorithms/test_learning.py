@@ -27,6 +27,7 @@ ESTIMATORS = ["ppo", "impala", "nstep-q"]
 """Their returns come from GAE, from V-trace, and from a target network."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "kind"),
     [("ppo", kind) for kind in SPACES]

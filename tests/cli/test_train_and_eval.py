@@ -63,6 +63,7 @@ def test_flags_mean_what_the_python_names_do(command):
     assert json.loads(command("eval run --episodes 1 --json").out)["mean"] == expected.mean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALL)
 def test_a_runs_config_repeats_the_run(algo, command):
     flags = "--hidden 8 --seed 5 --max-grad-norm inf --env-kwargs sutton_barto_reward=true"

@@ -75,6 +75,7 @@ def test_every_relabelled_step_is_one_that_the_environment_could_have_given(kind
     assert 0.5 < np.mean(changed) < 0.8
 
 
+@pytest.mark.slow
 def test_it_solves_what_plain_replay_does_not():
     def success(hindsight):
         algo = pinned("dqn", hindsight=hindsight, n_step=1, replay_size=10_000, updates_per_step=0.5)

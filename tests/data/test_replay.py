@@ -147,6 +147,7 @@ def assert_like_the_list(state, episodes, n_step):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_buffer_that_wraps_many_times_gives_what_a_list_does_and_holds_each_frame_once(kind, states):
     episodes, (make, frame_bytes) = [], KINDS[kind]
@@ -216,6 +217,7 @@ def resumed(folder, states, env=Numbered, **settings):
     return states[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vector", "stacked frames"])
 def test_a_resumed_run_has_the_buffer_whole_and_no_row_is_written_twice(kind, states, tmp_path, monkeypatch):
     monkeypatch.setattr("sounder._learning.sources._FILE_BYTES", 4000)
@@ -229,6 +231,7 @@ def test_a_resumed_run_has_the_buffer_whole_and_no_row_is_written_twice(kind, st
     assert 200 <= edges[-1][1] - edges[0][0] < 400
 
 
+@pytest.mark.slow
 def test_a_buffer_goes_on_at_another_size_with_other_environments(states, tmp_path):
     episodes = []
     env = logged(lambda: Numbered((6,)), episodes)

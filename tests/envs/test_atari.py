@@ -18,6 +18,7 @@ def test_an_id_keeps_its_own_sticky_actions(game, sticky):
     assert resolve(game).make.keywords["repeat_action_probability"] == sticky
 
 
+@pytest.mark.slow
 def test_scores_are_of_whole_games_and_unclipped_while_learning_sees_lives_and_clipped_rewards():
     targets, batches = [], []
     run = train(
@@ -46,6 +47,7 @@ def test_the_frame_limit_truncates():
     assert not batch.terminated.any()
 
 
+@pytest.mark.slow
 def test_a_saved_agent_brings_its_preprocessing(tmp_path):
     run = train(Atari("PongNoFrameskip-v4", size=42, stack=2), "a3c", 16, envs=2)
     agent = sounder.load(run.agent.save(tmp_path / "pong.safetensors"))

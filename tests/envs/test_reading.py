@@ -146,6 +146,7 @@ def test_an_older_agent_reads_and_acts_as_it_did(as_first_released, tmp_path):
     assert sorted(set(sounder.evaluate(agent, env).returns)) == pytest.approx(sorted(scores))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
 @pytest.mark.parametrize("workers", [1, 2])
 def test_small_changes_on_a_large_offset_are_learnt(dtype, workers, tmp_path):

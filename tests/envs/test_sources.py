@@ -19,6 +19,7 @@ def score(run):
     return run.metrics[-1]["return_mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "workers"), [(Simulator, 1), (Native, 1), (Native, 2)])
 def test_copies_keep_changes_that_the_constructor_knows_nothing_of(kind, workers):
     env = gym.Wrapper(kind())

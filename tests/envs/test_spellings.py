@@ -147,6 +147,7 @@ def both_forms(seed):
     return (lambda: Clean(*arguments, masked)), (lambda: Respelt(*arguments, masked)), rng
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_training_acting_saving_and_evaluating_agree(seed, tmp_path):
     clean, respelt, rng = both_forms(seed)

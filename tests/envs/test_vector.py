@@ -69,6 +69,7 @@ def test_the_step_that_only_resets_is_left_out(memory):
             np.testing.assert_array_equal(found[:40], expected[:40], err_msg=field)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "impala", "nstep-q"])
 @pytest.mark.parametrize(
     "vector",

@@ -103,6 +103,7 @@ GAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rollout", [1, 5])
 @pytest.mark.parametrize("name", GAMES)
 def test_the_targets_of_an_agent_that(name, rollout):

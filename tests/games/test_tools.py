@@ -144,6 +144,7 @@ class Overflows(Shifts):
         return gym.spaces.Box(0, 2, ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "codes"),
     [

@@ -45,6 +45,7 @@ def test_an_agent_that_never_joins_changes_nothing():
     assert haunted.metrics[-1]["return_mean"] == alone.metrics[-1]["return_mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "policies"), [("ppo", None), ("impala", str), ("dqn", None), ("nstep-q", str)]
 )
@@ -78,6 +79,7 @@ def test_no_step_is_lost_at_the_edge_of_a_rollout():
     assert sum(batch.valid.sum() for batch in batches) == pytest.approx(run.steps, abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "impala", "sac", *IN_WORKERS])
 def test_two_policies_with_different_spaces_find_a_language(algo):
     run = train(Signal, algo, 6000, workers=2 if algo in ("dppo", "a3c") else 1)
@@ -137,6 +139,7 @@ def perfect(observation):
     return (observation["pile"] - 1) % 4 % 3
 
 
+@pytest.mark.slow
 def test_fixed_players_are_played_against_and_not_learnt_from():
     run = train(Nim, steps=12_000, policies={"second": perfect})
     assert list(run.agents) == ["first"]

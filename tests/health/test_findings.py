@@ -90,6 +90,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "env", "algo", "settings"), PLANTED, ids=[case[0] for case in PLANTED])
 def test_a_planted_fault_is_named(code, env, algo, settings):
     assert code in codes(train(env, algo, **settings))
@@ -136,6 +137,7 @@ def test_a_baseline_that_lags_behind_a_learning_policy_is_no_fault():
     assert run.findings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "found"), [(3e-6, False), (0, True)])
 def test_a_steady_gain_counts_although_the_first_episodes_are_too_noisy_to_show_it(gain, found):
     rng = np.random.default_rng(0)
@@ -183,6 +185,7 @@ class Curriculum(Sign):
         return *super().step(action)[:4], {self.tell: known[self.tell]} if self.tell else {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tell", "settings", "found"),
     [
@@ -211,6 +214,7 @@ def test_a_shared_value_that_is_set_during_the_run_may_be_a_curriculum(steered):
     assert bool(codes(run)) != steered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "words", "off", "on"),
     [

@@ -143,6 +143,7 @@ def test_autocast_trains_to_within_its_rounding():
     ).norm() > 5e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
 def test_the_callers_modes_change_nothing(mode, compiled):

@@ -128,6 +128,7 @@ def assert_learnt(agent):
     np.testing.assert_allclose(agent.probabilities(SEEN), chances, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [Counting, Rebinding, InParameter, InDicts, BatchNorm, InNumpy, Always, AlwaysRebinding]
 )

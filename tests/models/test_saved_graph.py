@@ -25,6 +25,7 @@ def trained(name, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["tied", "batch_and_weight_norm", "mlp_encoder", "a3c_lstm", "transformer_with_memory"]
 )
@@ -59,6 +60,7 @@ def test_a_network_that_did_not_compile_is_asked_for(tmp_path):
         sounder.load(agent.save(tmp_path / "agent"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a3c_lstm", "transformer_with_memory"])
 def test_a_damaged_graph_is_refused_or_runs_within_its_arrays(name, tmp_path):
     agent, env, _ = trained(name)

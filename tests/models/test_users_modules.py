@@ -45,6 +45,7 @@ def encoder(space):
     return nn.Sequential(nn.Linear(space.shape[0], 8), nn.Tanh())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "model"), list(zip(ALL, itertools.cycle([Plain, small(encoder=encoder)]))))
 def test_users_modules_learn_and_are_saved_and_loaded(model, algo, tmp_path):
     run = train(Match, algo, 1500, model=model, out=tmp_path)

@@ -136,6 +136,7 @@ def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(run):
     assert contents(run) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["agent", "run"])
 @pytest.mark.parametrize("value", [None, "text", [], {}])
 def test_any_field_of_a_checkpoint_may_be_wrong_without_a_traceback(run, part, value, capsys):

@@ -131,6 +131,7 @@ def test_skipping_repeats_ends_when_the_space_is_used_up(settings):
     assert result.stop_reason == "exhausted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("space", "most"), [([4] * 8, 3 * 28), (sounder.Permutation(8), 140)])
 def test_a_settled_controller_spends_the_rest_of_the_budget_near_the_best(space, most):
     result = search(

@@ -121,6 +121,7 @@ def test_a_fault_is_an_error(check, env, code, words):
     assert not report.ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "code"),
     [
@@ -145,6 +146,7 @@ def vector(mode):
     return sounder.Vectorized(lambda n: gym.vector.SyncVectorEnv([Sign] * n, autoreset_mode=mode))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Sign, Sign(), "planted:Sign", *map(vector, gym.vector.AutoresetMode)])
 def test_every_form_of_a_sound_environment_passes_with_the_known_random_return(check, env):
     report = check(env)

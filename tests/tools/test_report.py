@@ -78,6 +78,7 @@ def test_a_run_in_progress_with_a_damaged_neighbour(command):
     assert command("report nowhere")[0] == 2
 
 
+@pytest.mark.slow
 def test_a_search(command):
     sounder.search(lambda c: c["size"], {"size": [1, 7]}, budget=40, batch=8, seed=0, out="s", progress=False)
     assert command("report s --png s.png")[0] == 0
@@ -85,6 +86,7 @@ def test_a_search(command):
     assert "{&quot;size&quot;: 7}" in words_of("s/report.html")
 
 
+@pytest.mark.slow
 def test_a_png_takes_dollar_signs_as_text(command):
     from matplotlib.image import imread
 

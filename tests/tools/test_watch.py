@@ -47,6 +47,7 @@ def test_a_video_shows_each_step_of_the_episodes_that_eval_scores(command, train
     np.testing.assert_allclose(frames[:, 100, 100], [(50 * t, 0, 200) for t in range(5)] * 2, atol=6)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_video_so_far(trained, interrupt):
     def encoding():
         return any(file.stat().st_size for file in Path().glob(".*.mp4"))

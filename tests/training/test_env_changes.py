@@ -166,6 +166,7 @@ NO_CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*CHANGES, *NO_CHANGES])
 def test_a_resumed_run_keeps_its_buffer_and_scores_only_in_the_same_environment(case, tmp_path, caplog):
     (before, after), changed = (CHANGES | NO_CHANGES)[case], case in CHANGES

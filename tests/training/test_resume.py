@@ -19,6 +19,7 @@ def stop_at(steps):
     return lambda update: update.steps >= steps and update.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_every_algorithm_extends_from_all_that_it_saved(name, tmp_path):
     own = {"ppo": {"objective": "kl"}, "dppo": {"objective": "kl"}, "nstep-q": {"target_interval": 2000}}

@@ -63,6 +63,7 @@ def follow(agent, env, steps, folder, disturb=lambda observation: observation):
     return np.swapaxes(actions, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_many_observations_with_extreme_ones(name, tmp_path):
     env, algo, model = AGENTS[name]
@@ -80,6 +81,7 @@ def test_many_observations_with_extreme_ones(name, tmp_path):
     assert (np.abs(found - wanted) <= (1e-5 * (space.high - space.low) if is_box else 0)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if "far" not in case and "beyond" not in case])
 def test_structured_spaces_and_own_modules(case, tmp_path):
     wanted, *found = follow(make_agent(*CASES[case]), CASES[case][0], 60, tmp_path)

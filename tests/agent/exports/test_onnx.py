@@ -25,6 +25,7 @@ def named(root, space, value):
 CASES = CASES | {"did not compile": (*CASES["own network"][:2], Fourier)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [pytest.param(c, marks=pytest.mark.slow) if "compile" in c else c for c in CASES]
 )

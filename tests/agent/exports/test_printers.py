@@ -72,6 +72,7 @@ def test_every_elementwise_operation_on_ties_and_extremes(tmp_path):
         assert set(np.array(names)[~same]) == set(), language
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(RECIPES.keys() - ONLY_IN_GRADIENTS))
 def test_any_other_operation(name, tmp_path):
     sketch = one_step([*name.encode()])
@@ -81,6 +82,7 @@ def test_any_other_operation(name, tmp_path):
     assert_printers_agree(sketch, y, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_graph(seed, tmp_path):
     sketch = one_step([seed])

@@ -107,6 +107,7 @@ def test_outputs_values_and_memory(seed):
     assert_same_predictions(*random_case(seed, q_values=seed % 5 == 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 124))
 def test_gradients_and_statistics_of_every_policy_loss(seed):
     compiled, reference, batch, rows, length = random_case(seed)
@@ -120,6 +121,7 @@ def test_gradients_of_the_q_loss(seed):
     assert_same_gradient(compiled, reference, batch, Loss("q"), rows, length)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("index", "observed", "model"), [(n, *case) for n, case in enumerate(IMAGES * 2)])
 def test_convolutions(index, observed, model):
     q_values = index % 4 == 3

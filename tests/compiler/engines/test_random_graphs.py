@@ -87,6 +87,7 @@ def test_every_operation_is_tested_here():
     assert set(OPERATIONS) - {*ELEMENTWISE, *RECIPES} == only_for_one_engine, "add it to toy_graphs.RECIPES"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_an_elementwise_operation_on_rows_columns_and_numbers(name):
     operation, compared = OPERATIONS[name], 0

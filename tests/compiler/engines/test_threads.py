@@ -73,6 +73,7 @@ def test_shards_add_up_to_the_whole(model, cores, calls, monkeypatch):
         assert_close(found, expected, tolerance=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "memory"), [("Pendulum-v1", None), ("CartPole-v1", "lstm")])
 def test_two_threads_give_the_weights_and_losses_of_one(env, memory, calls, monkeypatch):
     monkeypatch.setattr(threads, "usable_cores", lambda: 2)

@@ -69,6 +69,7 @@ def returns_too_much(self, action, rng):  # Here.
     return 0.0, False, False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("advance", "culprit", "reason"),
     [

@@ -27,11 +27,13 @@ def assert_trains_alike(env, algo="ppo", **options):
         assert compiled.metrics[-1][name] == pytest.approx(python.metrics[-1][name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "impala", "nstep-q", "dqn", "sac"])
 def test_every_way_of_collecting_learns_the_same_weights(algo):
     assert_trains_alike(Drift if algo == "sac" else Slide, algo, steps=400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Room, Drift])
 def test_so_it_does_with_any_spaces_and_with_memory_and_feedback(env):
     assert_trains_alike(env, "impala", model=small(memory="gru", feedback=True))
@@ -138,6 +140,7 @@ def test_workers_follow_a_shared_value_in_a_class_that_they_cannot_import():
     np.testing.assert_array_equal(seen(workers=2), seen(workers=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"on_env_error": "restart", "max_restarts": 0}])
 @pytest.mark.parametrize(
     ("fault", "problem"),

@@ -222,6 +222,7 @@ def network_of(expression):
     return lowered_network(architecture_for(interface, Model(encoder=Encoder, hidden=())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_an_expression_has_pytorchs_values_and_gradients(name):
     network = network_of(EXPRESSIONS[name])

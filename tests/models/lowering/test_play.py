@@ -55,6 +55,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_nothing_is_frozen_or_rounded_even_if_training_never_shows_it(name, caplog):
     function, number, compiles = FUNCTIONS[name]
@@ -95,6 +96,7 @@ def wrong_rule(monkeypatch):
     monkeypatch.setitem(RULES, "sin", RULES["tanh"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("wrong_rule")
 def test_a_graph_that_differs_in_play_is_given_up_for_good(caplog, tmp_path):
     model = reading(torch.sin)

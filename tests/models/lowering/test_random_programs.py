@@ -81,6 +81,7 @@ def program(rng):
     return steps, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_is_exact_or_is_not_compiled(seed):
     rng = np.random.default_rng(seed)

@@ -57,6 +57,7 @@ def run_both(caplog, program, algo="ppo", steps=448, **options):
     return [message for message in caplog.messages if "compiled" in message], runs[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", [*ONE_OF_EACH_SCHEME, "nstep-q", "trpo"])
 def test_an_own_network_and_an_extra_loss_compile_under_every_scheme(algo, caplog):
     def extra_loss(context):
@@ -81,6 +82,7 @@ EXTRA_LOSSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "memory"), list(zip(EXTRA_LOSSES, itertools.cycle(["gru", None]))))
 def test_an_extra_loss_compiles_beside_a_built_in_network(name, memory, caplog):
     model = small(memory=memory)
@@ -209,6 +211,7 @@ FALLBACKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FALLBACKS)
 def test_code_that_a_graph_cannot_follow_runs_on_pytorch_after_one_line(name, caplog):
     program, cause = FALLBACKS[name]

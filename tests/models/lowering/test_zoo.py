@@ -24,6 +24,7 @@ def architecture_of(case, model=None):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_network_compiles_and_both_engines_agree_on_it(name):
     network, rng = lowered_network(architecture_of(CASES[name])), np.random.default_rng(0)
