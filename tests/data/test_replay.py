@@ -10,7 +10,8 @@ from toy_training import pinned, small, train
 
 import sounder
 from sounder._data.minibatches import Minibatches, Span
-from sounder._data.replay import STEP, Replay
+from sounder._data.replay import Replay
+from sounder._data.replay_kernels import STEP
 from sounder._learning.sources import ReplaySource
 
 GAMMA = 0.9

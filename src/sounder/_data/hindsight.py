@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._data.minibatches import Drawn
-from sounder._data.replay import STEP, Replay
+from sounder._data.replay import Drawn, Replay
+from sounder._data.replay_kernels import walk_ahead
 from sounder._envs.goals import ACHIEVED, DESIRED, GoalRules
-from sounder._kernels.episodes import walk_ahead
 from sounder._specs import structure
 from sounder._specs.observations import Leaf, ObservationLayout
 from sounder.errors import ConfigError
@@ -52,7 +51,7 @@ class Hindsight:
         """`seen` has the first and the last observations of the paths."""
         steps, count = drawn.rewards.shape
         ahead = drawn.path[1].copy()
-        walk_ahead(ahead, rng.random(count), replay.following, replay.columns["kind"], STEP, _FARTHEST)
+        walk_ahead(ahead, rng.random(count), replay.following, replay.columns["kind"], _FARTHEST)
         later = {name: np.empty((steps + 1, *x.shape[1:]), x.dtype) for name, x in seen.items()}
         replay.read(np.vstack([drawn.path[1:], ahead]), later)
         chosen = np.less(rng.random(count), _RELABELLED)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sounder._data.batch import FIELD, OBSERVED
-from sounder._data.replay import START, STEP, Replay
+from sounder._data.replay import Drawn, Replay
+from sounder._data.replay_kernels import START, n_step_returns
 from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
 
@@ -22,32 +23,6 @@ class Span(NamedTuple):
     def times(self) -> int:
         """The observations of a sample that the network goes through in turn."""
         return self.burn_in + self.sequence + 1
-
-
-class Drawn(NamedTuple):
-    """`[step + 1, sample]` positions, and `[step, sample]` for each move from one to the next."""
-
-    path: np.ndarray
-    is_step: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-
-
-def n_step_returns(drawn: Drawn, gamma: float, n_step: int, times: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the first `times`: the discounted rewards, and the weight of the value 1 to `n_step` steps on.
-
-    A return stops early where its steps do, and is bootstrapped there unless the episode terminated.
-    """
-    padding = np.zeros((times + n_step - len(drawn.rewards), drawn.rewards.shape[1]), bool)
-    is_step, rewards, terminated = (np.concatenate([x, padding]) for x in drawn[1:])
-    total = np.zeros(rewards[:times].shape, np.float32)
-    weights, counts = np.zeros((*total.shape, n_step), np.float32), is_step[:times]
-    for k in range(n_step):
-        total += gamma**k * np.where(counts, rewards[k : k + times], 0)
-        running = counts & ~terminated[k : k + times]
-        counts = running & is_step[k + 1 : k + 1 + times] & (k + 1 < n_step)
-        weights[..., k] = gamma ** (k + 1) * (running & ~counts)
-    return total, weights
 
 
 def minibatch_fields(
@@ -100,16 +75,14 @@ class Minibatches:
         """Draw the samples at some `places`, if there are any to draw. `prepare` may change what was drawn."""
         span, into = self._span, {name: array[:, places] for name, array in self.arrays.items()}
         length = span.times - 1 if self._memory else span.n_step
-        path = replay.draw(rng, into["valid"].shape[1], length, across=self._memory)
-        if path is None:
+        if not (drawn := replay.draw(rng, into["valid"].shape[1], length, across=self._memory)):
             return False
-        kinds = replay["kind", path]
-        is_step = (kinds[1:] == STEP) & (path[1:] != path[:-1])
-        drawn = Drawn(path, is_step, replay["rewards", path[1:]], replay["terminated", path[1:]])
-        replay.read(path if self._memory else path[[0, -1]], into)
-        into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
+        path = drawn.path
+        replay.read(path if self._memory else path[::length], into)
+        if into["noise"].size:
+            into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
         prepare(drawn, into)
-        into["rewards"][..., 0], weights = n_step_returns(drawn, gamma, span.n_step, span.times)
+        n_step_returns(*drawn[1:], gamma, span.n_step, into["rewards"], into["discounts"])
         into["demonstrated"][:], into["rewarded"][:] = replay.demonstrated, True
         if replay.demonstrated:
             unknown = np.isnan(into["rewards"])
@@ -118,14 +91,11 @@ class Minibatches:
         for name in self._of_a_step:
             into[name][: len(taken)] = replay[name, taken]
         if self._memory:
-            into["states"][0], into["starts"][..., 0] = replay["states", path[0]], kinds == START
-            into["discounts"][:] = weights
+            starts = replay["kind", path] == START
+            into["states"][0], into["starts"][..., 0] = replay["states", path[0]], starts
             # Memory is stale during the burn-in, but only until an episode starts.
-            warm = (
-                np.logical_or.accumulate(kinds[:-1] == START) | (np.arange(length) >= span.burn_in)[:, None]
-            )
-            into["valid"][:-1, :, 0] = is_step & warm
+            warm = np.logical_or.accumulate(starts[:-1]) | (np.arange(length) >= span.burn_in)[:, None]
+            into["valid"][:-1, :, 0] = drawn.is_step & warm
         else:
-            into["discounts"][..., 0] = weights.sum(2)
             into["valid"][:] = True
         return True

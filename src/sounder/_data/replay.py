@@ -5,18 +5,27 @@ Rows of one environment are linked, so the buffer does not depend on how many th
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from sounder._data.batch import FIELD, OBSERVED, Batch
+from sounder._data.batch import FIELD, Batch, as_table
 from sounder._data.frames import Piece
+from sounder._data.replay_kernels import follow_paths, link_rows
 from sounder._specs.interface import Interface
 from sounder._workers.block import Fields
 
-FRAME, START, STEP = range(3)
-"""A row's kind: it holds only an older frame of a stack; an episode's first observation; or a step and its result."""
 _DTYPES = {"features": np.float32, "pixels": np.uint8}
 _MOST_DRAWS = 64
+
+
+class Drawn(NamedTuple):
+    """`[step + 1, sample]` positions, and `[step, sample]` for each move from one to the next."""
+
+    path: np.ndarray
+    is_step: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
 
 
 def replay_fields(
@@ -50,7 +59,7 @@ class Replay:
         capacity: int,
         fields: Mapping[str, int] = {},
     ) -> None:
-        self.pieces, self.capacity = list(pieces), capacity
+        self.pieces, self.capacity, self._fields = list(pieces), capacity, list(fields)
         columns = replay_fields(interface, state, pieces, capacity, fields)
         self.columns = {name: np.zeros(*column) for name, column in columns.items()}
         self.demonstrated = False
@@ -77,37 +86,25 @@ class Replay:
         """Add a batch's valid steps, with other `actions` if given. It must have kept every final observation."""
         indices = batch.indices[0].tolist()
         heads = np.array([self._heads.get(index, -1) for index in indices])
-        opens = batch.starts[:-1].copy()
-        opens[0] |= heads < 0
-        # Each environment's rows in turn. A step makes one, or two if it is an episode's first.
-        n, t, is_step = np.nonzero(np.stack([(opens & batch.valid[:-1]).T, batch.valid[:-1].T], axis=2))
-        if not len(n):
-            return
-        seen = _observations(batch, n, t, is_step)
-        shifted = is_step.astype(bool)
-        for piece in self.pieces if self._frames > 1 else ():
-            if piece.frames > 1:
-                shifted &= piece.shifted(batch.block[piece.table][t, n], seen[piece.table])
-        places = np.cumsum(np.where(shifted, 1, self._frames)) - 1
-        positions = self.written + places
-        previous = np.where(np.diff(n, prepend=-1), heads[n], np.roll(positions, 1))
-        self._heads.update(zip(batch.indices[0, n].tolist(), positions.tolist(), strict=True))
+        made = np.empty((5, 2 * self._frames * batch.rewards.size), np.int64)
+        steps = batch.starts, batch.valid, self._shifted(batch)
+        count = link_rows(*self._links(), self.written, self._frames, heads, *steps, made)
+        self._heads.update(zip(indices, heads.tolist(), strict=True))
+        self.written += count
+        self.oldest = max(self.oldest, self.written - self.capacity)
 
-        rows = {name: np.zeros((places[-1] + 1, *x.shape[1:]), x.dtype) for name, x in self.columns.items()}
-        rows["previous"][:], rows["older"][:] = -1, self.written - 1 + np.arange(places[-1] + 1)[:, None]
-        rows["kind"][places], rows["previous"][places] = START + is_step, previous
-        rows["older"][places[shifted]] = previous[shifted, None]
-        rows["actions"][places] = (batch.actions if actions is None else actions)[t, n]
-        rows["rewards"][places], rows["terminated"][places] = batch.rewards[t, n], batch.terminated[t, n]
-        rows["masks"][places], rows["states"][places] = seen["masks"], batch.states[t + is_step, n]
-        for name, field in batch.fields.items():
-            rows[FIELD + name][places] = field[t, n].reshape(len(t), -1)
-        for k, piece in enumerate(self.pieces):
-            frames = piece.of(seen[piece.table])
-            rows[f"piece {k}"][places] = frames[:, :, -1]
-            for age in range(1, piece.frames):
-                rows[f"piece {k}"][places[~shifted] - age] = frames[~shifted, :, -1 - age]
-        self.extend(self.written, rows)
+        slots, step, seen, frame, replaced = made[:, max(0, count - self.capacity) : count]
+        columns, actions = self.columns, batch.actions if actions is None else actions
+        columns["actions"][slots] = as_table(actions).take(step, 0)
+        columns["rewards"][slots] = batch.rewards.take(step)
+        columns["terminated"][slots] = batch.terminated.take(step)
+        if batch.states.size:
+            columns["states"][slots] = as_table(batch.states)[seen]
+        for name in self._fields:
+            columns[FIELD + name][slots] = as_table(batch[name])[step] if name in batch.fields else 0
+        self._keep_observations(batch, "", slots, seen, frame)
+        if len(finals := replaced.nonzero()[0]):
+            self._keep_observations(batch, "final_", slots[finals], step[finals], frame[finals])
 
     def extend(self, first: int, rows: Mapping[str, np.ndarray]) -> None:
         """Put rows from position `first` on. If that leaves a gap, all before it is dropped."""
@@ -126,23 +123,19 @@ class Replay:
         """A copy of the rows from that position on."""
         return {name: self[name, np.arange(first, self.written)] for name in self.columns}
 
-    def draw(self, rng: np.random.Generator, count: int, length: int, across: bool) -> np.ndarray | None:
-        """`[length + 1, count]` positions, along as many steps from a random one; None if it holds no whole step.
+    def draw(self, rng: np.random.Generator, count: int, length: int, across: bool) -> Drawn | None:
+        """Return `count` paths of `length` steps, each from a random one, or None if the buffer holds no whole step.
 
         A path stays where it is once its environment has no later row or, unless `across`, its episode has none.
         """
-        found = np.zeros(0, np.int64)
+        moves, found = (length, count), 0
+        path, rewards = np.empty((length + 1, count), np.int64), np.empty(moves, np.float32)
+        drawn = Drawn(path, np.empty(moves, bool), rewards, np.empty(moves, bool))
+        held = *self._links(), self.columns["rewards"], self.columns["terminated"], self.oldest, self._frames
         for _ in range(_MOST_DRAWS if len(self) else 0):
-            rows = rng.integers(self.oldest, self.written, (count - len(found)) * 9 // 8 + 8)
-            whole = self._chain(self["previous", rows]).min(0) >= self.oldest
-            found = np.append(found, rows[whole & (self["kind", rows] == STEP)])[:count]
-            if len(found) == count:
-                path = [self["previous", found], found]
-                for _ in range(length - 1):
-                    after = self.following[path[-1] % self.capacity]
-                    goes_on = (after >= 0) & (across or self["kind", after] == STEP)
-                    path.append(np.where(goes_on, after, path[-1]))
-                return np.stack(path)
+            candidates = rng.integers(self.oldest, self.written, (count - found) * 9 // 8 + 8)
+            if (found := follow_paths(*held, across, candidates, found, *drawn)) == count:
+                return drawn
         return None
 
     def read(self, positions: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
@@ -154,18 +147,33 @@ class Replay:
         if into["masks"].size:
             into["masks"][:] = self["masks", positions]
 
-    def _chain(self, positions: np.ndarray) -> np.ndarray:
-        """The rows that hold their frames, the newest first."""
+    def _chain(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Return the rows that hold their frames, the newest first."""
         chain = [positions]
         for _ in range(self._frames - 1):
             chain.append(self["older", chain[-1]][..., 0])
-        return np.stack(chain)
+        return chain
 
+    def _links(self) -> tuple[np.ndarray, ...]:
+        return self.columns["kind"], self.columns["previous"], self.columns["older"], self.following
 
-def _observations(batch: Batch, n: np.ndarray, t: np.ndarray, is_step: np.ndarray) -> dict[str, np.ndarray]:
-    """What step `t` began with or, where `is_step`, led to, even if a reset has taken its place."""
-    replaced = np.flatnonzero(is_step & batch.starts[t + 1, n])
-    found = {name: batch.block[name][t + is_step, n] for name in OBSERVED}
-    for name, rows in found.items() if len(replaced) else ():
-        rows[replaced] = batch.block[f"final_{name}"][t[replaced], n[replaced]]
-    return found
+    def _shifted(self, batch: Batch) -> np.ndarray:
+        """Return whether each `[time, env]` step moved all stacks of frames along by one."""
+        shifted = np.ones(batch.rewards.shape, bool)
+        for piece in self.pieces:
+            if piece.frames > 1:
+                table, ended = batch.block[piece.table], batch.starts[1:].nonzero()
+                own = piece.shifted(table[:-1], table[1:])
+                own[ended] = piece.shifted(table[ended], batch.block[f"final_{piece.table}"][ended])
+                shifted &= own
+        return shifted
+
+    def _keep_observations(
+        self, batch: Batch, prefix: str, slots: np.ndarray, rows: np.ndarray, frame: np.ndarray
+    ) -> None:
+        """Copy rows of the batch's tables with this prefix into slots. Of a stack, each gets one frame."""
+        for k, piece in enumerate(self.pieces):
+            frames = piece.of(as_table(batch.block[prefix + piece.table]))
+            self.columns[f"piece {k}"][slots] = frames[rows, :, frame if piece.frames > 1 else 0]
+        if batch.masks.size:
+            self.columns["masks"][slots] = as_table(batch.block[prefix + "masks"])[rows]

@@ -17,8 +17,8 @@ from sounder._config.schedules import Progress
 from sounder._data import frames
 from sounder._data.batch import OBSERVED, Batch
 from sounder._data.hindsight import EVIDENCE, Hindsight
-from sounder._data.minibatches import Drawn, Minibatches, Span, minibatch_fields
-from sounder._data.replay import Replay, replay_fields
+from sounder._data.minibatches import Minibatches, Span, minibatch_fields
+from sounder._data.replay import Drawn, Replay, replay_fields
 from sounder._envs import source
 from sounder._envs.goals import GoalRules, require_goals
 from sounder._learning import centring
