@@ -4,15 +4,20 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+import types
 from pathlib import Path
 
 import pytest
 
 import sounder
 from sounder._compiler.engines.compiled.interpreter import play
+from sounder._compiler.engines.compiled.routines import routine_of
 from sounder._compiler.engines.compiled.threads import work
-from sounder._kernels import cache
+from sounder._compiler.operations.products import linear, outer
+from sounder._kernels import cache, jit
+from sounder._kernels.sampling import choose
 
 TRAIN = """
 import hashlib, sounder
@@ -78,8 +83,8 @@ def install(tmp_path):
 @pytest.mark.slow
 def test_a_first_run_compiles_outside_a_read_only_package_and_says_so_once(install):
     install.kernels.mkdir(parents=True)
-    for slow in (play, work):
-        assert slow.compiled.signatures
+    for slow in (play, work, choose, routine_of(linear), routine_of(outer)):
+        assert slow.compiled
         shutil.copy(cache._root() / "kernels" / slow.cache_entry, install.kernels)
     before = sorted(install.package.rglob("*"))
     for folder in (install.package, *install.package.glob("*/")):
@@ -112,20 +117,27 @@ for process in [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for
 def test_a_change_in_any_file_that_is_compiled_in_changes_the_cache_key(install):
     code = """
 import os, pathlib, sounder
-from sounder._compiler.engines.compiled.interpreter import play
+from sounder._compiler.engines.compiled.routines import routine_of
+from sounder._compiler.operations.products import linear
 from sounder._kernels import jit
-print(play.cache_entry)
-sources = "_kernels/*.py", "_compiler/operations/*.py", "_compiler/values.py", "_compiler/engines/*/interpreter.py"
-for pattern in sources:
-    for file in pathlib.Path(sounder.__file__).parent.glob(pattern):
-        times = file.stat().st_atime_ns, file.stat().st_mtime_ns
-        file.write_text(file.read_text() + "# changed")
-        os.utime(file, ns=times)
-        jit._digest.cache_clear()
-        print(play.cache_entry)
+
+def print_key():
+    jit._read.cache_clear()
+    print(routine_of.__wrapped__(linear).cache_entry)
+
+print_key()
+for pattern in FILES:
+    (file,) = pathlib.Path(sounder.__file__).parent.rglob(pattern + ".py")
+    times = file.stat().st_atime_ns, file.stat().st_mtime_ns
+    file.write_text(file.read_text() + "# changed")
+    os.utime(file, ns=times)
+    print_key()
 """
-    keys = install.run(code).stdout.split()
-    assert len(set(keys)) == len(keys) > 20
+    kernels = [f"_kernels/{name}" for name in ("jit", "numba_internals", "linear", "simd", "views")]
+    files = [*kernels, "operations/products", "_compiler/values", "compiled/interpreter", "compiled/routines"]
+    *keys, unrelated = install.run(f"FILES = {[*files, '_kernels/sampling']}" + code).stdout.split()
+    assert len(set(keys)) == 1 + len(files)
+    assert unrelated == keys[-1]
 
 
 @pytest.mark.slow
@@ -139,7 +151,7 @@ def test_two_installs_share_a_cache_even_if_it_is_read_only(install, tmp_path):
 def kernels(tmp_path, monkeypatch):
     """An empty cache for this process."""
     monkeypatch.setenv("SOUNDER_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "_writable_folder", cache._writable_folder.__wrapped__)
+    monkeypatch.setattr(cache, "writable_folder", cache.writable_folder.__wrapped__)
     return tmp_path / "kernels"
 
 
@@ -169,3 +181,42 @@ def test_kernels_work_where_the_cache_cannot_be_written(install, tmp_path):
     result = install.run(ONE_KERNEL, SOUNDER_CACHE=tmp_path / "file" / "cache")
     assert "Set SOUNDER_CACHE" in result.stderr
     assert result.stdout == "42\n"
+    assert not list(tmp_path.glob("sounder-*"))
+
+
+@pytest.mark.slow
+def test_a_read_only_cache_is_still_read_after_something_was_missing_from_it(install):
+    install.run(ONE_KERNEL)
+    code = """
+import os
+from sounder._kernels import atomics
+atomics.write_sequence.compiled, atomics.read_sequence.compiled
+print(*[name.partition("-")[0] for name in os.listdir(os.environ["SOUNDER_SPARE_CACHE"]) if "." not in name])
+"""
+    assert install.run(NO_WRITING + code).stdout == "write_sequence\n"
+
+
+def test_the_clock_stands_still_during_a_compilation(kernels, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(cache, "time", types.SimpleNamespace(perf_counter=lambda: now[0], time=time.time))
+    monkeypatch.setattr(cache, "_spent", threading.local())
+    now[0] += 1
+    with cache.turn_to_write("entry", "a test"):
+        now[0] += 10
+    now[0] += 2
+    assert cache.clock() == 3
+
+
+def test_a_process_leaves_for_last_what_another_has_begun(kernels, monkeypatch):
+    order = []
+
+    class Fake(jit.Cached):
+        def _compile(self, entry):
+            order.append(self._name)
+            return None, b""
+
+    monkeypatch.setattr(jit, "_declared", declared := [Fake(name, []) for name in "abc"])
+    (cache.writable_folder() / f"{declared[0].cache_entry}.lock").touch()
+    assert jit.count_missing() == 2
+    jit.load_kernels()
+    assert (order, jit.count_missing()) == (["b", "c", "a"], 0)

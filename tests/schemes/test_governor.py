@@ -9,7 +9,7 @@ from sounder._schemes.governor import Governor
 def choices(monkeypatch):
     """The ways taken in 100 runs, when the plain one takes a second and the other the given times."""
     clock, ways = [0.0], []
-    monkeypatch.setattr("sounder._schemes.governor.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("sounder._schemes.governor.clock", lambda: clock[0])
 
     def take(way, seconds):
         clock[0] += seconds

@@ -56,7 +56,9 @@ def link_rows(
     return count
 
 
-@kernel((*_LINKS, VECTOR, FLAGS, int64, int64, boolean, INDICES, int64, INDEX_ROWS, FLAG_ROWS, MATRIX, FLAG_ROWS))
+@kernel(
+    (*_LINKS, VECTOR, FLAGS, int64, int64, boolean, INDICES, int64, INDEX_ROWS, FLAG_ROWS, MATRIX, FLAG_ROWS)
+)
 def follow_paths(
     kinds: np.ndarray,
     previous: np.ndarray,
@@ -119,7 +121,11 @@ def n_step_returns(
             for k in range(t, min(t + n_step, len(is_step))):
                 if not is_step[k, n]:
                     break
-                total, discount, steps = total + np.float32(discount) * rewards[k, n], discount * gamma, steps + 1
+                total, discount, steps = (
+                    total + np.float32(discount) * rewards[k, n],
+                    discount * gamma,
+                    steps + 1,
+                )
                 if terminated[k, n]:
                     steps = 0
                     break

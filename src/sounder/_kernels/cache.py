@@ -1,21 +1,32 @@
 """Compiled kernels on disk. A file is named by what went into it, so installs of the same code share it."""
 
+import atexit
 import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 _UNUSED_SECONDS = 30 * 86_400
 _DIGEST_BYTES = 32
+_SPARE = "SOUNDER_SPARE_CACHE"
+"""Names the temporary folder that takes new entries where the cache cannot. Workers inherit it."""
+_spent = threading.local()
 
 
 def in_worker() -> bool:
     return "SOUNDER_WORKER" in os.environ
+
+
+def clock() -> float:
+    """Return the seconds on a clock that stands still while this thread compiles, or waits for another to."""
+    return time.perf_counter() - getattr(_spent, "seconds", 0.0)
 
 
 def _root() -> Path:
@@ -23,27 +34,29 @@ def _root() -> Path:
     return Path(os.environ.get("SOUNDER_CACHE") or home / "sounder")
 
 
-@functools.cache
-def _writable_folder() -> Path:
-    """Asked for only when there is something to compile, so that a warm cache may be read-only."""
-    root = _root()
-    try:
-        (root / "kernels").mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root / "kernels").close()
-    except OSError:
-        print(
-            f"sounder: cannot write to {root}. Set SOUNDER_CACHE to keep compiled kernels.", file=sys.stderr
-        )
-        os.environ["SOUNDER_CACHE"] = tempfile.mkdtemp(prefix="sounder-")  # Workers inherit it.
-        return _writable_folder.__wrapped__()
-    _prune(root / "kernels")
-    return root / "kernels"
+def _folders() -> list[Path]:
+    return [_root() / "kernels", *([Path(os.environ[_SPARE])] if _SPARE in os.environ else [])]
 
 
 @functools.cache
-def _announce(what: str) -> None:
+def writable_folder() -> Path:
+    """Ask for it only when there is something to compile, so that a warm cache may be read-only."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            _prune(folder)
+            return folder
+    _say(f"cannot write to {_root()}. Set SOUNDER_CACHE to keep compiled kernels.")
+    spare = os.environ[_SPARE] = tempfile.mkdtemp(prefix="sounder-")
+    atexit.register(shutil.rmtree, spare, ignore_errors=True)
+    return Path(spare)
+
+
+@functools.cache
+def _say(what: str) -> None:
     if not in_worker():  # The caller needs the same code, and speaks for all.
-        print(f"sounder: compiling {what}...", file=sys.stderr)
+        print(f"sounder: {what}", file=sys.stderr)
 
 
 def _prune(folder: Path) -> None:
@@ -56,28 +69,43 @@ def _prune(folder: Path) -> None:
 
 def read(name: str) -> bytes | None:
     """None if the entry is absent or damaged."""
-    file = _root() / "kernels" / name
-    try:
-        data = file.read_bytes()
-    except OSError:
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(file)
-    digest, code = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    return code if hashlib.sha256(code).digest() == digest else None
+    for folder in _folders():
+        try:
+            data = (folder / name).read_bytes()
+        except OSError:
+            continue
+        digest, code = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
+        if hashlib.sha256(code).digest() == digest:
+            with contextlib.suppress(OSError):
+                os.utime(folder / name)
+            return code
+    return None
 
 
 def write(name: str, code: bytes) -> None:
     with contextlib.suppress(OSError):  # On a full disk, the next run compiles again.
-        (_writable_folder() / name).write_bytes(hashlib.sha256(code).digest() + code)
+        (writable_folder() / name).write_bytes(hashlib.sha256(code).digest() + code)
+
+
+def has(name: str) -> bool:
+    return any(os.path.exists(folder / name) for folder in _folders())
+
+
+def is_begun(name: str) -> bool:
+    """Whether some process seems to be compiling an entry. One that was killed may have left it so."""
+    return not has(name) and has(f"{name}.lock")
 
 
 @contextlib.contextmanager
 def turn_to_write(name: str, what: str) -> Iterator[None]:
     """Let one process compile an entry while the others wait for it."""
+    stopped = clock()
     from filelock import FileLock  # It takes longer to import than a kernel does to load.
 
-    lock = FileLock(_writable_folder() / f"{name}.lock")
-    _announce(what)
-    with lock:
-        yield
+    lock = FileLock(writable_folder() / f"{name}.lock")
+    _say(f"compiling {what}...")
+    try:
+        with lock:
+            yield
+    finally:
+        _spent.seconds = time.perf_counter() - stopped

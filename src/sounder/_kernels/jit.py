@@ -4,8 +4,9 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from sounder._kernels.numba_internals import InnerCompiler, KernelCompiler
 from sounder.errors import SounderError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_C = TypeVar("_C", bound="Cached")
 
 FLAGS, FLAG_ROWS = numba.boolean[::1], numba.boolean[:, ::1]
 VECTOR, MATRIX = numba.float32[::1], numba.float32[:, ::1]
@@ -41,55 +43,122 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # Without reference counts, a slice costs nothing.
 }
-_KERNELS = "kernels for this machine (once, about half a minute)"
-_declared: list["Kernel"] = []
+_KERNELS = "kernels for this machine, once"
+_FOLDER, _COMPILED_FOLDERS = Path(__file__).parent, ("_kernels", "operations")
+_declared: list["Cached"] = []
 
 
 @functools.cache
-def _digest(source: Path) -> bytes:
-    files = sorted(source.glob("*.py")) if source.is_dir() else [source]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+def _read(file: Path) -> tuple[bytes, list[Path]]:
+    """Return a file's digest, and the files that it imports from this folder or from a folder of operations."""
+    text = file.read_bytes()
+    imports = re.findall(rb"^ *(?:from|import) (sounder\S*)(?: import (\([^)]*\)|.*))?", text, re.MULTILINE)
+    found = []
+    for module, names in imports:
+        path = _FOLDER.parent.joinpath(*module.decode().split(".")[1:])
+        if path.name in _COMPILED_FOLDERS:
+            found += [path / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
+        elif path.parent.name in _COMPILED_FOLDERS:
+            found.append(path.with_suffix(".py"))
+    return hashlib.sha256(text).digest(), [each for each in found if each.exists()]
 
 
-def cache_key(sources: Sequence[Path], more: bytes = b"") -> str:
-    """Return the key of what is compiled here from these files and folders, this folder, and anything `more`."""
+@functools.cache
+def _machine() -> bytes:
     processor = binding.get_process_triple(), numba.config.CPU_NAME or binding.get_host_cpu_name()
-    machine = f"{sys.version}{numba.__version__}{processor}{CPU_FEATURES}".encode()
-    code = b"".join(map(_digest, (Path(__file__).parent, *sources)))
-    return hashlib.sha256(machine + code + more).hexdigest()[:16]
+    return f"{sys.version}{numba.__version__}{processor}{CPU_FEATURES}".encode()
 
 
-class Kernel:
-    """A compiled function that Python calls, with the argument types of its `signatures` only."""
+def cache_key(sources: Iterable[Path], more: bytes = b"") -> str:
+    """Return the key of what is compiled here from these files and folders, the kernels they import, and `more`."""
+    files = [file for each in sources for file in (each.glob("*.py") if each.is_dir() else [each])]
+    digests: dict[Path, bytes] = {}
+    while files:
+        if (file := files.pop()) not in digests:
+            digests[file], imported = _read(file)
+            files += imported
+    return hashlib.sha256(b"".join([_machine(), *sorted(digests.values()), more])).hexdigest()[:16]
 
-    def __init__(
-        self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path]
-    ) -> None:
-        self._function, self.signatures = function, signatures
-        self._sources = Path(inspect.getfile(function)), *calls
-        _declared.append(self)
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*arguments)
+class Cached:
+    """Machine code that is compiled once for a machine, and from then on loaded."""
 
-    @property
+    def __init__(self, name: str, sources: Sequence[Path], more: bytes = b"") -> None:
+        self._name, self._sources, self._more = name, (Path(__file__), *sources), more
+
+    @functools.cached_property
     def cache_entry(self) -> str:
-        return f"{self._function.__name__}-{cache_key(self._sources)}"
+        return f"{self._name}-{cache_key(self._sources, self._more)}"
 
     @functools.cached_property
     def compiled(self) -> Any:
         if numba.config.DISABLE_JIT:
             raise SounderError("Sounder's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
-        dispatcher = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
         entry = self.cache_entry
         if (code := cache.read(entry)) is None:
             with cache.turn_to_write(entry, _KERNELS), without_collection():
                 if (code := cache.read(entry)) is None:
-                    for signature in self.signatures:
-                        dispatcher.compile(signature)
-                    cache.write(entry, numba_internals.machine_code(dispatcher))
-        if code:
-            numba_internals.install(dispatcher, code)
+                    compiled, code = self._compile(entry)
+                    cache.write(entry, code)
+                    return compiled
+        return self._load(code)
+
+    def _compile(self, entry: str) -> tuple[Any, bytes]:
+        """Return what is compiled, and the bytes from which `_load` makes the same."""
+        raise NotImplementedError
+
+    def _load(self, code: bytes) -> Any:
+        raise NotImplementedError
+
+
+class Routine(Cached):
+    """A function that kernels call at the address `compiled`. It returns nothing, and raises nothing.
+
+    `emit(context, builder, *arguments)` writes its body, from the `sources` and whatever `more` describes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        emit: Callable[..., None],
+        sources: Sequence[Path],
+        more: bytes = b"",
+    ) -> None:
+        super().__init__(name, sources, more)
+        self._parameters, self._emit = parameters, emit
+
+    def _compile(self, entry: str) -> tuple[int, bytes]:
+        return numba_internals.compile_routine(entry, self._parameters, self._emit)
+
+    def _load(self, code: bytes) -> int:
+        return numba_internals.load_routine(code)
+
+
+class Kernel(Cached):
+    """A compiled function that Python calls, with the argument types of its `signatures` only."""
+
+    def __init__(
+        self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path]
+    ) -> None:
+        super().__init__(function.__name__, (Path(inspect.getfile(function)), *calls))
+        self._function, self.signatures = function, signatures
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
+
+    def _dispatcher(self) -> Any:
+        return numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
+
+    def _compile(self, entry: str) -> tuple[Any, bytes]:
+        dispatcher = self._dispatcher()
+        for signature in self.signatures:
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher, numba_internals.machine_code(dispatcher)
+
+    def _load(self, code: bytes) -> Any:
+        numba_internals.install(dispatcher := self._dispatcher(), code)
         dispatcher.disable_compile()
         return dispatcher
 
@@ -104,18 +173,43 @@ class Kernel:
         return numba_internals.address_of(self.compiled)
 
 
-def kernel(*signatures: Any, calls: Sequence[Path] = ()) -> Callable[[Callable[..., Any]], Kernel]:
-    """`calls` lists the files and folders, other than this one, that hold code which is compiled into the kernel."""
-    return lambda function: Kernel(function, signatures, calls)
+def declare(code: _C) -> _C:
+    """Have `load_kernels` make this ready. What is not declared is compiled when it is first needed."""
+    _declared.append(code)
+    return code
+
+
+def kernel(
+    *signatures: Any, calls: Sequence[Path] = (), ahead: bool = True
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """`calls` lists other files with code or constants that are compiled in, unless they are imported kernels.
+
+    Every run that imports the kernel's module compiles it `ahead`. Turn that off if many of them never call it.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        made = Kernel(function, signatures, calls)
+        return declare(made) if ahead else made
+
+    return decorate
+
+
+def count_missing() -> int:
+    """Return how much of what has been declared no process has begun to compile."""
+    entries = [code.cache_entry for code in _declared if "compiled" not in vars(code)]
+    return sum(not cache.has(entry) and not cache.is_begun(entry) for entry in entries)
 
 
 def load_kernels() -> None:
-    """Make ready every kernel that has been imported, so that none is compiled while a run is being timed.
+    """Make ready all that has been declared, before a run is timed.
 
-    Workers begin at the other end, and so compile some while the caller compiles the others.
+    The caller and its workers share the work: each first passes over what another has begun to compile. They
+    start from opposite ends, because neighbours call the same functions, which a process translates only once.
     """
-    for declared in reversed(_declared) if cache.in_worker() else _declared:
-        declared.compiled  # noqa: B018
+    for patient in (False, True):
+        for code in _declared[:: -1 if cache.in_worker() else 1]:
+            if "compiled" not in vars(code) and (patient or not cache.is_begun(code.cache_entry)):
+                code.compiled  # noqa: B018
 
 
 def inner(function: _F, **options: Any) -> _F:

@@ -1,6 +1,5 @@
 """Formulas on a register of floats, emitted as LLVM vector code. The C library's functions do not vectorise."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -164,32 +163,10 @@ class Strided(NamedTuple):
     width: Any
 
 
-def call_elementwise(
-    builder: Any,
-    name: str,
-    formula: Callable[..., Lanes],
-    rows: Any,
-    out: Strided,
-    operands: Sequence[Strided],
-) -> None:
-    """Emit `out = formula(*operands)` as a function of its own. One large function takes far longer to optimise."""
-    arguments = [rows, *itertools.chain(out, *operands)]
-    function = ir.Function(
-        builder.module, ir.FunctionType(ir.VoidType(), [x.type for x in arguments]), f"{name}.each"
-    )
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    within, (count, *fields) = ir.IRBuilder(function.append_basic_block()), function.args
-    result, *inputs = (Strided(*fields[n : n + 3]) for n in range(0, len(fields), 3))
-    _emit_elementwise(within, formula, count, result, inputs)
-    within.ret_void()
-    builder.call(function, arguments)
-
-
-def _emit_elementwise(
+def emit_elementwise(
     builder: Any, formula: Callable[..., Lanes], rows: Any, out: Strided, operands: Sequence[Strided]
 ) -> None:
-    """Matrices without gaps are taken as one long row."""
+    """Emit `out = formula(*operands)`. Matrices without gaps are taken as one long row."""
     starts, steps = [], []
     gapless = builder.icmp_signed("==", out.stride, out.width)
     for data, stride, width in operands:

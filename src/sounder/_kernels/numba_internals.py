@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
 from numba.core import cgutils, serialize
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 for_range, stack_slot, unpack_tuple = cgutils.for_range, cgutils.alloca_once_value, cgutils.unpack_tuple
@@ -85,6 +86,34 @@ def install(dispatcher: Any, code: bytes) -> None:
         dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *reduced))
 
 
+@global_compiler_lock
+def compile_routine(name: str, parameters: Sequence[Any], emit: Callable[..., None]) -> tuple[int, bytes]:
+    """Return the address and machine code of the function whose body `emit(context, builder, *arguments)` writes."""
+    context = cpu_target.target_context.subtarget(enable_nrt=False)
+    library = _KernelLibrary(context.codegen(), name)
+    library.enable_object_caching()
+    module = library.create_ir_module(name)
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+    builder = ir.IRBuilder(function.append_basic_block())
+    with context.push_code_library(library):
+        emit(context, builder, *function.args)
+    builder.ret_void()
+    library.add_ir_module(module)
+    address = library.get_pointer_to_function(name)
+    _, _, (code, _) = library.serialize_using_object_code()
+    return address, pickle.dumps((name, code))
+
+
+@global_compiler_lock
+def load_routine(saved: bytes) -> int:
+    """Undo `compile_routine`. Nothing links to a routine, so its object code is all that is needed."""
+    name, code = pickle.loads(saved)
+    engine = cpu_target.target_context.codegen()._engine
+    engine._ee.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
 def entry_point(dispatcher: Any) -> Callable[..., Any]:
     """The function of one signature, without the check of its arguments' types."""
     (overload,) = dispatcher.overloads.values()
@@ -114,9 +143,11 @@ def call_inner(
     context: Any, builder: Any, function: Any, kinds: Sequence[Any], arguments: Sequence[Any]
 ) -> None:
     """Emit a call of an `inner` function, which is compiled for these kinds of argument."""
-    callee = types.Dispatcher(function)
-    signature = callee.get_call_type(context.typing_context, tuple(kinds), {})
-    context.get_function(callee, signature)(builder, arguments)
+    function.compile(tuple(kinds))
+    callee = function.overloads[tuple(kinds)]
+    context.add_linking_libs([callee.library])
+    declared = context.declare_function(builder.module, callee.fndesc)
+    context.call_conv.call_function(builder, declared, callee.signature.return_type, kinds, arguments)
 
 
 def call_named(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

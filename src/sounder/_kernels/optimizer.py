@@ -132,7 +132,7 @@ def step(
             _step_alike(optimizer, gradient, first, last, square, taken // period + 1, own_rate)
 
 
-@kernel((OPTIMIZER, VECTOR, INDEX_ROWS, float64))
+@kernel((OPTIMIZER, VECTOR, INDEX_ROWS, float64), ahead=False)
 def apply_gradient(optimizer: OptimizerState, gradient: np.ndarray, ranges: np.ndarray, rate: float) -> None:
     """Take one step on the `ranges`, which are rows of a beginning and an end, unless the gradient is not finite."""
     square, taken = 0.0, np.int64(0)

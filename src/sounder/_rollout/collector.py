@@ -11,6 +11,7 @@ from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._envs.base import Envs
 from sounder._envs.games import Games
+from sounder._kernels.cache import clock
 from sounder._rollout.mapping import PolicyMapping
 from sounder._rollout.referee import Match, Referee, Versions
 from sounder._rollout.runners import PolicyRunner, runner_for
@@ -87,7 +88,7 @@ class Collector:
         self, batches: Sequence[Batch], epsilon: float, gamma: float, metrics: Metrics
     ) -> list[Match]:
         """Fill a batch for each learning policy, and return the matches that ended against earlier versions."""
-        started, self.env_seconds, envs = perf_counter(), 0.0, self.envs
+        started, self.env_seconds, envs = clock(), 0.0, self.envs
         for number, builder in enumerate(self._builders):
             builder.open(batches[number], epsilon)
         if not self._begun:
@@ -102,7 +103,7 @@ class Collector:
             metrics.failures += envs.failures
             envs.failures.clear()
         metrics.totals["time_env"] += self.env_seconds
-        metrics.totals["time_act"] += perf_counter() - started - self.env_seconds
+        metrics.totals["time_act"] += clock() - started - self.env_seconds
         return matches
 
     def _fill(self, steps: int) -> None:

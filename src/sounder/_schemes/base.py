@@ -3,7 +3,6 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from sounder import _shared_values
 from sounder._agent.gathering import gatherer
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
+from sounder._kernels.cache import clock
 from sounder._learning.learner import Shards
 from sounder._schemes.actor import Actor, Collected, WorkerSetup, policy_arrays, run_arrays
 from sounder._schemes.broadcast import Broadcast
@@ -176,7 +176,7 @@ class CentralScheme(Scheme):
         return batches
 
     def _update(self, policy: TrainedPolicy, filled: Sequence[tuple[int, int]], progress: Progress) -> Batch:
-        started, state, (engine, learner) = perf_counter(), policy.state, self._learners[policy.number]
+        started, state, (engine, learner) = clock(), policy.state, self._learners[policy.number]
         batch = policy.batch_of(filled)
         state.policy.moments.add(batch)
         if state.updates == 0:  # There were no statistics to scale the first rewards by.
@@ -188,7 +188,7 @@ class CentralScheme(Scheme):
         policy.job.mapping.log_episodes(batch, state.metrics)
         state.count(sum(batch.moves[0].tolist()), updates=1)
         policy.fit_scaling(batch, samples)
-        seconds = perf_counter() - started
+        seconds = clock() - started
         state.metrics.totals["time_learner"] += seconds
         state.metrics.log("learner_seconds_per_rollout", seconds / len(filled), len(filled))
         return batch

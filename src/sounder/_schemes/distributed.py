@@ -13,6 +13,8 @@ from sounder._compiler.engines.optimizer import optimizer_fields
 from sounder._config.schedules import Progress
 from sounder._data.batch import FIELD, Batch, field_shape
 from sounder._data.metrics import Metrics
+from sounder._kernels.jit import declare
+from sounder._kernels.optimizer import apply_gradient
 from sounder._learning.base import declared_fields
 from sounder._learning.learner import Descend, Epochs
 from sounder._learning.objectives import BuiltLoss, Objectives, as_function
@@ -30,6 +32,7 @@ from sounder._workers.pool import Lost, Reply, pack_factory
 _ORDER_FIELDS = 3
 """An order is a ticket, the number of a minibatch, and the number of the plan that it belongs to."""
 _pack, _unpack = functools.lru_cache(16)(pack_factory), functools.lru_cache(16)(pickle.loads)
+declare(apply_gradient)
 
 
 class _Plan(NamedTuple):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from time import perf_counter
+
+from sounder._kernels.cache import clock
 
 _STAKE, _MOST_CREDIT = 2.0, 8.0
 """In runs of the plain way. The stake covers waking a core and filling its cache."""
@@ -17,13 +18,13 @@ class Governor:
 
     def run(self, plain: Callable[[], None], spinning: Callable[[], None], steps: int) -> None:
         """Call one of the two. Their times are compared for each of the `steps` that they work on."""
-        started = perf_counter()
+        started = clock()
         if self._wait:
             plain()
-            self._wait, self._plain_seconds = self._wait - 1, (perf_counter() - started) / steps
+            self._wait, self._plain_seconds = self._wait - 1, (clock() - started) / steps
             return
         spinning()
-        saved = 1 - (perf_counter() - started) / steps / self._plain_seconds
+        saved = 1 - (clock() - started) / steps / self._plain_seconds
         self._credit = min(self._credit + saved, _MOST_CREDIT)
         if self._credit < 0:
             self._wait = self._pause = min(int(2 * self._pause * (1 - self._credit)), _LONGEST_PAUSE)

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,9 @@ from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Moments
+from sounder._kernels.cache import clock
+from sounder._kernels.jit import declare
+from sounder._kernels.optimizer import apply_gradient
 from sounder._rollout.referee import Match
 from sounder._schemes.actor import Actor, Collected, PolicyReplica, WorkerSetup
 from sounder._schemes.job import Job, split
@@ -25,6 +27,7 @@ from sounder._workers.block import Block
 
 _SHIFT_SECONDS = 0.25
 _NO_LOCK = contextlib.nullcontext()
+declare(apply_gradient)
 
 
 def groups(job: Job, rank: int) -> list[range]:
@@ -157,10 +160,10 @@ class HogwildWorker(Actor):
 
     def work(self, slot: int, quota: int) -> ShiftReport:
         """Update until `quota` steps are taken, or for a quarter of a second. A server takes one gradient."""
-        deadline = perf_counter() + (0.0 if self.reads_weights else _SHIFT_SECONDS)
+        deadline = clock() + (0.0 if self.reads_weights else _SHIFT_SECONDS)
         steps, updates, matches = 0, 0, list[Match]()
         with _shared_values.showing(self.values):
-            while not updates or (steps < quota and perf_counter() < deadline):
+            while not updates or (steps < quota and clock() < deadline):
                 batches = self._update(matches)
                 steps, updates = steps + batches[0].moves.item(0), updates + 1
         reports = [
@@ -175,10 +178,10 @@ class HogwildWorker(Actor):
         for number, updater in enumerate(self._updaters):
             batches[number].versions[:] = updater.pull(self.updates)
         matches += self.fill(collector, batches)
-        started = perf_counter()
+        started = clock()
         # In the caller's process, a loss reads and sets the shared values themselves.
         with _shared_values.showing(None) if self._in_caller and self.values else _NO_LOCK:
             for number, updater in enumerate(self._updaters):
                 updater.update(batches[number], self.progress)
-        self.metrics.totals["time_learn"] += perf_counter() - started
+        self.metrics.totals["time_learn"] += clock() - started
         return batches

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from sounder._config.schedules import Progress, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._health.setup import EARLY_ROWS
+from sounder._kernels.cache import clock
 from sounder._schemes.job import State
 from sounder._schemes.opponents import OpponentPool
 from sounder._training import diagnostics
@@ -54,7 +54,7 @@ class MetricsLog:
 
     @property
     def seconds(self) -> float:
-        return self._seconds + (0.0 if self._started is None else time.perf_counter() - self._started)
+        return self._seconds + (0.0 if self._started is None else clock() - self._started)
 
     @property
     def progress(self) -> Progress:
@@ -64,7 +64,7 @@ class MetricsLog:
         return Progress(steps, min(1.0, self.seconds / options.seconds) if options.seconds else 0)
 
     def start_clock(self) -> None:
-        self._started = time.perf_counter()
+        self._started = clock()
 
     def stop_clock(self) -> None:
         self._seconds, self._started = self.seconds, None

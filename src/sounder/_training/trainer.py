@@ -8,9 +8,9 @@ from typing import Any
 
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
-from sounder._kernels.jit import load_kernels
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
+from sounder._schemes.warm_up import warm_up
 from sounder._training import saved_state
 from sounder._training.display import Display
 from sounder._training.metrics_log import MetricsLog
@@ -110,7 +110,7 @@ class Trainer:
             self.findings = [finding for finding in folder.findings() if finding.steps <= self.steps]
         self._make_scheme = scheme_of(plan.algorithm).load()
         _require_room(policies.jobs, buffers=1 + len(self._make_scheme.slot_widths(policies.jobs[0], 0)))
-        load_kernels()
+        warm_up(pool)
 
     @property
     def steps(self) -> int:

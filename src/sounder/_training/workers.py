@@ -1,12 +1,12 @@
 """Opening the pool of workers that a plan calls for."""
 
+from sounder._schemes.warm_up import WORKER_MODULES
 from sounder._training.config import NO_ENV
 from sounder._training.plan import Plan
 from sounder._workers import open_pool
 from sounder._workers.machine import require_memory
 from sounder._workers.pool import Pool
 
-_WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
 _WORKER_BYTES, _ENV_BYTES = 70e6, 4e3
 """Lower bounds on the private memory of a worker and of an environment."""
 
@@ -25,5 +25,5 @@ def open_workers(plan: Plan) -> Pool:
         timeout=options.step_timeout,
         address=options.address,
         cpus_per_worker=options.cpus_per_worker,
-        preload=_WORKER_MODULES,
+        preload=WORKER_MODULES,
     )

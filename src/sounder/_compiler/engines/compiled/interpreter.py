@@ -1,24 +1,20 @@
-"""The kernel that plays a tape. Every operation is compiled into it, so no graph needs any more compiling.
+"""The kernel that plays a tape. It knows no operation: an instruction has the address of a routine.
 
 A task is a row of integers: the fields below, then the address of each of the tape's arguments.
 """
 
 import inspect
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, types
+from numba import boolean, int64, types
 from numba.extending import intrinsic
 
-from sounder._compiler import operations
-from sounder._compiler.operations.elementwise import Elementwise
-from sounder._compiler.values import OPERATIONS, Cursor, Operation
-from sounder._kernels.jit import INDICES, MATRIX, inner, kernel, record_type
-from sounder._kernels.lanes import Strided, call_elementwise
-from sounder._kernels.numba_internals import array_parts, call_inner, make_array
+from sounder._compiler.values import Cursor
+from sounder._kernels.jit import INDICES, VECTOR, inner, kernel, record_type
+from sounder._kernels.numba_internals import array_parts, stack_slot
 from sounder._kernels.views import bytes_at, floats_at, integers_at
 
 CAPACITY, SHARD, SHARDS, BLOCK_COUNT = range(4)
@@ -30,78 +26,31 @@ BLOCKS, INSTRUCTIONS, PICKS, SCRATCH, VALID, SHARE, WORK, CONSTANTS, WEIGHTS, GR
 
 OPERANDS, OPERAND_FIELDS, SETTINGS = 5, 5, 8
 INSTRUCTION_FIELDS = 1 + OPERANDS * OPERAND_FIELDS + SETTINGS
-"""An instruction is its code, its operands with the result first, and its settings.
+"""An instruction is the address of its routine, its operands with the result first, and its settings.
 
 An operand is the task's field that has its address; its offset, and its hop from row to row in time, in bytes; and
 its stride and width in floats. A shared one has no stride.
 """
-CODES = {
-    operation: code
-    for code, operation in enumerate(
-        sorted(
-            (op for op in OPERATIONS.values() if isinstance(op, Elementwise) or hasattr(op, "kernel")),
-            key=lambda op: op.name,
-        )
-    )
-}
+CURSOR = record_type(Cursor, INDICES, int64, int64, boolean, VECTOR)
 _INT64 = ir.IntType(64)
-
-
-def _emit(
-    context: Any, builder: Any, operation: Operation, cursor: Any, rows: Any, operands: Any, settings: Any
-) -> None:
-    def height(operand: Strided) -> Any:
-        return builder.select(builder.icmp_signed("==", operand.stride, _INT64(0)), _INT64(1), rows)
-
-    if isinstance(operation, Elementwise):
-        out, *inputs = operands[: 1 + operation.arity]
-        return call_elementwise(builder, operation.name, operation.formula, height(out), out, inputs)
-
-    def arguments(matrices: Iterator[Strided], numbers: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
-        for parameter in inspect.signature(operation.kernel).parameters.values():
-            if (kind := parameter.annotation) is Cursor:
-                yield cursor
-            elif kind is np.ndarray:
-                x = next(matrices)
-                yield MATRIX, make_array(context, builder, MATRIX, x.data, [height(x), x.width])
-            elif kind is int:
-                yield int64, next(numbers)
-            else:
-                record = record_type(kind, *[int64] * len(kind._fields))
-                yield record, context.make_tuple(builder, record, [next(numbers) for _ in kind._fields])
-
-    call_inner(
-        context, builder, operation.kernel, *zip(*arguments(iter(operands), iter(settings)), strict=True)
-    )
+_WORDS = _INT64.as_pointer()
+ROUTINE = _WORDS, _WORDS, _WORDS, _INT64, _INT64
+"""A routine takes the addresses of the task, its instruction and the cursor; a number of rows; and the first row."""
 
 
 @intrinsic
 def _perform(typing: Any, task: Any, address: Any, cursor: Any, rows: Any, first_row: Any) -> Any:
-    """The instruction at an address, on `rows` rows from the `first_row` on."""
+    """Call the routine of the instruction at an address."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bases = array_parts(context, builder, task, arguments[0]).data
-        rows, first_row = arguments[3:]
-        instruction = builder.inttoptr(arguments[1], _INT64.as_pointer())
-        fields = (builder.load(builder.gep(instruction, [_INT64(n)])) for n in range(INSTRUCTION_FIELDS))
-        code, operands = next(fields), []
-        for _ in range(OPERANDS):
-            base, offset, hop, stride, width = (next(fields) for _ in range(OPERAND_FIELDS))
-            start = builder.add(builder.load(builder.gep(bases, [base])), offset)
-            data = builder.inttoptr(
-                builder.add(start, builder.mul(hop, first_row)), ir.FloatType().as_pointer()
-            )
-            operands.append(Strided(data, stride, width))
-        settings, done = list(fields), builder.append_basic_block()
-        switch = builder.switch(code, done)
-        for operation, number in CODES.items():
-            switch.add_case(_INT64(number), case := builder.append_basic_block(operation.name))
-            builder.position_at_end(case)
-            _emit(context, builder, operation, (cursor, arguments[2]), rows, operands, settings)
-            builder.branch(done)
-        builder.position_at_end(done)
+        fields = array_parts(context, builder, task, arguments[0]).data
+        instruction = builder.inttoptr(arguments[1], _WORDS)
+        at = builder.bitcast(stack_slot(builder, arguments[2]), _WORDS)
+        kind = ir.FunctionType(ir.VoidType(), ROUTINE).as_pointer()
+        routine = builder.inttoptr(builder.load(instruction), kind)
+        builder.call(routine, [fields, instruction, at, *arguments[3:]])
 
-    return types.void(task, int64, cursor, int64, int64), generate
+    return types.void(task, int64, CURSOR, int64, int64), generate
 
 
 @inner
@@ -114,9 +63,7 @@ def count_valid(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> i
     return count
 
 
-@kernel(
-    (INDICES, INDICES, int64, int64), calls=[Path(operations.__file__).parent, Path(inspect.getfile(Cursor))]
-)
+@kernel((INDICES, INDICES, int64, int64), calls=[Path(inspect.getfile(Cursor))])
 def play(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
     """Play a tape on the task's shard of the sequences that begin at `rows`. Returns the valid steps of them all.
 

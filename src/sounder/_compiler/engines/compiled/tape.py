@@ -8,16 +8,20 @@ import numpy as np
 
 from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.buffers import SOURCES, Buffers, Operand
-from sounder._compiler.engines.compiled.interpreter import CODES, INSTRUCTION_FIELDS, OPERANDS, SETTINGS
+from sounder._compiler.engines.compiled.interpreter import INSTRUCTION_FIELDS, OPERANDS, SETTINGS
+from sounder._compiler.engines.compiled.routines import routine_of
 from sounder._compiler.engines.engine import Outputs
 from sounder._compiler.layout import Layout
 from sounder._compiler.operations.batch import BatchReduction, valid_steps
 from sounder._compiler.operations.elementwise import copy, for_each_step
-from sounder._compiler.operations.movement import columns, join
-from sounder._compiler.operations.rows import report, store
+from sounder._compiler.operations.movement import columns, join, put, take, transpose
+from sounder._compiler.operations.products import linear, outer
+from sounder._compiler.operations.reductions import add_up, largest, spread, total
+from sounder._compiler.operations.rows import load, observe, report, store
 from sounder._compiler.operations.sources import argument, parameter
 from sounder._compiler.order import Stage, dependants, stages
 from sounder._compiler.values import Operation, Value
+from sounder._kernels.jit import declare
 
 _CHUNK, _LONG_CHUNK, _CACHED_WEIGHTS = 64, 256, 50_000
 """Steps whose activations are held at once, few enough to stay in the first levels of cache. More weights than
@@ -27,6 +31,24 @@ _MOST_FLOATS = 1 << 22
 _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
 _UNUSED = Operand(interpreter.CONSTANTS, 0, 0, 0, 0)
+
+# Nearly every run needs these, so its processes compile them side by side at the start.
+for _each in (
+    linear,
+    outer,
+    total,
+    transpose,
+    observe,
+    load,
+    store,
+    report,
+    add_up,
+    largest,
+    spread,
+    take,
+    put,
+):
+    declare(routine_of(_each))
 
 
 def _blocks(order: list[Stage], is_whole: bool) -> list[Stage]:
@@ -122,4 +144,5 @@ def _encode(operation: Operation, operands: list[Operand], settings: tuple[Any, 
         for number in (setting if isinstance(setting, tuple) else [setting])
     ]
     operands = operands + [_UNUSED] * (OPERANDS - len(operands))
-    return [CODES[operation], *itertools.chain(*operands), *numbers, *[0] * (SETTINGS - len(numbers))]
+    address = routine_of(operation).compiled
+    return [address, *itertools.chain(*operands), *numbers, *[0] * (SETTINGS - len(numbers))]
