@@ -1,4 +1,4 @@
-"""A3C on CartPole in plain PyTorch. Sounder supplies only the shared optimizer and the workers' seeds."""
+"""A3C on CartPole in plain PyTorch. Sounder supplies the shared optimizer, the workers' seeds and the compiler."""
 
 import argparse
 import copy
@@ -8,6 +8,7 @@ import torch
 import torch.multiprocessing as mp
 from torch import nn
 
+import sounder
 from sounder.optim import SharedAdam, seed_worker
 
 GAMMA, ROLLOUT, WORKERS = 0.99, 64, 2
@@ -25,30 +26,32 @@ def work(rank, seed, steps, shared, optimizer):
     env, local = gym.make("CartPole-v1"), copy.deepcopy(shared)
     observation, _ = env.reset(seed=seed_worker(seed, rank))
     lr, taken = optimizer.defaults["lr"], 0
+
+    def loss(inputs, actions, returns):
+        advantages = returns - local.value(inputs)
+        log_probabilities = local.policy(inputs).log_softmax(1).gather(1, actions)[:, 0]
+        return (advantages.square() - log_probabilities * advantages.detach()).sum()
+
+    learn = sounder.compile(loss, optimizer, max_grad_norm=5.0)  # It pushes the gradient of what was pulled.
+    act = sounder.compile(lambda x: local.policy(x).softmax(0).multinomial(1))
     while taken < steps:
         optimizer.pull(local)
-        observations, actions, rewards = [torch.tensor(observation)], [], []
+        observations, actions, rewards = [torch.from_numpy(observation)], [], []
         for _ in range(ROLLOUT):
-            with torch.no_grad():
-                actions.append(local.policy(observations[-1]).softmax(0).multinomial(1))
+            actions.append(act(observations[-1]))
             observation, reward, terminated, truncated, _ = env.step(actions[-1].item())
-            observations.append(torch.tensor(observation))
+            observations.append(torch.from_numpy(observation))
             rewards.append(reward * (1 - GAMMA))  # Values then lie between 0 and 1.
             if terminated or truncated:
                 observation, _ = env.reset()
                 break
         taken += len(rewards)
 
-        inputs = torch.stack(observations)
-        values = local.value(inputs)
-        returns = [0.0 if terminated else values[-1].item()]  # A time limit is not the end of the world.
+        # A time limit is not the end of the world.
+        returns = [0.0 if terminated else local.value(observations[-1][None]).item()]
         for reward in reversed(rewards):
             returns.append(reward + GAMMA * returns[-1])
-        advantages = torch.tensor(returns[:0:-1]) - values[:-1]
-        log_probabilities = local.policy(inputs[:-1]).log_softmax(1).gather(1, torch.stack(actions))[:, 0]
-        (advantages.square() - log_probabilities * advantages.detach()).sum().backward()
-        nn.utils.clip_grad_norm_(local.parameters(), 5.0)
-        optimizer.push(local)
+        learn(torch.stack(observations[:-1]), torch.stack(actions), torch.tensor(returns[:0:-1]))
         if rank == 0:  # The learning rate is shared too.
             optimizer.param_groups[0]["lr"] = lr * max(0.0, 1 - taken / steps)
 

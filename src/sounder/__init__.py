@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from sounder._learning.base import Algorithm as Algorithm
     from sounder._learning.learner import Learner as Learner
     from sounder._learning.loss import Loss as Loss
+    from sounder._loops.function import CompiledFunction as CompiledFunction
+    from sounder._loops.function import compile as compile
     from sounder._models.model import Model as Model
     from sounder._rollout.outcomes import Evaluation as Evaluation
     from sounder._search.controller import Controller as Controller
@@ -75,6 +77,7 @@ _HOMES = {
     "Algorithm": "_learning.base",
     "Atari": "_envs.source",
     "CompiledEnv": "_compiled_env",
+    "CompiledFunction": "_loops.function",
     "Controller": "_search.controller",
     "Evaluation": "_rollout.outcomes",
     "Learner": "_learning.learner",
@@ -90,6 +93,7 @@ _HOMES = {
     "Update": "_training.callbacks.hooks",
     "Vectorized": "_envs.source",
     "check": "_tools.check.driver",
+    "compile": "_loops.function",
     "env_context": "_envs.source",
     "evaluate": "_api",
     "imitate": "_api",
@@ -105,7 +109,7 @@ __all__ = sorted([*_HOMES, *_SUBMODULES, *_ERRORS, "__version__"])
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("optim", "seed_worker"):
+    if name in ("optim", "seed_worker", "compile", "CompiledFunction"):
         importlib.import_module("sounder.errors")._require_pytorch()
     if name in _SUBMODULES:
         return importlib.import_module(f"sounder.{name}")

@@ -70,10 +70,12 @@ class _SharedOptimizer(torch.optim.Optimizer):
     def __init__(self, params: ParamsT, lock: bool, lr: float, eps: float, weight_decay: float, **more: Any):
         self._lock = system.new_lock() if lock else contextlib.nullcontext()
         numbers = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
+        self._pulled: list[Tensor] = []
+        """The parameters that this process last pulled into, which a compiled loss may use in place of the shared."""
         super().__init__(params, {k: schema.read(k, _AT_LEAST_ZERO, v) for k, v in numbers.items()} | more)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_lock": self._lock}
+        return super().__getstate__() | {"_lock": self._lock, "_pulled": []}
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters. Only workers started afterwards see them."""
@@ -118,6 +120,7 @@ class _SharedOptimizer(torch.optim.Optimizer):
     def pull(self, local_model: nn.Module | Iterable[Tensor]) -> None:
         """Copy the shared weights into a worker's own model."""
         pairs = self._pairs(local_model)
+        self._pulled[:] = [local for _, local in pairs]
         with torch.no_grad(), self._lock:
             for shared, local in pairs:
                 local.copy_(shared)

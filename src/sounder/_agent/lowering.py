@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._compiler.agreement import ROUNDING, differing_gradient, numbers_differ
 from sounder._compiler.engines.engine import Arguments, Outputs
 from sounder._compiler.layout import Layout
 from sounder._compiler.objective import Objective
@@ -24,9 +25,7 @@ if TYPE_CHECKING:
 
 BATCH_SIZES = (1, 2, 35)
 """Some code acts otherwise for one sample, or for many."""
-_TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 1e-2
-"""Shares of the largest number. One ReLU that rounding puts on its other side moves a gradient visibly."""
-_NUDGE, _ROUNDING = 0.02, 1e-5
+_NUDGE = 0.02
 _COMPARED = ("outputs", "values", "states")
 
 
@@ -87,29 +86,11 @@ def example_batch(network: Network, steps: int, envs: int) -> Batch:
     return batch
 
 
-def _largest(array: np.ndarray) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
-
-
-def _numbers_differ(ours: np.ndarray, theirs: np.ndarray, slack: Any) -> bool:
-    """A huge one, such as a masked logit, is judged by itself."""
-    allowed = _TOLERANCE * np.maximum(min(1, _largest(theirs)), np.abs(theirs)) + 1e-7 + slack
-    both_nan = np.isnan(ours) & np.isnan(theirs)
-    return not (
-        (ours == theirs) | both_nan | (np.isfinite(theirs) & (np.abs(ours - theirs) <= allowed))
-    ).all()
-
-
 def _difference(layout: Layout, ours: Measured, theirs: Measured, slack: Measured) -> str | None:
-    if _numbers_differ(ours.numbers, theirs.numbers, slack.numbers):
+    if numbers_differ(ours.numbers, theirs.numbers, slack.numbers):
         return "gives other numbers than its graph does"
-    floor = _TOLERANCE**2 * 10 * _largest(theirs.gradient)
-    found, wanted, loose = (layout.views(each.gradient) for each in (ours, theirs, slack))
-    for name, expected in wanted.items():
-        allowed = _GRADIENT_TOLERANCE * _largest(expected) + floor + loose[name]
-        if not ((np.abs(found[name] - expected) <= allowed) | ~np.isfinite(expected)).all():
-            return f"gives {name} another gradient than its graph does"
-    return None
+    name = differing_gradient(*(layout.views(each.gradient) for each in (ours, theirs, slack)))
+    return name and f"gives {name} another gradient than its graph does"
 
 
 def require_agreement(measure: Callable[[Runner], Measured], ours: Runner, theirs: Runner) -> None:
@@ -123,7 +104,7 @@ def require_agreement(measure: Callable[[Runner], Measured], ours: Runner, their
         before = weights.copy()
         for noise in np.random.default_rng(0).standard_normal((2, len(weights)), np.float32):
             for sign in (1, -1):
-                weights[:] = before * (1 + sign * _ROUNDING * noise)
+                weights[:] = before * (1 + sign * ROUNDING * noise)
                 for most, plain, nudged in zip(slack, wanted, measure(theirs), strict=True):
                     np.fmax(most, 2 * np.abs(nudged - plain), out=most)
         weights[:] = before

@@ -1,12 +1,14 @@
 """All that Sounder uses of PyTorch's insides. The tests of lowering exercise each."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -75,6 +77,34 @@ def plain_operations() -> Iterator[None]:
     finally:
         distributions.set_default_validate_args(validates)
         torch.backends.mkldnn.enabled = fuses
+
+
+is_dispatching = torch._C._len_torch_dispatch_stack
+"""It is true inside a dispatch mode, such as a tracer's."""
+copy_each = torch._foreach_copy_
+learning_flags = operator.attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def require(condition: torch.Tensor) -> None:
+    """Raise unless all of a tensor is true, as one operation that a tracer sees."""
+    torch._assert_async(condition)
+
+
+def step_hooks(optimizer: torch.optim.Optimizer) -> list[dict[Any, Any]]:
+    """Return the tables of the hooks that are called around an optimizer's step."""
+    own = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    return [*own, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
+
+
+def has_plain_step(optimizer: torch.optim.Optimizer) -> bool:
+    """Return whether `step` does just what its class's does. A scheduler's wrapper only notes that it was called."""
+    replaced = vars(optimizer).get("step")
+    return not any(step_hooks(optimizer)) and (replaced is None or hasattr(replaced, "_wrapped_by_lr_sched"))
+
+
+def note_step(optimizer: torch.optim.Optimizer) -> None:
+    """Keep a scheduler from warning that the optimizer has not been stepped."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
 
 
 def buffer_names(layer: torch.nn.Module) -> list[str]:

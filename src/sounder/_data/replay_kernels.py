@@ -76,7 +76,7 @@ def follow_paths(
     rewards: np.ndarray,
     terminated: np.ndarray,
 ) -> int:
-    """Add a path to the `found` ones for each candidate that is a whole step, while there is room. Return their count."""
+    """Add a path to the `found` ones for each candidate that is a whole step, while there is room, and count them."""
     capacity = len(kinds)
     for n in range(len(candidates)):
         position = candidates[n]

@@ -139,16 +139,17 @@ class Kernel(Cached):
     """A compiled function that Python calls, with the argument types of its `signatures` only."""
 
     def __init__(
-        self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path]
+        self, function: Callable[..., Any], signatures: Sequence[Any], calls: Sequence[Path], holds_gil: bool
     ) -> None:
         super().__init__(function.__name__, (Path(inspect.getfile(function)), *calls))
         self._function, self.signatures = function, signatures
+        self._options = _OPTIONS | {"nogil": not holds_gil}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
 
     def _dispatcher(self) -> Any:
-        return numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(self._function)
+        return numba.njit(pipeline_class=KernelCompiler, **self._options)(self._function)
 
     def _compile(self, entry: str) -> tuple[Any, bytes]:
         dispatcher = self._dispatcher()
@@ -180,7 +181,7 @@ def declare(code: _C) -> _C:
 
 
 def kernel(
-    *signatures: Any, calls: Sequence[Path] = (), ahead: bool = True
+    *signatures: Any, calls: Sequence[Path] = (), ahead: bool = True, holds_gil: bool = False
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """`calls` lists other files with code or constants that are compiled in, unless they are imported kernels.
 
@@ -188,7 +189,7 @@ def kernel(
     """
 
     def decorate(function: Callable[..., Any]) -> Kernel:
-        made = Kernel(function, signatures, calls)
+        made = Kernel(function, signatures, calls, holds_gil)
         return declare(made) if ahead else made
 
     return decorate

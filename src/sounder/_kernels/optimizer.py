@@ -6,7 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import float64, int64
 
-from sounder._kernels.jit import DOUBLES, INDEX_ROWS, INDICES, VECTOR, ZERO, inner, kernel, record_type
+from sounder._kernels.jit import (
+    DOUBLES,
+    INDEX_ROWS,
+    INDICES,
+    VECTOR,
+    ZERO,
+    inlined,
+    inner,
+    kernel,
+    record_type,
+)
 
 RULES = ("adam", "rmsprop", "sgd")
 ADAM, RMSPROP, SGD = range(len(RULES))
@@ -81,6 +91,88 @@ def count_step(optimizer: OptimizerState, square: float) -> None:
         optimizer.totals[2] += 1
 
 
+class Rates(NamedTuple):
+    """What every rule has. It steps on `scale * gradient + decay * weight`, from the share `kept` of the weight."""
+
+    rate: float
+    scale: float
+    decay: float
+    kept: float
+
+
+@inlined
+def _singles(rates: Rates) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    return np.float32(rates.rate), np.float32(rates.scale), np.float32(rates.decay), np.float32(rates.kept)
+
+
+@inner
+def adam(
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    rates: Rates,
+    beta_1: float,
+    beta_2: float,
+    epsilon: float,
+    count: float,
+) -> None:
+    _, scale, decay, kept = _singles(rates)
+    size, correction = np.float32(rates.rate / (1 - beta_1**count)), np.float32(1 / (1 - beta_2**count))
+    fade_1, fade_2, least = np.float32(1 - beta_1), np.float32(1 - beta_2), np.float32(epsilon)
+    for i in range(len(gradient)):
+        g = scale * gradient[i] + decay * weights[i]
+        m, v = first[i] + fade_1 * (g - first[i]), second[i] + fade_2 * (g * g - second[i])
+        first[i], second[i] = ZERO if abs(m) < _TINY else m, ZERO if v < _TINY else v
+        weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + least)
+
+
+@inner
+def rmsprop(
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    second: np.ndarray,
+    rates: Rates,
+    alpha: float,
+    inside: float,
+    outside: float,
+) -> None:
+    """The two epsilons are added `inside` the root and `outside` it."""
+    rate, scale, decay, kept = _singles(rates)
+    fade, within, beyond = np.float32(1 - alpha), np.float32(inside), np.float32(outside)
+    for i in range(len(gradient)):
+        g = scale * gradient[i] + decay * weights[i]
+        v = second[i] + fade * (g * g - second[i])
+        second[i] = ZERO if v < _TINY else v
+        weights[i] = kept * weights[i] - rate * g / (np.sqrt(v + within) + beyond)
+
+
+@inner
+def sgd(weights: np.ndarray, gradient: np.ndarray, rates: Rates) -> None:
+    rate, scale, decay, kept = _singles(rates)
+    for i in range(len(gradient)):
+        weights[i] = kept * weights[i] - rate * (scale * gradient[i] + decay * weights[i])
+
+
+@inner
+def sgd_with_momentum(
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    velocity: np.ndarray,
+    rates: Rates,
+    momentum: float,
+    dampening: float,
+    nesterov: bool,
+) -> None:
+    rate, scale, decay, kept = _singles(rates)
+    carried, taken = np.float32(momentum), np.float32(1 - dampening)
+    for i in range(len(gradient)):
+        g = scale * gradient[i] + decay * weights[i]
+        v = carried * velocity[i] + taken * g
+        velocity[i] = ZERO if abs(v) < _TINY else v
+        weights[i] = kept * weights[i] - rate * (g + carried * v if nesterov else v)
+
+
 @inner
 def _step_alike(
     optimizer: OptimizerState, whole: np.ndarray, begin: int, end: int, square: float, count: int, rate: float
@@ -88,26 +180,14 @@ def _step_alike(
     """Make step number `count` on a range of the weights. RMSprop has epsilon inside the root."""
     weights, gradient = optimizer.weights[begin:end], whole[begin:end]
     first, second = optimizer.first[begin:end], optimizer.second[begin:end]
-    clip = np.float32(min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON)))
-    epsilon, kept = np.float32(optimizer.epsilon), np.float32(1 - rate * optimizer.weight_decay)
+    clip = min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON))
+    rates = Rates(rate, clip, 0.0, 1 - rate * optimizer.weight_decay)
     if optimizer.rule == ADAM:
-        size = np.float32(rate / (1 - BETA_1 ** float(count)))
-        correction = np.float32(1 / (1 - BETA_2 ** float(count)))
-        for i in range(len(gradient)):
-            g = clip * gradient[i]
-            m = first[i] + np.float32(1 - BETA_1) * (g - first[i])
-            v = second[i] + np.float32(1 - BETA_2) * (g * g - second[i])
-            first[i], second[i] = ZERO if abs(m) < _TINY else m, ZERO if v < _TINY else v
-            weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + epsilon)
+        adam(weights, gradient, first, second, rates, BETA_1, BETA_2, optimizer.epsilon, float(count))
     elif optimizer.rule == RMSPROP:
-        for i in range(len(gradient)):
-            g = clip * gradient[i]
-            v = second[i] + np.float32(1 - RMSPROP_DECAY) * (g * g - second[i])
-            second[i] = ZERO if v < _TINY else v
-            weights[i] = kept * weights[i] - np.float32(rate) * g / np.sqrt(v + epsilon)
+        rmsprop(weights, gradient, second, rates, RMSPROP_DECAY, optimizer.epsilon, 0.0)
     else:
-        for i in range(len(gradient)):
-            weights[i] = kept * weights[i] - np.float32(rate) * clip * gradient[i]
+        sgd(weights, gradient, rates)
     target, tau = optimizer.target[begin:end], np.float32(optimizer.tau)
     for i in range(len(target)):
         target[i] += tau * (weights[i] - target[i])

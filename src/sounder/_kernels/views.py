@@ -25,7 +25,7 @@ def matrix(typing: Any, flat: Any, offset: Any, rows: Any, columns: Any) -> Any:
     return MATRIX(flat, types.int64, types.int64, types.int64), generate
 
 
-def _vector_of(dtype: Any) -> Any:
+def vector_of(dtype: Any) -> Any:
     @intrinsic
     def vector(typing: Any, address: Any, size: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -38,7 +38,7 @@ def _vector_of(dtype: Any) -> Any:
 
 
 floats_at, doubles_at, integers_at, bytes_at = map(
-    _vector_of, (types.float32, types.float64, types.int64, types.uint8)
+    vector_of, (types.float32, types.float64, types.int64, types.uint8)
 )
 """`(address, size)` gives the vector of that size at that address."""
 

@@ -276,7 +276,7 @@ REFUSED = {
     "size of the batch": (lambda x, w: x / len(x), "size of the batch"),
     "large batches": (lambda x, w: x * (1 + (len(x) > 16)), "gives other"),
     "single samples": (lambda x, w: x * (1 + (len(x) == 1)), "gives other"),
-    "no kernel": (lambda x, w: x.abs().lgamma(), "uses lgamma"),
+    "no kernel": (lambda x, w: x.tanh().erfinv(), "uses erfinv"),
     "data's shape": (lambda x, w: x + 0 * x[x > 0].sum(), "shape depends on the data"),
     "half": (lambda x, w: x.half().float(), "rounds to torch.float16"),
     "own backward": (lambda x, w: Reversed.apply(x), "backward pass of its own"),

@@ -8,7 +8,8 @@ from sounder._compiler.operations.elementwise import equal, where
 from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import argument
 from sounder._compiler.values import Cursor, Operation, Value
-from sounder._kernels.jit import inner
+from sounder._kernels.jit import ZERO, inner
+from sounder._kernels.views import address, doubles_at, matrix
 
 SHARE = "share"
 """The argument in which an engine holds one over the number of valid steps."""
@@ -37,16 +38,34 @@ class BatchReduction(Operation):
 
 
 class BatchMean(BatchReduction):
+    def scratch(self, y: Value, steps: int) -> int:
+        return 2 * y.width
+
     @staticmethod
     @inner
     def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, valid: np.ndarray) -> None:
-        for j in range(x.shape[1]):
-            total, count = 0.0, 0
+        width, count = x.shape[1], 0
+        totals, numbers, flags = (
+            doubles_at(address(at.scratch), width),
+            matrix(x, 0, 1, 0),
+            matrix(valid, 0, 1, 0),
+        )
+        for n in range(len(x)):
+            count += flags[0, n] != 0
+        if width == 1:  # Then the loop over steps is the one to vectorise.
+            total = 0.0
             for n in range(len(x)):
-                if valid[n, 0]:
-                    total += x[n, j]
-                    count += 1
-            out[0, j] = total / max(count, 1)
+                number = numbers[0, n]
+                total += float(number if flags[0, n] else ZERO)
+            totals[0] = total
+        else:
+            for j in range(width):
+                totals[j] = 0.0
+            for n in range(len(x)):
+                for j in range(width if flags[0, n] else 0):
+                    totals[j] += x[n, j]
+        for j in range(width):
+            out[0, j] = totals[j] / max(count, 1)
 
     def reference(self, at: Any, x: Any, valid: Any) -> Any:
         return x.where(valid != 0, 0).sum(0, keepdim=True) / valid.sum().clamp(min=1)

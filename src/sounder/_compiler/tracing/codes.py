@@ -220,6 +220,10 @@ class Codebook:
                 result[numbers == number] += self.codes(detach(value))[0] - (number << _VALUE)
         return result
 
+    def learn(self, value: Value) -> None:
+        """Say that a gradient will be taken with respect to an input, as it may be to any parameter."""
+        self._learns[value] = True
+
     def may_learn(self, root: Value) -> bool:
         def unknown_inputs(value: Value) -> Sequence[Value]:
             return () if value in self._learns or value.operation is recall else value.inputs

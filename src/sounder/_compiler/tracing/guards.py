@@ -10,7 +10,7 @@ import inspect
 import itertools
 import operator
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from types import CellType, CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,13 +21,13 @@ from sounder._compiler.tracing.unsupported import is_installed, is_users, packag
 from sounder._compiler.tracing.watches import SettingWatch, watches_of
 from sounder._shared_values import SharedValue
 
-_MOST_ITEMS, _MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
+MOST_ITEMS, MOST_NUMBERS, _MOST_OBJECTS = 1024, 1 << 16, 10_000
 """Only the length of a longer container is watched, and only a sample of a larger array."""
 _ALWAYS_CALLED = {"forward", "initial_state", "__call__", "__getattr__", "__getitem__"}
-_MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
+MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _BOOKKEEPING = set(vars(nn.Module()))
-_ABSENT = object()
+ABSENT = object()
 
 
 class Change(NamedTuple):
@@ -37,19 +37,62 @@ class Change(NamedTuple):
     after: Any
 
 
+class Slot(NamedTuple):
+    """A variable, an attribute or an item: a cell, or the `key` of a list or a mapping. Attributes have an `owner`."""
+
+    name: str
+    holder: Any
+    key: Any = None
+    owner: Any = None
+
+    @property
+    def identity(self) -> tuple[int, Any]:
+        return id(self.owner if inspect.isclass(self.owner) else self.holder), self.key
+
+    def get(self) -> Any:
+        try:
+            if type(self.holder) is CellType:
+                return self.holder.cell_contents
+            return (
+                self.holder[self.key] if isinstance(self.holder, list) else self.holder.get(self.key, ABSENT)
+            )
+        except (ValueError, IndexError):
+            return ABSENT
+
+    def set(self, value: Any) -> None:
+        if type(self.holder) is CellType:
+            if value is not ABSENT:
+                self.holder.cell_contents = value
+        elif inspect.isclass(self.owner):
+            delattr(self.owner, self.key) if value is ABSENT else setattr(self.owner, self.key, value)
+        elif value is ABSENT:
+            del self.holder[self.key]
+        else:
+            self.holder[self.key] = value
+
+
 def _same(a: Any, b: Any) -> bool:
     if type(a) is type(b) and isinstance(a, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
     return a is b or (type(a) is type(b) and isinstance(a, _SCALARS) and a == b)
 
 
-class _Place:
-    """`look` lists what is there. `put` takes such a list, if it can be put back."""
+class Place:
+    """`look` lists what is there. `put` takes such a list, if it can be put back.
+
+    If it has `slots`, it is unchanged for as long as they are, and as the length of what is `counted` is.
+    """
 
     def __init__(
-        self, name: str, look: Callable[[], list[Any]], put: Callable[[Any], Any] | None = None
+        self,
+        name: str,
+        look: Callable[[], list[Any]],
+        put: Callable[[Any], Any] | None = None,
+        slots: list[Slot] | None = None,
+        counted: Sized | None = None,
     ) -> None:
-        self._name, self._look, self._put, self.was = name, look, put, look()
+        self.name, self._look, self._put, self.was = name, look, put, look()
+        self.slots, self.counted = slots, counted
 
     def has_changed(self) -> bool:
         now = self._look()
@@ -57,38 +100,36 @@ class _Place:
         return len(now) != len(self.was) or not alike
 
     def changes(self) -> Iterator[Change]:
-        yield Change(self._name, None, None, None)
+        yield Change(self.name, None, None, None)
 
     def restore(self) -> None:
         if self._put:
             self._put(self.was)
 
 
-class _Namespace(_Place):
+class _Namespace(Place):
     """Some of the names in a namespace, which may not be there yet. With no `names`, all of them."""
 
     def __init__(self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None) -> None:
         self._owner, self._namespace, self._before = owner, namespace, dict(namespace)
         self._names = None if names is None else sorted(names)
-        keys, absent = self._names or [], itertools.repeat(_ABSENT)
+        keys, absent = self._names or [], itertools.repeat(ABSENT)
         super().__init__(
-            "", lambda: list(namespace.values() if names is None else map(namespace.get, keys, absent))
+            "an attribute",
+            lambda: list(namespace.values() if names is None else map(namespace.get, keys, absent)),
+            slots=[Slot(key, namespace, key, owner) for key in (namespace if names is None else keys)],
+            counted=namespace if names is None else None,
         )
 
     def changes(self) -> Iterator[Change]:
         for name in {**self._before, **self._namespace} if self._names is None else self._names:
-            before, after = self._before.get(name, _ABSENT), self._namespace.get(name, _ABSENT)
+            before, after = self._before.get(name, ABSENT), self._namespace.get(name, ABSENT)
             if not _same(before, after):
                 yield Change(name, self._owner, before, after)
 
     def restore(self) -> None:
         for name, owner, before, _ in list(self.changes()):
-            if inspect.isclass(owner):
-                delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
-            elif before is _ABSENT:
-                del self._namespace[name]  # type: ignore[attr-defined]
-            else:
-                self._namespace[name] = before  # type: ignore[index]
+            Slot(name, self._namespace, name, owner).set(before)
 
 
 @functools.lru_cache(1024)
@@ -105,43 +146,36 @@ def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
     return names, variables
 
 
-def _cell(name: str, cell: CellType) -> _Place:
-    def look() -> list[Any]:
-        try:
-            return [cell.cell_contents]
-        except ValueError:  # It has no value yet.
-            return [_ABSENT]
-
-    def put(was: list[Any]) -> None:
-        if was[0] is not _ABSENT:
-            cell.cell_contents = was[0]
-
-    return _Place(name, look, put)
+def _cell(name: str, cell: CellType) -> Place:
+    slot = Slot(name, cell)
+    return Place(name, lambda: [slot.get()], lambda was: slot.set(*was), [slot])
 
 
-def _numbers(name: str, array: np.ndarray) -> _Place:
-    if array.size > _MOST_NUMBERS:
-        return _Place(name, lambda: [array.flat[:: array.size // _MOST_ITEMS].tobytes()])
-    return _Place(
+def _numbers(name: str, array: np.ndarray) -> Place:
+    if array.size > MOST_NUMBERS:
+        return Place(name, lambda: [array.flat[:: array.size // MOST_ITEMS].tobytes()])
+    return Place(
         name,
         lambda: [array.tobytes()],
         lambda was: np.copyto(array, np.frombuffer(was[0], array.dtype).reshape(array.shape)),
     )
 
 
-def _items(name: str, items: Any) -> _Place:
+def _items(name: str, items: Any) -> Place:
     """Watch the items of a list, a deque, a set or a dict."""
-    if len(items) > _MOST_ITEMS:
-        return _Place(name, lambda: [len(items)])
+    if len(items) > MOST_ITEMS:
+        return Place(name, lambda: [len(items)])
     copy = items.copy()
 
     def put(was: list[Any]) -> None:
         items.clear()
         items.extend(copy) if isinstance(items, list | collections.deque) else items.update(copy)
 
-    return _Place(
-        name, (lambda: [*items, *items.values()]) if isinstance(items, dict) else lambda: list(items), put
-    )
+    if isinstance(items, dict):
+        slots = [Slot(key if isinstance(key, str) else name, items, key) for key in items]
+        return Place(name, lambda: [*items, *items.values()], put, slots, items)
+    indexed = [Slot(name, items, n) for n in range(len(items))] if isinstance(items, list) else None
+    return Place(name, lambda: list(items), put, indexed, items)
 
 
 class Guards:
@@ -163,7 +197,7 @@ class Guards:
         # Code that is found late may mention attributes of what was found early.
         while known < len(self._names):
             known, seen = len(self._names), {id(each): each for each in ignored}
-            self._places: list[_Place] = []
+            self._places: list[Place] = []
             self._scopes: list[tuple[dict[str, Any], set[str], dict[str, Any]]] = []
             waiting = collections.deque(("its own state", root) for root in roots)
             while waiting and len(seen) < _MOST_OBJECTS:
@@ -205,30 +239,34 @@ class Guards:
         if isinstance(found, np.ndarray):
             self._places.append(_numbers(name, found))
         if isinstance(found, itertools.count):
-            self._places.append(_Place(name, lambda: [repr(found)]))
+            self._places.append(Place(name, lambda: [repr(found)]))
         if isinstance(found, list | tuple | set | dict | collections.deque):
             self._places += [] if isinstance(found, tuple) else [_items(name, found)]
             members = found.values() if isinstance(found, dict) else found
-            return [(name, member) for member in itertools.islice(members, _MOST_ITEMS)]
+            return [(name, member) for member in itertools.islice(members, MOST_ITEMS)]
         if inspect.isclass(found):
             bases = [(name, base) for base in found.__bases__]
             return [*self._enter_namespace(found), *bases] if self._follows(found.__module__) else []
         if inspect.ismodule(found):
             return self._enter_namespace(found) if self._follows(found.__name__) else []
         if isinstance(found, nn.Module):
-            held = self._watch(found, vars(found), None)
-            plain = [(key, x) for key, x in held if key not in _BOOKKEEPING]
-            return [
-                (name, type(found)),
-                *plain,
-                *(item for table in _MODULE_TABLES for item in vars(found)[table].items()),
-            ]
+            return [(name, type(found)), *self._enter_module(found)]
         if not hasattr(found, "__dict__"):
             return []
-        if not (self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace)):
-            # Its methods may change any attribute, and so may its threads, so nothing is put back.
-            self._places.append(_Place(name, lambda: list(vars(found).values())))
-        return [(name, type(found)), *self._watch(found, vars(found), self._names)]
+        if self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace):
+            return [(name, type(found)), *self._watch(found, vars(found), self._names)]
+        if "__wrapped__" in vars(found):  # A decorator's, such as a compiled function.
+            return [(name, found.__wrapped__)]
+        return self._enter_foreign(name, found)
+
+    def _enter_module(self, module: nn.Module) -> list[tuple[str, Any]]:
+        plain = [(key, x) for key, x in self._watch(module, vars(module), None) if key not in _BOOKKEEPING]
+        return [*plain, *(item for table in MODULE_TABLES for item in vars(module)[table].items())]
+
+    def _enter_foreign(self, name: str, found: Any) -> list[tuple[str, Any]]:
+        """Its class is not looked into. Its methods and threads may change any attribute, so nothing is put back."""
+        self._places.append(Place(name, lambda: list(vars(found).values())))
+        return self._watch(found, vars(found), self._names)
 
     def _watch(
         self, owner: Any, namespace: Mapping[str, Any], names: Iterable[str] | None

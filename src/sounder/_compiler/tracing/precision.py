@@ -57,6 +57,11 @@ class Precision:
         if _is_whole(result.dtype) and (result.dtype != torch.bool or _is_whole(tensors[0].dtype)):
             _check_constants(leaves, whole=result.dtype != torch.bool and name in ("masked_fill", "fill"))
 
+    def admit(self, tensor: Tensor) -> None:
+        """Call it for an input, which the graph gets as float32."""
+        if tensor.dtype == torch.float64:
+            self._rounded[storage_of(tensor)] = tensor
+
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Call it when one tensor is written into another."""
         self.check("_to_copy", source, (), target, np.zeros(0, np.int64))

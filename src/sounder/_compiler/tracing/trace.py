@@ -7,7 +7,7 @@ import random
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -30,6 +30,8 @@ from sounder._compiler.tracing.unsupported import Unsupported, call_traced, user
 from sounder._compiler.values import Value
 from sounder._shared_values import SharedValue
 
+_T = TypeVar("_T", bound=Tracer)
+_R = TypeVar("_R")
 _BATCH, _OTHER_BATCH = 2, 3
 _OTHER_SCALES = (-1e9, 1e9, 1e-9)
 """Stand-ins for a shared value have these scales. Code that has a threshold takes its other branch at one."""
@@ -46,6 +48,30 @@ def _generators() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
+def run_traced(run: Callable[[_T], _R], tracer: _T, guards: Guards) -> tuple[_R, list[Change]]:
+    """Return the result of some code under a tracer, and what it changed. That is put back."""
+    with (
+        default_modes(),
+        seeded(0),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        generators = _generators()
+        try:
+            with tracer.watching():
+                result = call_traced(run, tracer)
+            effects = guards.changes()
+        except Exception as error:
+            raise Unsupported(f"could not be traced: {error!r:.200}") from error
+        finally:
+            guards.restore()
+        if generators != _generators():
+            raise Unsupported("draws random numbers from NumPy or Python")
+    if printed.getvalue():
+        raise Unsupported("prints")
+    return result, effects
+
+
 def _first_difference(first: Tracer, second: Tracer) -> str | None:
     """The user's line at which two passes part."""
     pairs = zip(first.book.values, second.book.values, strict=False)
@@ -53,7 +79,7 @@ def _first_difference(first: Tracer, second: Tracer) -> str | None:
     return next((step.line for step in reversed(first.path) if step.values <= alike and step.line), None)
 
 
-def _require_no_hooks(module: nn.Module) -> None:
+def require_no_hooks(module: nn.Module) -> None:
     hooked = [name for name, x in module.named_parameters() if any(gradient_hooks(x))]
     hooked += [name or "itself" for name, layer in module.named_modules() if has_backward_hooks(layer)]
     if hooked:
@@ -149,26 +175,12 @@ class Trace:
                 arrays[value.name] = self._stand_in(value, action, scale, tracer, rng)
             return arrays[value.name]
 
-        with (
-            default_modes(),
-            seeded(0),
-            warnings.catch_warnings(action="ignore"),
-            contextlib.redirect_stdout(io.StringIO()) as printed,
-        ):
-            generators = _generators()
-            try:
-                with _shared_values.listening(read_shared), tracer.watching():
-                    values = call_traced(self._run, tracer)
-                effects = [change for change in self.guards.changes() if not self._is_kept(change, tracer)]
-            except Exception as error:
-                raise Unsupported(f"could not be traced: {error!r:.200}") from error
-            finally:
-                self.guards.restore()
-            if generators != _generators():
-                raise Unsupported("draws random numbers")
-        _require_no_hooks(self._module)
-        if printed.getvalue() or (effects and strict):
-            raise Unsupported(f"changes {effects[0].name}" if effects else "prints")
+        with _shared_values.listening(read_shared):
+            values, changes = run_traced(self._run, tracer, self.guards)
+        effects = [change for change in changes if not self._is_kept(change, tracer)]
+        require_no_hooks(self._module)
+        if effects and strict:
+            raise Unsupported(f"changes {effects[0].name}")
         return _Pass(values, tracer)
 
     def _stand_in(

@@ -36,6 +36,8 @@ _ESCAPES = {
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _DIVIDES = {"div", "floor_divide", "remainder", "fmod"}
 _NEEDS_AUTOGRAD = {"register_hook", "backward", "grad", "retain_grad"}
+WATCHED = {*_ESCAPES, *_FROM_LISTS, *_NEEDS_AUTOGRAD, "__set__", "one_hot"}
+"""The functions that are looked at before they reach the dispatcher."""
 _IGNORES_DATA = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "is_same_size"),
     *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
@@ -59,6 +61,8 @@ class Step(NamedTuple):
 
 
 class Tracer:
+    """Tensors that it was not told of are constants, and nothing may be drawn at random."""
+
     def __init__(self, count: int, observed: Mapping[Value, Extent]) -> None:
         self.book = Codebook(count, observed)
         self._precision = Precision(self.book)
@@ -142,7 +146,7 @@ class Tracer:
             self.path.append(Step(name, users_line(), len(self.book.values)))
         self.read.update(map(storage_of, tensors))
         if torch.Tag.nondeterministic_seeded in operation.tags:
-            raise Unsupported(f"draws random numbers, with {name}")
+            return self._draw(operation, arguments, named)
         if any(x.is_complex() for x in tensors):
             raise Unsupported("uses complex numbers")
         if name in _IGNORES_DATA or not self._any_followed((arguments, named)):
@@ -156,6 +160,9 @@ class Tracer:
         if torch_internals.writes_first_argument(operation):
             return self._in_place(name, arguments, named)
         return self._compute(operation, arguments, named)
+
+    def _draw(self, operation: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        raise Unsupported(f"draws random numbers, with {operation.overloadpacket.__name__}")
 
     def _is_followed(self, tensor: Tensor) -> bool:
         return (storage := storage_of(tensor)) in self._shadows or storage in self._unknown
@@ -205,8 +212,11 @@ class Tracer:
         if target.requires_grad and not (torch.is_grad_enabled() or self._within):  # Autograd is not told.
             codes = self.book.each(lambda new, old: new + (old - detach(old)), codes, self._raw(target))
         with self.paused():
-            self._write(target, codes)
-            return target.copy_(result)
+            return self._assign(target, result, codes)
+
+    def _assign(self, target: Tensor, result: Tensor, codes: Codes) -> Tensor:
+        self._write(target, codes)
+        return target.copy_(result)
 
     def _raw(self, tensor: Tensor) -> Codes:
         """Return the codes of a tensor that autograd has not seen yet."""

@@ -14,6 +14,7 @@ from sounder._compiler.values import Value
 
 _LARGEST_PRODUCT = 8
 """The highest whole power that is multiplied out."""
+_SHIFT = 6
 
 
 def truth(x: Value) -> Value:
@@ -98,6 +99,27 @@ def _asinh(x: Value) -> Value:
     return with_slope(where(x < 0, -y, y), (x, 1 / sqrt(x * x + 1)))
 
 
+def _digamma(x: Value) -> Value:
+    """Use the asymptotic series a little further on, the recurrence from there, and the reflection below zero."""
+    y, angle = where(x < 0, 1 - x, x), math.pi * where(x < 0, x - floor(x), 0.5)
+    r = 1 / (z := y + _SHIFT)
+    series = log(z) - r * (1 / 2 + r * (1 / 12 - r * r * (1 / 120 - r * r / 252)))
+    reflection = where(x < 0, where(angle, math.pi * ops.cos(angle) / ops.sin(angle), math.nan), 0)
+    return series - sum((1 / (y + k) for k in range(1, _SHIFT)), 1 / y) - reflection
+
+
+def _log_gamma(x: Value) -> Value:
+    """Use Stirling's series in the same way."""
+    y, fraction = where(x < 0, 1 - x, x), x - floor(x)
+    r = 1 / (z := y + _SHIFT)
+    series = r * (1 / 12 - r * r * (1 / 360 - r * r / 1260)) + 0.5 * math.log(2 * math.pi)
+    shares = math.prod(((y + k) * r for k in range(1, _SHIFT)), start=y * r)
+    plain = (y - 0.5) * log(z) - z + series - log(shares)
+    reflected = log(math.pi / ops.sin(math.pi * ops.minimum(fraction, 1 - fraction))) - plain
+    result = where(equal(absolute(x), math.inf), math.inf, where(x < 0, reflected, plain))
+    return with_slope(result, (x, _digamma(x)))
+
+
 def _pointwise(formula: Callable[..., Value]) -> Callable[..., Codes]:
     return lambda book, *operands: book.each(formula, *operands)
 
@@ -113,6 +135,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "ceil": lambda x: -floor(-x),
     "cos": ops.cos,
     "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
+    "digamma": _digamma,
     "eq": equal,
     "erf": ops.erf,
     "erfc": lambda x: 1 - ops.erf(x),
@@ -129,6 +152,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "isinf": lambda x: equal(absolute(x), math.inf),
     "isnan": lambda x: 1 - equal(x, x),
     "le": lambda a, b: (a < b) + equal(a, b),
+    "lgamma": _log_gamma,
     "log": log,
     "log10": _logarithm(10),
     "log1p": ops.log1p,

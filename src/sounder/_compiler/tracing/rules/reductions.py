@@ -344,7 +344,10 @@ def _batch_norm(
     """An instance norm comes here too, with the batch among the channels."""
     mean, variance, training, _, epsilon = rest
     if training:
-        return _affine(book, _standardise(book, x, [0, *range(2, x.ndim)], epsilon), weight, bias, x.ndim - 2)
+        axes = [0, *range(2, x.ndim)]
+        if not _of_one_sample(book, x, axes)[1]:
+            return _affine(book, _standardise(book, x, axes, epsilon), weight, bias, x.ndim - 2)
+        mean, variance = _mean(book, x, axes), _variance(book, x, axes, correction=0)
     scale = book.each(lambda variance: 1 / sqrt(variance + epsilon), variance)
     centred = subtract(book, x, mean.reshape(-1, *[1] * (x.ndim - 2)))
     return _affine(

@@ -1,0 +1,105 @@
+"""Taking a nest of containers apart into its tensors, its numbers and a hashable structure, and back.
+
+This runs on every call, so it does without PyTorch's pytrees, which take longer than a small step does.
+"""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Structure = Any
+"""`Tensor`, `np.ndarray`, `float` or `int` for a leaf, `Opaque` for any other object, and a tuple for a container."""
+_PLAIN = (type(None), bool, str, np.bool_)
+
+
+class Opaque:
+    """An object that is passed on as it is. Another is equal if it holds the same object, or equal text or truth."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.is_plain = value, isinstance(value, _PLAIN)
+        self._key = (type(value), value) if self.is_plain else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Opaque) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def flatten(nest: Any, tensors: list[Tensor], numbers: list[float]) -> Structure:
+    """Append the leaves to the lists. An array is copied into a tensor, of float32 if it holds float64."""
+    kind = type(nest)
+    if kind is Tensor or kind is nn.Parameter:
+        tensors.append(nest)
+        return Tensor
+    if kind is np.ndarray and nest.dtype.kind in "fiub":
+        tensors.append(torch.from_numpy(nest.astype("f" if nest.dtype == float else nest.dtype, "C")))
+        return np.ndarray
+    if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
+        return kind, None, *flatten_each(nest, tensors, numbers)
+    if kind is float or kind is int:
+        numbers.append(nest)
+        return kind
+    if isinstance(nest, np.floating | np.integer):
+        return flatten(nest.item(), tensors, numbers)
+    if kind.__module__ == "torch.return_types":
+        return kind, None, *flatten_each(nest, tensors, numbers)
+    if kind is dict or kind is OrderedDict:
+        members = nest
+    elif kind is SimpleNamespace:
+        members = vars(nest)
+    elif dataclasses.is_dataclass(kind) and not isinstance(nest, nn.Module):
+        members = getattr(
+            nest, "__dict__", {name: getattr(nest, name) for name in getattr(kind, "__slots__", ())}
+        )
+    else:
+        return Opaque(nest)
+    return kind, tuple(members), *flatten_each(members.values(), tensors, numbers)
+
+
+def flatten_each(nests: Iterable[Any], tensors: list[Tensor], numbers: list[float]) -> list[Structure]:
+    structures: list[Structure] = []
+    for nest in nests:
+        if type(nest) is Tensor:
+            tensors.append(nest)
+            structures.append(Tensor)
+        else:
+            structures.append(flatten(nest, tensors, numbers))
+    return structures
+
+
+def unflatten(structure: Structure, tensors: Iterator[Any], numbers: Iterator[Any]) -> Any:
+    """Undo `flatten`, with other leaves. An array stays a tensor."""
+    if structure is Tensor or structure is np.ndarray:
+        return next(tensors)
+    if type(structure) is not tuple:
+        return structure.value if type(structure) is Opaque else next(numbers)
+    kind, keys = structure[:2]
+    members = [next(tensors) if x is Tensor else unflatten(x, tensors, numbers) for x in structure[2:]]
+    if keys is None:
+        return kind._make(members) if hasattr(kind, "_make") else kind(members)
+    if issubclass(kind, dict):
+        return kind(zip(keys, members, strict=True))
+    record = kind.__new__(kind)
+    for key, member in zip(keys, members, strict=True):
+        object.__setattr__(record, key, member)
+    return record
+
+
+def leaves_of(structure: Structure) -> Iterator[Structure]:
+    if type(structure) is tuple:
+        for member in structure[2:]:
+            yield from leaves_of(member)
+    else:
+        yield structure
+
+
+def objects_in(structure: Structure) -> list[Any]:
+    """Return the leaves that are not tensors, numbers, text, truths or None."""
+    return [leaf.value for leaf in leaves_of(structure) if type(leaf) is Opaque and not leaf.is_plain]

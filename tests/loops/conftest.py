@@ -1,0 +1,23 @@
+from collections import Counter
+
+import pytest
+
+from sounder._loops import function
+from sounder._loops.program import Program
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """How many traces were made, and how many calls a program played."""
+    counts = Counter()
+
+    def counted(name, original):
+        def call(*arguments):
+            counts[name] += 1
+            return original(*arguments)
+
+        return call
+
+    monkeypatch.setattr(function, "record", counted("traces", function.record))
+    monkeypatch.setattr(Program, "commit", counted("played", Program.commit))
+    return counts
