@@ -1,6 +1,6 @@
 """A network as plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +58,17 @@ def parameters_of(*roots: Value) -> set[str]:
     return {value.settings[0] for value in values if value.operation is parameter}
 
 
-def substitute(root: Value, replacement: Callable[[Value, tuple[Value, ...]], Value | None]) -> Value:
-    """The same computation on other values. Given a value and its new inputs, `replacement` may give another."""
-    values = reachable([root])
+Replacement = Callable[[Value, tuple[Value, ...]], Value | None]
+"""Given a value and its new inputs, it may give another value."""
+
+
+def substitute(root: Value, replacement: Replacement) -> Value:
+    """Return the same computation on other values."""
+    return substitute_all([root], replacement)[0]
+
+
+def substitute_all(roots: Sequence[Value], replacement: Replacement) -> list[Value]:
+    values = reachable(roots)
     changed = dependants(values, lambda value: replacement(value, value.inputs) is not None)
     new: dict[Value, Value] = {}
     for value in (value for value in values if value in changed):
@@ -69,7 +77,7 @@ def substitute(root: Value, replacement: Callable[[Value, tuple[Value, ...]], Va
     for value, twin in new.items():
         if value.operation is recall:
             recall.feed(twin, new.get(value.inputs[1], value.inputs[1]))
-    return new.get(root, root)
+    return [new.get(root, root) for root in roots]
 
 
 def describe(outputs: dict[str, Value]) -> dict[str, Any]:

@@ -16,9 +16,11 @@ _INT64 = ir.IntType(64)
 _TANH_ABOVE = (1, 0.134437402, 0.00357069483, 2.18796479e-05, 1.52091015e-08)
 _TANH_BELOW = (1, 0.46777068, 0.0261610144, 0.000340980933, 8.51384683e-07)
 _TANH_END = 8.203125  # Here it rounds to 1, with or without fused products, so a saturated gradient is zero.
-# Abramowitz and Stegun's 7.1.26, within 1.5e-7.
-_ERF_RATE, _ERF = 0.3275911, (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
-# Their 4.4.49: atan(x) / x in powers of x², within 2e-8 on [0, 1].
+# erf(x) in the same form: a fit on [0, 3.92], within 4e-7 after rounding. From there to its end it is above 1.
+_ERF_ABOVE = (1.12837902, 0.192765183, 0.0530606319, 0.00386837668, 0.000287480702, 2.03472875e-06)
+_ERF_BELOW = (1, 0.504165361, 0.115085086, 0.0151723937, 0.00118812751, 3.80706458e-05)
+_ERF_END = 4.5
+# Abramowitz and Stegun's 4.4.49: atan(x) / x in powers of x², within 2e-8 on [0, 1].
 _ATAN = (1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393)
 _ATAN += (-0.07528964, 0.0429096138, -0.0161657367, 0.0028662257)  # type: ignore[assignment]
 _LOG_2_HIGH = 0.693359375  # Short enough for its multiples to be exact.
@@ -66,6 +68,12 @@ class Lanes:
 
     def __neg__(self) -> "Lanes":
         return Lanes(self.builder, self.builder.fneg(self.code))
+
+    def rounded(self) -> "Lanes":
+        """Keep it from being merged with what follows, as a product may be with a sum."""
+        if isinstance(self.code, ir.Instruction):
+            self.code.flags.clear()
+        return self
 
     def float(self) -> "Lanes":
         """A comparison's result as 0 or 1."""
@@ -130,8 +138,8 @@ class Lanes:
         return 1 / (1 + (-self).exp())
 
     def erf(self) -> "Lanes":
-        tail = (1 / (1 + _ERF_RATE * self.abs()))._polynomial(_ERF) * (-self * self).exp()
-        return (tail - 1).where(self < 0, 1 - tail)
+        x = self.clamp(-_ERF_END, _ERF_END)
+        return (x * (x * x)._polynomial(_ERF_ABOVE) / (x * x)._polynomial(_ERF_BELOW)).clamp(-1, 1)
 
     def atan(self) -> "Lanes":
         x = (1 / self).where(self.abs() > 1, self)

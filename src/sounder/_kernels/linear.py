@@ -73,12 +73,14 @@ def _product(
 
 
 @inner
-def _dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
-    for i in range(len(c)):
-        total = start[i if len(start) > 1 else 0, 0] if len(start) else ZERO
-        for k in range(len(b)):
-            total += a[i, k] * b[k, 0]
-        c[i, 0] = total
+def dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
+    """`c = start + a @ b.T`, with `start` as for `affine`. The lanes run along the rows of both."""
+    for j in range(len(b)):
+        for i in range(len(c)):
+            total = start[i if len(start) > 1 else 0, j] if len(start) else ZERO
+            for k in range(b.shape[1]):
+                total += a[i, k] * b[j, k]
+            c[i, j] = total
 
 
 @inner
@@ -86,7 +88,7 @@ def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> No
     """`c = start + a @ b`, where `start` is a row, a matrix such as `c` itself, or has no rows."""
     depth, columns = b.shape
     if columns == 1:  # A tile would use one of its lanes.
-        return _dots(c, a, b, start)
+        return dots(c, a, matrix(b, 0, 1, depth), start)
     _product(c, a, b, start, depth, np.int64(1))  # type: ignore[arg-type]
 
 

@@ -50,14 +50,14 @@ class Layouts:
         self.gradients = [self._place(value) for value in found]
         self.gradient_size = self.size
         self.offsets = [None if BATCH in each.shape else self._place(each.value) for each in self.outputs]
-        self._tapes: list[Tape] = []
+        self._tapes: dict[int, Tape] = {}
 
     def tape_for(self, size: int) -> Tape:
-        """One that reduces over the batch has room for a limited number of samples."""
-        if not self._tapes or (self._tapes[-1].is_whole and self._tapes[-1].capacity < size):
+        """There is one for each power of four."""
+        if (room := 4 ** (((size - 1).bit_length() + 1) // 2)) not in self._tapes:
             stored = tuple((f"output {n}", x.value) for n, x in enumerate(self.outputs) if BATCH in x.shape)
-            self._tapes.append(Tape(Layout(), 1, size, stored, self._shared))
-        return self._tapes[-1]
+            self._tapes[room] = Tape(Layout(), 1, room, stored, self._shared, is_limit=True)
+        return self._tapes[room]
 
     def _place(self, value: Value) -> int:
         offset, self.size = self.size, self.size + aligned(value.width)

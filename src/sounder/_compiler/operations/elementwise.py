@@ -75,12 +75,10 @@ def _activation(
     return Elementwise(name, formula, lambda dy, y, x: backward(dy, x if of == "x" else y))
 
 
-def _normal_below(x: Any) -> Any:
-    return 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
-
-
-def _normal_density(x: Any) -> Any:
-    return (-0.5 * x * x).exp() * (2 * math.pi) ** -0.5
+def _gelu_backward(dy: Any, y: Any, x: Any) -> Any:
+    """The normal distribution's mass below `x` is `y / x`, which is quicker than computing it again."""
+    below = (y / x.where(x.abs() > 1e-20, 1)).where(x.abs() > 1e-20, 0.5)
+    return dy * (below + x * (-0.5 * x * x).exp() * (2 * math.pi) ** -0.5)
 
 
 def _larger(dy: Value, a: Value, b: Value) -> Value:
@@ -164,11 +162,11 @@ elu = _activation(
     lambda dy, y: dy.where(y > 0, dy * (y + 1)),
     of="y",
 )
-gelu = _activation(
-    "gelu",
-    lambda x: x * _normal_below(x),
-    lambda dy, x: dy * (_normal_below(x) + x * _normal_density(x)),
-    of="x",
+gelu = Elementwise(
+    "gelu", lambda x: x * (0.5 + 0.5 * (x * math.sqrt(0.5)).erf()), lambda dy, y, x: gelu_backward(dy, y, x)
+)
+gelu_backward: Elementwise = Elementwise(
+    "gelu_backward", _gelu_backward, lambda g, _, dy, y, x: gelu_backward(g, y, x)
 )
 silu = _activation(
     "silu", lambda x: x * x.sigmoid(), lambda dy, x: dy * x.sigmoid() * (1 + x * (1 - x.sigmoid())), of="x"

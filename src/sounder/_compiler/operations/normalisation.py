@@ -11,14 +11,21 @@ from sounder._kernels.views import matrix
 
 
 @inlined
-def _mean_and_scale(groups: np.ndarray, i: int, epsilon: np.float32) -> tuple[np.float32, np.float32]:
-    size, total, squares = groups.shape[1], ZERO, ZERO
-    for j in range(size):
-        total += groups[i, j]
-    mean = total / np.float32(size)
-    for j in range(size):
-        squares += (groups[i, j] - mean) * (groups[i, j] - mean)
-    return mean, ONE / np.sqrt(squares / np.float32(size) + epsilon)
+def _means(means: np.ndarray, groups: np.ndarray) -> None:
+    """Each pass goes over all groups before the next begins, so that no group waits for its own sums."""
+    size = groups.shape[1]
+    for i in range(len(groups)):
+        total = ZERO
+        for j in range(size):
+            total += groups[i, j]
+        means[0, i] = total / np.float32(size)
+
+
+@inlined
+def _scales(squares: np.ndarray, size: int, epsilon: np.float32) -> None:
+    """Turn sums of squares into one over the deviation."""
+    for i in range(squares.size):
+        squares[0, i] = ONE / np.sqrt(squares[0, i] / np.float32(size) + epsilon)
 
 
 def _standard_and_scale(x: Any, epsilon: Any, size: int) -> tuple[Any, Any]:
@@ -27,7 +34,12 @@ def _standard_and_scale(x: Any, epsilon: Any, size: int) -> tuple[Any, Any]:
     return centred * scale, scale
 
 
-class Standardise(Operation):
+class _OnGroups(Operation):
+    def scratch(self, y: Value, steps: int) -> int:
+        return 4 * steps * y.width // y.settings[0]
+
+
+class Standardise(_OnGroups):
     def __call__(self, x: Value, size: int, epsilon: float) -> Value:
         return self.node((x, constant(epsilon)), (size,))
 
@@ -40,9 +52,18 @@ class Standardise(Operation):
     @staticmethod
     @inner
     def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, epsilon: np.ndarray, size: int) -> None:
-        groups, results = matrix(x, 0, x.size // size, size), matrix(out, 0, x.size // size, size)
-        for i in range(len(groups)):
-            mean, scale = _mean_and_scale(groups, i, epsilon[0, 0])
+        count = x.size // size
+        groups, results = matrix(x, 0, count, size), matrix(out, 0, count, size)
+        means, scales = matrix(at.scratch, 0, 1, count), matrix(at.scratch, count, 1, count)
+        _means(means, groups)
+        for i in range(count):
+            mean, squares = means[0, i], ZERO
+            for j in range(size):
+                squares += (groups[i, j] - mean) * (groups[i, j] - mean)
+            scales[0, i] = squares
+        _scales(scales, size, epsilon[0, 0])
+        for i in range(count):
+            mean, scale = means[0, i], scales[0, i]
             for j in range(size):
                 results[i, j] = (groups[i, j] - mean) * scale
 
@@ -53,7 +74,7 @@ class Standardise(Operation):
         return standardise_backward(dy, x, epsilon, size)
 
 
-class StandardiseBackward(Operation):
+class StandardiseBackward(_OnGroups):
     """`dy`, less its parts along a constant and along the result, over the deviation. That map is symmetric."""
 
     def shape(self, dy: Value, x: Value, epsilon: Value, size: int) -> int:
@@ -71,13 +92,20 @@ class StandardiseBackward(Operation):
             matrix(dy, 0, count, size),
             matrix(out, 0, count, size),
         )
+        means, scales = matrix(at.scratch, 0, 1, count), matrix(at.scratch, count, 1, count)
+        levels, alongs = matrix(at.scratch, 2 * count, 1, count), matrix(at.scratch, 3 * count, 1, count)
+        _means(means, groups)
         for i in range(count):
-            mean, scale = _mean_and_scale(groups, i, epsilon[0, 0])
-            level, along = ZERO, ZERO
+            mean, squares, level, along = means[0, i], ZERO, ZERO, ZERO
             for j in range(size):
+                squares += (groups[i, j] - mean) * (groups[i, j] - mean)
                 level += slopes[i, j]
                 along += slopes[i, j] * (groups[i, j] - mean)
-            level, along = level / np.float32(size), along * scale * scale / np.float32(size)
+            scales[0, i], levels[0, i], alongs[0, i] = squares, level, along
+        _scales(scales, size, epsilon[0, 0])
+        for i in range(count):
+            mean, scale = means[0, i], scales[0, i]
+            level, along = levels[0, i] / np.float32(size), alongs[0, i] * scale * scale / np.float32(size)
             for j in range(size):
                 results[i, j] = (slopes[i, j] - level - along * (groups[i, j] - mean)) * scale
 

@@ -53,6 +53,18 @@ class Affine(_Product):
         return outer(x, dy, depth, width) if k == 1 else dy
 
 
+class Dots(Affine):
+    """Only for tapes: `linear` with its weights transposed, as a sum along each row of them."""
+
+    @staticmethod
+    @inner
+    def kernel(
+        at: Cursor, out: np.ndarray, x: np.ndarray, w: np.ndarray, start: np.ndarray, depth: int, width: int
+    ) -> None:
+        c, bias = matrix(out, 0, out.size // width, width), matrix(start, 0, start.size // width, width)
+        dense.dots(c, matrix(x, 0, len(c), depth), matrix(w, 0, width, depth), bias)
+
+
 class Outer(_Product):
     """`x.T @ z` over all steps: the gradient of a `linear`'s weights."""
 
@@ -178,4 +190,4 @@ class Matmul(Operation):
 
 linear, outer, matmul = Affine("linear"), Outer("outer"), Matmul("matmul")
 sparse_linear, sparse_outer = SparseAffine("sparse_linear"), SparseOuter("sparse_outer")
-product_where = ProductWhere("product_where")
+product_where, dots = ProductWhere("product_where"), Dots("dots")

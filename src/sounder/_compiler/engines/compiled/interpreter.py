@@ -24,7 +24,7 @@ BLOCKS, INSTRUCTIONS, PICKS, SCRATCH, VALID, SHARE, WORK, CONSTANTS, WEIGHTS, GR
 )
 """Addresses. `SHARE` gets one over the number of steps that are `VALID`."""
 
-OPERANDS, OPERAND_FIELDS, SETTINGS = 5, 5, 8
+OPERANDS, OPERAND_FIELDS, SETTINGS = 7, 5, 8
 INSTRUCTION_FIELDS = 1 + OPERANDS * OPERAND_FIELDS + SETTINGS
 """An instruction is the address of its routine, its operands with the result first, and its settings.
 

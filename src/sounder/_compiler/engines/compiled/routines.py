@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import int64
 
 from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled.fusion import Chain, parts_of
 from sounder._compiler.engines.compiled.interpreter import CURSOR, OPERAND_FIELDS, OPERANDS, ROUTINE
 from sounder._compiler.operations.elementwise import Elementwise
 from sounder._compiler.values import Cursor, Operation
@@ -67,6 +68,9 @@ def _emit(operation: Operation, context: Any, builder: Any, *parameters: Any) ->
 @functools.cache
 def routine_of(operation: Operation) -> Routine:
     """Return an operation's routine. Its address, `compiled`, holds in this process only."""
-    code = operation.formula if isinstance(operation, Elementwise) else operation.kernel.py_func
-    sources = [*_SOURCES, *(Path(inspect.getfile(each)) for each in (code, type(operation)))]
-    return Routine(operation.name, ROUTINE, functools.partial(_emit, operation), sources)
+    parts = parts_of(operation.expression) if isinstance(operation, Chain) else []
+    operations = [operation, *(part for part in parts if isinstance(part, Operation))]
+    code = [each.formula if isinstance(each, Elementwise) else each.kernel.py_func for each in operations]
+    sources = {*_SOURCES, *(Path(inspect.getfile(each)) for each in (*code, type(operation)))}
+    words = " ".join(str(getattr(part, "name", part)) for part in parts)
+    return Routine(operation.name, ROUTINE, functools.partial(_emit, operation), [*sources], words.encode())

@@ -8,6 +8,7 @@ import numpy as np
 
 from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.buffers import SOURCES, Buffers, Operand
+from sounder._compiler.engines.compiled.fusion import quickened
 from sounder._compiler.engines.compiled.interpreter import INSTRUCTION_FIELDS, OPERANDS, SETTINGS
 from sounder._compiler.engines.compiled.routines import routine_of
 from sounder._compiler.engines.engine import Outputs
@@ -15,7 +16,7 @@ from sounder._compiler.layout import Layout
 from sounder._compiler.operations.batch import BatchReduction, valid_steps
 from sounder._compiler.operations.elementwise import copy, for_each_step
 from sounder._compiler.operations.movement import columns, join, put, take, transpose
-from sounder._compiler.operations.products import linear, outer
+from sounder._compiler.operations.products import dots, linear, outer
 from sounder._compiler.operations.reductions import add_up, largest, spread, total
 from sounder._compiler.operations.rows import load, observe, report, store
 from sounder._compiler.operations.sources import argument, parameter
@@ -35,6 +36,7 @@ _UNUSED = Operand(interpreter.CONSTANTS, 0, 0, 0, 0)
 # Nearly every run needs these, so its processes compile them side by side at the start.
 for _each in (
     linear,
+    dots,
     outer,
     total,
     transpose,
@@ -75,6 +77,7 @@ class Tape:
     """It takes sequences of `length`, and writes `outputs` to tables and `gradients` and `reports` at their offsets.
 
     A tape that reduces over the batch `is_whole`: it takes a minibatch as one chunk, and has room for `steps`.
+    If that number `is_limit`, no more will ever come, and the tape is tuned for it.
     """
 
     def __init__(
@@ -85,11 +88,13 @@ class Tape:
         outputs: Outputs = (),
         gradients: Mapping[int, Value] = {},
         reports: Sequence[tuple[int, Value]] = (),
+        is_limit: bool = False,
     ) -> None:
-        stored = [
-            (argument(name, value.width), for_each_step(value)) for name, value in outputs if value.width
-        ]
-        reports = [(index, for_each_step(value)) for index, value in reports]
+        roots = [*(value for _, value in (*outputs, *reports)), *gradients.values()]
+        quick = dict(zip(roots, quickened(roots, steps if is_limit else None), strict=True))
+        stored = [(argument(name, x.width), for_each_step(quick[x])) for name, x in outputs if x.width]
+        reports = [(index, for_each_step(quick[value])) for index, value in reports]
+        gradients = {offset: quick[value] for offset, value in gradients.items()}
         kept = [*(v for _, v in reports), *([valid_steps()] if reports else []), *itertools.chain(*stored)]
         # The last layer's gradients come first, as the backward pass reaches them.
         order = stages([*kept, *(gradients[offset] for offset in sorted(gradients, reverse=True))])
