@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from sounder._loops import function
+from sounder._loops import variants
 from sounder._loops.program import Program
 
 
@@ -18,6 +18,6 @@ def counts(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(function, "record", counted("traces", function.record))
+    monkeypatch.setattr(variants, "record", counted("traces", variants.record))
     monkeypatch.setattr(Program, "commit", counted("played", Program.commit))
     return counts

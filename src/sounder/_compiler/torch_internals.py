@@ -90,6 +90,12 @@ def require(condition: torch.Tensor) -> None:
     torch._assert_async(condition)
 
 
+def global_module_hooks() -> list[dict[Any, Any]]:
+    """Return the tables of the hooks that are called around every module."""
+    kinds = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
+    return [getattr(torch.nn.modules.module, f"_global_{kind}") for kind in kinds]
+
+
 def step_hooks(optimizer: torch.optim.Optimizer) -> list[dict[Any, Any]]:
     """Return the tables of the hooks that are called around an optimizer's step."""
     own = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
@@ -98,8 +104,9 @@ def step_hooks(optimizer: torch.optim.Optimizer) -> list[dict[Any, Any]]:
 
 def has_plain_step(optimizer: torch.optim.Optimizer) -> bool:
     """Return whether `step` does just what its class's does. A scheduler's wrapper only notes that it was called."""
-    replaced = vars(optimizer).get("step")
-    return not any(step_hooks(optimizer)) and (replaced is None or hasattr(replaced, "_wrapped_by_lr_sched"))
+    own = vars(optimizer).get("step")
+    is_noting = hasattr(own, "_wrapped_by_lr_sched") and own.__wrapped__ is type(optimizer).step  # type: ignore[union-attr]
+    return not any(step_hooks(optimizer)) and (own is None or is_noting)
 
 
 def note_step(optimizer: torch.optim.Optimizer) -> None:

@@ -3,7 +3,16 @@
 import numpy as np
 
 from sounder._kernels.jit import ZERO, inlined, inner
-from sounder._kernels.simd import LANES, WIDE, add_lanes, copy_lanes, stack_matrix, tile, transpose_8x8
+from sounder._kernels.simd import (
+    LANES,
+    WIDE,
+    add_lanes,
+    copy_lanes,
+    dot_tile,
+    stack_matrix,
+    tile,
+    transpose_8x8,
+)
 from sounder._kernels.views import matrix
 
 _SLAB = 128
@@ -16,6 +25,9 @@ _four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
 _MEDIUM = 2 * LANES
 _eight_medium = tile(8, _MEDIUM)
 _eight_narrow, _four_narrow, _one_narrow = (tile(rows, LANES, masked=True) for rows in (8, 4, 1))
+_ABREAST = 4 if LANES == 16 else 2
+_four_by_several, _one_by_several = dot_tile(4, _ABREAST), dot_tile(1, _ABREAST)
+_four_by_one, _one_by_one = dot_tile(4, 1), dot_tile(1, 1)
 
 
 @inner
@@ -75,12 +87,18 @@ def _product(
 @inner
 def dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
     """`c = start + a @ b.T`, with `start` as for `affine`. The lanes run along the rows of both."""
-    for j in range(len(b)):
-        for i in range(len(c)):
-            total = start[i if len(start) > 1 else 0, j] if len(start) else ZERO
-            for k in range(b.shape[1]):
-                total += a[i, k] * b[j, k]
-            c[i, j] = total
+    rows, columns = c.shape
+    fours, whole = rows - rows % 4, columns - columns % _ABREAST
+    for j in range(0, whole, _ABREAST):
+        for i in range(0, fours, 4):
+            _four_by_several(c, a, b, start, i, j)
+        for i in range(fours, rows):
+            _one_by_several(c, a, b, start, i, j)
+    for j in range(whole, columns):
+        for i in range(0, fours, 4):
+            _four_by_one(c, a, b, start, i, j)
+        for i in range(fours, rows):
+            _one_by_one(c, a, b, start, i, j)
 
 
 @inner

@@ -152,16 +152,92 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
                 right = load(builder, at(b, k, b_row, j), width, mask)
                 for row, total in sums.items():
                     left = splat(builder, builder.load(at(a, row, a_row, builder.mul(k, a_depth))), width)
-                    fused = call_named(
-                        builder, f"llvm.fmuladd.v{width}f32", vector, left, right, builder.load(total)
-                    )
-                    builder.store(fused, total)
+                    builder.store(_multiply_add(builder, left, right, builder.load(total)), total)
             for row, total in sums.items():
                 store(builder, builder.load(total), at(c, row, columns, j), mask)
 
         return types.void(c, a, b, start, *[types.int64] * 4), generate
 
     return multiply
+
+
+def dot_tile(rows: int, columns: int) -> Any:
+    """An intrinsic that computes one `rows` × `columns` tile of a matrix product, each element in a register of its own.
+
+    It is called as `(c, a, b, start, i, j)` and sets the tile of `c` at `[i, j]` to `start + a @ b.T`.
+    """
+
+    @intrinsic
+    def multiply(typing: Any, c: Any, a: Any, b: Any, start: Any, i: Any, j: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            c, a, b, start = (
+                array_parts(context, builder, signature.args[n], arguments[n]) for n in range(4)
+            )
+            (width, depth), vector = unpack_tuple(builder, b.shape), ir.VectorType(_FLOAT, LANES)
+            ups, acrosses = (
+                [builder.add(arguments[n], _INT64(k)) for k in range(count)]
+                for n, count in ((4, rows), (5, columns))
+            )
+            sums = [[stack_slot(builder, vector(None)) for _ in acrosses] for _ in ups]
+
+            def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
+                return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
+
+            def accumulate(k: Any, mask: Any) -> None:
+                rights = [load(builder, at(b, j, depth, k), LANES, mask) for j in acrosses]
+                for i, totals in zip(ups, sums, strict=True):
+                    left = load(builder, at(a, i, depth, k), LANES, mask)
+                    for right, total in zip(rights, totals, strict=True):
+                        builder.store(_multiply_add(builder, left, right, builder.load(total)), total)
+
+            registers = builder.udiv(depth, _INT64(LANES))
+            with _each_below(builder, registers) as register:
+                accumulate(builder.mul(register, _INT64(LANES)), None)
+            whole = builder.mul(registers, _INT64(LANES))
+            with builder.if_then(builder.icmp_signed("<", whole, depth)):
+                accumulate(whole, first_lanes(builder, builder.sub(depth, whole), LANES))
+            start_rows = builder.extract_value(start.shape, 0)
+            stride = builder.select(builder.icmp_signed(">", start_rows, _INT64(1)), width, _INT64(0))
+            present = builder.select(
+                builder.icmp_signed(">", start_rows, _INT64(0)), _INT64(columns), _INT64(0)
+            )
+            added = _add_across(builder, [builder.load(total) for totals in sums for total in totals])
+            for n, i in enumerate(ups):
+                row = builder.shuffle_vector(added, added, _indices(range(n * columns, (n + 1) * columns)))
+                first = load(
+                    builder,
+                    at(start, i, stride, acrosses[0]),
+                    columns,
+                    first_lanes(builder, present, columns),
+                )
+                store(builder, builder.fadd(row, first), at(c, i, width, acrosses[0]))
+
+        return types.void(c, a, b, start, types.int64, types.int64), generate
+
+    return multiply
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call_named(builder, f"llvm.fmuladd.v{a.type.count}f32", a.type, a, b, c)
+
+
+def _add_across(builder: Any, vectors: list[Any]) -> Any:
+    """Return one vector with the sum of each of these, whose number is a power of two. Two are halved at a time."""
+    run = LANES
+    while run > 1:
+        if len(vectors) > 1:
+            pairs, count = list(zip(vectors[::2], vectors[1::2], strict=True)), 2 * vectors[0].type.count
+        else:
+            pairs, count = [(vectors[0], vectors[0])], vectors[0].type.count
+        halves = [_indices(k for k in range(count) if (k % run < run // 2) == low) for low in (True, False)]
+        vectors = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        run //= 2
+    while len(vectors) > 1:  # There were more of them than lanes.
+        both = _indices(range(2 * vectors[0].type.count))
+        vectors = [
+            builder.shuffle_vector(*pair, both) for pair in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
 
 
 def stack_matrix(rows: int, columns: int) -> Any:

@@ -77,7 +77,8 @@ class Check:
     def _compare(self, result: Any) -> str | None:
         program, traced = self._program, self._program.recording.traced
         results, constants = list[Tensor](), list[float]()
-        if (flatten(result, results, constants), constants) != (traced.structure, traced.constants):
+        whole = [result, *(slot.get() for slot in program.recording.assigned)]
+        if (flatten(whole, results, constants), constants) != (traced.structure, program.constants):
             return "returns something else than its graph does"
         theirs = {str(n): x.numpy(force=True) for n, x in enumerate([*results, *self._written])}
         if [(x.shape, x.dtype) for x in theirs.values()] != [

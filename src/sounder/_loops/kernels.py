@@ -21,7 +21,7 @@ PLACE, FIELD, TABLE, KIND, OUTER, COUNT, INNER, BOUND = range(8)
 """A move's fields. The tensor is `[outer, count, inner]`, and its float32 table `[count, outer, inner]`.
 
 An input's `place` is that of its address among the call's. With a `field`, the task gets that address, and nothing is
-copied. With a `bound`, no number may be larger. An output's `place` is its address.
+copied. With a `bound`, no number may be larger. An output's `place` is its address, and with a `bound` it may not be NaN.
 """
 BEYOND_BOUND = -1.0
 ADAM, RMSPROP, SGD, MOMENTUM = range(4)
@@ -109,7 +109,7 @@ def _give_out(moves: np.ndarray) -> bool:
         at, kind = moves[n, PLACE], moves[n, KIND]
         outer, count, run = moves[n, OUTER], moves[n, COUNT], moves[n, INNER]
         table = floats_at(moves[n, TABLE], outer * count * run)
-        if not _is_within(table, np.float32(math.inf)):
+        if moves[n, BOUND] and not _is_within(table, np.float32(math.inf)):
             return False
         if kind == FLOAT32:
             _swap_axes(floats_at(at, 0), table, count, outer, run)

@@ -4,7 +4,7 @@ This runs on every call, so it does without PyTorch's pytrees, which take longer
 """
 
 import dataclasses
-from collections import OrderedDict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from sounder._loops.numbers import LiveNumber
 
 Structure = Any
 """`Tensor`, `np.ndarray`, `float` or `int` for a leaf, `Opaque` for any other object, and a tuple for a container."""
@@ -43,24 +46,26 @@ def flatten(nest: Any, tensors: list[Tensor], numbers: list[float]) -> Structure
         return np.ndarray
     if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
         return kind, None, *flatten_each(nest, tensors, numbers)
-    if kind is float or kind is int:
+    if kind is float or kind is int or kind is LiveNumber:
         numbers.append(nest)
-        return kind
+        return nest.__class__
     if isinstance(nest, np.floating | np.integer):
         return flatten(nest.item(), tensors, numbers)
-    if kind.__module__ == "torch.return_types":
+    if kind is torch.Size or kind.__module__ == "torch.return_types":
         return kind, None, *flatten_each(nest, tensors, numbers)
-    if kind is dict or kind is OrderedDict:
-        members = nest
-    elif kind is SimpleNamespace:
-        members = vars(nest)
-    elif dataclasses.is_dataclass(kind) and not isinstance(nest, nn.Module):
-        members = getattr(
-            nest, "__dict__", {name: getattr(nest, name) for name in getattr(kind, "__slots__", ())}
-        )
-    else:
+    if (members := _members_of(nest)) is None:
         return Opaque(nest)
     return kind, tuple(members), *flatten_each(members.values(), tensors, numbers)
+
+
+def _members_of(nest: Any) -> dict[Any, Any] | None:
+    """Return the items of a dict or the fields of a record."""
+    if isinstance(nest, dict) and not isinstance(nest, defaultdict):
+        return nest
+    is_dataclass = dataclasses.is_dataclass(type(nest)) and not isinstance(nest, nn.Module)
+    if is_dataclass and not hasattr(nest, "__dict__"):
+        return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}
+    return vars(nest) if is_dataclass or isinstance(nest, SimpleNamespace | Distribution) else None
 
 
 def flatten_each(nests: Iterable[Any], tensors: list[Tensor], numbers: list[float]) -> list[Structure]:
@@ -85,11 +90,19 @@ def unflatten(structure: Structure, tensors: Iterator[Any], numbers: Iterator[An
     if keys is None:
         return kind._make(members) if hasattr(kind, "_make") else kind(members)
     if issubclass(kind, dict):
-        return kind(zip(keys, members, strict=True))
+        return kind(dict(zip(keys, members, strict=True)))
     record = kind.__new__(kind)
     for key, member in zip(keys, members, strict=True):
         object.__setattr__(record, key, member)
     return record
+
+
+def containers_in(nest: Any) -> Iterator[Any]:
+    """Yield all that `flatten` would take apart."""
+    if type(flatten(nest, [], [])) is tuple:
+        yield nest
+        for member in nest if isinstance(nest, tuple | list) else (_members_of(nest) or {}).values():
+            yield from containers_in(member)
 
 
 def leaves_of(structure: Structure) -> Iterator[Structure]:
@@ -98,6 +111,12 @@ def leaves_of(structure: Structure) -> Iterator[Structure]:
             yield from leaves_of(member)
     else:
         yield structure
+
+
+def is_data(value: Any) -> bool:
+    """Return whether a value is made of tensors, numbers and plain constants alone."""
+    structure = flatten(value, [], [])
+    return not objects_in(structure) and np.ndarray not in leaves_of(structure)
 
 
 def objects_in(structure: Structure) -> list[Any]:

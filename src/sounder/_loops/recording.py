@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from sounder._compiler.operations.batch import batch_mean
 from sounder._compiler.operations.movement import join
 from sounder._compiler.operations.reductions import add_up
 from sounder._compiler.operations.sources import NOTHING
-from sounder._compiler.torch_internals import backward_nodes, gradient_hooks, pytree, storage_of
+from sounder._compiler.torch_internals import backward_nodes, gradient_hooks, storage_of
 from sounder._compiler.tracing.codes import MIXES_SAMPLES, Codebook, Codes, samples_of
-from sounder._compiler.tracing.guards import Slot
+from sounder._compiler.tracing.guards import Change, Slot
 from sounder._compiler.tracing.trace import require_no_hooks, run_traced
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._compiler.values import Value
 from sounder._loops.descent import loss_of
-from sounder._loops.nests import Structure, flatten, leaves_of, objects_in, unflatten
+from sounder._loops.nests import Structure, containers_in, flatten, is_data, leaves_of, objects_in, unflatten
 from sounder._loops.numbers import Conditions, Formula, LiveNumber
 from sounder._loops.snapshots import Effects, Reach, Snapshot, holding
 from sounder._loops.tracer import (
@@ -40,6 +41,8 @@ Axes = tuple[int | None, ...]
 """For each tensor of a call: the axis of its batch, `WHOLE`, or None if all samples share it."""
 _COUNTS = 7, 11
 """Few other axes have these lengths, so one that has is taken for the batch."""
+_MOST_COPIED = 1 << 16
+"""A larger argument, such as a replay buffer, is read where it lies."""
 
 
 class Call(NamedTuple):
@@ -69,11 +72,14 @@ class Traced(NamedTuple):
     draws: list[Draw]
     numbers: list[Input]
     structure: Structure
-    """Of the result, which holds the `constants` and the `results`."""
-    constants: list[float]
+    """Of the result and the values that are assigned, which hold the `constants` and the `results`."""
+    constants: list[float | None]
+    """None is the size of the batch."""
     results: list[Output]
     writes: dict[int, Output]
     """What the function leaves in tensors that it changes, by their places among the arguments and the externals."""
+    rebound: list[int]
+    """Those of these places whose tensors get new memory for it."""
     loss: Value | None
     trained: list[int]
     """The places among the externals of the parameters that get a gradient."""
@@ -85,6 +91,14 @@ class Changes(Unsupported):
     """The function changes some Python state. It may do so only on its first call."""
 
 
+class Carries(Unsupported):
+    """The function assigns to some `slots` that it also reads, so they must be live."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        super().__init__(f"reads and changes {slots[0].name}")
+        self.slots = slots
+
+
 @dataclass(eq=False)
 class Recording:
     traced: Traced
@@ -92,9 +106,23 @@ class Recording:
     externals: list[External]
     formulas: list[Formula]
     conditions: Conditions
-    switches: list[tuple[Slot, bool]]
-    """The truths that the function sets, as `module.train()` does."""
+    constants: list[Formula | None]
+    """What computes each of the `traced` constants that depends on the call's numbers."""
+    assigned: list[Slot]
+    """Those that the function sets, as `module.train()` and a running normaliser do."""
     snapshot: Snapshot
+
+    def __post_init__(self) -> None:
+        self.traced_arrangement = self.arrangement()
+
+    def arrangement(self) -> list[Any]:
+        """Return the form of each external, and its place relative to the first that is in the same memory."""
+        tensors, firsts = [each.tensor for each in self.externals], dict[int, tuple[int, int]]()
+        places = [firsts.setdefault(storage_of(x), (n, x.data_ptr())) for n, x in enumerate(tensors)]
+        return [
+            (x.shape, x.stride(), x.dtype, x.is_cpu, first, x.data_ptr() - address)
+            for x, (first, address) in zip(tensors, places, strict=True)
+        ]
 
     def allows(self, numbers: Sequence[float]) -> bool:
         return all(formula(numbers) == outcome for formula, outcome in self.conditions)
@@ -114,7 +142,8 @@ def possible_axes(call: Call) -> Iterator[Axes]:
             places = [[n for n in (axis, *range(axis)) if shape[n : n + 1] == (size,)] for shape in shapes]
             yield tuple(next(iter(each), None) for each in places)
     hidden = sum(leaf is Tensor for leaf in leaves_of(call.structure[-1]))
-    yield (WHOLE,) * (len(shapes) - hidden) + (None,) * hidden
+    given = call.tensors[: len(shapes) - hidden]
+    yield (*(WHOLE if x.numel() <= _MOST_COPIED else None for x in given), *[None] * hidden)
 
 
 def is_batched(axes: Axes) -> bool:
@@ -129,7 +158,8 @@ def reach_of(call: Call) -> Reach:
 def record(call: Call, ways: Sequence[Axes]) -> Recording:
     """Trace a call in the first of these ways that works. Raises `Unsupported`."""
     reach = reach_of(call)
-    snapshot = reach.snapshot(without=call.slots)
+    if reach.unwatched:
+        raise Unsupported(reach.unwatched)
     for tensor in call.tensors:
         require_plain(tensor)
         if tensor.requires_grad and call.minimises:
@@ -144,13 +174,22 @@ def record(call: Call, ways: Sequence[Axes]) -> Recording:
             first, *others = (_Pass(call, reach, axes, n) for n in (_COUNTS if is_batched(axes) else [1]))
             if any(other.traced != first.traced for other in others):
                 raise Unsupported("depends on the size of the batch")
+        except (Carries, Changes):
+            raise
         except Unsupported as failure:
             failures.append(failure)
             continue
-        tracer = first.tracer
-        formulas = [formula for formula, _ in tracer.numbers]
+        tracer, formulas = first.tracer, [formula for formula, _ in first.tracer.numbers]
+        snapshot = reach.snapshot(first.assigned, without=[*call.slots, *first.unread])
         return Recording(
-            first.traced, axes, tracer.externals, formulas, tracer.conditions, first.switches, snapshot
+            first.traced,
+            axes,
+            tracer.externals,
+            formulas,
+            tracer.conditions,
+            first.constants,
+            first.assigned,
+            snapshot,
         )
     raise failures[0 if isinstance(failures[-1], TooLarge) else -1]
 
@@ -169,12 +208,8 @@ class _Pass:
         self._given = arguments, named, hidden = unflatten(call.structure, iter(self._tensors), numbers)
         self._bounds = list(map(bound_of, call.tensors))
         with holding(call.slots, hidden):
-            self.traced, effects = run_traced(self._run, tracer, Effects([call.function, arguments, named]))
-        if others := [
-            each for each in effects if not (each.owner and type(each.before) is type(each.after) is bool)
-        ]:
-            raise Changes(f"changes {others[0].name}")
-        self.switches = [(Slot(x.name, vars(x.owner), x.name, x.owner), x.after) for x in effects]
+            self._effects = Effects([call.function, arguments, named])
+            self.traced = run_traced(self._run, tracer, self._effects)[0]
 
     def _run(self, tracer: CallTracer) -> Traced:
         with tracer.paused():
@@ -192,11 +227,21 @@ class _Pass:
     def _read(self, result: Any, inputs: list[Input | None]) -> Traced:
         tracer, book = self.tracer, self.tracer.book
         results: list[Tensor] = []
-        constants: list[float] = []
-        structure = flatten(_plain(result), results, constants)
-        if np.ndarray in leaves_of(structure) or objects_in(structure):
+        numbers: list[Any] = []
+        changes = self._effects.changes()
+        for change in changes:
+            if not (change.slot and is_data(change.after)) or self._is_of_an_argument(change.slot):
+                raise Changes(f"changes {change.name}")
+        self.assigned = [change.slot for change in changes if change.slot]
+        structure = flatten([result, *(change.after for change in changes)], results, numbers)
+        if not is_data(result):
             kind = next(map(type, objects_in(structure)), np.ndarray)
             raise Unsupported(f"returns an object of the type {kind.__name__}")
+        self.constants = [x.formula if type(x) is LiveNumber else None for x in numbers]
+        constants = [
+            x.value if type(x) is LiveNumber else None if type(x) is int and x == book.count > 1 else x
+            for x in numbers
+        ]
         tracer.meet(results)
         book.mixing = None
         outputs = [_output(book, tracer.codes(x), x) for x in results]
@@ -208,11 +253,13 @@ class _Pass:
             reached = (reached | {id(total)}) & set(map(id, self._call.learning))
             trained = [n for n, each in enumerate(tracer.externals) if id(each.tensor) in reached]
             _require_own_memory([tracer.externals[n] for n in trained])
+        everything = [*self._tensors, *(each.tensor for each in tracer.externals)]
         writes = {
             place: _output(book, tracer.final_codes(x), x)
-            for place, x in enumerate([*self._tensors, *(each.tensor for each in tracer.externals)])
+            for place, x in enumerate(everything)
             if x.numel() and storage_of(x) in tracer.written
         }
+        self._sort_assigned(changes)
         faults = join(*(batch_mean(each) for each in book.faults))
         return Traced(
             inputs,
@@ -223,21 +270,34 @@ class _Pass:
             constants,
             outputs,
             writes,
+            [place for place in writes if id(everything[place]) in tracer.rebound],
             loss,
             trained,
             add_up(faults) if faults.width else faults,
         )
+
+    def _is_of_an_argument(self, slot: Slot) -> bool:
+        """Return whether it is in a container that was made for this pass, in place of the caller's."""
+        return any(each is slot.holder or each is slot.owner for each in containers_in(self._given))
+
+    def _sort_assigned(self, changes: Sequence[Change]) -> None:
+        """Find the slots whose earlier contents do not matter. Any others that hold data must be live."""
+        live, read = {slot.identity for slot in self._call.slots}, self.tracer.externals
+        storages, carried, self.unread = {storage_of(x.tensor) for x in read}, list[Slot](), list[Slot]()
+        for _, slot, before, _ in changes:
+            flatten(before, tensors := list[Tensor](), numbers := list[float]())
+            if slot and slot.identity not in live and is_data(before) and (tensors or numbers):
+                has_numbers = numbers and not isinstance(before, Distribution)
+                is_read = has_numbers or not storages.isdisjoint(map(storage_of, tensors))
+                (carried if is_read else self.unread).append(slot)
+        if carried:
+            raise Carries(carried)
 
 
 def _sample(tensor: Tensor, axis: int | None, count: int) -> Tensor:
     if axis is not None and axis != WHOLE:
         tensor = tensor.detach().index_select(axis, torch.arange(count) % tensor.shape[axis])
     return tensor.detach().clone(memory_format=torch.contiguous_format)
-
-
-def _plain(result: Any) -> Any:
-    """Return a result with its live numbers pinned."""
-    return pytree.tree_map(lambda x: x.pinned() if type(x) is LiveNumber else x, result)
 
 
 def _output(book: Codebook, codes: Codes, tensor: Tensor) -> Output:

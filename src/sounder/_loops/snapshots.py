@@ -3,13 +3,18 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import operator
+import queue
+import random
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from sounder._compiler.torch_internals import global_module_hooks
 from sounder._compiler.tracing.guards import (
     ABSENT,
     MODULE_TABLES,
@@ -19,9 +24,10 @@ from sounder._compiler.tracing.guards import (
     Place,
     Slot,
 )
-from sounder._compiler.tracing.unsupported import Unsupported
+from sounder._compiler.tracing.unsupported import is_users, package_of
 from sounder._loops.kernels import objects_unchanged
 
+_STREAMS = (Iterator, queue.SimpleQueue, queue.Queue, Connection, random.SystemRandom)
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 
 
@@ -80,59 +86,84 @@ def holding(slots: Sequence[Slot], values: Iterable[Any]) -> Iterator[None]:
             slot.set(value)
 
 
-class Effects(Guards):
-    """Guards for the length of one traced call. What that writes into tensors is the tracer's to follow."""
+class _Walk(Guards):
+    """It also looks into the packages that modules are from, and leaves tensors' numbers to the tracer."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.tensors: dict[int, tuple[str, Tensor]] = {}
+        self.modules: dict[int, nn.Module] = {}
+        super().__init__([*roots, *global_module_hooks()])
 
     def _enter(self, name: str, found: Any) -> list[tuple[str, Any]]:
-        return [] if isinstance(found, Tensor) else super()._enter(name, found)
+        if isinstance(found, Tensor):
+            self.tensors[id(found)] = name, found
+            return []
+        if isinstance(found, nn.Module):
+            self.modules[id(found)] = found
+            self._packages |= {
+                package_of(x.__module__) for x in type(found).__mro__ if is_users(x.__module__)
+            }
+        return super()._enter(name, found)
+
+    def _has_code(self, found: Any) -> bool:
+        """Return whether a method or a property of an object may be called."""
+        members = (inspect.getattr_static(type(found), each, None) for each in self._names)
+        return any(inspect.isfunction(member) or isinstance(member, property) for member in members)
 
 
-class Reach(Guards):
+class Effects(_Walk):
+    """Guards for the length of one traced call, which see all that it assigns."""
+
+    def _enter_module(self, module: nn.Module) -> list[tuple[str, Any]]:
+        return [*super()._enter_module(module), *((x, vars(module)[x]) for x in MODULE_TABLES)]
+
+    def _enter_foreign(self, name: str, found: Any) -> list[tuple[str, Any]]:
+        held = self._watch(found, vars(found), None)
+        return held if self._has_code(found) else [(key, x) for key, x in held if key in self._names]
+
+
+class Reach(_Walk):
     """What some code can reach in a program that keeps running around it.
 
     A graph reads the `tensors` where they lie, so their numbers may change. So may whatever the code does not mention.
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self.tensors: dict[int, tuple[str, Tensor]] = {}
-        self.modules: dict[int, nn.Module] = {}
-        self._too_large: str | None = None
+        self.unwatched: str | None = None
+        """Why some of it cannot be watched, to complete "the code ..."."""
         super().__init__(roots)
 
-    def snapshot(self, without: Iterable[Slot]) -> Snapshot:
-        if self._too_large:
-            raise Unsupported(f"reads {self._too_large}, which is too large to watch, and is no tensor")
-        left_out = {slot.identity for slot in without}
+    def snapshot(self, more: Iterable[Slot], without: Iterable[Slot]) -> Snapshot:
+        left_out, slots = {slot.identity for slot in without}, (place.slots or () for place in self._places)
         return Snapshot(
-            (slot for place in self._places for slot in place.slots or () if slot.identity not in left_out),
+            (slot for slot in itertools.chain(more, *slots) if slot.identity not in left_out),
             (place.counted for place in self._places if place.counted is not None),
             (place for place in self._places if place.slots is None),
         )
 
     def _enter(self, name: str, found: Any) -> list[tuple[str, Any]]:
-        if isinstance(found, Tensor):
-            self.tensors[id(found)] = name, found
-            return []
         if (isinstance(found, np.ndarray) and found.size > MOST_NUMBERS) or (
             isinstance(found, list | dict) and len(found) > MOST_ITEMS
         ):
-            self._too_large = name
+            self.unwatched = f"reads {name}, which is too large to watch, and is no tensor"
+        if isinstance(found, _STREAMS):
+            self.unwatched = f"uses {name}, whose state cannot be watched, as it is a {type(found).__name__}"
         return super()._enter(name, found)
 
+    def _watch_generator(self, name: str, generator: Any) -> None:
+        """The rest of the program may draw from it. `Effects` sees whether the code does."""
+
     def _enter_module(self, module: nn.Module) -> list[tuple[str, Any]]:
-        """Code that is not looked into may read any attribute."""
-        self.modules[id(module)], attributes = module, vars(module)
-        layers = [
-            kind for kind in type(module).__mro__ if issubclass(kind, nn.Module) and kind is not nn.Module
-        ]
+        """PyTorch's own layers, which are not looked into, may read any attribute."""
+        attributes, kinds = vars(module), type(module).__mro__
         names = attributes.keys() - vars(nn.Module()).keys()
-        if all(self._follows(kind.__module__) for kind in layers):
-            names &= self._names
+        layers = [kind for kind in kinds if issubclass(kind, nn.Module) and kind is not nn.Module]
+        if (read := self._read()) and all(self._follows(kind.__module__) for kind in layers):
+            names &= read
         found = self._watch(module, attributes, {*names, "training", "forward"})
         return [*found, *((table, attributes[table]) for table in (*MODULE_TABLES, *_BACKWARD_HOOKS))]
 
     def _enter_foreign(self, name: str, found: Any) -> list[tuple[str, Any]]:
         """A method of it may read any attribute."""
-        members = (inspect.getattr_static(type(found), each, None) for each in self._names)
-        has_code = any(inspect.isfunction(member) or isinstance(member, property) for member in members)
-        return self._watch(found, vars(found), None if has_code else self._names & vars(found).keys())
+        names = vars(found).keys()
+        return self._watch(found, vars(found), names if self._has_code(found) else self._names & names)

@@ -125,6 +125,8 @@ class CallTracer(Tracer):
         self._kept: set[int] = set()
         self.written: set[int] = set()
         """The storages that were changed in place."""
+        self.rebound: set[int] = set()
+        """The `id`s of the tensors from outside whose `data` was replaced. That counts as a change in place too."""
         self.externals: list[External] = []
         self.draws: list[Draw] = []
         self.numbers: list[tuple[Formula, Input]] = []
@@ -171,6 +173,8 @@ class CallTracer(Tracer):
             return function(*arguments, **named)
         if getattr(function, "__self__", None) is Tensor.grad:
             raise Unsupported("uses a gradient")
+        if getattr(function, "__self__", None) is Tensor.data and function.__name__ == "__set__":
+            return self._rebind(*arguments)
         if any(type(x) is LiveNumber for x in pytree.tree_leaves((arguments, named))):
             return self._with_live_numbers(function, arguments, named)
         if getattr(function, "__name__", "") in WATCHED:
@@ -251,6 +255,16 @@ class CallTracer(Tracer):
         self.draws.append(Draw(name, tuple(settings), named.get("generator"), shape, back, given))
         with self.paused():
             return self._assign(target, noise.permute(back), self._raw(noise).transpose(back))
+
+    def _rebind(self, target: Tensor, source: Tensor) -> None:
+        self.meet([target, source])
+        views = [each.tensor for each in self.externals if storage_of(each.tensor) == storage_of(target)]
+        is_alike = (source.shape, source.dtype) == (target.shape, target.dtype) and target.is_contiguous()
+        if not is_alike or [*map(id, views)] != [id(target)] or storage_of(source) in self._kept:
+            raise Unsupported("replaces a tensor's data with other memory that is in use, or of another form")
+        self.rebound.add(id(target))
+        with torch.no_grad():
+            target.data.copy_(source)
 
     def _for_each(self, name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if not hasattr(torch.ops.aten, name):

@@ -83,7 +83,7 @@ def assert_engines_agree(sketch, y, **options):
 
 
 def test_every_operation_is_tested_here():
-    only_for_one_engine = {"call_module", "call_target_module", "store", "report"}
+    only_for_one_engine = {"call_module", "call_target_module", "store", "report", "dots"}
     assert set(OPERATIONS) - {*ELEMENTWISE, *RECIPES} == only_for_one_engine, "add it to toy_graphs.RECIPES"
 
 

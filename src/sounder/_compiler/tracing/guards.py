@@ -4,13 +4,18 @@ A graph is a snapshot of all that. This notices, in microseconds, when any of it
 """
 
 import collections
+import ctypes
 import dis
 import functools
 import inspect
 import itertools
 import operator
+import pickle
+import random
+import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from array import ArrayType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sized
 from types import CellType, CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -27,14 +32,12 @@ _ALWAYS_CALLED = {"forward", "initial_state", "__call__", "__getattr__", "__geti
 MODULE_TABLES = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _BOOKKEEPING = set(vars(nn.Module()))
+_OUTSIDE = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
+_BY_ANY_NAME = {"getattr", "vars", "__dict__", "attrgetter", "asdict"}
+"""Code that mentions one of these may read any attribute."""
+_BUFFERS = (bytearray, ArrayType, ctypes._SimpleCData, ctypes.Array)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 ABSENT = object()
-
-
-class Change(NamedTuple):
-    name: str
-    owner: Any
-    before: Any
-    after: Any
 
 
 class Slot(NamedTuple):
@@ -47,7 +50,7 @@ class Slot(NamedTuple):
 
     @property
     def identity(self) -> tuple[int, Any]:
-        return id(self.owner if inspect.isclass(self.owner) else self.holder), self.key
+        return id(self.holder if self.owner is None else self.owner), self.key
 
     def get(self) -> Any:
         try:
@@ -69,6 +72,43 @@ class Slot(NamedTuple):
             del self.holder[self.key]
         else:
             self.holder[self.key] = value
+
+
+class Change(NamedTuple):
+    """It has a `slot`, unless it is of a place as a whole."""
+
+    name: str
+    slot: Slot | None = None
+    before: Any = None
+    after: Any = None
+
+
+class _Members(MutableMapping[str, Any]):
+    """The attributes of an object whose class has `__slots__`, as `vars` would give them."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner, kinds = owner, type(owner).__mro__
+        self._members = {
+            k: x for kind in kinds for k, x in vars(kind).items() if inspect.ismemberdescriptor(x)
+        }
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return self._members[key].__get__(self._owner)
+        except AttributeError:
+            raise KeyError(key) from None
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._members[key].__set__(self._owner, value)
+
+    def __delitem__(self, key: str) -> None:
+        self._members[key].__delete__(self._owner)
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key in self._members if key in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -93,6 +133,7 @@ class Place:
     ) -> None:
         self.name, self._look, self._put, self.was = name, look, put, look()
         self.slots, self.counted = slots, counted
+        self._held = [slot.get() for slot in slots or ()]
 
     def has_changed(self) -> bool:
         now = self._look()
@@ -100,7 +141,9 @@ class Place:
         return len(now) != len(self.was) or not alike
 
     def changes(self) -> Iterator[Change]:
-        yield Change(self.name, None, None, None)
+        pairs = zip(self.slots or (), self._held, strict=True)
+        found = [Change(slot.name, slot, x, slot.get()) for slot, x in pairs if not _same(x, slot.get())]
+        yield from found if found and len(self._look()) == len(self.was) else [Change(self.name)]
 
     def restore(self) -> None:
         if self._put:
@@ -125,21 +168,22 @@ class _Namespace(Place):
         for name in {**self._before, **self._namespace} if self._names is None else self._names:
             before, after = self._before.get(name, ABSENT), self._namespace.get(name, ABSENT)
             if not _same(before, after):
-                yield Change(name, self._owner, before, after)
+                yield Change(name, Slot(name, self._namespace, name, self._owner), before, after)
 
     def restore(self) -> None:
-        for name, owner, before, _ in list(self.changes()):
-            Slot(name, self._namespace, name, owner).set(before)
+        for _, slot, before, _ in list(self.changes()):
+            assert slot is not None
+            slot.set(before)
 
 
 @functools.lru_cache(1024)
 def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
-    """All the names that some code may use, and those of them that are globals."""
+    """Return all the names that some code may use, and those of them that are globals or that it imports."""
     names = {
         *code.co_names,
         *(text for text in code.co_consts if isinstance(text, str) and text.isidentifier()),
     }
-    variables = {step.argval for step in dis.get_instructions(code) if "GLOBAL" in step.opname}
+    variables = {step.argval for step in dis.get_instructions(code) if step.opname in _OUTSIDE}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             names, variables = names | _mentioned(inner)[0], variables | _mentioned(inner)[1]
@@ -158,6 +202,18 @@ def _numbers(name: str, array: np.ndarray) -> Place:
         name,
         lambda: [array.tobytes()],
         lambda was: np.copyto(array, np.frombuffer(was[0], array.dtype).reshape(array.shape)),
+    )
+
+
+def _generator(name: str, generator: Any) -> Place:
+    if isinstance(generator, np.random.Generator):
+        get, put = (functools.partial(each, generator.bit_generator, "state") for each in (getattr, setattr))
+    elif isinstance(generator, random.Random):
+        get, put = generator.getstate, generator.setstate  # type: ignore[assignment]
+    else:
+        get, put = generator.get_state, generator.set_state
+    return Place(
+        f"{name}, by drawing from it", lambda: [pickle.dumps(get())], lambda was: put(pickle.loads(*was))
     )
 
 
@@ -221,6 +277,10 @@ class Guards:
     def _follows(self, module_name: Any) -> bool:
         return package_of(module_name) in self._packages or not is_installed(module_name)
 
+    def _read(self) -> set[str] | None:
+        """Return the attributes that the code may read, or None for all."""
+        return self._names if self._names.isdisjoint(_BY_ANY_NAME) else None
+
     def _enter(self, name: str, found: Any) -> list[tuple[str, Any]]:
         """Watch an object, and list those that it leads to."""
         if inspect.isfunction(found):
@@ -236,8 +296,13 @@ class Guards:
         if isinstance(found, Tensor):
             is_plain = found.is_cpu and not (found.is_sparse or nn.parameter.is_lazy(found))
             return [(name, found.numpy(force=True))] if is_plain else []
+        if isinstance(found, GENERATORS):
+            self._watch_generator(name, found)
+            return []
         if isinstance(found, np.ndarray):
             self._places.append(_numbers(name, found))
+        if isinstance(found, _BUFFERS):
+            self._places.append(Place(name, lambda: [bytes(found)]))
         if isinstance(found, itertools.count):
             self._places.append(Place(name, lambda: [repr(found)]))
         if isinstance(found, list | tuple | set | dict | collections.deque):
@@ -251,10 +316,15 @@ class Guards:
             return self._enter_namespace(found) if self._follows(found.__name__) else []
         if isinstance(found, nn.Module):
             return [(name, type(found)), *self._enter_module(found)]
+        if self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace):
+            tables: list[Any] = [vars(found)] if hasattr(found, "__dict__") else []
+            tables += [_Members(found)] if hasattr(found, "__slots__") else []
+            return [
+                (name, type(found)),
+                *(x for table in tables for x in self._watch(found, table, self._read())),
+            ]
         if not hasattr(found, "__dict__"):
             return []
-        if self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace):
-            return [(name, type(found)), *self._watch(found, vars(found), self._names)]
         if "__wrapped__" in vars(found):  # A decorator's, such as a compiled function.
             return [(name, found.__wrapped__)]
         return self._enter_foreign(name, found)
@@ -262,6 +332,10 @@ class Guards:
     def _enter_module(self, module: nn.Module) -> list[tuple[str, Any]]:
         plain = [(key, x) for key, x in self._watch(module, vars(module), None) if key not in _BOOKKEEPING]
         return [*plain, *(item for table in MODULE_TABLES for item in vars(module)[table].items())]
+
+    def _watch_generator(self, name: str, generator: Any) -> None:
+        if not isinstance(generator, random.SystemRandom):
+            self._places.append(_generator(name, generator))
 
     def _enter_foreign(self, name: str, found: Any) -> list[tuple[str, Any]]:
         """Its class is not looked into. Its methods and threads may change any attribute, so nothing is put back."""
@@ -297,5 +371,6 @@ class Guards:
             *self._watch(None, function.__globals__, variables),
             *self._watch(function, vars(function), None),
             *closure.items(),
+            *((name, sys.modules[name]) for name in sorted(variables & sys.modules.keys())),
             *(("a default argument", each) for each in (function.__defaults__, function.__kwdefaults__)),
         ]

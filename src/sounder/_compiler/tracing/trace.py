@@ -203,7 +203,7 @@ class Trace:
 
     def _is_kept(self, change: Change, tracer: Tracer) -> bool:
         """Whether the module only replaced tensors of its own, without reading what was there."""
-        if not any(change.owner is part for part in self._module.modules()):
+        if not (change.slot and any(change.slot.owner is part for part in self._module.modules())):
             return False
         after = pytree.tree_leaves(change.after)
         replaced = {storage_of(x) for x in tensors_in(change.before) if not any(x is y for y in after)}

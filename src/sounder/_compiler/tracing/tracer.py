@@ -156,7 +156,7 @@ class Tracer:
         if name in ("_local_scalar_dense", "is_nonzero", "equal", "allclose"):
             raise Unsupported(_READS_DATA)
         if "out" in named:
-            raise Unsupported(f"uses {name} with out=")
+            return self._into(named["out"], name, arguments, {k: x for k, x in named.items() if k != "out"})
         if torch_internals.writes_first_argument(operation):
             return self._in_place(name, arguments, named)
         return self._compute(operation, arguments, named)
@@ -213,6 +213,12 @@ class Tracer:
             codes = self.book.each(lambda new, old: new + (old - detach(old)), codes, self._raw(target))
         with self.paused():
             return self._assign(target, result, codes)
+
+    def _into(self, out: Tensor, name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> Tensor:
+        result = self._expand(getattr(torch.ops.aten, name), arguments, named)
+        if result.shape != out.shape:
+            raise Unsupported(f"uses {name} with an out= of another shape")
+        return self._in_place("copy_", (out, result), {})
 
     def _assign(self, target: Tensor, result: Tensor, codes: Codes) -> Tensor:
         self._write(target, codes)

@@ -9,14 +9,15 @@ from sounder._compiler.engines.compiled.interpreter import OPERANDS
 from sounder._compiler.graph import substitute_all
 from sounder._compiler.operations.elementwise import Elementwise, detach, for_each_step
 from sounder._compiler.operations.movement import transpose
-from sounder._compiler.operations.products import dots, linear, outer
+from sounder._compiler.operations.products import dots, linear, outer, sparse_linear
 from sounder._compiler.order import reachable
 from sounder._compiler.values import Value
 from sounder._kernels.simd import LANES
 
 Expression = int | tuple[Any, ...]
 """An input's place, or an element-wise operation followed by the expressions of its operands."""
-_NARROW, _FEW_ROWS = LANES // 4, 4
+_NARROW, _LARGE = LANES // 4, 1024
+"""Columns too few for a tile's lanes; and for each so many weights, one more row is not worth transposing them for."""
 _WORTH_FUSING, _LONGEST_CHAIN = 16, 12
 """Columns, and operations. Each chain is compiled by itself, which narrower ones would never pay for."""
 
@@ -25,7 +26,8 @@ class Chain(Elementwise):
     """Element-wise operations in one pass over memory. Each rounds as it would alone."""
 
     def __init__(self, expression: Expression, arity: int) -> None:
-        self.name, self.expression, self.arity = "chain", expression, arity
+        self.name = " ".join(str(getattr(part, "name", part)) for part in parts_of(expression))
+        self.expression, self.arity = expression, arity
         self.formula = lambda *inputs: _evaluate(expression, inputs)
 
 
@@ -93,11 +95,11 @@ def _orient(value: Value, inputs: tuple[Value, ...], rows: int | None) -> Value 
     """Turn a product so that its long side fills the lanes, and so that its weights need no transposing."""
     if value.operation is detach:
         return inputs[0]
-    if value.operation is linear:
+    if value.operation in (linear, sparse_linear):
         (x, w, start), (depth, width) = inputs, value.settings
         turned = transpose(w, depth, width)
-        is_few = rows is not None and rows * x.width // depth <= _FEW_ROWS and turned in w.inputs
-        if depth >= LANES and width > 1 and (width <= _NARROW or is_few):
+        is_few = rows is not None and rows * x.width // depth <= max(depth // 8, w.width // _LARGE)
+        if depth >= LANES and width > 1 and (width <= _NARROW or (is_few and turned in w.inputs)):
             return dots(x, turned, start, depth, width)
     if value.operation is outer and 1 < value.settings[1] <= _NARROW and value.settings[0] >= LANES:
         return transpose(outer(*inputs[::-1], *value.settings[::-1]), *value.settings[::-1])

@@ -72,5 +72,5 @@ def routine_of(operation: Operation) -> Routine:
     operations = [operation, *(part for part in parts if isinstance(part, Operation))]
     code = [each.formula if isinstance(each, Elementwise) else each.kernel.py_func for each in operations]
     sources = {*_SOURCES, *(Path(inspect.getfile(each)) for each in (*code, type(operation)))}
-    words = " ".join(str(getattr(part, "name", part)) for part in parts)
-    return Routine(operation.name, ROUTINE, functools.partial(_emit, operation), [*sources], words.encode())
+    name, emit = "chain" if parts else operation.name, functools.partial(_emit, operation)
+    return Routine(name, ROUTINE, emit, [*sources], operation.name.encode())
