@@ -1,9 +1,12 @@
 """What a function gets and reads stays live, and what cannot compile is right all the same."""
 
+import abc
 import collections
 import copy
 import dataclasses
+import logging
 import math
+import multiprocessing
 import pickle
 import random
 import types
@@ -132,6 +135,141 @@ def test_state_that_the_function_does_not_mention_may_change_freely(counts):
         agent.memory[n], agent.steps = n, [*agent.steps, "step"]
         torch.testing.assert_close(agent.act(x), agent.net(x).detach())
     assert (counts["traces"], counts["played"]) == (1, 4)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float
+
+
+class Abstract(abc.ABC):  # noqa: B024
+    gain = None
+
+
+def _by_computed_name():
+    held = types.SimpleNamespace(gain1=1.0)
+    return lambda: getattr(held, f"gain{1}"), lambda gain: setattr(held, "gain1", gain)
+
+
+def _in_attribute(held, name):
+    setattr(held, name, 1.0)
+    return (lambda: held.gain) if name == "gain" else (lambda: held.value), lambda gain: setattr(
+        held, name, gain
+    )
+
+
+def _in_a_transposed_weight():
+    weight = torch.tensor([[1.0, 1.0], [3.0, 1.0]])
+    return lambda: weight[0, 1], lambda _: setattr(weight, "data", weight.data.T)
+
+
+def _imported_inside():
+    def read():
+        import toy_loops
+
+        return toy_loops.GAIN
+
+    return read, lambda gain: vars(__import__("toy_loops")).update(GAIN=gain)
+
+
+HIDING_PLACES = {
+    "slots": lambda: _in_attribute(Slotted(1.0), "gain"),
+    "abstract base": lambda: _in_attribute(Abstract(), "gain"),
+    "process value": lambda: _in_attribute(multiprocessing.Value("d"), "value"),
+    "computed name": _by_computed_name,
+    "transposed": _in_a_transposed_weight,
+    "import": _imported_inside,
+}
+
+
+@pytest.mark.parametrize("name", HIDING_PLACES)
+def test_a_change_between_two_checks_is_noticed(name, monkeypatch):
+    monkeypatch.setattr("toy_loops.GAIN", 1.0, raising=False)
+    read, write = HIDING_PLACES[name]()
+    function = sounder.compile(lambda x: x * read(), strict=True)
+    assert [function(torch.ones(1)).item() for _ in range(3)] == [1, 1, 1]
+    write(3.0)
+    assert [function(torch.ones(1)).item() for _ in range(2)] == [3, 3]
+
+
+class Normaliser(nn.Module):
+    """It assigns a buffer and a number that it reads, and a distribution that only others read."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(2))
+        self.net, self.count = mlp(2, 3), 0
+
+    def forward(self, x):
+        self.count += 1
+        self.mean = self.mean + (x.mean(0) - self.mean) / self.count
+        self.policy = torch.distributions.Categorical(logits=self.net(x - self.mean))
+        return self.policy.entropy().mean()
+
+
+def test_what_the_function_assigns_is_assigned(counts):
+    def loop(compile):
+        net = Normaliser()
+        step = compile(net, torch.optim.Adam(net.parameters()))
+        for n in range(30):
+            yield step(torch.randn(5 + n % 2, 2)), net.policy.sample(), torch.tensor(net.count)
+        yield net
+
+    assert_same(loop)
+    assert counts["played"] >= 22
+
+
+def test_a_target_follows_through_out_and_through_new_data(counts):
+    def loop(compile):
+        source, (first, second) = (
+            torch.randn(3),
+            (nn.Parameter(x) for x in torch.zeros(2, 3).clone().unbind()),
+        )
+        second.data = second.data.clone()
+
+        def follow():
+            torch.add(first.data.mul_(0.9), source, alpha=0.1, out=first.data)
+            second.data = 0.9 * second.data + 0.1 * source
+
+        follow, before = compile(follow), []
+        for _ in range(6):
+            before.append(second.data)
+            follow()
+        return before, first, second
+
+    assert_same(loop)
+    assert counts["played"] == 5
+
+
+def test_tensors_that_share_memory_or_have_gaps_are_changed_as_pytorch_changes_them():
+    def loop(compile):
+        function = compile(lambda x, y: x.contiguous().mul_(2) + y)
+        for n in range(7):
+            x, y = torch.randn(2, 3, 3).clone().unbind()
+            x, y = {4: (x, x), 5: (x.T, y.clone())}.get(n, (x, y.clone()))
+            yield function(x, y), x
+
+    assert_same(loop)
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_draw_from_a_generator_object_is_not_frozen_and_tracing_takes_none(generator):
+    def loop(compile):
+        rng = generator(0)
+        function = compile(lambda x: x + (rng.random() < 0.1))
+        return [function(torch.zeros(1)) for _ in range(40)]
+
+    assert_same(loop, 0, compiles=False)
+
+
+def test_an_iterator_loses_no_item_and_a_log_no_line(caplog):
+    items = iter(torch.arange(3.0))
+    function = sounder.compile(lambda: next(items) * 2)
+    assert [function().item() for _ in range(3)] == [0, 2, 4]
+    function = sounder.compile(lambda x: (logging.getLogger("mine").warning("called"), x)[1])
+    for _ in range(3):
+        function(torch.ones(1))
+    assert caplog.messages.count("called") == 3
 
 
 def test_a_compiled_function_calls_another_without_a_gradient(counts):

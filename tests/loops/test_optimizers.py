@@ -2,6 +2,7 @@
 
 import copy
 import io
+import types
 import warnings
 
 import pytest
@@ -87,6 +88,11 @@ def replace_a_layer(net, optimizer):
     optimizer.add_param_group({"params": net[2].parameters()})
 
 
+def patch_the_step(net, optimizer):
+    optimizer.step = types.MethodType(lambda self: [optim.Adam.step(self) for _ in range(2)], optimizer)
+    optim.lr_scheduler.StepLR(optimizer, 1)
+
+
 CHANGES = {
     "rebind": rebind,
     "reload": reload,
@@ -101,6 +107,7 @@ CHANGES = {
     ],
     "betas": lambda _, optimizer: optimizer.param_groups[1].update(betas=(0.5, 0.6), eps=0.1),
     "hook": lambda net, optimizer: optimizer.register_step_post_hook(lambda *_: net[0].bias.data.mul_(0.9)),
+    "patched step": patch_the_step,
     "forward hook": lambda net, _: net[0].register_forward_hook(lambda _, x, y: 2 * y),
     "activation": lambda net, _: net.__setitem__(1, torch.nn.ReLU()),
 }

@@ -162,7 +162,7 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
 
 
 def dot_tile(rows: int, columns: int) -> Any:
-    """An intrinsic that computes one `rows` × `columns` tile of a matrix product, each element in a register of its own.
+    """An intrinsic that computes one `rows` × `columns` tile of a matrix product, with a register for each element.
 
     It is called as `(c, a, b, start, i, j)` and sets the tile of `c` at `[i, j]` to `start + a @ b.T`.
     """
@@ -174,10 +174,8 @@ def dot_tile(rows: int, columns: int) -> Any:
                 array_parts(context, builder, signature.args[n], arguments[n]) for n in range(4)
             )
             (width, depth), vector = unpack_tuple(builder, b.shape), ir.VectorType(_FLOAT, LANES)
-            ups, acrosses = (
-                [builder.add(arguments[n], _INT64(k)) for k in range(count)]
-                for n, count in ((4, rows), (5, columns))
-            )
+            ups = [builder.add(arguments[4], _INT64(k)) for k in range(rows)]
+            acrosses = [builder.add(arguments[5], _INT64(k)) for k in range(columns)]
             sums = [[stack_slot(builder, vector(None)) for _ in acrosses] for _ in ups]
 
             def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
@@ -222,7 +220,7 @@ def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _add_across(builder: Any, vectors: list[Any]) -> Any:
-    """Return one vector with the sum of each of these, whose number is a power of two. Two are halved at a time."""
+    """Return a vector of the sums of these, whose number is a power of two. Two are halved at a time."""
     run = LANES
     while run > 1:
         if len(vectors) > 1:

@@ -147,7 +147,10 @@ class CompiledFunction:
 
     def _check(self, kind: Kind, program: Program, call: Call, given: _Given) -> Any:
         check, is_new = Check(program, call.tensors), not program.next_check
-        result = self._step(check.run(lambda: self._go_backward(given)))
+        same = given
+        if np.ndarray in leaves_of(call.structure):  # The check looks at the copies that the call has.
+            same = unflatten(call.structure, iter(call.tensors), iter(call.numbers))[:2]
+        result = self._step(check.run(lambda: self._go_backward(same)))
         program.calls += 1
         if check.difference:
             self._variants.refute(kind, program)

@@ -21,7 +21,8 @@ PLACE, FIELD, TABLE, KIND, OUTER, COUNT, INNER, BOUND = range(8)
 """A move's fields. The tensor is `[outer, count, inner]`, and its float32 table `[count, outer, inner]`.
 
 An input's `place` is that of its address among the call's. With a `field`, the task gets that address, and nothing is
-copied. With a `bound`, no number may be larger. An output's `place` is its address, and with a `bound` it may not be NaN.
+copied. With a `bound`, no number may be larger. An output's `place` is its address, and with a `bound` it may not
+be NaN.
 """
 BEYOND_BOUND = -1.0
 ADAM, RMSPROP, SGD, MOMENTUM = range(4)

@@ -65,7 +65,9 @@ def _members_of(nest: Any) -> dict[Any, Any] | None:
     is_dataclass = dataclasses.is_dataclass(type(nest)) and not isinstance(nest, nn.Module)
     if is_dataclass and not hasattr(nest, "__dict__"):
         return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}
-    return vars(nest) if is_dataclass or isinstance(nest, SimpleNamespace | Distribution) else None
+    if isinstance(nest, Distribution):  # None validates while it is traced.
+        return {name: x for name, x in vars(nest).items() if name != "_validate_args"}
+    return vars(nest) if is_dataclass or isinstance(nest, SimpleNamespace) else None
 
 
 def flatten_each(nests: Iterable[Any], tensors: list[Tensor], numbers: list[float]) -> list[Structure]:

@@ -92,6 +92,10 @@ class _Members(MutableMapping[str, Any]):
             k: x for kind in kinds for k, x in vars(kind).items() if inspect.ismemberdescriptor(x)
         }
 
+    def names(self) -> set[str]:
+        """Return all that it may have."""
+        return set(self._members)
+
     def __getitem__(self, key: str) -> Any:
         try:
             return self._members[key].__get__(self._owner)
@@ -206,12 +210,14 @@ def _numbers(name: str, array: np.ndarray) -> Place:
 
 
 def _generator(name: str, generator: Any) -> Place:
-    if isinstance(generator, np.random.Generator):
-        get, put = (functools.partial(each, generator.bit_generator, "state") for each in (getattr, setattr))
-    elif isinstance(generator, random.Random):
-        get, put = generator.getstate, generator.setstate  # type: ignore[assignment]
-    else:
+    if isinstance(generator, random.Random):
+        get: Any = generator.getstate
+        put: Any = generator.setstate
+    elif isinstance(generator, np.random.RandomState):
         get, put = generator.get_state, generator.set_state
+    else:
+        bits = generator.bit_generator
+        get, put = functools.partial(getattr, bits, "state"), functools.partial(setattr, bits, "state")
     return Place(
         f"{name}, by drawing from it", lambda: [pickle.dumps(get())], lambda was: put(pickle.loads(*was))
     )
@@ -317,17 +323,20 @@ class Guards:
         if isinstance(found, nn.Module):
             return [(name, type(found)), *self._enter_module(found)]
         if self._follows(type(found).__module__) or isinstance(found, SimpleNamespace | Namespace):
-            tables: list[Any] = [vars(found)] if hasattr(found, "__dict__") else []
-            tables += [_Members(found)] if hasattr(found, "__slots__") else []
-            return [
-                (name, type(found)),
-                *(x for table in tables for x in self._watch(found, table, self._read())),
-            ]
+            return [(name, type(found)), *self._enter_object(found)]
         if not hasattr(found, "__dict__"):
             return []
         if "__wrapped__" in vars(found):  # A decorator's, such as a compiled function.
             return [(name, found.__wrapped__)]
         return self._enter_foreign(name, found)
+
+    def _enter_object(self, found: Any) -> list[tuple[str, Any]]:
+        members, read = _Members(found), self._read()
+        names = members.names() if read is None else read & members.names()
+        held = self._watch(found, members, names) if names else []
+        if hasattr(found, "__dict__"):
+            held += self._watch(found, vars(found), None if read is None else read - members.names())
+        return held
 
     def _enter_module(self, module: nn.Module) -> list[tuple[str, Any]]:
         plain = [(key, x) for key, x in self._watch(module, vars(module), None) if key not in _BOOKKEEPING]

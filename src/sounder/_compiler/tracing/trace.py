@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import logging
 import pickle
 import random
+import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,7 +28,7 @@ from sounder._compiler.torch_internals import (
 from sounder._compiler.tracing.guards import Change, Guards
 from sounder._compiler.tracing.ranges import Extent
 from sounder._compiler.tracing.tracer import Tracer
-from sounder._compiler.tracing.unsupported import Unsupported, call_traced, users_line
+from sounder._compiler.tracing.unsupported import Unsupported, call_traced, is_users, users_line
 from sounder._compiler.values import Value
 from sounder._shared_values import SharedValue
 
@@ -48,11 +50,28 @@ def _generators() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
+@contextlib.contextmanager
+def _without_logging() -> Iterator[None]:
+    make, thread = logging.getLogRecordFactory(), threading.get_ident()
+
+    def refuse(name: str, *rest: Any, **named: Any) -> logging.LogRecord:
+        if threading.get_ident() == thread and is_users(name):
+            raise Unsupported("logs")
+        return make(name, *rest, **named)
+
+    logging.setLogRecordFactory(refuse)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(make)
+
+
 def run_traced(run: Callable[[_T], _R], tracer: _T, guards: Guards) -> tuple[_R, list[Change]]:
     """Return the result of some code under a tracer, and what it changed. That is put back."""
     with (
         default_modes(),
         seeded(0),
+        _without_logging(),
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()) as printed,
     ):
