@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 UV := $(BIN)/uv
 
-.PHONY: demo test test-quick test-oldest test-arm test-windows bench
+.PHONY: demo test test-quick test-gpu test-oldest test-arm test-windows bench
 
 demo: .venv/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -19,6 +19,12 @@ test: .venv/.dev
 test-quick: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+# It fails where PyTorch sees no GPU, so that skipped tests are not taken for passed ones.
+test-gpu: .venv/.dev
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'PyTorch sees no GPU.')"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # Every requirement and extra but Ray, which allows one version, at the lowest version that pyproject.toml allows.
 test-oldest: $(UV)

@@ -13,6 +13,7 @@ from benchmarks.games import learning as games
 from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
+from benchmarks.loops import cases as loop_cases
 from benchmarks.own import cases as own_cases
 from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
@@ -30,6 +31,7 @@ _COLOURS = {
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
     "own": lambda: speed_table.table(own_cases.CASES, harness.load("own")),
+    "loops": lambda: speed_table.table(loop_cases.CASES, harness.load("loops")),
     "compiled": lambda: speed_table.tables(compiled_cases.CASES, harness.load("compiled")),
     **{
         suite: lambda suite=suite: learning.table(suite)

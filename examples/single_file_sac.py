@@ -52,16 +52,11 @@ def train(seed, steps):
         soft = torch.min(*values(critics, rows[:, :3], actions)) - log_alpha.exp().detach() * log_probs
         return -soft.mean() - (log_alpha * (log_probs.detach() + TARGET_ENTROPY)).mean()
 
-    pairs = list(zip(targets.parameters(), critics.parameters(), strict=True))
-
-    def follow():
-        for target, weight in pairs:
-            target.lerp_(weight, TAU)
-
+    slow, fast = list(targets.parameters()), list(critics.parameters())
     act = sounder.compile(lambda observation: sample(observation)[0])
     learn_critics = sounder.compile(critic_loss, critic_optimizer)
     learn_actor = sounder.compile(actor_loss, actor_optimizer)
-    follow = sounder.compile(follow)
+    follow = sounder.compile(lambda: torch._foreach_lerp_(slow, fast, TAU))
 
     replay, scores = np.zeros((steps, 8), np.float32), [0.0]
     observation, _ = env.reset(seed=seed)

@@ -84,14 +84,15 @@ def _quorum() -> Goal:
     return Goal(slow, healthy, 0.8)
 
 
-def _many_actors(backend: str) -> Goal:
-    many, one = (
-        _sounder(
-            name, CARTPOLE, "IMPALA", IMPALA, sleep=0.005, envs=n, workers=n, steps=800 * n, backend=backend
-        )
-        for name, n in (("IMPALA, 16 workers", 16), ("1 worker", 1))
-    )
-    return Goal(many, one, 13)
+def _many_actors() -> Case:
+    """Starting 64 processes on two cores takes longer than the run, so each side has one trial."""
+    common = {"env": CARTPOLE, "algo": "IMPALA", "settings": IMPALA, "model": MLP, "sleep": 0.02, "seeds": 1}
+    many = common | {"envs": 64, "workers": 64, "steps": 200_000, "learns": 200}
+    one = sides.sounder("1 worker", envs=1, workers=1, steps=800, **common)
+    local = sides.sounder("IMPALA, 64 workers", **many)
+    on_ray = sides.sounder("IMPALA, 64 workers on four Ray nodes", function="on_nodes", nodes=4, **many)
+    costs = (Goal(on_ray, quantity=each) for each in ("seconds_per_rollout", "bytes_per_rollout"))
+    return Case("20 ms a step", [Goal(local, one, 55), Goal(on_ray, one, 55), *costs], extra=True)
 
 
 def _learner_cost(name: str, backend: str) -> Goal:
@@ -282,6 +283,5 @@ CASES = {
         extra=True,
     ),
     "quorum": Case("1 ms a step", [_quorum()], extra=True),
-    "sleeping": Case("5 ms a step", [_many_actors("local")], extra=True),
-    "sleeping-ray": Case("5 ms a step, on Ray", [_many_actors("ray")], extra=True),
+    "sleeping": _many_actors(),
 }

@@ -72,7 +72,7 @@ def sounder(
     """A function of trials.py, once for each seed."""
 
     def trial(seed: int) -> Trial:
-        on_ray = settings.get("backend") == "ray"
+        on_ray = settings.get("backend") == "ray" or "nodes" in settings
         arguments = settings | {"seed": seed}
         timeout = harness.TIMEOUT + settings.get("seconds", 0)
         return harness.call(

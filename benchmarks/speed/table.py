@@ -19,6 +19,8 @@ _QUANTITIES = {
     "compiled_files": ("{:.0f} added to the cache", 1, False),
     "cores": ("{:.2f} cores busy", 1, True),
     "flops": ("{:,.1f} GFLOP/s", 1e-9, True),
+    "seconds_per_call": ("{:,.0f} µs", 1e6, False),
+    "bytes_per_rollout": ("{:,.1f} KB a rollout", 1e-3, False),
     "seconds_per_rollout": ("{:,.0f} µs a rollout", 1e6, False),
 }
 

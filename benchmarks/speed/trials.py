@@ -13,6 +13,7 @@ import gymnasium as gym
 
 import sounder
 from benchmarks.speed import envs as speed_envs
+from benchmarks.speed import nodes as speed_nodes
 
 PHASES = ("time_env", "time_act", "time_learn", "time_wait")
 
@@ -112,6 +113,21 @@ def learner_cost(rollout: int, envs: int, workers: int, **options: Any) -> dict[
     )
     (first, started), (last, ended) = marks[len(marks) // 4], marks[-1]
     return {"seconds_per_rollout": (ended - started) / ((last - first) / (rollout * envs / workers))}
+
+
+def on_nodes(nodes: int, **options: Any) -> dict[str, Any]:
+    """Train on a cluster, and also measure the learner's CPU time and its node's traffic for one actor's rollout."""
+    workers, marks = options["workers"], []
+
+    def mark(update: sounder.Update) -> None:
+        marks.append((update.steps, time.process_time(), speed_nodes.bytes_exchanged()))
+
+    with speed_nodes.cluster(nodes, workers // nodes):
+        result = train(backend="ray", on_update=mark, **options)
+    steps, seconds, traffic = (b - a for a, b in zip(marks[len(marks) // 4], marks[-1], strict=True))
+    rollouts = steps / (options["settings"]["rollout"] * options["envs"] / workers)
+    remote = rollouts * (nodes - 1) / nodes
+    return result | {"seconds_per_rollout": seconds / rollouts, "bytes_per_rollout": traffic / remote}
 
 
 class _ReportsMemory(gym.Wrapper):

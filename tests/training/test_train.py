@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from toy_envs import Cue, Endless, Match, Walk
 from toy_training import ONE_OF_EACH_SCHEME, pinned, small, train, weights
 
@@ -218,7 +217,7 @@ def test_a_misspelt_or_impossible_setting_is_explained():
         train(Walk, extra_loss=lambda context: context.values)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("algo", ["ppo", "impala", "trpo"])
 def test_a_gpu_learns_what_the_cpu_does(algo):
     cpu, gpu = (train(Walk, algo, model=small(memory="gru"), device=device) for device in ("cpu", "cuda"))

@@ -43,10 +43,8 @@ class Device:
             return train(*arguments, device=self.name, compiled=False, **options)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     return Device(request.param, monkeypatch)
 

@@ -6,9 +6,25 @@ import numpy as np
 
 from sounder._compiler.operations.sources import constant
 from sounder._compiler.values import OPERATIONS, Cursor, Operation, Value
-from sounder._kernels.jit import ONE, ZERO, inner
+from sounder._kernels.jit import ONE, ZERO, inlined, inner
 from sounder._kernels.linear import outer
 from sounder._kernels.views import matrix
+
+
+def _with_small_sizes(loops: Any) -> Any:
+    """Return a kernel that has copies of the loops for groups of two and of four. Those vectorise across groups."""
+    compute = inlined(loops)
+
+    @inner
+    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+        if size == 2:
+            compute(out, x, np.int64(2))
+        elif size == 4:
+            compute(out, x, np.int64(4))
+        else:
+            compute(out, x, size)
+
+    return kernel
 
 
 class _OnGroups(Operation):
@@ -27,8 +43,8 @@ class _OnGroups(Operation):
 
 class Sum(_OnGroups):
     @staticmethod
-    @inner
-    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+    @_with_small_sizes
+    def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         sums, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
         for i in range(out.size):
             total = ZERO
@@ -45,8 +61,8 @@ class Sum(_OnGroups):
 
 class Largest(_OnGroups):
     @staticmethod
-    @inner
-    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+    @_with_small_sizes
+    def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         peaks, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
         for i in range(out.size):
             peak, poisoned = groups[i, 0], False
@@ -75,8 +91,8 @@ class Spread(_OnGroups):
         return y.width
 
     @staticmethod
-    @inner
-    def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
+    @_with_small_sizes
+    def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         groups, numbers = matrix(out, 0, x.size, size), matrix(x, 0, 1, x.size)
         for i in range(x.size):
             number = numbers[0, i]

@@ -5,8 +5,10 @@ has begun, so the result does not depend on the threads, and one that is kept fr
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+import weakref
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -167,22 +169,32 @@ def work(
     return progress[_VALID_STEPS]
 
 
+def _help(jobs: "SimpleQueue[tuple[Any, ...] | None]") -> None:
+    while job := jobs.get():
+        work.unchecked(*job)
+        del job  # Or its arrays would live until the next one.
+
+
 class Threads:
-    """The caller's thread, and helpers that sleep between calls."""
+    """The caller's thread, and helpers that sleep between calls. They end when this object is freed."""
 
     def __init__(self, cores: int) -> None:
         self.count = min(cores, usable_cores()) if cores > 1 else 1
-        self._helpers = ThreadPoolExecutor(max(1, self.count - 1), "sounder-learner")
+        self._jobs: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._helpers = 0
 
     def run(self, threads: int, steps_taken: int, tasks: np.ndarray, *rest: Any) -> int:
         """Call `work`. A helper that wakes when all is done finds nothing to take, so none is waited for."""
         progress = np.zeros(_FIELDS * len(tasks), np.int64)
         progress[_STEPS_TAKEN::_FIELDS] = steps_taken
-        arguments, helping = (threads, play.address, progress, tasks, *rest), []
+        arguments, perform = (threads, play.address, progress, tasks, *rest), work.unchecked
+        while self._helpers < threads - 1:
+            threading.Thread(target=_help, args=(self._jobs,), name="sounder-learner", daemon=True).start()
+            weakref.finalize(self, self._jobs.put, None)
+            self._helpers += 1
         try:
             for thread in range(1, threads):
-                helping.append(self._helpers.submit(work.unchecked, thread, *arguments))
-            return work.unchecked(0, *arguments)
-        except BaseException:  # Ctrl-C must not leave helpers changing the weights while they are saved.
-            wait(helping)
-            raise
+                self._jobs.put((thread, *arguments))
+        finally:  # Ctrl-C must not leave helpers changing the weights while they are saved.
+            valid = perform(0, *arguments)
+        return valid

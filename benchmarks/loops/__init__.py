@@ -1,0 +1,1 @@
+"""`sounder.compile` against eager PyTorch, on the same training loops."""
