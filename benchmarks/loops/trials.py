@@ -36,11 +36,16 @@ def _eager(function: Callable[..., Any], optimizer: Any = None, max_grad_norm: f
     return step
 
 
-def _choose(compiled: bool) -> None:
-    """With `strict`, no row falls back to PyTorch unseen."""
+def _begin(compiled: bool) -> float:
+    """Choose a side, and return when it started. With `strict`, no row falls back to PyTorch unseen."""
+    torch.optim.SGD(
+        [torch.zeros(1, requires_grad=True)]
+    ).step()  # The first optimizer imports more of PyTorch.
+    started = time.perf_counter()
     torch.set_num_threads(1)
     Distribution.set_default_validate_args(False)
     sounder.compile = functools.partial(sounder.compile, strict=True) if compiled else _eager
+    return started
 
 
 def _ppo_step(compile: Any, seed: int) -> tuple[Callable[[], Any], list[Tensor]]:
@@ -65,7 +70,7 @@ def _ppo_step(compile: Any, seed: int) -> tuple[Callable[[], Any], list[Tensor]]
 
 def minibatch(compiled: bool, seed: int) -> dict[str, Any]:
     """The mean time of a call over two seconds, checks included, and how far the weights are from eager's after 30."""
-    _choose(compiled)
+    _begin(compiled)
     (step, weights), (twin, wanted) = (_ppo_step(each, seed) for each in (sounder.compile, _eager))
     for _ in range(30):
         step(), twin()
@@ -78,15 +83,13 @@ def minibatch(compiled: bool, seed: int) -> dict[str, Any]:
 
 
 def example(file: str, compiled: bool, seed: int, steps: int) -> dict[str, Any]:
-    started = time.perf_counter()
-    _choose(compiled)
+    started = _begin(compiled)
     returns = importlib.import_module(f"examples.{file}").train(seed, steps)
     return {"seconds": time.perf_counter() - started, "return": float(statistics.fmean(returns[-20:]))}
 
 
 def _work(rank: int, compiled: bool, seconds: Tensor, *rest: Any) -> None:
-    started = time.perf_counter()
-    _choose(compiled)
+    started = _begin(compiled)
     hand_written_a3c.work(rank, *rest)
     seconds[rank] = time.perf_counter() - started
 

@@ -98,17 +98,29 @@ def test_no_part_is_stepped_if_the_gradient_of_another_is_not_finite(cores, call
     assert not any(array.any() for array in state)
 
 
-def test_an_interrupt_is_raised_only_when_the_other_threads_have_left_the_weights(monkeypatch):
-    interrupted, finished = threading.Event(), []
+def test_an_interrupt_while_helpers_are_woken_is_raised_only_when_the_work_is_done(monkeypatch):
+    finished = []
 
-    def work(thread, *arguments):
-        if thread == 0:
-            threading.Timer(0.05, interrupted.set).start()
+    def put(job):
+        if job:
             raise KeyboardInterrupt
-        finished.append(interrupted.wait(60))
 
     monkeypatch.setattr(threads, "usable_cores", lambda: 3)
-    monkeypatch.setattr(threads, "work", SimpleNamespace(unchecked=work))
+    monkeypatch.setattr(threads, "SimpleQueue", lambda: SimpleNamespace(put=put, get=lambda: None))
+    monkeypatch.setattr(
+        threads, "work", SimpleNamespace(unchecked=lambda thread, *_: finished.append(thread))
+    )
     with pytest.raises(KeyboardInterrupt):
         threads.Threads(3).run(3, 0, np.zeros((3, 1)))
-    assert finished == [True, True]
+    assert finished == [0]
+
+
+def test_helpers_end_with_their_engine(monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: 2)
+    monkeypatch.setattr(threads, "work", SimpleNamespace(unchecked=lambda *_: 0))
+    before, owner = set(threading.enumerate()), threads.Threads(2)
+    owner.run(2, 0, np.zeros((2, 1)))
+    (helper,) = set(threading.enumerate()) - before
+    del owner
+    helper.join(60)
+    assert not helper.is_alive()

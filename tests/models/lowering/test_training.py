@@ -247,7 +247,7 @@ def test_a_harmless_change_that_costs_more_than_the_graph_saves_is_given_up_on(c
     monkeypatch.setattr("sounder._compiler.tracing.trace._PATIENCE", 0)
     monkeypatch.setattr("sounder._compiler.tracing.trace._TOO_MUCH", 0)
     (line,), _ = run_both(caplog, harmless_changes)
-    assert "reads notes, which keeps changing" in line
+    assert "reads updates, which keeps changing" in line
 
 
 def test_a_change_that_cannot_be_watched_is_found_by_comparing(caplog, monkeypatch):

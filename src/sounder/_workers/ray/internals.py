@@ -3,7 +3,8 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ray._private import ray_constants, state
 from ray.experimental import internal_kv
@@ -28,6 +29,11 @@ def driver_settings(*, loopback: bool = False) -> Iterator[None]:
 def free_cpus() -> dict[str, float]:
     """The CPUs that no job holds, by node id."""
     return {node: free.get("CPU", 0) for node, free in state.available_resources_per_node().items()}
+
+
+def when_done(reference: Any, take: Callable[[Any], None]) -> None:
+    """Have one of Ray's threads pass on a call's result or error. `ray.wait` takes longer for each call that is out."""
+    reference._on_completed(take)
 
 
 class Note:

@@ -4,10 +4,11 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
 from typing import Any
 
+import numpy as np
 import ray
-from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sounder._version import __version__
@@ -16,23 +17,29 @@ from sounder._workers.local.worker import GRACE_SECONDS
 from sounder._workers.pool import THREAD_VARIABLES, Lost, Pool, Reply, pack_factory
 from sounder._workers.ray.cluster import Cluster, Reservation
 from sounder._workers.ray.code import LocalModules
-from sounder._workers.ray.internals import Note
-from sounder._workers.ray.worker import Host, ReplicatedBlock, replicas
+from sounder._workers.ray.internals import Note, when_done
+from sounder._workers.ray.worker import INLINE_BYTES, Host, ReplicatedBlock, replicas
 
-_INLINE_BYTES = 90_000  # Past 100 KB Ray would itself put an argument in its store, once for every call.
 _PATROL_SECONDS = 1.0
 _FROZEN_MARGIN = 10.0  # Loading a large library holds the interpreter lock for seconds, and stops the pulse.
 
 
-class _RemoteWorker:
-    """The caller's record of one worker."""
+class _Call:
+    """A call with the blocks that it will `fetch`, or with None if it is the pool's own. Ray fills in its `answer`."""
 
-    def __init__(self, reservation: Reservation) -> None:
-        self.reservation = reservation
+    def __init__(self, reference: Any, fetch: Sequence[Block] | None) -> None:
+        self.reference, self.fetch = reference, fetch
+        self.answer: Any = None
+
+
+class _RemoteWorker:
+    """The caller's record of one worker. It joins the `answered` whenever an answer comes."""
+
+    def __init__(self, rank: int, reservation: Reservation, answered: "SimpleQueue[_RemoteWorker]") -> None:
+        self.rank, self.reservation, self._answered = rank, reservation, answered
         self.handle: Any = None
         self.pulse, self.hang = Note(), Note()
-        # Each unanswered call with the blocks that it fetches; None for the pool's own calls.
-        self.calls: deque[tuple[Any, Sequence[Block] | None]] = deque()
+        self.calls: deque[_Call] = deque()
         self.versions: dict[Block, int] = {}
         self.has_answered = False
         self.last_pulse = ""
@@ -41,7 +48,18 @@ class _RemoteWorker:
     def expect(self, reference: Any, fetch: Sequence[Block] | None = None) -> None:
         if not self.calls:
             self.last_heard = time.monotonic()
-        self.calls.append((reference, fetch))
+        self.calls.append(call := _Call(reference, fetch))
+
+        def take(answer: Any) -> None:
+            call.answer = answer
+            self._answered.put(self)
+
+        when_done(reference, take)
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether the oldest call has. A short answer may overtake a long one."""
+        return bool(self.calls) and self.calls[0].answer is not None
 
     def end(self) -> None:
         if self.handle is not None:
@@ -49,6 +67,11 @@ class _RemoteWorker:
         self.reservation.release()
         self.pulse.erase()
         self.hang.erase()
+
+
+def _name(block: Block) -> bytes:
+    assert isinstance(block, ReplicatedBlock)
+    return block.packed
 
 
 class RayPool(Pool):
@@ -76,11 +99,13 @@ class RayPool(Pool):
         self._blocks: list[ReplicatedBlock] = []
         self._stored: dict[Block, tuple[int, Any]] = {}
         self._actors: dict[int, _RemoteWorker] = {}
+        self._answered: SimpleQueue[_RemoteWorker] = SimpleQueue()
         self._patrolled = time.monotonic()
         self._closed = False
         self._cluster = Cluster(address, size, cpus_per_worker)
         try:
-            self._actors = dict(enumerate(map(_RemoteWorker, self._cluster.reserve(size))))
+            for rank, reservation in enumerate(self._cluster.reserve(size)):
+                self._actors[rank] = _RemoteWorker(rank, reservation, self._answered)
             for rank in range(size):
                 self._spawn(rank)
         except BaseException:
@@ -97,7 +122,7 @@ class RayPool(Pool):
             reservation = self._cluster.reserve_another(len(self._actors))
             if reservation is None:
                 return False
-            self._actors[rank] = _RemoteWorker(reservation)
+            self._actors[rank] = _RemoteWorker(rank, reservation, self._answered)
             self._spawn(rank)
         if self._modules.extend(packed):
             self._sources = ray.put(self._modules.sources)
@@ -112,11 +137,9 @@ class RayPool(Pool):
         if actor is None:
             return
         changed = [block for block in send if actor.versions.get(block) != block.version]
-        large = [block for block in changed if block.bytes.size > _INLINE_BYTES]
-        sent = [
-            (block, block.version, None if block in large else block.bytes.tobytes()) for block in changed
-        ]
-        message = pickle.dumps((method, args, sent, list(fetch)), pickle.HIGHEST_PROTOCOL)
+        large = [block for block in changed if block.bytes.size > INLINE_BYTES]
+        sent = [(_name(x), x.version, None if x in large else x.bytes.tobytes()) for x in changed]
+        message = pickle.dumps((method, args, sent, [*map(_name, fetch)]), pickle.HIGHEST_PROTOCOL)
         actor.expect(actor.handle.call.remote(message, *map(self._store, large)), tuple(fetch))
         actor.versions.update((block, block.version) for block in changed)
 
@@ -125,16 +148,14 @@ class RayPool(Pool):
         while True:
             if lost := self._patrol():
                 return lost
-            oldest = {actor.calls[0][0]: rank for rank, actor in self._actors.items() if actor.calls}
-            wait = min(max(deadline - time.monotonic(), 0), _PATROL_SECONDS)
-            if not oldest:
-                time.sleep(wait)
-            elif ready := ray.wait(list(oldest), timeout=wait)[0]:
-                if event := self._read(oldest[ready[0]]):
-                    return event
+            try:
+                actor = self._answered.get(timeout=min(max(deadline - time.monotonic(), 0), _PATROL_SECONDS))
+            except Empty:
+                if time.monotonic() >= deadline:
+                    return None
                 continue
-            if time.monotonic() >= deadline:
-                return None
+            if self._actors.get(actor.rank) is actor and actor.has_answer and (event := self._read(actor)):
+                return event
 
     def close(self) -> None:
         if self._closed:
@@ -169,23 +190,22 @@ class RayPool(Pool):
             self._stored[block] = (block.version, ray.put(block.bytes))
         return self._stored[block][1]
 
-    def _read(self, rank: int) -> Reply | Lost | None:
-        # To the back of the line: Ray names the first that is ready, so the last ranks could starve.
-        actor = self._actors[rank] = self._actors.pop(rank)
-        reference, fetch = actor.calls.popleft()
-        try:
-            answer, *fetched = ray.get(reference)
-        except RayError as error:
-            return self._lose(rank, actor.hang.read() or f"died. Ray says: {error}")
+    def _read(self, actor: _RemoteWorker) -> Reply | Lost | None:
+        call = actor.calls.popleft()
+        if actor.has_answer:
+            self._answered.put(actor)
+        if isinstance(call.answer, BaseException):
+            return self._lose(actor.rank, actor.hang.read() or f"died. Ray says: {call.answer}")
         actor.has_answered, actor.last_heard = True, time.monotonic()
+        answer, *fetched = pickle.loads(call.answer) if isinstance(call.answer, bytes) else call.answer
         failure, value = pickle.loads(answer)
         if failure is not None:
             raise failure
-        if fetch is None:
+        if call.fetch is None:
             return None
-        for block, data in zip(fetch, fetched, strict=True):
-            block.bytes[:] = data
-        return Reply(rank, value)
+        for block, data in zip(call.fetch, fetched, strict=True):
+            block.bytes[:] = np.frombuffer(data, np.uint8)
+        return Reply(actor.rank, value)
 
     def _patrol(self) -> Lost | None:
         """Find the losses that no call would report: of a worker that is idle, not yet placed, or frozen."""
@@ -204,7 +224,7 @@ class RayPool(Pool):
                 actor.expect(actor.handle.ping.remote())
             elif self._timeout is not None:
                 pulse = actor.pulse.read()
-                if pulse != actor.last_pulse or ray.wait([actor.calls[0][0]], timeout=0)[0]:
+                if pulse != actor.last_pulse or actor.has_answer:
                     actor.last_pulse, actor.last_heard = pulse, now
                 elif now - actor.last_heard > self._timeout + _FROZEN_MARGIN:
                     return self._lose(rank, f"gave no sign of life for {now - actor.last_heard:.0f} s")

@@ -1,5 +1,6 @@
 """The Ray actor that holds one worker, and the blocks that it keeps copies of."""
 
+import functools
 import os
 import pickle
 import signal
@@ -20,6 +21,8 @@ from sounder._workers.ray.internals import Note
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, SounderError
 
+INLINE_BYTES = 90_000
+"""Past 100 KB, Ray puts an argument or a result in its object store."""
 _TICK_SECONDS = 0.25
 
 replicas: dict[str, "ReplicatedBlock"] = {}
@@ -33,6 +36,8 @@ class ReplicatedBlock(Block):
         super().__init__(fields)
         self.identity = identity or uuid.uuid4().hex
         replicas[self.identity] = self
+        self.packed = pickle.dumps(self)
+        """It stands for the block in a call, as pickling the fields each time would take longer than the data."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _replica, (self.fields, self.identity)
@@ -40,6 +45,9 @@ class ReplicatedBlock(Block):
 
 def _replica(fields: Fields, identity: str) -> ReplicatedBlock:
     return replicas.get(identity) or ReplicatedBlock(fields, identity)
+
+
+_unpacked: Callable[[bytes], Block] = functools.cache(pickle.loads)
 
 
 class Host:
@@ -71,20 +79,27 @@ class Host:
 
         return self._answer(run)
 
-    def call(self, message: bytes, *large: np.ndarray) -> tuple[Any, ...]:
-        """`message` lists the blocks sent with their bytes, or with None for the next of `large`."""
+    def call(self, message: bytes, *large: np.ndarray) -> tuple[Any, ...] | bytes:
+        """`message` lists the blocks sent with their bytes, or with None for the next of `large`.
+
+        A short answer is pickled once more, since Ray passes bytes on with far less work than anything else.
+        """
         fetched: list[Block] = []
 
         def run() -> Any:
             method, args, sent, fetch = pickle.loads(message)
             stored = iter(large)
-            for block, version, data in sent:
+            for name, version, data in sent:
+                block = _unpacked(name)
                 block.bytes[:] = next(stored) if data is None else np.frombuffer(data, np.uint8)
                 block.version = version
-            fetched.extend(fetch)
+            fetched.extend(map(_unpacked, fetch))
             return getattr(self._worker, method)(*args)
 
-        return (*self._answer(run), *(block.bytes for block in fetched))
+        answer = self._answer(run)
+        if sum(block.bytes.size for block in fetched) > INLINE_BYTES:
+            return (*answer, *(block.bytes for block in fetched))
+        return pickle.dumps((*answer, *(block.bytes.tobytes() for block in fetched)))
 
     def ping(self) -> tuple[Any, ...]:
         return (pickle.dumps((None, None)),)
