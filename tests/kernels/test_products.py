@@ -28,6 +28,10 @@ def sparse_products(a, b, bias, affine, sampled):
     sparse.sparse_affine(affine, a, b, bias)
     sparse.product_where(sampled, affine, b, a)
 
+@numba.njit(pipeline_class=numba_internals.KernelCompiler)
+def dots(c, a, b, start):
+    linear.dots(c, a, b, start)
+
 def guarded(rows, columns):
     whole = np.ones((rows + 1, columns), "f")
     return whole[:-1], whole[-1]
@@ -40,6 +44,10 @@ for n, (rows, depth, columns) in enumerate(rng.integers(1, 45, (400, 3))):
     for found, expected in zip(results, (a @ b + bias, n % 2 + a.T @ (a @ b + bias), b.T)):
         np.testing.assert_allclose(found, expected, atol=1e-3)
     assert all((row == 1).all() for row in beyond)
+    start = rng.standard_normal(([0, 1, rows][n % 3], columns), "f")
+    dots(results[0], a, b.T.copy(), start)
+    np.testing.assert_allclose(results[0], a @ b + (start if len(start) else 0), atol=1e-3)
+    assert (beyond[0] == 1).all()
 for rows, depth, columns in rng.integers(1, [6, 200, 400], (200, 3)):
     a, b, bias = (rng.standard_normal(size, "f") for size in ((rows, depth), (depth, columns), (1, columns)))
     a *= rng.random(a.shape) < rng.choice([0, 0.05, 0.5, 1])
