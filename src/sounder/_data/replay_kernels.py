@@ -14,7 +14,7 @@ _KINDS = uint8[::1]
 _LINKS = _KINDS, INDICES, INDEX_ROWS, INDICES
 
 
-@kernel((*_LINKS, int64, int64, INDICES, FLAG_ROWS, FLAG_ROWS, FLAG_ROWS, INDEX_ROWS))
+@kernel((*_LINKS, int64, int64, INDICES, FLAG_ROWS, FLAG_ROWS, FLAG_ROWS, INDEX_ROWS), ahead=False)
 def link_rows(
     kinds: np.ndarray,
     previous: np.ndarray,
@@ -57,7 +57,8 @@ def link_rows(
 
 
 @kernel(
-    (*_LINKS, VECTOR, FLAGS, int64, int64, boolean, INDICES, int64, INDEX_ROWS, FLAG_ROWS, MATRIX, FLAG_ROWS)
+    (*_LINKS, VECTOR, FLAGS, int64, int64, boolean, INDICES, int64, INDEX_ROWS, FLAG_ROWS, MATRIX, FLAG_ROWS),
+    ahead=False,
 )
 def follow_paths(
     kinds: np.ndarray,
@@ -100,7 +101,7 @@ def follow_paths(
     return found
 
 
-@kernel((FLAG_ROWS, MATRIX, FLAG_ROWS, float64, int64, float32[:, :, :], float32[:, :, :]))
+@kernel((FLAG_ROWS, MATRIX, FLAG_ROWS, float64, int64, float32[:, :, :], float32[:, :, :]), ahead=False)
 def n_step_returns(
     is_step: np.ndarray,
     rewards: np.ndarray,
@@ -134,7 +135,7 @@ def n_step_returns(
                 weights[t, n, k] = discount if k + 1 == min(steps, weights.shape[2]) else 0.0
 
 
-@kernel((INDICES, DOUBLES, INDICES, _KINDS, int64))
+@kernel((INDICES, DOUBLES, INDICES, _KINDS, int64), ahead=False)
 def walk_ahead(
     positions: np.ndarray, shares: np.ndarray, following: np.ndarray, kinds: np.ndarray, most: int
 ) -> None:

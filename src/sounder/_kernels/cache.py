@@ -96,6 +96,13 @@ def is_begun(name: str) -> bool:
     return not has(name) and has(f"{name}.lock")
 
 
+def spare_core() -> contextlib.AbstractContextManager[object]:
+    """Return a lock that leaves one core to the caller, as each process that compiles must first load a compiler."""
+    from filelock import FileLock
+
+    return FileLock(writable_folder() / f"core-{os.getpid() % max(1, (os.cpu_count() or 1) - 1)}.lock")
+
+
 @contextlib.contextmanager
 def turn_to_write(name: str, what: str) -> Iterator[None]:
     """Let one process compile an entry while the others wait for it."""

@@ -207,10 +207,11 @@ def load_kernels() -> None:
     The caller and its workers share the work: each first passes over what another has begun to compile. They
     start from opposite ends, because neighbours call the same functions, which a process translates only once.
     """
-    for patient in (False, True):
-        for code in _declared[:: -1 if cache.in_worker() else 1]:
-            if "compiled" not in vars(code) and (patient or not cache.is_begun(code.cache_entry)):
-                code.compiled  # noqa: B018
+    with cache.spare_core() if cache.in_worker() and count_missing() else contextlib.nullcontext():
+        for patient in (False, True):
+            for code in _declared[:: -1 if cache.in_worker() else 1]:
+                if "compiled" not in vars(code) and (patient or not cache.is_begun(code.cache_entry)):
+                    code.compiled  # noqa: B018
 
 
 def inner(function: _F, **options: Any) -> _F:

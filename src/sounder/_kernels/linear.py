@@ -18,7 +18,7 @@ from sounder._kernels.views import matrix
 _SLAB = 128
 """Rows of the right-hand matrix that are used at once, so that they stay in cache."""
 _PANEL = 4096 // WIDE
-_panel = stack_matrix(_PANEL, WIDE)
+_panel, _one = stack_matrix(_PANEL, WIDE), stack_matrix(1, 1)
 _WORTH_PACKING = 32, 128
 """Rows and columns of a product. Rows that lie that far apart fall on few of the cache's sets, and evict each other."""
 _four_wide, _one_wide = tile(4, WIDE), tile(1, WIDE)
@@ -104,10 +104,18 @@ def dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None
 @inner
 def affine(c: np.ndarray, a: np.ndarray, b: np.ndarray, start: np.ndarray) -> None:
     """`c = start + a @ b`, where `start` is a row, a matrix such as `c` itself, or has no rows."""
-    depth, columns = b.shape
-    if columns == 1:  # A tile would use one of its lanes.
-        return dots(c, a, matrix(b, 0, 1, depth), start)
-    _product(c, a, b, start, depth, np.int64(1))  # type: ignore[arg-type]
+    _product(c, a, b, start, len(b), np.int64(1))  # type: ignore[arg-type]
+
+
+@inner
+def add_rows(c: np.ndarray, a: np.ndarray, fresh: bool) -> None:
+    """Set the one row of `c` to the sum of the rows of `a` if `fresh`, and otherwise add that to it."""
+    columns, one = a.shape[1], _one()
+    one[0, 0], start, wide = 1, matrix(c, 0, 0 if fresh else 1, columns), columns - columns % WIDE
+    for j in range(0, wide, WIDE):
+        _one_wide(c, one, a, start, 0, j, 0, 0)
+    for j in range(wide, columns, LANES):
+        _one_narrow(c, one, a, start, 0, j, 0, 0)
 
 
 @inner

@@ -175,7 +175,11 @@ class Matmul(Operation):
         for n in range(out.size // (height * width)):
             left = matrix(a, n * height * depth, height, depth)
             right = matrix(b, n * depth * width, depth, width)
-            dense.affine(matrix(out, n * height * width, height, width), left, right, matrix(b, 0, 0, 0))
+            result, nothing = matrix(out, n * height * width, height, width), matrix(b, 0, 0, 0)
+            if width == 1:  # A tile would use one of its lanes.
+                dense.dots(result, left, matrix(right, 0, 1, depth), nothing)
+            else:
+                dense.affine(result, left, right, nothing)
 
     def reference(self, at: Any, a: Any, b: Any, height: int, depth: int, width: int) -> Any:
         return (a.unflatten(1, (-1, height, depth)) @ b.unflatten(1, (-1, depth, width))).flatten(1)

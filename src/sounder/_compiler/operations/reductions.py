@@ -6,8 +6,8 @@ import numpy as np
 
 from sounder._compiler.operations.sources import constant
 from sounder._compiler.values import OPERATIONS, Cursor, Operation, Value
-from sounder._kernels.jit import ONE, ZERO, inlined, inner
-from sounder._kernels.linear import outer
+from sounder._kernels.jit import ZERO, inlined, inner
+from sounder._kernels.linear import add_rows
 from sounder._kernels.views import matrix
 
 
@@ -115,16 +115,15 @@ class Total(Operation):
         self.require(width > 0 and x.width % width == 0)
         return width
 
-    def scratch(self, y: Value, steps: int) -> int:
-        return steps * y.inputs[0].width // y.width
-
     @staticmethod
     @inner
     def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, width: int) -> None:
-        ones = matrix(at.scratch, 0, x.size // width, 1)
-        for i in range(len(ones)):
-            ones[i, 0] = ONE
-        outer(out, ones, matrix(x, 0, len(ones), width), at.fresh)
+        if width > 1:
+            return add_rows(out, matrix(x, 0, x.size // width, width), at.fresh)
+        numbers, total = matrix(x, 0, 1, x.size), ZERO if at.fresh else out[0, 0]
+        for i in range(x.size):
+            total += numbers[0, i]
+        out[0, 0] = total
 
     def reference(self, at: Any, x: Any, width: int) -> Any:
         return x.reshape(-1, width).sum(0, keepdim=True)

@@ -99,7 +99,7 @@ def _orient(value: Value, inputs: tuple[Value, ...], rows: int | None) -> Value 
         (x, w, start), (depth, width) = inputs, value.settings
         turned = transpose(w, depth, width)
         is_few = rows is not None and rows * x.width // depth <= max(depth // 8, w.width // _LARGE)
-        if depth >= LANES and width > 1 and (width <= _NARROW or (is_few and turned in w.inputs)):
+        if width == 1 or (depth >= LANES and (width <= _NARROW or (is_few and turned in w.inputs))):
             return dots(x, turned, start, depth, width)
     if value.operation is outer and 1 < value.settings[1] <= _NARROW and value.settings[0] >= LANES:
         return transpose(outer(*inputs[::-1], *value.settings[::-1]), *value.settings[::-1])

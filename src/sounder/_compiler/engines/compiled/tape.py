@@ -15,13 +15,11 @@ from sounder._compiler.engines.engine import Outputs
 from sounder._compiler.layout import Layout
 from sounder._compiler.operations.batch import BatchReduction, valid_steps
 from sounder._compiler.operations.elementwise import copy, for_each_step
-from sounder._compiler.operations.movement import columns, join, put, take, transpose
-from sounder._compiler.operations.products import dots, linear, outer
-from sounder._compiler.operations.reductions import add_up, largest, spread, total
-from sounder._compiler.operations.rows import load, observe, report, store
+from sounder._compiler.operations.movement import columns, join
+from sounder._compiler.operations.rows import report, store
 from sounder._compiler.operations.sources import argument, parameter
 from sounder._compiler.order import Stage, dependants, stages
-from sounder._compiler.values import Operation, Value
+from sounder._compiler.values import OPERATIONS, Operation, Value
 from sounder._kernels.jit import declare
 
 _CHUNK, _LONG_CHUNK, _CACHED_WEIGHTS = 64, 256, 50_000
@@ -33,24 +31,26 @@ _SEQUENCES = 4
 """The fewest sequences that go through memory together: the height of a tile."""
 _UNUSED = Operand(interpreter.CONSTANTS, 0, 0, 0, 0)
 
-# Nearly every run needs these, so its processes compile them side by side at the start.
-for _each in (
-    linear,
-    dots,
-    outer,
-    total,
-    transpose,
-    observe,
-    load,
-    store,
-    report,
-    add_up,
-    largest,
-    spread,
-    take,
-    put,
-):
-    declare(routine_of(_each))
+_COMMON = (
+    *("linear", "outer", "dots", "total", "transpose", "observe", "load", "store", "report"),
+    *("add_up", "largest", "spread", "take", "put", "add", "subtract", "multiply", "divide", "negate"),
+    *(
+        "where",
+        "less",
+        "equal",
+        "within",
+        "clamp",
+        "maximum",
+        "minimum",
+        "exp",
+        "log",
+        "tanh",
+        "tanh_backward",
+    ),
+)
+"""Nearly every run needs these operations, so its processes compile them side by side at the start."""
+for _name in _COMMON:
+    declare(routine_of(OPERATIONS[_name]))
 
 
 def _blocks(order: list[Stage], is_whole: bool) -> list[Stage]:
