@@ -50,6 +50,7 @@ def cluster(nodes: int, cpus: int) -> Iterator[str]:
     """Yield the address of a cluster with so many `cpus` on each node. The first is this process's namespace."""
     if not loopback.isolated():
         raise RuntimeError("Start this through benchmarks.loopback.")
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # The launcher's 0 would keep Ray off the bridge.
     import ray
 
     address, processes = f"{_NETWORK}.1:{_PORT}", list[subprocess.Popen[bytes]]()
