@@ -67,7 +67,7 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, **optio
         raise Unsupported("draws several samples with replacement, in multinomial")
     total = weights.sum(-1)
     require((weights.amin(-1) >= 0) & (total > 0) & (total < math.inf))
-    scores = weights / torch.empty_like(weights).exponential_(1, **options)
+    scores = weights / torch.empty_like(weights).exponential_(**options)
     return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices
 
 

@@ -16,7 +16,7 @@ from sounder._compiler.torch_internals import copy_each, storage_of
 from sounder._loops import kernels
 from sounder._loops.layouts import Layouts
 from sounder._loops.nests import Structure, unflatten
-from sounder._loops.tracer import BATCH, KINDS, Input
+from sounder._loops.tracer import BATCH, KINDS, Draw, Input
 
 
 class Program:
@@ -34,10 +34,7 @@ class Program:
         """One of these may be transposed, and keep its shape and its address."""
         self._strides = [*map(Tensor.stride, self._squares)]
         self.noise = [torch.empty(self._sized(x.shape), dtype=x.input.dtype) for x in traced.draws]
-        self._fills = [
-            functools.partial(getattr(noise.permute(x.order), x.method), *x.arguments, generator=x.generator)
-            for noise, x in zip(self.noise, traced.draws, strict=True)
-        ]
+        self._fills = [*map(_filler, self.noise, traced.draws)]
         self._floats = np.zeros(len(traced.numbers), np.float32)
         self.numbers, self.constants = list(torch.from_numpy(self._floats)), list[Any]()
         self._given: list[float] | None = None
@@ -165,6 +162,11 @@ class Program:
             *(np.array(moves, np.int64).reshape(-1, 8) for moves in (taking, giving)),
             layouts.gradient,
         )
+
+
+def _filler(noise: Tensor, draw: Draw) -> Callable[[], Any]:
+    named = {"generator": draw.generator} if draw.generator else {}
+    return functools.partial(getattr(noise.permute(draw.order), draw.method), *draw.arguments, **named)
 
 
 def _short_cut(structure: Structure) -> Callable[[Iterator[Tensor]], Any] | None:

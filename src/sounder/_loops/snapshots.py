@@ -36,7 +36,7 @@ class Snapshot:
 
     def __init__(self, slots: Iterable[Slot], counted: Iterable[Sized], places: Iterable[Place] = ()) -> None:
         self._slots = [(slot, slot.get()) for slot in {slot.identity: slot for slot in slots}.values()]
-        self._counted, self._places = list(counted), list(places)
+        self._counted, self._places = list({id(each): each for each in counted}.values()), list(places)
         rows = [(id(each), 0, len(each)) for each in self._counted]
         others = []
         for slot, value in self._slots:
@@ -51,7 +51,7 @@ class Snapshot:
     def holds(self) -> bool:
         return (
             self._unchanged(self._rows)  # First, as no list may have become shorter.
-            and all(map(operator.is_, map(operator.call, self._readers), self._values))
+            and (not self._readers or all(map(operator.is_, map(operator.call, self._readers), self._values)))
             and not (self._places and any(place.has_changed() for place in self._places))
         )
 
