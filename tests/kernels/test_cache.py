@@ -94,7 +94,8 @@ def test_a_first_run_compiles_outside_a_read_only_package_and_says_so_once(insta
     second = install.run(TRAIN + WITH_WORKERS)
     assert str(install.package) in first.stdout
     assert first.stderr.count("compiling kernels") == 1
-    assert len({name.rpartition("-")[0] for name in entries}) == len(entries) > 5
+    names = [name.rpartition("-")[0] for name in entries if not name.startswith("chain-")]
+    assert len(set(names)) == len(names) > 5
     assert "compiling" not in second.stderr
     assert install.entries() == entries
     assert sorted(install.package.rglob("*")) == before

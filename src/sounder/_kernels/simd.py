@@ -208,11 +208,16 @@ def dot_tile(rows: int, columns: int) -> Any:
                     columns,
                     first_lanes(builder, present, columns),
                 )
-                store(builder, builder.fadd(row, first), at(c, i, width, acrosses[0]))
+                store(builder, _add(builder, row, first), at(c, i, width, acrosses[0]))
 
         return types.void(c, a, b, start, types.int64, types.int64), generate
 
     return multiply
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    """Numba lets LLVM regroup a sum that has no flag, and then a row's result would depend on its tile."""
+    return builder.fadd(a, b, flags=["nsz"])
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -228,7 +233,7 @@ def _add_across(builder: Any, vectors: list[Any]) -> Any:
         else:
             pairs, count = [(vectors[0], vectors[0])], vectors[0].type.count
         halves = [_indices(k for k in range(count) if (k % run < run // 2) == low) for low in (True, False)]
-        vectors = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        vectors = [_add(builder, *(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
         run //= 2
     while len(vectors) > 1:  # There were more of them than lanes.
         both = _indices(range(2 * vectors[0].type.count))

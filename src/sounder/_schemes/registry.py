@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from sounder._learning.base import Algorithm
 from sounder.errors import _unknown
 
+WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
+"""What a worker loads as soon as it starts."""
+
 
 class SchemeKind(NamedTuple):
     home: str

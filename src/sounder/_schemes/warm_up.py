@@ -4,12 +4,11 @@ import contextlib
 
 from sounder._kernels import cache
 from sounder._kernels.jit import count_missing, load_kernels
+from sounder._schemes.registry import WORKER_MODULES
 from sounder._workers import open_pool
 from sounder._workers.machine import usable_cores
 from sounder._workers.pool import Pool
 
-WORKER_MODULES = ("sounder._schemes.actor", "sounder._kernels.jit:load_kernels")
-"""What a worker loads as soon as it starts."""
 _KERNELS_FOR_A_HELPER = 5
 """Fewer are compiled before another process has started."""
 

@@ -1,6 +1,6 @@
 """Opening the pool of workers that a plan calls for."""
 
-from sounder._schemes.warm_up import WORKER_MODULES
+from sounder._schemes.registry import WORKER_MODULES
 from sounder._training.config import NO_ENV
 from sounder._training.plan import Plan
 from sounder._workers import open_pool

@@ -11,16 +11,14 @@ from sounder._kernels.linear import add_rows
 from sounder._kernels.views import matrix
 
 
-def _with_small_sizes(loops: Any) -> Any:
-    """Return a kernel that has copies of the loops for groups of two and of four. Those vectorise across groups."""
+def _with_pairs(loops: Any) -> Any:
+    """Return a kernel that has a copy of the loops for groups of two, which vectorises across the groups."""
     compute = inlined(loops)
 
     @inner
     def kernel(at: Cursor, out: np.ndarray, x: np.ndarray, size: int) -> None:
         if size == 2:
             compute(out, x, np.int64(2))
-        elif size == 4:
-            compute(out, x, np.int64(4))
         else:
             compute(out, x, size)
 
@@ -43,7 +41,7 @@ class _OnGroups(Operation):
 
 class Sum(_OnGroups):
     @staticmethod
-    @_with_small_sizes
+    @_with_pairs
     def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         sums, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
         for i in range(out.size):
@@ -61,7 +59,7 @@ class Sum(_OnGroups):
 
 class Largest(_OnGroups):
     @staticmethod
-    @_with_small_sizes
+    @_with_pairs
     def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         peaks, groups = matrix(out, 0, 1, out.size), matrix(x, 0, out.size, size)
         for i in range(out.size):
@@ -91,7 +89,7 @@ class Spread(_OnGroups):
         return y.width
 
     @staticmethod
-    @_with_small_sizes
+    @_with_pairs
     def kernel(out: np.ndarray, x: np.ndarray, size: int) -> None:
         groups, numbers = matrix(out, 0, x.size, size), matrix(x, 0, 1, x.size)
         for i in range(x.size):
