@@ -18,20 +18,14 @@ Conditions = list[tuple[Formula, Any]]
 
 def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
     def method(self: "LiveNumber", *others: Any) -> Any:
-        if not all(isinstance(other, int | float | np.number) for other in others):
-            return (
-                function(*(self.pinned(), *others)[:: -1 if reflected else 1])
-                if _is_data(*others)
-                else NotImplemented
-            )
-        return self._derived(function, (self, *others)[:: -1 if reflected else 1])
+        order = -1 if reflected else 1
+        if all(isinstance(other, int | float | np.number) for other in others):
+            return self._derived(function, (self, *others)[::order])
+        if hasattr(others[0], "__torch_function__"):  # The tensor takes over.
+            return NotImplemented
+        return function(*(self.pinned(), *others)[::order])
 
     return method
-
-
-def _is_data(other: Any) -> bool:
-    """Whether it cannot be left to the other operand, as it can to a tensor."""
-    return not hasattr(other, "__torch_function__")
 
 
 def _decision(function: Callable[..., Any]) -> Callable[..., Any]:

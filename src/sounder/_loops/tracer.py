@@ -39,9 +39,9 @@ _LEAST_BOUND, _MOST_BOUND = 1 << 12, 1 << 23
 _MOST_NUMBERS, _MOST_CONVERTED, _MOST_TRACED = 1 << 23, 1 << 17, 1 << 26
 """In one tensor; in one from outside that is converted on every call; and in all those of a pass."""
 _TAKE_TENSORS = {
-    *("add", "sub", "rsub", "mul", "div", "truediv", "rdiv", "rtruediv", "pow", "rpow", "lerp"),
-    *("lt", "le", "gt", "ge", "eq", "ne", "clamp", "clip", "clamp_min", "clamp_max"),
-    *("where", "masked_fill", "fill", "tensor", "as_tensor"),
+    *(form + name for form in ("", "r", "i") for name in ("add", "sub", "mul", "div", "truediv", "pow")),
+    *("lt", "le", "gt", "ge", "eq", "ne", "clamp", "clip", "clamp_min", "clamp_max", "lerp"),
+    *("where", "masked_fill", "fill", "tensor", "as_tensor", "broadcast_tensors"),
 }
 """These functions do the same with a tensor of no axes as with a number."""
 
@@ -284,27 +284,21 @@ class CallTracer(Tracer):
                 self._assign(running, running, moved)
 
     def _with_live_numbers(self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Call a function with a tensor for each live number that it can take one for, and pin the others."""
         name = getattr(function, "__name__", "").strip("_")
-        name = (
-            name[1:] if name[:1] in ("r", "i") and name[1:] in _TAKE_TENSORS and name[1:] != "sub" else name
-        )
         with self.paused():
             has_floats = any(x.is_floating_point() for x in tensors_in((arguments, named)))
-        is_bounded = name in ("clamp", "clip")
+        clamps = name in ("clamp", "clip")
 
         def replace(x: Any, may_vary: bool) -> Any:
-            is_live = type(x) is LiveNumber
-            if may_vary and is_live and (has_floats or isinstance(x, float)):
+            if may_vary and type(x) is LiveNumber and (has_floats or isinstance(x, float)):
                 return self._tensor_of(x)
-            if (
-                may_vary and is_bounded and type(x) in (int, float)
-            ):  # Either both bounds are tensors, or none.
-                return torch.tensor(float(x))
+            if may_vary and clamps and has_floats and type(x) in (int, float):
+                return torch.tensor(float(x))  # Either both bounds are tensors, or none.
             return pytree.tree_map(lambda each: each.pinned() if type(each) is LiveNumber else each, x)
 
-        takes_tensors = name in (*_TAKE_TENSORS, "isub", "broadcast_tensors")
-        replaced = tuple(replace(x, takes_tensors) for x in arguments)
-        return self.on_function(function, replaced, {key: replace(x, is_bounded) for key, x in named.items()})
+        replaced = tuple(replace(x, name in _TAKE_TENSORS) for x in arguments)
+        return self.on_function(function, replaced, {key: replace(x, clamps) for key, x in named.items()})
 
     def _tensor_of(self, number: LiveNumber) -> Tensor:
         with self.paused():
