@@ -23,6 +23,12 @@ def test_a_trainer_compiles_and_learns_the_same_weights(name, monkeypatch):
         made.append(compile(*arguments, **named))
         return made[-1]
 
+    # With its usual epsilon, Adam makes whole steps of rounding errors, as on a bias that a batch norm cancels.
+    adam = torch.optim.Adam
+    monkeypatch.setattr(
+        torch.optim, "Adam", lambda *arguments, **named: adam(*arguments, **named | {"eps": 1e-4})
+    )
+
     def weights(each):
         monkeypatch.setattr(sounder, "compile", each)
         return [module.state_dict() for module in trainer.train(0, trainer.QUICK)]
