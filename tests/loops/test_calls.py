@@ -57,6 +57,21 @@ def test_nests_arrays_and_numbers_go_in_and_come_out(counts):
     assert (counts["traces"], counts["played"]) == (1, 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_array_is_changed_only_where_the_function_changes_it(dtype, counts):
+    function = sounder.compile(lambda x, y: x.mul_(2) + y, strict=True)
+    for _ in range(4):
+        x, y = np.ones(3, dtype), np.full(3, 0.1, dtype)
+        function(x, y)
+        assert (x.tolist(), y.tolist()) == ([2, 2, 2], [dtype(0.1)] * 3)
+    assert counts["played"] == 3
+
+
+def test_one_tensor_as_two_arguments_is_not_taken_for_two():
+    function, x = sounder.compile(lambda a, b: a + (a is b)), torch.zeros(1)
+    assert [function(x, x if n > 2 else x.clone()).item() for n in range(6)] == [0, 0, 0, 1, 1, 1]
+
+
 NUMBERS = {
     "arithmetic": (lambda x, c: x * (1 - c) ** 2 + 3 / c - c * x, 1),
     "bounds": (lambda x, c: x.clamp(1 - c, 1 + c) + x.clamp(0, c) + torch.clip(x, max=c), 1),

@@ -21,7 +21,7 @@ from sounder._config import schema
 from sounder._loops.checks import Check
 from sounder._loops.descent import Descent
 from sounder._loops.kernels import BEYOND_BOUND
-from sounder._loops.nests import flatten, flatten_each, leaves_of, unflatten
+from sounder._loops.nests import flatten, flatten_each, leaves_of, unflatten, write_back
 from sounder._loops.program import Program
 from sounder._loops.recording import Call, Carries, Changes, is_batched
 from sounder._loops.variants import FACTS, Kind, Variants
@@ -93,7 +93,8 @@ class CompiledFunction:
             variants, structure = self._variants, flatten_each(arguments, tensors, numbers)
             if named or variants.slots:
                 structure += [flatten((named, [*map(Slot.get, variants.slots)]), tensors, numbers), None]
-            key = *structure, self._descent and self._descent.refresh(), *map(FACTS, tensors)
+            distinct = len({*map(id, tensors)})  # The function may ask whether two arguments are one.
+            key = *structure, distinct, self._descent and self._descent.refresh(), *map(FACTS, tensors)
             if kind := variants.kinds.get(key):
                 for program in kind.programs:
                     if program.applies(numbers) and program.calls < program.next_check:
@@ -200,6 +201,7 @@ class CompiledFunction:
             if self._descent:
                 self._descent.refresh()
                 self._descent.backward(result)
+        write_back(tensors)
         return result
 
     def _step(self, result: Any) -> Any:

@@ -18,6 +18,7 @@ from sounder._loops.numbers import LiveNumber
 
 Structure = Any
 """`Tensor`, `np.ndarray`, `float` or `int` for a leaf, `Opaque` for any other object, and a tuple for a container."""
+_ORIGIN = "_sounder_array"
 _PLAIN = (type(None), bool, str, np.bool_)
 
 
@@ -43,6 +44,7 @@ def flatten(nest: Any, tensors: list[Tensor], numbers: list[float]) -> Structure
         return Tensor
     if kind is np.ndarray and nest.dtype.kind in "fiub":
         tensors.append(torch.from_numpy(nest.astype("f" if nest.dtype == float else nest.dtype, "C")))
+        vars(tensors[-1])[_ORIGIN] = nest
         return np.ndarray
     if kind is tuple or kind is list or (isinstance(nest, tuple) and hasattr(kind, "_make")):
         return kind, None, *flatten_each(nest, tensors, numbers)
@@ -68,6 +70,15 @@ def _members_of(nest: Any) -> dict[Any, Any] | None:
     if isinstance(nest, Distribution):  # None validates while it is traced.
         return {name: x for name, x in vars(nest).items() if name != "_validate_args"}
     return vars(nest) if is_dataclass or isinstance(nest, SimpleNamespace) else None
+
+
+def write_back(tensors: Iterable[Tensor]) -> None:
+    """Give each array that `flatten` copied the changes that were made to its copy."""
+    for x in tensors:
+        if (array := vars(x).get(_ORIGIN)) is not None:
+            copy = x.numpy(force=True)
+            if not np.array_equal(copy, array.astype(copy.dtype), equal_nan=True):
+                array[...] = copy.reshape(array.shape)
 
 
 def flatten_each(nests: Iterable[Any], tensors: list[Tensor], numbers: list[float]) -> list[Structure]:

@@ -15,7 +15,7 @@ from sounder._compiler.layout import zeros
 from sounder._compiler.torch_internals import copy_each, storage_of
 from sounder._loops import kernels
 from sounder._loops.layouts import Layouts
-from sounder._loops.nests import Structure, unflatten
+from sounder._loops.nests import Structure, unflatten, write_back
 from sounder._loops.tracer import BATCH, KINDS, Draw, Input
 
 
@@ -111,7 +111,8 @@ class Program:
         for place in self._traced.rebound:
             everything[place].data = torch.empty_like(everything[place])
         with torch.no_grad():
-            copy_each([everything[place] for place in self._traced.writes], self._left)
+            copy_each(written := [everything[place] for place in self._traced.writes], self._left)
+        write_back(written)
 
     def _follow(self) -> bool:
         """Read the externals at their present addresses, if they lie in memory as they did when they were traced."""
