@@ -1,6 +1,7 @@
 """The few operations that Numba cannot express, written as portable LLVM vector code."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,6 +67,10 @@ def store(builder: Any, value: Any, pointer: Any, mask: Any = None) -> None:
     else:
         name = f"llvm.masked.store.v{value.type.count}f32.p0"
         call_named(builder, name, ir.VoidType(), value, pointer, _INT32(4), mask)
+
+
+def _element_at(builder: Any, array: Any, row: Any, stride: Any, column: Any) -> Any:
+    return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
 
 
 def _nonzero_bits(builder: Any, pointer: Any, count: Any) -> Any:
@@ -136,8 +141,7 @@ def tile(rows: int, width: int, *, masked: bool = False, sparse: bool = False) -
             vector = ir.VectorType(_FLOAT, width)
             mask = first_lanes(builder, builder.sub(columns, j), width) if masked else None
 
-            def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
-                return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
+            at = functools.partial(_element_at, builder)
 
             sums = {builder.add(i, _INT64(r)): stack_slot(builder, vector(None)) for r in range(rows)}
             with builder.if_then(builder.icmp_signed(">", start_rows, _INT64(0))):
@@ -178,8 +182,7 @@ def dot_tile(rows: int, columns: int) -> Any:
             acrosses = [builder.add(arguments[5], _INT64(k)) for k in range(columns)]
             sums = [[stack_slot(builder, vector(None)) for _ in acrosses] for _ in ups]
 
-            def at(array: Any, row: Any, stride: Any, column: Any) -> Any:
-                return builder.gep(array.data, [builder.add(builder.mul(row, stride), column)])
+            at = functools.partial(_element_at, builder)
 
             def accumulate(k: Any, mask: Any) -> None:
                 rights = [load(builder, at(b, j, depth, k), LANES, mask) for j in acrosses]

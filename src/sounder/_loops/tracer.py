@@ -85,15 +85,12 @@ def span_of(tensor: Tensor) -> int:
 
 
 def require_plain(tensor: Tensor) -> None:
-    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.dtype not in KINDS:
-        kind = (
-            tensor.device
-            if not tensor.is_cpu
-            else tensor.dtype
-            if tensor.dtype not in KINDS
-            else tensor.layout
-        )
-        raise Unsupported(f"uses a tensor of {kind}")
+    if not tensor.is_cpu:
+        raise Unsupported(f"uses a tensor of {tensor.device}")
+    if tensor.dtype not in KINDS:
+        raise Unsupported(f"uses a tensor of {tensor.dtype}")
+    if tensor.layout != torch.strided:
+        raise Unsupported(f"uses a tensor of {tensor.layout}")
 
 
 def bound_of(tensor: Tensor, at_least: float = 0) -> int:
