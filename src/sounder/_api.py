@@ -22,7 +22,7 @@ from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming
 from sounder._training.config import read_config
-from sounder._training.launch import launch
+from sounder._training.launch import build_trainer, launch
 from sounder._training.results import Run
 from sounder._training.saved_policies import Partial, read_saved
 from sounder.errors import ConfigError
@@ -127,7 +127,7 @@ def train(
         track=track,
         progress=progress,
     )
-    return launch(config)
+    return launch(config, build_trainer)
 
 
 def imitate(
@@ -157,7 +157,7 @@ def imitate(
     algorithm = kind(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
     if all(settings.get(stop) is None for stop in STOPS):
         settings["steps"] = imitation.STEPS
-    return launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings))
+    return launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings), build_trainer)
 
 
 def resume(
@@ -218,7 +218,7 @@ def resume(
         "model": model,
         "shared": named.values(),
     }
-    return launch(read_config(**options, **code, out=path, resume="auto", progress=progress))
+    return launch(read_config(**options, **code, out=path, resume="auto", progress=progress), build_trainer)
 
 
 def load(

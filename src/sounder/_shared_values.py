@@ -132,12 +132,6 @@ def snapshots(values: Mapping[str, SharedValue]) -> dict[str, Snapshot]:
     return {name: value._cell.snapshot for name, value in values.items()}
 
 
-def put_back(values: Mapping[str, SharedValue], taken: Mapping[str, Snapshot]) -> None:
-    """Make the values as they were when `snapshots` gave these."""
-    for name, snapshot in taken.items():
-        values[name]._cell.snapshot = snapshot
-
-
 def restore(values: Mapping[str, SharedValue], saved: Mapping[str, Snapshot]) -> None:
     """Give each value its saved array and version, if it has one."""
     for name in values.keys() & saved.keys():

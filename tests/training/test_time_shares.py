@@ -8,6 +8,7 @@ from sounder._training.launch import open_trainer
 def waits(reports):
     """Return `time_wait` of each row, for reports of (seconds since the last row, seconds worked)."""
     with open_trainer(read_config(Endless, steps=0, workers=2)) as trainer:
+        trainer.start()
         for seconds, work in reports:
             trainer.log._seconds += seconds
             trainer.policies.metrics.totals["time_env"] += work

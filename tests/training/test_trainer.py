@@ -17,14 +17,13 @@ from sounder._training.launch import open_trainer
 
 
 class Noisy(Endless):
-    """Its reward comes from the global generators and from a shared value."""
+    """Its reward comes from the global generators."""
 
-    def __init__(self, bonus):
+    def __init__(self):
         super().__init__(limit=4)
-        self.bonus = bonus
 
     def step(self, action):
-        self.reward = random.random() + np.random.rand() + float(self.bonus.get())
+        self.reward = random.random() + np.random.rand()
         return super().step(action)
 
 
@@ -41,33 +40,27 @@ def outcome(run):
 
 
 def test_interleaved_trainers_give_the_results_that_each_gives_alone(tmp_path):
-    def settings(bonus, seed):
-        def raise_bonus(update):
-            bonus.set(bonus.get() + np.random.rand())
-
-        return {"seed": seed, "shared": [bonus], "on_update": raise_bonus, "eval_every": 300}
+    def settings(seed):
+        return {"seed": seed, "on_update": lambda update: np.random.rand(), "eval_every": 300}
 
     cases = [("ppo", 640, 1), ("dqn", 960, 2), ("a3c", 2400, 3)]
-    alone = []
-    for algo, steps, seed in cases:
-        bonus = sounder.SharedValue("bonus", 0.0)
-        alone.append(outcome(train(Noisy(bonus), algo, steps, **settings(bonus, seed))))
+    alone = [outcome(train(Noisy, algo, steps, **settings(seed))) for algo, steps, seed in cases]
 
-    bonus, mine = sounder.SharedValue("bonus", 0.0), np.random.RandomState(7)
+    mine = np.random.RandomState(7)
     np.random.seed(7)
     with contextlib.ExitStack() as stack:
         trainers = [
             stack.enter_context(
-                open_trainer(
-                    config(Noisy(bonus), algo, steps=steps, out=tmp_path / algo, **settings(bonus, seed))
-                )
+                open_trainer(config(Noisy, algo, steps=steps, out=tmp_path / algo, **settings(seed)))
             )
             for algo, steps, seed in cases
         ]
+        for trainer in trainers:
+            trainer.start()
         while going := [trainer for trainer in trainers if not trainer.stop_reason]:
             for trainer in going:
                 trainer.step()
-                assert (np.random.rand(), bonus.version) == (mine.rand(), 0)
+                assert np.random.rand() == mine.rand()
         runs = [trainer.result() for trainer in trainers]
     assert list(map(outcome, runs)) == alone
     for run in runs:
@@ -82,6 +75,7 @@ def test_a_trainer_leaves_signals_and_streams_alone_and_counts_only_its_own_time
     with open_trainer(
         config(Endless, steps=6400, on_update=lambda update: inside.append(process()))
     ) as trainer:
+        trainer.start()
         trainer.step()
         seconds = trainer.log.seconds
         time.sleep(0.01)

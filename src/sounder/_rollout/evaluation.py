@@ -44,7 +44,7 @@ class Evaluator:
 
     def __init__(self, source: Source, episodes: int, seed: int, at_once: int, watched: bool = False) -> None:
         rounds = math.ceil(episodes / at_once) if source.vectorized else episodes
-        self._episodes, self._seed, width = episodes, seed, math.ceil(episodes / rounds)
+        self._seeds, width = range(seed, seed + episodes), math.ceil(episodes / rounds)
         self._generators, self._unplayed = Generators(), True
         placement = Placement(
             range(width), seed, "eval", watched=watched, one_episode=True, on_seed=self._generators.seed
@@ -58,6 +58,11 @@ class Evaluator:
         """Return each agent's interface, by its name."""
         return dict(zip(self._envs.agents, self._envs.interfaces, strict=True))
 
+    def use_seeds(self, seeds: range) -> None:
+        """From now on, play an episode from each of these."""
+        self._unplayed &= seeds.start == self._seeds.start
+        self._seeds = seeds
+
     def run(
         self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS, vary: bool = True
     ) -> Evaluation:
@@ -70,7 +75,7 @@ class Evaluator:
                 series = Series(envs, collector, functools.partial(self._rounds, collector), max_steps)
                 return series.evaluate(by_place(dict.fromkeys(players.scored), agents), vary)
             played = [each for _ in self._rounds(collector) for each in self._play(collector, max_steps)]
-        returns, lengths, capped, last_infos = zip(*played[: self._episodes], strict=True)
+        returns, lengths, capped, last_infos = zip(*played[: len(self._seeds)], strict=True)
         return Evaluation(list(returns), list(lengths), sum(capped), last_infos)
 
     def close(self) -> None:
@@ -109,7 +114,7 @@ class Evaluator:
 
     def _rounds(self, collector: Collector) -> Iterator[None]:
         """Begin an episode in every environment, each time from the next seeds, until there have been enough."""
-        for seed in range(self._seed, self._seed + self._episodes, self._width):
+        for seed in self._seeds[:: self._width]:
             if not self._unplayed:  # Opening them was the first episode's reset.
                 self._envs.reseed(seed)
             self._unplayed = False
@@ -144,7 +149,8 @@ class Evaluator:
 
 
 class _InWorker(Evaluator):
-    def run_packed(self, packed: bytes, deterministic: bool, max_steps: int) -> Evaluation:
+    def run_packed(self, packed: bytes, deterministic: bool, max_steps: int, seeds: range) -> Evaluation:
+        self.use_seeds(seeds)
         player = pickle.loads(packed)()
         players = player.by_agent.values() if isinstance(player, Players) else [player]
         with _shared_values.showing(
@@ -185,7 +191,7 @@ class TimedEvaluator:
         timeout: float,
         may_replace: Callable[[str], bool],
     ) -> None:
-        self._name, self._may_replace = source.name, may_replace
+        self._name, self._may_replace, self._seeds = source.name, may_replace, range(seed, seed + episodes)
         self._factory = functools.partial(_InWorker, source, episodes, seed, at_once, watched=True)
         with contextlib.ExitStack() as opened:
             self._pool = opened.enter_context(open_pool("local", 1, timeout=timeout))
@@ -195,9 +201,12 @@ class TimedEvaluator:
     def interfaces(self) -> dict[Any, Interface]:
         return self._call("interfaces")
 
+    def use_seeds(self, seeds: range) -> None:
+        self._seeds = seeds
+
     def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
         player = _without_code(player)
-        return self._call("run_packed", pack_factory(lambda: player), deterministic, max_steps)
+        return self._call("run_packed", pack_factory(lambda: player), deterministic, max_steps, self._seeds)
 
     def close(self) -> None:
         self._pool.close()

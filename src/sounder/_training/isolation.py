@@ -2,23 +2,18 @@
 
 import random
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from sounder import _shared_values
-from sounder._shared_values import SharedValue
-
 
 class Isolation:
-    """A trainer's own copy of the global generators and of its shared values, in force inside `with`.
+    """A trainer's own copy of the global generators, in force inside `with`.
 
     They begin as the process has them when this is made.
     """
 
-    def __init__(self, shared: Mapping[str, SharedValue]) -> None:
-        self._shared = shared
+    def __init__(self) -> None:
         self._aside = self._read()
 
     def __enter__(self) -> None:
@@ -29,13 +24,11 @@ class Isolation:
 
     def _read(self) -> tuple[Any, ...]:
         torch = sys.modules.get("torch")
-        generators = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-        return *generators, _shared_values.snapshots(self._shared)
+        return random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
 
     def _swap(self) -> None:
-        (python, numpy, torch, values), self._aside = self._aside, self._read()
+        (python, numpy, torch), self._aside = self._aside, self._read()
         random.setstate(python)
         np.random.set_state(numpy)
         if torch is not None:
             sys.modules["torch"].set_rng_state(torch)
-        _shared_values.put_back(self._shared, values)

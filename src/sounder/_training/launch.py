@@ -5,8 +5,8 @@ workers have been told to do the same.
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
 
 from sounder._envs.fixed_size import Handover
 from sounder._imports import without_collection
@@ -15,22 +15,38 @@ from sounder._process.save_signal import SaveSignal
 from sounder._runs import lock
 from sounder._training import resuming
 from sounder._training.config import Config
-from sounder._training.display import open_display
+from sounder._training.display import Display, open_display
 from sounder._training.isolation import Isolation
-from sounder._training.plan import make_plan
+from sounder._training.plan import Plan, make_plan
 from sounder._training.results import Interrupted, Run, Terminated
 from sounder._training.signals import Signals
 from sounder._training.workers import open_workers
 from sounder.errors import CheckpointError
 
 if TYPE_CHECKING:
-    from sounder._training.trainer import Trainer
+    from sounder._training.trainer import CallbackFactory, Trainer
+
+_Callbacks = Callable[[Plan], list["CallbackFactory"]]
 
 
-def launch(config: Config) -> Run:
+class Training(Protocol):
+    """What `launch` drives: a `Trainer`, or several that take turns."""
+
+    signals: Signals
+    display: Display
+    stop_reason: str | None
+
+    def turn(self) -> contextlib.AbstractContextManager[None]: ...
+    def start(self) -> None: ...
+    def step(self) -> None: ...
+    def finish(self) -> None: ...
+    def result(self, reason: str | None = None) -> Run: ...
+
+
+def launch(config: Config, build: Callable[[Config, contextlib.ExitStack], Training]) -> Run:
     """Train to the end, with the process's signals and streams. Whatever ends the run, its state is saved first."""
     with streams.forgiving(), SaveSignal(), contextlib.ExitStack() as resources:
-        trainer = _build(config, resources)
+        trainer = build(config, resources)
         trainer.signals = resources.enter_context(Signals())
         trainer.display = resources.enter_context(contextlib.closing(open_display(config.progress)))
         resources.enter_context(trainer.turn())
@@ -54,21 +70,23 @@ def launch(config: Config) -> Run:
 
 
 @contextlib.contextmanager
-def open_trainer(config: Config) -> Iterator["Trainer"]:
-    """Yield a started trainer that can take turns with others in this process. At the end it saves and closes."""
-    isolation = Isolation(config.shared)
+def open_trainer(config: Config, callbacks: _Callbacks | None = None) -> Iterator["Trainer"]:
+    """Yield a trainer, not yet started, that can take turns with others. At the end it saves and closes."""
+    isolation = Isolation()
     with contextlib.ExitStack() as resources:
         with isolation:
-            trainer = _build(config, resources)
+            trainer = build_trainer(config, resources, callbacks)
         trainer.isolation = isolation
         try:
-            trainer.start()
             yield trainer
         finally:
             trainer.finish()
 
 
-def _build(config: Config, resources: contextlib.ExitStack) -> "Trainer":
+def build_trainer(
+    config: Config, resources: contextlib.ExitStack, callbacks: _Callbacks | None = None
+) -> "Trainer":
+    """Return a trainer with the `callbacks` for its plan, by default the standard ones."""
     folder, checkpoint = config.folder, None
     if folder and (existed := folder.path.exists()):
         resources.enter_context(lock.lock_folder(folder.path))
@@ -88,4 +106,4 @@ def _build(config: Config, resources: contextlib.ExitStack) -> "Trainer":
     if folder and not existed:  # Only now, so that a mistake in the settings leaves no folder behind.
         resources.enter_context(lock.lock_folder(folder.path))
         resuming.find_checkpoint(folder, False, config.algorithm)
-    return Trainer(plan, policies, pool, resources, callbacks_for(plan))
+    return Trainer(plan, policies, pool, resources, (callbacks or callbacks_for)(plan))

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sounder._config.measure import ENV_CHANGES
 from sounder._config.schedules import Progress, value_at
@@ -25,6 +25,13 @@ _FIRST_EPISODES = 20
 COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradients", "dropped_rollouts")
 
 
+class Spent(NamedTuple):
+    """An amount of a run's budget."""
+
+    steps: int = 0
+    seconds: float = 0.0
+
+
 class MetricsLog:
     """A run's rows of metrics, its clock, and its window of the latest episodes."""
 
@@ -41,6 +48,8 @@ class MetricsLog:
         taught = plan.config.teacher is not None
         self.first_returns: list[float] | None = None if state.policy.moments.count or taught else []
         """The first episodes' returns, as a baseline; None if the run began with a trained agent, or has a teacher."""
+        self.elsewhere = Spent()
+        """What other trainers have spent of the same budget."""
         self._seconds = 0.0
         self._surplus = 0.0
         """Work beyond the last row's time. Workers report in lumps, and a gap between them is no wait."""
@@ -58,10 +67,18 @@ class MetricsLog:
 
     @property
     def progress(self) -> Progress:
+        """The steps, and the share that is spent of all that this trainer can still come to have."""
         options, steps = self._plan.options, self._state.steps
         if options.steps:
-            return Progress(steps, min(1.0, steps / options.steps))
-        return Progress(steps, min(1.0, self.seconds / options.seconds) if options.seconds else 0)
+            return Progress(steps, steps / max(options.steps - self.elsewhere.steps, steps, 1))
+        if options.seconds and (seconds := self.seconds):
+            return Progress(steps, seconds / max(options.seconds - self.elsewhere.seconds, seconds))
+        return Progress(steps, 0)
+
+    @property
+    def spent(self) -> Spent:
+        """All that is spent of the budget, here and elsewhere."""
+        return Spent(self._state.steps + self.elsewhere.steps, self.seconds + self.elsewhere.seconds)
 
     def start_clock(self) -> None:
         self._started = clock()

@@ -8,6 +8,7 @@ from sounder._health.findings import Finding
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
+    from sounder._learning.base import Algorithm
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Run:
 
     `stop_reason` is "steps", "seconds", "target", "stopped" (by `update.stop()`) or "interrupted".
     In a game, `agents` has each agent that learns by its name, and `agent` is the first of those.
+    `algo` is the algorithm's settings as they were given or, under "auto", those that won. `verdict` then says so in
+    a line, with the agent's score on episodes that had no part in choosing it.
     """
 
     agent: "Agent" = field(repr=False)
@@ -26,6 +29,8 @@ class Run:
     metrics: list[dict[str, Any]] = field(repr=False)
     findings: list[Finding]
     agents: "dict[Any, Agent]" = field(default_factory=dict, repr=False)
+    algo: "Algorithm | None" = field(default=None, repr=False)
+    verdict: str | None = None
 
 
 def summary(run: Run) -> dict[str, Any]:
@@ -37,7 +42,7 @@ def summary(run: Run) -> dict[str, Any]:
         "seconds": run.seconds,
         "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
         "findings": [asdict(finding) | {"message": finding.message} for finding in run.findings],
-    }
+    } | ({"verdict": run.verdict} if run.verdict else {})
 
 
 class Interrupted(KeyboardInterrupt):

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sounder._data.batch import Batch
@@ -69,6 +69,9 @@ class Callback:
         """Called with what the user will get."""
 
 
+CallbackFactory = Callable[["Trainer"], Callback]
+
+
 class _OutOfTime(Exception):
     """Ends a wait for workers."""
 
@@ -86,7 +89,7 @@ class Trainer:
         policies: PolicySet,
         pool: Pool,
         resources: contextlib.ExitStack,
-        callbacks: Sequence[type[Callback]],
+        callbacks: Sequence[CallbackFactory],
     ) -> None:
         self.plan, self.policies, self.pool, self.resources = plan, policies, pool, resources
         self.display, self.signals = Display(), Signals()
@@ -145,7 +148,7 @@ class Trainer:
         log = self.log
         try:
             self.batches = self.scheme.advance(
-                log.progress, (self.plan.options.steps or math.inf) - self.steps
+                log.progress, (self.plan.options.steps or math.inf) - log.spent.steps
             )
         except _OutOfTime:
             self.stop_reason = "seconds"
@@ -162,6 +165,13 @@ class Trainer:
         self.batches = ()
         for callback in self._callbacks:
             callback.after_step()
+
+    def save(self) -> None:
+        """Write a row and a checkpoint, between two steps."""
+        if self._training:
+            with self.turn():
+                self.save_wanted = True
+                self._record()
 
     def finish(self) -> None:
         """Write the last row and checkpoint. A second call does nothing."""
@@ -185,6 +195,7 @@ class Trainer:
                 metrics=self.log.rows,
                 findings=self.findings,
                 agents=self.policies.agents(),
+                algo=self.plan.config.algorithm,
             )
             self._tell("on_result", run)
         return run
@@ -208,12 +219,12 @@ class Trainer:
 
     def limit_reached(self) -> str | None:
         """Return the name of a limit that the run has reached."""
-        options = self.plan.options
+        options, spent = self.plan.options, self.log.spent
         if options.target is not None and self.log.reached(options.target):
             return "target"
-        if options.steps is not None and self.steps >= options.steps:
+        if options.steps is not None and spent.steps >= options.steps:
             return "steps"
-        return "seconds" if options.seconds and self.log.seconds >= options.seconds else None
+        return "seconds" if options.seconds and spent.seconds >= options.seconds else None
 
     def add_finding(self, finding: Finding) -> None:
         self.findings.append(dataclasses.replace(finding, steps=self.steps))

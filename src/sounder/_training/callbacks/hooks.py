@@ -73,9 +73,9 @@ class Hooks(Callback):
     def on_update(self) -> None:
         trainer = self._trainer
         measured_before, self._measured = self._measured, False
-        update = Update(trainer.steps, self)
+        update = Update(self._log.spent.steps, self)
         try:
-            with self._log.env_changes.watching(update.steps):
+            with self._log.env_changes.watching(trainer.steps):
                 for function in self._plan.config.on_update:
                     function(update)
         finally:

@@ -46,10 +46,10 @@ class ProgressReport(Callback):
         rate = (steps - self._first[0]) / max(seconds - self._first[1], 1e-9)
         limits = [(options.steps - steps) / rate] if options.steps and rate else []
         limits += [options.seconds - seconds] if options.seconds else []
-        left = f", {_clock(max(0.0, min(limits)))} left" if limits else ""
+        left = f", {clock(max(0.0, min(limits)))} left" if limits else ""
         fraction = self._log.progress.fraction if options.steps or options.seconds else None
         done = "" if fraction is None else f" ({fraction:.0%})"
-        line = f"{steps:,} steps{done} | {self._score()} | {rate:,.0f}/s | {_clock(seconds)}{left}"
+        line = f"{steps:,} steps{done} | {self._score()} | {rate:,.0f}/s | {clock(seconds)}{left}"
         self._display.show(line, fraction)
 
     def _score(self) -> str:
@@ -90,7 +90,7 @@ class ProgressReport(Callback):
             yield f"resuming at step {steps:,}{episodes}"
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return (
         f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
