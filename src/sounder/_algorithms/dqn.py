@@ -38,9 +38,10 @@ class DQN(QLearning):
         return super().defaults(task) | {
             "rollout": 16,
             "updates_per_step": 0.25,
-            "lr": Linear(2.5e-4 if task.pixels else 1e-3),
+            "optimizer": "muon",
+            "lr": Linear(1e-3),
             "first_epsilon": 1.0,
-            "exploration_steps": 200_000 if task.pixels else 20_000,
+            "exploration_steps": 20_000,
         }
 
     def heads(self, spaces: Spaces) -> Heads:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.twin_critics import TwinCritics, critic_loss, least
+from sounder._algorithms.twin_critics import TwinCritics, critic_loss
 from sounder.learning import (
-    ActionCritics,
     Heads,
     Parameter,
     Spaces,
@@ -37,21 +36,18 @@ class SAC(TwinCritics):
     target_entropy: float = setting(number(-1e6, 1e6), "in nats (default: by the actions)")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"temperature": 0.05}
+        return super().defaults(task) | {"temperature": 0.01}
 
     def heads(self, spaces: Spaces) -> Heads:
-        critics, tuned = (
-            ActionCritics(2, self.normalize_critics),
-            Parameter("log_temperature", group="policy"),
-        )
-        return Heads(Squashed(), critics, (tuned,), width=128, activation="relu")
+        tuned = Parameter("log_temperature", group="policy")
+        return Heads(Squashed(), self.critics(spaces), (tuned,), width=128, activation="relu")
 
     def loss(self, steps: Steps) -> Any:
         temperature = (self.temperature * steps["log_temperature"].exp()).detach()
         action, entropy = steps.policy.draw(steps.noise)
 
         def soft_value(target: bool) -> Tensor:
-            return least(map(steps.expected, steps.critics(action, target))) + temperature * entropy
+            return self.cautious(map(steps.expected, steps.critics(action, target))) + temperature * entropy
 
         values = [steps.chosen(critic) for critic in steps.critics()]
         value_loss = critic_loss(steps, values, steps.bootstrap(soft_value(target=True)))

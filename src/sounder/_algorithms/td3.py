@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.twin_critics import TwinCritics, critic_loss, least
+from sounder._algorithms.twin_critics import TwinCritics, critic_loss
 from sounder.learning import (
-    ActionCritics,
     Deterministic,
     Heads,
     Spaces,
@@ -33,13 +32,12 @@ class TD3(TwinCritics):
     )
 
     def heads(self, spaces: Spaces) -> Heads:
-        critics = ActionCritics(2, self.normalize_critics)
-        return Heads(Deterministic(self.noise), critics, width=128, activation="relu")
+        return Heads(Deterministic(self.noise), self.critics(spaces), width=128, activation="relu")
 
     def loss(self, steps: Steps) -> Any:
         action = steps.policy.mode
         smoothed = steps.target(action) + self.target_noise * steps.noise.clamp(-_NOISE_LIMIT, _NOISE_LIMIT)
-        target = steps.bootstrap(least(steps.critics(smoothed.clamp(-1, 1), target=True)))
+        target = steps.bootstrap(self.cautious(steps.critics(smoothed.clamp(-1, 1), target=True)))
         value_loss, policy_loss = critic_loss(steps, steps.critics(), target), -steps.critics(action)[0]
         steps.log("policy_loss", policy_loss)
         return {"critic": value_loss, "policy": policy_loss}

@@ -1,18 +1,23 @@
-"""What SAC and TD3 share: a policy that climbs the lesser of two critics."""
+"""What SAC and TD3 share: a policy that climbs two critics, and errs on the side of the lesser."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder import learning
 from sounder.learning import (
+    ActionCritics,
+    Linear,
     QLearning,
+    Spaces,
     Task,
     flag,
     integer,
+    number,
     setting,
 )
 
@@ -20,15 +25,20 @@ if TYPE_CHECKING:
     from sounder.learning import Batch, GroupOptions, Learner, Steps, Tensor
 
 _FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
+_VALUE_GAIN = 0.25
+"""Scaled values differ little from one action to the next, and a critic that moves in small steps resolves that."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TwinCritics(QLearning):
-    """A policy climbs the lesser of two critics."""
+    """A policy climbs two critics."""
 
     longest_first_horizon = 50  # Each step of a horizon is one more target that is built on the last.
 
-    normalize_critics: bool = setting(flag, "give the critics layer norm, as DroQ does", True)
+    normalize_critics: bool = setting(
+        flag, "give the critics layer norm, and weigh the action as much as the observation", True
+    )
+    pessimism: float = setting(number(0, 1), "0 trusts the mean of the critics, and 1 the lesser")
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(
         integer(0),
@@ -37,11 +47,28 @@ class TwinCritics(QLearning):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
-            "n_step": 1,
+            "optimizer": "muon",
+            "lr": Linear(1e-3, 1e-4),
+            "pessimism": 0.5,
             "tau": 0.02,
             "critic_warmup": 0,
             "grow_horizon": self.gamma is None,
         }
+
+    def critics(self, spaces: Spaces) -> ActionCritics:
+        """Return the critics. Beside many features, an action that counts as much as one of them goes unnoticed."""
+        if not self.normalize_critics:
+            return ActionCritics(2)
+        action_gain = math.sqrt(max(1, spaces.features / max(1, spaces.continuous)))
+        return ActionCritics(2, True, action_gain, 1 if self.normalize_rewards is False else _VALUE_GAIN)
+
+    def cautious(self, values: Iterable[Tensor]) -> Tensor:
+        """Return a value that lies between the mean of the critics' and the least of them."""
+        first, *others = values = list(values)
+        least = functools.reduce(learning.Tensor.minimum, values)
+        if self.pessimism == 1:
+            return least
+        return self.pessimism * least + (1 - self.pessimism) / len(values) * sum(others, first)
 
     def optimizers(self) -> dict[str, GroupOptions]:
         return {"policy": learning.GroupOptions(period=self.policy_delay)}
@@ -69,10 +96,6 @@ class TwinCritics(QLearning):
                 (policy.mode - steps.actions[:, steps.spaces.choices :].clamp(-1, 1)).square().sum(-1)
             )
         return losses | {"policy": losses["policy"] + weight * departure}
-
-
-def least(values: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(learning.Tensor.minimum, values)
 
 
 def critic_loss(steps: Steps, values: list[Tensor], target: Tensor) -> Tensor:

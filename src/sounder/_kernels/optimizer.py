@@ -17,9 +17,11 @@ from sounder._kernels.jit import (
     kernel,
     record_type,
 )
+from sounder._kernels.muon import call_muon
 
-RULES = ("adam", "rmsprop", "sgd")
-ADAM, RMSPROP, SGD = range(len(RULES))
+ADAM, RMSPROP, SGD = range(3)
+RULES = {"adam": ADAM, "rmsprop": RMSPROP, "sgd": SGD, "muon": ADAM}
+"""The rule of each optimizer, for all but its `matrices`."""
 BETA_1, BETA_2, RMSPROP_DECAY = 0.9, 0.999, 0.99
 NORM_EPSILON = 1e-6
 _TINY = np.float32(1e-30)  # The moments of an unused weight would decay into denormals, which are slow.
@@ -32,6 +34,8 @@ class OptimizerState(NamedTuple):
     `totals` collects this writer's steps taken, their gradient norms, and the steps refused as non-finite.
     `segments` divides the weights into rows of a beginning, an end and a period: those weights take one step in so
     many, at the rate times their entry in `scales`. A `target`, unless it is empty, follows them by the share `tau`.
+    Each segment has a row of `matrices`: zeros, or its rows, columns and place in `scratch`, if it is a matrix that
+    the kernel at the address `muon` steps.
     """
 
     rule: int
@@ -48,12 +52,16 @@ class OptimizerState(NamedTuple):
     scales: np.ndarray = np.ones(1)
     target: np.ndarray = _NONE
     tau: float = 0.0
+    matrices: np.ndarray = np.zeros((1, 3), np.int64)
+    scratch: np.ndarray = _NONE
+    muon: int = 0
 
 
 OPTIMIZER = record_type(
     OptimizerState,
     *(int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES),
     *(INDEX_ROWS, DOUBLES, VECTOR, float64),
+    *(INDEX_ROWS, VECTOR, int64),
 )
 NO_OPTIMIZER = OptimizerState(SGD, 0.0, 0.0, 0.0, _NONE, _NONE, _NONE, np.zeros(0, np.int64), 0, np.zeros(0))
 """A kernel that may take steps gets this when it is to take none."""
@@ -175,14 +183,28 @@ def sgd_with_momentum(
 
 @inner
 def _step_alike(
-    optimizer: OptimizerState, whole: np.ndarray, begin: int, end: int, square: float, count: int, rate: float
+    optimizer: OptimizerState,
+    whole: np.ndarray,
+    k: int,
+    begin: int,
+    end: int,
+    square: float,
+    count: int,
+    rate: float,
 ) -> None:
-    """Make step number `count` on a range of the weights. RMSprop has epsilon inside the root."""
+    """Make step number `count` on a part of segment `k`. RMSprop has epsilon inside the root."""
+    rows = optimizer.matrices[k, 0]
+    if rows:  # Whoever has the beginning of a matrix steps all of it.
+        end = begin + rows * optimizer.matrices[k, 1] if begin == optimizer.segments[k, 0] else begin
     weights, gradient = optimizer.weights[begin:end], whole[begin:end]
     first, second = optimizer.first[begin:end], optimizer.second[begin:end]
     clip = min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON))
     rates = Rates(rate, clip, 0.0, 1 - rate * optimizer.weight_decay)
-    if optimizer.rule == ADAM:
+    if rows:
+        if begin < end:
+            scratch = optimizer.scratch[optimizer.matrices[k, 2] :]
+            call_muon(optimizer.muon, weights, gradient, first, scratch, rows, rate, clip, rates.kept)
+    elif optimizer.rule == ADAM:
         adam(weights, gradient, first, second, rates, BETA_1, BETA_2, optimizer.epsilon, float(count))
     elif optimizer.rule == RMSPROP:
         rmsprop(weights, gradient, second, rates, RMSPROP_DECAY, optimizer.epsilon, 0.0)
@@ -209,7 +231,7 @@ def step(
         period = optimizer.segments[k, 2]
         if first < last and taken % period == 0:
             own_rate = rate * optimizer.scales[k]
-            _step_alike(optimizer, gradient, first, last, square, taken // period + 1, own_rate)
+            _step_alike(optimizer, gradient, k, first, last, square, taken // period + 1, own_rate)
 
 
 @kernel((OPTIMIZER, VECTOR, INDEX_ROWS, float64), ahead=False)

@@ -43,7 +43,9 @@ class Algorithm(Settings):
     limit_horizon: bool = setting(flag, "lower gamma where it would look more than four episodes ahead")
     grow_horizon: bool = setting(flag, "start with a short horizon, which grows to that of gamma")
     rollout: int = setting(integer(), "steps from each environment in a batch")
-    optimizer: str = setting(choice("optimizer", "adam", "rmsprop", "sgd"), "adam, rmsprop or sgd")
+    optimizer: str = setting(
+        choice("optimizer", "adam", "muon", "rmsprop", "sgd"), "adam, muon, rmsprop or sgd"
+    )
     optimizer_epsilon: float = setting(positive, "the optimizer's epsilon; for rmsprop, inside the root")
     max_grad_norm: float = setting(positive, "gradients are scaled down to this norm; inf for no limit")
     normalize_observations: bool = setting(flag, "standardise observations by their running statistics")

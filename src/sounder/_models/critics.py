@@ -78,17 +78,23 @@ def add_action_critics(architecture: Architecture, builder: Builder, encoded: Va
     )
     if model.memory:
         parts += builder.trunk("critic", parts, (model.hidden or ())[:1])
+    head = architecture.heads.critic
+    assert isinstance(head, ActionCritics)
     if actions.continuous:
-        parts.append(taken(architecture))
+        parts.append(_times(head.action_gain, taken(architecture)))
     builder, results = builder.with_model(model, memory=None), []
-    for n in range(architecture.heads.critics):
+    for n in range(head.count):
         features = builder.trunk(f"critic.q.{n}", parts, model.hidden or ())
         values = builder.linear(f"critic.q.{n}.value", features, max(1, actions.logits))
         if architecture.combinations:
             together = builder.linear(f"critic.q.{n}.joint", features, architecture.combinations, gain=0)
             values = joint_actions.combine(actions, values, together)
-        results.append(values)
+        results.append(_times(head.value_gain, values))
     return join(*results)
+
+
+def _times(gain: float, value: Value) -> Value:
+    return value if gain == 1 else gain * value
 
 
 def value_of_best_action(architecture: Architecture, outputs: Value, action_values: Value) -> Value:

@@ -68,10 +68,16 @@ class StateCritic:
 
 @dataclass(frozen=True)
 class ActionCritics:
-    """`count` critics that each value an action. They are built in even beside the user's whole network."""
+    """`count` critics that each value an action. They are built in even beside the user's whole network.
+
+    A continuous action is multiplied by `action_gain` on its way in, and a value by `value_gain` on its way out.
+    Those two only set how fast a critic learns, so an agent that has them keeps its own.
+    """
 
     count: int = 2
     layer_norm: bool = False
+    action_gain: float = field(default=1.0, compare=False, repr=False)
+    value_gain: float = field(default=1.0, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         _require_count("count", self.count, _MOST_CRITICS)

@@ -14,6 +14,13 @@ from sounder._runs.folder import RunFolder
 from sounder._training.saved_policies import SavedPolicies, read_saved
 from sounder.errors import ConfigError
 
+BEFORE_A_SETTING = {
+    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards"), False),
+    **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
+    "pessimism": 1.0,
+}
+"""What runs did before they had these settings, whose defaults depend on the run or have since changed."""
+
 
 def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
     others = (*TABLES, "env", "eval_env", "eval_env_kwargs")
@@ -89,7 +96,11 @@ def settings(
     _require_algorithm(name, algorithm)
     schema.require_known("setting", overrides, schema.names(Options) + schema.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
-    fields |= schema.chosen(algorithm)
+    fields = (
+        {k: x for k, x in BEFORE_A_SETTING.items() if k in vars(algorithm)}
+        | fields
+        | schema.chosen(algorithm)
+    )
     fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
     given = {name: fields.get(name) for name in schedules.settings_in(algorithm)}
     _ask_again(_missing(config["code"], given))

@@ -11,6 +11,7 @@ from sounder._agent.transfer.labels import FEEDBACK, IDENTITY, Label, Labels, al
 from sounder._agent.transfer.units import Units
 from sounder._agent.transfer.weights import Weights
 from sounder._models.architecture import Architecture
+from sounder._models.heads import ActionCritics
 from sounder._models.network import own_module
 from sounder._runs.checkpoints import Saved
 from sounder.errors import ConfigError
@@ -29,7 +30,7 @@ class Transfer:
     def __init__(
         self, saved: Saved, old: Architecture, new: Architecture, seats: Sequence[str | None]
     ) -> None:
-        self.old = old
+        self.old, new = old, _with_gains_of(old, new)
         self._saved, self._seat, self._alignment = saved, seats[0], align_spaces(old, new)
         self._old, self._new = Labels(old, old.interface.agents, self._alignment), Labels(new, seats)
         self._units = Units(self._old, self._new)
@@ -78,6 +79,15 @@ class Transfer:
         actions, places = matches([Label(FEEDBACK, label) for label in self._new.numbers], inputs)
         scaling.mean[places] = self._units.shift[actions] + self._units.scale[actions] * scaling.mean[places]
         scaling.scale[places] /= self._units.scale[actions]
+
+
+def _with_gains_of(old: Architecture, new: Architecture) -> Architecture:
+    """Return the new architecture with critics in which the old ones' weights mean what they did."""
+    before, after = old.heads.critic, new.heads.critic
+    if not (isinstance(before, ActionCritics) and isinstance(after, ActionCritics)):
+        return new
+    critic = dataclasses.replace(after, action_gain=before.action_gain, value_gain=before.value_gain)
+    return dataclasses.replace(new, heads=dataclasses.replace(new.heads, critic=critic))
 
 
 def _offsets(architecture: Architecture) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Adam, RMSprop and SGD on the flat vector."""
+"""Adam, RMSprop, SGD and Muon on the flat vector."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -7,9 +7,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sounder._compiler.graph import Graph
+from sounder._compiler.layout import Layout, aligned, zeros
+from sounder._kernels import muon
 from sounder._kernels.optimizer import NO_OPTIMIZER, RULES, OptimizerState, apply_gradient
 from sounder._workers.block import Fields
 from sounder.errors import ConfigError
+
+_NARROW = 64
+"""Muon's cost grows with the square of a matrix's shorter side. Beyond this it outweighs that of the gradient."""
 
 
 def optimizer_fields(size: int, writers: int = 1) -> Fields:
@@ -60,13 +65,13 @@ class Optimizer:
     ) -> None:
         weights, first, second, counts = (arrays[name] for name in ("weights", "first", "second", "counts"))
         numbers = float(rule.epsilon), float(rule.max_norm), float(rule.weight_decay)
-        self._graph = graph
-        self.state = OptimizerState(
-            RULES.index(rule.name), *numbers, weights, first, second, counts, slot, totals
-        )
+        self._graph, self._matrices = graph, _narrow_matrices(graph.layout) if rule.name == "muon" else {}
+        self.state = OptimizerState(RULES[rule.name], *numbers, weights, first, second, counts, slot, totals)
         self.ranges = {group: graph.layout.ranges(names) for group, names in graph.groups.items()}
         self.has_periods = False
         """Whether some group sits out some steps."""
+        if self._matrices:
+            self.configure({})
 
     def configure(self, groups: Mapping[str, GroupOptions], target: TargetUpdate = NO_TARGET) -> None:
         """Give groups their own rates and periods, and a target network. Where groups overlap, the later one counts."""
@@ -77,18 +82,45 @@ class Optimizer:
                     f"The group {group!r} needs a whole period from 1 and a rate from 0, not {own}."
                 )
             options |= dict.fromkeys(self._graph.group(group), own)
-        runs = [
-            (own, span)
-            for own, names in groupby(options, options.__getitem__)
-            for span in layout.ranges(names)
-        ]
-        self.has_periods = any(own.period > 1 for own, _ in runs)
+        segments, scales, matrices, scratch = [], [], [], 0
+        for (own, matrix), names in groupby(
+            options, lambda n: (options[n], n if n in self._matrices else "")
+        ):
+            shape = self._matrices.get(matrix, (0, 0))
+            for span in layout.ranges(names):
+                segments.append((*span, own.period))
+                scales.append(own.lr_scale)
+                matrices.append((*shape, scratch))
+            scratch += aligned(muon.scratch_size(*shape))
+        self.has_periods = any(own.period > 1 for own in options.values())
         self.state = self.state._replace(
-            segments=np.array([(*span, own.period) for own, span in runs], np.int64).reshape(-1, 3),
-            scales=np.array([own.lr_scale for own, _ in runs], np.float64),
+            segments=np.array(segments, np.int64).reshape(-1, 3),
+            scales=np.array(scales, np.float64),
+            matrices=np.array(matrices, np.int64).reshape(-1, 3),
+            scratch=zeros(scratch),
+            muon=muon.muon.address if scratch else 0,
             target=target.weights,
             tau=float(target.tau),
         )
 
     def apply(self, gradient: np.ndarray, group: str, rate: float) -> None:
         apply_gradient.unchecked(self.state, gradient, self.ranges[group], rate)
+
+
+def _narrow_matrices(layout: Layout) -> dict[str, tuple[int, int]]:
+    """Return the rows and columns, as they are stored, of the parameters that Muon steps.
+
+    They are the kernels of convolutions, and the matrices with few inputs and at least as many outputs. A first
+    layer gains the most, because its inputs are correlated. A network's outputs are left to Adam.
+    """
+    found = {}
+    for name, shape in layout.shapes.items():
+        if len(shape) < 2 or not layout.count(name):
+            continue
+        outputs, inputs, order = shape[0], layout.count(name) // shape[0], layout.orders[name]
+        if 1 < min(outputs, inputs) <= _NARROW and (len(shape) > 2 or inputs <= outputs):
+            if order[0] == 0:
+                found[name] = outputs, inputs
+            elif order[-1] == 0:
+                found[name] = inputs, outputs
+    return found

@@ -19,6 +19,7 @@ from sounder._runs import lock
 from sounder._runs.config import flat
 from sounder._runs.folder import RunFolder
 from sounder._search.folder import SUMMARY, read_search
+from sounder._training.resuming import BEFORE_A_SETTING
 from sounder.errors import CheckpointError, ConfigError
 
 _DEPTH = 3
@@ -70,19 +71,12 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if not name.startswith(_INCIDENTAL)}
 
 
-_BEFORE_A_SETTING = {
-    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards"), False),
-    **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
-}
-"""What runs did before they had these settings, whose defaults depend on the run."""
-
-
 def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting had its default, and belongs with the newer runs that have it too."""
     algorithm = ALGORITHMS.get(config["algo"].get("name"), Algorithm)
     for table, kind in (("algo", algorithm), ("model", Model)):
         for field in fields(kind) if config[table] else ():
-            default = _BEFORE_A_SETTING.get(field.name, field.default)
+            default = BEFORE_A_SETTING.get(field.name, field.default)
             config[table].setdefault(field.name, [] if default == () else default)
     return config
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sounder._compiler.engines.optimizer import Optimizer
+from sounder._kernels import muon
 from sounder._kernels import optimizer as kernels
 
 
@@ -29,25 +30,34 @@ class ResidentOptimizer:
         """Take the step that `apply_gradient` would. The gradient is zero outside the group."""
         settings, taken = self._optimizer.state, self._count
         pieces = [
-            (max(begin, first), min(end, last), period, rate * scale)
+            (
+                max(begin, first),
+                first + rows * columns if rows else min(end, last),
+                period,
+                rate * scale,
+                rows,
+            )
             for begin, end in self._optimizer.ranges[group].tolist()
-            for (first, last, period), scale in zip(
-                settings.segments.tolist(), settings.scales.tolist(), strict=True
+            for (first, last, period), scale, (rows, columns, _) in zip(
+                settings.segments.tolist(), settings.scales.tolist(), settings.matrices.tolist(), strict=True
             )
             if first < end and begin < last
         ]
-        squares = (gradient[a:b].square().sum().where(taken % period == 0, 0) for a, b, period, _ in pieces)
+        squares = (gradient[a:b].square().sum().where(taken % period == 0, 0) for a, b, period, *_ in pieces)
         norm = sum(squares, gradient.new_zeros(())).sqrt()
         finite = norm.isfinite()
         self._count = taken + finite
         self._totals += torch.stack([finite, norm.where(finite, 0), ~finite])
         gradient = gradient * (settings.max_norm / (norm + kernels.NORM_EPSILON)).clamp(max=1)
-        for begin, end, period, own_rate in pieces:
+        for begin, end, period, own_rate, rows in pieces:
             g, weights, first, second, target = (
                 x[begin:end] for x in (gradient, self._weights, self._first, self._second, self.target)
             )
             due, count = finite & (taken % period == 0), taken // period + 1
-            if settings.rule == kernels.ADAM:
+            if rows:
+                first.copy_(first.lerp(g, 1 - muon.MOMENTUM).where(due, first))
+                g = _orthogonalised(first.lerp(g, 1 - muon.MOMENTUM).view(rows, -1)).flatten()
+            elif settings.rule == kernels.ADAM:
                 first.copy_(first.lerp(g, 1 - kernels.BETA_1).where(due, first))
                 second.copy_(second.lerp(g * g, 1 - kernels.BETA_2).where(due, second))
                 deviation = (second / (1 - kernels.BETA_2**count)).sqrt()
@@ -67,3 +77,14 @@ class ResidentOptimizer:
         settings.target[:] = self.target.cpu().numpy()
         settings.counts[settings.slot] += int(totals[0])
         settings.totals[:] += totals
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    """Return the step that `muon` makes of a momentum, at a rate of 1."""
+    if len(x) > x.shape[1]:
+        return _orthogonalised(x.T).T
+    (a, b, c), x = muon.POLYNOMIAL, x / (x.norm() + muon.LEAST_NORM)
+    for _ in range(muon.ITERATIONS):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return muon.SIZE * x.shape[1] ** 0.5 * x
