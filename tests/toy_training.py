@@ -64,6 +64,7 @@ def pinned(name, **settings):
 def small(**settings):
     return sounder.Model(
         **{"hidden": (16,), "activation": "tanh", "memory_size": 16, "log_std": -0.5, "images": True}
+        | {"layer_norm": False}
         | settings
     )
 

@@ -168,13 +168,23 @@ def _atari() -> list[Case]:
 
 
 def _replay() -> list[Case]:
-    def case(algo: str, env: str, flags: str, goal: float, seeds: int, summary: str, **more: Any) -> Case:
+    def case(
+        algo: str, env: str, flags: str, goal: float | None, seeds: int, summary: str, **more: Any
+    ) -> Case:
         more = {"score": "evaluation"} | more
         return Case(
             "replay", algo, env, f"--steps {flags} --workers 1", goal, tuple(range(seeds)), summary, **more
         )
 
-    robots = {"HalfCheetah-v5": 6000, "Hopper-v5": 1500, "Walker2d-v5": 1500}
+    robots = {
+        "HalfCheetah-v5": 7500,
+        "Hopper-v5": 2500,
+        "Walker2d-v5": 3500,
+        "Ant-v5": 2000,
+        "Humanoid-v5": 1800,
+    }
+    control = {"cartpole-swingup": 850, "finger-spin": 800, "cheetah-run": 550, "walker-walk": 930}
+    robots |= {f"shimmy:dm_control/{task}-v0": goal for task, goal in control.items()}
     classic = {
         "CartPole-v1": ("100k", 475),
         "LunarLander-v3": ("300k", 200),
@@ -185,6 +195,11 @@ def _replay() -> list[Case]:
         *(case(algo, "Pendulum-v1", "20k", -170, 5, "worst") for algo in ("sac", "td3")),
         *(case("sac", env, "100k", goal, 3, "mean", episodes=20) for env, goal in robots.items()),
         *(case("dqn", env, steps, goal, 5, "median") for env, (steps, goal) in classic.items()),
+        *(
+            case(algo, goals + game, "300k", None, 3, "mean")
+            for game in ("breakout", "asterix", "space_invaders")
+            for algo in ("dqn", "ppo")
+        ),
         case("dqn", f"{goals}FlipBits", "60k --hindsight", 0.95, 5, "mean", score="success"),
         case("sac", f"{goals}Reach", "30k --hindsight", 0.95, 3, "mean", score="success"),
     ]

@@ -1,9 +1,19 @@
-"""Tasks that cannot be solved without memory, or without hindsight."""
+"""Tasks that cannot be solved without memory, or without hindsight, and the games of MinAtar."""
 
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+
+def _minatar(game: str) -> gymnasium.Env:
+    from minatar.gym import BaseEnv
+
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+breakout, asterix, space_invaders = (partial(_minatar, x) for x in ("breakout", "asterix", "space_invaders"))
 
 
 class Recall(gymnasium.Env):

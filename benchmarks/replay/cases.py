@@ -8,13 +8,20 @@ from benchmarks.speed.sides import Side
 from benchmarks.speed.table import Case, Goal
 
 _ENVS = 4
-_SHARED = {"rollout": 16, "n_step": 1, "lr": 1e-3, "tau": 0.005, "warmup": 256} | speed.RAW
+_SHARED = {
+    "rollout": 16,
+    "n_step": 1,
+    "lr": 1e-3,
+    "tau": 0.005,
+    "warmup": 256,
+    "optimizer": "adam",
+} | speed.RAW
 _SAC = _SHARED | {"updates_per_step": 1, "normalize_critics": False, "policy_delay": 1, "temperature": 0.2}
 _DQN = _SHARED | {"updates_per_step": 0.25, "double": False, "dueling": False, "minibatch": 32}
 
 
 def _ours(algo: str, env: str, width: int, settings: dict[str, Any], **options: Any) -> Side:
-    model = {"hidden": [width, width]}
+    model = {"hidden": [width, width], "layer_norm": False}
     return sides.sounder(algo, env=env, algo=algo, settings=settings, model=model, envs=_ENVS, **options)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sounder._algorithms.a2c import A2C as A2C
     from sounder._algorithms.a3c import A3C as A3C
     from sounder._algorithms.appo import APPO as APPO
+    from sounder._algorithms.auto import Auto as Auto
     from sounder._algorithms.dppo import DPPO as DPPO
     from sounder._algorithms.dqn import DQN as DQN
     from sounder._algorithms.impala import IMPALA as IMPALA
@@ -65,6 +66,7 @@ _HOMES = {
     "A2C": "_algorithms.a2c",
     "A3C": "_algorithms.a3c",
     "APPO": "_algorithms.appo",
+    "Auto": "_algorithms.auto",
     "DPPO": "_algorithms.dppo",
     "DQN": "_algorithms.dqn",
     "IMPALA": "_algorithms.impala",

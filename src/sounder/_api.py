@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sounder import _shared_values
 from sounder._algorithms import imitation, registry
+from sounder._algorithms.auto import Auto
 from sounder._algorithms.imitation import Cloning, Imitation
 from sounder._config import schema
 from sounder._config.options import STOPS
@@ -21,7 +22,7 @@ from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming
-from sounder._training.config import read_config
+from sounder._training.config import Config, read_config
 from sounder._training.launch import build_trainer, launch
 from sounder._training.results import Run
 from sounder._training.saved_policies import Partial, read_saved
@@ -78,8 +79,9 @@ def train(
     """Train an agent until the first of `steps`, `seconds` and `target`; with none of them, for 1M steps.
 
     `env` is a Gymnasium id, "file.py:name", "package.module:name", a function that makes an environment, an
-    environment to copy, `Vectorized` or `Atari`. `algo` is a name such as "a3c", or settings such as
-    `PPO(lr=3e-4)`. `out` is the run folder, without which nothing is written. docs/reference.md has the rest.
+    environment to copy, `Vectorized` or `Atari`. `algo` is a name such as "a3c", settings such as
+    `PPO(lr=3e-4)`, or "auto" to try several, by default for 60 seconds. `out` is the run folder, without which nothing
+    is written. docs/reference.md has the rest.
 
     Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
     """
@@ -127,7 +129,15 @@ def train(
         track=track,
         progress=progress,
     )
-    return launch(config, build_trainer)
+    return _launch(config)
+
+
+def _launch(config: Config) -> Run:
+    if not isinstance(config.algorithm, Auto):
+        return launch(config, build_trainer)
+    from sounder._auto.contest import Contest
+
+    return launch(config, Contest)
 
 
 def imitate(
@@ -157,7 +167,7 @@ def imitate(
     algorithm = kind(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
     if all(settings.get(stop) is None for stop in STOPS):
         settings["steps"] = imitation.STEPS
-    return launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings), build_trainer)
+    return _launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings))
 
 
 def resume(
@@ -218,7 +228,7 @@ def resume(
         "model": model,
         "shared": named.values(),
     }
-    return launch(read_config(**options, **code, out=path, resume="auto", progress=progress), build_trainer)
+    return _launch(read_config(**options, **code, out=path, resume="auto", progress=progress))
 
 
 def load(

@@ -9,6 +9,7 @@ from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from toy_training import pinned, small, train
 
 import sounder
+from sounder._data import batch as batch_module
 from sounder._data.minibatches import Minibatches, Span
 from sounder._data.replay import Replay
 from sounder._data.replay_kernels import STEP
@@ -157,6 +158,30 @@ def test_a_buffer_that_wraps_many_times_gives_what_a_list_does_and_holds_each_fr
     assert sum(x[0].nbytes for name, x in state.replay.columns.items() if "piece" in name) == frame_bytes
     for n_step in (1, 4):
         assert_like_the_list(state, episodes, n_step)
+
+
+@pytest.mark.parametrize("kind", ["vector", "stacked frames"])
+def test_steps_that_are_borrowed_from_rollouts_with_gaps_give_what_a_list_does(kind, states, monkeypatch):
+    episodes, make = [], KINDS[kind][0]
+    state, lost = collect(logged(make, episodes), 5000, states, steps=60), []
+    monkeypatch.setattr(batch_module, "_FINAL_BYTES", 1)  # Steps then share the room for a final observation.
+
+    def lend(update):
+        batch, number = update._hooks._trainer.batches[0], update.steps // 64
+        if number % 5:
+            state.borrow(batch, "ppo", number)
+            lost.append(batch.lost_finals().sum())
+
+    train(logged(make, episodes), "ppo", 1280, seed=5, on_update=lend)
+    assert sum(lost) > 0
+    assert np.count_nonzero(state.replay.columns["kind"] == STEP) == 60 + 16 * 64 - sum(lost)
+    found, places = drawn(state, Span(1), 3000), places_in(episodes)
+    for n, observation in enumerate(found["seen"][0].tolist()):
+        episode, t = places[tuple(observation)]
+        _, action, reward, terminated, successor, _ = episode[t]
+        assert (found["actions"][0, n, 0], found["rewards"][0, n, 0]) == pytest.approx((action, reward))
+        assert found["discounts"][0, n, 0] == pytest.approx(GAMMA * (not terminated))
+        assert terminated or tuple(found["seen"][1, n].tolist()) == successor
 
 
 def test_every_step_is_drawn_about_equally_often(states):

@@ -169,7 +169,7 @@ def saved_architecture(saved: Saved, model: Model | Callable[..., Any] | None) -
         normalise, code_seed = bool(description["normalise"]), int(description.get("code_seed", 0))
         if settings and settings["encoder"] not in (None, *CONVOLUTIONS):
             raise ValueError("unknown encoder")
-        recorded = Model(**settings) if settings else None
+        recorded = Model(**{"layer_norm": False} | settings) if settings else None
         interface.mismatch(interface)  # Builds both spaces.
     except DAMAGE as error:
         raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error

@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al. 2015), with double Q-learning, dueling heads and n-step returns."""
+"""Deep Q-learning (Mnih et al. 2015), with double Q-learning, dueling heads, n-step returns and layer norm."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class DQN(QLearning):
         }
 
     def heads(self, spaces: Spaces) -> Heads:
-        return Heads(ActionValues(self.dueling), width=128, activation="relu")
+        return Heads(ActionValues(self.dueling), width=128, activation="relu", layer_norm=True)
 
     def exploration(self, worker: int, progress: Progress) -> float:
         return falling_epsilon(self.first_epsilon, self.final_epsilon, self.exploration_steps, progress)

@@ -5,6 +5,7 @@ from typing import Any
 from sounder._algorithms.a2c import A2C
 from sounder._algorithms.a3c import A3C
 from sounder._algorithms.appo import APPO
+from sounder._algorithms.auto import Auto
 from sounder._algorithms.dppo import DPPO
 from sounder._algorithms.dqn import DQN
 from sounder._algorithms.impala import IMPALA
@@ -31,20 +32,20 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "td3": TD3,
     "dqn": DQN,
 }
+NAMED: dict[str, type[Algorithm]] = {"auto": Auto, **ALGORITHMS}
+"""All that `train` takes by name."""
 
 
 def find(name: str) -> type[Algorithm]:
     key = str(name).strip().lower().replace("_", "-")
-    if key not in ALGORITHMS:
-        raise _unknown("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[key]
+    if key not in NAMED:
+        raise _unknown("algorithm", name, NAMED)
+    return NAMED[key]
 
 
 def name_of(algorithm: Algorithm) -> str:
     """Return the registered name or, for the user's own algorithm, that of its class."""
-    return next(
-        (name for name, kind in ALGORITHMS.items() if type(algorithm) is kind), type(algorithm).__name__
-    )
+    return next((name for name, kind in NAMED.items() if type(algorithm) is kind), type(algorithm).__name__)
 
 
 def resolve(algo: Any) -> Algorithm:

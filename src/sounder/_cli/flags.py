@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import sounder
-from sounder._algorithms.registry import ALGORITHMS
+from sounder._algorithms.registry import NAMED
 from sounder._config import schedules, schema, user_code
 from sounder._config.self_play import SelfPlay
 from sounder.errors import ConfigError
@@ -37,9 +37,7 @@ def add_settings(parser: Any, title: str, kinds: Iterable[Any], prefix: str = ""
 
 
 def add_algorithm_settings(parser: argparse.ArgumentParser) -> None:
-    add_settings(
-        parser, "algorithm (each takes its own; defaults follow from the spaces)", ALGORITHMS.values()
-    )
+    add_settings(parser, "algorithm (each takes its own; defaults follow from the spaces)", NAMED.values())
 
 
 def given(arguments: argparse.Namespace, *kinds: Any, prefix: str = "") -> dict[str, Any]:

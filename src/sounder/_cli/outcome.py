@@ -21,6 +21,8 @@ def _show(run: Run, as_json: bool) -> None:
     print(
         f"{_REASONS.get(run.stop_reason, 'Finished')} after {run.steps:,} steps and {run.seconds:,.1f} s: {score}."
     )
+    if run.verdict:
+        print(run.verdict)
     if run.findings:
         print(f"Findings: {', '.join(finding.code for finding in run.findings)}. See docs/not-learning.md.")
     if run.steps:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import sounder
-from sounder._algorithms.registry import ALGORITHMS
+from sounder._algorithms.registry import NAMED
 from sounder._cli import flags, outcome, saved_agent
 from sounder._config import user_code
 from sounder._config.options import Options
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = RunFolder(arguments.run).config()
     has_env = arguments.env or "env" in config or "env" in config["code"]
     env, kwargs = saved_agent.env(arguments) if has_env else (None, {})
-    settings: dict[str, Any] = flags.given(arguments, Options, *ALGORITHMS.values()) | {
+    settings: dict[str, Any] = flags.given(arguments, Options, *NAMED.values()) | {
         "env": env,
         "env_kwargs": kwargs or None,
         "eval_env": arguments.eval_env,

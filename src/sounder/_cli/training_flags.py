@@ -31,7 +31,7 @@ def add_env_and_out(parser: argparse.ArgumentParser) -> None:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "algo", metavar="ALGO", help=f"{', '.join(registry.ALGORITHMS)}, or your own as FILE.py:NAME"
+        "algo", metavar="ALGO", help=f"{', '.join(registry.NAMED)}, or your own as FILE.py:NAME"
     )
     add_env_and_out(parser)
     parser.add_argument(
@@ -82,7 +82,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     for table, owner in ((fields, kind), (model, Model)):
         table |= {name: options.pop(name) for name in options.keys() & schema.names(owner)}
-    fields |= flags.given(arguments, *registry.ALGORITHMS.values())
+    fields |= flags.given(arguments, *registry.NAMED.values())
     model |= flags.given(arguments, Model)
     options |= flags.given(arguments, Options)
     for part in ("model", "encoder"):

@@ -1,5 +1,6 @@
 """The one time-major buffer: collectors fill it, algorithms add targets, networks read it."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -149,6 +150,20 @@ class Batch(Rollout):
         for name in OBSERVED:
             if (array := self.block[name]).size:
                 np.copyto(self.block[f"final_{name}"][slot], array[t + 1], where=cut)
+
+    def only(self, steps: np.ndarray) -> "Batch":
+        """Return a view of the batch in which only these `[time, env]` steps are valid."""
+        view = copy.copy(self)
+        vars(view)["valid"] = np.concatenate([steps, self.valid[-1:]])
+        return view
+
+    def lost_finals(self) -> np.ndarray:
+        """Return the `[time, env]` steps that reached a time limit, and whose slot a later one has taken."""
+        lost = np.zeros_like(self.truncated)
+        envs, times = self.truncated.T.nonzero()
+        taken = (np.diff(envs) == 0) & (np.diff(self.slot_of(times)) == 0)
+        lost[times[:-1][taken], envs[:-1][taken]] = True
+        return lost
 
     def lay_out_finals(self, slots: np.ndarray, envs: np.ndarray, into: "Batch") -> None:
         """Make those final observations the first rows of another batch."""

@@ -4,6 +4,7 @@ A row is known by its position, which counts all rows ever written. It never cha
 Rows of one environment are linked, so the buffer does not depend on how many there are, or on their speeds.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -68,8 +69,8 @@ class Replay:
         """The reverse of `previous`, or -1."""
         self.oldest = self.written = 0
         self._frames = max(piece.frames for piece in pieces)
-        self._heads: dict[int, int] = {}
-        """Each environment's latest row."""
+        self._heads: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        """The latest row of each environment of each stream."""
 
     def __len__(self) -> int:
         return self.written - self.oldest
@@ -82,14 +83,17 @@ class Replay:
         """Give up the memory for good, although a traceback or a cycle of references may still hold this object."""
         del self.columns, self.following
 
-    def add(self, batch: Batch, actions: np.ndarray | None = None) -> None:
-        """Add a batch's valid steps, with other `actions` if given. It must have kept every final observation."""
+    def add(self, batch: Batch, actions: np.ndarray | None = None, stream: str = "") -> None:
+        """Add a batch's valid steps, with other `actions` if given. It must have kept their final observations.
+
+        The batches of one `stream` follow each other without a gap, until it is interrupted.
+        """
         indices = batch.indices[0].tolist()
-        heads = np.array([self._heads.get(index, -1) for index in indices])
+        heads = np.array([self._heads[stream].get(index, -1) for index in indices])
         made = np.empty((5, 2 * self._frames * batch.rewards.size), np.int64)
         steps = batch.starts, batch.valid, self._shifted(batch)
         count = link_rows(*self._links(), self.written, self._frames, heads, *steps, made)
-        self._heads.update(zip(indices, heads.tolist(), strict=True))
+        self._heads[stream].update(zip(indices, heads.tolist(), strict=True))
         self.written += count
         self.oldest = max(self.oldest, self.written - self.capacity)
 
@@ -98,13 +102,19 @@ class Replay:
         columns["actions"][slots] = as_table(actions).take(step, 0)
         columns["rewards"][slots] = batch.rewards.take(step)
         columns["terminated"][slots] = batch.terminated.take(step)
-        if batch.states.size:
+        if columns["states"].size:
             columns["states"][slots] = as_table(batch.states)[seen]
         for name in self._fields:
             columns[FIELD + name][slots] = as_table(batch[name])[step] if name in batch.fields else 0
         self._keep_observations(batch, "", slots, seen, frame)
         if len(finals := replaced.nonzero()[0]):
-            self._keep_observations(batch, "final_", slots[finals], step[finals], frame[finals])
+            times, envs = np.divmod(step[finals], batch.envs)
+            rows = batch.slot_of(times) * batch.envs + envs
+            self._keep_observations(batch, "final_", slots[finals], rows, frame[finals])
+
+    def interrupt(self, stream: str) -> None:
+        """Note that the stream's next batch does not go on from its last."""
+        self._heads.pop(stream, None)
 
     def extend(self, first: int, rows: Mapping[str, np.ndarray]) -> None:
         """Put rows from position `first` on. If that leaves a gap, all before it is dropped."""
@@ -164,7 +174,8 @@ class Replay:
             if piece.frames > 1:
                 table, ended = batch.block[piece.table], batch.starts[1:].nonzero()
                 own = piece.shifted(table[:-1], table[1:])
-                own[ended] = piece.shifted(table[ended], batch.block[f"final_{piece.table}"][ended])
+                finals = batch.block[f"final_{piece.table}"][batch.slot_of(ended[0]), ended[1]]
+                own[ended] = piece.shifted(table[ended], finals)
                 shifted &= own
         return shifted
 

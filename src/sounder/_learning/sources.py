@@ -85,6 +85,9 @@ class Source(ABC):
         """Take in a rollout, and return the gradient steps that are due. This kind of source needs no rollouts."""
         return self._algorithm.rollout
 
+    def borrow(self, batch: Batch, lender: str, number: int) -> None:  # noqa: B027
+        """Take in the batch of another run's update of this `number`, if that is of use. It earns no gradient steps."""
+
     def hear(self, sentences: Iterable[str]) -> None:  # noqa: B027
         """Learn the sentences that a coming batch holds only as hashed words, if anyone is to read them."""
 
@@ -175,6 +178,8 @@ class ReplaySource(Source):
             self._hindsight = self._open_hindsight()
         self._needed_from: list[int] = []
         """The oldest row of each of the latest checkpoints."""
+        self._borrowed: dict[str, int] = {}
+        """The number of each lender's latest batch."""
         self._log = run.folder and run.resources.enter_context(contextlib.closing(ReplayLog(run.folder)))
         if saved:
             self._restore(saved)
@@ -182,9 +187,7 @@ class ReplaySource(Source):
     def add(self, batch: Batch, progress: Progress) -> int:
         algorithm, scalars = self._algorithm, self._scalars
         self._store(batch, progress)
-        scalars["largest_reward"] = max(scalars.get("largest_reward", 0), float(np.abs(batch.rewards).max()))
-        if self._log and self.replay.written - self._log.end >= self._rows_in_a_file:
-            self._write(self._log)
+        self._after_storing(batch)
         self._usually_due = math.ceil(batch.rewards.size * algorithm.updates_per_step)
         steps, owed = int(np.count_nonzero(batch.valid[:-1])), scalars.get("owed", 0)
         # A resumed run whose buffer was lost waits for a new one.
@@ -193,6 +196,16 @@ class ReplaySource(Source):
         due = int(owed + 1e-9)
         scalars["owed"] = owed - due
         return due
+
+    def borrow(self, batch: Batch, lender: str, number: int) -> None:
+        """A rollout keeps no observation where an episode terminated, which only hindsight would read."""
+        if self._hindsight or self._fields:
+            return
+        if self._borrowed.get(lender) != number - 1:
+            self.replay.interrupt(lender)
+        self._borrowed[lender] = number
+        self.replay.add(batch.only(batch.valid[:-1] & ~batch.lost_finals()), stream=lender)
+        self._after_storing(batch)
 
     def forget(self) -> None:
         self.replay.oldest = self.replay.written
@@ -212,6 +225,12 @@ class ReplaySource(Source):
 
     def _store(self, batch: Batch, progress: Progress) -> None:
         self.replay.add(batch)
+
+    def _after_storing(self, batch: Batch) -> None:
+        largest = max(self._scalars.get("largest_reward", 0), float(np.abs(batch.rewards).max()))
+        self._scalars["largest_reward"] = largest
+        if self._log and self.replay.written - self._log.end >= self._rows_in_a_file:
+            self._write(self._log)
 
     def _open_hindsight(self) -> Hindsight:
         run = self._run

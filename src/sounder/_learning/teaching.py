@@ -1,6 +1,5 @@
 """The sources that a student learns from: a teacher's labels, demonstrations, or those beside its own play."""
 
-import copy
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -69,7 +68,7 @@ class LabelledPlay(_StudentsPlay):
 
     def _store(self, batch: Batch, progress: Progress) -> None:
         labels = self._expert.labels(batch)
-        self.replay.add(_only(batch, ~np.isnan(labels[..., 0])), labels)
+        self.replay.add(batch.only(~np.isnan(labels[..., 0])), labels)
         super()._store(batch, progress)
 
 
@@ -111,13 +110,6 @@ def _read_demonstrations(source: Source, gamma: float | None) -> tuple[Replay, M
             batch.discounted[:, 0] = list(itertools.accumulate(rewards, lambda total, x: gamma * total + x))
         moments.add(batch)
     return buffer, moments, doubts
-
-
-def _only(batch: Batch, steps: np.ndarray) -> Batch:
-    """Return a view of the batch in which only these `[time, env]` steps are valid."""
-    view = copy.copy(batch)
-    vars(view)["valid"] = np.concatenate([steps, batch.valid[-1:]])
-    return view
 
 
 def _batch_of(episode: Episode, network: Network) -> Batch:

@@ -218,6 +218,7 @@ def _with_defaults(model: Model, architecture: Architecture) -> Model:
         else {"hidden": (architecture.heads.width,) * 2, "activation": architecture.heads.activation}
     )
     defaults["memory_size"] = 128 if images else 64
+    defaults["layer_norm"] = architecture.heads.layer_norm and model.hidden != ()
     chosen = {name: value for name, value in defaults.items() if getattr(model, name) is None}
     return dataclasses.replace(model, **chosen, images=model.images and architecture.interface.images)
 

@@ -150,7 +150,8 @@ class Heads:
     """What an algorithm needs of a network. The default is a stochastic policy beside a critic of states.
 
     `ActionValues` need no critic. Where actions have several discrete parts and are valued, `joint` gives each
-    combination a value of its own. `width`, `activation` and `log_std` apply where the `Model` leaves them unset.
+    combination a value of its own. `width`, `activation`, `log_std` and `layer_norm` apply where the `Model` leaves
+    them unset.
     """
 
     policy: Stochastic | Squashed | Deterministic | ActionValues = Stochastic()
@@ -160,6 +161,7 @@ class Heads:
     width: int = field(default=64, compare=False)
     activation: str = field(default="tanh", compare=False)
     log_std: float = field(default=-0.5, compare=False)
+    layer_norm: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "extra", tuple(self.extra))

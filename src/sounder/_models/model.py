@@ -55,7 +55,9 @@ class Model(schema.Settings):
         "of continuous actions: gaussian or, if they are bounded, squashed or beta",
         "gaussian",
     )
-    layer_norm: bool = setting(schema.flag, "normalise each hidden layer before its activation", False)
+    layer_norm: bool | None = setting(
+        schema.flag, "normalise each hidden layer before its activation (default: only under dqn)"
+    )
     residual: bool = setting(
         schema.flag, "add its input to each hidden layer as wide as the one before", False
     )

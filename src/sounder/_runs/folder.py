@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from sounder._health.findings import Finding
 from sounder._runs import checkpoints, config, files, seal
 from sounder._runs.checkpoints import Saved
 from sounder.errors import CheckpointError, ConfigError
+
+CANDIDATES = "candidates"
+"""The folder in a run of "auto" that has a run folder for each candidate."""
 
 
 class RunFolder:
@@ -100,6 +104,19 @@ class RunFolder:
     def add_finding(self, finding: Finding) -> None:
         files.append_line(self._findings, dataclasses.asdict(finding))
 
+    def write_findings(self, findings: Iterable[Finding]) -> None:
+        files.write_atomic(self._findings, files.encode_lines(map(dataclasses.asdict, findings)))
+
+    def replace_best(self, steps: int, saved: Saved) -> None:
+        """Make this the only checkpoint but for the one before, and the best, even if there is one at these steps."""
+        if steps in self.checkpoint_steps():
+            self._delete(steps)
+        self.forget_best()
+        checkpoints.write_folder(self._checkpoint(steps), saved)
+        self.write_best(steps, 0.0)
+        for old in self.checkpoint_steps()[:-2]:
+            self._delete(old)
+
     def add_checkpoint(self, steps: int, saved: Saved, score: float | None, keep: int) -> None:
         """Then delete all but the latest `keep` and the one with the best `score`."""
         best = self.best()
@@ -111,11 +128,7 @@ class RunFolder:
             self.write_best(**best)
         for old in self.checkpoint_steps()[:-keep]:
             if best is None or old != best["steps"]:
-                # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-                # On Windows, one that is being read goes next time.
-                with contextlib.suppress(PermissionError):
-                    doomed = self._checkpoint(old).rename(self._checkpoints / f".{old}.partial")
-                    files.when_free(shutil.rmtree, doomed)
+                self._delete(old)
 
     def forget_best(self) -> None:
         """Have the best chosen again, by the metrics since the environment last changed."""
@@ -162,6 +175,12 @@ class RunFolder:
             if file.exists():
                 kept = (record for record in files.read_lines(file) if record.get("steps", 0) <= steps)
                 files.write_atomic(file, files.encode_lines(kept))
+
+    def _delete(self, steps: int) -> None:
+        """It is renamed first, so that a kill cannot leave half a checkpoint under a real name."""
+        with contextlib.suppress(PermissionError):  # On Windows, one that is being read goes next time.
+            doomed = self._checkpoint(steps).rename(self._checkpoints / f".{steps}.partial")
+            files.when_free(shutil.rmtree, doomed)
 
     def _settings(self) -> dict[str, Any]:
         return self.config() if self.config_file.exists() else {}

@@ -58,11 +58,8 @@ def _inherit(
         raise ConfigError(f"The saved agent cannot go on in {config.source.name}: {problem}.{cure}")
     _require_heads(old.heads, algorithm._heads(interface), resumed)
     if old.model and model is not None and not (callable(model) and old.own):
-        wanted = architecture_for(
-            old.interface,
-            model,
-            heads=dataclasses.replace(old.heads, activation=old.model.activation or "tanh"),
-        ).model
+        kept: dict[str, Any] = {name: vars(old.model)[name] for name in ("activation", "layer_norm")}
+        wanted = architecture_for(old.interface, model, heads=dataclasses.replace(old.heads, **kept)).model
         if not wanted or dataclasses.replace(wanted, log_std=old.model.log_std) != old.model:
             raise ConfigError(f"The saved agent's model is {old.model}, not {wanted or 'your own network'}.")
         if "log_std" in schema.chosen(model) and wanted.log_std != old.model.log_std:
@@ -157,7 +154,7 @@ def model_after(saved: Saved, model: Model | Callable[..., Any] | None) -> Model
         return dataclasses.replace(old.model, encoder=model)
     if not (isinstance(model, Model) and old.model):
         return model
-    names = ["hidden", "activation", "memory_size"]
+    names = ["hidden", "activation", "memory_size"] + (["layer_norm"] if model.hidden != () else [])
     if not old.own and model.images:
         names.append("encoder")
     kept = {name: vars(old.model)[name] for name in names if vars(model)[name] is None}

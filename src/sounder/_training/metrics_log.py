@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from sounder._config.measure import ENV_CHANGES
 from sounder._config.schedules import Progress, value_at
@@ -18,18 +18,12 @@ from sounder._training import diagnostics
 from sounder._training.env_changes import EnvChanges
 from sounder._training.info_columns import InfoColumns
 from sounder._training.plan import Plan
+from sounder._training.spent import Spent
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
 """Rows thin out as a run grows, so that a long run's metrics stay small."""
 _FIRST_EPISODES = 20
 COUNTERS = ("worker_restarts", "env_restarts", "skipped_updates", "dropped_gradients", "dropped_rollouts")
-
-
-class Spent(NamedTuple):
-    """An amount of a run's budget."""
-
-    steps: int = 0
-    seconds: float = 0.0
 
 
 class MetricsLog:
@@ -78,7 +72,7 @@ class MetricsLog:
     @property
     def spent(self) -> Spent:
         """All that is spent of the budget, here and elsewhere."""
-        return Spent(self._state.steps + self.elsewhere.steps, self.seconds + self.elsewhere.seconds)
+        return self.elsewhere.plus(Spent(self._state.steps, self.seconds))
 
     def start_clock(self) -> None:
         self._started = clock()
@@ -204,7 +198,7 @@ class MetricsLog:
         totals, workers = self._metrics.totals, self._plan.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
-        if self._plan.options.eval_every:
+        if self._plan.options.eval_every or "time_eval" in totals:
             busy["time_eval"] = totals.get("time_eval", 0.0)
         return busy
 

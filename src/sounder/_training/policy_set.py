@@ -85,13 +85,13 @@ class PolicySet:
         fixed = {mapping.agents[place]: player for place, player in mapping.fixed.items()}
         return Players(learners | fixed, list(learners))
 
-    def agent(self) -> Agent:
-        """Return a copy of the first agent that learns."""
-        return self._copy(*next(iter(self._by_agent(self.live()).items())))
+    def agent(self, policies: Sequence[Policy] = ()) -> Agent:
+        """Return a copy of the first agent that learns, with these `policies` in the places of the live ones."""
+        return self._copy(*next(iter(self._by_agent(policies or self.live()).items())))
 
-    def agents(self) -> dict[Any, Agent]:
+    def agents(self, policies: Sequence[Policy] = ()) -> dict[Any, Agent]:
         """Return a copy of each agent that learns and has a name, as those of a game do."""
-        named = self._by_agent(self.live()).items()
+        named = self._by_agent(policies or self.live()).items()
         return {name: self._copy(name, policy) for name, policy in named if name is not None}
 
     def _copy(self, name: Any, policy: Policy) -> Agent:

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sounder._health.findings import Finding
+from sounder._rollout.outcomes import Evaluation
 
 if TYPE_CHECKING:
     from sounder._agent.agent import Agent
     from sounder._learning.base import Algorithm
+
+VERDICT = "verdict"
+"""The column of text in the last row of "auto"."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +21,8 @@ class Run:
 
     `stop_reason` is "steps", "seconds", "target", "stopped" (by `update.stop()`) or "interrupted".
     In a game, `agents` has each agent that learns by its name, and `agent` is the first of those.
-    `algo` is the algorithm's settings as they were given or, under "auto", those that won. `verdict` then says so in
-    a line, with the agent's score on episodes that had no part in choosing it.
+    `algo` is the algorithm's settings as they were given or, under "auto", those that won. `evaluation` is then the
+    agent's score on episodes that had no part in choosing it, and `verdict` says all that in a line.
     """
 
     agent: "Agent" = field(repr=False)
@@ -30,6 +34,7 @@ class Run:
     findings: list[Finding]
     agents: "dict[Any, Agent]" = field(default_factory=dict, repr=False)
     algo: "Algorithm | None" = field(default=None, repr=False)
+    evaluation: Evaluation | None = field(default=None, repr=False)
     verdict: str | None = None
 
 
@@ -42,7 +47,7 @@ def summary(run: Run) -> dict[str, Any]:
         "seconds": run.seconds,
         "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
         "findings": [asdict(finding) | {"message": finding.message} for finding in run.findings],
-    } | ({"verdict": run.verdict} if run.verdict else {})
+    } | ({VERDICT: run.verdict, "eval_return": run.evaluation.mean} if run.evaluation else {})
 
 
 class Interrupted(KeyboardInterrupt):

@@ -15,7 +15,7 @@ from sounder._training.saved_policies import SavedPolicies, read_saved
 from sounder.errors import ConfigError
 
 BEFORE_A_SETTING = {
-    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards"), False),
+    **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards", "layer_norm"), False),
     **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
     "pessimism": 1.0,
 }

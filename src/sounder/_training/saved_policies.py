@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sounder._runs import checkpoints
@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 class SavedPolicies:
     """Each of the `parts` is a policy, and plays the agents at its place in `teams`. A single agent is named None.
 
-    The file of a single agent is its one part. The file of a game has the parts side by side.
+    The file of a single agent is its one part. The file of a game has the parts side by side. `beside` is
+    the description of a file that was read, with whatever else its writer put there.
     """
 
     teams: Sequence[list[Any]]
     parts: Sequence[Saved]
     opponents: Saved | None = None
+    beside: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def is_game(self) -> bool:
@@ -54,7 +56,7 @@ class SavedPolicies:
     @classmethod
     def from_file(cls, saved: Saved) -> "SavedPolicies":
         if "policies" not in saved.state:
-            return cls([[None]], [saved])
+            return cls([[None]], [saved], beside=saved.state)
         try:
             teams = [list(map(structure.build_key, state["plays"])) for state in saved.state["policies"]]
         except (LookupError, TypeError) as error:
@@ -63,7 +65,7 @@ class SavedPolicies:
             raise CheckpointError("The saved policies are damaged: there is none.")
         parts = [Saved(state, saved.group(str(n))) for n, state in enumerate(saved.state["policies"])]
         opponents = Saved(saved.state["rivals"], saved.group("rivals")) if "rivals" in saved.state else None
-        return cls(teams, parts, opponents)
+        return cls(teams, parts, opponents, saved.state)
 
 
 @dataclass(frozen=True)

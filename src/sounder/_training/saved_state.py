@@ -2,7 +2,7 @@
 
 import contextlib
 
-from sounder._agent.policy import DAMAGE, Policy
+from sounder._agent.policy import DAMAGE, Policy, saved_offset
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._schemes.job import State
 from sounder._training.metrics_log import MetricsLog
@@ -45,6 +45,7 @@ def earlier_policies(saved: SavedPolicies, policies: PolicySet) -> list[Policy]:
     copies = [policy.copy() for policy in policies.live()]
     for part, policy in zip(saved.parts, copies, strict=True):
         policy.weights[:] = policy.network.graph.layout.flatten(part.group("weights"))
+        policy.value_offset = saved_offset(part)
         for name, array in part.group("scaling").items():
             policy.scaling.block[name][:] = array
     return copies

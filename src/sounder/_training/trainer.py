@@ -103,7 +103,7 @@ class Trainer:
         self.stop_reason: str | None = None
         self.row_wanted = self.save_wanted = False
         self._callback_kinds, self._callbacks = callbacks, list[Callback]()
-        self._training = self._starting = self._has_turn = False
+        self._training = self._starting = self._has_turn = self._released = False
         if plan.checkpoint:
             saved_state.restore(plan.checkpoint, policies, self.log, resources)
         else:
@@ -235,11 +235,18 @@ class Trainer:
         self.policies.metrics.totals["worker_restarts"] += 1
         self.display.warn(f"{problem}{'' if problem[-1].isspace() else '. '}{outcome}")
 
-    def restart_workers(self) -> None:
-        self.scheme.settle()
+    def release_workers(self) -> None:
+        """End the workers, and with them the episodes that are under way. The run can still be saved."""
+        if self._training and not self._released:
+            self.scheme.settle()
+        self._released = True
         self.pool.close()
-        self.pool = self.resources.enter_context(open_workers(self.plan))
-        self._start_workers()
+
+    def reclaim_workers(self) -> None:
+        """Start new workers, if the last ones were released."""
+        if self._released:
+            self.pool, self._released = self.resources.enter_context(open_workers(self.plan)), False
+            self._start_workers()
 
     def waiting(self) -> None:
         """Keep the run alive while the scheme waits for its workers."""
@@ -276,7 +283,8 @@ class Trainer:
             self.scores, self.row_wanted = {}, False
             if self.save_wanted:
                 self.save_wanted = self.signals.save_requested = False
-                self.scheme.settle()
+                if not self._released:
+                    self.scheme.settle()
                 self._tell("on_save")
 
     def _tell(self, event: str, *arguments: Any) -> None:

@@ -1,7 +1,8 @@
 """Where workers live. A backend carries opaque calls and arrays, and knows no reinforcement learning."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sounder._process import streams
 from sounder._workers.machine import usable_cores
@@ -28,6 +29,20 @@ def capacity(backend: str, address: str | None, cpus_per_worker: float) -> int:
     from sounder._workers.ray.cluster import room_for_workers
 
     return max(1, room_for_workers(address, cpus_per_worker))
+
+
+@contextlib.contextmanager
+def staying_connected(
+    backend: str, address: str | None, workers: int | None, cpus_per_worker: float
+) -> Iterator[None]:
+    """Keep Ray connected, and a private cluster running, while one pool after another is opened and closed."""
+    _require_backend(backend, address)
+    with contextlib.ExitStack() as connection:
+        if backend == "ray":
+            from sounder._workers.ray.cluster import Cluster
+
+            connection.callback(Cluster(address, workers or usable_cores(), cpus_per_worker).leave)
+        yield
 
 
 def open_pool(

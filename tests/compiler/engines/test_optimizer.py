@@ -1,8 +1,12 @@
 """The optimizer's kernel, and its twin that stays on a device, against PyTorch's optimizers."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from toy_envs import Walk
+from toy_training import pinned, small, train, weights
 
 from sounder._compiler.engines.optimizer import GroupOptions, Optimizer, Rule, TargetUpdate, optimizer_fields
 from sounder._compiler.engines.pytorch.resident import ResidentOptimizer
@@ -70,6 +74,46 @@ def test_steps_equal_pytorchs(rule, epsilon, decay, make, max_norm, descend):
     np.testing.assert_allclose(totals, [30, np.linalg.norm(gradients(), axis=1).sum(), 0], rtol=1e-5)
 
 
+def muon_on(shapes, weights=0.0):
+    layout = Layout()
+    for name, (shape, order) in shapes.items():
+        layout.add(name, shape, order)
+    arrays = Block(optimizer_fields(layout.size)).arrays
+    arrays["weights"][:] = weights
+    graph = Graph({}, layout, {"all": tuple(shapes)})
+    return Optimizer(graph, arrays, Rule("muon", 1e-8, np.inf, 2.0), np.zeros(3)), layout
+
+
+def test_muon_steps_narrow_matrices_by_a_polynomial_of_their_singular_values_and_the_rest_as_adam(descend):
+    narrow = {"first": ((40, 5), (1, 0)), "own": ((33, 7), None), "kernel": ((6, 3, 3, 3), (2, 3, 1, 0))}
+    others = {"bias": ((40,), None), "head": ((3, 40), None), "wide": ((70, 65), None)}
+    optimizer, layout = muon_on(narrow | others, weights=1)
+    steps = np.random.default_rng(0).normal(size=(6, layout.size)).astype(np.float32)
+    descend(optimizer, steps)
+    for name, found in layout.views(optimizer.state.weights).items():
+        expected, momentum = torch.ones(found.shape, dtype=torch.float64), 0
+        adam = torch.optim.AdamW([expected], RATE, weight_decay=2)
+        for step in steps:
+            expected.grad = gradient = torch.tensor(layout.views(step)[name]).double().contiguous()
+            if name in others:
+                adam.step()
+                continue
+            momentum = 0.95 * momentum + gradient
+            u, s, v = torch.linalg.svd((gradient + 0.95 * momentum).flatten(1), full_matrices=False)
+            s = s / s.norm()
+            for _ in range(4):
+                s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+            direction = 0.2 * max(len(u), v.shape[1]) ** 0.5 * (u * s) @ v
+            expected.copy_((1 - 2 * RATE) * expected - RATE * direction.view(found.shape))
+        np.testing.assert_allclose(found, expected, atol=3e-6, err_msg=name)
+
+
+def test_muon_leaves_a_matrix_with_no_gradient_to_its_decay(descend):
+    optimizer, layout = muon_on({"first": ((8, 4), None)}, weights=1)
+    descend(optimizer, np.zeros((2, layout.size), np.float32))
+    assert optimizer.state.weights == pytest.approx((1 - 2 * RATE) ** 2)
+
+
 def test_rmsprop_has_epsilon_inside_the_root(descend):
     arrays = Block(optimizer_fields(SIZE)).arrays
     descend(optimizer_on(arrays, "rmsprop", epsilon=0.16)[0], np.full((1, SIZE), 3, np.float32), rate=1.0)
@@ -117,3 +161,13 @@ def test_a_gradient_that_is_not_finite_is_refused_and_counted(poison, descend):
     descend(optimizer, poisoned)
     assert not block.bytes.any()
     assert totals.tolist() == [0, 0, 1]
+
+
+def test_muon_gives_the_same_steps_when_threads_share_a_matrix():
+    algo, model = pinned("dqn", optimizer="muon", minibatch=512, lr=1e-3), small(hidden=(64, 64, 64))
+    found = []
+    for cores in (1, 3):
+        with mock.patch("sounder._training.planning.learner_cores", return_value=cores):
+            found.append(weights(train(Walk, algo, 192, model=model).agent))
+    np.testing.assert_allclose(*found, atol=2e-4)
+    assert not np.array_equal(*found)  # The sums were rounded differently, so the work was shared.

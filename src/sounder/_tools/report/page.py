@@ -15,6 +15,7 @@ from sounder._tools.report import charts
 from sounder._tools.report.charts import Plot
 from sounder._tools.report.markup import Markup, table, tag
 from sounder._tools.report.setups import Record, Setup, by_task, differing, text
+from sounder._training.results import VERDICT
 from sounder._version import __version__
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -130,6 +131,13 @@ def _chart(setups: Sequence[Setup], plot: Plot, large: bool) -> Markup:
     return tag("figure", caption, tag("img", src=source, alt=f"{plot.y} by {plot.x}"), kind="card")
 
 
+def _verdicts(setups: Sequence[Setup]) -> Iterator[Markup]:
+    for setup in setups:
+        for record in setup.records:
+            if record.rows and (verdict := record.rows[-1].get(VERDICT)):
+                yield tag("p", _name(setup), str(verdict), kind="row")
+
+
 def _curves(setups: Sequence[Setup]) -> Iterator[Markup]:
     plots = charts.headline(setups)
     if any(record.last("eval_return") is not None for setup in setups for record in setup.records):
@@ -221,7 +229,12 @@ def _diagnostics(setups: Sequence[Setup]) -> Iterator[Markup]:
 
 def _section(task: str, setups: Sequence[Setup]) -> Markup:
     search = setups[0].records[0].is_search
-    parts: list[Any] = [tag("h2", "Search" if search else task), _curves(setups), _results(setups)]
+    parts: list[Any] = [
+        tag("h2", "Search" if search else task),
+        _verdicts(setups),
+        _curves(setups),
+        _results(setups),
+    ]
     if search:
         records = (record for setup in setups for record in setup.records)
         choices = ([r.path, tag("code", json.dumps(r.best_choice, ensure_ascii=False))] for r in records)

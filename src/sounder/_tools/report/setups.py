@@ -1,5 +1,6 @@
 """Finding runs and searches in folders, and grouping those that differ only in their seed."""
 
+import dataclasses
 import json
 import math
 import os
@@ -11,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from sounder._algorithms.registry import ALGORITHMS
+from sounder._algorithms.registry import NAMED
 from sounder._health.findings import Finding
 from sounder._learning.base import Algorithm
 from sounder._models.model import Model
 from sounder._runs import lock
 from sounder._runs.config import flat
-from sounder._runs.folder import RunFolder
+from sounder._runs.folder import CANDIDATES, RunFolder
 from sounder._search.folder import SUMMARY, read_search
 from sounder._training.resuming import BEFORE_A_SETTING
 from sounder.errors import CheckpointError, ConfigError
@@ -26,6 +27,7 @@ _DEPTH = 3
 _INCIDENTAL = ("seed", "versions.", "checkpoint_seconds", "keep_checkpoints", "track", "address")
 """Settings in which the seeds of one setup may differ."""
 _LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
+_CANDIDATE = "candidate"
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting had its default, and belongs with the newer runs that have it too."""
-    algorithm = ALGORITHMS.get(config["algo"].get("name"), Algorithm)
+    algorithm = NAMED.get(config["algo"].get("name"), Algorithm)
     for table, kind in (("algo", algorithm), ("model", Model)):
         for field in fields(kind) if config[table] else ():
             default = BEFORE_A_SETTING.get(field.name, field.default)
@@ -94,6 +96,17 @@ def _run(path: Path) -> Record:
     return Record(
         path, False, str(task), settings, rows, folder.findings(), "in progress" if running else state
     )
+
+
+def _candidates(run: Record) -> list[Record]:
+    """Return the candidates of a run of "auto". The run itself has the findings that count."""
+    records = [_run(path) for path in _folders(run.path / CANDIDATES, 1)]
+    return [
+        dataclasses.replace(
+            x, settings=x.settings | {_CANDIDATE: x.path.name}, findings=[], state="a candidate"
+        )
+        for x in records
+    ]
 
 
 def _search(path: Path) -> Record:
@@ -124,6 +137,7 @@ def read(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:
     for path in found.values():
         try:
             records.append(_search(path) if (path / SUMMARY).is_file() else _run(path))
+            records += _candidates(records[-1])
         except (CheckpointError, ConfigError) as error:
             problems.append(str(error))
     if not records:
@@ -146,10 +160,11 @@ def differing(tables: Sequence[Mapping[str, Any]]) -> list[str]:
 def _label(group: list[Record], groups: list[list[Record]]) -> str:
     """The algorithm, with what sets it apart from others of its kind on its task; or else its folder."""
     first = group[0]
+    if _CANDIDATE in first.settings:
+        return f"auto: {first.settings[_CANDIDATE]}"
     kind = first.settings.get("algo.name", "search")
-    peers = [
-        g[0] for g in groups if (g[0].task, g[0].settings.get("algo.name", "search")) == (first.task, kind)
-    ]
+    others = (g[0] for g in groups if _CANDIDATE not in g[0].settings)
+    peers = [x for x in others if (x.task, x.settings.get("algo.name", "search")) == (first.task, kind)]
     names = differing([_essential(peer.settings) for peer in peers])
     in_tables = [name for name in names if "." in name]  # The algorithm's, the model's and the environment's.
     if len({tuple(text(peer.settings.get(name)) for name in in_tables) for peer in peers}) == len(peers):

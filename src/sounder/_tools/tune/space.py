@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sounder._algorithms import registry
+from sounder._algorithms.auto import Auto
 from sounder._config import schema
 from sounder._config.options import Options
 from sounder._config.schedules import Linear
@@ -73,6 +74,8 @@ def _parse(name: str, text: str, reader: schema.Reader) -> Dimension:
 
 def build(algorithm: Algorithm, vary: Iterable[str], fix: Iterable[str], only: bool) -> dict[str, Dimension]:
     """The algorithm's own space unless `only`, less the names in `fix`, plus each NAME=FORM in `vary`."""
+    if isinstance(algorithm, Auto):
+        raise ConfigError("tune needs one algorithm. Train with auto first, and tune the one that wins.")
     readers = _readers(algorithm)
     usual = {} if only else _SHARED | _OWN.get(registry.name_of(algorithm), {})
     texts = {name: text for name, text in usual.items() if name in readers}

@@ -69,7 +69,8 @@ class Audit(Callback):
         self._trainer.display.warn(f"No longer compiled: {failure}. It now runs on PyTorch.")
         self._lowered.remove(lowered)
         if lowered.misleads and not (is_last or self._trainer.pool.in_process):
-            self._trainer.restart_workers()
+            self._trainer.release_workers()
+            self._trainer.reclaim_workers()
 
 
 class _PolicyAudit:

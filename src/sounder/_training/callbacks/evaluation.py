@@ -8,34 +8,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from sounder._agent.policy import Policy
-from sounder._rollout.evaluation import open_evaluator
-from sounder._seeding import derive
 from sounder._training import saved_state
 from sounder._training.saved_policies import read_saved
+from sounder._training.scoring import columns_of, evaluator_for
 from sounder._training.trainer import Callback, Trainer
-from sounder.errors import CheckpointError, ConfigError
+from sounder.errors import CheckpointError
 
 
 class Evaluation(Callback):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._every = trainer.plan.options.eval_every or 1
-        self._evaluated_at, self._restarts_left = trainer.steps, trainer.plan.options.max_restarts
+        self._evaluated_at = trainer.steps
 
     def prepare(self) -> None:
-        plan, options = self._plan, self._plan.options
-        source, seed = plan.eval_source or plan.source, derive(options.seed, "eval")
-        evaluator = open_evaluator(
-            source, options.eval_episodes, seed, options.step_timeout, self._may_replace
-        )
-        self._evaluator = self._trainer.resources.enter_context(contextlib.closing(evaluator))
-        other = evaluator.interfaces().get(None)
-        if (other is None) != plan.mapping.is_game:
-            raise ConfigError("One of env and eval_env has several agents, and the other has one.")
-        if other:
-            own = plan.policies[0].architecture
-            if problem := own.interface.for_acting_in(other, own.visible_space).mismatch(other):
-                raise ConfigError(f"The agent cannot play eval_env: {problem}.")
+        self._evaluator = evaluator_for(self._trainer)
 
     def after_start(self) -> None:
         if not self._trainer.stop_reason:
@@ -76,13 +63,4 @@ class Evaluation(Callback):
             folder.write_best(best["steps"], log.best_score)
 
     def _scores_of(self, policies: Sequence[Policy]) -> dict[str, Any]:
-        result = self._evaluator.run(self._trainer.policies.players(policies))
-        scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
-        scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
-        return scores | self._trainer.log.infos.of_evaluation(result.infos, self._plan.eval_source is None)
-
-    def _may_replace(self, problem: str) -> bool:
-        self._restarts_left -= 1
-        if self._restarts_left >= 0:
-            self._trainer.count_lost_process(problem, "It was replaced.")
-        return self._restarts_left >= 0
+        return columns_of(self._evaluator.run(self._trainer.policies.players(policies)), self._trainer)

@@ -62,6 +62,16 @@ class HealthMonitor(Callback):
     def _reported(self) -> set[str]:
         return {finding.code for finding in self._trainer.findings}
 
+    def _within_own_share(self, facts: Facts) -> Facts:
+        """Return the facts with limits that leave out what other trainers have spent of them."""
+        elsewhere, options = self._log.elsewhere._asdict(), facts.options
+        left = {
+            name: max(options[name] - spent, 1e-9)
+            for name, spent in elsewhere.items()
+            if spent and options[name]
+        }
+        return dataclasses.replace(facts, options=options | left)
+
     def _examine(self, rows: list[_Row]) -> None:
         latest = rows[-1]
         self._next_steps = latest["steps"] + max(_FEWEST_STEPS, _SHARE_OF_STEPS * latest["steps"])
@@ -73,7 +83,7 @@ class HealthMonitor(Callback):
         found: dict[str, dict[str, Finding]] = {}
         for name, facts in self._facts.items():
             own = rows if len(self._facts) == 1 else [_seen_by(name, row) for row in rows]
-            history = History(facts, own, self._log.first_returns, steered)
+            history = History(self._within_own_share(facts), own, self._log.first_returns, steered)
             for finding in health.examine(history, self._reported()):
                 found.setdefault(finding.code, {})[name] = finding
         for by_policy in found.values():

@@ -1,0 +1,104 @@
+"""One candidate: a trainer whose scores are kept, and which tells its contest of each update."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sounder._auto import lineup
+from sounder._auto.allocation import Curve
+from sounder._auto.budget import Budget
+from sounder._health.findings import Finding
+from sounder._runs.folder import CANDIDATES, RunFolder
+from sounder._training.callbacks.evaluation import Evaluation
+from sounder._training.callbacks.progress import ProgressReport
+from sounder._training.callbacks.standard import callbacks_for
+from sounder._training.config import Config
+from sounder._training.display import Display
+from sounder._training.launch import open_trainer
+from sounder._training.plan import Plan
+from sounder._training.spent import Spent
+from sounder._training.trainer import Callback, CallbackFactory, Trainer
+
+
+class Candidate:
+    """Making one builds its trainer, or restores it from its folder. `on_update` is called after the user's hooks."""
+
+    def __init__(
+        self,
+        entry: lineup.Entry,
+        run: Config,
+        resources: contextlib.ExitStack,
+        on_update: Callable[["Candidate"], None],
+    ) -> None:
+        self.name, self._on_update = entry.name, on_update
+        self.entry = entry._replace(algorithm=lineup.with_common_settings(entry.algorithm, run.algorithm))
+        config = dataclasses.replace(
+            run,
+            algorithm=self.entry.algorithm,
+            model=run.model if entry.model is None else entry.model,
+            options=dataclasses.replace(run.options, track=None),
+            trackers=(),
+            folder=run.folder and RunFolder(run.folder.path / CANDIDATES / entry.name),
+        )
+        self.trainer = resources.enter_context(open_trainer(config, self._callbacks))
+        self.points: list[tuple[Spent, float]] = []
+        """Each score, after what this candidate had spent by then."""
+        self.episode_cost: tuple[float, float] | None = None
+        """The steps and seconds of one of its episodes in the last evaluation."""
+        self.failed = False
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(self.trainer.steps, self.trainer.log.seconds)
+
+    def curve(self, budget: Budget) -> Curve:
+        points, mean = (
+            [(budget.share(spent), score) for spent, score in self.points],
+            self.trainer.log.return_mean,
+        )
+        return Curve(budget.share(self.spent), points, -math.inf if mean is None else mean)
+
+    def to_saved(self) -> list[list[Any]]:
+        return [[*spent, score] for spent, score in self.points]
+
+    def restore(self, saved: list[list[Any]]) -> None:
+        self.points = [(Spent(int(steps), float(seconds)), float(score)) for steps, seconds, score in saved]
+
+    def _callbacks(self, plan: Plan) -> list[CallbackFactory]:
+        """The contest evaluates, and shows only the findings that bear on the best agent."""
+        kept = [kind for kind in callbacks_for(plan) if kind not in (Evaluation, ProgressReport)]
+        return [*kept, _Notes, functools.partial(_Turns, functools.partial(self._on_update, self))]
+
+
+class Relay(Display):
+    """Shows a candidate's lines under its name, and none of its progress. `said` is shared, so that none repeats."""
+
+    def __init__(self, name: str, display: Display, said: set[str]) -> None:
+        super().__init__()
+        self._name, self._display, self._said = name, display, said
+
+    def say(self, message: str) -> None:
+        first, *rest = message.split("\n")
+        news = [line for line in rest if line not in self._said]
+        self._said.update(news)
+        self._display.say("\n".join([f"[{self._name}] {first}", *news]))
+
+    def warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._display.warn(f"[{self._name}] {message}")
+
+
+class _Notes(ProgressReport):
+    def on_finding(self, finding: Finding) -> None:
+        if finding.code == "worker_silent":  # The turn will not end, so this cannot wait.
+            super().on_finding(finding)
+
+
+class _Turns(Callback):
+    def __init__(self, on_update: Callable[[], None], trainer: Trainer) -> None:
+        super().__init__(trainer)
+        self.on_update = on_update  # type: ignore[method-assign]

@@ -1,0 +1,99 @@
+"""Scoring candidates by the run's measure, on the same episodes."""
+
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sounder._agent.policy import Policy
+from sounder._config.measure import INFO, Measure
+from sounder._rollout.mapping import RANDOM, Players
+from sounder._rollout.outcomes import MAX_STEPS, Evaluation
+from sounder._seeding import derive
+from sounder._training.scoring import columns_of, evaluator_for
+from sounder._training.spent import Spent
+from sounder._training.trainer import Trainer
+
+_LENGTH = "eval_length"
+_ON_THE_SAME_EPISODES = {
+    "return_mean": "eval_return",
+    "rating": "eval_return",
+    "return_std": "eval_return_std",
+    "length_mean": _LENGTH,
+}
+"""The column of an evaluation that stands for one of training, which explores and has episodes of its own."""
+_SHORTEST_CAP = 1000
+
+
+class Score(NamedTuple):
+    """`value` is the measure, signed so that higher is better. It is None if the episodes did not show it."""
+
+    value: float | None
+    evaluation: Evaluation
+    columns: dict[str, Any]
+    cost: Spent
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return -math.inf if self.value is None else self.value, self.evaluation.mean
+
+
+class Judge:
+    """All candidates play in the first one's environment for evaluation. A stuck episode may take `patience` steps."""
+
+    def __init__(self, trainer: Trainer, patience: float) -> None:
+        self._evaluator, self._seed = evaluator_for(trainer), trainer.plan.options.seed
+        self._cap = int(min(max(patience, _SHORTEST_CAP), MAX_STEPS))
+        column, sign = trainer.plan.measure
+        column = f"eval_{column}" if column.startswith(INFO) else _ON_THE_SAME_EPISODES.get(column, column)
+        self.measure = Measure(column, sign)
+        self.by_episodes = self.measure.needs_evaluation or column == _LENGTH
+        """Whether the measure comes from these episodes, and not from what training logs."""
+
+    def score(
+        self,
+        trainer: Trainer,
+        policies: Sequence[Policy],
+        series: str,
+        episodes: int,
+        opponents: Sequence[Mapping[Any, Any] | None] = (),
+    ) -> Score:
+        """Play the first episodes of a named `series`, with policies that stand in for the trainer's.
+
+        With `opponents`, each agent plays by itself against each of them in turn. None among them is random play.
+        """
+        started, players = time.perf_counter(), trainer.policies.players(policies)
+        self._cap = min(max(self._cap, 2 * max(trainer.log.lengths, default=0)), MAX_STEPS)
+        matches = [_alone(players, name, others) for others in opponents for name in players.scored] or [
+            players
+        ]
+        first = derive(self._seed, series)
+        self._evaluator.use_seeds(range(first, first + max(min(2, episodes), episodes // len(matches))))
+        evaluation = _joined([self._evaluator.run(match, max_steps=self._cap) for match in matches])
+        columns = columns_of(evaluation, trainer) | {_LENGTH: statistics.fmean(evaluation.lengths)}
+        if self.by_episodes:
+            value = self.measure.score(columns)
+        else:
+            latest = self.measure.last_value([*trainer.log.rows, trainer.log.row((), {})])
+            value = self.measure.score({self.measure.column: latest})
+        cost = Spent(sum(evaluation.lengths), time.perf_counter() - started)
+        return Score(value if value is not None and math.isfinite(value) else None, evaluation, columns, cost)
+
+
+def _alone(players: Players, name: Any, others: Mapping[Any, Any] | None) -> Players:
+    """Return the players with only this one of the learners in its seat."""
+    replaced = {each: others[each] if others else RANDOM for each in players.scored if each != name}
+    return Players({**players.by_agent, **replaced}, [name])
+
+
+def _joined(parts: Sequence[Evaluation]) -> Evaluation:
+    if len(parts) == 1:
+        return parts[0]
+    returns, lengths = (
+        [x for part in parts for x in part.returns],
+        [x for part in parts for x in part.lengths],
+    )
+    return Evaluation(
+        returns, lengths, sum(x.capped for x in parts), [x for part in parts for x in part.infos]
+    )
