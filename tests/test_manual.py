@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sounder
-from sounder._algorithms.registry import ALGORITHMS
+from sounder._algorithms.registry import NAMED
 from sounder._config.options import Options
 
 ROOT = Path(__file__).parent.parent
@@ -51,6 +51,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_everything_public():
     text = (ROOT / "docs" / "reference.md").read_text()
-    kinds = [Options, sounder.Model, *ALGORITHMS.values()]
+    kinds = [Options, sounder.Model, *NAMED.values()]
     names = {field.name for kind in kinds for field in dataclasses.fields(kind)} | set(sounder.__all__)
     assert [name for name in sorted(names) if not re.search(rf"`{name}\b", text)] == []

@@ -186,8 +186,11 @@ def no_better_than_random(run: History) -> Words:
     if run.facts.own_network or not (run.stalled and run.baseline and run.score):
         return None
     # Before the end this is a forecast, and needs more evidence.
-    steps = run.steps / (10 if run.facts.pixels else 1)
-    if not ((run.spent >= 0.5 and steps >= 300_000) or (run.spent >= 1 and steps >= 20_000)) or run.rising:
+    enough = 3_000_000 if run.facts.pixels else 300_000
+    if (
+        not ((run.spent >= 0.5 and run.steps >= enough) or (run.spent >= 1 and run.steps >= 20_000))
+        or run.rising
+    ):
         return None
     return (
         f"After {run.steps:,} steps the mean return is {run.score.mean:,.4g}; the first {run.baseline.number} "

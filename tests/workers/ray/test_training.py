@@ -52,6 +52,25 @@ def as_partial(task, folder):
     return partial(task.Tiny, folder)
 
 
+def test_the_candidates_of_auto_take_turns_on_a_cluster_that_has_room_for_only_one(
+    task, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sounder._auto.contest._SHORTEST_TURN", 0.15)  # Each change of turn starts workers.
+    monkeypatch.setattr("sounder._auto.contest._LONGEST_TURN", 0.15)
+    algo = sounder.Auto(candidates=[sounder.A2C(lr=0), sounder.A2C(lr=0.01)], gamma=0.9, rollout=task.LENGTH)
+    run = sounder.train(
+        lambda: task.Tiny(tmp_path),
+        algo,
+        steps=10_000,
+        envs=32,
+        workers=2,
+        backend="ray",
+        cpus_per_worker=2,
+        progress=False,
+    )
+    assert (run.algo.lr, run.evaluation.mean) == (0.01, 1)
+
+
 @pytest.mark.parametrize(
     ("kind", "settings", "named"),
     [
