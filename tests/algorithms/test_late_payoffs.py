@@ -127,10 +127,23 @@ def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_exten
 @pytest.mark.parametrize(
     ("limit", "reward", "horizon"), [(5, 1.0, 100), (60, 1.0, 240), (60, 0.0, 100), (300, 1.0, 1000)]
 )
-@pytest.mark.parametrize("algo", ["a2c", "dqn"])
-def test_the_horizon_is_four_episodes(algo, limit, reward, horizon):
-    settings = pinned(algo, gamma=0.999, limit_horizon=True)
+def test_the_horizon_is_four_episodes(limit, reward, horizon):
+    settings = pinned("a2c", gamma=0.999, limit_horizon=True)
     run = train(lambda: Endless(limit, reward), settings, 3000, envs=2)
+    assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+
+
+@pytest.mark.parametrize("payoff", [0.01, 1.0, 50.0])
+def test_action_values_look_further_than_200_steps_only_where_a_few_steps_pay_most(payoff):
+    class Job(Endless):
+        def step(self, action):
+            self.reward = 3 * payoff if self.t == 299 else -0.01
+            return super().step(action)
+
+    squares, sizes = 299 * 0.01**2 + (3 * payoff) ** 2, 299 * 0.01 + 3 * payoff
+    horizon = np.clip(10 * 300 * squares / sizes**2, 200, 1000)
+    settings = pinned("dqn", gamma=0.999, limit_horizon=True, rollout=300, warmup=10**6)
+    run = train(lambda: Job(300), settings, 2400, envs=2)
     assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
 
 

@@ -1,6 +1,7 @@
 """Runs of "auto" in which it is known which candidate is best."""
 
 import json
+import os
 import tomllib
 
 import gymnasium as gym
@@ -150,8 +151,14 @@ def test_goals_get_hindsight_unless_the_environment_cannot_say_what_they_pay():
     class Silent(Bits):
         compute_reward = property()
 
-    runs = (sounder.train(env, "auto", steps=64, progress=False) for env in (Bits, Silent))
-    assert [run.algo.hindsight for run in runs] == [True, False]
+    class Lying(Bits):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return 5 + super().compute_reward(achieved_goal, desired_goal, info)
+
+    runs = (
+        sounder.train(env, "auto", steps=2600, model=small(), progress=False) for env in (Bits, Silent, Lying)
+    )
+    assert [run.algo.hindsight for run in runs] == [True, False, False]
 
 
 def test_a_setting_of_auto_reaches_each_candidate_that_leaves_it_unset(tmp_path):
@@ -255,9 +262,79 @@ def test_candidates_that_are_code_are_asked_for_again(tmp_path):
     assert sounder.resume(tmp_path, env=Match, algo=own, steps=512, progress=False).steps == 512
 
 
+def test_long_episodes_are_scored_whole_so_that_a_late_payoff_counts():
+    class Late(Cue):
+        def __init__(self, length=2100):
+            super().__init__(length, visible=True)
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, 100 * reward + 0.001 * (action != self.cue), *rest
+
+    good = train(lambda: Late(2), "ppo", 2000).agent
+    run = auto(Late, [pinned("a2c", gamma=0, lr=0.05, rollout=256)], 6000, init=good, envs=1, eval_episodes=2)
+    assert run.evaluation.returns == [100, 100]
+
+
+def test_a_small_budget_all_goes_to_one_candidate_until_the_run_is_extended(tmp_path, caplog):
+    options = {
+        "env": Match,
+        "progress": False,
+        "on_update": lambda update: update.steps > 1500 and update.stop(),
+    }
+    sounder.train(algo="auto", steps=1000, model=small(), workers=1, out=tmp_path, **options)
+    assert os.listdir(tmp_path / "candidates") == ["dqn"]
+    assert "too few for any candidate" in caplog.text
+    sounder.resume(tmp_path, steps=10**6, **options)
+    assert RunFolder(tmp_path / "candidates" / "ppo").config()["model"]["hidden"] == [16]
+
+
+def test_ppo_stands_in_where_replay_cannot_take_the_settings():
+    run = sounder.train(Match, "auto", steps=64, model=small(critic_hidden=(8,)), progress=False)
+    assert run.algo == sounder.PPO()
+
+
+def test_a_finished_run_is_judged_anew_by_another_measure_or_in_another_environment(tmp_path):
+    class Dearer(Tradeoff):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, reward - 1, *rest
+
+    auto(Tradeoff, [MYOPIC, PATIENT], out=tmp_path)
+    assert sounder.resume(tmp_path, env=Dearer, progress=False).evaluation.mean == 3
+    assert sounder.resume(tmp_path, env=Dearer, best_by="-info/cost", progress=False).algo == MYOPIC
+    with pytest.raises(sounder.ConfigError, match="in the same order"):
+        sounder.resume(tmp_path, env=Dearer, algo=sounder.Auto(candidates=[PATIENT, MYOPIC]))
+
+
+def test_a_run_that_is_interrupted_before_any_score_gives_its_latest_agent(tmp_path):
+    def interrupt(update):
+        update.log("mine", 7)
+        if update.steps > 2000:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        auto(Tradeoff, [MYOPIC, PATIENT], 10**8, out=tmp_path, on_update=interrupt)
+    latest = weights(sounder.load(tmp_path / "candidates" / "ppo-1")).tolist()
+    assert weights(stop.value.run.agent).tolist() == weights(sounder.load(tmp_path)).tolist() == latest
+    assert stop.value.run.metrics[-1]["mine"] == 7
+
+
+def test_an_environment_that_fails_is_restarted_for_scoring_too():
+    class Fragile(Tradeoff):
+        taken = 0
+
+        def step(self, action):
+            self.taken += 1
+            assert self.taken < 15
+            return super().step(action)
+
+    assert auto(Fragile, [PATIENT], 2000, on_env_error="restart").evaluation.returns == [5] * 10
+
+
 def test_an_episode_that_never_ends_is_capped():
     run = auto(Endless, [LEARNING], 128, eval_episodes=1)
-    assert (run.evaluation.capped, run.evaluation.lengths) == (1, [1000])
+    assert (run.evaluation.capped, run.evaluation.lengths) == (1, [2000])
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ class TwinCritics(QLearning):
         return super().defaults(task) | {
             "optimizer": "muon",
             "lr": Linear(1e-3, 1e-4),
-            "pessimism": 0.75,
+            "pessimism": 0.5,
             "n_step": 1 if self.hindsight else 2,
             "tau": 0.02,
             "critic_warmup": 0,

@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sounder._auto import lineup
 from sounder._auto.allocation import Curve
 from sounder._auto.budget import Budget
 from sounder._health.findings import Finding
+from sounder._learning.base import OffPolicy
 from sounder._runs.folder import CANDIDATES, RunFolder
 from sounder._training.callbacks.evaluation import Evaluation
 from sounder._training.callbacks.progress import ProgressReport
@@ -22,9 +23,11 @@ from sounder._training.plan import Plan
 from sounder._training.spent import Spent
 from sounder._training.trainer import Callback, CallbackFactory, Trainer
 
+_PAST_A_WARMUP = 1.25
+
 
 class Candidate:
-    """Making one builds its trainer, or restores it from its folder. `on_update` is called after the user's hooks."""
+    """Making one builds its trainer, or restores it from its folder. `on_update` is called before the user's hooks."""
 
     def __init__(
         self,
@@ -54,6 +57,14 @@ class Candidate:
     def spent(self) -> Spent:
         return Spent(self.trainer.steps, self.trainer.log.seconds)
 
+    @property
+    def has_learnt(self) -> bool:
+        """Whether it is far enough past any warm-up for a score to say something."""
+        algorithm = self.trainer.plan.algorithm
+        return self.trainer.steps > (
+            _PAST_A_WARMUP * algorithm.warmup if isinstance(algorithm, OffPolicy) else 0
+        )
+
     def curve(self, budget: Budget) -> Curve:
         points, mean = (
             [(budget.share(spent), score) for spent, score in self.points],
@@ -61,16 +72,18 @@ class Candidate:
         )
         return Curve(budget.share(self.spent), points, -math.inf if mean is None else mean)
 
-    def to_saved(self) -> list[list[Any]]:
-        return [[*spent, score] for spent, score in self.points]
+    def to_saved(self) -> dict[str, Any]:
+        points = [[*spent, score] for spent, score in self.points]
+        return {"points": points, "episode_cost": self.episode_cost, "failed": self.failed}
 
-    def restore(self, saved: list[list[Any]]) -> None:
-        self.points = [(Spent(int(steps), float(seconds)), float(score)) for steps, seconds, score in saved]
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.points = [(Spent(steps, seconds), score) for steps, seconds, score in saved["points"]]
+        self.episode_cost, self.failed = saved["episode_cost"], saved["failed"]
 
     def _callbacks(self, plan: Plan) -> list[CallbackFactory]:
         """The contest evaluates, and shows only the findings that bear on the best agent."""
         kept = [kind for kind in callbacks_for(plan) if kind not in (Evaluation, ProgressReport)]
-        return [*kept, _Notes, functools.partial(_Turns, functools.partial(self._on_update, self))]
+        return [functools.partial(_Turns, functools.partial(self._on_update, self)), *kept, _Notes]
 
 
 class Relay(Display):

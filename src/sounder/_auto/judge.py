@@ -1,5 +1,6 @@
 """Scoring candidates by the run's measure, on the same episodes."""
 
+import contextlib
 import math
 import statistics
 import time
@@ -14,6 +15,7 @@ from sounder._seeding import derive
 from sounder._training.scoring import columns_of, evaluator_for
 from sounder._training.spent import Spent
 from sounder._training.trainer import Trainer
+from sounder.errors import EnvError
 
 _LENGTH = "eval_length"
 _ON_THE_SAME_EPISODES = {
@@ -23,7 +25,7 @@ _ON_THE_SAME_EPISODES = {
     "length_mean": _LENGTH,
 }
 """The column of an evaluation that stands for one of training, which explores and has episodes of its own."""
-_SHORTEST_CAP = 1000
+_SHORTEST_CAP = 2000
 
 
 class Score(NamedTuple):
@@ -40,16 +42,22 @@ class Score(NamedTuple):
 
 
 class Judge:
-    """All candidates play in the first one's environment for evaluation. A stuck episode may take `patience` steps."""
+    """All candidates play in the first one's environment for evaluation. An episode is cut after `cap` steps."""
 
     def __init__(self, trainer: Trainer, patience: float) -> None:
-        self._evaluator, self._seed = evaluator_for(trainer), trainer.plan.options.seed
-        self._cap = int(min(max(patience, _SHORTEST_CAP), MAX_STEPS))
+        self._host, self._options, self._evaluator = trainer, trainer.plan.options, evaluator_for(trainer)
+        self.cap = int(min(max(patience, _SHORTEST_CAP), MAX_STEPS))
         column, sign = trainer.plan.measure
         column = f"eval_{column}" if column.startswith(INFO) else _ON_THE_SAME_EPISODES.get(column, column)
         self.measure = Measure(column, sign)
         self.by_episodes = self.measure.needs_evaluation or column == _LENGTH
         """Whether the measure comes from these episodes, and not from what training logs."""
+
+    def allow(self, length: int) -> bool:
+        """Raise the cap if an episode of training was longer, and return whether it rose."""
+        if outgrown := self.cap < min(length, MAX_STEPS):
+            self.cap = min(2 * length, MAX_STEPS)
+        return outgrown
 
     def score(
         self,
@@ -64,13 +72,12 @@ class Judge:
         With `opponents`, each agent plays by itself against each of them in turn. None among them is random play.
         """
         started, players = time.perf_counter(), trainer.policies.players(policies)
-        self._cap = min(max(self._cap, 2 * max(trainer.log.lengths, default=0)), MAX_STEPS)
         matches = [_alone(players, name, others) for others in opponents for name in players.scored] or [
             players
         ]
-        first = derive(self._seed, series)
-        self._evaluator.use_seeds(range(first, first + max(min(2, episodes), episodes // len(matches))))
-        evaluation = _joined([self._evaluator.run(match, max_steps=self._cap) for match in matches])
+        first = derive(self._options.seed, series)
+        seeds = range(first, first + max(min(2, episodes), episodes // len(matches)))
+        evaluation = _joined([self._play(match, seeds, self._options.max_restarts) for match in matches])
         columns = columns_of(evaluation, trainer) | {_LENGTH: statistics.fmean(evaluation.lengths)}
         if self.by_episodes:
             value = self.measure.score(columns)
@@ -79,6 +86,22 @@ class Judge:
             value = self.measure.score({self.measure.column: latest})
         cost = Spent(sum(evaluation.lengths), time.perf_counter() - started)
         return Score(value if value is not None and math.isfinite(value) else None, evaluation, columns, cost)
+
+    def _play(self, players: Players, seeds: range, restarts: int) -> Evaluation:
+        """If the environment fails and may be restarted, play in a new one, half of the episodes at a time."""
+        try:
+            self._evaluator.use_seeds(seeds)
+            return self._evaluator.run(players, max_steps=self.cap)
+        except EnvError:
+            if self._options.on_env_error != "restart" or restarts < 1:
+                raise
+        with contextlib.suppress(EnvError):
+            self._evaluator.close()
+        self._evaluator = evaluator_for(self._host)
+        if len(seeds) == 1:
+            return self._play(players, seeds, restarts - 1)
+        halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
+        return _joined([self._play(players, half, restarts) for half in halves])
 
 
 def _alone(players: Players, name: Any, others: Mapping[Any, Any] | None) -> Players:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sounder._algorithms import registry
@@ -25,8 +25,8 @@ from sounder._training import inheriting
 from sounder._training.config import Config
 from sounder.errors import ConfigError
 
-_FEWEST_STEPS_ON_POLICY = 20_000
-"""With fewer, PPO would make too few updates to show what it can do."""
+FEWEST_STEPS_TO_DIVIDE = 20_000
+"""With fewer, PPO would make too few updates to show what it can do, and replay needs them all."""
 _SHORT_GAMMA = 0.97
 
 
@@ -49,6 +49,9 @@ class Entry(NamedTuple):
     def as_algo(self) -> Algorithm:
         """Return what makes `train` do as this candidate does."""
         return self.algorithm if self.model is None else Auto(candidates=[(self.algorithm, self.model)])
+
+
+ON_POLICY = Entry("ppo", PPO())
 
 
 def read_candidate(given: Any) -> tuple[Algorithm, Any]:
@@ -79,22 +82,31 @@ def chosen_by_user(auto: Auto) -> list[Entry]:
 def suited_to(config: Config, probe: Probe, most_steps: float) -> list[Entry]:
     """Return the candidates for a task of which the budget buys `most_steps`."""
     replay = _replay_algorithm(config, probe)
-    entries = [] if replay is None else [Entry(registry.name_of(replay), replay)]
-    if replay is None or config.init or most_steps >= _FEWEST_STEPS_ON_POLICY:
-        entries.insert(0, Entry("ppo", PPO()))
-    if config.init or has_own_module(config.model):
+    if replay is None:
+        entries = [ON_POLICY]
+    else:
+        entries = [Entry(registry.name_of(replay) + ("-hindsight" if replay.hindsight else ""), replay)]
+        if config.init or most_steps >= FEWEST_STEPS_TO_DIVIDE:
+            entries.insert(0, ON_POLICY)
+    if config.init or has_own_module(config.model) or most_steps < FEWEST_STEPS_TO_DIVIDE:
         return entries
-    first, model = entries[0], config.model
-    if not (model and model.memory) and not vars(first.algorithm).get("hindsight"):
+    model = config.model
+    if not (model and model.memory):
         remembering = Model(**(schema.chosen(model) if model else {}) | {"memory": "lstm"})
-        entries.append(Entry(f"{first.name}-lstm", first.algorithm, remembering, reserve=True))
+        entries.append(Entry("ppo-lstm", PPO(), remembering, reserve=True))
     if config.algorithm.gamma is None:
-        short = type(first.algorithm)(**schema.chosen(first.algorithm), gamma=_SHORT_GAMMA)
-        entries.append(Entry(f"{first.name}-short", short, model, reserve=True))
+        entries.append(Entry("ppo-short", PPO(gamma=_SHORT_GAMMA), reserve=True))
     return entries
 
 
-def _replay_algorithm(config: Config, probe: Probe) -> Algorithm | None:
+def stand_in_for(entry: Entry) -> Entry | None:
+    """Return the same candidate without hindsight, which asks more of an environment than its spaces show."""
+    if not vars(entry.algorithm).get("hindsight"):
+        return None
+    return Entry(registry.name_of(entry.algorithm), type(entry.algorithm)())
+
+
+def _replay_algorithm(config: Config, probe: Probe) -> DQN | SAC | TD3 | None:
     """An `extra_loss` may read advantages, which replayed steps do not have."""
     actions = [interface.actions for interface in probe.interfaces]
     if config.extra_loss or not all(map(is_bounded, actions)):
@@ -112,11 +124,3 @@ def with_common_settings(algorithm: Algorithm, auto: Auto) -> Algorithm:
     own, usual = schema.chosen(algorithm), vars(Algorithm())
     common = {name: vars(auto)[name] for name in usual if vars(auto)[name] != usual[name] and name not in own}
     return dataclasses.replace(algorithm, **common) if common else algorithm
-
-
-def to_saved(entries: Iterable[Entry]) -> list[Any]:
-    return [[entry.name, entry.to_saved(), entry.reserve] for entry in entries]
-
-
-def from_saved(saved: Iterable[Any]) -> list[Entry]:
-    return [Entry(name, *read_candidate(table), reserve) for name, table, reserve in saved]

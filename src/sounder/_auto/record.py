@@ -1,6 +1,7 @@
 """What "auto" keeps as one run: its rows, its trackers, and its folder, whose checkpoints hold the best agent."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from sounder._config.schedules import functions_in
 from sounder._envs.source import name_of
 from sounder._health.findings import Finding
 from sounder._models.architecture import has_own_module
+from sounder._models.model import Model
 from sounder._runs import lock
 from sounder._runs.checkpoints import Saved
 from sounder._training import resuming
@@ -21,16 +23,17 @@ from sounder._training.plan import Plan
 from sounder._training.results import VERDICT, Run
 from sounder._training.saved_policies import SavedPolicies
 from sounder._training.tracking import Tracking
+from sounder._training.trainer import Trainer
 from sounder.errors import CheckpointError
 
-_STATE = "auto"
+_STATE, _NETWORKS = "auto", ("model", "encoder")
 
 
 class Record:
-    """A resumed run has its `best` agent, and the `state` that was saved with that."""
+    """A resumed run has its `best` agent, and the `state` that was saved with that. Its `config` has its model."""
 
     def __init__(self, config: Config, resources: contextlib.ExitStack) -> None:
-        self._config, self._folder, self._resources = config, config.folder, resources
+        self.config, self._folder, self._resources = config, config.folder, resources
         self._tracking = resources.enter_context(contextlib.closing(Tracking(config)))
         self._saved_at, self._is_locked = time.monotonic(), False
         self.rows: list[dict[str, Any]] = []
@@ -43,12 +46,23 @@ class Record:
             if _STATE not in self.best.beside:
                 raise CheckpointError(f"{config.folder and config.folder.path} does not hold a run of auto.")
             self.state = self.best.beside[_STATE]
+        self._absent: dict[str, str] = {}
+        """The user's network, if the candidates go on with the graphs that were made of it."""
+        if self._folder and self.best and config.model is None:
+            stored = self._folder.config()
+            self._absent = {name: text for name, text in stored["code"].items() if name in _NETWORKS}
+            if self._absent:
+                self.state["field"]["may_grow"] = False
+            elif stored["model"]:
+                self.config = dataclasses.replace(config, model=Model(**stored["model"]))
 
-    def open(self, plan: Plan, steps: int, display: Display) -> None:
-        """Begin to record, now that the candidates have had so many `steps`. The `plan` is any one of theirs."""
-        settings = self._settings(plan)
+    def open(self, trainers: Sequence[Trainer], steps: int, display: Display) -> None:
+        """Begin to record, now that the candidates have had so many `steps`."""
+        settings = self._settings(trainers[0].plan)
         if folder := self._folder:
             self._lock()
+            if any(trainer.log.env_changes.since_checkpoint for trainer in trainers):
+                folder.keep_copy(steps)
             folder.rewind(steps)
             folder.write_config(settings)
             self.rows = folder.metrics()
@@ -61,7 +75,7 @@ class Record:
             self._folder.add_metrics(row)
 
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._config.options.checkpoint_seconds
+        return time.monotonic() - self._saved_at >= self.config.options.checkpoint_seconds
 
     def save(
         self, steps: int, best: SavedPolicies, state: dict[str, Any], findings: Sequence[Finding]
@@ -85,13 +99,13 @@ class Record:
 
     def _settings(self, plan: Plan) -> dict[str, Any]:
         """Return the run's settings as they were given. Each candidate's folder has them as they were resolved."""
-        config, auto, table = self._config, self._config.algorithm, config_table(plan)
+        config, auto, table = self.config, self.config.algorithm, config_table(plan)
         own = {
             *functions_in(plan.algorithm),
             "algo",
-            *(() if has_own_module(config.model) else ("model", "encoder")),
+            *(() if has_own_module(config.model) else _NETWORKS),
         }
-        code = {name: text for name, text in table["code"].items() if name not in own}
+        code = {name: text for name, text in table["code"].items() if name not in own} | self._absent
         code |= {name: name_of(function) for name, function in functions_in(auto).items()}
         algo = {"name": "auto"} | {name: value for name, value in vars(auto).items() if name not in code}
         if algo["candidates"]:

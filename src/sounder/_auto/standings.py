@@ -2,22 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sounder._agent.policy import Policy
 from sounder._auto import allocation
-from sounder._auto.budget import Budget
 from sounder._auto.candidate import Candidate
+from sounder._auto.field import Field
 from sounder._auto.judge import Judge, Score
 from sounder._rollout.outcomes import Evaluation
 from sounder._training import saved_state
 from sounder._training.saved_policies import SavedPolicies
 
-_FOR_A_SCORE, _FOR_THE_PLAY_OFF = 0.005, 0.03
+_FOR_A_SCORE, _FOR_THE_PLAY_OFF, _FOR_THE_FRESH_SCORE = 0.005, 0.03, 0.2
 """The shares of the budget that these may take, unless the fewest episodes take more."""
-_FEWEST_EPISODES, _MOST_EPISODES = 2, 100
+_DEAR, _PATIENCE = 0.02, 0.15
+"""The shares of the budget at which an episode is dear, and at which one is taken never to end."""
+_MOST_EPISODES = 100
 
 
 @dataclass(frozen=True)
@@ -44,77 +46,98 @@ class Snapshot:
 
 
 class Standings:
-    """`candidates` grows as the contest starts more. `budget` gives the run's budget as it now stands."""
+    """Scores compare only while the environment, the measure and the cap on an episode stay as they were."""
 
-    def __init__(
-        self, judge: Judge, candidates: Mapping[str, Candidate], budget: Callable[[], Budget]
-    ) -> None:
-        self._judge, self._candidates, self._budget = judge, candidates, budget
-        self.best = Snapshot.of(next(iter(candidates.values())))
+    def __init__(self, field: Field) -> None:
+        self._field, first = field, field.running[0]
+        self._judge = Judge(first.trainer, _PATIENCE * field.most_steps)
+        self.best = Snapshot.of(first)
         self.evaluation: Evaluation | None = None
         """The best agent's score on fresh episodes, once the run is over."""
+        self._is_stale = self._is_decided = False
 
-    def curves(self) -> dict[str, allocation.Curve]:
-        return {each.name: each.curve(self._budget()) for each in self._running()}
+    @property
+    def best_value(self) -> float | None:
+        """The best agent's value of the run's measure."""
+        return self._judge.measure.sign * self.best.rank[0] if math.isfinite(self.best.rank[0]) else None
 
     def score(self, candidate: Candidate) -> Score:
-        """Score a candidate as it now is. If the environment has changed, the others are scored anew too."""
-        if any(each.trainer.log.env_changes.evaluation_changed for each in self._candidates.values()):
-            self.best = dataclasses.replace(self.best, rank=Snapshot.rank)
-            for each in self._candidates.values():
-                each.points, each.trainer.log.env_changes.evaluation_changed = [], False
-            for other in self._running():
-                if other is not candidate:
-                    self._score(other)
+        """Score a candidate as it now is."""
+        self._renew(but=candidate)
         return self._score(candidate)
 
-    def conclude(self, done: float, episodes: int) -> None:
-        """Hold a play-off, since the best score so far is also the luckiest. Then score its winner afresh."""
-        finalists = self._finalists(done)
-        if self._judge.by_episodes and len(finalists) > 1:
-            share = _FOR_THE_PLAY_OFF / len(finalists)
-            count = min(self._affordable(each.candidate, share) for each in finalists)
-            scores = [self._play(each, "play-off", count, self._opponents()) for each in finalists]
-            self.best = max(map(Snapshot.scored, finalists, scores), key=lambda each: each.rank)
-        elif self._judge.by_episodes:
-            self.best = finalists[0]
-        fresh = self._play(self.best, "fresh", episodes, self._opponents()[:1])
-        self.best, self.evaluation = dataclasses.replace(self.best, columns=fresh.columns), fresh.evaluation
+    def reopen(self) -> None:
+        """Note that the run goes on."""
+        self._is_decided = False
 
-    def verdict(self) -> str:
-        """Return the line that says what won."""
-        assert self.evaluation
-        best, (column, sign), budget = self.best, self._judge.measure, self._budget()
-        shares = {name: budget.share(each.spent) for name, each in self._candidates.items()}
+    def conclude(self, episodes: int) -> None:
+        """Hold a play-off, since the best score so far is also the luckiest. Then score its winner afresh."""
+        self._renew(but=None)
+        if not self._is_decided:
+            self.best, self._is_decided = self._play_off(), True
+        if (cost := self.best.candidate.episode_cost) and cost[1]:
+            episodes = int(max(1, min(episodes, _FOR_THE_FRESH_SCORE * self._field.budget.seconds / cost[1])))
+        fresh = self._play(self.best, "fresh", episodes, self._opponents()[:1])
+        self.evaluation = fresh.evaluation
+        self.best = dataclasses.replace(self.best, columns=fresh.columns)
+
+    def settle_for_the_latest(self) -> None:
+        """If the run ends before anyone has a score, take the agent that has had most."""
+        if not self.best.columns:
+            curves = self._field.curves()
+            self.best = Snapshot.of(self._field.candidates[max(curves, key=lambda name: curves[name].spent)])
+
+    def verdict(self) -> str | None:
+        """Return the line that says what won, once the run is over."""
+        if not self.evaluation:
+            return None
+        column, budget = self._judge.measure.column, self._field.budget
+        shares = {name: budget.share(each.spent) for name, each in self._field.candidates.items()}
         parts = [f"{name} {share / (sum(shares.values()) or 1):.0%}" for name, share in shares.items()]
         score = str(self.evaluation).replace(" episode", " fresh episode", 1)
         score += " against random play" if self._opponents() else ""
-        value = best.columns.get(column) if self._judge.by_episodes else sign * best.rank[0]
-        if column != "eval_return" and value is not None and math.isfinite(value):
+        value = self.best.columns.get(column) if self._judge.by_episodes else self.best_value
+        if column != "eval_return" and value is not None:
             score = f"{column} {value:,.4g} and {score}"
-        return f"{best.candidate.name} won, with {score}. The budget went to {', '.join(parts)}."
+        return f"{self.best.candidate.name} won, with {score}. The budget went to {', '.join(parts)}."
 
     def to_saved(self) -> dict[str, Any]:
-        best, fresh = self.best, self.evaluation
+        best = self.best
         return {
-            "points": {name: each.to_saved() for name, each in self._candidates.items()},
             "best": {"name": best.candidate.name, "steps": best.steps, "columns": dict(best.columns)},
             "rank": [x if math.isfinite(x) else None for x in best.rank],
-            "evaluation": fresh and dataclasses.asdict(fresh),
+            "measure": list(self._judge.measure),
+            "cap": self._judge.cap,
+            "is_decided": self._is_decided,
         }
 
     def restore(self, saved: Mapping[str, Any], policies: SavedPolicies) -> None:
-        for name, each in self._candidates.items():
-            each.restore(saved["points"].get(name, []))
         best = saved["best"]
-        candidate = self._candidates[best["name"]]
+        candidate = self._field.candidates[best["name"]]
         first, second = (-math.inf if x is None else float(x) for x in saved["rank"])
         earlier = saved_state.earlier_policies(policies, candidate.trainer.policies)
         self.best = Snapshot(candidate, earlier, int(best["steps"]), (first, second), best["columns"])
-        self.evaluation = saved["evaluation"] and Evaluation(**saved["evaluation"])
+        self._judge.cap, self._is_decided = int(saved["cap"]), bool(saved["is_decided"])
+        self._is_stale = saved["measure"] != list(self._judge.measure)
 
-    def _running(self) -> list[Candidate]:
-        return [each for each in self._candidates.values() if not each.failed]
+    def _renew(self, but: Candidate | None) -> None:
+        """If the scores so far no longer compare, score the best agent and every candidate `but` one anew."""
+        candidates = self._field.candidates.values()
+        logs = [each.trainer.log for each in candidates]
+        outgrown = self._judge.allow(max(max(log.lengths, default=0) for log in logs))
+        if not (outgrown or self._is_stale or any(log.env_changes.evaluation_changed for log in logs)):
+            return
+        self._is_stale = self._is_decided = False
+        for each in candidates:
+            each.points, each.trainer.log.env_changes.evaluation_changed = [], False
+        if self.best.columns and self._judge.by_episodes:
+            count = self._affordable(self.best.candidate, _FOR_A_SCORE)
+            self.best = self.best.scored(self._play(self.best, "eval", count, self._opponents()))
+        else:
+            self.best = dataclasses.replace(self.best, rank=Snapshot.rank)
+        for each in self._field.running:
+            if each is not but and each.has_learnt:
+                self._score(each)
 
     def _score(self, candidate: Candidate) -> Score:
         latest, opponents = Snapshot.of(candidate), self._opponents()
@@ -126,6 +149,25 @@ class Standings:
             self.best = latest.scored(score)
         return score
 
+    def _play_off(self) -> Snapshot:
+        """Return the winner among the best so far, and the latest agents of the leader and of whoever had most."""
+        field, best, curves = self._field, self.best, self._field.curves()
+        names = allocation.leader(curves, field.done), max(curves, key=lambda name: curves[name].spent)
+        finalists = [Snapshot.of(field.candidates[name]) for name in dict.fromkeys(names)]
+        if not best.columns:
+            return finalists[0]
+        finalists = [
+            each for each in finalists if (each.candidate, each.steps) != (best.candidate, best.steps)
+        ]
+        finalists.append(best)
+        count = min(
+            self._affordable(each.candidate, _FOR_THE_PLAY_OFF / len(finalists)) for each in finalists
+        )
+        if len(finalists) == 1 or count < 2 or not self._judge.by_episodes:
+            return best
+        scores = [self._play(each, "play-off", count, self._opponents()) for each in finalists]
+        return max(map(Snapshot.scored, finalists, scores), key=lambda each: each.rank)
+
     def _play(self, snapshot: Snapshot, series: str, episodes: int, opponents: list[Any]) -> Score:
         candidate = snapshot.candidate
         score = self._judge.score(candidate.trainer, snapshot.policies, series, episodes, opponents)
@@ -134,16 +176,19 @@ class Standings:
         return score
 
     def _affordable(self, candidate: Candidate, share: float) -> int:
-        """Return how many episodes a share of the budget buys, if they are as long as the candidate's last."""
+        """Return how many episodes a share of the budget buys, if they are as long as the candidate's last.
+
+        One episode says little, so there are two unless even one is dear.
+        """
         if candidate.episode_cost is None:
-            return _FEWEST_EPISODES
-        (steps, seconds), budget = candidate.episode_cost, self._budget()
+            return 1
+        (steps, seconds), budget = candidate.episode_cost, self._field.budget
         each = max(steps / budget.steps, seconds / budget.seconds, 1e-12)
-        return min(max(int(share / each), _FEWEST_EPISODES), _MOST_EPISODES)
+        return int(min(max(share / each, 1 if each > _DEAR else 2), _MOST_EPISODES))
 
     def _opponents(self) -> list[Any]:
         """Return random play and each candidate's latest agents if the learners play each other, and else nobody."""
-        trainers = [each.trainer for each in self._running()]
+        trainers = [each.trainer for each in self._field.running]
         mapping = trainers[0].plan.mapping
         if not mapping.is_game or sum(map(len, mapping.policies.values())) < 2:
             return []
@@ -151,13 +196,3 @@ class Standings:
         if not (mapping.self_play or any((row.get("opposed") or 0) > 0.5 for row in rows)):
             return []
         return [None, *(each.policies.players(each.policies.live()).by_agent for each in trainers)]
-
-    def _finalists(self, done: float) -> list[Snapshot]:
-        """Return the latest agents of the leader and of whoever had most, and the best so far. The first wins a tie."""
-        curves, best = self.curves(), self.best
-        names = dict.fromkeys(
-            [allocation.leader(curves, done), max(curves, key=lambda name: curves[name].spent)]
-        )
-        latest = [Snapshot.of(self._candidates[name]) for name in names]
-        is_new = all((each.candidate, each.steps) != (best.candidate, best.steps) for each in latest)
-        return [*latest, best] if is_new and best.rank > Snapshot.rank else latest

@@ -9,6 +9,7 @@ import sounder
 from sounder._cli import outcome, several_runs, training_flags
 from sounder._tools.interval import estimate
 from sounder._tools.seeds import train_seeds
+from sounder._training.results import VERDICT
 from sounder.errors import ConfigError
 
 
@@ -48,6 +49,9 @@ def _print_seeds(runs: list[dict[str, Any]], out: Path, best_by: str | None, as_
         codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
         spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
         print(f"{run['seed']:>6} {value:>12} {spent}  {run['stop_reason']}{codes}")
+    for run in runs:
+        if VERDICT in run:
+            print(f"Seed {run['seed']}: {run[VERDICT]}")
     firsts = {each["code"]: (run["seed"], each) for run in reversed(runs) for each in run["findings"]}
     for code, (seed, finding) in firsts.items():
         print(f"Seed {seed}: [{code}] {finding['message']}")

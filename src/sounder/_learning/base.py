@@ -1,5 +1,6 @@
 """What an algorithm is: settings, their defaults, what it declares, and an update."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -35,6 +36,8 @@ class Algorithm(Settings):
     """Who runs `update`, and when."""
     longest_first_horizon: ClassVar[float] = 333
     """The most that `grow_horizon` starts from, in steps."""
+    horizon_of_even_rewards: ClassVar[float] = math.inf
+    """The most that `limit_horizon` allows early in a run whose rewards are spread evenly over its steps."""
     shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
 
@@ -205,6 +208,8 @@ class OffPolicy(Algorithm):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class QLearning(OffPolicy):
     """An off-policy algorithm that learns the values of actions, and so can learn from other goals than those set."""
+
+    horizon_of_even_rewards = 200  # The error of a maximum over actions adds up over the whole horizon.
 
     hindsight: bool = setting(
         flag, "also replay steps as if a goal that was reached later had been set", False

@@ -22,6 +22,7 @@ _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 _RECENT_STEPS = 10_000
 _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
+_STEPS_FOR_A_STEP_AHEAD, _PAYOFFS_AHEAD, _STEPS_OF_EVIDENCE = 1000, 10, 50_000
 
 
 def discount(
@@ -29,6 +30,9 @@ def discount(
 ) -> float:
     """Return the discount for the update on this batch. `gap` gives its `reward_gap`."""
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
+    if algorithm.limit_horizon and algorithm.horizon_of_even_rewards < math.inf:
+        far_enough = _PAYOFFS_AHEAD * unevenness(state, batch), progress.steps / _STEPS_FOR_A_STEP_AHEAD
+        limit = min(limit, max(algorithm.horizon_of_even_rewards, *far_enough))
     if algorithm.grow_horizon and (grown := growth(state, progress)) < 1:
         last = min(limit, 1 / (1 - GAMMA))
         first = min(first_horizon(state, batch), algorithm.longest_first_horizon)
@@ -52,6 +56,19 @@ def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
     if "episode_steps" not in state:
         return math.inf
     return max(_SHORTEST, _EPISODES_AHEAD * state["episode_squares"] / state["episode_steps"])
+
+
+def unevenness(state: dict[str, float], batch: Batch) -> float:
+    """Return the mean square of recent rewards over the square of their mean size.
+
+    It is 1 if they are all as large, and n if one step in n pays. So it also shows a rare payoff among small costs.
+    """
+    sizes = np.abs(batch.rewards[batch.valid[:-1]], dtype=np.float64)
+    kept = max(0.0, 1 - len(sizes) / _STEPS_OF_EVIDENCE)
+    for name, amount in {"count": len(sizes), "sizes": sizes.sum(), "squares": sizes @ sizes}.items():
+        state[f"reward_{name}"] = kept * state.get(f"reward_{name}", 0.0) + float(amount)
+    total = state["reward_sizes"]
+    return state["reward_count"] / total * state["reward_squares"] / total if total else math.inf
 
 
 def reward_gap(state: dict[str, float], batch: Batch) -> float:

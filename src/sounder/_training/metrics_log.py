@@ -51,6 +51,7 @@ class MetricsLog:
         lowered = [each.policy.network.lowered for each in states]
         self.env_changes = EnvChanges(plan, [name for each in lowered if each for name in each.shared])
         self.infos = InfoColumns()
+        self.logged_by_hooks: set[str] = set()
         self.best_score = -math.inf
         """The score that a row must reach to make the best checkpoint."""
         self._diagnostics = [diagnostics.Diagnostics(each.policy) for each in states]

@@ -47,7 +47,7 @@ def summary(run: Run) -> dict[str, Any]:
         "seconds": run.seconds,
         "return_mean": run.metrics[-1]["return_mean"] if run.metrics else None,
         "findings": [asdict(finding) | {"message": finding.message} for finding in run.findings],
-    } | ({VERDICT: run.verdict, "eval_return": run.evaluation.mean} if run.evaluation else {})
+    } | ({VERDICT: run.verdict} if run.verdict else {})
 
 
 class Interrupted(KeyboardInterrupt):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sounder._algorithms import registry
+from sounder._algorithms.auto import Auto
 from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
@@ -96,11 +97,9 @@ def settings(
     _require_algorithm(name, algorithm)
     schema.require_known("setting", overrides, schema.names(Options) + schema.names(algorithm))
     changed = {key: value for key, value in overrides.items() if value is not None}
-    fields = (
-        {k: x for k, x in BEFORE_A_SETTING.items() if k in vars(algorithm)}
-        | fields
-        | schema.chosen(algorithm)
-    )
+    if not isinstance(algorithm, Auto):  # It leaves its settings open, for each candidate to resolve.
+        fields = {key: value for key, value in BEFORE_A_SETTING.items() if key in vars(algorithm)} | fields
+    fields |= schema.chosen(algorithm)
     fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
     given = {name: fields.get(name) for name in schedules.settings_in(algorithm)}
     _ask_again(_missing(config["code"], given))

@@ -70,7 +70,7 @@ class Transfer:
         scaling.mean[after] = saved.arrays["scaling/mean"][before] + shift
         scaling.scale[after] = saved.arrays["scaling/scale"][before]
         scaling.reward[:] = saved.arrays["scaling/reward"]
-        if self.old.heads.is_like(policy.architecture.heads):
+        if type(self.old.heads.critic) is type(policy.architecture.heads.critic):
             policy.value_offset = saved_offset(saved)
         before, after = np.append(before, -1), np.append(after, -1)  # The discounted reward.
         moments.mean[after] = saved.arrays["moments/mean"][before] + np.append(shift, 0)

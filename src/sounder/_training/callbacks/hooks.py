@@ -24,6 +24,8 @@ class Update:
 
     def __init__(self, steps: int, hooks: "Hooks") -> None:
         self.steps = steps
+        self.algo = hooks._plan.config.algorithm
+        """The settings that made this update. Under "auto" they tell the candidates apart."""
         self._hooks: Hooks | None = hooks
         self._stopped = False
 
@@ -67,7 +69,6 @@ class Hooks(Callback):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._measure = trainer.plan.measure
-        self._columns: set[str] = set()
         self._measured = False
 
     def on_update(self) -> None:
@@ -93,12 +94,12 @@ class Hooks(Callback):
     def log(self, name: str, value: Any) -> None:
         if not isinstance(name, str) or not name:
             raise ConfigError(f"update.log takes a column's name and then a number, not {name!r:.80} first.")
-        if name not in self._columns:
+        if name not in self._log.logged_by_hooks:
             if name.startswith(_RESERVED) or name in self.row():
                 raise ConfigError(
                     f"The column {name!r} is not the hook's to write. Log it under another name."
                 )
-            self._columns.add(name)
+            self._log.logged_by_hooks.add(name)
         try:
             self._trainer.policies.metrics.log(name, float(one_number(f"the value of {name!r}", value)))
         except Malformed as error:
