@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks import chaos, examples, exports, harness, healthy, imitation, memory, tune
+from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
 from benchmarks.games import speed as games_speed
@@ -37,6 +38,7 @@ _TABLES: dict[str, Callable[[], str]] = {
         suite: lambda suite=suite: learning.table(suite)
         for suite in ("classic", "ray", "memory", "sparse", "mujoco", "atari", "replay")
     },
+    "auto": auto.table,
     "suite": scores.table,
     "findings": scores.findings,
     "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),

@@ -20,8 +20,12 @@ def runs(side: str, task: str) -> list[dict[str, Any]]:
 
 def normalised(side: str, task: str) -> np.ndarray:
     """Of each seed."""
+    return normalise(task, runs(side, task))
+
+
+def normalise(task: str, results: list[dict[str, Any]]) -> np.ndarray:
     chance = statistics.fmean(run["return"] for run in runs("random", task))
-    return (np.array([run["return"] for run in runs(side, task)]) - chance) / (TASKS[task].good - chance)
+    return (np.array([run["return"] for run in results]) - chance) / (TASKS[task].good - chance)
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:

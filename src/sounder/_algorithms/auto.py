@@ -1,6 +1,6 @@
 """The settings of "auto", which is no algorithm of its own: it divides a budget among several."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,6 @@ class Auto(Algorithm):
     here goes to every candidate that leaves it unset.
     """
 
-    candidates: tuple[Any, ...] = setting(
+    candidates: Sequence[Any] = setting(
         _read_candidates, "the algorithms that auto chooses among (default: by the spaces and the budget)"
     )

@@ -33,9 +33,7 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
             "lr": Linear(1e-3),
             "gae_lambda": 0.9,
         }
-    elif task.memory:
-        own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 5, "lr": Linear(1e-3)}
-    elif task.self_play and not task.continuous:
+    elif task.memory or (task.self_play and not task.continuous):
         own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
     elif task.continuous:
         own = _continuous_defaults(given, task)

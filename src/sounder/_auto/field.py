@@ -44,7 +44,7 @@ class Field:
         self._is_ours = not auto.candidates
         self._may_grow = bool(saved["may_grow"]) if saved else self._is_ours and not config.init
         """Whether a larger budget may bring more candidates."""
-        self._entries = self._ours(saved) if self._is_ours else lineup.chosen_by_user(auto)
+        self._entries = self._ours(saved) if self._is_ours else lineup.chosen_by_user(auto.candidates)
         if saved:
             self._resume(saved)
         self._open_the_rest()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sounder._algorithms import registry
@@ -71,9 +71,9 @@ def read_candidate(given: Any) -> tuple[Algorithm, Any]:
     return algorithm, model
 
 
-def chosen_by_user(auto: Auto) -> list[Entry]:
+def chosen_by_user(candidates: Sequence[Any]) -> list[Entry]:
     """Return the user's candidates. Those of one algorithm are numbered."""
-    pairs = list(map(read_candidate, auto.candidates))
+    pairs = list(map(read_candidate, candidates))
     stems = [re.sub(r"[^\w-]", "_", registry.name_of(algorithm)).lower() for algorithm, _ in pairs]
     names = [f"{x}-{stems[: n + 1].count(x)}" if stems.count(x) > 1 else x for n, x in enumerate(stems)]
     return [Entry(name, *pair) for name, pair in zip(names, pairs, strict=True)]
@@ -92,8 +92,8 @@ def suited_to(config: Config, probe: Probe, most_steps: float) -> list[Entry]:
         return entries
     model = config.model
     if not (model and model.memory):
-        remembering = Model(**(schema.chosen(model) if model else {}) | {"memory": "lstm"})
-        entries.append(Entry("ppo-lstm", PPO(), remembering, reserve=True))
+        chosen: dict[str, Any] = (schema.chosen(model) if model else {}) | {"memory": "lstm"}
+        entries.append(Entry("ppo-lstm", PPO(), Model(**chosen), reserve=True))
     if config.algorithm.gamma is None:
         entries.append(Entry("ppo-short", PPO(gamma=_SHORT_GAMMA), reserve=True))
     return entries
@@ -119,7 +119,7 @@ def _replay_algorithm(config: Config, probe: Probe) -> DQN | SAC | TD3 | None:
     return kind(hindsight=True) if goals else kind()
 
 
-def with_common_settings(algorithm: Algorithm, auto: Auto) -> Algorithm:
+def with_common_settings(algorithm: Algorithm, auto: Algorithm) -> Algorithm:
     """Return the algorithm with the settings that were given to `Auto`, where it leaves them unset."""
     own, usual = schema.chosen(algorithm), vars(Algorithm())
     common = {name: vars(auto)[name] for name in usual if vars(auto)[name] != usual[name] and name not in own}

@@ -109,7 +109,7 @@ class Record:
         code |= {name: name_of(function) for name, function in functions_in(auto).items()}
         algo = {"name": "auto"} | {name: value for name, value in vars(auto).items() if name not in code}
         if algo["candidates"]:
-            entries = lineup.chosen_by_user(auto)
+            entries = lineup.chosen_by_user(algo["candidates"])
             algo["candidates"] = [entry.to_saved() for entry in entries]
             if None in algo["candidates"]:
                 code["algo"], algo["candidates"] = f"auto among {', '.join(x.name for x in entries)}", None

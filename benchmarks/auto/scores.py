@@ -1,0 +1,55 @@
+"""The saved runs of a minute each, as a table."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.suite import scores as suite
+from benchmarks.suite.tasks import HALVES
+
+_NAMES = {
+    "auto": '`"auto"`',
+    "ppo": "PPO, one core",
+    "replay": "SAC or DQN, one core",
+    "released": "0.1.0's PPO",
+}
+_RESAMPLES, _CLOSE = 2000, 0.9
+
+
+def runs(side: str, task: str) -> list[dict[str, Any]]:
+    return harness.load(f"auto-{side}").get(task, {}).get("runs", [])
+
+
+def _score(side: str, task: str) -> float:
+    return float(suite.normalise(task, runs(side, task)).mean())
+
+
+def _overall(scores: list[float]) -> str:
+    """Return the mean, with a 95% interval from resampling the tasks."""
+    means = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores))).mean(1)
+    return "**{:.2f}** ({:.2f} to {:.2f})".format(np.mean(scores), *np.percentile(means, [2.5, 97.5]))
+
+
+def table() -> str:
+    rows = []
+    for half, tasks in HALVES.items():
+        if not (ids := [task.id for task in tasks if runs("auto", task.id) and runs("ppo", task.id)]):
+            continue
+        better = {task: max(_score("ppo", task), _score("replay", task)) for task in ids}
+        close = sum(_score("auto", task) >= _CLOSE * better[task] for task in ids)
+        whole = [side for side in _NAMES if all(runs(side, task) for task in ids)]
+        cells = [_overall([_score(side, task) for task in ids]) if side in whole else None for side in _NAMES]
+        rows.append(
+            [f"**the {half} half**", *cells, None, f"**{close} of {len(ids)}** at {_CLOSE:.0%} or more"]
+        )
+        for task in ids:
+            cells = [
+                " / ".join(f"{x:.2f}" for x in suite.normalise(task, runs(side, task))) for side in _NAMES
+            ]
+            winners = " / ".join(run["verdict"].split()[0] for run in runs("auto", task))
+            share = f"{_score('auto', task) / better[task]:.0%}" if better[task] > 0 else None
+            rows.append([task, *cells, winners, share])
+    return harness.table(
+        ["task", *_NAMES.values(), "the winner", '`"auto"` over the better single one'], rows
+    )
