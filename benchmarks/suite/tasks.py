@@ -60,16 +60,16 @@ class Tally:
 
     def __init__(self, env_id: str, mission: bool = True) -> None:
         """Without `mission`, MiniGrid's observations leave out their text, for a side that cannot take it."""
-        os.environ["MUJOCO_GL"] = "disable"
-        for start, package in _PACKAGES.items():
-            if env_id.startswith(start):
-                module = importlib.import_module(package)
-                if env_id not in gymnasium.registry:
-                    module.register_envs()
         self._id, self._mission, self._steps = env_id, mission, 0
         self._episodes: list[tuple[int, float]] = []
 
     def make(self) -> gymnasium.Env:
+        os.environ["MUJOCO_GL"] = "disable"
+        for start, package in _PACKAGES.items():
+            if self._id.startswith(start):
+                module = importlib.import_module(package)
+                if self._id not in gymnasium.registry:
+                    module.register_envs()
         env = gymnasium.make(self._id)
         if self._id.startswith("MiniGrid") and not self._mission:
             env = gymnasium.wrappers.FilterObservation(env, ["direction", "image"])
