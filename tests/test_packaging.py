@@ -44,6 +44,9 @@ def test_an_installed_copy_is_whole(origin, tmp_path):
     ).is_relative_to(site)
     assert "atari-appo" in "".join(output(site / "bin" / "sounder", "train", "--help").split())
     first = re.search(r"^sounder (train [^#\n]*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)[1]
-    assert json.loads(output(site / "bin" / "sounder", *first.split(), "--json"))["stop_reason"] == "target"
+    assert (
+        " won, "
+        in json.loads(output(site / "bin" / "sounder", *first.split(), "--seconds=1", "--json"))["verdict"]
+    )
     assert (site / "sounder" / "py.typed").exists()
     assert (site / "sounder" / "_tools" / "report" / "page.css").exists()

@@ -46,7 +46,7 @@ _REPLAY = {
     "tau": 0.1,
 }
 _REPLAY |= {"sequence": 8, "burn_in": 2, "max_grad_norm": 10}
-_TWINS = _REPLAY | {"policy_delay": 2, "normalize_critics": True}
+_TWINS = _REPLAY | {"policy_delay": 2, "normalize_critics": True, "pessimism": 1}
 _OWN |= {
     "sac": _TWINS | {"temperature": 0.02},
     "td3": _TWINS | {"noise": 0.3},

@@ -290,6 +290,17 @@ def test_updates_per_step_holds_whatever_the_speeds_of_the_workers():
     assert sounder.evaluate(run.agent, Uneven).mean == 1
 
 
+@pytest.mark.parametrize("pessimism", [0, 0.25, 1])
+def test_pessimism_moves_a_value_from_the_critics_mean_to_the_lesser(pessimism):
+    class Watched(sounder.SAC):
+        def loss(self, steps):
+            steps.log("cautious", self.cautious([0 * steps.values + 2, 0 * steps.values + 10]))
+            return super().loss(steps)
+
+    run = train(Match, Watched(pessimism=pessimism, warmup=0), 64)
+    assert run.metrics[-1]["cautious"] == pytest.approx(6 - 4 * pessimism)
+
+
 def test_a_resumed_run_goes_on_with_its_target_network_and_its_count(tmp_path):
     env = suited("sac", lambda: Endless(limit=5))
     train(env, pinned("sac", lr=0.003), 3000, out=tmp_path)

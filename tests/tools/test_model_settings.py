@@ -57,7 +57,7 @@ def test_they_can_be_tuned():
     settings = space.apply({"algo": sounder.PPO(), "model": None, "envs": None}, values)
     assert settings["algo"] == sounder.PPO(weight_decay=0.1)
     assert settings["model"] == sounder.Model(
-        critic_hidden=(16,), critic_only=("b", "c"), distribution="beta"
+        critic_hidden=(16,), critic_only=("b", "c"), distribution="beta", layer_norm=False
     )
 
 

@@ -109,7 +109,7 @@ def test_new_critics_learn_before_they_may_change_the_policy():
 @pytest.mark.parametrize(("first", "second"), [("sac", "td3"), ("td3", "sac")])
 def test_critics_of_actions_keep_their_values_with_their_offset_and_their_gains(first, second):
     env = Match(Box(-1, 1, (9,)), Box(-1, 1, (1,)))
-    old = train(env, pinned(first, center_rewards=True), 640).agent
+    old = train(env, pinned(first, gamma=None), 640).agent
     new = train(env, pinned(second, normalize_rewards=False), 0, init=Partial(old)).agent
     new._policy.scaling.reward[:] = old._policy.scaling.reward
     assert old._policy.value_offset

@@ -36,7 +36,7 @@ class SAC(TwinCritics):
     target_entropy: float = setting(number(-1e6, 1e6), "in nats (default: by the actions)")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"temperature": 0.01}
+        return super().defaults(task) | {"temperature": 0.01, "pessimism": 0.5}
 
     def heads(self, spaces: Spaces) -> Heads:
         tuned = Parameter("log_temperature", group="policy")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
 _VALUE_GAIN = 0.25
-"""Scaled values differ little from one action to the next, and a critic that moves in small steps resolves that."""
+"""Values that are centred, and scaled for the default discount, are small. A critic resolves them in small steps."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,7 +49,7 @@ class TwinCritics(QLearning):
         return super().defaults(task) | {
             "optimizer": "muon",
             "lr": Linear(1e-3, 1e-4),
-            "pessimism": 0.5,
+            "pessimism": 1.0,
             "n_step": 1 if self.hindsight else 2,
             "tau": 0.02,
             "critic_warmup": 0,
@@ -62,7 +62,8 @@ class TwinCritics(QLearning):
         if not self.normalize_critics:
             return ActionCritics(2)
         action_gain = math.sqrt(max(1, spaces.features / max(1, spaces.continuous)))
-        return ActionCritics(2, True, action_gain, 1 if self.normalize_rewards is False else _VALUE_GAIN)
+        small_values = self.gamma is None and False not in (self.normalize_rewards, self.center_rewards)
+        return ActionCritics(2, True, action_gain, _VALUE_GAIN if small_values else 1)
 
     def cautious(self, values: Iterable[Tensor]) -> Tensor:
         """Return a value that lies between the mean of the critics' and the least of them."""

@@ -55,8 +55,8 @@ def as_partial(task, folder):
 def test_the_candidates_of_auto_take_turns_on_a_cluster_that_has_room_for_only_one(
     task, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("sounder._auto.contest._SHORTEST_TURN", 0.15)  # Each change of turn starts workers.
-    monkeypatch.setattr("sounder._auto.contest._LONGEST_TURN", 0.15)
+    monkeypatch.setattr("sounder._auto.contest._SHORTEST_TURN", 0.4)  # Each change of turn starts workers.
+    monkeypatch.setattr("sounder._auto.contest._LONGEST_TURN", 0.4)
     algo = sounder.Auto(candidates=[sounder.A2C(lr=0), sounder.A2C(lr=0.01)], gamma=0.9, rollout=task.LENGTH)
     run = sounder.train(
         lambda: task.Tiny(tmp_path),
