@@ -353,6 +353,12 @@ def test_what_cannot_work_is_refused_and_leaves_no_folder(candidates, options, m
     assert not (tmp_path / "run").exists()
 
 
+def test_a_mistake_in_a_later_candidate_leaves_nothing_in_the_way_of_the_next_attempt(tmp_path):
+    with pytest.raises(sounder.ConfigError, match="TD3 needs continuous actions"):
+        auto(Match, ["a2c", "td3"], out=tmp_path)
+    assert auto(Match, ["a2c", "ppo"], 64, out=tmp_path).verdict
+
+
 def test_the_command_its_config_and_its_report(tmp_path, capsys):
     flags = ["FrozenLake-v1", "--workers", "1", "--no-progress", "--json", "--out"]
     own = ["--candidates", "a2c,dqn", "--gamma", "0.9", "--hidden", "8", "--steps", "2500"]

@@ -73,6 +73,7 @@ class Contest:
         self.stop_reason = self._limit_reached()
         with self.signals.held():
             record.open([each.trainer for each in field.candidates.values()], field.spent.steps, self.display)
+            field.keep_folders()
             self._has_begun = self._is_open = True
             if not self.stop_reason:
                 self._standings.reopen()

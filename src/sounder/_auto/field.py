@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,6 +39,8 @@ class Field:
         self._config, self._resources, self._on_update = config, resources, on_update
         self._display, self._signals, self._said = display, signals, set[str]()
         self.candidates: dict[str, Candidate] = {}
+        self._has_started = False
+        resources.callback(self._remove_new_folders)
         self._probe = _look_at(config)
         auto = config.algorithm
         assert isinstance(auto, Auto)
@@ -48,6 +51,10 @@ class Field:
         if saved:
             self._resume(saved)
         self._open_the_rest()
+
+    def keep_folders(self) -> None:
+        """Note that the run has started. Until then, a mistake removes the folders of the new candidates."""
+        self._has_started = True
 
     @property
     def running(self) -> list[Candidate]:
@@ -109,6 +116,12 @@ class Field:
             "candidates": {name: each.to_saved() for name, each in self.candidates.items()},
             "may_grow": self._may_grow and self.most_steps < lineup.FEWEST_STEPS_TO_DIVIDE,
         }
+
+    def _remove_new_folders(self) -> None:
+        """They hold only untrained agents, and would be in the way of the next attempt."""
+        for plan in (each.trainer.plan for each in self.candidates.values()):
+            if plan.config.folder and not (self._has_started or plan.checkpoint):
+                shutil.rmtree(plan.config.folder.path, ignore_errors=True)
 
     def _ours(self, saved: Mapping[str, Any] | None) -> list[lineup.Entry]:
         """A resumed run keeps its candidates, whatever would be chosen now."""
