@@ -32,24 +32,22 @@ def _overall(scores: list[float]) -> str:
 
 
 def table() -> str:
-    rows = []
+    rows, sides = [], {side: name for side, name in _NAMES.items() if harness.load(f"auto-{side}")}
     for half, tasks in HALVES.items():
         if not (ids := [task.id for task in tasks if runs("auto", task.id) and runs("ppo", task.id)]):
             continue
         better = {task: max(_score("ppo", task), _score("replay", task)) for task in ids}
         close = sum(_score("auto", task) >= _CLOSE * better[task] for task in ids)
-        whole = [side for side in _NAMES if all(runs(side, task) for task in ids)]
-        cells = [_overall([_score(side, task) for task in ids]) if side in whole else None for side in _NAMES]
+        whole = [side for side in sides if all(runs(side, task) for task in ids)]
+        cells = [_overall([_score(side, task) for task in ids]) if side in whole else None for side in sides]
         rows.append(
             [f"**the {half} half**", *cells, None, f"**{close} of {len(ids)}** at {_CLOSE:.0%} or more"]
         )
         for task in ids:
             cells = [
-                " / ".join(f"{x:.2f}" for x in suite.normalise(task, runs(side, task))) for side in _NAMES
+                " / ".join(f"{x:.2f}" for x in suite.normalise(task, runs(side, task))) for side in sides
             ]
             winners = " / ".join(run["verdict"].split()[0] for run in runs("auto", task))
             share = f"{_score('auto', task) / better[task]:.0%}" if better[task] > 0 else None
             rows.append([task, *cells, winners, share])
-    return harness.table(
-        ["task", *_NAMES.values(), "the winner", '`"auto"` over the better single one'], rows
-    )
+    return harness.table(["task", *sides.values(), "the winner", '`"auto"` over the better single one'], rows)
