@@ -51,6 +51,16 @@ class Seed(WholeBond):
         return 3.0 * first * (1 - action) + 5 * self.held * over, over
 
 
+class Lease(WholeBond):
+    """Only the first choice counts: pay 1 a step for 300 steps and then get 2 for as long, or break even."""
+
+    def advance(self, action, rng):
+        self.held += action * (self.time == 0)
+        self.time += 1
+        leased = -1.0 if self.time <= 300 else 2.0
+        return leased if self.held else 1.0 - 2 * (self.time % 2), self.time == 600
+
+
 class Savers(Together):
     """Two agents, each with a bond of its own."""
 
@@ -108,6 +118,13 @@ def test_and_by_action_values(algo, env, length, steps):
 @pytest.mark.slow
 def test_and_where_one_choice_decides():
     assert learnt(Seed, "ppo", "200k", env_kwargs={"length": 150}) == 5
+
+
+@pytest.mark.slow
+def test_and_by_action_values_where_the_cost_and_the_payoff_are_both_steady():
+    assert (
+        learnt(Lease, "dqn", "100k", env_kwargs={"length": 600}, model=sounder.Model(hidden=(32, 32))) == 300
+    )
 
 
 @pytest.mark.slow
