@@ -71,12 +71,13 @@ class Contest:
         elif config.init:  # So that the run gives no worse an agent than it was given.
             self._standings.score(field.running[0])
         self.stop_reason = self._limit_reached()
+        if not self.stop_reason:
+            self._standings.reopen()
         with self.signals.held():
             record.open([each.trainer for each in field.candidates.values()], field.spent.steps, self.display)
             field.keep_folders()
             self._has_begun = self._is_open = True
             if not self.stop_reason:
-                self._standings.reopen()
                 self._save()
         if self.stop_reason:
             self._standings.conclude(options.eval_episodes)
@@ -145,7 +146,8 @@ class Contest:
         self._turn_ends = curves[candidate.name].spent + self._turns.get(candidate.name, _SHORTEST_TURN)
         # Steps of a worse policy than its own would only dilute a buffer.
         level = curves[candidate.name].trend()[0]
-        self._borrowers = [field.candidates[name] for name, x in curves.items() if x.trend()[0] < level]
+        behind = (field.candidates[name] for name, x in curves.items() if x.trend()[0] < level)
+        self._borrowers = [each for each in behind if lending.can_lend(trainer, each.trainer)]
         try:
             trainer.reclaim_workers()
             with trainer.turn():

@@ -3,10 +3,13 @@
 from sounder._training.trainer import Trainer
 
 
+def can_lend(lender: Trainer, borrower: Trainer) -> bool:
+    return _collects_in_order(lender) and _reads_alike(lender, borrower)
+
+
 def lend(lender: Trainer, borrower: Trainer, name: str) -> None:
-    """Add the lender's latest batch to the borrower's buffer, if it has one and they see the task alike."""
-    source = borrower.policies.states[0].algorithm.source
-    if source and lender.batches and _collects_in_order(lender) and _reads_alike(lender, borrower):
+    """Add the lender's latest batch to the borrower's buffer, if it has one. `can_lend` must hold."""
+    if (source := borrower.policies.states[0].algorithm.source) and lender.batches:
         source.borrow(lender.batches[0], name, lender.policies.states[0].updates)
 
 

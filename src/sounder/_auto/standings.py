@@ -67,7 +67,8 @@ class Standings:
         return self._score(candidate)
 
     def reopen(self) -> None:
-        """Note that the run goes on."""
+        """Note that the run goes on. Scores that no longer compare are renewed before they can be saved."""
+        self._renew(but=None)
         self._is_decided = False
 
     def conclude(self, episodes: int) -> None:
