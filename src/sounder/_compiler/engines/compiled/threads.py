@@ -7,6 +7,8 @@ has begun, so the result does not depend on the threads, and one that is kept fr
 import math
 import threading
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -169,9 +171,9 @@ def work(
     return progress[_VALID_STEPS]
 
 
-def _help(jobs: "SimpleQueue[tuple[Any, ...] | None]") -> None:
+def _help(jobs: "SimpleQueue[Callable[[], int] | None]") -> None:
     while job := jobs.get():
-        work.unchecked(*job)
+        job()
         del job  # Or its arrays would live until the next one.
 
 
@@ -180,7 +182,7 @@ class Threads:
 
     def __init__(self, cores: int) -> None:
         self.count = min(cores, usable_cores()) if cores > 1 else 1
-        self._jobs: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Callable[[], int] | None] = SimpleQueue()
         self._helpers = 0
 
     def run(self, threads: int, steps_taken: int, tasks: np.ndarray, *rest: Any) -> int:
@@ -194,7 +196,7 @@ class Threads:
             self._helpers += 1
         try:
             for thread in range(1, threads):
-                self._jobs.put((thread, *arguments))
+                self._jobs.put(partial(perform, thread, *arguments))
         finally:  # Ctrl-C must not leave helpers changing the weights while they are saved.
             valid = perform(0, *arguments)
         return valid
