@@ -15,7 +15,8 @@ POLYNOMIAL = 3.4445, -4.775, 2.0315
 SIZE = 0.2
 """The root mean square of a step at a rate of 1. It is about that of Adam's, so that one rate serves both."""
 LEAST_NORM = 1e-12
-_TINY = np.float32(1e-30)
+TINY = np.float32(1e-30)
+"""A smaller moment becomes 0. Those of an unused weight would decay into denormals, which are slow."""
 _SIGNATURE = (*[VECTOR] * 4, int64, *[float64] * 3)
 
 
@@ -44,7 +45,7 @@ def muon(
     for i in range(size):
         g = clip * gradient[i]
         m = momentum[i] + fade * (g - momentum[i])
-        momentum[i], scratch[i] = ZERO if abs(m) < _TINY else m, m + fade * (g - m)  # Nesterov's look ahead.
+        momentum[i], scratch[i] = ZERO if abs(m) < TINY else m, m + fade * (g - m)  # Nesterov's look ahead.
         square += scratch[i] * scratch[i]
     shrink = np.float32(1 / (math.sqrt(square) + LEAST_NORM))
     for i in range(size):

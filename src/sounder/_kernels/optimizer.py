@@ -17,14 +17,13 @@ from sounder._kernels.jit import (
     kernel,
     record_type,
 )
-from sounder._kernels.muon import call_muon
+from sounder._kernels.muon import TINY, call_muon
 
 ADAM, RMSPROP, SGD = range(3)
 RULES = {"adam": ADAM, "rmsprop": RMSPROP, "sgd": SGD, "muon": ADAM}
 """The rule of each optimizer, for all but its `matrices`."""
 BETA_1, BETA_2, RMSPROP_DECAY = 0.9, 0.999, 0.99
 NORM_EPSILON = 1e-6
-_TINY = np.float32(1e-30)  # The moments of an unused weight would decay into denormals, which are slow.
 _NONE = np.zeros(0, np.float32)
 
 
@@ -131,7 +130,7 @@ def adam(
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         m, v = first[i] + fade_1 * (g - first[i]), second[i] + fade_2 * (g * g - second[i])
-        first[i], second[i] = ZERO if abs(m) < _TINY else m, ZERO if v < _TINY else v
+        first[i], second[i] = ZERO if abs(m) < TINY else m, ZERO if v < TINY else v
         weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + least)
 
 
@@ -151,7 +150,7 @@ def rmsprop(
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         v = second[i] + fade * (g * g - second[i])
-        second[i] = ZERO if v < _TINY else v
+        second[i] = ZERO if v < TINY else v
         weights[i] = kept * weights[i] - rate * g / (np.sqrt(v + within) + beyond)
 
 
@@ -177,7 +176,7 @@ def sgd_with_momentum(
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         v = carried * velocity[i] + taken * g
-        velocity[i] = ZERO if abs(v) < _TINY else v
+        velocity[i] = ZERO if abs(v) < TINY else v
         weights[i] = kept * weights[i] - rate * (g + carried * v if nesterov else v)
 
 
