@@ -22,6 +22,7 @@ _COMMANDS = {
     "imitate": "train an agent to act as a teacher does",
     "resume": "continue or extend a run",
     "eval": "score a trained agent",
+    "compare": "score several agents and rules on the same episodes",
     "watch": "see an agent play, or record it",
     "report": "write an HTML page about runs",
     "export": "write an agent as ONNX, C or NumPy",

@@ -6,11 +6,16 @@ from typing import Any
 import sounder
 from sounder._cli import flags
 from sounder._runs.folder import RunFolder
+from sounder._tools.arena import Arena, Configs, choose_arena
 from sounder.errors import ConfigError
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder or a saved agent")
+    add_checkpoint(parser)
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint", default="latest", help="latest, best, or a step count (default: latest)"
     )
@@ -25,8 +30,13 @@ def agent(arguments: argparse.Namespace) -> Any:
 def add_play(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of a command that plays episodes."""
     add_agent(parser)
-    add_env(parser)
     flags.add_players(parser, "--player", "play that agent by random, ./RUN or FILE.py:FUNCTION")
+    add_episodes(parser)
+
+
+def add_episodes(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that say which episodes are played, and how."""
+    add_env(parser)
     parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
     parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
     parser.add_argument(
@@ -35,6 +45,12 @@ def add_play(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="take the likeliest action",
     )
+
+
+def add_scoring(parser: argparse.ArgumentParser, episodes: int) -> None:
+    parser.add_argument("--episodes", default=episodes, help=f"episodes to play (default: {episodes})")
+    parser.add_argument("--step-timeout", help="seconds after which a step or reset counts as hung")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def player(arguments: argparse.Namespace) -> Any:
@@ -54,13 +70,17 @@ def add_env(parser: argparse.ArgumentParser) -> None:
     flags.add_env_kwargs(parser)
 
 
-def env(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    """The environment to play in, and its arguments. The run's own arguments go only to its own environment."""
+def configs(arguments: argparse.Namespace) -> Configs:
+    """Return the run's config. A saved agent has none."""
     folder = RunFolder(arguments.run)
-    config = folder.config() if folder.config_file.exists() else {"code": {}, "env_kwargs": {}}
-    name = arguments.env or config.get("env")
-    if name is None:
-        used = f" This run used your own code, {config['code']['env']}." if "env" in config["code"] else ""
-        raise ConfigError(f"Name the environment with --env.{used}")
-    recorded = config["env_kwargs"] if name == config.get("env", name) else {}
-    return name, recorded | flags.env_kwargs(arguments)
+    return [(arguments.run, folder.config())] if folder.config_file.exists() else []
+
+
+def arena(arguments: argparse.Namespace) -> Arena:
+    return choose_arena(configs(arguments), arguments.env, flags.env_kwargs(arguments) or None)
+
+
+def env(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """Return the environment to play in, and its arguments."""
+    chosen = arena(arguments)
+    return chosen.env, chosen.kwargs

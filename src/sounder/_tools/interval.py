@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
         return f"{self.mean:,.2f}" + ("" if self.margin is None else f" ± {self.margin:,.2f}")
 
 
-def _t_quantile(freedom: int) -> float:
+def t_quantile(freedom: float) -> float:
     """Return the 97.5% quantile of t = sqrt(freedom) tan(angle). The angle's density is a power of its cosine."""
     edges = np.linspace(0, math.pi / 2, 20_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
@@ -35,4 +35,4 @@ def estimate(values: Sequence[float | None]) -> Estimate | None:
     if len(known) < 2:
         return Estimate(known[0], None) if known else None
     error = statistics.stdev(known) / math.sqrt(len(known))
-    return Estimate(statistics.fmean(known), _t_quantile(len(known) - 1) * error)
+    return Estimate(statistics.fmean(known), t_quantile(len(known) - 1) * error)

@@ -1,0 +1,1 @@
+"""`sounder.compare`: several players on the same episodes."""

@@ -1,0 +1,66 @@
+"""The columns of an evaluation, with a value for each episode."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sounder._config import schema
+from sounder._config.measure import Measure, read_best_by
+from sounder._envs.infos import numbers_in
+from sounder._rollout.outcomes import Evaluation, flags_among
+from sounder.errors import ConfigError, _unknown
+
+RETURN, LENGTH, INFO, TOTAL = "eval_return", "eval_length", "eval_info/", "eval_info_total/"
+_OF_TRAINING = {"return_mean": RETURN, "length_mean": LENGTH}
+"""The columns of training that have another name in an evaluation."""
+
+
+def read_measure(given: Any) -> Measure:
+    """Return the measure that `best_by` would name so. A column may be named with or without `eval_`."""
+    if given is None:
+        return Measure(RETURN)
+    column, sign = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
+    column = _OF_TRAINING.get(column, "eval_" + column.removeprefix("eval_"))
+    if column not in (RETURN, LENGTH) and not column.startswith((INFO, TOTAL, f"{RETURN}/")):
+        raise ConfigError(
+            f"measure must be {RETURN}, {LENGTH}, {INFO}NAME (a number in an episode's last info) or {TOTAL}NAME "
+            f"(its sum over the episode), after a - if lower is better. It cannot be {given!r}."
+        )
+    return Measure(column, sign)
+
+
+class Columns:
+    """It reads all the evaluations of one comparison in the same way."""
+
+    def __init__(self, evaluations: Iterable[Evaluation]) -> None:
+        every = list(evaluations)
+        self._flags = dict.fromkeys(flags_among(info for each in every for info in each.infos), 0.0)
+        self._names = list(dict.fromkeys(name for each in every for name in self._all(each)))
+
+    def require(self, column: str) -> None:
+        if column not in self._names:
+            raise _unknown("column of the episodes", column, self._names)
+
+    def values(self, evaluations: Sequence[Evaluation], column: str) -> np.ndarray:
+        """Return `[evaluation, episode]`. A flag or a total that is absent is 0, and any other number NaN."""
+        absent = 0.0 if column.startswith(TOTAL) else math.nan
+        return np.array(
+            [self._all(each).get(column, [absent] * len(each.returns)) for each in evaluations], float
+        )
+
+    def _all(self, evaluation: Evaluation) -> Mapping[str, Sequence[float]]:
+        last = [self._flags | numbers_in(info) for info in evaluation.infos]
+        names = dict.fromkeys(name for info in last for name in info)
+        return {
+            RETURN: evaluation.returns,
+            LENGTH: evaluation.lengths,
+            **{INFO + name: [info.get(name, math.nan) for info in last] for name in names},
+            **{TOTAL + name: sums for name, sums in getattr(evaluation, "totals", {}).items()},
+            **{
+                f"{RETURN}/{name}": own.returns
+                for name, own in evaluation.by_agent.items()
+                if len(own.returns) == len(evaluation.returns)
+            },
+        }

@@ -1,0 +1,123 @@
+"""`compare`: wiring, and the checks that make a comparison fair."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sounder._config import schema
+from sounder._models.model import Model
+from sounder._seeding import derive
+from sounder._tools.arena import choose_arena
+from sounder._tools.compare.columns import TOTAL, read_measure
+from sounder._tools.compare.entrants import Entrant, read_entrants
+from sounder._tools.compare.play import Host, Solos, Tournament
+from sounder._tools.compare.table import Comparison
+from sounder.errors import ConfigError
+
+_CHOOSING_SERIES, _MOST_OF_AUTO = ("eval", "play-off"), 100
+"""The series of episodes on which a run chooses among checkpoints or candidates, and how long "auto" makes one."""
+
+
+def compare(
+    players: Mapping[str, Any] | Sequence[Any],
+    env: Any = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    measure: str | None = None,
+    limits: Mapping[str, float] | None = None,
+    checkpoint: str | int = "latest",
+    deterministic: bool = True,
+    max_steps: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    cooperative: bool | None = None,
+    model: Model | Callable[..., Any] | None = None,
+    step_timeout: float | None = None,
+) -> Comparison:
+    """Play several players on the same episodes, those of `evaluate`, and return how they differ.
+
+    A player is an `Agent`, a `Run`, the path of an agent, a run or a folder of seeds, a function from an observation to
+    an action, "random", or a list with one of those for each seed. `env` and its arguments are by default those that
+    the runs recorded, and `env_kwargs` go over them. `measure` names a column as `best_by` does, and is by default the
+    return. `limits` are by default the runs' own.
+
+    In a game everyone plays everyone from every seat. If it is `cooperative`, each plays all seats at once instead.
+    By default it is taken to be so if the agents' returns rise and fall together.
+    """
+    episodes, seed = (
+        schema.read("episodes", schema.integer(2), episodes),
+        schema.read("seed", schema.integer(0), seed),
+    )
+    timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
+    judged, entrants = read_measure(measure), read_entrants(players, checkpoint, model)
+    seeds, held = range(seed, seed + episodes), _limits_of(entrants, limits)
+    _require_fresh(entrants, seeds)
+    arena = choose_arena([each for entrant in entrants for each in entrant.configs], env, env_kwargs)
+    if arena.missing:
+        raise ConfigError(
+            f"A run gave {arena.name} arguments that its folder could not record: {', '.join(arena.missing)}. Give "
+            "them again in env_kwargs, or name a function that makes the environment."
+        )
+    host = Host(
+        arena,
+        episodes=episodes,
+        seed=seed,
+        deterministic=deterministic,
+        max_steps=max_steps,
+        step_timeout=timeout,
+    )
+    played = _play(host, entrants, cooperative)
+    limited = dict.fromkeys(key for own in held.values() for key in own)
+    played.columns.require(judged.column)
+    scores, totals = played.scores(judged.column), {key: played.scores(TOTAL + key) for key in limited}
+    ratings = played.ratings(*judged) if isinstance(played, Tournament) else {}
+    partly = [
+        f"{name} had {judged.column} in {each.known} of {episodes} episodes, and its mean is over those."
+        for name, each in scores.items()
+        if 0 < each.known < episodes
+    ]
+    notes = list(dict.fromkeys([*arena.notes, *host.notes, *partly]))
+    return Comparison(scores, totals, judged, arena, seeds, held, ratings, notes)
+
+
+def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> Solos | Tournament:
+    if not host.seats:
+        if cooperative is not None:
+            raise ConfigError("cooperative is for games, and this environment has one agent.")
+        return Solos(host, entrants)
+    if cooperative or len(host.seats) < 2 or (cooperative is None and host.is_cooperative(entrants)):
+        host.notes.append(
+            "Each player took every seat, as a team, and scored the mean of its agents. For matches between the "
+            "players, pass cooperative=False (--no-cooperative)."
+        )
+        return Solos(host, entrants)
+    if len(entrants) < 2:
+        raise ConfigError(
+            "A game with opponents needs two players to compare. Add another, such as 'random'."
+        )
+    host.notes.append("Everyone played everyone from every seat. A mean is over those seats and opponents.")
+    return Tournament(host, entrants)
+
+
+def _limits_of(entrants: Sequence[Entrant], given: Any) -> dict[str, dict[str, float]]:
+    """Return each entrant's limits: those `given`, or else its own, and the strictest of the others' for the rest."""
+    if given is not None:
+        read = {str(key): schema.read(key, schema.number(), limit) for key, limit in given.items()}
+        return {entrant.name: dict(read) for entrant in entrants}
+    strictest: dict[str, float] = {}
+    for entrant in entrants:
+        strictest |= {key: min(limit, strictest.get(key, limit)) for key, limit in entrant.limits.items()}
+    return {entrant.name: strictest | entrant.limits for entrant in entrants}
+
+
+def _require_fresh(entrants: Sequence[Entrant], seeds: range) -> None:
+    """Refuse episodes on which a run chose its agent, since part of the score there is the luck that won."""
+    for name, config in (each for entrant in entrants for each in entrant.configs):
+        for series in _CHOOSING_SERIES:
+            first = derive(config.get("seed", 0), series)
+            if first < seeds.stop and seeds.start < first + max(
+                config.get("eval_episodes", 0), _MOST_OF_AUTO
+            ):
+                raise ConfigError(
+                    f"{name} chooses its best agent on the episodes from seed {first}, so those would flatter it. "
+                    "Compare with another seed."
+                )
