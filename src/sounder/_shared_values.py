@@ -35,6 +35,7 @@ class _Cell:
 
 
 _cells: weakref.WeakValueDictionary[str, _Cell] = weakref.WeakValueDictionary()
+_instances: "weakref.WeakSet[SharedValue]" = weakref.WeakSet()
 # While a worker runs, values are looked up by name: a module that it imports again makes its own objects.
 _visible: Mapping[str, Snapshot] | None = None
 _listener: "Callable[[SharedValue, str], np.ndarray] | None" = None
@@ -56,6 +57,7 @@ class SharedValue:
         self.name = name
         self._id = uuid.uuid4().hex
         self._cell = _cells[self._id] = _Cell(Snapshot.of(array, 0))
+        _instances.add(self)
 
     def get(self) -> np.ndarray:
         """The current array, read-only. It is a local read, cheap enough for every step."""
@@ -108,6 +110,7 @@ class SharedValue:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.name, self._id, array, version = state
         self._cell = _cells.setdefault(self._id, _Cell(Snapshot.of(array, version), owner=-1))
+        _instances.add(self)
 
     def __repr__(self) -> str:
         return f"SharedValue({self.name!r}, {self._cell.snapshot.array!r})"
@@ -137,6 +140,25 @@ def restore(values: Mapping[str, SharedValue], saved: Mapping[str, Snapshot]) ->
     for name in values.keys() & saved.keys():
         values[name].set(saved[name].array)
         values[name]._cell.snapshot = Snapshot(values[name].get(), saved[name].version)
+
+
+@contextlib.contextmanager
+def owning(values: Iterable[SharedValue]) -> Iterator[None]:
+    """Let a whole run that was sent to this process set these values. Afterwards they are as they came.
+
+    A module that this process imported again has made its own objects, which are joined to these by name.
+    """
+    cells = {value.name: value._cell for value in values}
+    before = {name: cell.snapshot for name, cell in cells.items()}
+    for value in list(_instances):
+        value._cell = cells.get(value.name, value._cell)
+    for cell in cells.values():
+        cell.owner = os.getpid()
+    try:
+        yield
+    finally:
+        for name, cell in cells.items():
+            cell.snapshot = before[name]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 import json
 import signal
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -69,3 +71,72 @@ def test_a_failing_seed_shows_the_users_error(command):
 @pytest.mark.parametrize("flags", ["--seeds 0", "--seeds many", "--jobs 2"])
 def test_bad_counts_are_refused(command, flags):
     assert command(f"train a2c envs.py:Match {flags}")[0] == 2
+
+
+SCRIPT = """
+import gymnasium as gym
+
+import sounder
+from levels import LEVEL, Paid, raise_level
+
+
+class Doubled(Paid):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 2 * reward, *rest
+
+
+gym.register("Doubled-v0", entry_point=Doubled)
+settings = dict(steps="64", envs=1, eval_env="Doubled-v0", env_kwargs={"base": 10}, jobs=1, progress=False)
+settings |= dict(shared=[LEVEL], on_update=raise_level)
+runs = sounder.train_seeds("Doubled-v0", sounder.A2C(rollout=16), seeds=[7, 3], **settings)
+print([(run.steps, run.path, run.agent.act(0) in (0, 1)) for run in runs], runs.scores, LEVEL.get())
+print(sounder.compare({"seeds": runs}, Doubled, episodes=2).to_dict()["players"]["seeds"]["seeds"])
+"""
+LEVELS = """
+import gymnasium as gym
+
+import sounder
+
+LEVEL = sounder.SharedValue("level", 0.0)
+
+
+def raise_level(update):
+    LEVEL.set(LEVEL.get() + 1)
+
+
+class Paid(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, base=0):
+        self.base = base
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.base + float(LEVEL.get()), True, False, {}
+"""
+
+
+@pytest.mark.slow
+def test_a_script_trains_seeds_with_its_own_environment_hooks_and_shared_values(tmp_path):
+    (tmp_path / "levels.py").write_text(LEVELS), (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    # Each seed starts at level 0, and its last evaluation comes before the hook's fourth call.
+    assert done.stdout == "[(64, None, True), (64, None, True)] [26.0, 26.0] 0.0\n2\n", done.stderr
+    assert sorted(path.name for path in tmp_path.glob("[!_]*")) == ["levels.py", "script.py"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"stesp": 1}, "Did you mean 'steps'"),
+        ({"lr": 1}, "a setting of the algorithm"),
+        ({"seeds": [1, 1]}, "different seeds"),
+        ({"resume": "auto"}, "together with out"),
+    ],
+)
+def test_bad_arguments_are_refused_before_a_process_starts(settings, words):
+    with pytest.raises(sounder.ConfigError, match=words):
+        sounder.train_seeds("CartPole-v1", **settings)

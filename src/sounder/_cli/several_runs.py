@@ -6,17 +6,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from sounder._config import schema
 from sounder._system import system
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", metavar="N", help="runs at once (default: usable cores / --workers)")
-
-
-def count(arguments: argparse.Namespace, name: str) -> int | None:
-    value = getattr(arguments, name)
-    return None if value is None else schema.read(name, schema.integer(), value)
 
 
 @contextlib.contextmanager

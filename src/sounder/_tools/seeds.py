@@ -1,79 +1,168 @@
-"""One setup trained on several seeds, each in a sub-folder."""
+"""One setup trained on several seeds, each in a process and a sub-folder of its own."""
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import os
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from sounder._api import train
+from sounder._config import schema
 from sounder._config.measure import Measure
+from sounder._envs.source import Source
+from sounder._learning.base import Algorithm
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
+from sounder._tools.interval import estimate
+from sounder._tools.settings import Settings, read_settings, train_here
 from sounder._training.display import Display, open_display
-from sounder._training.results import summary
+from sounder._training.results import VERDICT, Run, summary
+from sounder._workers.pool import pack_factory
 from sounder.errors import ConfigError, SounderError
 
-Settings = Mapping[str, Any]
-"""Arguments of `train`."""
+
+class Trained(NamedTuple):
+    """How a run ended. The `Run` stays `packed` until it is asked for, since its agent takes time to load."""
+
+    summary: dict[str, Any]
+    packed: bytes
 
 
-def seed_runs(settings: Settings, count: int, out: Path) -> list[Settings]:
-    """The runs of `count` seeds, from `settings["seed"]` upwards."""
-    seeds = range(settings["seed"], settings["seed"] + count)
-    return [{**settings, "seed": seed, "out": out / f"seed-{seed}"} for seed in seeds]
+class Seeds(Sequence[Run]):
+    """The `Run` of each seed. It prints as a table, and `compare` and `report` take it as it is."""
+
+    def __init__(self, trained: Sequence[Trained], path: Path | None, measure: Measure) -> None:
+        self._trained, self._measure, self.path = trained, measure, path
+
+    def __len__(self) -> int:
+        return len(self._trained)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._runs[index]
+
+    @functools.cached_property
+    def _runs(self) -> list[Run]:
+        return [pickle.loads(each.packed)() for each in self._trained]
+
+    @property
+    def scores(self) -> list[float | None]:
+        """Each seed's last value of the column that the runs are judged by."""
+        return [each.summary["score"] for each in self._trained]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return how the runs ended, in a form that JSON can hold."""
+        runs = [each.summary for each in self._trained]
+        score = estimate([run["return_mean"] for run in runs])
+        means = {"return_mean": score and score.mean, "interval": score and score.interval}
+        return {"path": self.path and str(self.path), **means, "runs": runs}
+
+    def __repr__(self) -> str:
+        runs = [each.summary for each in self._trained]
+        lines = [f"{'seed':>6} {'return':>12} {'steps':>13} {'seconds':>9}  stopped by"]
+        for run in runs:
+            value = "none" if run["return_mean"] is None else f"{run['return_mean']:,.2f}"
+            codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
+            spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
+            lines.append(f"{run['seed']:>6} {value:>12} {spent}  {run['stop_reason']}{codes}")
+        lines += [f"Seed {run['seed']}: {run[VERDICT]}" for run in runs if VERDICT in run]
+        firsts = {each["code"]: (run["seed"], each) for run in reversed(runs) for each in run["findings"]}
+        lines += [f"Seed {seed}: [{code}] {finding['message']}" for code, (seed, finding) in firsts.items()]
+        returns = [run["return_mean"] for run in runs if run["return_mean"] is not None]
+        if returns:
+            spread = f" (95% t interval over {len(returns)} seeds)" if len(returns) > 1 else ""
+            lines.append(f"Mean return {estimate(returns)}{spread}.")
+        own = estimate(self.scores)
+        if own and self._measure.column != "return_mean":
+            lines.append(f"Last {self._measure.column}: {own}.")
+        return "\n".join(lines if returns or own else [*lines, "No episode ended."])
 
 
-def _train(settings: Settings) -> dict[str, Any]:
+def seed_runs(settings: Settings, seeds: int | Sequence[int], out: Path | None) -> list[Settings]:
+    """Return the runs of these seeds, or of so many from `settings["seed"]` upwards."""
+    seeds = range(settings["seed"], settings["seed"] + seeds) if isinstance(seeds, int) else seeds
+    return [{**settings, "seed": seed, "out": out and out / f"seed-{seed}"} for seed in seeds]
+
+
+def _train(number: int, settings: Settings) -> tuple[int, Trained]:
     try:
-        run = train(**{**settings, "workers": settings["workers"] or 1, "progress": False, "resume": "auto"})
+        run = train_here({**settings, "resume": settings["out"] and "auto"})
     except ConfigError:
         raise
     except SounderError as error:
-        raise type(error)(f"In {settings['out']}: {error}") from None
-    return {
+        where = f"In {settings['out']}" if settings["out"] else f"With seed {settings['seed']}"
+        raise type(error)(f"{where}: {error}") from None
+    ended = {
         "seed": settings["seed"],
         **summary(run),
         "eval_return": run.metrics[-1].get("eval_return") if run.metrics else None,
         "score": Measure.of(settings).last_value(run.metrics),
     }
+    return number, Trained(ended, pack_factory(lambda: run))
 
 
-def _show(display: Display, runs: Sequence[Settings], results: Mapping[str, Any]) -> None:
+def _show(display: Display, runs: Sequence[Settings], results: Mapping[int, Trained]) -> None:
     if display.is_due():
         parts = [f"{len(results)} of {len(runs)} done"]
-        for run in runs:
-            if str(run["out"]) not in results and (rows := RunFolder(run["out"]).metrics()):
+        for number, run in enumerate(runs):
+            if number not in results and run["out"] and (rows := RunFolder(run["out"]).metrics()):
                 score = "" if rows[-1]["return_mean"] is None else f", return {rows[-1]['return_mean']:,.1f}"
                 parts.append(f"seed {run['seed']}: {rows[-1]['steps']:,} steps{score}")
         display.show(" | ".join(parts))
 
 
-def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> list[dict[str, Any]]:
-    """Train each run, or go on with it, and say how it ended. By default as many run at once as fit."""
-    results: dict[str, dict[str, Any]] = {}
-    width = min(len(runs), jobs or side_by_side.room_for(runs[0]))
+def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> list[Trained]:
+    """Train each run, or go on with it. By default as many run at once as fit."""
+    results: dict[int, Trained] = {}
+    width, env = min(len(runs), jobs or side_by_side.room_for(runs[0])), runs[0]["env"]
     with contextlib.closing(open_display(progress)) as display:
-        display.say(
-            f"{len(runs)} {'run' if len(runs) == 1 else 'runs'} on {runs[0]['env'].name}, {width} at a time"
-        )
+        task = env.name if isinstance(env, Source) else "a log"
+        display.say(f"{len(runs)} {'run' if len(runs) == 1 else 'runs'} on {task}, {width} at a time")
         side_by_side.run_all(
-            (functools.partial(_train, run) for run in runs),
+            (functools.partial(_train, number, run) for number, run in enumerate(runs)),
             width,
-            lambda result: results.update({result["path"]: result}),
+            lambda result: results.update([result]),
             lambda: _show(display, runs, results),
         )
         display.show(f"{len(runs)} of {len(runs)} done")
-    return [results[str(run["out"])] for run in runs]
+    return [results[number] for number in range(len(runs))]
+
+
+def read_jobs(jobs: Any) -> int | None:
+    return None if jobs is None else schema.read("jobs", schema.integer(), jobs)
+
+
+def _read_seeds(seeds: Any) -> int | Sequence[int]:
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        return schema.read("seeds", schema.integer(), seeds)
+    listed = schema.read("seeds", schema.several(schema.integer(0)), seeds)
+    if not listed or len(set(listed)) < len(listed):
+        raise ConfigError(f"seeds must be a count, or a list of different seeds, not {list(listed)}.")
+    return listed
 
 
 def train_seeds(
-    settings: Settings, count: int, out: Path, resume: bool, jobs: int | None
-) -> list[dict[str, Any]]:
-    if RunFolder(out).holds_run():
-        raise ConfigError(f"{out} holds a single run. Choose another folder for the seeds.")
-    if not resume and any(RunFolder(path).holds_run() for path in out.glob("seed-*")):
+    env: Any,
+    algo: str | Algorithm = "ppo",
+    *,
+    seeds: int | Iterable[int] = 3,
+    jobs: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: Literal["auto"] | None = None,
+    **settings: Any,
+) -> Seeds:
+    """Train one setup on several seeds, `jobs` at a time, and return the `Run` of each.
+
+    `seeds` is a list of them, or how many to take from `seed` upwards. `settings` are any of `train`'s. Each run has a
+    process of its own, with copies of your hooks and shared values, and the folder `out/seed-N` if there is an `out`.
+    """
+    every = read_settings(env, algo, {**settings, "out": out, "resume": resume})
+    folder = None if out is None else Path(out).expanduser()
+    runs = seed_runs(every, _read_seeds(seeds), folder)
+    if folder and RunFolder(folder).holds_run():
+        raise ConfigError(f"{folder} holds a single run. Choose another folder for the seeds.")
+    if folder and not resume and any(RunFolder(path).holds_run() for path in folder.glob("seed-*")):
         raise ConfigError(
-            f"{out} already holds seeds. Choose another folder, or continue with --resume auto."
+            f"{folder} already holds seeds. Choose another folder, or continue with resume='auto' (--resume auto)."
         )
-    return train_all(seed_runs(settings, count, out), jobs, settings["progress"])
+    return Seeds(train_all(runs, read_jobs(jobs), every["progress"]), folder, Measure.of(every))

@@ -69,7 +69,7 @@ def compare(
     limited = dict.fromkeys(key for own in held.values() for key in own)
     played.columns.require(judged.column)
     scores, totals = played.scores(judged.column), {key: played.scores(TOTAL + key) for key in limited}
-    ratings = played.ratings(*judged) if isinstance(played, Tournament) else {}
+    ratings = played.ratings(judged.column, judged.sign) if isinstance(played, Tournament) else {}
     partly = [
         f"{name} had {judged.column} in {each.known} of {episodes} episodes, and its mean is over those."
         for name, each in scores.items()

@@ -2,21 +2,25 @@
 
 import base64
 import json
+import os
 import time
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sounder._health.findings import Finding
+from sounder._runs import files
 from sounder._tools.interval import estimate
 from sounder._tools.report import charts
 from sounder._tools.report.charts import Plot
 from sounder._tools.report.markup import Markup, table, tag
-from sounder._tools.report.setups import Record, Setup, by_task, differing, text
+from sounder._tools.report.setups import Record, Setup, by_task, differing, group, read, text
 from sounder._training.results import VERDICT
 from sounder._version import __version__
+from sounder.errors import ConfigError
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _PHASES = {
@@ -248,7 +252,7 @@ def _section(task: str, setups: Sequence[Setup]) -> Markup:
     return tag("section", parts, _settings(setups), _time(setups), _diagnostics(setups))
 
 
-def page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
+def _page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
     """`problems` says why folders were left out."""
     kinds = ["search" if record.is_search else "run" for setup in setups for record in setup.records]
     counts = " and ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
@@ -267,3 +271,43 @@ def page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
         [_section(task, own) for task, own in by_task(setups).items()],
     ]
     return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en")
+
+
+def _paths(runs: Any) -> list[Path]:
+    if isinstance(runs, str | os.PathLike):
+        return [Path(runs).expanduser()]
+    if hasattr(runs, "path"):
+        if runs.path is None:
+            raise ConfigError("A report is made from folders, and this run has none. Train it with out=.")
+        return [runs.path]
+    if not isinstance(runs, Iterable) or isinstance(runs, Mapping):
+        raise ConfigError(f"report takes runs or the paths of their folders, not {runs!r:.80}.")
+    return [path for each in runs for path in _paths(each)]
+
+
+def _write(file: Path, data: bytes) -> None:
+    with files.writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    files.write_atomic(file.absolute(), data)
+
+
+def report(
+    *runs: Any, out: str | os.PathLike[str] | None = None, png: str | os.PathLike[str] | None = None
+) -> Path:
+    """Write one HTML page about runs and searches, and return its path.
+
+    Each of the `runs` is a folder that is or holds some, a result that has a `path`, or a list of those. The page is
+    `out`, or else `report.html`: in the folder if there is one, and here if there are several. `png` names a picture of
+    the learning curves.
+    """
+    if not (paths := _paths(runs)):
+        raise ConfigError("There is nothing to report on. Name a run, or a folder of runs.")
+    records, problems = read(paths)
+    for problem in problems:
+        warnings.warn(f"left out: {problem}", stacklevel=2)
+    setups, beside = group(records), paths[0] if len(paths) == 1 else Path()
+    file = Path(out or beside / "report.html").expanduser()
+    _write(file, _page(setups, problems).encode(errors="replace"))
+    if png:
+        _write(Path(png).expanduser(), charts.png(setups))
+    return file

@@ -4,25 +4,31 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
+from sounder._config import schema
 from sounder._config.measure import Measure
-from sounder._config.schedules import functions_in
 from sounder._config.schema import Settings
+from sounder._envs.source import Source
+from sounder._learning.base import Algorithm
 from sounder._runs import checkpoints, config, files, lock
 from sounder._runs.folder import RunFolder
-from sounder._tools import seeds, side_by_side
-from sounder._tools.interval import estimate
+from sounder._tools import side_by_side
+from sounder._tools.seeds import Seeds, read_jobs, seed_runs, train_all
+from sounder._tools.settings import defaults, read_settings
 from sounder._tools.tune import space as spaces
+from sounder._tools.tune.result import BEST, Tuning, describe
 from sounder._tools.tune.trial import open_study, run_trial
 from sounder._training.display import open_display
 from sounder.errors import CheckpointError, ConfigError, SounderError, _import_extra
 
-TRIAL_STEPS = 100_000
-_SETUP, _JOURNAL, _BEST = "tune.json", "trials.jsonl", "best.toml"
+TRIAL_STEPS, TRIALS, FRESH_SEEDS = 100_000, 30, 3
+_SETUP, _JOURNAL = "tune.json", "trials.jsonl"
 _FAILURES_AT_FIRST = 4
 _OF_ONE_RUN = ("seed", "workers", "steps", "seconds", "versions")
 _COMPARABLE = (
@@ -37,32 +43,59 @@ _COMPARABLE = (
     "init",
     "eval_env_kwargs",
 )
+_INCIDENTAL = (
+    "workers",
+    "compiled",
+    "device",
+    "backend",
+    "address",
+    "cpus_per_worker",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "on_env_error",
+    "step_timeout",
+    "max_restarts",
+    "track",
+    "progress",
+)
+"""The arguments of `train` that may change when a search goes on."""
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 Space = Mapping[str, spaces.Dimension]
 
 
 def _setup(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
-    """All that must stay the same for trials to be comparable."""
-    source, model = settings["env"], settings["model"]
+    """Return all that must stay the same for trials to be comparable. Other arguments count once they are given."""
+    env, model = settings["env"], settings["model"]
+    task = [env.name, dict(env.arguments), env.atari_options] if isinstance(env, Source) else [env]
     setup = {name: settings.get(name) for name in _COMPARABLE} | {
-        "env": [source.name, dict(source.arguments), source.atari_options, settings["eval_env"]],
+        "env": [*task, settings["eval_env"] and settings["eval_env"].name],
         "algo": repr(settings["algo"]),
         "model": model if model is None or callable(model) else vars(model),
         "space": dict(space),
     }
-    setup |= {name: value for name in ("policies", "self_play") if (value := settings.get(name))}
-    return json.loads(json.dumps(setup, default=lambda code: getattr(code, "__name__", str(code))))
+    for name, default in defaults().items():
+        value = settings[name]
+        is_given = value is not default and not (isinstance(value, list | dict) and not value)
+        if is_given and name not in (*setup, *_INCIDENTAL, "env_kwargs", "eval_env"):
+            setup[name] = value
+    text = json.dumps(setup, default=lambda code: getattr(code, "__name__", str(code)))
+    return json.loads(_ADDRESS.sub("", text))
 
 
 def _without_defaults(recorded: Any, settings: Any) -> Any:
     """The record of an algorithm or a model, less what is at its default: an older record lacks newer settings."""
     if not isinstance(settings, Settings):
         return recorded
-    defaults = {field.name: field.default for field in dataclasses.fields(cast(Any, settings))}
+    usual = {field.name: field.default for field in dataclasses.fields(cast(Any, settings))}
     if isinstance(recorded, dict):
-        return {k: v for k, v in recorded.items() if json.dumps(v) != json.dumps(defaults.get(k))}
-    unchanged = {f"{name}={default!r}" for name, default in defaults.items()}
-    return [part for part in re.split(r", |[()]", str(recorded)) if part and part not in unchanged]
+        return {k: v for k, v in recorded.items() if json.dumps(v) != json.dumps(usual.get(k))}
+    unchanged = {f"{name}={default!r}" for name, default in usual.items()}
+    return [
+        part
+        for part in re.split(r", |[()]", _ADDRESS.sub("", str(recorded)))
+        if part and part not in unchanged
+    ]
 
 
 def _claim(out: Path, settings: Mapping[str, Any], space: Space, resume: bool) -> None:
@@ -74,16 +107,16 @@ def _claim(out: Path, settings: Mapping[str, Any], space: Space, resume: bool) -
         return
     if not resume:
         raise ConfigError(
-            f"{out} already holds trials. Choose another folder, or continue with --resume auto."
+            f"{out} already holds trials. Choose another folder, or continue with resume='auto' (--resume auto)."
         )
     earlier = files.read_json(out / _SETUP)
     checkpoints.require_known_format(earlier.get("format"), out / _SETUP)
-    for name, value in setup.items():
-        kind = settings.get(name)
+    for name in [*setup, *earlier.keys() - setup.keys() - {"format"}]:
+        kind, value = settings.get(name), setup.get(name)
         if _without_defaults(earlier.get(name), kind) != _without_defaults(value, kind):
             raise ConfigError(
                 f"The trials in {out} had {name} {earlier.get(name)}, not {value}, so they cannot be "
-                "compared with new ones. Repeat the earlier command, or choose another folder."
+                "compared with new ones. Repeat the earlier settings, or choose another folder."
             )
 
 
@@ -99,12 +132,6 @@ def _earlier_trials(journal: Path) -> tuple[list[dict[str, Any]], int]:
     except (LookupError, TypeError, ValueError, AssertionError) as error:
         raise CheckpointError(f"{journal} is damaged: {error!r}.") from error
     return [t.user_attrs["outcome"] for t in study.trials if "outcome" in t.user_attrs], len(study.trials)
-
-
-def describe(outcome: Mapping[str, Any]) -> str:
-    if outcome["kind"] != "sampled":
-        return f"the {outcome['kind']}"
-    return " ".join(f"{name}={value}" for name, value in outcome["values"].items())
 
 
 def _best(outcomes: list[dict[str, Any]], settings: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -160,64 +187,87 @@ def _write_best(run: Path, file: Path) -> None:
     files.write_atomic(file, config.dumps({"format": checkpoints.FORMAT, **kept}).encode())
 
 
-def _summary(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = [run["score"] for run in runs]
-    score = estimate(scores)
-    return {"scores": scores, "mean": score and score.mean, "interval": score and score.interval}
-
-
 def tune(
-    settings: Mapping[str, Any],
-    space: Space,
-    out: Path,
+    env: Any,
+    algo: str | Algorithm = "ppo",
     *,
-    trials: int,
-    fresh_seeds: int,
-    jobs: int | None,
-    resume: bool,
-) -> dict[str, Any]:
-    """`settings`, the arguments of `train`, are the start. Every trial runs to the end of its budget."""
+    trials: int = TRIALS,
+    vary: Mapping[str, Any] | Iterable[str] = (),
+    fix: Iterable[str] = (),
+    only: bool = False,
+    seeds: int = FRESH_SEEDS,
+    jobs: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: Literal["auto"] | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Search for good settings, starting from those given, and train the best again on some fresh `seeds`.
+
+    `settings` are any of `train`'s, and `steps` (100,000) or `seconds` is the budget of one trial. `vary` has, by a
+    setting's name, a list of choices, "log:LOW:HIGH" or "uniform:LOW:HIGH". Those are searched beside the algorithm's
+    usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept.
+    """
     _import_extra("optuna", "tune")
-    if settings["steps"] == 0:
+    start = read_settings(env, algo, {**settings, "out": out, "resume": resume})
+    if start["steps"] == 0:
         raise ConfigError("A trial needs more than 0 steps.")
-    budget = settings["steps"] or (None if settings["seconds"] else TRIAL_STEPS)
-    settings = {**settings, "steps": budget, "target": None}
-    spaces.apply(settings, dict.fromkeys(space))
-    with lock.lock_folder(out):
-        _claim(out, settings, space, resume)
+    budget = start["steps"] or (None if start["seconds"] else TRIAL_STEPS)
+    start |= {"steps": budget, "target": None, "out": None, "resume": None}
+    space = spaces.build(start["algo"], vary or (), fix or (), only)
+    spaces.apply(start, dict.fromkeys(space))
+    trials, seeds = (
+        schema.read("trials", schema.integer(), trials),
+        schema.read("seeds", schema.integer(), seeds),
+    )
+    jobs, kept = read_jobs(jobs), None if out is None else Path(out).expanduser()
+    with contextlib.ExitStack() as stack:
+        folder = kept or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(lock.lock_folder(folder))
+        _claim(folder, start, space, bool(resume))
         try:
-            outcomes = _search(settings, space, out / _JOURNAL, trials, jobs)
-            if (best := _best(outcomes, settings)) is None:
+            outcomes = _search(start, space, folder / _JOURNAL, trials, jobs)
+            if (best := _best(outcomes, start)) is None:
                 raise _all_failed(outcomes)
         except SounderError:
-            _release_if_unused(out, settings)
+            _release_if_unused(folder, start)
             raise
-        # The best of many noisy scores is partly luck, so it is measured again, beside the start.
-        entrants = [best, *(o for o in outcomes if o["kind"] == "start" != best["kind"] and "error" not in o)]
-        runs = [
-            run
-            for each in entrants
-            for run in seeds.seed_runs(
-                spaces.apply(settings, each["values"]),
-                fresh_seeds,
-                out / ("start" if each["kind"] == "start" else f"trial-{each['trial']}"),
-            )
-        ]
-        results = seeds.train_all(runs, jobs, settings["progress"])
-        _write_best(runs[0]["out"], out / _BEST)
-    again = {"best": _summary(results[:fresh_seeds])}
-    if len(entrants) > 1:
-        again["start"] = _summary(results[fresh_seeds:])
-    limits = {name: settings[name] for name in ("steps", "seconds") if settings[name]}
-    places = {"path": str(out), "config": str(out / _BEST)}
-    measure = Measure.of(settings)
-    judged = {"measure": measure.column, "lower_is_better": measure.sign < 0}
-    judged["functions"] = list(functions_in(spaces.apply(settings, best["values"])["algo"]))
-    return places | judged | {"budget": limits, "best": best, "fresh": again, "trials": outcomes}
+        fresh = _on_fresh_seeds(start, best, outcomes, seeds, jobs, kept)
+        if kept and (path := fresh["best"].path):
+            _write_best(path / f"seed-{start['seed']}", kept / BEST)
+    return Tuning(spaces.apply(start, best["values"]), best, outcomes, fresh, kept)
+
+
+def _on_fresh_seeds(
+    start: Mapping[str, Any],
+    best: dict[str, Any],
+    outcomes: list[dict[str, Any]],
+    seeds: int,
+    jobs: int | None,
+    out: Path | None,
+) -> dict[str, Seeds]:
+    """Train the best trial again, beside the start, since the best of many noisy scores is partly luck."""
+    entrants = {"best": best}
+    for each in outcomes:
+        if each["kind"] == "start" and each is not best and "error" not in each:
+            entrants["start"] = each
+    folders = {
+        name: out and out / ("start" if each["kind"] == "start" else f"trial-{each['trial']}")
+        for name, each in entrants.items()
+    }
+    runs = [
+        run
+        for name, each in entrants.items()
+        for run in seed_runs(spaces.apply(start, each["values"]), seeds, folders[name])
+    ]
+    trained = train_all(runs, jobs, start["progress"])
+    return {
+        name: Seeds(trained[n * seeds : (n + 1) * seeds], folders[name], Measure.of(start))
+        for n, name in enumerate(entrants)
+    }
 
 
 def _release_if_unused(out: Path, settings: Mapping[str, Any]) -> None:
-    """Let the mended command use the same folder, if there is no score to keep."""
+    """Let the mended call use the same folder, if there is no score to keep."""
     if _best(_earlier_trials(out / _JOURNAL)[0], settings) is None:
         (out / _JOURNAL).unlink()
         (out / _SETUP).unlink()

@@ -58,13 +58,26 @@ def _readers(algorithm: Algorithm) -> dict[str, schema.Reader]:
     return {field.name: field.metadata["reader"] for field in fields if "reader" in field.metadata}
 
 
-def _parse(name: str, text: str, reader: schema.Reader) -> Dimension:
+def _choices(name: str, given: Iterable[Any], reader: schema.Reader) -> list[str]:
+    choices = [",".join(map(str, x)) if isinstance(x, list | tuple) else str(x).strip() for x in given]
+    if not choices:
+        raise ConfigError(f"There are no choices for {name}.")
+    for choice in choices:
+        schema.read(name, reader, choice)
+    return choices
+
+
+def _parse(name: str, text: Any, reader: schema.Reader) -> Dimension:
+    """`text` is one of the `FORMS`, or a list of choices."""
+    if isinstance(text, list | range):
+        return _choices(name, text, reader)
+    if not isinstance(text, str):
+        raise ConfigError(
+            f"To vary {name}, give a list of choices, or a range as 'log:LOW:HIGH' or 'uniform:LOW:HIGH', not {text!r}."
+        )
     form, *ends = text.split(":")
     if form not in ("log", "uniform"):
-        choices = [choice.strip() for choice in text.split("/" if "/" in text else ",")]
-        for choice in choices:
-            schema.read(name, reader, choice)
-        return choices
+        return _choices(name, text.split("/" if "/" in text else ","), reader)
     values = [schema.read(name, reader, end) for end in ends]
     numeric = len(values) == 2 and all(type(value) in (int, float) for value in values)
     if not numeric or not values[0] < values[1] < float("inf") or (form == "log" and values[0] <= 0):
@@ -72,8 +85,24 @@ def _parse(name: str, text: str, reader: schema.Reader) -> Dimension:
     return Range(values[0], values[1], form == "log")
 
 
-def build(algorithm: Algorithm, vary: Iterable[str], fix: Iterable[str], only: bool) -> dict[str, Dimension]:
-    """The algorithm's own space unless `only`, less the names in `fix`, plus each NAME=FORM in `vary`."""
+def _forms(vary: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    if isinstance(vary, Mapping):
+        return dict(vary)
+    forms = {}
+    for item in [vary] if isinstance(vary, str) else vary:
+        name, equals, text = str(item).partition("=")
+        if not equals:
+            raise ConfigError(
+                f"vary takes NAME=FORM, or a dict of those, not {item!r}. The forms are {FORMS}."
+            )
+        forms[name] = text
+    return forms
+
+
+def build(
+    algorithm: Algorithm, vary: Mapping[str, Any] | Iterable[str], fix: Iterable[str], only: bool
+) -> dict[str, Dimension]:
+    """Return the algorithm's own space unless `only`, less the names in `fix`, plus the forms in `vary`."""
     if isinstance(algorithm, Auto):
         raise ConfigError("tune needs one algorithm. Train with auto first, and tune the one that wins.")
     readers = _readers(algorithm)
@@ -81,17 +110,14 @@ def build(algorithm: Algorithm, vary: Iterable[str], fix: Iterable[str], only: b
     texts = {name: text for name, text in usual.items() if name in readers}
     if getattr(algorithm, "objective", None) == "kl":
         texts.pop("clip", None)
+    fix = [fix] if isinstance(fix, str) else fix
     fixed = [name.strip().replace("-", "_") for names in fix for name in names.split(",")]
     schema.require_known("setting", fixed, readers)
     texts = {name: text for name, text in texts.items() if name not in fixed}
-    for item in vary:
-        name, equals, text = item.partition("=")
-        if not equals:
-            raise ConfigError(f"--vary takes NAME=FORM, not {item!r}. The forms are {FORMS}.")
-        texts[name.replace("-", "_")] = text
+    texts |= {name.replace("-", "_"): form for name, form in _forms(vary).items()}
     schema.require_known("setting", texts, readers)
     if not texts:
-        raise ConfigError("Nothing is left to search. Add a setting with --vary NAME=FORM.")
+        raise ConfigError("Nothing is left to search. Add a setting to vary (--vary NAME=FORM).")
     return {name: _parse(name, text, readers[name]) for name, text in texts.items()}
 
 
@@ -117,7 +143,7 @@ def apply(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, A
         changed = dataclasses.replace(changed, lr=Linear(changed.lr))
     if shape := {name: value for name, value in values.items() if name in schema.names(Model)}:
         if callable(model):
-            raise ConfigError(f"--model is a whole network, so {', '.join(shape)} cannot vary.")
+            raise ConfigError(f"The model is a whole network, so {', '.join(shape)} cannot vary.")
         model = dataclasses.replace(model or Model(), **shape)
     envs = Options(envs=values.get("envs", settings["envs"])).envs
     return {**settings, "algo": changed, "model": model, "envs": envs}

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sounder._api import train
 from sounder._config.measure import Measure
 from sounder._seeding import derive
+from sounder._tools.settings import train_here
 from sounder._tools.tune import space as spaces
 from sounder.errors import ConfigError, SounderError, _import_extra
 
@@ -46,6 +46,7 @@ class _Referee:
         self._steps, self._seconds = settings["steps"], settings["seconds"]
         self._measure = Measure.of({name: settings.get(name) for name in ("best_by", "self_play")})
         self._stage, self._started = 0, 0.0
+        self.has_pruned = False
 
     def __call__(self, update: "Update") -> None:
         self._started = self._started or time.perf_counter()
@@ -60,12 +61,13 @@ class _Referee:
             self._stage = stage
             self._trial.report(score, stage)
             if self._may_prune and self._trial.should_prune():
+                self.has_pruned = True
                 update.stop()
 
 
 def _why_unscored(run: "Run") -> str:
     unknown = (finding.message for finding in run.findings if finding.code == "measure_missing")
-    return next(unknown, "No episode ended. Give each trial more --steps.")
+    return next(unknown, "No episode ended. Give each trial more steps.")
 
 
 def run_trial(
@@ -82,15 +84,14 @@ def run_trial(
         else dict.fromkeys(space if kind == "defaults" else ())
     )
     outcome = {"trial": trial.number, "kind": kind, "values": values, "score": None}
+    referee = _Referee(trial, settings, may_prune=kind == "sampled")
     arguments: dict[str, Any] = spaces.apply(settings, values) | {
         "seed": derive(settings["seed"], "trial", index),
-        "workers": settings["workers"] or 1,
-        "on_update": _Referee(trial, settings, may_prune=kind == "sampled"),
+        "on_update": [*settings["on_update"], referee],
         "track": None,
-        "progress": False,
     }
     try:
-        run = train(**arguments)
+        run = train_here(arguments)
     except SounderError as error:
         if kind == "start" and isinstance(error, ConfigError):
             raise
@@ -98,7 +99,7 @@ def run_trial(
     else:
         outcome["score"] = measure.last_value(run.metrics)
         outcome["findings"] = [finding.code for finding in run.findings]
-        outcome["state"] = "pruned" if run.stop_reason == "stopped" else "complete"
+        outcome["state"] = "pruned" if referee.has_pruned else "complete"
         if outcome["score"] is None:
             outcome |= {"state": "failed", "error": _why_unscored(run)}
     trial.set_user_attr("outcome", outcome)

@@ -1,0 +1,85 @@
+"""What a search for settings gives its caller."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sounder._config.measure import Measure
+from sounder._config.schedules import functions_in
+from sounder._learning.base import Algorithm
+from sounder._tools.interval import estimate
+from sounder._tools.seeds import Seeds
+from sounder._tools.settings import Settings
+
+BEST = "best.toml"
+
+
+def describe(outcome: Mapping[str, Any]) -> str:
+    if outcome["kind"] != "sampled":
+        return f"the {outcome['kind']}"
+    return " ".join(f"{name}={value}" for name, value in outcome["values"].items())
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """`algo`, `model` and `envs` are the arguments of `train` that won.
+
+    `trials` has each trial's `values`, `score` and `state`, and `best` is one of them. `fresh` has the runs on fresh
+    seeds: those of the "best" and, if that is another, of the "start".
+    """
+
+    _settings: Settings
+    best: dict[str, Any]
+    trials: list[dict[str, Any]]
+    fresh: dict[str, Seeds]
+    path: Path | None
+
+    @property
+    def algo(self) -> Algorithm:
+        return self._settings["algo"]
+
+    @property
+    def model(self) -> Any:
+        return self._settings["model"]
+
+    @property
+    def envs(self) -> int | None:
+        return self._settings["envs"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the search's result in a form that JSON can hold."""
+        measure = Measure.of(self._settings)
+        return {
+            "path": self.path and str(self.path),
+            "config": self.path and str(self.path / BEST),
+            "measure": measure.column,
+            "lower_is_better": measure.sign < 0,
+            "functions": list(functions_in(self.algo)),
+            "budget": {name: self._settings[name] for name in ("steps", "seconds") if self._settings[name]},
+            "best": self.best,
+            "fresh": {name: _summary(runs) for name, runs in self.fresh.items()},
+            "trials": self.trials,
+        }
+
+    def __repr__(self) -> str:
+        best, measure = self.best, Measure.of(self._settings)
+        states = Counter(trial["state"] for trial in self.trials)
+        counts = ", ".join(f"{count} {state}" for state, count in states.items())
+        scores = {name: estimate(runs.scores) for name, runs in self.fresh.items()}
+        lines = [
+            f"{len(self.trials)} trials: {counts}. Scores are the last {measure.column}.",
+            f"Best: trial {best['trial']}, which scored {best['score']:,.2f} with {describe(best)}.",
+            "On fresh seeds, with a 95% t interval:",
+            *(f"  {name:<6} {score or 'no score'}" for name, score in scores.items()),
+        ]
+        won, start = scores["best"], scores.get("start")
+        if won and start and measure.sign * won.mean <= measure.sign * start.mean:
+            lines.append("The best trial was lucky: the start did as well.")
+        return "\n".join(lines)
+
+
+def _summary(runs: Seeds) -> dict[str, Any]:
+    score = estimate(runs.scores)
+    return {"scores": runs.scores, "mean": score and score.mean, "interval": score and score.interval}
