@@ -54,6 +54,23 @@ def test_seeds_are_grouped_and_setups_compared(command):
     assert words.index("It is flat. Why. Do this.") < words.index("Maze-v0") < words.index("Other-v0")
 
 
+def test_each_candidate_is_labelled_by_its_own_run_of_auto(command):
+    for name, seed, steps in (("a", 0, 100), ("b", 1, 100), ("c", 0, 200)):
+        folder = write_run(f"runs/{name}", [1], verdict=[f"{name} is done."])
+        folder.write_config({"env": "Maze-v0", "steps": steps, "seed": seed, "algo": "auto"})
+        write_run(f"runs/{name}/candidates/ppo", [1], seed)
+    found = setups.group(setups.read([Path("runs")])[0])
+    assert [(setup.label, len(setup.records)) for setup in found] == [
+        ("auto steps=100", 2),
+        ("auto steps=100: ppo", 2),
+        ("auto steps=200", 1),
+        ("auto steps=200: ppo", 1),
+    ]
+    words = words_of(sounder.report("runs/a", [Path("runs/b"), "runs/c"], out="page.html"))
+    assert "3 runs in 2 setups" in words
+    assert "auto steps=100 seed 1 b is done. auto steps=200 c is done." in words
+
+
 def test_the_band_spans_the_seeds_as_far_as_all_have_run(command):
     write_run("runs/0", [0, 10, 99]), write_run("runs/1", [2, 30], seed=1)
     grouped = setups.group(setups.read([Path("runs")])[0])

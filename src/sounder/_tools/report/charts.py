@@ -49,9 +49,14 @@ def colour(setup: Setup) -> str:
     return _COLOURS[setup.number % len(_COLOURS)]
 
 
+def line_style(setup: Setup) -> Any:
+    """Return the style that sets apart setups of one colour, by a name that matplotlib and CSS share."""
+    return ("solid", "dashed", "dotted")[setup.number // len(_COLOURS) % 3]
+
+
 def own_measures(setups: Sequence[Setup]) -> list[Plot]:
     """The columns that `best_by` names, other than the returns."""
-    measures = dict.fromkeys(Measure.of(setup.settings) for setup in setups)
+    measures = dict.fromkeys(Measure.of(setup.settings)[:2] for setup in setups)
     return [
         Plot(f"{column} (lower is better)" if sign < 0 else column, "steps", column)
         for column, sign in measures
@@ -96,7 +101,7 @@ def _draw_setup(axes: Any, setup: Setup, plot: Plot, each_seed: bool) -> None:
         if (known := ~np.isnan(x + y)).any():
             curves.append((x[known], y[known]))
     style = {"color": colour(setup), "linewidth": 1.7 if each_seed else 1.2}
-    style["linestyle"] = ("-", "--", ":")[setup.number // len(_COLOURS) % 3]
+    style["linestyle"] = line_style(setup)
     start, end = max((x[0] for x, _ in curves), default=0), min((x[-1] for x, _ in curves), default=0)
     together = len(curves) > 1 and start < end
     if together:  # Only where every seed has data, or the mean would jump as each one ends.
@@ -167,7 +172,7 @@ def png(setups: Sequence[Setup]) -> bytes:
                 title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)
             labels = [f"{s.label}, {len(s.records)} seeds" if len(s.records) > 1 else s.label for s in own]
-            lines = [Line2D([], [], color=colour(s)) for s in own]
+            lines = [Line2D([], [], color=colour(s), linestyle=line_style(s)) for s in own]
             columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels)) + 8))
             row.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)

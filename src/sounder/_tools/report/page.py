@@ -50,7 +50,9 @@ _MOST_CHARTS = 60
 
 
 def _name(setup: Setup) -> Markup:
-    return tag("span", tag("i", style=f"background:{charts.colour(setup)}"), setup.label, kind="key")
+    colour, line = charts.colour(setup), charts.line_style(setup)
+    style = f"background:{colour}" if line == "solid" else f"border:2px {line} {colour}"
+    return tag("span", tag("i", style=style), setup.label, kind="key")
 
 
 def _count(number: int, noun: str) -> str:
@@ -139,7 +141,10 @@ def _verdicts(setups: Sequence[Setup]) -> Iterator[Markup]:
     for setup in setups:
         for record in setup.records:
             if record.rows and (verdict := record.rows[-1].get(VERDICT)):
-                yield tag("p", _name(setup), str(verdict), kind="row")
+                seed = f"seed {record.settings.get('seed')}" if len(setup.records) > 1 else None
+                yield tag(
+                    "p", _name(setup), seed and tag("span", seed, kind="note"), str(verdict), kind="row"
+                )
 
 
 def _curves(setups: Sequence[Setup]) -> Iterator[Markup]:
@@ -254,7 +259,8 @@ def _section(task: str, setups: Sequence[Setup]) -> Markup:
 
 def _page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
     """`problems` says why folders were left out."""
-    kinds = ["search" if record.is_search else "run" for setup in setups for record in setup.records]
+    own = [setup for setup in setups if not setup.is_candidate]
+    kinds = ["search" if record.is_search else "run" for setup in own for record in setup.records]
     counts = " and ".join(_count(kinds.count(kind), kind) for kind in dict.fromkeys(kinds))
     written = f"{time.strftime('%Y-%m-%d %H:%M')} · Sounder {__version__}"
     head = [
@@ -266,9 +272,9 @@ def _page(setups: Sequence[Setup], problems: Sequence[str]) -> str:
     ]
     body = [
         tag("h1", "Sounder report"),
-        tag("p", f"{counts} in {_count(len(setups), 'setup')} · {written}", kind="note"),
+        tag("p", f"{counts} in {_count(len(own), 'setup')} · {written}", kind="note"),
         tag("section", _findings(setups, problems), id="findings"),
-        [_section(task, own) for task, own in by_task(setups).items()],
+        [_section(task, alike) for task, alike in by_task(setups).items()],
     ]
     return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en")
 

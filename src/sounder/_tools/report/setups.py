@@ -27,12 +27,14 @@ _DEPTH = 3
 _INCIDENTAL = ("seed", "versions.", "checkpoint_seconds", "keep_checkpoints", "track", "address")
 """Settings in which the seeds of one setup may differ."""
 _LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
-_CANDIDATE = "candidate"
 
 
 @dataclass(frozen=True)
 class Record:
-    """A run or a search. `task` is the environment or the space; a search's `rows` are its batches."""
+    """A run or a search. `task` is the environment or the space; a search's `rows` are its batches.
+
+    A run of "auto" has `candidates`, each of which is a run too.
+    """
 
     path: Path
     is_search: bool
@@ -42,6 +44,7 @@ class Record:
     findings: list[Finding]
     state: str
     best_choice: Any = None
+    candidates: Sequence["Record"] = ()
 
     def column(self, name: str) -> np.ndarray:
         """NaN where a row has no number."""
@@ -63,6 +66,7 @@ class Setup:
     number: int
     label: str
     records: list[Record]
+    is_candidate: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -93,20 +97,13 @@ def _run(path: Path) -> Record:
         reached, limit = last.get(column), settings.get(stop)
         if isinstance(reached, int | float) and isinstance(limit, int | float) and reached >= limit:
             state = "reached the target" if stop == "target" else "finished"
-    return Record(
-        path, False, str(task), settings, rows, folder.findings(), "in progress" if running else state
-    )
-
-
-def _candidates(run: Record) -> list[Record]:
-    """Return the candidates of a run of "auto". The run itself has the findings that count."""
-    records = [_run(path) for path in _folders(run.path / CANDIDATES, 1)]
-    return [
-        dataclasses.replace(
-            x, settings=x.settings | {_CANDIDATE: x.path.name}, findings=[], state="a candidate"
-        )
-        for x in records
+    # The run itself has the findings that count.
+    candidates = [
+        dataclasses.replace(_run(each), findings=[], state="a candidate")
+        for each in _folders(path / CANDIDATES, 1)
     ]
+    state = "in progress" if running else state
+    return Record(path, False, str(task), settings, rows, folder.findings(), state, candidates=candidates)
 
 
 def _search(path: Path) -> Record:
@@ -137,7 +134,6 @@ def read(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:
     for path in found.values():
         try:
             records.append(_search(path) if (path / SUMMARY).is_file() else _run(path))
-            records += _candidates(records[-1])
         except (CheckpointError, ConfigError) as error:
             problems.append(str(error))
     if not records:
@@ -160,10 +156,8 @@ def differing(tables: Sequence[Mapping[str, Any]]) -> list[str]:
 def _label(group: list[Record], groups: list[list[Record]]) -> str:
     """The algorithm, with what sets it apart from others of its kind on its task; or else its folder."""
     first = group[0]
-    if _CANDIDATE in first.settings:
-        return f"auto: {first.settings[_CANDIDATE]}"
     kind = first.settings.get("algo.name", "search")
-    others = (g[0] for g in groups if _CANDIDATE not in g[0].settings)
+    others = (g[0] for g in groups)
     peers = [x for x in others if (x.task, x.settings.get("algo.name", "search")) == (first.task, kind)]
     names = differing([_essential(peer.settings) for peer in peers])
     in_tables = [name for name in names if "." in name]  # The algorithm's, the model's and the environment's.
@@ -176,16 +170,22 @@ def _label(group: list[Record], groups: list[list[Record]]) -> str:
 
 
 def group(records: Iterable[Record]) -> list[Setup]:
+    """Return the setups. One of "auto" is followed by its candidates, which bear its label."""
     alike: dict[str, list[Record]] = {}
     for record in records:
         alike.setdefault(repr(sorted(_essential(record.settings).items())), []).append(record)
     groups = list(alike.values())
     labels = [_label(each, groups) for each in groups]
-    uses = Counter(labels)
-    return [
-        Setup(n, label if uses[label] == 1 else f"{label} ({n + 1})", each)
-        for n, (label, each) in enumerate(zip(labels, groups, strict=True))
-    ]
+    uses, setups = Counter(labels), list[Setup]()
+    for n, (label, each) in enumerate(zip(labels, groups, strict=True)):
+        own = label if uses[label] == 1 else f"{label} ({n + 1})"
+        setups.append(Setup(len(setups), own, each))
+        by_name: dict[str, list[Record]] = {}
+        for candidate in (candidate for record in each for candidate in record.candidates):
+            by_name.setdefault(candidate.path.name, []).append(candidate)
+        for name, seeds in by_name.items():
+            setups.append(Setup(len(setups), f"{own}: {name}", seeds, is_candidate=True))
+    return setups
 
 
 def by_task(setups: Iterable[Setup]) -> dict[str, list[Setup]]:
