@@ -1,5 +1,6 @@
 """A trained policy, ready to act."""
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from sounder._agent.runner import Runner
 from sounder._data.batch import Batch, diagnose
 from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
-from sounder._specs import feedback
+from sounder._specs import columns, feedback
 from sounder._specs.interface import MASK_KEY
 from sounder._specs.structure import Malformed, member
 from sounder._specs.values import as_array
@@ -49,6 +50,17 @@ class Agent:
     @property
     def action_space(self) -> "gymnasium.Space":
         return self._interface.actions.space
+
+    @property
+    def columns(self) -> dict[str, dict[str, list[Any] | None]]:
+        """The columns of the "observation" and the "action" in order, each with its categories if it has any.
+
+        It is empty unless the agent learnt from a table.
+        """
+        return {
+            role: {column["name"]: column["categories"] for column in copy.deepcopy(named)}
+            for role, named in self._interface.columns.items()
+        }
 
     @cached_property
     def module(self) -> "torch.nn.Module":
@@ -94,10 +106,24 @@ class Agent:
     def act(
         self, observation: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
     ) -> Any:
-        """A member of the action space. With feedback, `reward` is the last one; the first step needs none."""
+        """A member of the action space. With feedback, `reward` is the last one; the first step needs none.
+
+        An agent that learnt from a table also takes a row of it, with its cells by name or in order.
+        """
         batch = self._load_one(observation, mask, reward)
         env_actions, self._state = self._choose(batch, deterministic)
         return self._interface.actions.separate(batch.actions[0], env_actions)[0]
+
+    def decide(
+        self, row: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
+    ) -> dict[str, Any]:
+        """Act in the terms of the table that the agent learnt from: return a cell for each column of its actions."""
+        if not (named := self._interface.columns.get("action")):
+            raise ConfigError(
+                "This agent did not learn from a table's named columns of actions. Call act instead."
+            )
+        action = self.act(row, deterministic=deterministic, mask=mask, reward=reward)
+        return columns.row_of(action, self.action_space, named)
 
     def act_batch(
         self,
@@ -113,6 +139,9 @@ class Agent:
         `state` has a row for each environment. Set a row to zero when its episode ends.
         """
         with _as_config_error():
+            named = self._interface.columns.get("observation")
+            if named and columns.is_table(observations, self.observation_space):
+                observations = columns.members_of(observations, self.observation_space, named)
             count = self._architecture.visible[0].count(observations)
             batch = self._batch_of(count)
             self._write(observations, batch.features[0], batch.pixels[0])
@@ -216,6 +245,9 @@ class Agent:
         needs_mask = not valuing or self._architecture.q_values
         batch = self._batch_of(1)
         with _as_config_error():
+            named = self._interface.columns.get("observation")
+            if named and columns.is_row(observation, self.observation_space):
+                observation = columns.member_of(observation, self.observation_space, named)
             self._write(observation, batch.features[0, 0], batch.pixels[0, 0], valuing)
             if self._interface.masks:
                 batch.masks[0, 0] = self._interface.actions.flat_mask(

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from sounder._data import logs
+from sounder._data.episodes import allows
+from sounder._data.episodes import within_bounds as within_bounds
 from sounder._data.logs import Log
 from sounder._envs import base, infos, masks
 from sounder._specs import structure
@@ -303,19 +305,3 @@ def _forbidden(episode: Episode, layout: ActionLayout) -> str | None:
         for step in np.flatnonzero(~allows(episode.masks[:-1], episode.actions, layout)):
             return f"In {episode.place}, the action of step {step} is one that its mask forbids."
     return None
-
-
-def allows(legal: np.ndarray, actions: np.ndarray, layout: ActionLayout) -> np.ndarray:
-    """Return for each row whether its flat mask allows its action."""
-    chosen = actions[:, : len(layout.sizes)].astype(int) + layout.sizes.cumsum() - layout.sizes
-    return np.logical_and.reduce(np.take_along_axis(legal, chosen, 1), axis=1)
-
-
-def within_bounds(actions: np.ndarray, layout: ActionLayout) -> np.ndarray:
-    """Return encoded actions as the environment gets them, which is clipped to the bounds."""
-    bounds = layout.bounds.astype(np.float64) if layout.exact_bounds is None else layout.exact_bounds
-    centre, half_range, low, high = bounds
-    unit, clipped = np.where(half_range > 0, half_range, 1), actions.copy()
-    numbers = clipped[..., len(layout.sizes) :]
-    numbers[:] = numbers.clip((low - centre) / unit, (high - centre) / unit)
-    return clipped

@@ -10,7 +10,7 @@ import numpy as np
 
 from sounder._agent.agent import Agent
 from sounder._data.batch import Batch
-from sounder._data.demonstrations import allows, within_bounds
+from sounder._data.episodes import allows, within_bounds
 from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure, text
 from sounder._specs.interface import Interface

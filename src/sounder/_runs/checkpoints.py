@@ -51,7 +51,7 @@ def require_known_format(version: Any, path: Path) -> None:
 
 
 def _encode(saved: Saved) -> tuple[str, dict[str, np.ndarray]]:
-    arrays = {name: np.array(array, order="C") for name, array in saved.arrays.items()}
+    arrays = {name: np.asarray(array, order="C") for name, array in saved.arrays.items()}
     return seal.sealed({"format": FORMAT, "checksum": seal.checksum(arrays), **saved.state}), arrays
 
 

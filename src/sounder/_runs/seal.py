@@ -16,7 +16,7 @@ KEY = "seal"
 def checksum(arrays: Mapping[str, np.ndarray]) -> int:
     total = 0
     for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].tobytes(), total)
+        total = zlib.crc32(arrays[name].ravel().data, total)
     return total
 
 

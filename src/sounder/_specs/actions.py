@@ -1,7 +1,7 @@
 """Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -170,6 +170,20 @@ class ActionLayout:
             if not fits:
                 raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
         return row
+
+    def encode_all(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Return `[row, part]` actions as `encode` gives them, from a `[row, ...]` array that fits each leaf."""
+        rows = np.zeros((len(parts[0]), self.width))
+        bounds = self.bounds if self.exact_bounds is None else self.exact_bounds
+        for part, (leaf, columns) in zip(parts, self.leaves, strict=True):
+            values = part.reshape(len(rows), columns.stop - columns.start).astype(np.float64)
+            if isinstance(leaf, spaces.Box):
+                centre, half_range = bounds[:2, columns]
+                unit = np.where(half_range > 0, half_range, 1)
+                rows[:, len(self.sizes) :][:, columns] = (values - centre) / unit
+            else:
+                rows[:, columns] = values - self.starts[columns]
+        return rows
 
     def flat_mask(self, mask: Any) -> np.ndarray:
         """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat."""

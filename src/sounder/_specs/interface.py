@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout, first_scales
+from sounder._specs.columns import Column
 from sounder._specs.observations import ObservationLayout
 
 MASK_KEY = "action_mask"
@@ -45,6 +46,8 @@ class Interface:
     """For a central critic, all the agents of the game, in order."""
     prenormalised: bool | None = field(default=None, compare=False)
     """Whether the agent learnt through a wrapper with frozen statistics of observations, if that is known."""
+    columns: dict[str, list[Column]] = field(default_factory=dict, compare=False)
+    """The columns that make an "observation" and an "action", if the agent learnt from a table."""
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "Interface":

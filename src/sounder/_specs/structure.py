@@ -147,6 +147,11 @@ def at(nested: Any, path: Path) -> Any:
     return nested
 
 
+def flattened(space: Any, nested: Any) -> dict[Path, Any]:
+    """Return the value for each leaf of the space, by its path."""
+    return {path: at(nested, path) for path, _ in leaves(space)}
+
+
 def member(batched: Any, n: int) -> Any:
     """The `n`th of a batch that is nested as a vector environment nests it."""
     if isinstance(batched, Mapping):

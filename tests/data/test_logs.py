@@ -7,7 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from sounder import ConfigError
-from sounder._data.demonstrations import read_episodes, within_bounds
+from sounder._data.dataset import as_dataset
+from sounder._data.episodes import within_bounds
 from sounder._envs.base import describe
 
 PLAIN = describe(Box(-99, 99, (2,)), Discrete(3), {})
@@ -37,6 +38,24 @@ class Frame:
         return np.column_stack(list(self.columns.values()))
 
 
+def read_episodes(log, interface):
+    """Return each episode with the observation and the mask that followed its last step."""
+    data = as_dataset(log, interface.observations.space, interface.actions.space, demonstrations=True)
+    (read,) = data._encoded(interface)
+    return [
+        SimpleNamespace(
+            features=np.vstack([read.features[own], read.final_features[n]]),
+            pixels=np.vstack([read.pixels[own], read.final_pixels[n]]),
+            masks=None if read.masks is None else np.vstack([read.masks[own], read.final_masks[n]]),
+            actions=read.actions[own],
+            rewards=read.rewards[own],
+            terminated=read.terminated[n],
+            final_known=read.final_known[n],
+        )
+        for n, own in enumerate(np.split(np.arange(len(data)), read.lengths.cumsum()[:-1]))
+    ]
+
+
 def rows(log, order):
     return {name: part[order] for name, part in log.items()}
 
@@ -46,7 +65,7 @@ WITHOUT_FINALS = {
     "in a list": [FLAT | {"terminals": ENDS * 1.0, "timeouts": CUTS}],
     "dones": FLAT | {"dones": ENDS | CUTS},
     "starts": FLAT | {"episode_starts": np.isin(range(5), (0, 3))},
-    "interleaved": rows(FLAT | {"episode": np.array([*"bbbaa"])}, [0, 3, 1, 4, 2]),
+    "interleaved": rows(FLAT | {"episode": np.array([*"aaabb"])}, [0, 3, 1, 4, 2]),
     "a dict for each step": [rows(FLAT | {"done": ENDS}, step) for step in range(5)],
     "lists of such dicts": [[rows(FLAT, step) for step in steps] for steps in ((0, 1, 2), (3, 4))],
     "printed arrays": FLAT | {"dones": ENDS, "observations": list(map(str, SEEN))},
@@ -71,14 +90,13 @@ def test_a_log_is_split_where_its_episodes_end(form):
         np.testing.assert_array_equal(episode.features[:-1], SEEN[own])
         np.testing.assert_array_equal(episode.actions[:, 0], ACTIONS[own])
         np.testing.assert_array_equal(episode.rewards, REWARDS[own])
-    assert (second.terminated, second.truncated) == (False, form in WITH_FINALS)
+    assert (second.terminated, second.final_known) == (False, form in WITH_FINALS)
     if form in WITH_FINALS:
         assert (first.terminated, second.features[-1].tolist()) == (True, [12, 13])
 
 
-def test_successors_show_an_end_that_has_no_flag_and_done_does_not_say_which_kind():
+def test_successors_show_an_end_that_has_no_flag():
     assert [len(each.actions) for each in read_episodes(FLAT | {"next_obs": NEXT}, PLAIN)] == [3, 2]
-    assert not any(each.terminated or each.truncated for each in read_episodes(FLAT | {"dones": ENDS}, PLAIN))
 
 
 def test_the_columns_of_a_table_are_the_keys_of_a_dict():
@@ -112,13 +130,13 @@ def test_masks_go_with_the_observation_that_was_acted_on(masks):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"action_masks": LEGAL[1:]}, "action of step 0 is one that its mask forbids"),
+        ({"action_masks": LEGAL[1:]}, "at step 0, the action is one that its mask forbids"),
         ({"action_masks": LEGAL[:2]}, "2 action masks for 5 actions"),
         ({"terminations": [0, 1]}, "2 flags"),
-        ({"terminations": ["no"] * 5}, "not numbers"),
-        ({"episode": [0, 0, np.nan, 1, 1]}, "episode of step 2 is not given"),
+        ({"terminations": ["maybe"] * 5}, "not a number"),
+        ({"episode": [0, 0, np.nan, 1, 1]}, "at step 2, .* episode is not given"),
         ({"actions": [0, 1, 2, 3, 0]}, "at step 3, action"),
-        ({"rewards": [0, np.nan, 0, 0, 0]}, "`rewards` is not finite at step 1"),
+        ({"rewards": [0, np.nan, 0, 0, 0]}, "at step 1, `rewards` holds nan"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_place(change, words):

@@ -1,0 +1,1 @@
+"""Reading logs as people keep them, into trajectories."""
