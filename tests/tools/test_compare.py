@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from toy_games import Nim, Signal, Together
+from toy_games import Nim, Signal, Solo, Together
 
 import sounder
 from sounder._seeding import derive
@@ -270,6 +270,25 @@ def test_whoever_wins_every_game_has_a_finite_rating_whatever_the_seats(kwargs):
         pytest.approx(-high),
     )
     assert 200 < high < 1000
+
+
+def test_a_player_takes_all_the_seats_of_a_side():
+    class Pack(Duel):
+        """Three seats share what they make together, and the fourth pays it."""
+
+        def step(self, actions):
+            made = sum(int(actions[f"seat_{n}"]) for n in range(3))
+            seen, _, *rest = super().step(actions)
+            return seen, dict.fromkeys(actions, made) | {"seat_3": -made}, *rest
+
+    table = sounder.compare(
+        {"worse": always(0), "better": always(2)}, Pack, episodes=2, env_kwargs={"seats": 4}
+    )
+    assert table.means == {"worse": -3, "better": 3}
+    assert table.ratings["better"] > 0
+    assert "These seats were taken together: seat_0, seat_1, seat_2." in table.notes
+    with pytest.raises(sounder.ConfigError, match="ghost takes no part"):
+        sounder.compare({"a": always(0), "b": always(1)}, lambda: Solo(Market(), ghost=True))
 
 
 def test_the_run_of_a_game_plays_from_a_seat_that_it_did_not_train_in():

@@ -9,8 +9,9 @@ from sounder._seeding import derive
 from sounder._tools.arena import choose_arena
 from sounder._tools.compare.columns import TOTAL, read_measure
 from sounder._tools.compare.entrants import Entrant, read_entrants
-from sounder._tools.compare.play import Host, Solos, Tournament
+from sounder._tools.compare.play import Host, Solos
 from sounder._tools.compare.table import Comparison
+from sounder._tools.compare.tournament import Tournament, find_sides
 from sounder.errors import ConfigError
 
 _CHOOSING_SERIES, _MOST_OF_AUTO = ("eval", "play-off"), 100
@@ -40,8 +41,8 @@ def compare(
     the runs recorded, and `env_kwargs` go over them. `measure` names a column as `best_by` does, and is by default the
     return. `limits` are by default the runs' own.
 
-    In a game everyone plays everyone from every seat. If it is `cooperative`, each plays all seats at once instead.
-    By default it is taken to be so if the agents' returns rise and fall together.
+    In a game everyone plays everyone from every seat, and seats whose returns go together are taken by one player. If
+    all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team.
     """
     episodes, seed = (
         schema.read("episodes", schema.integer(2), episodes),
@@ -84,7 +85,10 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
         if cooperative is not None:
             raise ConfigError("cooperative is for games, and this environment has one agent.")
         return Solos(host, entrants)
-    if cooperative or len(host.seats) < 2 or (cooperative is None and host.is_cooperative(entrants)):
+    sides = [host.seats] if cooperative else find_sides(host, entrants)
+    if len(sides) == 1 and cooperative is False:
+        sides = [[seat] for seat in host.seats]
+    if len(sides) == 1:
         host.notes.append(
             "Each player took every seat, as a team, and scored the mean of its agents. For matches between the "
             "players, pass cooperative=False (--no-cooperative)."
@@ -95,7 +99,10 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
             "A game with opponents needs two players to compare. Add another, such as 'random'."
         )
     host.notes.append("Everyone played everyone from every seat. A mean is over those seats and opponents.")
-    return Tournament(host, entrants)
+    host.notes += [
+        f"These seats were taken together: {', '.join(map(str, side))}." for side in sides if side[1:]
+    ]
+    return Tournament(host, entrants, sides)
 
 
 def _limits_of(entrants: Sequence[Entrant], given: Any) -> dict[str, dict[str, float]]:
