@@ -11,18 +11,19 @@ from typing import TYPE_CHECKING, Any, Literal
 from sounder import _shared_values
 from sounder._algorithms import imitation, registry
 from sounder._algorithms.auto import Auto
-from sounder._algorithms.imitation import Cloning, Imitation
+from sounder._algorithms.bc import BC
+from sounder._algorithms.imitation import Imitation
 from sounder._config import schema
 from sounder._config.options import STOPS
 from sounder._config.self_play import SelfPlay
 from sounder._envs.source import resolve
-from sounder._learning.base import Algorithm
+from sounder._learning.base import Algorithm, Offline
 from sounder._models.model import Model
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._runs.folder import RunFolder
 from sounder._shared_values import SharedValue
 from sounder._training import resuming
-from sounder._training.config import Config, read_config
+from sounder._training.config import Config, can_be_asked, read_config
 from sounder._training.launch import build_trainer, launch
 from sounder._training.results import Run
 from sounder._training.saved_policies import Partial, read_saved
@@ -50,6 +51,7 @@ def train(
     env_kwargs: Mapping[str, Any] | None = None,
     model: Model | Callable[..., Any] | None = None,
     init: "Agent | Mapping[Any, Agent] | PathLike | Partial | None" = None,
+    data: Any = None,
     policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
     self_play: bool | SelfPlay = False,
     compiled: bool | None = None,
@@ -83,6 +85,9 @@ def train(
     `PPO(lr=3e-4)`, or "auto" to try several, by default for 60 seconds. `out` is the run folder, without which nothing
     is written. docs/reference.md has the rest.
 
+    "iql", "td3+bc" and "bc" take a `Dataset` in place of `env`, and their `steps` (20,000) are gradient steps. Given
+    one as `data`, "sac", "td3" and "dqn" learn from it beside the environment.
+
     Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
     """
     algorithm = registry.resolve(algo)
@@ -104,6 +109,7 @@ def train(
         env_kwargs=env_kwargs,
         model=model,
         init=init,
+        data=data,
         policies=policies,
         self_play=self_play,
         compiled=compiled,
@@ -149,25 +155,29 @@ def imitate(
     or it is a list of episodes, each with `observations`, `actions` and, if known, `rewards`. `settings` are
     `train`'s, or such as `lr`, `minibatch` and `updates_per_step`.
 
-    With None for `env`, demonstrations are cloned and `steps` are gradient steps. A space that is not given then
-    comes from the data.
+    With None for `env`, this is `train(Dataset(teacher, observation_space=..., action_space=...), "bc")`.
     """
-    known = [name for name in inspect.signature(train).parameters if name not in ("env", "algo", "misspelt")]
-    schema.require_known("argument", settings, known + schema.names(Imitation))
+    kind, others = BC if env is None else Imitation, ("env", "algo", "data", "misspelt")
+    known = [name for name in inspect.signature(train).parameters if name not in others]
+    schema.require_known("argument", settings, known + schema.names(kind))
     if teacher is None:
         raise ConfigError("imitate needs a teacher: an Agent, a function or demonstrations.")
-    spaces = {"observation_space": observation_space, "action_space": action_space}
-    if env is None and (callable(teacher) or hasattr(teacher, "_policy")):
+    if env is None and can_be_asked(teacher):
         raise ConfigError(
             "An agent or a function needs an environment to be asked in. Only demonstrations need none."
         )
-    if env is not None and any(space is not None for space in spaces.values()):
+    if env is not None and (observation_space is not None or action_space is not None):
         raise ConfigError("Spaces are for imitate(None, ...): the environment has its own.")
-    kind = Cloning if env is None else Imitation
-    algorithm = kind(**{name: settings.pop(name) for name in settings.keys() & schema.names(Imitation)})
+    algorithm = kind(**{name: settings.pop(name) for name in settings.keys() & schema.names(kind)})
+    if env is None:
+        from sounder._data.dataset import as_dataset
+
+        return train(
+            as_dataset(teacher, observation_space, action_space, demonstrations=True), algorithm, **settings
+        )
     if all(settings.get(stop) is None for stop in STOPS):
         settings["steps"] = imitation.STEPS
-    return _launch(read_config(env, algorithm, teacher=teacher, **spaces, **settings))
+    return _launch(read_config(env, algorithm, teacher=teacher, **settings))
 
 
 def resume(
@@ -180,6 +190,7 @@ def resume(
     on_update: Hook | Sequence[Hook] | None = None,
     extra_loss: Callable[[Any], Any] | None = None,
     teacher: Any = None,
+    data: Any = None,
     policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
     self_play: bool | SelfPlay | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -190,12 +201,16 @@ def resume(
 ) -> Run:
     """Continue a run from its latest checkpoint. Environments start new episodes.
 
-    The user's code is never imported from the folder, so pass again whatever the run used. `overrides` are
+    The user's code is never imported from the folder, so pass again whatever the run used. So too its
+    `data`, unless that came from a file. `overrides` are
     settings of `train` or of the algorithm; `steps` and `seconds` are totals.
     """
     folder = RunFolder(path)
     stored = folder.config()
+    if teacher is not None and stored["algo"].get("name") == "bc":  # As `imitate` took it.
+        teacher, data = None, teacher
     given = {
+        "data": data,
         "env": env,
         "algo": algo,
         "on_update": on_update,
@@ -211,17 +226,16 @@ def resume(
     taught = "teacher" in stored["code"]
     if teacher is not None and not taught:
         raise ConfigError("This run has no teacher. To learn from one, call imitate with init=.")
-    kind: Any = algo
-    if taught:
-        kind = Cloning if stored["algo"].get("name") == Cloning.__name__ else Imitation
-    if kind is Cloning and env is not None:
-        raise ConfigError("This run has no environment. To go on in one, call imitate or train with init=.")
-    algorithm, options = resuming.settings(folder, stored, kind, overrides)
+    if data is not None and "data" not in stored | stored["code"]:
+        raise ConfigError("This run has no data. To learn from a log too, call train with init= and data=.")
+    algorithm, options = resuming.settings(folder, stored, Imitation if taught else algo, overrides)
+    if (offline := isinstance(algorithm, Offline)) and env is not None:
+        raise ConfigError("This run has no environment. To go on in one, call train with init= and data=.")
     code: dict[str, Any] = {
         name: stored.get(name) if value is None else value for name, value in given.items()
     }
     code |= {
-        "env": None if kind is Cloning else resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
+        "env": None if offline else resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
         "algo": algorithm,
         "policies": policies if callable(policies) else stored["policies"] | dict(policies or {}),
         "self_play": resuming.self_play(stored, self_play),

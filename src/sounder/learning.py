@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sounder._config.schedules import Linear, Progress, Schedule, read_schedule
 from sounder._config.schema import choice, flag, inherit, integer, number, positive, setting, several
 from sounder._data.batch import Batch
-from sounder._learning.base import Algorithm, Asynchronous, OffPolicy, QLearning
+from sounder._learning.base import Algorithm, Asynchronous, Offline, OffPolicy, QLearning
 from sounder._learning.declarations import Spaces, TargetNetwork, Task
 from sounder._learning.loss import Loss
 from sounder._models.heads import (
@@ -51,6 +51,7 @@ __all__ = [
     "Linear",
     "Loss",
     "OffPolicy",
+    "Offline",
     "Parameter",
     "Progress",
     "QLearning",

@@ -142,11 +142,11 @@ def test_a_flat_log_with_masks_gives_the_right_values_and_preferences():
     agent = imitate(Counter, log | {"action_masks": np.int8([times == 0, times >= 0]).T}).agent
     assert [agent.value(time) for time in range(4)] == pytest.approx([3.439, 2.71, 1.9, 1], abs=0.1)
     assert agent.probabilities(2, mask=[1, 1])[0] > 0.3  # It was never passed over there.
-    with pytest.warns(UserWarning, match="the demonstrations have none"):
+    with pytest.warns(UserWarning, match="the log has none"):
         imitate(Counter, log, 0)
 
 
-@pytest.mark.filterwarnings("ignore:100% of the demonstrated actions are beyond")
+@pytest.mark.filterwarnings("ignore:100% of the logged actions are beyond")
 @pytest.mark.parametrize("teacher", [lambda case: [5.0], {"observations": [0, 1], "actions": [[5.0], [5.0]]}])
 def test_an_action_beyond_a_bound_is_learnt_as_that_bound(teacher):
     agent = imitate(Match(Discrete(2), Box(-1, 1, (1,))), teacher, 600).agent
@@ -205,10 +205,10 @@ def test_a_teacher_reads_text_as_the_environment_gave_it():
     [
         ([], "hold no episode"),
         ("runs/expert", "teacher must be an Agent"),
-        ([{"observations": [[0]]}], "episode 0 of the demonstrations, `actions` is missing"),
+        ([{"observations": [[0]] * 2}], "episode 0 of the demonstrations, `actions` is missing"),
         ([{"observations": [[0]] * 4, "actions": [0]}], "4 observations and 1 actions"),
         (
-            [{"observations": [[0]], "actions": [0]}, {"observations": [[0]], "actions": [5]}],
+            [{"observations": [[0]] * 2, "actions": [0, last]} for last in (0, 5)],
             "episode 1.*not in",
         ),
         ([{"observations": [[0, 1]], "actions": [0]}], "has shape"),

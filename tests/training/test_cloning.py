@@ -24,7 +24,7 @@ def test_a_clone_learns_is_evaluated_resumes_and_goes_on_in_an_environment(tmp_p
     assert np.mean([run.agent.act(x) for x in SEEN] == LEANS) > 0.95
     assert [row["steps"] for row in run.metrics if "eval_return" in row] == [200, 400]
     assert run.metrics[-1]["eval_return"] > 100
-    assert "actions are Discrete(2)" in capsys.readouterr().err
+    assert "Discrete(2)" in capsys.readouterr().err
     resumed = sounder.resume(tmp_path, teacher=LOG, steps=600)
     assert (resumed.steps, resumed.metrics[:2]) == (600, run.metrics)
     assert sounder.train("CartPole-v1", init=tmp_path, steps=1, workers=1).steps > 0
@@ -33,7 +33,7 @@ def test_a_clone_learns_is_evaluated_resumes_and_goes_on_in_an_environment(tmp_p
 def test_spaces_that_are_given_are_kept_on_resuming_and_a_generator_is_read_whole(tmp_path):
     log = {"observations": SEEN, "actions": SEEN[:, :1] * 10}
     clone((each for each in [log, log]), steps=100, action_space=Box(-2, 2, (1,)), out=tmp_path)
-    assert sounder.resume(tmp_path, teacher=log, steps=200).agent.action_space == Box(-2, 2, (1,))
+    assert sounder.resume(tmp_path, teacher=[log, log], steps=200).agent.action_space == Box(-2, 2, (1,))
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,17 @@ from sounder._algorithms.a2c import A2C
 from sounder._algorithms.a3c import A3C
 from sounder._algorithms.appo import APPO
 from sounder._algorithms.auto import Auto
+from sounder._algorithms.bc import BC
 from sounder._algorithms.dppo import DPPO
 from sounder._algorithms.dqn import DQN
 from sounder._algorithms.impala import IMPALA
+from sounder._algorithms.iql import IQL
 from sounder._algorithms.nstep_q import NStepQ
 from sounder._algorithms.ppo import PPO
 from sounder._algorithms.reinforce import REINFORCE
 from sounder._algorithms.sac import SAC
 from sounder._algorithms.td3 import TD3
+from sounder._algorithms.td3_bc import TD3BC
 from sounder._algorithms.trpo import TRPO
 from sounder.errors import ConfigError, _unknown
 from sounder.learning import Algorithm
@@ -32,7 +35,9 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "td3": TD3,
     "dqn": DQN,
 }
-NAMED: dict[str, type[Algorithm]] = {"auto": Auto, **ALGORITHMS}
+"""Those that learn in an environment."""
+OFFLINE: dict[str, type[Algorithm]] = {"iql": IQL, "td3+bc": TD3BC, "bc": BC}
+NAMED: dict[str, type[Algorithm]] = {"auto": Auto, **ALGORITHMS, **OFFLINE}
 """All that `train` takes by name."""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sounder
 from sounder._algorithms.registry import NAMED
-from sounder._cli import flags, outcome, saved_agent
+from sounder._cli import flags, log_flags, outcome, saved_agent
 from sounder._config import user_code
 from sounder._config.options import Options
 from sounder._runs.folder import RunFolder
@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_eval_env(parser)
     parser.add_argument("--algo", metavar="FILE.py:NAME", help="your own algorithm's class")
     parser.add_argument("--teacher", help=flags.TEACHER_HELP)
+    log_flags.add_data(parser)
     flags.add_model(parser)
     flags.add_game(parser)
     flags.add_output(parser)
@@ -37,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         "policies": flags.players(arguments) or None,
         "self_play": flags.self_play(arguments, config),
         "teacher": flags.teacher(arguments),
+        "data": log_flags.dataset(arguments.data, arguments),
         "model": flags.model(arguments),
         "progress": arguments.progress,
     }

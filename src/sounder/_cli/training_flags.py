@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from sounder._algorithms import registry
-from sounder._cli import flags
+from sounder._cli import flags, log_flags
 from sounder._config import schedules, schema, user_code
 from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
+from sounder._learning.base import Offline
 from sounder._models.model import Model
 from sounder._runs import config as config_file
 from sounder._runs.files import unused_folder
+from sounder._training.config import only_log
 from sounder._training.resuming import options_in
 from sounder._training.saved_policies import Partial
 from sounder.errors import ConfigError, _unknown
@@ -25,7 +27,11 @@ def _recipes() -> list[str]:
 
 
 def add_env_and_out(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, FILE.py:NAME or package.module:NAME")
+    parser.add_argument(
+        "env",
+        metavar="ENV",
+        help="a Gymnasium id, FILE.py:NAME or package.module:NAME; for iql, td3+bc and bc, a log",
+    )
     parser.add_argument("--out", metavar="DIR", help="the folder to write (default: a new one under runs/)")
 
 
@@ -41,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--init", metavar="RUN", help="start from this run's or saved agent's weights")
     parser.add_argument("--partial", action="store_true", help="take only as much of --init as fits")
+    log_flags.add_data(parser)
     flags.add_env_kwargs(parser)
     flags.add_eval_env(parser)
     flags.add_model(parser)
@@ -102,21 +109,49 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     if own is not None and "encoder" in config["code"]:
         model["encoder"], own = own, None
     chosen = one_model(own, model)
+    sources = (
+        _log_alone(arguments, algorithm)
+        if isinstance(algorithm, Offline)
+        else _env_and_log(arguments, config)
+    )
+    return (
+        vars(Options(**options))
+        | sources
+        | {
+            "algo": kind(**vars(algorithm) | fields),
+            "model": chosen,
+            "init": Partial(arguments.init) if arguments.partial else arguments.init,
+            "policies": config["policies"] | flags.players(arguments) or None,
+            "self_play": flags.self_play(arguments, config),
+            "eval_env": arguments.eval_env or config.get("eval_env"),
+            "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
+            "progress": arguments.progress,
+        }
+    )
+
+
+def _env_and_log(arguments: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+    if Path(arguments.env).is_file() and not arguments.env.endswith(".py"):
+        raise ConfigError(
+            f"{arguments.algo} learns in an environment, and {arguments.env} is a file. To learn from a log alone, "
+            "use iql, td3+bc or bc."
+        )
     atari = config["atari"] | flags.given(arguments, Atari, prefix="atari_")
     source = resolve(arguments.env, config["env_kwargs"] | flags.env_kwargs(arguments), atari)
     if atari and not source.atari:
         raise ConfigError(f"{', '.join(atari)} are Atari settings, and {arguments.env} is not an Atari game.")
-    return vars(Options(**options)) | {
-        "env": source,
-        "algo": kind(**vars(algorithm) | fields),
-        "model": chosen,
-        "init": Partial(arguments.init) if arguments.partial else arguments.init,
-        "policies": config["policies"] | flags.players(arguments) or None,
-        "self_play": flags.self_play(arguments, config),
-        "eval_env": arguments.eval_env or config.get("eval_env"),
-        "eval_env_kwargs": flags.eval_env_kwargs(arguments, config),
-        "progress": arguments.progress,
-    }
+    if "data" in config["code"] and not arguments.data:
+        raise ConfigError(
+            f"{arguments.config} is for a run that also learns from a log. Name it again: --data."
+        )
+    return {"env": source, "data": log_flags.dataset(arguments.data or config.get("data"), arguments)}
+
+
+def _log_alone(arguments: argparse.Namespace, algorithm: Offline) -> dict[str, Any]:
+    from sounder._data.dataset import as_dataset
+
+    log = only_log(algorithm, log_flags.dataset(arguments.env, arguments), arguments.data)
+    return {"env": as_dataset(log), "env_kwargs": flags.env_kwargs(arguments)}
 
 
 def one_model(own: Any, settings: dict[str, Any]) -> Any:
@@ -132,5 +167,8 @@ def new_folder(arguments: argparse.Namespace, suffix: str = "") -> Path:
     """`--out`, or an unused name under runs/."""
     if arguments.out:
         return Path(arguments.out)
-    words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in (arguments.algo, arguments.env))
+    words = (
+        re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip(".-")
+        for name in (arguments.algo, arguments.env)
+    )
     return unused_folder("-".join(words) + suffix)

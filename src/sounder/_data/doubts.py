@@ -1,56 +1,62 @@
-"""Warnings about demonstrations that seem to have been recorded in other terms than the environment's."""
+"""Warnings about a log that seems to have been recorded in other terms than the environment's."""
 
+import math
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
 
 from sounder._data.batch import Batch
-from sounder._data.demonstrations import Episode, within_bounds
+from sounder._data.dataset import Dataset
+from sounder._data.episodes import within_bounds
 from sounder._specs.interface import Interface
 from sounder._specs.observations import ObservationLayout
 
 _MANY_OBSERVATIONS, _MANY_ACTIONS, _SLACK = 0.1, 0.4, 1e-3
-_STEPS_TO_COMPARE = 500
+_STEPS_TO_LOOK_AT, _STEPS_TO_COMPARE = 100_000, 500
 _RAW = "If they were recorded normalised or in other units, pass them as the environment gives them."
 
 
 class Doubts:
     """Making one warns of what the spaces show. `examples` are observations from the environment, as rows."""
 
-    def __init__(self, episodes: Sequence[Episode], interface: Interface, examples: np.ndarray) -> None:
-        layout, features = interface.observations, np.concatenate([each.features[:-1] for each in episodes])
+    def __init__(self, data: Dataset, interface: Interface, examples: np.ndarray) -> None:
+        layout, every = interface.observations, math.ceil(len(data) / _STEPS_TO_LOOK_AT)
+        seen, done, has_masks = [], [], False
+        for episodes in data._encoded(interface):
+            seen.append(episodes.features[::every].copy())
+            done.append(episodes.actions[::every].copy())
+            has_masks = episodes.masks is not None
+        features, actions = np.concatenate(seen), np.concatenate(done)
         share, name = _outside(features, layout)
         is_outside = share > _MANY_OBSERVATIONS and not _outside(examples, layout)[0]
         if is_outside:
-            _warn(f"In {share:.0%} of the demonstrated steps, {name} is outside its space. {_RAW}")
-        actions = np.concatenate([episode.actions for episode in episodes])
+            _warn(f"In {share:.0%} of the logged steps, {name} is outside its space. {_RAW}")
         beyond = (np.abs(actions - within_bounds(actions, interface.actions)) > _SLACK).mean(0).max()
         if beyond > _MANY_ACTIONS:
             _warn(
-                f"{beyond:.0%} of the demonstrated actions are beyond {interface.actions.space}, and count as its "
+                f"{beyond:.0%} of the logged actions are beyond {interface.actions.space}, and count as its "
                 "bounds. If they were recorded in other units, pass them as the environment takes them."
             )
-        if interface.masks and all(episode.masks is None for episode in episodes):
+        if interface.masks and not has_masks:
             _warn(
-                "The environment has action masks and the demonstrations have none, so the student cannot tell an "
-                "action that was forbidden from one that was passed over. Give them `action_masks` or `infos`."
+                "The environment has action masks and the log has none, so the agent cannot tell an "
+                "action that was forbidden from one that was passed over. Give it `action_masks` or `infos`."
             )
         self._varying = np.flatnonzero(features.std(0) > 0)
         is_standard = len(self._varying) and _is_near_standard(features[:, self._varying], 0.2, 1.2)
         self._played: list[np.ndarray] | None = [] if is_standard and not is_outside else None
-        """The student's first observations, for as long as they are wanted."""
+        """The agent's first observations, for as long as they are wanted."""
 
     def compare_with(self, batch: Batch) -> None:
-        """Warn if the demonstrations look standardised, and what the student sees is far from that."""
+        """Warn if the log looks standardised, and what the agent sees is far from that."""
         if self._played is None:
             return
         self._played.append(batch.features[:-1][batch.valid[:-1]][:, self._varying])
         if sum(map(len, self._played)) >= _STEPS_TO_COMPARE:
             if not _is_near_standard(np.concatenate(self._played), 2, 3):
                 _warn(
-                    f"The demonstrated observations have mean 0 and deviation 1, unlike the environment's. {_RAW}"
+                    f"The logged observations have mean 0 and deviation 1, unlike the environment's. {_RAW}"
                 )
             self._played = None
 

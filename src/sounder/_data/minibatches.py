@@ -11,6 +11,9 @@ from sounder._data.replay_kernels import START, n_step_returns
 from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
 
+OF_A_SUCCESSOR = (*OBSERVED, "noise", "actions", "demonstrated")
+"""Without memory these tables have a twin, `next_NAME`, for the observation that `n_step` steps led to."""
+
 
 class Span(NamedTuple):
     """What one sample covers. With memory it is a `sequence` of steps to learn from, after a `burn_in`."""
@@ -37,10 +40,11 @@ def minibatch_fields(
         "masks": ((*seen, actions.logits if interface.masks else 0), bool),
         "noise": ((*seen, actions.continuous), np.float32),
         "states": ((1, samples, state), np.float32),
-        "actions": ((*rows, actions.width), np.float32),
+        "actions": ((*seen, actions.width), np.float32),
+        "demonstrated": ((*seen, 1), bool),
         "rewards": ((*rows, 1), np.float32),
         "discounts": ((*rows, span.n_step if state else 1), np.float32),
-        **dict.fromkeys(("starts", "valid", "demonstrated", "rewarded"), ((*rows, 1), bool)),
+        **dict.fromkeys(("starts", "valid", "rewarded"), ((*rows, 1), bool)),
         **{FIELD + name: ((*rows, width), np.float32) for name, width in fields.items()},
     }
 
@@ -59,10 +63,10 @@ class Minibatches:
     ) -> None:
         self._span, self._memory, self.samples = span, bool(state), samples
         self.arrays = Block(minibatch_fields(interface, features, state, fields, span, samples)).arrays
-        self._of_a_step = ["actions", *(FIELD + name for name in fields)]
+        self._fields = [FIELD + name for name in fields]
         self.tables = {name: x.reshape(len(x) * samples, x.shape[2]) for name, x in self.arrays.items()}
         if not state:
-            self.tables |= {f"next_{name}": self.arrays[name][1] for name in (*OBSERVED, "noise")}
+            self.tables |= {f"next_{name}": self.arrays[name][1] for name in OF_A_SUCCESSOR}
 
     def fill(
         self,
@@ -78,17 +82,19 @@ class Minibatches:
         if not (drawn := replay.draw(rng, into["valid"].shape[1], length, across=self._memory)):
             return False
         path = drawn.path
-        replay.read(path if self._memory else path[::length], into)
+        seen = path if self._memory else path[::length]
+        replay.read(seen, into)
+        into["actions"][:], acted = replay.actions_on(seen)
         if into["noise"].size:
             into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
         prepare(drawn, into)
         n_step_returns(*drawn[1:], gamma, span.n_step, into["rewards"], into["discounts"])
-        into["demonstrated"][:], into["rewarded"][:] = replay.demonstrated, True
+        into["demonstrated"][:], into["rewarded"][:] = acted & replay.demonstrated, True
         if replay.demonstrated:
             unknown = np.isnan(into["rewards"])
             into["rewarded"][unknown], into["rewards"][unknown] = False, 0
         taken = path[1:] if self._memory else path[1:2]
-        for name in self._of_a_step:
+        for name in self._fields:
             into[name][: len(taken)] = replay[name, taken]
         if self._memory:
             starts = replay["kind", path] == START

@@ -12,7 +12,7 @@ import numpy as np
 
 from sounder._data.batch import FIELD, Batch, as_table
 from sounder._data.frames import Piece
-from sounder._data.replay_kernels import follow_paths, link_rows
+from sounder._data.replay_kernels import STEP, follow_paths, link_rows
 from sounder._specs.interface import Interface
 from sounder._workers.block import Fields
 
@@ -132,6 +132,16 @@ class Replay:
     def since(self, first: int) -> dict[str, np.ndarray]:
         """A copy of the rows from that position on."""
         return {name: self[name, np.arange(first, self.written)] for name in self.columns}
+
+    def of_steps(self, column: str) -> np.ndarray:
+        """Return a column's entry for each step that it has stored, in no order."""
+        return self.columns[column][self.columns["kind"] == STEP]
+
+    def actions_on(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions that were taken on these observations, and whether there was one. If not, it is zero."""
+        after = self.following.take(positions % self.capacity)
+        acted = ((after >= 0) & (self["kind", after] == STEP))[..., None]
+        return self["actions", after] * acted, acted
 
     def draw(self, rng: np.random.Generator, count: int, length: int, across: bool) -> Drawn | None:
         """Return `count` paths of `length` steps, each from a random one, or None if the buffer holds no whole step.

@@ -1,22 +1,34 @@
 """Findings, from a run's metrics.
 
-Each public function of `setup`, `replay` and `learning` is a symptom, and its name is the finding's code.
+Each public function of `setup`, `logs`, `replay` and `learning` is a symptom, and its name is the finding's code.
 """
 
 import inspect
 from collections.abc import Collection
 
-from sounder._health import learning, replay, setup
+from sounder._health import learning, logs, replay, setup
 from sounder._health.findings import Finding
 from sounder._health.history import History
 
 _SYMPTOMS = {
     name: symptom
-    for part in (setup, replay, learning)
+    for part in (setup, logs, replay, learning)
     for name, symptom in vars(part).items()
     if inspect.isfunction(symptom) and symptom.__module__ == part.__name__ and not name.startswith("_")
 }
 CODES = (*_SYMPTOMS, "worker_silent")
+_WITHOUT_AN_ENVIRONMENT = (
+    setup.observation_scale,
+    setup.reward_scale,
+    setup.inactive_layers,
+    setup.measure_missing,
+    logs.one_action_only,
+    logs.rewards_never_vary,
+    replay.values_diverge,
+    learning.non_finite_gradients,
+    learning.weights_not_changing,
+)
+"""The symptoms that need no episodes of the run's own."""
 
 
 def examine(history: History, reported: Collection[str]) -> list[Finding]:
@@ -24,7 +36,9 @@ def examine(history: History, reported: Collection[str]) -> list[Finding]:
     return [
         Finding(code, *words)
         for code, symptom in _SYMPTOMS.items()
-        if code not in reported and (words := symptom(history))
+        if code not in reported
+        and (history.facts.log is None or symptom in _WITHOUT_AN_ENVIRONMENT)
+        and (words := symptom(history))
     ]
 
 

@@ -28,6 +28,15 @@ def either(*cures: str | bool | None) -> str:
     return sentence[0].upper() + sentence[1:]
 
 
+class LogFacts(NamedTuple):
+    """What the log shows that a run learns from."""
+
+    one_action: bool
+    only_reward: float | None
+    """The reward of every step, if they all have the same and the algorithm learns from it."""
+    some_terminate: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     """`options` and `algorithm` are the resolved settings, by name."""
@@ -50,6 +59,8 @@ class Facts:
     masked: bool
     layers: dict[str, bool]
     """The user's dropout and batch-norm layers, and whether each acts in spite of evaluation mode."""
+    log: LogFacts | None = None
+    """It is there if the run has no environment."""
 
 
 class Episodes(NamedTuple):

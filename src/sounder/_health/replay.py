@@ -20,7 +20,9 @@ def values_diverge(run: History) -> Words:
             "raise n_step",
             settings.get("normalize_critics") is False and "set normalize_critics=True",
             settings.get("double") is False and "set double=True",
-            settings["updates_per_step"] > 1 and "lower updates_per_step",
+            settings.get("updates_per_step", 0) > 1 and "lower updates_per_step",
+            "expectile" in settings and "lower expectile",
+            "policy_cloning" in settings and "raise policy_cloning",
         ),
     )
 

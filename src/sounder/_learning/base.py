@@ -107,22 +107,27 @@ class Algorithm(Settings):
         name, spaces = type(self).__name__, Spaces.of(interface)
         if not isinstance(heads := self.heads(spaces), Heads):
             raise ConfigError(f"{name}.heads must return sounder.learning.Heads, not {heads!r:.80}.")
+        from_log = isinstance(self, Offline)
         if heads.q_values and spaces.continuous:
             raise ConfigError(
-                f"{name} needs discrete actions, and some of these are continuous. Use sac, td3 or ppo."
+                f"{name} needs discrete actions, and some of these are continuous. "
+                f"Use {'iql or td3+bc' if from_log else 'sac, td3 or ppo'}."
             )
         if isinstance(heads.policy, Deterministic) and spaces.choices:
             raise ConfigError(
-                f"{name} needs continuous actions, and some of these are discrete. Use sac, dqn or ppo."
+                f"{name} needs continuous actions, and some of these are discrete. "
+                f"Use {'iql' if from_log else 'sac, dqn or ppo'}."
             )
         if heads.critics and not spaces.bounded:
             raise ConfigError(
                 f"{name} needs two bounds for each continuous action, and {spaces.action} lacks some. Give it "
-                "bounds, or use ppo."
+                f"bounds, or use {'bc' if from_log else 'ppo'}."
             )
-        if self.scheme in ("replay", "offline") and not isinstance(self, OffPolicy):
+        if not isinstance(
+            self, base := {"replay": OffPolicy, "offline": Offline}.get(self.scheme, Algorithm)
+        ):
             raise ConfigError(
-                f"For the scheme {self.scheme!r}, {name} must subclass sounder.learning.OffPolicy."
+                f"For the scheme {self.scheme!r}, {name} must subclass sounder.learning.{base.__name__}."
             )
         return heads
 
@@ -160,16 +165,10 @@ class Asynchronous(Algorithm):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class OffPolicy(Algorithm):
-    """An algorithm that learns from a replay buffer, in the caller's process. Subclass this, and write `loss`."""
+class FromStoredSteps(Algorithm):
+    """An algorithm that draws its minibatches from stored steps, in the caller's process."""
 
-    scheme: ClassVar[_SchemeName] = "replay"
-
-    replay_size: int = setting(integer(), "observations that the replay buffer holds")
     minibatch: int = setting(integer(), "steps in each gradient, over all workers")
-    updates_per_step: float = setting(number(1e-6, 1e6), "gradient steps for each step of an environment")
-    warmup: int = setting(integer(0), "steps before learning begins")
-    random_warmup: bool = setting(flag, "act at random during the warm-up (with init, false)")
     n_step: int = setting(integer(), "rewards in a target, before it is bootstrapped")
     tau: float = setting(number(1e-9, 1), "the share by which a target network follows each gradient step")
     sequence: int = setting(integer(), "with memory, the steps of a minibatch that follow each other", 16)
@@ -177,15 +176,9 @@ class OffPolicy(Algorithm):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
-            "envs": 4,
-            "rollout": 8,
             "max_grad_norm": 10.0,
             "optimizer_epsilon": 1e-8,
-            "replay_size": 200_000 if task.pixels or task.memory else 1_000_000,
             "minibatch": 32 if task.pixels and not task.memory else 128,
-            "updates_per_step": 0.25 if task.pixels else 1.0,
-            "warmup": 2000,
-            "random_warmup": True,
             "n_step": 3,
             "tau": 0.01,
         }
@@ -203,6 +196,43 @@ class OffPolicy(Algorithm):
     def _parallelism(self) -> Parallelism:
         """Return settings under which each worker's rollout is taken as it comes."""
         return Parallelism(envs_per_update=1)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Offline(FromStoredSteps):
+    """An algorithm that learns from a log, with no environment. Subclass this, and write `loss`.
+
+    The run's steps are gradient steps. An update takes `rollout` of them, and gets a batch with no valid step.
+    """
+
+    scheme: ClassVar[_SchemeName] = "offline"
+    needs_rewards: ClassVar[bool] = True
+    """Whether it refuses a log without rewards, and is given only the steps whose outcome the log shows."""
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {"envs": 1, "rollout": 100}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class OffPolicy(FromStoredSteps):
+    """An algorithm that learns from a replay buffer. Subclass this, and write `loss`."""
+
+    scheme: ClassVar[_SchemeName] = "replay"
+
+    replay_size: int = setting(integer(), "observations that the replay buffer holds")
+    updates_per_step: float = setting(number(1e-6, 1e6), "gradient steps for each step of an environment")
+    warmup: int = setting(integer(0), "steps before learning begins")
+    random_warmup: bool = setting(flag, "act at random during the warm-up (with init, false)")
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return super().defaults(task) | {
+            "envs": 4,
+            "rollout": 8,
+            "replay_size": 200_000 if task.pixels or task.memory else 1_000_000,
+            "updates_per_step": 0.25 if task.pixels else 1.0,
+            "warmup": 2000,
+            "random_warmup": True,
+        }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

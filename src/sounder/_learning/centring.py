@@ -40,6 +40,12 @@ def follow_offset(
         state[OFFSET] = min(max(4 * state.get(GROWN, 1.0) - 1, 0.0), 1.0) * paid / forgone
 
 
+def offset_of(rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> float:
+    """Return the one value that, given to every observation of these steps, makes their mean TD error zero."""
+    forgone = (1 - gamma) * len(rewards) + gamma * int(np.count_nonzero(terminated))
+    return float(np.nansum(rewards, dtype=np.float64)) / forgone if forgone else 0.0
+
+
 def centred(rewards: np.ndarray, terminated: np.ndarray, gamma: float, offset: float) -> np.ndarray:
     """Return the rewards under which every value is lower by `offset`."""
     if not np.count_nonzero(terminated):

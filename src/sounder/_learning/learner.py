@@ -212,6 +212,8 @@ class Learner:
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
         self._reward_gap = None
         self.gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
+        if source := self._state.source:
+            self.gamma = min(self.gamma, source.gamma)
         if algorithm.limit_horizon or algorithm.grow_horizon:
             self.log("gamma", self.gamma)
         if algorithm.center_rewards:

@@ -16,13 +16,14 @@ from sounder._compiler.engines.engine import Arguments
 from sounder._config.schedules import Progress
 from sounder._data import frames
 from sounder._data.batch import OBSERVED, Batch
+from sounder._data.dataset import Dataset
 from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Minibatches, Span, minibatch_fields
 from sounder._data.replay import Drawn, Replay, replay_fields
 from sounder._envs import source
 from sounder._envs.goals import GoalRules, require_goals
 from sounder._learning import centring
-from sounder._learning.base import OffPolicy, QLearning, declared_fields
+from sounder._learning.base import FromStoredSteps, OffPolicy, QLearning, declared_fields
 from sounder._learning.objectives import Tables
 from sounder._runs.replay_log import ReplayLog
 from sounder._workers.block import size_of
@@ -45,6 +46,7 @@ class RunContext(NamedTuple):
     source: source.Source
     examples: np.ndarray
     teacher: Any
+    data: Dataset | None
     seed: int
     clip_rewards: bool
     folder: Path | None
@@ -56,10 +58,16 @@ class Source(ABC):
     """Draws minibatches in equal shares from its `buffers`. `scalars` is the algorithm's state, which is saved."""
 
     def __init__(
-        self, algorithm: OffPolicy, run: RunContext, scalars: dict[str, float], saved: dict[str, Any] | None
+        self,
+        algorithm: FromStoredSteps,
+        run: RunContext,
+        scalars: dict[str, float],
+        saved: dict[str, Any] | None,
     ) -> None:
         self._algorithm, self._run, self._scalars = algorithm, run, scalars
         self.buffers: list[Replay] = []
+        self.gamma = algorithm.gamma
+        """The highest discount that its steps have use for."""
         architecture, state = run.policy.architecture, run.policy.network.state
         self._fields = declared_fields(algorithm, architecture)
         pieces = frames.pieces(architecture.interface.observations, architecture.feedback, run.examples)
@@ -75,6 +83,12 @@ class Source(ABC):
         require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
         self._usually_due = algorithm.rollout
         self._tables: Tables | None = None
+        self._digest = run.data._digest() if run.data and run.folder else None
+        if saved and saved.get("log", self._digest) != self._digest:
+            warnings.warn(
+                "This is not the log that the run has learnt from so far. It goes on with this one.",
+                stacklevel=2,
+            )
         self._open(saved)
 
     @abstractmethod
@@ -95,7 +109,7 @@ class Source(ABC):
         """Drop the steps that were collected so far."""
 
     def to_saved(self) -> dict[str, Any]:
-        return {"pieces": self._pieces}
+        return {"pieces": self._pieces, "log": self._digest}
 
     def columns(self) -> dict[str, float]:
         return {"gradient_steps": int(self._scalars.get("gradient_steps", 0))}
@@ -127,13 +141,18 @@ class Source(ABC):
         """Return the means with "q_mean" in the environment's units, beside the largest that rewards could justify."""
         if "q_mean" not in means:
             return means
-        scale, gamma = float(self._run.policy.scaling.reward[0]), self._algorithm.gamma
+        scale, gamma = float(self._run.policy.scaling.reward[0]), self.gamma
         bonus = abs(means.get("temperature", 0) * means.get("entropy", 0)) / scale
         horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
         return means | {
             "q_mean": means["q_mean"] / scale + self._scalars.get(centring.OFFSET, 0.0),
             "q_limit": (self._scalars.get("largest_reward", 0) + bonus) * horizon + 1 / scale,
         }
+
+    def note_rewards(self, rewards: np.ndarray) -> None:
+        """Keep the size of the largest reward, which sets a limit to sound values."""
+        largest = max(self._scalars.get("largest_reward", 0), float(np.abs(rewards).max()))
+        self._scalars["largest_reward"] = largest
 
     def _new_buffer(self, size: int, remedy: str) -> Replay:
         policy = self._run.policy
@@ -165,6 +184,8 @@ class Source(ABC):
 class ReplaySource(Source):
     """The steps that the run collects. They earn `updates_per_step` gradient steps each, after the warm-up."""
 
+    _algorithm: OffPolicy
+
     def _open(self, saved: dict[str, Any] | None) -> None:
         algorithm, run = self._algorithm, self._run
         if (size := algorithm.replay_size) < (least := 4 * max(piece.frames for piece in self._pieces)):
@@ -186,7 +207,7 @@ class ReplaySource(Source):
 
     def add(self, batch: Batch, progress: Progress) -> int:
         algorithm, scalars = self._algorithm, self._scalars
-        self._store(batch, progress)
+        self._store(batch)
         self._after_storing(batch)
         self._usually_due = math.ceil(batch.rewards.size * algorithm.updates_per_step)
         steps, owed = int(np.count_nonzero(batch.valid[:-1])), scalars.get("owed", 0)
@@ -223,12 +244,11 @@ class ReplaySource(Source):
     def columns(self) -> dict[str, float]:
         return {"replay_held": len(self.replay)} | super().columns()
 
-    def _store(self, batch: Batch, progress: Progress) -> None:
+    def _store(self, batch: Batch) -> None:
         self.replay.add(batch)
 
     def _after_storing(self, batch: Batch) -> None:
-        largest = max(self._scalars.get("largest_reward", 0), float(np.abs(batch.rewards).max()))
-        self._scalars["largest_reward"] = largest
+        self.note_rewards(batch.rewards)
         if self._log and self.replay.written - self._log.end >= self._rows_in_a_file:
             self._write(self._log)
 

@@ -8,9 +8,10 @@ import numpy as np
 from sounder._compiler.layout import zeros
 from sounder._compiler.objective import TARGET
 from sounder._config.schedules import Progress
-from sounder._learning.base import Algorithm, OffPolicy
-from sounder._learning.sources import RunContext, Source
-from sounder._learning.teaching import source_for
+from sounder._learning.base import Algorithm, FromStoredSteps, Offline, OffPolicy
+from sounder._learning.logged import Log, LogAndPlay
+from sounder._learning.sources import ReplaySource, RunContext, Source
+from sounder._learning.teaching import DemonstrationsAndPlay, LabelledPlay
 from sounder._models.heads import Deterministic
 from sounder.errors import ConfigError
 
@@ -38,8 +39,8 @@ class AlgorithmState:
     def open(self, run: RunContext, saved: dict[str, Any] | None) -> None:
         """Open the source, once, in the caller's process. A resumed run has what `to_saved` gave."""
         algorithm, policy = self._algorithm, run.policy
-        if isinstance(algorithm, OffPolicy):
-            self.source = source_for(algorithm, run.teacher)(algorithm, run, self.scalars, saved)
+        if isinstance(algorithm, FromStoredSteps):
+            self.source = _source_for(algorithm, run)(algorithm, run, self.scalars, saved)
         if isinstance(head := algorithm._heads(policy.architecture.interface).policy, Deterministic):
             policy.network.graph.layout.views(policy.weights)["log_std"][:] = math.log(head.noise)
 
@@ -77,3 +78,11 @@ class AlgorithmState:
     def bootstrap_weights(self) -> np.ndarray | None:
         """Return what values the observations at which a rollout is cut, if not the weights that act."""
         return self.vectors[TARGET] if self._target and self._target.bootstraps else None
+
+
+def _source_for(algorithm: FromStoredSteps, run: RunContext) -> type[Source]:
+    if isinstance(algorithm, Offline):
+        return Log
+    if run.teacher is None:
+        return ReplaySource if run.data is None else LogAndPlay
+    return LabelledPlay if run.data is None else DemonstrationsAndPlay

@@ -14,6 +14,7 @@ from sounder._compiler.operations.sources import NOTHING, argument, parameter
 from sounder._compiler.tensor import BATCH, Tensor, as_tensor
 from sounder._compiler.values import Value
 from sounder._data.batch import FIELD
+from sounder._data.minibatches import OF_A_SUCCESSOR
 from sounder._learning.declarations import Spaces
 from sounder._learning.policy import ActionDistribution
 from sounder._models import critics, joint_actions
@@ -24,8 +25,6 @@ from sounder._models.inputs import Inputs, masks
 from sounder.errors import ConfigError, _unknown
 
 _MAX_LOG_RATIO = 20
-_OF_A_SUCCESSOR = ("features", "pixels", "masks", "noise")
-"""The tables that have a twin, `next_NAME`, for the observation that `n_step` steps led to."""
 
 
 class Steps:
@@ -60,7 +59,7 @@ class Steps:
         self.noise = Tensor(load("noise", self._layout.continuous))
         """`[batch, continuous]`: standard normal numbers, drawn afresh for each gradient step."""
         self.demonstrated = Tensor(load("demonstrated", of_bytes=True), ())
-        """1 where the action is a teacher's."""
+        """1 where the action is a teacher's or a log's."""
         self.rewarded = Tensor(load("rewarded", of_bytes=True), ())
         """0 where the rewards that `bootstrap` needs are unknown, as they may be in demonstrations."""
 
@@ -164,7 +163,8 @@ class Steps:
     def bootstrap(self, values: Tensor) -> Tensor:
         """Return the discounted rewards of up to `n_step` steps, plus `values` at the observation that they led to.
 
-        An episode's end cuts it short. It has the shape of `values`, and passes no gradient.
+        An episode's end cuts it short. It has the shape of `values`, and passes no gradient. Within
+        `values`, `actions` is what was done there, or zero if the episode went no further.
         """
         return values.map(self._bootstrapped)
 
@@ -222,6 +222,6 @@ def _recorded(name: str, width: int = 1) -> Tensor:
 
 
 def _of_successor(value: Value, _: tuple[Value, ...]) -> Value | None:
-    if value.operation is argument and value.settings[0] in _OF_A_SUCCESSOR:
+    if value.operation is argument and value.settings[0] in OF_A_SUCCESSOR:
         return argument(f"next_{value.settings[0]}", *value.settings[1:])
     return None

@@ -76,7 +76,7 @@ class _Assembly:
         self._inputs: list[Value] = []
         """What the policy's trunk reads."""
         self._features: dict[str, list[Value]] = {}
-        """The last features of the policy and of the critic, where they are built in."""
+        """The last features of the policy and of the critic, where built in, and the inputs of action critics."""
         self._own_groups: dict[str, tuple[str, ...]] = {}
 
     def add_policy(self, add_own: Callable[[Inputs, Layout], Value] | None) -> None:
@@ -153,7 +153,9 @@ class _Assembly:
             choices = Categoricals(self._actions, results["outputs"], masks(architecture.interface))
             results["values"] = choices.best_value()
         elif self._heads.critics:
-            values = critics.add_action_critics(architecture, builder, results.get("encoded", NOTHING))
+            parts = critics.action_critic_inputs(architecture, builder, results.get("encoded", NOTHING))
+            self._features["action"] = parts
+            values = critics.add_action_critics(architecture, builder, parts, "critic.q", self._heads.critics)
             results["action_values"] = values
             results["values"] = critics.value_of_best_action(architecture, results["outputs"], values)
         elif has_own_critic(architecture):
@@ -167,11 +169,17 @@ class _Assembly:
         builder, name = self.builder.with_model(self._critic_model, memory=None), f"heads.{head.name}"
         first = len(builder.layout.shapes)
         if (features := self._features.get(head.on)) is None:
-            parts = critics.seen_by_critic(
-                self._architecture, builder, self.results.get("encoded", NOTHING), name
-            )
+            if head.on == "critic" and (parts := self._features.get("action", [])):
+                parts = parts[:-1] if self._actions.continuous else parts
+            else:
+                encoded = self.results.get("encoded", NOTHING)
+                parts = critics.seen_by_critic(self._architecture, builder, encoded, name)
             features = builder.trunk(name, parts, builder.model.hidden or ())
-        self.results[HEAD + head.name] = builder.linear(f"{name}.output", features, head.width)
+        self.results[HEAD + head.name] = (
+            critics.add_action_critics(self._architecture, builder, features, name, head.width)
+            if head.on == "action"
+            else builder.linear(f"{name}.output", features, head.width)
+        )
         self._own_groups[head.name] = tuple(builder.layout.shapes)[first:]
 
     def groups(self) -> dict[str, tuple[str, ...]]:

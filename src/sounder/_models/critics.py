@@ -41,7 +41,7 @@ def each_critic(architecture: Architecture, action_values: Value, action: Value 
     if action and action.width:
         old = taken(architecture)
         action_values = substitute(action_values, lambda value, _: action if value is old else None)
-    width = action_values.width // architecture.heads.critics
+    width = architecture.combinations or max(1, architecture.interface.actions.logits)
     return [columns(action_values, first, width) for first in range(0, action_values.width, width)]
 
 
@@ -66,31 +66,41 @@ def seen_by_critic(
     return [builder.inputs.read(slice(0, architecture.features))]
 
 
-def add_action_critics(architecture: Architecture, builder: Builder, encoded: Value) -> Value:
-    """Add the critics of actions, and return their values side by side.
+def action_critic_inputs(architecture: Architecture, builder: Builder, encoded: Value) -> list[Value]:
+    """Return what every critic of actions reads.
 
     Memory comes before the action, so that one pass through time serves every action and every critic.
     """
-    model, actions, parts = (
-        builder.model,
-        architecture.interface.actions,
-        seen_by_critic(architecture, builder, encoded),
-    )
+    model, parts = builder.model, seen_by_critic(architecture, builder, encoded)
     if model.memory:
         parts += builder.trunk("critic", parts, (model.hidden or ())[:1])
-    head = architecture.heads.critic
-    assert isinstance(head, ActionCritics)
-    if actions.continuous:
-        parts.append(_times(head.action_gain, taken(architecture)))
-    builder, results = builder.with_model(model, memory=None), []
-    for n in range(head.count):
-        features = builder.trunk(f"critic.q.{n}", parts, model.hidden or ())
-        values = builder.linear(f"critic.q.{n}.value", features, max(1, actions.logits))
+    if architecture.interface.actions.continuous:
+        parts.append(_times(_head(architecture).action_gain, taken(architecture)))
+    return parts
+
+
+def add_action_critics(
+    architecture: Architecture, builder: Builder, parts: list[Value], name: str, count: int
+) -> Value:
+    """Add so many critics of actions, which read `action_critic_inputs`, and return their values side by side."""
+    actions, builder, results = (
+        architecture.interface.actions,
+        builder.with_model(builder.model, memory=None),
+        [],
+    )
+    for n in range(count):
+        features = builder.trunk(f"{name}.{n}", parts, builder.model.hidden or ())
+        values = builder.linear(f"{name}.{n}.value", features, max(1, actions.logits))
         if architecture.combinations:
-            together = builder.linear(f"critic.q.{n}.joint", features, architecture.combinations, gain=0)
+            together = builder.linear(f"{name}.{n}.joint", features, architecture.combinations, gain=0)
             values = joint_actions.combine(actions, values, together)
-        results.append(_times(head.value_gain, values))
+        results.append(_times(_head(architecture).value_gain, values))
     return join(*results)
+
+
+def _head(architecture: Architecture) -> ActionCritics:
+    assert isinstance(architecture.heads.critic, ActionCritics)
+    return architecture.heads.critic
 
 
 def _times(gain: float, value: Value) -> Value:

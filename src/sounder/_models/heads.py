@@ -10,6 +10,9 @@ from typing import Any, Literal, NamedTuple
 from sounder.errors import ConfigError, _unknown
 
 _MOST_CRITICS = 64
+_PLACES = "policy", "critic", "own", "action"
+COST_VALUES = "cost_values"
+"""The head that has a critic for each limit."""
 
 
 @dataclass(frozen=True)
@@ -92,16 +95,18 @@ class Head:
 
     It is a linear layer on the last features of the policy or of the critic, which it then trains too, or on hidden
     layers of its `own`. Where the network has no such features, as the user's whole network has not, it gets its own.
+    Beside critics of actions, a head on the "critic" reads all that they do but the action, their memory included.
+    A head on the "action" is `width` further critics of actions.
     """
 
     name: str
     width: int = 1
-    on: Literal["policy", "critic", "own"] = "critic"
+    on: Literal["policy", "critic", "own", "action"] = "critic"
 
     def __post_init__(self) -> None:
         _require_count("width", self.width)
-        if self.on not in ("policy", "critic", "own"):
-            raise _unknown("place of a head", self.on, ("policy", "critic", "own"))
+        if self.on not in _PLACES:
+            raise _unknown("place of a head", self.on, _PLACES)
 
 
 @dataclass(frozen=True)
@@ -174,6 +179,8 @@ class Heads:
             raise ConfigError(
                 "A Stochastic policy needs a StateCritic, and a Squashed or Deterministic one needs ActionCritics."
             )
+        if not self.critics and any(isinstance(each, Head) and each.on == "action" for each in self.extra):
+            raise ConfigError("A head on the action needs ActionCritics beside it.")
         names = [each.name for each in self.extra]
         for name in names:
             if not str(name).isidentifier() or name in _TAKEN_NAMES or names.count(name) > 1:

@@ -20,10 +20,6 @@ from sounder.errors import ConfigError
 _EARLY_CHECKS, _ANSWERS_KEPT, _SENTENCES_KEPT = 256, 64, 50_000
 
 
-def can_be_asked(teacher: Any) -> bool:
-    return isinstance(teacher, Agent) or callable(teacher)
-
-
 def expert_for(teacher: Agent | Callable[..., Any], interface: Interface) -> "Expert":
     if isinstance(teacher, Agent):
         return AgentExpert(teacher, interface)

@@ -1,6 +1,7 @@
 """What the user asked for. Nothing changes it, and `plan.py` resolves it once."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from sounder._config.options import Options
 from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
 from sounder._envs.source import Source, for_evaluation, resolve
-from sounder._learning.base import Algorithm
+from sounder._learning.base import Algorithm, OffPolicy
 from sounder._models.architecture import has_own_module
 from sounder._runs.folder import RunFolder
 from sounder._schemes.registry import scheme_of
@@ -19,7 +20,7 @@ from sounder._shared_values import SharedValue
 from sounder._training.saved_policies import Partial, SavedPolicies, read_init
 from sounder.errors import ConfigError, _require_pytorch
 
-NO_ENV = Source(lambda: None, "demonstrations", is_code=False)
+NO_ENV = Source(lambda: None, "a log", is_code=False)
 """The source of a run with no environment. It is never opened."""
 
 
@@ -35,7 +36,7 @@ class Config:
     model: Any
     init: SavedPolicies | None
     partial: bool
-    """Whether to take only as much of `init` as fits."""
+    """Whether to take only as much of `init` as fits. An agent that leaves its log for an environment may need that."""
     policies: Any
     self_play: SelfPlay | None
     eval_source: Source | None
@@ -45,9 +46,8 @@ class Config:
     on_update: tuple[Callable[[Any], Any], ...]
     extra_loss: Callable[[Any], Any] | None
     teacher: Any
-    observation_space: Any
-    action_space: Any
-    """These two are for a run with no environment. With None, its demonstrations tell."""
+    data: Any
+    """A log in any form, or a teacher that is one, which the plan reads once it knows the spaces."""
     trackers: tuple[Any, ...]
     """These are the user's own objects. Trackers with names are among the options."""
     folder: RunFolder | None
@@ -70,8 +70,7 @@ def read_config(
     on_update: Any = None,
     extra_loss: Any = None,
     teacher: Any = None,
-    observation_space: Any = None,
-    action_space: Any = None,
+    data: Any = None,
     track: Any = None,
     out: Any = None,
     resume: Any = None,
@@ -89,9 +88,10 @@ def read_config(
         _require_pytorch()
     start = None if init is None else read_init(init)
     if scheme_of(algorithm).collects:
+        _require_use_of_log(algorithm, env, data)
         source = resolve(env, env_kwargs, start.first.state.get("agent", {}).get("atari") if start else None)
     else:
-        source = NO_ENV
+        source, data = NO_ENV, only_log(algorithm, env, data)
         _require_nothing_to_collect(settings, env_kwargs, eval_env)
     return Config(
         source=source,
@@ -99,7 +99,8 @@ def read_config(
         options=settings,
         model=model,
         init=start,
-        partial=isinstance(init, Partial),
+        partial=isinstance(init, Partial)
+        or (start is not None and data is not None and source is not NO_ENV),
         policies=policies,
         self_play=read_self_play(self_play),
         eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
@@ -107,14 +108,51 @@ def read_config(
         shared=_shared_values.by_name(shared),
         on_update=_read_hooks(on_update),
         extra_loss=extra_loss,
-        teacher=list(teacher) if isinstance(teacher, Iterator) and not callable(teacher) else teacher,
-        observation_space=observation_space,
-        action_space=action_space,
+        teacher=teacher,
+        data=data if teacher is None or can_be_asked(teacher) else teacher,
         trackers=trackers,
         folder=None if out is None else RunFolder(out),
         resume=bool(resume),
         progress=progress is not False,
     )
+
+
+def can_be_asked(teacher: Any) -> bool:
+    """Return whether a teacher is a function or an agent, and not demonstrations."""
+    from sounder._agent.agent import Agent
+
+    return isinstance(teacher, Agent) or callable(teacher)
+
+
+def _require_use_of_log(algorithm: Algorithm, env: Any, data: Any) -> None:
+    """Refuse a log that an algorithm which learns in an environment cannot use."""
+    name = registry.name_of(algorithm)
+    if hasattr(env, "_encoded"):  # It is a Dataset, whose module would load the kernels too early.
+        raise ConfigError(
+            f"{name} learns in an environment, and this is a log. To learn from a log alone, name 'iql', 'td3+bc' or "
+            "'bc', as in train(data, 'iql')."
+        )
+    if data is not None and not isinstance(algorithm, OffPolicy):
+        raise ConfigError(
+            f"{name} cannot learn from data, which only an algorithm that replays steps can. Use sac, td3 or dqn."
+        )
+
+
+def only_log(algorithm: Algorithm, env: Any, data: Any) -> Any:
+    """Return the log of an algorithm that needs no environment. It is given in the place of one, or as `data`."""
+    name, log = registry.name_of(algorithm), data if env is None else env
+    is_name = isinstance(log, str) and not os.path.exists(os.path.expanduser(log))
+    if env is not None and data is not None:
+        raise ConfigError(
+            f"{name} learns from a log alone, so pass that first: train(data, {name!r}). To score the agent in an "
+            "environment meanwhile, add eval_env."
+        )
+    if log is None or is_name or callable(log) or hasattr(log, "reset") or isinstance(log, Source):
+        raise ConfigError(
+            f"{name} learns from a log, and {log!r:.80} is neither a Dataset nor a file that holds one. To make a "
+            "log in an environment, use sounder.record."
+        )
+    return log
 
 
 def _require_nothing_to_collect(options: Options, env_kwargs: Any, eval_env: Any) -> None:

@@ -19,6 +19,10 @@ def config_table(plan: Plan) -> dict[str, Any]:
     for name, env in (("env", config.source), ("eval_env", _other_eval_source(config))):
         if env is not None and env is not NO_ENV:
             (code if env.is_code else envs)[name] = env.name
+    if plan.data is not None and config.teacher is None:
+        # A log that a path alone does not give is asked for on resume, as the user's code is.
+        path = plan.data.path
+        (envs if path else code)["data"] = str(path.resolve()) if path else plan.data.name
     arguments = {"env_kwargs": config.source.kwargs}
     if config.eval_source and config.eval_kwargs is not None:
         arguments["eval_env_kwargs"] = config.eval_source.kwargs
@@ -27,7 +31,7 @@ def config_table(plan: Plan) -> dict[str, Any]:
         "extra_loss": name_of(config.extra_loss) if config.extra_loss else "",
         "shared": ", ".join(config.shared),
         "teacher": "" if config.teacher is None else name_of(config.teacher),
-        "algo": algo if config.teacher is None and algo not in registry.ALGORITHMS else "",
+        "algo": algo if config.teacher is None and algo not in registry.ALGORITHMS | registry.OFFLINE else "",
         "policies": plan.mapping.code,
     }
     schedules = {name: name_of(function) for name, function in functions_in(plan.algorithm).items()}

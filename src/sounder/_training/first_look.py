@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
+from typing import TYPE_CHECKING
 
 from sounder import _shared_values
-from sounder._data import demonstrations
-from sounder._data.inferred_spaces import space_of
 from sounder._envs.base import Placement
 from sounder._envs.probing import Probe, probe
 from sounder._envs.source import Source
@@ -17,6 +16,9 @@ from sounder._training.config import Config
 from sounder._workers import open_pool
 from sounder._workers.pool import Lost
 from sounder.errors import EnvError, WorkerError
+
+if TYPE_CHECKING:
+    from sounder._data.dataset import Dataset
 
 
 class _Prober:
@@ -51,20 +53,31 @@ class _Prober:
     def close(self) -> None: ...
 
 
-def look_at_demonstrations(source: Source, config: Config, saved: Interface | None) -> Probe:
-    """Return what demonstrations show in place of an environment. A `saved` agent's spaces are the default."""
-    observations, actions = config.observation_space, config.action_space
-    if observations is None:
-        observations = saved.observations.space if saved else space_of(config.teacher, "observation")
-    if actions is None:
-        actions = saved.actions.space if saved else space_of(config.teacher, "action")
-    interface, examples = demonstrations.describe(config.teacher, observations, actions)
+def read_log(config: Config, interface: Interface | None) -> "Dataset | None":
+    """Return the run's log or demonstrations, if it has any, in the spaces of its environment or its saved agent.
+
+    With neither, actions are those of `eval_env`, since a log need not reach their bounds or have every option.
+    """
+    if config.data is None:
+        return None
+    from sounder._data.dataset import as_dataset
+
+    if interface:
+        spaces = interface.observations.space, interface.actions.space
+        return as_dataset(config.data, *spaces, demonstrations=config.teacher is not None)
+    if config.eval_source:
+        return as_dataset(config.data, None, look_at(config.eval_source, config).interfaces[0].actions.space)
+    return as_dataset(config.data)
+
+
+def look_at_log(source: Source, data: "Dataset") -> Probe:
+    """Return what a log shows in place of an environment."""
     return Probe(
         name=source.name,
         reading=source.reading,
         agents=[None],
-        interfaces=[interface],
-        examples=[examples],
+        interfaces=[data._interface],
+        examples=[data._examples()],
         state_space=None,
         state={},
         step_seconds=0.0,

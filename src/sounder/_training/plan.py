@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sounder._config import schema
 from sounder._config.measure import Measure
@@ -21,6 +21,9 @@ from sounder._training.policy_spec import PolicySpec
 from sounder._training.saved_policies import SavedPolicies
 from sounder.errors import ConfigError
 
+if TYPE_CHECKING:
+    from sounder._data.dataset import Dataset
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -31,6 +34,8 @@ class Plan:
     """The state that a resumed run goes on from."""
     source: Source
     eval_source: Source | None
+    data: "Dataset | None"
+    """The log or the demonstrations that the run learns from."""
     algorithm: Algorithm
     options: Options
     mapping: PolicyMapping
@@ -66,9 +71,12 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
     whole = checkpoint or (None if config.partial else config.init)
     if config.source is NO_ENV:
         saved = inheriting.architecture_of(whole.first).interface if whole else None
-        probe = first_look.look_at_demonstrations(source, config, saved)
+        data = first_look.read_log(config, saved)
+        assert data is not None
+        probe = first_look.look_at_log(source, data)
     else:
         probe = first_look.look_at(source, config)
+        data = None if probe.is_game else first_look.read_log(config, probe.interfaces[0])
 
     if probe.refusal:  # Workers do not try again to compile what the probe could not.
         source = replace(source, compiled=False)
@@ -104,6 +112,7 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         checkpoint=checkpoint,
         source=source,
         eval_source=other and replace(other, compiled=options.compiled, frozen_too=bool(wrapper)),
+        data=data,
         algorithm=algorithm,
         options=options,
         mapping=mapping,
@@ -150,8 +159,8 @@ def _require_suited(config: Config, probe: Probe, start: SavedPolicies | None) -
     """Refuse settings that are only for games, or only for one agent, where they do not apply."""
     env, algorithm = config.source.name, config.algorithm
     if probe.is_game:
-        if config.teacher is not None or vars(algorithm).get("hindsight"):
-            raise ConfigError(f"Imitation and hindsight are for one agent, and {env} has several.")
+        if config.teacher is not None or config.data is not None or vars(algorithm).get("hindsight"):
+            raise ConfigError(f"Imitation, data and hindsight are for one agent, and {env} has several.")
         return
     given = {
         "policies": config.policies,

@@ -23,6 +23,8 @@ from sounder._workers import capacity
 from sounder._workers.machine import require_memory, usable_cores
 from sounder.errors import ConfigError
 
+_GRADIENT_STEPS = 20_000
+"""The length of a run that has no environment, and is given no limit."""
 _BYTES_TO_SHUFFLE = 16
 _STEP_OVERHEAD, _COMPILED_STEP_OVERHEAD = 4e-6, 0.5e-6
 _WORTH_STARTING = 1.0
@@ -160,10 +162,11 @@ def resolve(
     options = config.options
     _check(given, options)
     defaults, implied = given.defaults(task), dict[str, Any]()
+    usual_steps = DEFAULT_STEPS if scheme_of(given).collects else _GRADIENT_STEPS
     if all(vars(options)[stop] is None for stop in STOPS):
-        implied["steps"] = DEFAULT_STEPS
+        implied["steps"] = usual_steps
     if options.eval_every is None and (config.eval_source or Measure.of(vars(options)).needs_evaluation):
-        implied["eval_every"] = max(1, (options.steps or DEFAULT_STEPS) // 20)
+        implied["eval_every"] = max(1, (options.steps or usual_steps) // 20)
     if size:
         implied["envs"], implied["workers"] = _fitted_to(size, config)
         if isinstance(given, Asynchronous):

@@ -65,6 +65,7 @@ class PolicySet:
                 plan.source,
                 spec.examples,
                 teacher,
+                plan.data,
                 options.seed,
                 job.clip_rewards,
                 folder,

@@ -24,17 +24,23 @@ BEFORE_A_SETTING = {
 
 
 def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
-    others = (*TABLES, "env", "eval_env", "eval_env_kwargs")
+    others = (*TABLES, "env", "data", "eval_env", "eval_env_kwargs")
     return {name: value for name, value in config.items() if name not in others}
 
 
 def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
     """Ask, all at once, for the user's code that the run had and the caller has not named again."""
     code = config["code"]
+    if "data" in code and given["data"] is None:
+        raise ConfigError(
+            "This run learnt from a log, which its folder does not hold. Pass it again: data=, or --data."
+        )
     missing = _missing(code, given)
     if absent := [name for name in str(code.get("shared", "")).split(", ") if name and name not in shared]:
         missing.append(f"shared ({', '.join(absent)})")
-    if given["env"] is None and not (missing or "env" in config or "teacher" in code):
+    if given["env"] is None and not (
+        missing or "env" in config or "teacher" in code or "data" in config | code
+    ):
         missing.append("env")
     _ask_again(missing)
 

@@ -10,8 +10,11 @@ from sounder._envs.goals import has_goals
 from sounder._health import health
 from sounder._health.findings import Finding
 from sounder._health.history import Facts, History
+from sounder._learning.logged import Log
+from sounder._learning.sources import Source
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
+from sounder._training.config import NO_ENV
 from sounder._training.plan import Plan
 from sounder._training.trainer import Callback, Trainer
 from sounder._workers.machine import usable_cores
@@ -28,14 +31,17 @@ class HealthMonitor(Callback):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._shared = trainer.plan.config.shared
-        self._facts = {job.name: _facts(trainer.plan, job) for job in trainer.policies.jobs}
+        self._facts = {
+            job.name: _facts(trainer.plan, job, state.algorithm.source)
+            for job, state in zip(trainer.policies.jobs, trainer.policies.states, strict=True)
+        }
         self._versions = {name: 0 if trainer.steps else value.version for name, value in self._shared.items()}
         """The versions of the shared values when the run first began, as far as they are known."""
         self._next_steps = self._next_seconds = 0.0
         self._start_was_slow = False
 
     def on_wait(self, starting: bool) -> None:
-        if self._plan.options.step_timeout is not None:
+        if self._plan.options.step_timeout is not None or self._plan.config.source is NO_ENV:
             return
         worker, seconds, usual = self._trainer.scheme.supervisor.longest_silence()
         if seconds < _SILENT_SECONDS:
@@ -100,7 +106,7 @@ def _seen_by(policy: str, row: _Row) -> _Row:
     return {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)} | row
 
 
-def _facts(plan: Plan, job: Job) -> Facts:
+def _facts(plan: Plan, job: Job, source: Source | None) -> Facts:
     algorithm, architecture = plan.algorithm, job.network.architecture
     interface = architecture.interface
     return Facts(
@@ -118,4 +124,5 @@ def _facts(plan: Plan, job: Job) -> Facts:
         continuous_actions=interface.actions.continuous,
         masked=bool(interface.masks),
         layers=job.network.mode_dependent_layers,
+        log=source.facts if isinstance(source, Log) else None,
     )

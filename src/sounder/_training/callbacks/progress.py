@@ -57,9 +57,11 @@ class ProgressReport(Callback):
         log, opponents = self._log, self._trainer.policies.opponents
         column, score = ("rating", opponents.rating) if opponents else ("return_mean", log.return_mean)
         if self._plan.config.source is NO_ENV and log.rows:
-            column, score = "policy_loss", log.rows[-1].get("policy_loss")
+            scored = [row for row in log.rows if row.get("eval_return") is not None]
+            column = "eval_return" if scored else "policy_loss"
+            score = (scored or log.rows)[-1].get(column)
         if score is None:
-            return "no episode has ended"
+            return "learning" if self._plan.config.source is NO_ENV else "no episode has ended"
         text = f"{column.removesuffix('_mean')} {score:,.{2 if abs(score) < 100 else 1}f}"
         if history := [row[column] for row in log.rows if row.get(column) is not None]:
             change = score - history[len(history) * 3 // 4]
@@ -72,12 +74,13 @@ class ProgressReport(Callback):
         worker = "Ray worker" if options.backend == "ray" else "worker"
         workers = f"1 {worker}" if options.workers == 1 else f"{options.workers} {worker}s"
         path = "compiled" if all(job.compiled for job in self._trainer.policies.jobs) else "autograd"
-        task = f"{registry.name_of(plan.algorithm)} on {plan.source.name}"
+        name = registry.name_of(plan.algorithm)
         if plan.config.source is NO_ENV:
-            seen = plan.policies[0].architecture.interface
-            yield f"{task}, {path}: observations are {seen.observations.space}, and actions are {seen.actions.space}"
+            yield f"{name} with no environment, {path}"
         else:
-            yield f"{task}: {options.envs} {envs}, {workers}, {path}"
+            yield f"{name} on {plan.source.name}: {options.envs} {envs}, {workers}, {path}"
+        if plan.data is not None:
+            yield str(plan.data)
         for spec in plan.policies:
             if agents := [str(agent) for agent in spec.agents if agent is not None]:
                 listed = ", ".join(agents) if len(agents) <= 6 else f"{agents[0]} and {len(agents) - 1} more"

@@ -7,7 +7,6 @@ from sounder._training.callbacks.findings import HealthMonitor
 from sounder._training.callbacks.hooks import Hooks
 from sounder._training.callbacks.progress import ProgressReport
 from sounder._training.callbacks.trackers import Trackers
-from sounder._training.config import NO_ENV
 from sounder._training.plan import Plan
 from sounder._training.trainer import Callback
 
@@ -20,7 +19,7 @@ def callbacks_for(plan: Plan) -> list[type[Callback]]:
         Audit: plan.config.extra_loss or any(spec.architecture.own for spec in plan.policies),
         Checkpoints: plan.config.folder,
         Trackers: plan.options.track or plan.config.trackers,
-        HealthMonitor: plan.config.source is not NO_ENV,
+        HealthMonitor: True,
         ProgressReport: True,
     }
     return [kind for kind, needed in wanted.items() if needed]

@@ -1,0 +1,63 @@
+"""Implicit Q-learning (Kostrikov et al. 2022), for continuous, discrete and mixed actions.
+
+It never asks what an action is worth unless the log has taken it. A state's value is a high expectile of the values of
+the logged actions, and the policy clones those actions, each weighted by its advantage.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sounder._algorithms.offline_critics import OfflineCritics
+from sounder._algorithms.twin_critics import critic_loss
+from sounder.learning import Head, Heads, Spaces, Squashed, number, setting
+
+if TYPE_CHECKING:
+    from sounder.learning import Batch, Learner, Steps
+
+_LARGEST_WEIGHT = 100
+_LEAST_DEVIATION = 0.05
+_VALUE_GAIN = 0.25
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class IQL(OfflineCritics):
+    """Implicit Q-learning. Advantages are measured in their own root mean square, so `beta` suits any rewards."""
+
+    expectile: float = setting(
+        number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.7
+    )
+    beta: float = setting(number(0, 1e6), "how much an advantage raises an action's weight; 0 clones", 2.0)
+
+    def heads(self, spaces: Spaces) -> Heads:
+        return Heads(Squashed(), self.critics(spaces), (Head("state_value"),), width=128, activation="relu")
+
+    def update(self, learner: Learner, batch: Batch) -> None:
+        square = learner.state.get("advantage_square")
+        means = learner.replay(self.loss, self.rollout, beta=self.beta / math.sqrt(square) if square else 0.0)
+        learner.state["advantage_square"] = means["advantage_square"]
+
+    def loss(self, steps: Steps, beta: Any = 0.0) -> Any:
+        value = _VALUE_GAIN * steps["state_value"]
+        first, second = map(steps.chosen, steps.critics(target=True))
+        advantage = first.minimum(second) - value
+        expectile_loss = (self.expectile - (advantage < 0).float()).abs() * advantage.square()
+        q_loss = critic_loss(steps, list(map(steps.chosen, steps.critics())), steps.bootstrap(value))
+        weight = (beta * advantage.detach()).clamp(max=math.log(_LARGEST_WEIGHT)).exp()
+        policy_loss = weight / weight.mean() * _negative_log_likelihood(steps)
+        steps.log("advantage_square", advantage.square())
+        steps.log("policy_loss", policy_loss)
+        return {"critic": q_loss + expectile_loss, "policy": policy_loss}
+
+
+def _negative_log_likelihood(steps: Steps) -> Any:
+    """Return that of a Gaussian around the best action. A squashed one would be ruled by actions at the bounds."""
+    policy, spaces = steps.policy, steps.spaces
+    loss = -policy.choices.log_prob(steps.actions) if policy.choices else 0.0
+    if spaces.continuous:
+        log_std = steps.action_parameters[:, -spaces.continuous :]
+        error = (policy.mode - steps.actions[:, spaces.choices :]).square() + _LEAST_DEVIATION**2
+        loss = loss + (0.5 * error * (-2 * log_std).exp() + log_std).sum(1)
+    return loss

@@ -1,0 +1,188 @@
+"""Learning from a log with no environment, on tasks whose right answer is known."""
+
+import dataclasses
+import functools
+import tomllib
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from toy_envs import Cue, Endless, MaskedCue, Match
+from toy_training import small, weights
+
+import sounder
+from sounder import BC, IQL, TD3BC
+from sounder._cli import main
+
+QUICK = {"lr": sounder.Linear(1e-2), "minibatch": 64, "tau": 0.1}
+VISIBLE = functools.partial(Cue, length=3, visible=True, offset=1000.0)
+LOPSIDED = Match(Dict(a=Discrete(3), b=Box(-9, 9, (2,))), Box(0, 400, (1,)))
+
+
+@functools.cache
+def random_log(env, steps=900):
+    return sounder.record("random", env, steps=steps)
+
+
+def train(data, algo=IQL, steps=400, **options):
+    algo = algo(**QUICK) if isinstance(algo, type) else algo
+    model = None if "init" in options else small(activation="relu", hidden=(32,))
+    return sounder.train(data, algo, steps=steps, **{"model": model, "progress": False} | options)
+
+
+def arrays(rewards, actions=(0, 1), **more):
+    """Return a log of 200 steps with one observation, in which the given rewards and actions take turns."""
+    columns = {"rewards": rewards, "actions": actions} | more
+    return {"observations": np.zeros((200, 1))} | {name: np.resize(x, 200) for name, x in columns.items()}
+
+
+def test_iql_finds_the_best_play_in_a_random_log_which_cloning_only_copies():
+    iql, clone = (train(random_log(VISIBLE), kind) for kind in (IQL, BC))
+    assert (iql.steps, iql.findings, clone.findings) == (400, [], [])
+    assert sounder.evaluate(iql.agent, VISIBLE, episodes=20).mean == 1
+    assert sounder.evaluate(clone.agent, VISIBLE, episodes=200, deterministic=False).mean < 0.65
+
+
+@pytest.mark.parametrize(
+    ("algo", "env"),
+    [(IQL, LOPSIDED), (TD3BC, LOPSIDED), (IQL, Match(action_space=MultiDiscrete([2, 3], start=[-1, 4])))],
+)
+def test_the_best_action_is_found_in_any_space(algo, env):
+    assert env.worst_score(train(random_log(env), algo).agent) > 0.8
+
+
+def test_iql_learns_with_memory_masks_and_mixed_actions():
+    agent = train(random_log(MaskedCue), IQL(**QUICK, sequence=4, burn_in=2), model=small(memory="gru")).agent
+    assert sounder.evaluate(agent, MaskedCue, episodes=20).mean == 1
+
+
+@pytest.mark.parametrize("kind", [IQL, TD3BC, BC])
+@pytest.mark.parametrize(("flag", "value"), [("truncations", 10), ("terminations", 1)])
+def test_a_time_limit_is_not_the_end_of_the_world(kind, flag, value):
+    log = arrays([1.0], [-1.0, 1.0], **{flag: [True]}, next_observations=[0.0])
+    algo = kind(**QUICK, gamma=0.9, center_rewards=False, **({"critic_cloning": 0} if kind is TD3BC else {}))
+    agent = train(log, algo, 800).agent
+    assert agent.value(np.zeros(1)) == pytest.approx(value, rel=0.1)
+
+
+@pytest.mark.parametrize("kind", [IQL, TD3BC])
+def test_the_scale_of_rewards_changes_nothing(kind):
+    log = random_log(LOPSIDED)
+    parts = {
+        "observations": log.observations,
+        "actions": log.actions,
+        "terminations": np.ones(len(log), bool),
+    }
+    small_ones, large_ones = (
+        train(parts | {"rewards": log.rewards * 2.0**power}, kind, 200).agent for power in (-20, 20)
+    )
+    np.testing.assert_allclose(weights(small_ones), weights(large_ones), atol=1e-4)
+
+
+def test_the_users_own_network_learns_from_a_log():
+    import torch
+
+    def encoder(space):
+        return torch.nn.Sequential(torch.nn.Linear(space.shape[0], 16), torch.nn.Tanh())
+
+    env = functools.partial(Cue, length=2, visible=True)
+    agent = train(random_log(env), model=small(encoder=encoder)).agent
+    assert sounder.evaluate(agent, env, episodes=20).mean == 1
+
+
+def test_a_run_shows_its_log_is_evaluated_resumed_reported_and_exported(tmp_path, capsys):
+    path, out = random_log(VISIBLE).save(tmp_path / "log.safetensors"), tmp_path / "run"
+    run = train(path, eval_env=VISIBLE, eval_every=200, out=out, progress=True)
+    assert "900 steps in 300 episodes" in capsys.readouterr().err
+    assert [(row["steps"], row["eval_return"]) for row in run.metrics if "eval_return" in row][-1] == (400, 1)
+    config = tomllib.loads((out / "config.toml").read_text())
+    assert (config["data"], config["algo"]["name"]) == (str(path), "iql")
+    resumed = sounder.resume(out, steps=500, eval_env=VISIBLE, progress=False)
+    assert (resumed.steps, resumed.metrics[: len(run.metrics)]) == (500, run.metrics)
+    assert sounder.evaluate(sounder.load(out), VISIBLE).mean == 1
+    assert main(["report", str(out), "--out", str(tmp_path / "page.html")]) == 0
+    assert "eval_return" in (tmp_path / "page.html").read_text()
+    resumed.agent.export(tmp_path / "agent.py")
+
+
+def test_a_resumed_run_asks_for_a_log_that_had_no_file_and_says_if_it_is_another(tmp_path):
+    train(log := arrays([0.0, 1.0]), steps=100, out=tmp_path)
+    with pytest.raises(sounder.ConfigError, match="Pass it again: data="):
+        sounder.resume(tmp_path, steps=200)
+    assert sounder.resume(tmp_path, data=log, steps=200, progress=False).steps == 200
+    with pytest.warns(UserWarning, match="not the log that the run has learnt from"):
+        sounder.resume(tmp_path, data=arrays([1.0, 0.0]), steps=300, progress=False)
+
+
+def test_the_command_learns_from_a_file_and_repeats_a_run_from_its_config(tmp_path):
+    np.savez(log := tmp_path / "log.npz", heat=np.zeros(200), valve=[0, 1] * 100, profit=[0.0, 1.0] * 100)
+    command = [
+        "train",
+        "iql",
+        str(log),
+        "--observations",
+        "heat",
+        "--actions",
+        "valve",
+        "--rewards",
+        "profit",
+    ]
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert main([*command, "--steps", "200", "--hidden", "16", "--lr", "0.01", "--out", str(first)]) == 0
+    assert main([*command, "--config", str(first / "config.toml"), "--out", str(second)]) == 0
+    assert (weights(sounder.load(first)) == weights(sounder.load(second))).all()
+    assert sounder.load(first).act(sounder.load(first).observation_space.sample() * 0) == 1
+    assert main(["resume", str(first), "--data", *command[2:], "--steps", "300"]) == 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Optimist(IQL):
+    def loss(self, steps, beta=0.0):
+        values = steps.chosen(steps.critics()[0])
+        steps.log("q_mean", values)
+        steps.log("advantage_square", 0 * values)
+        return (values - steps.bootstrap(steps.target(steps.values)) - 100).square()
+
+
+@pytest.mark.parametrize(
+    ("log", "algo", "codes"),
+    [
+        (arrays([0.0, 1.0], [1]), IQL, ["one_action_only"]),
+        (arrays([2.0]), IQL, ["rewards_never_vary"]),
+        (arrays([2.0], terminations=[False, False, True]), IQL, []),
+        (arrays([2.0]), BC, []),
+        (
+            arrays([0.0, 1.0]),
+            Optimist(**QUICK | {"lr": 0.1, "minibatch": 4, "optimizer": "adam"}, gamma=0.9),
+            ["values_diverge"],
+        ),
+    ],
+)
+def test_findings(log, algo, codes):
+    run = train(log, algo, 6200 if "values_diverge" in codes else 100)
+    assert [finding.code for finding in run.findings] == codes
+
+
+NO_REWARDS = {"observations": np.zeros((4, 1)), "actions": [0, 1, 0, 1]}
+LOG = sounder.Dataset(arrays([0.0, 1.0]))
+
+
+@pytest.mark.parametrize(
+    ("first", "algo", "options", "words"),
+    [
+        (NO_REWARDS, "iql", {}, "the log has none.*'bc'"),
+        (LOG, "td3+bc", {}, "needs continuous actions.*Use iql"),
+        (arrays([1.0], truncations=[True]), "iql", {}, "what an action led to"),
+        (LOG, "ppo", {}, "this is a log"),
+        (LOG, "auto", {}, "this is a log"),
+        ("CartPole-v1", "iql", {}, "use sounder.record"),
+        (Endless, "iql", {"data": LOG}, "pass that first"),
+        (Endless, "ppo", {"data": LOG}, "Use sac, td3 or dqn"),
+        (Endless, "auto", {"data": LOG}, "Use sac, td3 or dqn"),
+        (LOG, "iql", {"workers": 2}, "workers needs an environment"),
+        (LOG, "iql", {"eval_env": "CartPole-v1"}, "cannot play eval_env"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_cause(first, algo, options, words):
+    with pytest.raises(sounder.ConfigError, match=words):
+        sounder.train(first, algo, steps=100, progress=False, **options)
