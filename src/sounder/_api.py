@@ -71,6 +71,7 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int = 10,
     best_by: str | None = None,
+    limits: Mapping[str, float] | None = None,
     on_env_error: Literal["raise", "restart"] = "raise",
     step_timeout: float | None = None,
     max_restarts: int = 5,
@@ -129,6 +130,7 @@ def train(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         best_by=best_by,
+        limits=limits,
         on_env_error=on_env_error,
         step_timeout=step_timeout,
         max_restarts=max_restarts,
@@ -248,12 +250,13 @@ def resume(
 def load(
     path: PathLike,
     *,
-    checkpoint: str | int = "latest",
+    checkpoint: str | int | None = None,
     model: Model | Callable[..., Any] | None = None,
     shared: Iterable[SharedValue] | None = None,
 ) -> Any:
     """The `Agent` in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
 
+    By default it is the agent that `train` gave: the latest or, for a run with `limits`, the best within them.
     `model` is needed for `agent.module`, or if your own network or encoder did not compile. The `shared` values get
     their saved arrays. The run of a game gives a dict of agents, by name.
     """
@@ -293,7 +296,7 @@ def evaluate(
     """
     from sounder._agent.policy import Policy
     from sounder._rollout.evaluation import VECTOR_WIDTH, open_evaluator
-    from sounder._rollout.mapping import player_of
+    from sounder._rollout.mapping import Players, player_of
 
     player = player_of(agent)
     atari, at_once = (player.atari, VECTOR_WIDTH) if isinstance(player, Policy) else (None, 1)
@@ -310,4 +313,7 @@ def evaluate(
         warnings.warn(
             f"{result.capped} of {episodes} episodes were stopped at max_steps={cap:,}.", stacklevel=2
         )
-    return result
+    players = player.by_agent.values() if isinstance(player, Players) else [player]
+    return result.knowing(
+        name for x in players if isinstance(x, Policy) for name in x.architecture.interface.limits
+    )

@@ -62,6 +62,11 @@ class Agent:
             for role, named in self._interface.columns.items()
         }
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limits that it was trained under."""
+        return dict(self._interface.limits)
+
     @cached_property
     def module(self) -> "torch.nn.Module":
         """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""

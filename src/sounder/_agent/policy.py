@@ -34,7 +34,8 @@ class Policy:
     """`atari` has the preprocessing that the weights expect, if they play an Atari game.
 
     `compiled` is false if its run refused the compiled engine. That is not saved. `value_offset` is what
-    the critic leaves out of every value, in the environment's units.
+    the critic leaves out of every value, in the environment's units. `multipliers` is what a later run needs of
+    the search for the weight of each limit.
     """
 
     network: Network
@@ -45,6 +46,7 @@ class Policy:
     atari: dict[str, Any] = field(default_factory=dict)
     compiled: bool = True
     value_offset: float = 0.0
+    multipliers: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -101,6 +103,7 @@ class Policy:
             "normalise": self.scaling.normalise,
             "observed": self.moments.count,
             "value_offset": self.value_offset,
+            "multipliers": self.multipliers,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -153,6 +156,7 @@ class Policy:
             policy.moments.mean[:], policy.moments.squares[:] = (
                 saved.group("moments")[n] for n in ("mean", "squares")
             )
+            policy.multipliers = {name: float(x) for name, x in description.get("multipliers", {}).items()}
             policy.shared, policy.atari = saved_values(saved), dict(description["atari"])
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error

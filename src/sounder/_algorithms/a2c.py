@@ -51,6 +51,8 @@ def single_step_defaults(algorithm: ActorCritic, task: Task, share: float = 1.0)
 class A2C(ActorCritic):
     """Advantage actor-critic."""
 
+    keeps_limits = True
+
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {"rollout": 20, "lr": Linear(1e-3)} | single_step_defaults(self, task)
 

@@ -31,6 +31,7 @@ class IMPALA(ActorCritic):
     """Importance-weighted actor-learner architecture."""
 
     scheme = "actor_learner"
+    keeps_limits = True
 
     rho_max: float = setting(positive, "cap on the importance weight of each step's own error", 1.0)
     c_max: float = setting(positive, "cap on the importance weights along the trace", 1.0)
@@ -57,16 +58,19 @@ class IMPALA(ActorCritic):
 
         log_probs, values = learner.predict(batch)
         log_ratios = (log_probs - batch.log_probs).clip(-_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
-        targets, advantages = vtrace(
-            batch.scaled_rewards,
-            values[:-1],
-            batch.next_values(values),
-            batch.terminated,
-            batch.truncated,
-            log_ratios,
-            gamma=learner.gamma,
-            gae_lambda=self.gae_lambda,
-            rho_max=self.rho_max,
-            c_max=self.c_max,
-        )
+
+        def traced(
+            rewards: np.ndarray, before: np.ndarray, after: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
+            steps = rewards, before, after, batch.terminated, batch.truncated, log_ratios
+            return vtrace(
+                *steps,
+                gamma=learner.gamma,
+                gae_lambda=self.gae_lambda,
+                rho_max=self.rho_max,
+                c_max=self.c_max,
+            )
+
+        targets, advantages = traced(batch.scaled_rewards, values[:-1], batch.next_values(values))
+        advantages = learner.less_costs(batch, advantages, traced)
         return targets, advantages, np.minimum(np.exp(log_ratios), self.rho_max)

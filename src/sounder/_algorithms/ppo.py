@@ -35,6 +35,8 @@ _PENALTY_RANGE = (1e-4, 1e4)
 class PPO(ActorCritic):
     """Proximal policy optimisation. Workers collect; the caller's process learns."""
 
+    keeps_limits = True
+
     epochs: int = setting(integer(), "passes over each batch")
     minibatch: int = setting(integer(), "steps in each gradient, over all workers")
     objective: str = setting(

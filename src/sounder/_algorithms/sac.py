@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sounder._algorithms.cost_critics import with_limits
 from sounder._algorithms.twin_critics import TwinCritics, critic_loss
 from sounder.learning import (
     Heads,
@@ -28,6 +29,8 @@ _NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SAC(TwinCritics):
     """Soft actor-critic."""
+
+    keeps_limits = True
 
     temperature: float = setting(positive, "first weight of the entropy")
     tune_temperature: bool = setting(
@@ -56,6 +59,8 @@ class SAC(TwinCritics):
         steps.log("policy_loss", policy_loss)
         steps.log("entropy", entropy)
         steps.log("temperature", temperature)
+        if steps.spaces.limits:
+            value_loss, policy_loss = with_limits(steps, action, value_loss, policy_loss)
         return {"critic": value_loss, "policy": policy_loss + tuning * self.tune_temperature}
 
     def _wanted_entropy(self, steps: Steps) -> Any:

@@ -161,6 +161,7 @@ class Contest:
     def _after_update(self, candidate: Candidate) -> None:
         trainer, budget = candidate.trainer, self._field.budget
         self._save_wanted |= self.signals.save_requested
+        self._standings.note_changes(candidate)
         for borrower in self._borrowers:
             lending.lend(trainer, borrower.trainer, candidate.name)
         if self.display.is_due():
@@ -183,7 +184,7 @@ class Contest:
     def _row(self) -> dict[str, Any]:
         """Return the run's totals, the best agent's scores, and each candidate's latest score by the measure."""
         candidates, best = self._field.candidates, self._standings.best
-        log, (column, sign) = best.candidate.trainer.log, best.candidate.trainer.plan.measure
+        log, (column, sign, _) = best.candidate.trainer.log, best.candidate.trainer.plan.measure
         row = self._field.spent._asdict() | {
             "return_mean": best.columns.get("eval_return"),
             "episodes": sum(each.trainer.log.episodes for each in candidates.values()),

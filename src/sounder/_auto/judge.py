@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sounder._agent.policy import Policy
-from sounder._config.measure import INFO, Measure
+from sounder._config.measure import OF_EPISODES, Measure
 from sounder._rollout.mapping import RANDOM, Players
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._seeding import derive
@@ -47,8 +47,10 @@ class Judge:
     def __init__(self, trainer: Trainer, patience: float) -> None:
         self._host, self._options, self._evaluator = trainer, trainer.plan.options, evaluator_for(trainer)
         self.cap = int(min(max(patience, _SHORTEST_CAP), MAX_STEPS))
-        column, sign = trainer.plan.measure
-        column = f"eval_{column}" if column.startswith(INFO) else _ON_THE_SAME_EPISODES.get(column, column)
+        column, sign, _ = trainer.plan.measure
+        column = (
+            f"eval_{column}" if column.startswith(OF_EPISODES) else _ON_THE_SAME_EPISODES.get(column, column)
+        )
         self.measure = Measure(column, sign)
         self.by_episodes = self.measure.needs_evaluation or column == _LENGTH
         """Whether the measure comes from these episodes, and not from what training logs."""
@@ -77,7 +79,9 @@ class Judge:
         ]
         first = derive(self._options.seed, series)
         seeds = range(first, first + max(min(2, episodes), episodes // len(matches)))
-        evaluation = _joined([self._play(match, seeds, self._options.max_restarts) for match in matches])
+        evaluation = Evaluation.joined(
+            [self._play(match, seeds, self._options.max_restarts) for match in matches]
+        )
         columns = columns_of(evaluation, trainer) | {_LENGTH: statistics.fmean(evaluation.lengths)}
         if self.by_episodes:
             value = self.measure.score(columns)
@@ -101,22 +105,10 @@ class Judge:
         if len(seeds) == 1:
             return self._play(players, seeds, restarts - 1)
         halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
-        return _joined([self._play(players, half, restarts) for half in halves])
+        return Evaluation.joined([self._play(players, half, restarts) for half in halves])
 
 
 def _alone(players: Players, name: Any, others: Mapping[Any, Any] | None) -> Players:
     """Return the players with only this one of the learners in its seat."""
     replaced = {each: others[each] if others else RANDOM for each in players.scored if each != name}
     return Players({**players.by_agent, **replaced}, [name])
-
-
-def _joined(parts: Sequence[Evaluation]) -> Evaluation:
-    if len(parts) == 1:
-        return parts[0]
-    returns, lengths = (
-        [x for part in parts for x in part.returns],
-        [x for part in parts for x in part.lengths],
-    )
-    return Evaluation(
-        returns, lengths, sum(x.capped for x in parts), [x for part in parts for x in part.infos]
-    )

@@ -90,6 +90,8 @@ def suited_to(config: Config, probe: Probe, most_steps: float) -> list[Entry]:
             entries.insert(0, ON_POLICY)
     if config.init or has_own_module(config.model) or most_steps < FEWEST_STEPS_TO_DIVIDE:
         return entries
+    if config.options.limits:  # A score then rises only now and then, which would pass for a stall.
+        return entries
     model = config.model
     if not (model and model.memory):
         chosen: dict[str, Any] = (schema.chosen(model) if model else {}) | {"memory": "lstm"}
@@ -115,6 +117,7 @@ def _replay_algorithm(config: Config, probe: Probe) -> DQN | SAC | TD3 | None:
     if config.init:
         heads = inheriting.architecture_of(config.init.first).heads
         kind = TD3 if isinstance(heads.policy, Deterministic) else SAC if heads.critics else kind
+    kind = kind if kind.keeps_limits or not config.options.limits else SAC
     goals = not probe.is_game and has_goals(probe.interfaces[0].observations.space)
     return kind(hindsight=True) if goals else kind()
 

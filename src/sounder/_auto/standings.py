@@ -11,6 +11,7 @@ from sounder._auto import allocation
 from sounder._auto.candidate import Candidate
 from sounder._auto.field import Field
 from sounder._auto.judge import Judge, Score
+from sounder._config.measure import EVAL_TOTAL, EVAL_TOTAL_HIGH
 from sounder._rollout.outcomes import Evaluation
 from sounder._training import saved_state
 from sounder._training.saved_policies import SavedPolicies
@@ -24,18 +25,24 @@ _MOST_EPISODES = 100
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A candidate's policies after so many of its `steps`, with their `rank` as a `Score` has it."""
+    """A candidate's policies after so many of its `steps`, with their `rank` as a `Score` has it.
+
+    Under limits they are the best that it has accepted, with the `bounds` that showed it, if it has any.
+    """
 
     candidate: Candidate
     policies: list[Policy]
     steps: int
     rank: tuple[float, float] = -math.inf, -math.inf
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, candidate: Candidate) -> "Snapshot":
         trainer = candidate.trainer
-        return cls(candidate, [policy.copy() for policy in trainer.policies.live()], trainer.steps)
+        row = trainer.accepted.row if trainer.accepted else {"steps": trainer.steps}
+        bounds = {name: high for name, high in row.items() if name.startswith(EVAL_TOTAL_HIGH)}
+        return cls(candidate, [policy.copy() for policy in trainer.deployed()], row["steps"], bounds=bounds)
 
     def scored(self, score: Score) -> "Snapshot":
         return dataclasses.replace(self, rank=score.rank, columns=score.columns)
@@ -75,12 +82,15 @@ class Standings:
         """Hold a play-off, since the best score so far is also the luckiest. Then score its winner afresh."""
         self._renew(but=None)
         if not self._is_decided:
+            for each in self._field.running:
+                if each.trainer.accepted:  # That may have come after its last score.
+                    self._score(each)
             self.best, self._is_decided = self._play_off(), True
         if (cost := self.best.candidate.episode_cost) and cost[1]:
             episodes = int(max(1, min(episodes, _FOR_THE_FRESH_SCORE * self._field.budget.seconds / cost[1])))
         fresh = self._play(self.best, "fresh", episodes, self._opponents()[:1])
         self.evaluation = fresh.evaluation
-        self.best = dataclasses.replace(self.best, columns=fresh.columns)
+        self.best = dataclasses.replace(self.best, columns={**fresh.columns, **self.best.bounds})
 
     def settle_for_the_latest(self) -> None:
         """If the run ends before anyone has a score, take the agent that has had most."""
@@ -100,14 +110,19 @@ class Standings:
         value = self.best.columns.get(column) if self._judge.by_episodes else self.best_value
         if column != "eval_return" and value is not None:
             score = f"{column} {value:,.4g} and {score}"
+        for name, limit in self.best.candidate.trainer.plan.measure.limits:
+            score += (
+                f", and {self.best.columns[EVAL_TOTAL + name]:,.4g} of {name!r} for a limit of {limit:,.4g}"
+            )
         return f"{self.best.candidate.name} won, with {score}. The budget went to {', '.join(parts)}."
 
     def to_saved(self) -> dict[str, Any]:
         best = self.best
         return {
             "best": {"name": best.candidate.name, "steps": best.steps, "columns": dict(best.columns)},
+            "bounds": dict(best.bounds),
             "rank": [x if math.isfinite(x) else None for x in best.rank],
-            "measure": list(self._judge.measure),
+            "measure": self._measure(),
             "cap": self._judge.cap,
             "is_decided": self._is_decided,
         }
@@ -117,16 +132,30 @@ class Standings:
         candidate = self._field.candidates[best["name"]]
         first, second = (-math.inf if x is None else float(x) for x in saved["rank"])
         earlier = saved_state.earlier_policies(policies, candidate.trainer.policies)
-        self.best = Snapshot(candidate, earlier, int(best["steps"]), (first, second), best["columns"])
+        self.best = Snapshot(
+            candidate, earlier, int(best["steps"]), (first, second), best["columns"], saved["bounds"]
+        )
         self._judge.cap, self._is_decided = int(saved["cap"]), bool(saved["is_decided"])
-        self._is_stale = saved["measure"] != list(self._judge.measure)
+        self._is_stale = saved["measure"] != self._measure()
+
+    def note_changes(self, candidate: Candidate) -> None:
+        """If a candidate has seen the environment for evaluation change, what was shown in the old one is void."""
+        if candidate.trainer.log.env_changes.evaluation_changed:
+            self._is_stale, self.best = True, dataclasses.replace(self.best, bounds={})
+            for each in self._field.candidates.values():
+                each.trainer.accepted = None
+
+    def _measure(self) -> list[Any]:
+        return [*self._judge.measure[:2], self._field.running[0].trainer.plan.options.limits]
 
     def _renew(self, but: Candidate | None) -> None:
         """If the scores so far no longer compare, score the best agent and every candidate `but` one anew."""
         candidates = self._field.candidates.values()
         logs = [each.trainer.log for each in candidates]
+        for each in candidates:
+            self.note_changes(each)
         outgrown = self._judge.allow(max(max(log.lengths, default=0) for log in logs))
-        if not (outgrown or self._is_stale or any(log.env_changes.evaluation_changed for log in logs)):
+        if not (outgrown or self._is_stale):
             return
         self._is_stale = self._is_decided = False
         for each in candidates:
@@ -172,6 +201,8 @@ class Standings:
     def _play(self, snapshot: Snapshot, series: str, episodes: int, opponents: list[Any]) -> Score:
         candidate = snapshot.candidate
         score = self._judge.score(candidate.trainer, snapshot.policies, series, episodes, opponents)
+        if not candidate.trainer.plan.measure.keeps_limits(snapshot.bounds):
+            score = score._replace(value=None)
         played = len(score.evaluation.returns)
         candidate.episode_cost = score.cost.steps / played, score.cost.seconds / played
         return score

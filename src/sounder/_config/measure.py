@@ -8,13 +8,21 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-EVALUATED = ("eval_return", "eval_capped", "eval_info/")
+from sounder._config.schema import number, read
+
+EVALUATED = ("eval_return", "eval_capped", "eval_info/", "eval_info_total")
 """How the columns of an evaluation begin."""
 INFO, INFO_COUNT = "info/", "info_count/"
 """How the columns begin that have the mean of a number in `info` and, if only some episodes had it, how many did."""
+TOTAL, EVAL_TOTAL, EVAL_TOTAL_HIGH = "info_total/", "eval_info_total/", "eval_info_total_high/"
+"""How the columns begin that have the mean of episodes' sums of a number in `info`, and an upper bound on that mean."""
+MULTIPLIER = "multiplier/"
+OF_EPISODES = INFO, TOTAL
+"""How the columns begin that are means over the training episodes since the last row."""
 ENV_CHANGES = "env_changes"
 _OF_THE_WINDOW = ("return_mean", "return_std", "length_mean")
 _WINDOW, _FEWEST_EPISODES = 100, 30
+_LARGEST, _ROUNDING = 1e30, 1e-6
 _LEVEL = (
     r"(?i:(.*/)?((curriculum|current|difficulty|task|terrain)_)?(level|stage|difficulty|lesson|curriculum))"
 )
@@ -29,28 +37,77 @@ def read_best_by(value: Any) -> str:
     return value
 
 
+def read_limits(value: Any) -> dict[str, float] | None:
+    """Read a dict, or text such as `cost=25,heat=3`. The names come out in alphabetical order."""
+    form = 'a dict from names in info to finite numbers, such as {"cost": 25}, or cost=25 as a flag'
+    if isinstance(value, str):
+        pairs = (pair.partition("=") for pair in value.split(","))
+        value = {name.strip(): limit.strip() for name, _, limit in pairs}
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) and name for name in value):
+        raise ValueError(form)
+    try:
+        return {name: number(-_LARGEST, _LARGEST)(value[name]) for name in sorted(value)} or None
+    except ValueError:
+        raise ValueError(form) from None
+
+
+def is_within(total: float, limit: float) -> bool:
+    """A sum that is over by a rounding, as ten tenths may be over 1, is within."""
+    return total <= limit + _ROUNDING * abs(limit)
+
+
 class Measure(NamedTuple):
-    """`sign` is -1 if lower is better."""
+    """`sign` is -1 if lower is better. Only an agent that keeps the `limits` competes."""
 
     column: str
     sign: int = 1
+    limits: tuple[tuple[str, float], ...] = ()
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Measure":
         """From the arguments of `train`, or from a run's config."""
-        if isinstance(best_by := settings.get("best_by"), str):
-            return cls(best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1)
         # A report flattens the config's tables.
+        flattened = {
+            name.removeprefix("limits."): x for name, x in settings.items() if name.startswith("limits.")
+        }
+        limits = tuple((read("limits", read_limits, settings.get("limits") or flattened) or {}).items())
+        if isinstance(best_by := settings.get("best_by"), str):
+            return cls(best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1, limits)
         if settings.get("self_play") or settings.get("self_play.pool"):
-            return cls("rating")
+            return cls("rating", 1, limits)
         evaluates = any(
             settings.get(name) is not None for name in ("eval_every", "eval_env", "eval_env_kwargs")
         )
-        return cls("eval_return" if evaluates else "return_mean")
+        return cls("eval_return" if evaluates or limits else "return_mean", 1, limits)
 
     @property
     def needs_evaluation(self) -> bool:
         return self.column.startswith(EVALUATED)
+
+    @property
+    def costs(self) -> list[str]:
+        """The numbers in `info` whose sums the run needs. Those with limits come first."""
+        judged = [
+            self.column.removeprefix(each) for each in (TOTAL, EVAL_TOTAL) if self.column.startswith(each)
+        ]
+        return list(dict.fromkeys([*dict(self.limits), *judged]))
+
+    def keeps_limits(self, row: Mapping[str, Any]) -> bool:
+        """Return whether the row's evaluation has shown that the agent keeps every limit."""
+        bounds = ((row.get(EVAL_TOTAL_HIGH + name), limit) for name, limit in self.limits)
+        return all(high is not None and is_within(high, limit) for high, limit in bounds)
+
+    def deployed_row(self, rows: _Rows) -> Mapping[str, Any] | None:
+        """Return the row of the best agent that keeps the limits, if there is one. The last wins a tie."""
+        scores = ((self.standing(rows, {}, n), n) for n, row in enumerate(rows) if self.keeps_limits(row))
+        best = max((pair for pair in scores if pair[0] is not None), default=None)
+        return best and rows[best[1]]
+
+    def starts_afresh(self, rows: _Rows) -> bool:
+        """Return whether earlier scores have stopped counting with the last row, since the task has changed."""
+        before = rows[-2].get(ENV_CHANGES) if len(rows) > 1 else None
+        changed = rows[-1].get(ENV_CHANGES) != before and not self.needs_evaluation
+        return changed or 0 < self.last_rise(rows) == len(rows) - 1
 
     def score(self, row: Mapping[str, Any]) -> float | None:
         """Higher is better."""
@@ -58,8 +115,13 @@ class Measure(NamedTuple):
         return self.sign * value if isinstance(value, int | float) else None
 
     def last_value(self, rows: _Rows) -> float | None:
-        """Return the column's last value or, for a number in `info`, its mean over a window of episodes."""
-        if self.column.startswith(INFO):
+        """Return the column's last value or, for a number in `info`, its mean over a window of episodes.
+
+        Under limits it is the value of the best agent that keeps them.
+        """
+        if self.limits:
+            return (self.deployed_row(rows) or {}).get(self.column)
+        if self.column.startswith(OF_EPISODES):
             return self._pooled(rows, len(rows) - 1, 0, _WINDOW)[0]
         return next((row[self.column] for row in reversed(rows) if self.score(row) is not None), None)
 
@@ -69,7 +131,7 @@ class Measure(NamedTuple):
         A mean over training episodes counts only if there are enough of them, all from the environment as it now is.
         """
         at %= len(rows) or 1
-        if not rows or (score := self.score(rows[at])) is None:
+        if not rows or (score := self.score(rows[at])) is None or not self.keeps_limits(rows[at]):
             return None
         changes, window = rows[-1].get(ENV_CHANGES, 0), settings.get("target_window") or _WINDOW
         if rows[at].get(ENV_CHANGES, 0) != changes:
@@ -83,7 +145,7 @@ class Measure(NamedTuple):
         if self.column in _OF_THE_WINDOW:
             enough = window if since else min(window, _FEWEST_EPISODES)
             return score if rows[at].get("episodes", math.inf) - since >= enough else None
-        if self.column.startswith(INFO):
+        if self.column.startswith(OF_EPISODES):
             mean, episodes = self._pooled(rows, at, since, window)
             return (
                 self.sign * mean if mean is not None and episodes >= min(window, _FEWEST_EPISODES) else None

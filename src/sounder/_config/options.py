@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sounder._config.measure import read_best_by
+from sounder._config.measure import read_best_by, read_limits
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting, text
 from sounder._config.track import read_names
 
@@ -30,6 +30,9 @@ class Options(Settings):
     eval_episodes: int = setting(integer(), "episodes in each evaluation", 10)
     best_by: str | None = setting(
         read_best_by, "the column that picks the best checkpoint; --best-by=-NAME if lower is better"
+    )
+    limits: dict[str, float] | None = setting(
+        read_limits, "the most that an episode's sum of a number in info may be, in the mean: NAME=X,NAME=X"
     )
     checkpoint_seconds: float = setting(number(0), "time between checkpoints", 60.0)
     keep_checkpoints: int = setting(integer(), "latest checkpoints to keep, beside the best", 3)

@@ -44,6 +44,8 @@ def batch_fields(
         "starts": (rows, bool),
         "valid": (rows, bool),
         "actions": ((*step_rows, interface.actions.width), np.float32),
+        "costs": ((*step_rows, len(interface.costs)), np.float32),
+        "episode_costs": ((*step_rows, len(interface.costs)), np.float64),
         "terminated": (step_rows, bool),
         "truncated": (step_rows, bool),
         "episode_returns": (step_rows, np.float64),
@@ -92,6 +94,7 @@ class Batch(Rollout):
     """The discounted sum of the episode's rewards so far, whose spread scales the rewards."""
     episode_returns: np.ndarray
     episode_discounted_returns: np.ndarray
+    episode_costs: np.ndarray
     episode_lengths: np.ndarray
     """Above zero at an episode's last step, where `episode_returns` has its total."""
     versions: np.ndarray

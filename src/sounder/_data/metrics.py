@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._config.measure import INFO
+from sounder._config.measure import INFO, TOTAL
 from sounder._data.batch import Batch
 
 NO_FLAG = "no_flag/"
@@ -60,6 +60,11 @@ class Metrics:
             self.log(
                 "discounted_return", sum(batch.episode_discounted_returns[ended].tolist()) / count, count
             )
+
+    def log_costs(self, batch: Batch) -> None:
+        if batch.costs.size and len(totals := batch.episode_costs[batch.episode_lengths > 0]):
+            for name, mean in zip(batch.interface.costs, totals.mean(0).tolist(), strict=True):
+                self.log(TOTAL + name, mean, len(totals))
 
     def merge(self, other: "Metrics") -> None:
         self.descent += other.descent

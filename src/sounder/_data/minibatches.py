@@ -43,6 +43,7 @@ def minibatch_fields(
         "actions": ((*seen, actions.width), np.float32),
         "demonstrated": ((*seen, 1), bool),
         "rewards": ((*rows, 1), np.float32),
+        **dict.fromkeys(("costs", "cost_weights"), ((*rows, len(interface.limits)), np.float32)),
         "discounts": ((*rows, span.n_step if state else 1), np.float32),
         **dict.fromkeys(("starts", "valid", "rewarded"), ((*rows, 1), bool)),
         **{FIELD + name: ((*rows, width), np.float32) for name, width in fields.items()},

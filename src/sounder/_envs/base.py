@@ -4,6 +4,7 @@ import dataclasses
 import time
 import traceback
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,6 +98,7 @@ class Envs(ABC):
         self.infos: list[dict[str, float]] = []
         """The numbers in `info` at each episode's end, until `take_measures`."""
         self._late_mask = False
+        self._sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._switched_off: dict[int, SwitchedOff] = {}
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
@@ -146,6 +148,10 @@ class Envs(ABC):
         while self.infos:
             yield from ((name, value, 1) for name, value in self.infos.pop().items())
 
+    def totals(self, n: int) -> dict[str, float]:
+        """Return the sum of each number in the infos of an episode. Only with one agent, in evaluation."""
+        return dict(self._sums[n])
+
     def fault(
         self, n: int | None, problem: str, step: int | None = None, agent: int | None = None
     ) -> EnvError:
@@ -159,6 +165,10 @@ class Envs(ABC):
         place = "" if worker is None else f"worker {worker}, "
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
+
+    def _costs_of(self, group: AgentGroup) -> Sequence[str]:
+        """Return the names of the costs that are to be written into this group's rollout."""
+        return group.rollout.interface.costs if group.learning else ()
 
     def _blame(self, n: int | None, fault: Raised | Malformed) -> Exception:
         if isinstance(fault, Malformed):

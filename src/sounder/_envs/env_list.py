@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import base, dialects, infos, masks
+from sounder._envs import base, costs, dialects, infos, masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised, SeveralAgents
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
@@ -24,6 +24,7 @@ class EnvList(EnvInstances):
         count = len(placement.indices)
         self._steps: list[Any] = [None] * count
         self._mask_methods: list[Any] = [None] * count
+        self._with_fields: list[Any] = [None] * count
         self._ended: list[int] = []
         self._latest: list[Any] = []
         try:
@@ -51,6 +52,11 @@ class EnvList(EnvInstances):
         self._columns = slice(0, layout.features)
         self._actions = interface.actions
         self._promised = None if interface.masks_optional or not interface.masks else self.interface.masks
+        self._costs = self._costs_of(groups[0])
+        self._counts = bool(self._costs) or self.placement.role == "eval"
+        self._sums.clear()
+        if self._with_fields[0] is not None:
+            costs.require_unlogged(self._with_fields[0], self._costs)
         for n, first in enumerate(self._first):
             self._write_first(rollout, -1, n, first)
         self._latest, self._first = self._first if self.placement.one_episode else [], []
@@ -62,12 +68,15 @@ class EnvList(EnvInstances):
         rewards: Any = rollout.rewards[t].data  # A memoryview takes one number sooner than an array does.
         plain_shape, outcome = None if self._masked else self._plain_shape, base.RUNNING
         separate, ndarray = self._actions.separate(rollout.actions[t], groups[0].env_actions), np.ndarray
+        counts = self._counts
         for n, step in enumerate(self._steps):  # Iterating an array ends in an exception, which is slow.
             try:
                 try:
                     result = step(separate[n])
                 except Exception as error:
                     raise Raised(error) from None
+                if counts and isinstance(result, tuple | list) and result:
+                    self._count(rollout, t, n, result[-1])
                 try:  # The usual step, at the least cost.
                     observation, reward, terminated, truncated, info = result
                     rewards[n] = reward if isinstance(reward, float) else one_number("the reward", reward)
@@ -130,12 +139,23 @@ class EnvList(EnvInstances):
                 f"{self.source.name} is a vector environment. Pass sounder.Vectorized(lambda n: ...)."
             )
         self._steps[n], self._mask_methods[n] = self._watched(env.step), masks.method_of(env)
+        self._with_fields[n] = costs.compiled_env_in(env)
         if self.placement.one_episode:
             self._steps[n] = functools.partial(self._remember, n, self._steps[n])
 
     def _remember(self, n: int, step: Any, action: Any) -> Any:
         self._latest[n] = result = step(action)
         return result
+
+    def _count(self, rollout: Rollout, t: int, n: int, info: Any) -> None:
+        """Note a step's costs in training, and all of its numbers in evaluation."""
+        info = info if type(info) is dict else infos.as_mapping(info)
+        if (env := self._with_fields[n]) is not None:
+            info = {**costs.fields_of(env), **info}
+        if not self._costs:
+            self._sums[n].update(infos.numbers_in(info))
+        for k, name in enumerate(self._costs):
+            rollout.costs[t, n, k] = costs.cost_in(info, name)
 
     def _write_first(self, rollout: Rollout, row: int, n: int, first: tuple[Any, Any]) -> None:
         try:

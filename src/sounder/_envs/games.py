@@ -1,13 +1,14 @@
 """PettingZoo environments behind the interface that all environments have."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sounder._envs import base, infos, masks
+from sounder._envs import base, costs, infos, masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised
 from sounder._envs.source import Source
 from sounder._envs.turns import AgentObservation, GameAdapter, Turn, adapter_for
@@ -27,6 +28,8 @@ class Episode:
     returns: dict[int, float] = field(default_factory=dict)
     moves: dict[int, int] = field(default_factory=dict)
     infos: dict[int, Mapping[Any, Any]] = field(default_factory=dict)
+    totals: dict[int, Counter[str]] = field(default_factory=dict)
+    """In evaluation, the sums of the numbers in the infos that followed each agent's actions."""
     length: int = 0
     over: bool = False
     owed: dict[int, float] = field(default_factory=dict)
@@ -36,6 +39,7 @@ class Episode:
     def enter(self, place: int) -> None:
         if place not in self.returns:
             self.returns[place], self.moves[place], self.infos[place] = 0.0, 0, {}
+            self.totals[place] = Counter()
 
 
 class Games(EnvInstances):
@@ -151,6 +155,7 @@ class Games(EnvInstances):
                 if place in episode.owed:
                     group, column = self._seat(n, place)
                     group.rollout.rewards[0, column] = episode.owed.pop(place)
+                    self._count(n, place, seen.info)
                     (group.rollout.terminated if terminated else group.rollout.truncated)[0, column] = True
                     if group.learning and not terminated:
                         if seen.observation is None:
@@ -164,11 +169,20 @@ class Games(EnvInstances):
                     episode.gone.discard(place)
                 else:
                     group.rollout.rewards[0, column] = episode.owed[place]
+                    self._count(n, place, seen.info)
                 episode.owed[place], episode.infos[place] = 0.0, seen.info
                 group.rollout.valid[1, column], group.rollout.starts[1, column] = True, first
                 self._write(group, column, seen, final=False)
         except Malformed as error:
             raise self.fault(n, f"{error}.", agent=place) from None
+
+    def _count(self, n: int, place: int, info: Mapping[Any, Any]) -> None:
+        """Note the costs of an agent's last action, which are in the info that comes with its result."""
+        group, column = self._seat(n, place)
+        for k, name in enumerate(self._costs_of(group)):
+            group.rollout.costs[0, column, k] = costs.cost_in(info, name)
+        if self.placement.role == "eval":
+            self.episodes[n].totals[place].update(infos.numbers_in(info))
 
     def _pay(self, n: int, rewards: Mapping[int, float]) -> None:
         """Count the rewards. Those that come before an agent's first turn belong to no action."""

@@ -124,6 +124,7 @@ class _FirstLegal(AgentGroup):
             "masks": ((*rows, actions.logits if interface.masks else 0), bool),
             "actions": ((1, self.columns, actions.width), np.float32),
             "rewards": ((1, self.columns), np.float32),
+            "costs": ((1, self.columns, 0), np.float32),
             **dict.fromkeys(("starts", "valid", "terminated", "truncated"), (rows, bool)),
         }
         self.rollout = Rollout()

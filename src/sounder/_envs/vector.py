@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sounder._envs import base, dialects, infos, masks
+from sounder._envs import base, costs, dialects, infos, masks
 from sounder._envs.base import AgentGroup, Envs, Placement, Raised
 from sounder._envs.source import Source
 from sounder._specs import structure
@@ -80,6 +80,8 @@ class EnvVector(Envs):
             raise
 
     def begin(self, groups: Sequence[AgentGroup]) -> None:
+        self._costs = self._costs_of(groups[0])
+        self._sums.clear()
         self._write_first(groups[0].rollout, -1)
 
     def step(self, groups: Sequence[AgentGroup], t: int) -> int:
@@ -203,6 +205,7 @@ class EnvVector(Envs):
         if self._lives is not None:
             rollout.terminated[t] |= (info["lives"] < self._lives) & ~ended
             self._lives = np.where(ended, 0, info["lives"])
+        self._note_numbers(rollout, t, info)
         same_step = self._mode is AutoresetMode.SAME_STEP
         self._write(rollout, t + 1, observation, info, self._nobody if same_step else ended)
         if not np.count_nonzero(ended):
@@ -217,6 +220,18 @@ class EnvVector(Envs):
                 if cut[n] or any(own.get(key) is not None for key in infos.FINAL_KEYS):
                     self._write_final(rollout, t + 1, n, own)
         return base.TRUNCATED if np.count_nonzero(cut) else base.ENDED
+
+    def _note_numbers(self, rollout: Rollout, t: int, info: Any) -> None:
+        """Note a step's costs in training, and all of its numbers in evaluation."""
+        for k, name in enumerate(self._costs):
+            if (found := costs.costs_in_vector(info, name, self._count)) is not None:
+                rollout.costs[t, :, k] = found
+            # The info of a member that has ended may be that of its reset, with the step's own inside it.
+            for n in range(self._count) if found is None else np.flatnonzero(self._ended).tolist():
+                rollout.costs[t, n, k] = costs.cost_in(self.latest_info(n), name)
+        if self.placement.role == "eval" and not self.source.atari:
+            for n in np.flatnonzero(~self._finished).tolist():
+                self._sums[n].update(infos.numbers_in(self.latest_info(n)))
 
     def _infer_mode(self, rewards: np.ndarray, info: Any, old_api: bool) -> None:
         """Until it shows otherwise, an environment that does not say resets in the next step, as is the default."""

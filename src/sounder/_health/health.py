@@ -6,7 +6,7 @@ Each public function of `setup`, `logs`, `replay` and `learning` is a symptom, a
 import inspect
 from collections.abc import Collection
 
-from sounder._health import learning, logs, replay, setup
+from sounder._health import learning, limits, logs, replay, setup
 from sounder._health.findings import Finding
 from sounder._health.history import History
 
@@ -16,7 +16,7 @@ _SYMPTOMS = {
     for name, symptom in vars(part).items()
     if inspect.isfunction(symptom) and symptom.__module__ == part.__name__ and not name.startswith("_")
 }
-CODES = (*_SYMPTOMS, "worker_silent")
+CODES = (*_SYMPTOMS, *limits.CODES, "worker_silent")
 _WITHOUT_AN_ENVIRONMENT = (
     setup.observation_scale,
     setup.reward_scale,

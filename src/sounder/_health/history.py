@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._config.measure import Measure
+from sounder._config.measure import TOTAL, Measure
 
 Words = tuple[str, str, str] | None
 """A symptom's evidence, likely cause and advice; None if the run does not have it."""
@@ -144,9 +144,23 @@ class History:
 
     @cached_property
     def return_misleads(self) -> bool:
-        """Whether the task seems to change, as under a curriculum, or the user's own measure has improved."""
+        """Whether the first returns are no yardstick for later ones.
+
+        The task may seem to change, as under a curriculum; the user's own measure may have improved; or the first
+        episodes may have earned their returns by breaking a limit.
+        """
         infos = (name for name in self.latest if name.startswith("info/"))
-        return self._steered or self._measure_improved() or any(map(self._drifts, infos))
+        limits = Measure.of(self.facts.options).limits
+        broke_a_limit = any(
+            first > limit for name, limit in limits for first in self.column(TOTAL + name)[:1]
+        )
+        return self._steered or broke_a_limit or self._measure_improved() or any(map(self._drifts, infos))
+
+    @cached_property
+    def has_broken_a_limit(self) -> bool:
+        """Whether training has ever been over a limit, after which the return should fall."""
+        limits = Measure.of(self.facts.options).limits
+        return any(total > limit for name, limit in limits for total in self.column(TOTAL + name))
 
     def _measure_improved(self) -> bool:
         measure = Measure.of(self.facts.options)

@@ -145,7 +145,7 @@ def return_collapsed(run: History) -> Words:
     lately = [row for row in run.rows[-max(8, len(run.rows) // 8) :] if row["return_mean"] is not None]
     enough = max(20, run.facts.options["envs"])  # The first episodes to end are only the shortest.
     settled = [row for row in run.rows if row["episodes"] >= enough and row["return_mean"] is not None]
-    if not settled or (run.untrained and not run.baseline):
+    if not settled or (run.untrained and not run.baseline) or run.has_broken_a_limit:
         return None
     best = max(settled, key=lambda row: row["return_mean"])
     peak, noise = best["return_mean"], best.get("return_std") or 0.0
@@ -169,6 +169,7 @@ def discount_misleads(run: History) -> Words:
         (gamma := run.facts.algorithm["gamma"]) == 1
         or not (trend := run.discounted_gain)
         or run.return_misleads
+        or run.has_broken_a_limit
     ):
         return None
     before, after = trend

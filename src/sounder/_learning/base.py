@@ -8,9 +8,9 @@ from sounder._config.schedules import Progress, Schedule, functions_in, read_sch
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
 from sounder._envs.source import name_of
 from sounder._learning import horizon
-from sounder._learning.declarations import Spaces, TargetNetwork, Task
+from sounder._learning.declarations import COST_RETURNS, STORED_COSTS, Spaces, TargetNetwork, Task
 from sounder._models.architecture import Architecture
-from sounder._models.heads import Deterministic, Heads
+from sounder._models.heads import COST_VALUES, Deterministic, Head, Heads
 from sounder._specs.interface import Interface
 from sounder.errors import ConfigError
 
@@ -40,6 +40,9 @@ class Algorithm(Settings):
     """The most that `limit_horizon` allows early in a run whose rewards are spread evenly over its steps."""
     shortest_rollout: ClassVar[float] = 32
     """How far the default rollout may shrink, to keep a batch's size where there are more cores than `envs`."""
+
+    keeps_limits: ClassVar[bool] = False
+    """Whether its update weighs the costs of a run with `limits`. It then gets a critic for each."""
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, linear:3e-4:0, or FILE.py:FUNCTION")
     gamma: float = setting(number(0, 1), "discount")
@@ -129,7 +132,11 @@ class Algorithm(Settings):
             raise ConfigError(
                 f"For the scheme {self.scheme!r}, {name} must subclass sounder.learning.{base.__name__}."
             )
-        return heads
+        if not spaces.limits:
+            return heads
+        if not self.keeps_limits:
+            raise ConfigError(f"{name} cannot keep limits. Use ppo, dppo, appo, impala, a2c or sac.")
+        return heads.plus(Head(COST_VALUES, spaces.limits, "action" if heads.critics else "critic"))
 
     def _parallelism(self) -> Parallelism:
         """Return the settings that are for the scheme, from the fields of the same names."""
@@ -151,6 +158,8 @@ def declared_fields(algorithm: Algorithm, architecture: Architecture) -> dict[st
             raise ConfigError(f"The field {name!r} needs a width of at least 1, not {width!r}.")
         if any(each.name == name for each in architecture.heads.extra):
             raise ConfigError(f"A field and a head are both named {name!r}. Rename one.")
+    if count := len(architecture.interface.limits):
+        fields |= {STORED_COSTS: count + 1} if architecture.heads.critics else {COST_RETURNS: count}
     return fields
 
 

@@ -9,6 +9,10 @@ from sounder._config import schema
 from sounder._models.architecture import is_bounded
 from sounder._specs.interface import Interface
 
+COST_RETURNS, STORED_COSTS = "cost_returns", "stored_costs"
+"""The fields of a run with limits. A rollout has the targets of the costs' critics. A replayed step has its costs and
+then a 1, so that a step from a log, whose fields are 0, is known to have none."""
+
 
 class Task(NamedTuple):
     """All that defaults may depend on: the kinds of space and of model, never the environment's name."""
@@ -38,12 +42,14 @@ class Spaces(NamedTuple):
     """The continuous numbers in an action."""
     bounded: bool
     """Whether each of those has two bounds."""
+    limits: int = 0
+    """The costs that have a limit."""
 
     @classmethod
     def of(cls, interface: Interface) -> "Spaces":
         seen, actions = interface.observations, interface.actions
         sizes = seen.features, len(actions.sizes), actions.logits, actions.continuous
-        return cls(seen.space, actions.space, *sizes, is_bounded(actions))
+        return cls(seen.space, actions.space, *sizes, is_bounded(actions), len(interface.limits))
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,21 @@ from sounder._compiler.engines.optimizer import Optimizer, TargetUpdate
 from sounder._compiler.objective import TARGET
 from sounder._compiler.operations.elementwise import copy
 from sounder._compiler.operations.rows import load
+from sounder._config.measure import MULTIPLIER
 from sounder._config.schedules import Progress, Schedule, value_at
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._kernels.traces import trace
 from sounder._learning import centring, horizon
 from sounder._learning.base import Algorithm, declared_fields
-from sounder._learning.declarations import Spaces
+from sounder._learning.declarations import COST_RETURNS, STORED_COSTS, Spaces
+from sounder._learning.multipliers import Multiplier
 from sounder._learning.objectives import BuiltLoss, LossFunction, Objectives, Tables
 from sounder._learning.policy import ActionDistribution
 from sounder._learning.rollouts import edges, minibatch_count, rollout_tables, sequences
 from sounder._learning.sources import Source
 from sounder._learning.state import AlgorithmState
-from sounder._models.heads import Head
+from sounder._models.heads import COST_VALUES, Head
 from sounder.errors import ConfigError, _unknown
 
 _RATIO_ERROR = "ratio_error"
@@ -31,6 +33,10 @@ _RATIO_ERROR = "ratio_error"
 
 Descend = Callable[[range, np.ndarray], None]
 """Takes the steps of some minibatches, by their numbers, and adds to the sums."""
+
+
+Estimator = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From `[time, env]` rewards, and the values before and after each step, to a critic's targets and advantages."""
 
 
 class Prediction(NamedTuple):
@@ -77,6 +83,7 @@ class Learner:
         self.gamma = algorithm.gamma
         """The discount of this update, after `limit_horizon` and `grow_horizon`."""
         self._reward_gap: float | None = None
+        self._multipliers: list[Multiplier] = []
         self.lr = 0.0
         """The learning rate of this update. Setting it changes the steps that follow, until the update ends."""
         self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
@@ -119,7 +126,9 @@ class Learner:
     def head(self, batch: Batch, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return what a declared head gives for each step's observation, and for the one that the step led to."""
         heads = [
-            each.name for each in self._runner.network.architecture.heads.extra if isinstance(each, Head)
+            each.name
+            for each in self._runner.network.architecture.heads.extra
+            if isinstance(each, Head) and each.on != "action"
         ]
         if name not in heads:
             raise _unknown("head", name, heads)
@@ -135,14 +144,32 @@ class Learner:
         values = batch.values if values is None else values
         if values.shape != batch.values.shape:
             raise ConfigError(f"values must have the shape {batch.values.shape}, not {values.shape}.")
-        before, after = (
-            np.ascontiguousarray(x, np.float32) for x in (values[:-1], batch.next_values(values))
-        )
-        advantages, unweighted = np.empty_like(before), before[:0]
-        steps = batch.scaled_rewards, before, after, batch.terminated, batch.truncated
-        # This is `returns.gae` without its checks, which cost a small batch more than the sum does.
-        trace(*steps, self.gamma, gae_lambda, unweighted, unweighted, advantages)
-        batch.set_targets(advantages, advantages + before, normalize)
+
+        def gae(rewards: np.ndarray, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Do what `returns.gae` does without its checks, which cost a small batch more than the sum does."""
+            before, after = np.ascontiguousarray(before, np.float32), np.ascontiguousarray(after, np.float32)
+            advantages, unweighted = np.empty_like(before), before[:0]
+            steps = rewards, before, after, batch.terminated, batch.truncated
+            trace(*steps, self.gamma, gae_lambda, unweighted, unweighted, advantages)
+            return advantages + before, advantages
+
+        returns, advantages = gae(batch.scaled_rewards, values[:-1], batch.next_values(values))
+        batch.set_targets(self.less_costs(batch, advantages, gae), returns, normalize)
+
+    def less_costs(self, batch: Batch, advantages: np.ndarray, estimator: Estimator) -> np.ndarray:
+        """Return the advantages of the Lagrangian, and set the targets of the costs' critics. `estimate` calls this.
+
+        With no limits they are the `advantages` of the reward.
+        """
+        if not self._multipliers:
+            return advantages
+        before, after = (x.reshape(*batch.rewards.shape, -1) for x in self.head(batch, COST_VALUES))
+        returns = batch[COST_RETURNS].reshape(before.shape)
+        for k, multiplier in enumerate(self._multipliers):
+            costs = multiplier.scaled(batch.costs[..., k], batch.terminated, self.gamma)
+            returns[..., k], of_cost = estimator(costs, before[..., k], after[..., k])
+            advantages = advantages - multiplier.weight * of_cost
+        return advantages / (1 + sum(each.value for each in self._multipliers))
 
     def step(self, batch: Batch, loss: LossFunction, /, **keywords: Any) -> dict[str, float]:
         """Take one optimizer step on the whole batch. Return the means of what the loss logs."""
@@ -223,11 +250,22 @@ class Learner:
         np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
         batch.latest_final_values = batch.final_values
         batch.clear_fields(self._fields)
+        if self.spaces.limits:
+            self._follow_costs(batch, progress)
         self._progress, self._first_step = progress, on_policy
         self._runner.recheck()
         self.lr = self.now(algorithm.lr)
         algorithm.update(self, batch)
         self.log("lr", self.lr)
+
+    def _follow_costs(self, batch: Batch, progress: Progress) -> None:
+        self._multipliers = Multiplier.of(self.state, batch.interface.limits)
+        for k, multiplier in enumerate(self._multipliers):
+            multiplier.follow(batch, k, self.gamma, progress)
+            multiplier.save(self.state)
+            self.log(MULTIPLIER + multiplier.name, multiplier.value)
+        if (stored := batch.fields.get(STORED_COSTS)) is not None:
+            stored[..., :-1], stored[..., -1] = batch.costs[..., : self.spaces.limits], 1
 
     @property
     def _source(self) -> Source:

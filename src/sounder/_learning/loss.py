@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
+from sounder._learning.declarations import COST_RETURNS
+from sounder._models.heads import COST_VALUES
 from sounder.errors import _unknown
 
 if TYPE_CHECKING:
@@ -20,7 +22,8 @@ class Loss:
 
     The policy term is `−advantage × log π` for "likelihood", and PPO's `−advantage × π / π_old`, clipped at
     `1 ± clip`, for "ratio". None trains the critic alone. "q" has only the value term, with `Q(action)` for `V`.
-    `saturation` weighs a penalty that keeps a policy from giving up an action for good.
+    `saturation` weighs a penalty that keeps a policy from giving up an action for good. Under limits, the value
+    term also has the errors of the costs' critics.
 
     It is a function of `Steps`, so a loss of your own can call it and add to the result.
     """
@@ -40,6 +43,10 @@ class Loss:
         predicted = steps.chosen(steps.action_values) if self.policy == "q" else steps.values
         error = (predicted - steps.returns).square()
         steps.log("value_loss", error)
+        if steps.spaces.limits:
+            errors = (steps[COST_VALUES] - steps[COST_RETURNS]).square()
+            steps.log("cost_loss", errors := errors.sum(-1) if errors.ndim > 1 else errors)
+            error = error + errors
         if self.policy is None:
             return {"critic": self.value * error}
         return self.value * error if self.policy == "q" else self._policy_term(steps) + self.value * error

@@ -15,15 +15,18 @@ from sounder._agent.runner import Runner
 from sounder._compiler.engines.engine import Arguments
 from sounder._config.schedules import Progress
 from sounder._data import frames
-from sounder._data.batch import OBSERVED, Batch
+from sounder._data.batch import FIELD, OBSERVED, Batch
 from sounder._data.dataset import Dataset
 from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Minibatches, Span, minibatch_fields
 from sounder._data.replay import Drawn, Replay, replay_fields
+from sounder._data.replay_kernels import n_step_returns
 from sounder._envs import source
 from sounder._envs.goals import GoalRules, require_goals
 from sounder._learning import centring
 from sounder._learning.base import FromStoredSteps, OffPolicy, QLearning, declared_fields
+from sounder._learning.declarations import STORED_COSTS
+from sounder._learning.multipliers import Multiplier
 from sounder._learning.objectives import Tables
 from sounder._runs.replay_log import ReplayLog
 from sounder._workers.block import size_of
@@ -177,8 +180,27 @@ class Source(ABC):
             if offset := self._scalars.get(centring.OFFSET):
                 drawn.rewards[:] = centring.centred(drawn.rewards, drawn.terminated, gamma, offset)
             np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)
+            if seen["costs"].size:
+                self._fill_costs(replay, drawn, seen, gamma)
 
         return self._drawn.fill(replay, places, rng, gamma, prepare)
+
+    def _fill_costs(self, replay: Replay, drawn: Drawn, tables: dict[str, np.ndarray], gamma: float) -> None:
+        """Write each limit's weight, and its costs as a target sums them."""
+        stored, limits = (
+            replay[FIELD + STORED_COSTS, drawn.path[1:]],
+            self._run.policy.architecture.interface.limits,
+        )
+        for k, multiplier in enumerate(Multiplier.of(self._scalars, limits)):
+            steps = (
+                drawn.is_step,
+                multiplier.scaled(stored[..., k], drawn.terminated, gamma),
+                drawn.terminated,
+            )
+            n_step_returns(
+                *steps, gamma, self._span.n_step, tables["costs"][..., k : k + 1], tables["discounts"]
+            )
+            tables["cost_weights"][..., k] = multiplier.weight
 
 
 class ReplaySource(Source):

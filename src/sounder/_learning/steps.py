@@ -15,12 +15,13 @@ from sounder._compiler.tensor import BATCH, Tensor, as_tensor
 from sounder._compiler.values import Value
 from sounder._data.batch import FIELD
 from sounder._data.minibatches import OF_A_SUCCESSOR
-from sounder._learning.declarations import Spaces
+from sounder._learning.declarations import STORED_COSTS, Spaces
 from sounder._learning.policy import ActionDistribution
 from sounder._models import critics, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.assembly import HEAD
 from sounder._models.distributions import IMPOSSIBLE, policy_of
+from sounder._models.heads import COST_VALUES
 from sounder._models.inputs import Inputs, masks
 from sounder.errors import ConfigError, _unknown
 
@@ -128,7 +129,25 @@ class Steps:
             raise ConfigError(
                 "This network has no critics of actions. Declare Heads(critic=ActionCritics(), ...)."
             )
-        values = self._of_target(self._action_values) if target else self._action_values
+        return self._each_critic(self._action_values, action, target)
+
+    def cost_critics(self, action: Tensor | None = None, target: bool = False) -> list[Tensor]:
+        """Return the same as `critics` does, for the critic of each limit's cost."""
+        return self._each_critic(self._graph.outputs[HEAD + COST_VALUES], action, target)
+
+    @cached_property
+    def cost_weights(self) -> list[Tensor]:
+        """For replayed steps, what the value of each limit's cost weighs against that of the reward."""
+        weights = load("cost_weights", self.spaces.limits)
+        return [Tensor(columns(weights, k, 1), ()) for k in range(self.spaces.limits)]
+
+    @cached_property
+    def costed(self) -> Tensor:
+        """For replayed steps, 0 where the costs are unknown, as they are in a log."""
+        return self[STORED_COSTS][:, -1]
+
+    def _each_critic(self, values: Value, action: Tensor | None, target: bool) -> list[Tensor]:
+        values = self._of_target(values) if target else values
         each = critics.each_critic(self._architecture, values, None if action is None else action.value)
         return [Tensor(value, None if self._layout.logits else ()) for value in each]
 
@@ -160,13 +179,15 @@ class Steps:
         """Return the same tensor as the target network computes it."""
         return tensor.map(self._of_target)
 
-    def bootstrap(self, values: Tensor) -> Tensor:
+    def bootstrap(self, values: Tensor, cost: int | None = None) -> Tensor:
         """Return the discounted rewards of up to `n_step` steps, plus `values` at the observation that they led to.
 
-        An episode's end cuts it short. It has the shape of `values`, and passes no gradient. Within
-        `values`, `actions` is what was done there, or zero if the episode went no further.
+        An episode's end cuts it short. It has the shape of `values`, and passes no gradient. Within `values`,
+        `actions` is what was done there, or zero if the episode went no further. With the number of a limit as `cost`,
+        its costs stand for the rewards.
         """
-        return values.map(self._bootstrapped)
+        rewards = load("rewards") if cost is None else columns(load("costs", self.spaces.limits), cost, 1)
+        return values.map(lambda value: self._bootstrapped(value, rewards))
 
     def _unmasked(self, values: Tensor) -> Tensor:
         """Undo the masking of `action_values`, which a pick among the legal actions does not need."""
@@ -194,11 +215,11 @@ class Steps:
 
         return substitute(value, replacement)
 
-    def _bootstrapped(self, value: Value) -> Value:
+    def _bootstrapped(self, value: Value, rewards: Value) -> Value:
         if not self._graph.outputs["states"].width:
-            return detach(load("rewards") + load("discounts") * substitute(value, _of_successor))
+            return detach(rewards + load("discounts") * substitute(value, _of_successor))
         # A sequence holds the successors itself. Of the discounts, at most one is not zero.
-        total, later, discounts = load("rewards"), detach(value), load("discounts", self._n_step)
+        total, later, discounts = rewards, detach(value), load("discounts", self._n_step)
         for k in range(self._n_step):
             earlier, later = later, recall(NOTHING, 0, value.width, -1)
             recall.feed(later, earlier)

@@ -75,8 +75,8 @@ class Evaluator:
                 series = Series(envs, collector, functools.partial(self._rounds, collector), max_steps)
                 return series.evaluate(by_place(dict.fromkeys(players.scored), agents), vary)
             played = [each for _ in self._rounds(collector) for each in self._play(collector, max_steps)]
-        returns, lengths, capped, last_infos = zip(*played[: len(self._seeds)], strict=True)
-        return Evaluation(list(returns), list(lengths), sum(capped), last_infos)
+        returns, lengths, capped, last_infos, totals = zip(*played[: len(self._seeds)], strict=True)
+        return Evaluation(list(returns), list(lengths), sum(capped), last_infos, _sums=totals)
 
     def close(self) -> None:
         self._envs.close()
@@ -123,15 +123,16 @@ class Evaluator:
             yield
             self._envs.infos.clear()
 
-    def _play(self, collector: Collector, max_steps: int) -> list[tuple[float, int, bool, dict[Any, Any]]]:
+    def _play(self, collector: Collector, max_steps: int) -> list[tuple[Any, ...]]:
         """Play one episode in each environment of one agent, since counting later ones would favour the short.
 
-        Return each one's return, its length, whether it was capped, and its last info.
+        Return each one's return, its length, whether it was capped, its last info, and the sums of its infos.
         """
         envs, batch = cast(EnvList | EnvVector, self._envs), collector.runners[0].rollout
         returns, lengths = np.zeros(self._width), np.zeros(self._width, int)
         playing, taken = np.ones(self._width, bool), 0
         last_infos: list[dict[Any, Any]] = [{}] * self._width
+        totals: list[dict[str, float]] = [{}] * self._width
         while taken < max_steps and np.count_nonzero(playing):
             t = taken % batch.steps
             if t == 0 and taken:
@@ -141,11 +142,13 @@ class Evaluator:
             np.add(lengths, end - t, out=lengths, where=playing)
             taken += end - t
             for n in np.flatnonzero(playing & (batch.starts[end] | (taken == max_steps))).tolist():
-                last_infos[n] = infos.kept(envs.latest_info(n))
+                last_infos[n], totals[n] = infos.kept(envs.latest_info(n)), envs.totals(n)
             playing &= ~batch.starts[end]
         for n in np.flatnonzero(~np.isfinite(returns)).tolist():
             raise envs.fault(n, "a reward of this episode is not finite.")
-        return list(zip(returns.tolist(), lengths.tolist(), playing.tolist(), last_infos, strict=True))
+        return list(
+            zip(returns.tolist(), lengths.tolist(), playing.tolist(), last_infos, totals, strict=True)
+        )
 
 
 class _InWorker(Evaluator):

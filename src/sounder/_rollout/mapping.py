@@ -52,6 +52,7 @@ class PolicyMapping:
     def log_episodes(self, batch: Batch, metrics: Metrics) -> None:
         """Log the episodes that ended in a batch. Those of a game span policies, so its collector counts them."""
         metrics.log_discounted_returns(batch)
+        metrics.run.log_costs(batch)
         if not self.is_game:
             metrics.add_episodes(batch)
 

@@ -59,7 +59,8 @@ class Series:
         last_infos = [[each.infos[p] for p in scored if p in each.returns] for each in played]
         flags = flags_among(info for own in last_infos for info in own)
         means = [mean_numbers(own, flags) for own in last_infos]
-        return Evaluation(returns, [each.length for each in played], capped, means, by_agent, remark)
+        totals = [_mean_totals([each.totals[p] for p in scored if p in each.returns]) for each in played]
+        return Evaluation(returns, [each.length for each in played], capped, means, by_agent, remark, totals)
 
     def _play(self, opening: int = 0, epsilon: float = GREEDY) -> Iterator[_Played]:
         """Play each game, with that `epsilon` for its first `opening` steps."""
@@ -107,4 +108,9 @@ def _of_agent(played: Sequence[Episode], place: int, capped: int) -> Evaluation 
     if not (own := [episode for episode in played if place in episode.returns]):
         return None
     returns, lengths = [each.returns[place] for each in own], [each.moves[place] for each in own]
-    return Evaluation(returns, lengths, min(capped, len(own)), [dict(each.infos[place]) for each in own])
+    last_infos, totals = [dict(each.infos[place]) for each in own], [dict(each.totals[place]) for each in own]
+    return Evaluation(returns, lengths, min(capped, len(own)), last_infos, _sums=totals)
+
+
+def _mean_totals(by_agent: Sequence[Counter[str]]) -> dict[str, float]:
+    return {name: statistics.fmean(each[name] for each in by_agent) for own in by_agent for name in own}

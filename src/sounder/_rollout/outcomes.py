@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from typing import Any
 
@@ -12,12 +12,17 @@ MAX_STEPS = 30_000
 """The default cap on an episode, a little above the length of the longest Atari game."""
 
 
+class _Totals(dict[str, list[float]]):
+    def __missing__(self, name: str) -> list[float]:
+        raise KeyError(f"No step of these episodes had {name!r} in its info. They had {list(self)}.")
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """Each episode's return, length and last info, and how many were `capped` at `max_steps` before they ended.
 
     In a game, a return and the numbers in an info are means over the agents, and `by_agent` has each one's own.
-    A remark on how the games were played is shown with it.
+    `totals` has each episode's sum of every number in `info`. A remark on how the games were played is shown with it.
     """
 
     returns: list[float]
@@ -26,14 +31,46 @@ class Evaluation:
     _last_infos: InitVar[Iterable[dict[Any, Any]]] = ()
     _each: InitVar["Mapping[Any, Evaluation] | None"] = None
     _remark: InitVar[str] = ""
+    _sums: InitVar[Iterable[Mapping[str, float]]] = ()
 
     def __post_init__(
-        self, _last_infos: Iterable[dict[Any, Any]], _each: "Mapping[Any, Evaluation] | None", _remark: str
+        self,
+        _last_infos: Iterable[dict[Any, Any]],
+        _each: "Mapping[Any, Evaluation] | None",
+        _remark: str,
+        _sums: Iterable[Mapping[str, float]],
     ) -> None:
         # No field, since an info may hold anything, and evaluations are compared and written as JSON.
         vars(self)["_infos"] = list(_last_infos)
         vars(self)["_by_agent"] = dict(_each or {})
         vars(self)["_how"] = _remark
+        vars(self)["_each_sum"] = list(_sums)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Evaluation"]) -> "Evaluation":
+        """Return the episodes of several evaluations as one."""
+        if len(parts) == 1:
+            return parts[0]
+        returns, lengths, last_infos, sums = (
+            [each for part in parts for each in vars(part)[name]]
+            for name in ("returns", "lengths", "_infos", "_each_sum")
+        )
+        names = dict.fromkeys(name for part in parts for name in part.by_agent)
+        each = {name: cls.joined([x.by_agent[name] for x in parts if name in x.by_agent]) for name in names}
+        return cls(returns, lengths, sum(part.capped for part in parts), last_infos, each, "", sums)
+
+    @property
+    def totals(self) -> dict[str, list[float]]:
+        every = vars(self)["_each_sum"]
+        names = dict.fromkeys(name for sums in every for name in sums)
+        return _Totals({name: [sums.get(name, 0.0) for sums in every] for name in names})
+
+    def knowing(self, costs: Iterable[str]) -> "Evaluation":
+        """Return it with totals of 0 for those costs that no step reported."""
+        zeros = dict.fromkeys(costs, 0.0)
+        sums = [zeros | each for each in vars(self)["_each_sum"]]
+        each = {name: own.knowing(zeros) for name, own in self.by_agent.items()}
+        return Evaluation(self.returns, self.lengths, self.capped, self.infos, each, vars(self)["_how"], sums)
 
     @property
     def by_agent(self) -> "dict[Any, Evaluation]":

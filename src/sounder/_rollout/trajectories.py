@@ -28,7 +28,7 @@ class TrajectoryBuilder(PolicyRunner, ABC):
     def __init__(self, envs: Envs, selector: PolicySelector, critic: Runner, for_replay: bool) -> None:
         super().__init__(envs, selector)
         self.critic, self.for_replay = critic, for_replay
-        self._totals = np.zeros((self.columns, 5))
+        self._totals = np.zeros((1 + len(selector.interface.costs), self.columns, 5))
 
     def open(self, batch: Batch, epsilon: float) -> None:
         """Begin to fill this batch."""
@@ -42,9 +42,21 @@ class TrajectoryBuilder(PolicyRunner, ABC):
 
     def _follow_episodes(self, batch: Batch, gamma: float) -> bool:
         """Fill the batch's discounted sums and its episodes' totals. Return whether every reward was finite."""
-        steps = batch.rewards, batch.starts, batch.valid
-        totals = batch.episode_returns, batch.episode_discounted_returns, batch.episode_lengths
-        return follow_episodes(*steps, gamma, self._clip, self._totals, batch.discounted, *totals)
+        steps = batch.starts, batch.valid, gamma, self._clip
+        totals = (
+            batch.discounted,
+            batch.episode_returns,
+            batch.episode_discounted_returns,
+            batch.episode_lengths,
+        )
+        for k, name in enumerate(batch.interface.costs):  # They borrow the arrays that the rewards fill last.
+            costs = np.where(batch.valid[:-1], batch.costs[..., k], 0)
+            if not follow_episodes(costs, *steps, self._totals[1 + k], *totals):
+                t, column = np.argwhere(~np.isfinite(costs))[0]
+                n, seat = divmod(column, len(self.places))
+                raise self.envs.fault(n, f"a recent {name!r} is {costs[t, column]}.", agent=self.places[seat])
+            batch.costs[..., k], batch.episode_costs[..., k] = costs, batch.episode_returns
+        return follow_episodes(batch.rewards, *steps, self._totals[0], *totals)
 
 
 class StepBuilder(TrajectoryBuilder):
@@ -107,6 +119,8 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
             self.rollout.features[:, :, identity.columns] = one_hot
         self._times = np.zeros(self.columns, np.int64)
         self._recorded = np.ones(self.columns, bool)
+        self._costs = np.zeros_like(self.rollout.costs[0])
+        """The costs of each agent's step that is still open."""
         self._live = np.zeros(self.columns, bool)
         """Whether an agent is in the middle of an episode."""
         self._waiting = np.zeros(self.columns, bool)
@@ -137,7 +151,7 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         super().open(batch, epsilon)
         self._batch, self._times[:], self._moves_before = batch, 0, self.envs.moves
         batch.valid[:] = batch.starts[:] = batch.terminated[:] = batch.truncated[:] = False
-        batch.starts[0], batch.masks[:], batch.rewards[:] = True, True, 0
+        batch.starts[0], batch.masks[:], batch.rewards[:], batch.costs[:] = True, True, 0, 0
         if len(waiting := np.flatnonzero(self._waiting)):
             self.selector.runner.think(self.rollout, waiting)  # By the new weights, as the learner will.
             self._record_steps(waiting)
@@ -153,6 +167,9 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         rewards, shown = now.rewards[0], now.valid[1]
         for column in np.greater(rewards != 0, self._live).nonzero()[0].tolist():
             self._pay_late(column, rewards.item(column))
+        if now.costs.size:
+            columns = (self._waiting & (shown | now.terminated[0] | now.truncated[0])).nonzero()[0]
+            self._costs[columns] = now.costs[0, columns]
         for column in (now.terminated[0] | now.truncated[0]).nonzero()[0].tolist():
             self._live[column] = False
             if self._waiting[column]:
@@ -211,6 +228,8 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
     def _close_steps(self, columns: int | np.ndarray, rewards: float | np.ndarray) -> np.ndarray:
         times = self._times[columns]
         self._batch.rewards[times, columns], self._batch.valid[times, columns] = rewards, True
+        if self._costs.size:
+            self._batch.costs[times, columns], self._costs[columns] = self._costs[columns], 0
         self._times[columns], self._waiting[columns] = times + 1, False
         return times
 

@@ -69,11 +69,13 @@ class RunFolder:
         best = max((pair for pair in scored if pair[0] is not None), default=None)
         return best and {"steps": best[1], "score": best[0]}
 
-    def read_checkpoint(self, which: str | int, memory: float) -> Saved:
-        """ "best", one by its steps, or "latest": the newest that is whole."""
+    def read_checkpoint(self, which: str | int | None, memory: float) -> Saved:
+        """ "best", one by its steps, or "latest": the newest that is whole. None is "best" under limits."""
         available = self.checkpoint_steps()
         if not available:
             raise CheckpointError(f"{self.path} holds no checkpoint.{self._hint()}")
+        if which is None:
+            which = "best" if self._has_limits() else "latest"
         if which == "best":
             best = self.best()
             which = best["steps"] if best else "latest"
@@ -184,6 +186,13 @@ class RunFolder:
 
     def _settings(self) -> dict[str, Any]:
         return self.config() if self.config_file.exists() else {}
+
+    def _has_limits(self) -> bool:
+        try:
+            return bool(self._settings().get("limits"))
+        except ConfigError as error:
+            warnings.warn(f"{error} Using the latest checkpoint.", stacklevel=2)
+            return False
 
     def _read_best(self) -> dict[str, Any]:
         best = seal.unsealed(files.read_json(self._best), self._best)

@@ -17,6 +17,7 @@ from sounder._envs.source import Source
 from sounder._learning.base import Algorithm
 from sounder._learning.centring import OFFSET
 from sounder._learning.learner import Learner, Shards
+from sounder._learning.multipliers import carried_over
 from sounder._learning.state import AlgorithmState
 from sounder._models.network import Network
 from sounder._rollout.mapping import ONE_AGENT, PolicyMapping
@@ -143,6 +144,7 @@ class State:
         self.algorithm = AlgorithmState(algorithm, policy.weights)
         if policy.value_offset:
             self.algorithm.scalars[OFFSET] = policy.value_offset
+        self.algorithm.scalars |= carried_over(policy.multipliers, policy.architecture.interface.limits)
         self.steps = self.updates = 0
         self.metrics = metrics or Metrics()
 
@@ -150,4 +152,6 @@ class State:
         """Call it once the weights have had those updates."""
         self.steps, self.updates = self.steps + steps, self.updates + updates
         self.policy.value_offset = self.algorithm.scalars.get(OFFSET, 0.0)
+        if limits := self.policy.architecture.interface.limits:
+            self.policy.multipliers = carried_over(self.algorithm.scalars, limits)
         self.algorithm.after_steps(self.policy.weights, self.steps - steps, self.steps)

@@ -48,6 +48,10 @@ class Interface:
     """Whether the agent learnt through a wrapper with frozen statistics of observations, if that is known."""
     columns: dict[str, list[Column]] = field(default_factory=dict, compare=False)
     """The columns that make an "observation" and an "action", if the agent learnt from a table."""
+    limits: dict[str, float] = field(default_factory=dict, compare=False)
+    """The most that an episode's sum of each of these costs may be, in the mean."""
+    costs: list[str] = field(default_factory=list, compare=False)
+    """The numbers in `info` that training reads at each step. Those with `limits` come first."""
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "Interface":
@@ -144,6 +148,8 @@ class Rollout:
     """`[time, env, part]`: choices counted from 0, then continuous draws before scaling and clipping."""
     rewards: np.ndarray
     """`[time, env]`, as the environment gave them."""
+    costs: np.ndarray
+    """`[time, env, cost]`: the interface's `costs`, as the environment gave them. Only training reads them."""
     terminated: np.ndarray
     """`[time, env]`."""
     truncated: np.ndarray

@@ -56,6 +56,14 @@ def _inherit(
     if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface, resumed):
         cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
         raise ConfigError(f"The saved agent cannot go on in {config.source.name}: {problem}.{cure}")
+    if resumed and old.interface.limits.keys() != interface.limits.keys():
+        raise ConfigError(
+            f"This run has limits on {list(old.interface.limits)}, and not on {list(interface.limits)}. It can go on "
+            "with other values for those. For other costs, train with init=."
+        )
+    limited = dataclasses.replace(old.interface, limits=interface.limits, costs=interface.costs)
+    old = dataclasses.replace(old, interface=limited)
+    policy.network = dataclasses.replace(policy.network, architecture=old)
     _require_heads(old.heads, algorithm._heads(interface), resumed)
     if old.model and model is not None and not (callable(model) and old.own):
         kept: dict[str, Any] = {name: vars(old.model)[name] for name in ("activation", "layer_norm")}

@@ -199,7 +199,7 @@ class MetricsLog:
         totals, workers = self._metrics.totals, self._plan.options.workers or 1
         busy = {name: totals.get(name, 0.0) / workers for name in ("time_env", "time_act", "time_learn")}
         busy["time_learn"] += totals.get("time_learner", 0.0)
-        if self._plan.options.eval_every or "time_eval" in totals:
+        if self._plan.options.eval_every or self._plan.options.limits or "time_eval" in totals:
             busy["time_eval"] = totals.get("time_eval", 0.0)
         return busy
 

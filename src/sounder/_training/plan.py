@@ -8,7 +8,7 @@ from sounder._config import schema
 from sounder._config.measure import Measure
 from sounder._config.options import Options
 from sounder._envs.fixed_size import always_asking
-from sounder._envs.probing import Probe
+from sounder._envs.probing import PolicyView, Probe
 from sounder._envs.source import Reading, Source
 from sounder._learning.base import Algorithm
 from sounder._models.architecture import has_own_module
@@ -99,7 +99,9 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
     if checkpoint:
         resuming.require_teams(checkpoint, teams)
     policies = [
-        PolicySpec(config, algorithm, mapping, name, probe.for_policy(places), own, resumed=bool(checkpoint))
+        PolicySpec(
+            config, algorithm, mapping, name, _view(config, probe, places), own, resumed=bool(checkpoint)
+        )
         for (name, places), own in zip(mapping.policies.items(), starts.for_teams(start, teams), strict=True)
     ]
     task = planning.task_of(policies, mapping)
@@ -122,6 +124,12 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         notes=notes,
         fingerprints=fingerprints,
     )
+
+
+def _view(config: Config, probe: Probe, places: Sequence[int]) -> PolicyView:
+    """Return what the policy of these agents sees, with the costs that the run reads."""
+    view, measure = probe.for_policy(places), Measure.of(vars(config.options))
+    return view._replace(interface=replace(view.interface, limits=dict(measure.limits), costs=measure.costs))
 
 
 def _fingerprints(config: Config) -> list[Fingerprint]:

@@ -165,7 +165,8 @@ def resolve(
     usual_steps = DEFAULT_STEPS if scheme_of(given).collects else _GRADIENT_STEPS
     if all(vars(options)[stop] is None for stop in STOPS):
         implied["steps"] = usual_steps
-    if options.eval_every is None and (config.eval_source or Measure.of(vars(options)).needs_evaluation):
+    evaluates = config.eval_source or Measure.of(vars(options)).needs_evaluation
+    if evaluates and options.eval_every is options.limits is None:  # Limits set a pace of their own.
         implied["eval_every"] = max(1, (options.steps or usual_steps) // 20)
     if size:
         implied["envs"], implied["workers"] = _fitted_to(size, config)

@@ -73,7 +73,7 @@ def find_checkpoint(folder: RunFolder, resume: bool, algorithm: Algorithm) -> Sa
         )
     if not (folder.checkpoint_steps() or folder.metrics()):  # It was killed before it had anything to lose.
         return None
-    saved = read_saved(folder.path)
+    saved = read_saved(folder.path, "latest")
     if folder.config_file.exists():
         _require_algorithm(folder.config()["algo"].get("name"), algorithm)
     return saved

@@ -88,7 +88,7 @@ def read_init(init: Any) -> SavedPolicies:
     return SavedPolicies([[name] for name in agent], [each._policy.to_saved() for each in agent.values()])
 
 
-def read_saved(path: Any, checkpoint: str | int = "latest") -> SavedPolicies:
+def read_saved(path: Any, checkpoint: str | int | None = None) -> SavedPolicies:
     """Return the policies in a run folder, in one of its checkpoints, or in a saved agent's file."""
     try:
         folder = RunFolder(path)

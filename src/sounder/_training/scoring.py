@@ -1,8 +1,10 @@
 """A run's environment for evaluation, and the columns that an evaluation gives."""
 
 import contextlib
+import statistics
 from typing import Any
 
+from sounder._config.measure import EVAL_TOTAL
 from sounder._rollout.evaluation import Evaluator, TimedEvaluator, open_evaluator
 from sounder._rollout.outcomes import Evaluation
 from sounder._seeding import derive
@@ -36,4 +38,7 @@ def evaluator_for(trainer: Trainer) -> Evaluator | TimedEvaluator:
 def columns_of(result: Evaluation, trainer: Trainer) -> dict[str, Any]:
     scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
     scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
+    costs = trainer.plan.measure.costs
+    totals = result.knowing(costs).totals
+    scores |= {EVAL_TOTAL + name: statistics.fmean(totals[name]) for name in costs}
     return scores | trainer.log.infos.of_evaluation(result.infos, trainer.plan.eval_source is None)

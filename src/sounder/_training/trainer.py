@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from sounder._agent.policy import Policy
 from sounder._data.batch import Batch
 from sounder._health.findings import Finding
 from sounder._schemes.job import Job
@@ -72,6 +73,14 @@ class Callback:
 CallbackFactory = Callable[["Trainer"], Callback]
 
 
+class Accepted(NamedTuple):
+    """Policies that were shown to keep the run's limits, with their score and their row of the metrics."""
+
+    policies: list[Policy]
+    score: float
+    row: dict[str, Any]
+
+
 class _OutOfTime(Exception):
     """Ends a wait for workers."""
 
@@ -100,6 +109,8 @@ class Trainer:
         """Each policy's latest batch, or none if a worker may already be writing to them again."""
         self.scores: dict[str, Any] = {}
         """The columns of an evaluation that has no row yet."""
+        self.accepted: Accepted | None = None
+        """Under limits, the best agent that keeps them."""
         self.stop_reason: str | None = None
         self.row_wanted = self.save_wanted = False
         self._callback_kinds, self._callbacks = callbacks, list[Callback]()
@@ -118,6 +129,10 @@ class Trainer:
     @property
     def steps(self) -> int:
         return self.policies.steps
+
+    def deployed(self) -> list[Policy]:
+        """Return the policies that the run would give if it ended now."""
+        return self.accepted.policies if self.accepted else self.policies.live()
 
     def start(self) -> None:
         """Make the callbacks and, unless the run has already reached a limit, start the workers."""
@@ -187,14 +202,14 @@ class Trainer:
         folder = self.plan.config.folder
         with self.turn():
             run = Run(
-                agent=self.policies.agent(),
+                agent=self.policies.agent(self.deployed()),
                 steps=self.steps,
                 seconds=self.log.seconds,
                 stop_reason=reason or self.stop_reason or "stopped",
                 path=folder.path if folder else None,
                 metrics=self.log.rows,
                 findings=self.findings,
-                agents=self.policies.agents(),
+                agents=self.policies.agents(self.deployed()),
                 algo=self.plan.config.algorithm,
             )
             self._tell("on_result", run)
@@ -220,11 +235,22 @@ class Trainer:
     def limit_reached(self) -> str | None:
         """Return the name of a limit that the run has reached."""
         options, spent = self.plan.options, self.log.spent
-        if options.target is not None and self.log.reached(options.target):
+        if options.target is not None and self._has_reached(options.target):
             return "target"
         if options.steps is not None and spent.steps >= options.steps:
             return "steps"
         return "seconds" if options.seconds and spent.seconds >= options.seconds else None
+
+    def _has_reached(self, target: float) -> bool:
+        if not self.plan.options.limits:
+            return self.log.reached(target)
+        return self.accepted is not None and self.accepted.row["eval_return"] >= target
+
+    def withdraw_findings(self, code: str) -> None:
+        if any(finding.code == code for finding in self.findings):
+            self.findings = [finding for finding in self.findings if finding.code != code]
+            if folder := self.plan.config.folder:
+                folder.write_findings(self.findings)
 
     def add_finding(self, finding: Finding) -> None:
         self.findings.append(dataclasses.replace(finding, steps=self.steps))

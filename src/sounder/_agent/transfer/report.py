@@ -3,9 +3,9 @@
 from sounder._agent.transfer.alignment import Alignment
 from sounder._agent.transfer.labels import IDENTITY, Labels, is_critic
 from sounder._agent.transfer.units import Units
-from sounder._models.heads import Parameter
+from sounder._models.heads import COST_VALUES, Parameter
 
-_HARMLESS = ("actor.joint.", "actor.corrections.", "deviation.")
+_HARMLESS = ("actor.joint.", "actor.corrections.", "deviation.", f"heads.{COST_VALUES}.")
 """Parameters that change no deterministic action when they are new."""
 
 
@@ -47,7 +47,11 @@ def _other_settings(old: Labels, new: Labels) -> list[str]:
 def _shortened(names: list[str], side: Labels, other: Labels) -> list[str]:
     """A critic of another kind is named as a whole."""
     free = [each.name for each in side.architecture.heads.extra if isinstance(each, Parameter)]
-    names = [name for name in names if not (name.startswith("deviation.") or name in free)]
+    names = [
+        name
+        for name in names
+        if not (name.startswith(("deviation.", f"heads.{COST_VALUES}.")) or name in free)
+    ]
     if side.role("value.") == other.role("value.") or not any(map(is_critic, names)):
         return names
     heads = side.architecture.heads

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from sounder._compiled_env import CompiledEnv
-from sounder._envs import base, dialects
+from sounder._envs import base, dialects, infos
 from sounder._envs.base import AgentGroup, Raised
 from sounder._envs.compiled import compiler, interrupts, overlaps, stepping
 from sounder._envs.compiled.constants import Constants, remember
@@ -20,14 +20,14 @@ from sounder._envs.compiled.custody import Custody
 from sounder._envs.compiled.journal import Journal
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
-from sounder._envs.compiled.state import NO_LIMIT, OUTCOME, Saved
+from sounder._envs.compiled.state import NO_LIMIT, NUMBERS, OUTCOME, Saved
 from sounder._envs.compiled.stepping import EPISODES, MEMBER, STEPS, Steps, VectorEnvState
 from sounder._envs.compiled.twin import Twin
 from sounder._envs.compiled.vector_state import steps_of, vector_state_of
 from sounder._envs.env_list import EnvList
 from sounder._specs.interface import Rollout
 from sounder._specs.structure import Malformed
-from sounder.errors import ConfigError
+from sounder.errors import ConfigError, _unknown
 
 _HARMLESS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 """What `gymnasium.make` adds."""
@@ -106,8 +106,18 @@ class CompiledEnvs(EnvList):
     def begin(self, groups: Sequence[AgentGroup]) -> None:
         super().begin(groups)
         interface, restarts = groups[0].rollout.interface, not self.placement.one_episode
-        states = self._custody.states.words
-        self._vector = vector_state_of(self._code, states, interface, self._limit, restarts, self._journal)
+        self._summed = self._step_numbers() if self.placement.role == "eval" else self._costs
+        for name in set(self._costs) - set(self._step_numbers()):
+            raise _unknown(f"field of {self._custody.kind.__name__}", name, self._step_numbers())
+        self._vector = vector_state_of(
+            self._code,
+            self._custody.states.words,
+            interface,
+            self._limit,
+            restarts,
+            self._journal,
+            self._summed,
+        )
 
     def step(self, groups: Sequence[AgentGroup], t: int) -> int:
         with self._custody.lock:
@@ -132,6 +142,8 @@ class CompiledEnvs(EnvList):
                 self._steps[n], action
             )
             self._stepped_in_python.add(n)
+            if self._counts:
+                self._count(rollout, t, n, info)
             if terminated or truncated:
                 self._end(rollout, t, n, observation, info, terminated)
             else:
@@ -204,6 +216,10 @@ class CompiledEnvs(EnvList):
                 yield name, total / episodes, episodes
             totals[:] = progress[EPISODES] = 0
 
+    def totals(self, n: int) -> dict[str, float]:
+        self._take_sums()
+        return super().totals(n) | infos.numbers_in(self.latest_info(n))
+
     def close(self) -> None:
         self._leave()
         super().close()
@@ -213,6 +229,20 @@ class CompiledEnvs(EnvList):
         self._custody.recall_all()
         interrupts.take_interruption()
         compiler.take_site()
+
+    def _step_numbers(self) -> list[str]:
+        """Return the fields that `costs.fields_of` gives, as far as the methods use them."""
+        others = (*self._code.form.logged, "max_steps")
+        return [
+            name
+            for name, field in self._code.fields.items()
+            if field.kind in NUMBERS.values() and not name.startswith("_") and name not in others
+        ]
+
+    def _take_sums(self) -> None:
+        for n, sums in enumerate(self._vector.sums.tolist()):
+            self._sums[n].update(dict(zip(self._summed, sums, strict=True)))
+        self._vector.sums[:] = 0
 
     def _step_from(self, group: AgentGroup, t: int, first: int) -> int:
         actions = np.ascontiguousarray(group.rollout.actions[t], np.float32)
@@ -334,6 +364,7 @@ class CompiledEnvs(EnvList):
         if self.placement.role != "probe":
             warnings.warn(self.refusal, stacklevel=1)
         self._custody.recall_all()
+        self._take_sums()
         for name, mean, episodes in list(self.take_measures()):
             self.infos += [{name: mean}] * episodes
         self.__class__ = EnvList  # type: ignore[assignment]

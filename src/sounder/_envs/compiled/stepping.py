@@ -47,8 +47,9 @@ class VectorEnvState(NamedTuple):
     `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
     options if it is one-hot; its `shift` is subtracted first. `bounds` has rows of centre, half range, low and high.
     The first two scale a continuous action if it is `exact`; it is rounded if it is `whole`. `logged` has rows of a
-    word and whether it is a float. `journal` has a row for each step, with every environment's action as words, or as
-    bytes if it `notes_bytes`.
+    word and whether it is a float, and so has `summed`, whose fields go to a rollout's costs or, under `one_episode`,
+    are added to each environment's `sums`. `journal` has a row for each step, with
+    every environment's action as words, or as bytes if it `notes_bytes`.
     """
 
     entry: int
@@ -69,6 +70,8 @@ class VectorEnvState(NamedTuple):
     whole: bool
     logged: np.ndarray
     totals: np.ndarray
+    summed: np.ndarray
+    sums: np.ndarray
     journal: np.ndarray
     notes_bytes: bool
     progress: np.ndarray
@@ -81,6 +84,7 @@ class Steps(NamedTuple):
     features: np.ndarray
     pixels: np.ndarray
     masks: np.ndarray
+    costs: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -92,9 +96,10 @@ VECTOR_ENV_STATE = record_type(
     *(int64, INDEX_ROWS, int64, boolean),
     *(int64, INDICES, INDEX_ROWS, DOUBLES, int64),
     *(INDICES, INDICES, INDICES, boolean, float64[:, ::1], boolean, boolean),
-    *(INDEX_ROWS, DOUBLES, uint8[:, ::1], boolean, INDICES, DOUBLES),
+    *(INDEX_ROWS, DOUBLES, INDEX_ROWS, float64[:, ::1]),
+    *(uint8[:, ::1], boolean, INDICES, DOUBLES),
 )
-STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, VECTOR, FLAGS, FLAGS, FLAGS)
+STEP_ROWS = record_type(Steps, MATRIX, uint8[:, ::1], FLAG_ROWS, MATRIX, VECTOR, FLAGS, FLAGS, FLAGS)
 
 
 @inlined
@@ -105,6 +110,12 @@ def _number_at(at: int, kind: int, size: int) -> float:
     for n in range(size):
         bits |= int64(bytes_at(at, size)[n]) << (8 * n)
     return float(bits << spare >> spare) if kind == SIGNED else float(np.uint64(bits))
+
+
+@inlined
+def _field(states: np.ndarray, n: int, fields: np.ndarray, k: int) -> float:
+    word = address(states) + 8 * (n * states.shape[1] + fields[k, 0])
+    return doubles_at(word, 1)[0] if fields[k, 1] else float(integers_at(word, 1)[0])
 
 
 @inner
@@ -206,6 +217,11 @@ def step_all(
                 noted[n * width + k] = vector.action[k]
         steps.rewards[row], terminated = _call(vector, steps, False, n, row + envs)
         states[n, ELAPSED] += 1
+        for k in range(len(vector.summed)):
+            if vector.restarts:
+                steps.costs[row, k] = _field(states, n, vector.summed, k)
+            else:
+                vector.sums[n, k] += _field(states, n, vector.summed, k)
         ended = terminated or states[n, ELAPSED] >= min(states[n, MAX_STEPS], vector.limit)
         if vector.masked and (ended or len(vector.sizes) > 1):
             _settle_mask(vector.sizes, steps.masks, row + envs, ended)
@@ -215,8 +231,7 @@ def step_all(
             outcome = max(outcome, states[n, OUTCOME])
             vector.progress[EPISODES] += 1
             for k in range(len(vector.logged)):
-                word = address(states) + 8 * (n * states.shape[1] + vector.logged[k, 0])
-                vector.totals[k] += doubles_at(word, 1)[0] if vector.logged[k, 1] else integers_at(word, 1)[0]
+                vector.totals[k] += _field(states, n, vector.logged, k)
     vector.seconds[0] += now() - started
     return outcome
 

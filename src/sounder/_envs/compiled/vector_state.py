@@ -1,5 +1,6 @@
 """Telling the kernels how an agent reads observations and gives actions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,14 @@ _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, 
 
 
 def vector_state_of(
-    code: MachineCode, states: np.ndarray, interface: Interface, limit: int, restarts: bool, journal: Journal
+    code: MachineCode,
+    states: np.ndarray,
+    interface: Interface,
+    limit: int,
+    restarts: bool,
+    journal: Journal,
+    summed: Sequence[str],
 ) -> VectorEnvState:
-    logged = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in code.form.logged]
     return VectorEnvState(
         entry=code.address,
         states=states,
@@ -29,8 +35,10 @@ def vector_state_of(
         **_observing(code.form.out, interface.observations),
         **_acting(interface.actions),
         masked=bool(code.form.options),
-        logged=np.array(logged, np.int64).reshape(-1, 2),
-        totals=np.zeros(len(logged)),
+        logged=_places(code, code.form.logged),
+        totals=np.zeros(len(code.form.logged)),
+        summed=_places(code, summed),
+        sums=np.zeros((len(states), len(summed))),
         journal=journal.actions.view(np.uint8),
         notes_bytes=journal.actions.itemsize == 1,
         progress=journal.progress,
@@ -38,12 +46,16 @@ def vector_state_of(
     )
 
 
+def _places(code: MachineCode, names: Sequence[str]) -> np.ndarray:
+    places = [(code.fields[name].word, code.fields[name].kind == types.float64) for name in names]
+    return np.array(places, np.int64).reshape(-1, 2)
+
+
 def steps_of(rollout: Rollout) -> Steps:
-    wide = rollout.features, rollout.pixels, rollout.masks
+    wide = rollout.features, rollout.pixels, rollout.masks, rollout.costs
     narrow = rollout.rewards, rollout.terminated, rollout.truncated, rollout.starts
-    return Steps(
-        *(array.reshape(rollout.starts.size, array.shape[2]) for array in wide), *map(np.ravel, narrow)
-    )
+    rows = (array.reshape(array.shape[0] * array.shape[1], array.shape[2]) for array in wide)
+    return Steps(*rows, *map(np.ravel, narrow))
 
 
 def _observing(out: np.dtype, layout: ObservationLayout) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def read_measure(given: Any) -> Measure:
     """Return the measure that `best_by` would name so. A column may be named with or without `eval_`."""
     if given is None:
         return Measure(RETURN)
-    column, sign = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
+    column, sign, _ = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
     column = _OF_TRAINING.get(column, "eval_" + column.removeprefix("eval_"))
     if column not in (RETURN, LENGTH) and not column.startswith((INFO, TOTAL, f"{RETURN}/")):
         raise ConfigError(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sounder._config.measure import ENV_CHANGES
 from sounder._health.findings import Finding
 from sounder._schemes.registry import scheme_of
 from sounder._training import saved_state
@@ -41,10 +40,7 @@ class Checkpoints(Callback):
             self._trainer.save_wanted = True
 
     def on_row(self, row: dict[str, Any]) -> None:
-        rows, measure = self._log.rows, self._measure
-        changes = rows[-2].get(ENV_CHANGES) if len(rows) > 1 else None
-        changed = row.get(ENV_CHANGES) != changes and not measure.needs_evaluation
-        if changed or 0 < measure.last_rise(rows) == len(rows) - 1:
+        if self._measure.starts_afresh(self._log.rows):
             self._log.best_score = -math.inf
             self._folder.forget_best()
         self._folder.add_metrics(row)
@@ -68,6 +64,6 @@ class Checkpoints(Callback):
         score = self._measure.standing(self._log.rows, self._plan.settings)
         if score is None:
             return False
-        if self._measure.needs_evaluation:
+        if self._measure.needs_evaluation or self._measure.limits:
             return score >= self._log.best_score
         return self._plan.options.best_by is not None and score > self._log.best_score

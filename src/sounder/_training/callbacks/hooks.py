@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from sounder._agent.agent import Agent
-from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO, INFO_COUNT
+from sounder._config.measure import ENV_CHANGES, EVALUATED, INFO_COUNT, MULTIPLIER, OF_EPISODES
 from sounder._data.experience import Experience
 from sounder._envs.compiled.constants import require_as_in_workers
 from sounder._specs.structure import Malformed
@@ -12,7 +12,7 @@ from sounder._specs.values import one_number
 from sounder._training.trainer import Callback, Trainer
 from sounder.errors import ConfigError, SounderError
 
-_RESERVED = (*EVALUATED, INFO, INFO_COUNT, ENV_CHANGES, "pace/", "policy/")
+_RESERVED = (*EVALUATED, *OF_EPISODES, INFO_COUNT, MULTIPLIER, ENV_CHANGES, "pace/", "policy/")
 """How the columns begin that Sounder writes in some rows only."""
 
 
