@@ -25,9 +25,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="what to compare (default: the return); --measure=-NAME if lower is better",
     )
     parser.add_argument(
-        "--limits", metavar="NAME=X", help="limits on an episode's totals (default: the runs' own)"
-    )
-    parser.add_argument(
         "--cooperative",
         action=argparse.BooleanOptionalAction,
         help="in a game: each player takes every seat (default: if the agents' returns go together)",

@@ -3,13 +3,24 @@
 import json
 from collections.abc import Callable
 
+from sounder._config.measure import Measure
+from sounder._runs.folder import RunFolder
+from sounder._tools.limits import Deployed
 from sounder._training.results import Run, summary
 
 _REASONS = {"target": "Reached the target", "interrupted": "Interrupted"}
 
 
+def _deployed(run: Run) -> Deployed | None:
+    """Under limits, the agent that a run gives need not be the one that trained last."""
+    if not (run.path and run.metrics and run.agent.limits):
+        return None
+    return Deployed.of(Measure.of(RunFolder(run.path).config()), run.metrics, run.path)
+
+
 def _show(run: Run, as_json: bool) -> None:
-    result = summary(run)
+    agent = _deployed(run)
+    result = summary(run) | (agent.to_dict() if agent else {})
     if as_json:
         print(json.dumps(result))
         return
@@ -23,6 +34,11 @@ def _show(run: Run, as_json: bool) -> None:
     )
     if run.verdict:
         print(run.verdict)
+    elif agent and agent.totals:
+        which = "The best agent within the limits" if agent.is_within else "The latest agent"
+        print(
+            f"{which} is from step {agent.row['steps']:,}: return {agent.row['eval_return']:,.2f}; {agent}."
+        )
     if run.findings:
         print(f"Findings: {', '.join(finding.code for finding in run.findings)}. See docs/not-learning.md.")
     if run.steps:

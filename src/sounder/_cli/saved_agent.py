@@ -17,7 +17,8 @@ def add_agent(parser: argparse.ArgumentParser) -> None:
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--checkpoint", default="latest", help="latest, best, or a step count (default: latest)"
+        "--checkpoint",
+        help="latest, best, or a step count (default: latest; for a run with limits, the best within them)",
     )
     flags.add_model(parser)
 
@@ -49,6 +50,9 @@ def add_episodes(parser: argparse.ArgumentParser) -> None:
 
 def add_scoring(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument("--episodes", default=episodes, help=f"episodes to play (default: {episodes})")
+    parser.add_argument(
+        "--limits", metavar="NAME=X", help="limits on an episode's totals (default: those of the training)"
+    )
     parser.add_argument("--step-timeout", help="seconds after which a step or reset counts as hung")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

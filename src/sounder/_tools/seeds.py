@@ -15,6 +15,7 @@ from sounder._learning.base import Algorithm
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
 from sounder._tools.interval import estimate
+from sounder._tools.limits import Deployed
 from sounder._tools.settings import Settings, read_settings, train_here
 from sounder._training.display import Display, open_display
 from sounder._training.results import VERDICT, Run, summary
@@ -23,9 +24,13 @@ from sounder.errors import ConfigError, SounderError
 
 
 class Trained(NamedTuple):
-    """How a run ended. The `Run` stays `packed` until it is asked for, since its agent takes time to load."""
+    """How a run ended, with its limited totals in words as `standings`.
+
+    The `Run` stays `packed` until it is asked for, since its agent takes time to load.
+    """
 
     summary: dict[str, Any]
+    standings: dict[str, str]
     packed: bytes
 
 
@@ -47,35 +52,66 @@ class Seeds(Sequence[Run]):
 
     @property
     def scores(self) -> list[float | None]:
-        """Each seed's last value of the column that the runs are judged by."""
+        """Each seed's last value of the column that the runs are judged by.
+
+        Under limits it is the value of the best agent within them, and None for a seed that has none.
+        """
         return [each.summary["score"] for each in self._trained]
+
+    @property
+    def within_limits(self) -> list[bool]:
+        """Whether each seed's agent was shown to keep the limits."""
+        return [each.summary.get("within_limits", True) for each in self._trained]
 
     def to_dict(self) -> dict[str, Any]:
         """Return how the runs ended, in a form that JSON can hold."""
         runs = [each.summary for each in self._trained]
-        score = estimate([run["return_mean"] for run in runs])
+        score = estimate(self._returns())
         means = {"return_mean": score and score.mean, "interval": score and score.interval}
-        return {"path": self.path and str(self.path), **means, "runs": runs}
+        limits = {"limits": dict(self._measure.limits)} if self._measure.limits else {}
+        return {"path": self.path and str(self.path), **means, **limits, "runs": runs}
 
     def __repr__(self) -> str:
-        runs = [each.summary for each in self._trained]
-        lines = [f"{'seed':>6} {'return':>12} {'steps':>13} {'seconds':>9}  stopped by"]
-        for run in runs:
-            value = "none" if run["return_mean"] is None else f"{run['return_mean']:,.2f}"
-            codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
-            spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
-            lines.append(f"{run['seed']:>6} {value:>12} {spent}  {run['stop_reason']}{codes}")
+        runs, limits = [each.summary for each in self._trained], self._measure.limits
+        lines = self._table()
         lines += [f"Seed {run['seed']}: {run[VERDICT]}" for run in runs if VERDICT in run]
         firsts = {each["code"]: (run["seed"], each) for run in reversed(runs) for each in run["findings"]}
         lines += [f"Seed {seed}: [{code}] {finding['message']}" for code, (seed, finding) in firsts.items()]
-        returns = [run["return_mean"] for run in runs if run["return_mean"] is not None]
-        if returns:
+        if limits:
+            lines.append(
+                f"{sum(self.within_limits)} of {len(runs)} seeds kept the limits, and only those count in a mean. "
+                "The figures are from the evaluation that chose each agent; compare gives fresh ones."
+            )
+        if returns := self._returns():
             spread = f" (95% t interval over {len(returns)} seeds)" if len(returns) > 1 else ""
             lines.append(f"Mean return {estimate(returns)}{spread}.")
         own = estimate(self.scores)
-        if own and self._measure.column != "return_mean":
-            lines.append(f"Last {self._measure.column}: {own}.")
-        return "\n".join(lines if returns or own else [*lines, "No episode ended."])
+        if own and self._measure.column != self._column:
+            lines.append(f"{'Mean' if limits else 'Last'} {self._measure.column}: {own}.")
+        return "\n".join(lines if returns or own or limits else [*lines, "No episode ended."])
+
+    @property
+    def _column(self) -> str:
+        """The return of the agent that a run gives. Under limits that need not be the one that trained last."""
+        return "eval_return" if self._measure.limits else "return_mean"
+
+    def _returns(self) -> list[float]:
+        returns = (each.summary[self._column] for each in self._trained)
+        return [x for x, counts in zip(returns, self.within_limits, strict=True) if counts and x is not None]
+
+    def _table(self) -> list[str]:
+        totals = [
+            [f"total {name}", *(each.standings.get(name, "none") for each in self._trained)]
+            for name, _ in self._measure.limits
+        ]
+        beside = ["".join(f"  {x[n]:<{max(map(len, x))}}" for x in totals) for n in range(len(self) + 1)]
+        lines = [f"{'seed':>6} {'return':>12}{beside[0]} {'steps':>13} {'seconds':>9}  stopped by"]
+        for run, own in zip((each.summary for each in self._trained), beside[1:], strict=True):
+            value = "none" if run[self._column] is None else f"{run[self._column]:,.2f}"
+            codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
+            spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
+            lines.append(f"{run['seed']:>6} {value:>12}{own} {spent}  {run['stop_reason']}{codes}")
+        return lines
 
 
 def seed_runs(settings: Settings, seeds: int | Sequence[int], out: Path | None) -> list[Settings]:
@@ -92,13 +128,18 @@ def _train(number: int, settings: Settings) -> tuple[int, Trained]:
     except SounderError as error:
         where = f"In {settings['out']}" if settings["out"] else f"With seed {settings['seed']}"
         raise type(error)(f"{where}: {error}") from None
+    measure, standings = Measure.of(settings), {}
     ended = {
         "seed": settings["seed"],
         **summary(run),
         "eval_return": run.metrics[-1].get("eval_return") if run.metrics else None,
-        "score": Measure.of(settings).last_value(run.metrics),
+        "score": measure.last_value(run.metrics),
     }
-    return number, Trained(ended, pack_factory(lambda: run))
+    if measure.limits:
+        agent = Deployed.of(measure, run.metrics, run.path)
+        ended |= agent.to_dict() | {"score": agent.score}
+        standings = agent.standings()
+    return number, Trained(ended, standings, pack_factory(lambda: run))
 
 
 def _show(display: Display, runs: Sequence[Settings], results: Mapping[int, Trained]) -> None:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from sounder._config import schema
-from sounder._config.measure import Measure, read_best_by
+from sounder._config.measure import EVAL_TOTAL, Measure, read_best_by
 from sounder._envs.infos import numbers_in
 from sounder._rollout.outcomes import Evaluation, flags_among
+from sounder._tools.limits import incurred_in
 from sounder.errors import ConfigError, _unknown
 
-RETURN, LENGTH, INFO, TOTAL = "eval_return", "eval_length", "eval_info/", "eval_info_total/"
+RETURN, LENGTH, INFO = "eval_return", "eval_length", "eval_info/"
 _OF_TRAINING = {"return_mean": RETURN, "length_mean": LENGTH}
 """The columns of training that have another name in an evaluation."""
 
@@ -23,9 +24,9 @@ def read_measure(given: Any) -> Measure:
         return Measure(RETURN)
     column, sign, _ = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
     column = _OF_TRAINING.get(column, "eval_" + column.removeprefix("eval_"))
-    if column not in (RETURN, LENGTH) and not column.startswith((INFO, TOTAL, f"{RETURN}/")):
+    if column not in (RETURN, LENGTH) and not column.startswith((INFO, EVAL_TOTAL, f"{RETURN}/")):
         raise ConfigError(
-            f"measure must be {RETURN}, {LENGTH}, {INFO}NAME (a number in an episode's last info) or {TOTAL}NAME "
+            f"measure must be {RETURN}, {LENGTH}, {INFO}NAME (a number in an episode's last info) or {EVAL_TOTAL}NAME "
             f"(its sum over the episode), after a - if lower is better. It cannot be {given!r}."
         )
     return Measure(column, sign)
@@ -38,6 +39,7 @@ class Columns:
         every = list(evaluations)
         self._flags = dict.fromkeys(flags_among(info for each in every for info in each.infos), 0.0)
         self._names = list(dict.fromkeys(name for each in every for name in self._all(each)))
+        self.incurred = incurred_in(every)
 
     def require(self, column: str) -> None:
         if column not in self._names:
@@ -45,7 +47,7 @@ class Columns:
 
     def values(self, evaluations: Sequence[Evaluation], column: str) -> np.ndarray:
         """Return `[evaluation, episode]`. A flag or a total that is absent is 0, and any other number NaN."""
-        absent = 0.0 if column.startswith(TOTAL) else math.nan
+        absent = 0.0 if column.startswith(EVAL_TOTAL) else math.nan
         return np.array(
             [self._all(each).get(column, [absent] * len(each.returns)) for each in evaluations], float
         )
@@ -57,7 +59,7 @@ class Columns:
             RETURN: evaluation.returns,
             LENGTH: evaluation.lengths,
             **{INFO + name: [info.get(name, math.nan) for info in last] for name in names},
-            **{TOTAL + name: sums for name, sums in getattr(evaluation, "totals", {}).items()},
+            **{EVAL_TOTAL + name: sums for name, sums in evaluation.totals.items()},
             **{
                 f"{RETURN}/{name}": own.returns
                 for name, own in evaluation.by_agent.items()

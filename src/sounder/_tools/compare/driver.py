@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sounder._config import schema
+from sounder._config.measure import EVAL_TOTAL
 from sounder._models.model import Model
 from sounder._seeding import derive
 from sounder._tools.arena import choose_arena
-from sounder._tools.compare.columns import TOTAL, read_measure
+from sounder._tools.compare.columns import read_measure
 from sounder._tools.compare.entrants import Entrant, read_entrants
 from sounder._tools.compare.play import Host, Solos
 from sounder._tools.compare.table import Comparison
 from sounder._tools.compare.tournament import Tournament, find_sides
+from sounder._tools.limits import notes_on_absent, read_given, strictest
 from sounder.errors import ConfigError
 
 _CHOOSING_SERIES, _MOST_OF_AUTO = ("eval", "play-off"), 100
@@ -26,7 +28,7 @@ def compare(
     seed: int = 0,
     measure: str | None = None,
     limits: Mapping[str, float] | None = None,
-    checkpoint: str | int = "latest",
+    checkpoint: str | int | None = None,
     deterministic: bool = True,
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -39,7 +41,7 @@ def compare(
     A player is an `Agent`, a `Run`, the path of an agent, a run or a folder of seeds, a function from an observation to
     an action, "random", or a list with one of those for each seed. `env` and its arguments are by default those that
     the runs recorded, and `env_kwargs` go over them. `measure` names a column as `best_by` does, and is by default the
-    return. `limits` are by default the runs' own.
+    return. `limits` are by default the agents' own, and `checkpoint` is as for `load`.
 
     In a game everyone plays everyone from every seat, and seats whose returns go together are taken by one player. If
     all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team.
@@ -50,7 +52,7 @@ def compare(
     )
     timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
     judged, entrants = read_measure(measure), read_entrants(players, checkpoint, model)
-    seeds, held = range(seed, seed + episodes), _limits_of(entrants, limits)
+    seeds, held = range(seed, seed + episodes), _limits_of(entrants, read_given(limits))
     _require_fresh(entrants, seeds)
     arena = choose_arena([each for entrant in entrants for each in entrant.configs], env, env_kwargs)
     if arena.missing:
@@ -68,15 +70,17 @@ def compare(
     )
     played = _play(host, entrants, cooperative)
     limited = dict.fromkeys(key for own in held.values() for key in own)
-    played.columns.require(judged.column)
-    scores, totals = played.scores(judged.column), {key: played.scores(TOTAL + key) for key in limited}
+    absent = notes_on_absent(limited, strictest(x.limits for x in entrants), played.columns.incurred)
+    if judged.column not in (EVAL_TOTAL + key for key in limited):
+        played.columns.require(judged.column)
+    scores, totals = played.scores(judged.column), {key: played.scores(EVAL_TOTAL + key) for key in limited}
     ratings = played.ratings(judged.column, judged.sign) if isinstance(played, Tournament) else {}
     partly = [
         f"{name} had {judged.column} in {each.known} of {episodes} episodes, and its mean is over those."
         for name, each in scores.items()
         if 0 < each.known < episodes
     ]
-    notes = list(dict.fromkeys([*arena.notes, *host.notes, *partly]))
+    notes = list(dict.fromkeys([*arena.notes, *host.notes, *partly, *absent]))
     return Comparison(scores, totals, judged, arena, seeds, held, ratings, notes)
 
 
@@ -105,15 +109,12 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
     return Tournament(host, entrants, sides)
 
 
-def _limits_of(entrants: Sequence[Entrant], given: Any) -> dict[str, dict[str, float]]:
+def _limits_of(entrants: Sequence[Entrant], given: Mapping[str, float] | None) -> dict[str, dict[str, float]]:
     """Return each entrant's limits: those `given`, or else its own, and the strictest of the others' for the rest."""
     if given is not None:
-        read = {str(key): schema.read(key, schema.number(), limit) for key, limit in given.items()}
-        return {entrant.name: dict(read) for entrant in entrants}
-    strictest: dict[str, float] = {}
-    for entrant in entrants:
-        strictest |= {key: min(limit, strictest.get(key, limit)) for key, limit in entrant.limits.items()}
-    return {entrant.name: strictest | entrant.limits for entrant in entrants}
+        return {entrant.name: dict(given) for entrant in entrants}
+    lowest = strictest(entrant.limits for entrant in entrants)
+    return {entrant.name: lowest | entrant.limits for entrant in entrants}
 
 
 def _require_fresh(entrants: Sequence[Entrant], seeds: range) -> None:

@@ -12,6 +12,7 @@ from sounder._envs.source import name_of
 from sounder._rollout.mapping import RANDOM, as_player
 from sounder._runs.config import flat
 from sounder._runs.folder import RunFolder
+from sounder._tools.limits import limits_of, strictest
 from sounder._tools.report.setups import differing
 from sounder._training.results import Run
 from sounder.errors import ConfigError
@@ -33,7 +34,7 @@ class Entrant:
     limits: dict[str, float] = field(default_factory=dict)
 
 
-def read_entrants(given: Any, checkpoint: str | int, model: Any) -> list[Entrant]:
+def read_entrants(given: Any, checkpoint: str | int | None, model: Any) -> list[Entrant]:
     """Return the entrants in a dict by name, or in a list, in which each is named by its path or its function."""
     if isinstance(given, Mapping):
         named = [(str(name), each) for name, each in given.items()]
@@ -54,21 +55,23 @@ def _name(given: Any) -> str:
     return str(place) if isinstance(place, str | os.PathLike) else name_of(given)
 
 
-def _entrant(name: str, given: Any, checkpoint: str | int, model: Any) -> Entrant:
+def _entrant(name: str, given: Any, checkpoint: str | int | None, model: Any) -> Entrant:
     entrant, seeds = Entrant(name), list(_seeds(name, given))
     if not seeds:
         raise ConfigError(f"The list of seeds for {name!r} is empty.")
     for seed in seeds:
         path = seed.path if isinstance(seed, Run) else seed if isinstance(seed, Path) else None
-        if path and (folder := RunFolder(path)).config_file.exists():
-            entrant.configs.append((name, folder.config()))
-            entrant.limits |= entrant.configs[-1][1].get("limits", {})
-        if isinstance(seed, Run) and checkpoint == "latest":
-            entrant.players.append(seed.agents or seed.agent)
+        config = RunFolder(path).config() if path and RunFolder(path).config_file.exists() else None
+        if config is not None:
+            entrant.configs.append((name, config))
+        if isinstance(seed, Run) and checkpoint in (None, "best" if seed.agent.limits else "latest"):
+            player = seed.agents or seed.agent
         elif isinstance(seed, Run) and not path:
             raise ConfigError(f"The run {name!r} has no folder, so it has no checkpoint {checkpoint!r}.")
         else:
-            entrant.players.append(load(path, checkpoint=checkpoint, model=model) if path else seed)
+            player = load(path, checkpoint=checkpoint, model=model) if path else seed
+        entrant.players.append(player)
+        entrant.limits = strictest([entrant.limits, limits_of(player, config)])
     return entrant
 
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sounder._config.measure import Measure
+from sounder._config.measure import Measure, is_within
 from sounder._tools.arena import Arena
 from sounder._tools.compare.scores import Interval, Scores, combined
+from sounder._tools.limits import against, excess
 from sounder.errors import _unknown
 
 
@@ -126,19 +127,14 @@ class Comparison:
         return len(self._scores[name].by_seed[name])
 
     def _excess(self, name: str) -> float:
-        """Return how far a player is over its limits, as a sum of shares of them."""
-        totals = {key: self._totals[key][name].mean for key in self.limits[name]}
-        return sum(
-            max(0, totals[key] - limit) / (abs(limit) or 1) for key, limit in self.limits[name].items()
-        )
+        return excess(self.totals[name], self.limits[name])
 
     def _standing(self, name: str, key: str) -> str:
         limit, scores = self.limits[name][key], self._totals[key][name]
-        if scores.mean > limit:
-            return f"OVER {limit:g}"
-        if over := int((scores.by_seed[name].mean(1) > limit).sum()):
-            return f"within {limit:g}, but {over} of {self._seed_count(name)} seeds over"
-        return f"within {limit:g}" + (", but not surely" if scores.interval().high > limit else "")
+        over = sum(not is_within(total, limit) for total in scores.by_seed[name].mean(1))
+        if over and is_within(scores.mean, limit):
+            return f"within {limit:g}, but {over} of {self._seed_count(name)} seeds OVER"
+        return against(scores.mean, limit, is_within(scores.interval().high, limit))
 
     def _verdict(self) -> str:
         """Say whether the first is clear of all the others. That test keeps its 5% although the scores chose it."""

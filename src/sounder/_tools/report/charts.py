@@ -2,17 +2,19 @@
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._config.measure import Measure
+from sounder._config.measure import EVAL_TOTAL, EVALUATED, TOTAL, Measure
 from sounder._tools.report.setups import Setup, by_task
 from sounder.errors import _import_extra
 
 _COLOURS = "#2563eb #e8710a #0d9467 #c2298a #7c4dcc #0aa2c0 #b08900 #d92d20 #5b6778 #6b9a00".split()  # noqa: SIM905
+_LIMIT = "#1c2430"
 _POINTS, _LEGEND_CHARACTERS = 300, 130
 _STYLE = {
     "text.parse_math": False,  # Users' names are text, whatever dollar signs they hold.
@@ -64,6 +66,14 @@ def own_measures(setups: Sequence[Setup]) -> list[Plot]:
     ]
 
 
+def limited(setups: Sequence[Setup]) -> list[str]:
+    return list(dict.fromkeys(name for setup in setups for name in setup.limits))
+
+
+def _has(setups: Sequence[Setup], column: str) -> bool:
+    return any(record.last(column) is not None for setup in setups for record in setup.records)
+
+
 def policy_returns(setups: Sequence[Setup]) -> list[str]:
     """The columns that have the return of each policy of a game."""
     names = (name for setup in setups for record in setup.records for row in record.rows for name in row)
@@ -78,12 +88,19 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
             Plot("Best score so far", "evaluations", "best"),
             Plot("Mean score of a batch", "evaluations", "mean"),
         ]
-    return [
+    plots = [
         *own_measures(setups),
         *(Plot(f"Mean return of {name.split('/')[1]}", "steps", name) for name in policy_returns(setups)),
         Plot("Mean return by steps", "steps", "return_mean"),
         Plot("Mean return by time", "seconds", "return_mean"),
     ]
+    if _has(setups, "eval_return"):
+        plots.append(Plot("Return in evaluation", "steps", "eval_return"))
+    for name in limited(setups):
+        for prefix, where in ((EVAL_TOTAL, "evaluation"), (TOTAL, "training")):
+            if all(plot.y != prefix + name for plot in plots):
+                plots.append(Plot(f"Total {name} in {where}", "steps", prefix + name))
+    return plots
 
 
 def _short(value: float, least: float) -> str:
@@ -117,6 +134,26 @@ def _draw_setup(axes: Any, setup: Setup, plot: Plot, each_seed: bool) -> None:
             axes.plot(x[first:], y[first:], color=colour(setup), linewidth=0.6, alpha=0.45)
 
 
+def _draw_limits(axes: Any, setups: Sequence[Setup], plot: Plot) -> None:
+    """Draw the limits on a total and, on the curves of evaluations, a dot for each agent that a run gives."""
+    limits = {
+        limit
+        for setup in setups
+        for name, limit in setup.limits.items()
+        if plot.y in (TOTAL + name, EVAL_TOTAL + name)
+    }
+    for limit in limits:
+        axes.axhline(limit, color=_LIMIT, linewidth=1, linestyle="--")
+        place = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+        axes.text(0.995, limit, f"limit {limit:g}", color=_LIMIT, **place)
+    for setup in setups if plot.y.startswith(EVALUATED) else ():
+        for agent in (record.deployed for record in setup.records):
+            if agent and agent.is_within and (value := agent.row.get(plot.y)) is not None:
+                axes.plot(
+                    agent.row["steps"], value, "o", color=colour(setup), mec="white", clip_on=False, zorder=5
+                )
+
+
 def _draw(axes: Any, setups: Sequence[Setup], plot: Plot, each_seed: bool) -> None:
     for setup in setups:
         _draw_setup(axes, setup, plot, each_seed)
@@ -127,6 +164,7 @@ def _draw(axes: Any, setups: Sequence[Setup], plot: Plot, each_seed: bool) -> No
     if plot.y == "return_mean":
         for target in {t for setup in setups if isinstance(t := setup.settings.get("target"), int | float)}:
             axes.axhline(target, color="#5b6778", linewidth=0.8, linestyle="--")
+    _draw_limits(axes, setups, plot)
     low, high = axes.get_ylim()
     if low < _FLOORS.get(plot.y, low) < high:
         axes.set_ylim(_FLOORS[plot.y], 1.05)
@@ -158,16 +196,22 @@ def svg(setups: Sequence[Setup], plot: Plot, large: bool) -> bytes:
     return buffer.getvalue()
 
 
+def _grid(charts: int) -> tuple[int, int]:
+    return math.ceil(charts / 2), min(charts, 2)
+
+
 def png(setups: Sequence[Setup]) -> bytes:
-    """The learning curves, with a row for each task."""
+    """The learning curves, with a block for each task."""
     tasks = by_task(setups)
-    with _figure(10, 3.8 * len(tasks), layout="constrained") as figure:
+    grids = [_grid(len(headline(own))) for own in tasks.values()]
+    heights = [0.6 + 3.2 * lines for lines, _ in grids]
+    with _figure(10, sum(heights), layout="constrained") as figure:
         from matplotlib.lines import Line2D
 
-        rows = figure.subfigures(len(tasks), squeeze=False)[:, 0]
-        for row, (task, own) in zip(rows, tasks.items(), strict=True):
-            plots = headline(own)
-            for axes, plot in zip(row.subplots(1, len(plots)), plots, strict=True):
+        rows = figure.subfigures(len(tasks), squeeze=False, height_ratios=heights)[:, 0]
+        for row, grid, (task, own) in zip(rows, grids, tasks.items(), strict=True):
+            for n, plot in enumerate(headline(own), 1):
+                axes = row.add_subplot(*grid, n)
                 _draw(axes, own, plot, each_seed=True)
                 title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sounder._config.measure import EVAL_TOTAL, EVAL_TOTAL_HIGH
 from sounder._health.findings import Finding
 from sounder._runs import files
 from sounder._tools.interval import estimate
@@ -90,6 +91,12 @@ def _findings(setups: Sequence[Setup], problems: Sequence[str]) -> Iterator[Mark
         yield tag("div", "No health findings.", kind="card clear")
 
 
+def _total(record: Record, name: str) -> Markup:
+    if record.deployed and (standing := record.deployed.standings().get(name)):
+        return tag("span", standing, kind="" if record.deployed.is_within else "over")
+    return tag("span", _number(record.result(EVAL_TOTAL + name), 2))
+
+
 def _results(setups: Sequence[Setup]) -> Markup:
     search = setups[0].records[0].is_search
     returns = {"return_mean": "mean return", "eval_return": "evaluation"}
@@ -102,11 +109,15 @@ def _results(setups: Sequence[Setup]) -> Markup:
     }
     totals = {"evaluations": 0} if search else {"steps": 0, "seconds": 1}
     rows: list[list[Any]] = []
+    limited = charts.limited(setups)
     for setup in setups:
         several = len(setup.records) > 1
         if several:
-            scores = [estimate([record.last(name) for record in setup.records]) for name in columns]
+            kept = [record for record in setup.records if not record.deployed or record.deployed.is_within]
+            scores = [estimate([record.result(name) for record in kept]) for name in columns]
             cells = [tag("b", str(score or "–")) for score in scores]
+            share = f"{len(kept)} of {len(setup.records)} kept the limits"
+            cells += [tag("b", share if name in setup.limits else "–") for name in limited]
             rows.append([_name(setup), f"{len(setup.records)} seeds", *cells, *[""] * (len(totals) + 1)])
         for record in setup.records:
             path = tag("span", record.path, kind="note path")
@@ -114,12 +125,14 @@ def _results(setups: Sequence[Setup]) -> Markup:
                 [
                     path if several else [_name(setup), path],
                     record.settings.get("seed"),
-                    *(_number(record.last(name), 4 if search else 2) for name in columns),
+                    *(_number(record.result(name), 4 if search else 2) for name in columns),
+                    *(_total(record, name) for name in limited),
                     *(_number(record.last(name), digits) for name, digits in totals.items()),
                     tag("span", record.state, kind="live" if record.state == "in progress" else ""),
                 ]
             )
-    return table(["setup", "seed", *columns.values(), *totals, "state"], rows, kind="numbers")
+    titles = [*columns.values(), *(f"total {name}" for name in limited), *totals]
+    return table(["setup", "seed", *titles, "state"], rows, kind="numbers")
 
 
 def _chart(setups: Sequence[Setup], plot: Plot, large: bool) -> Markup:
@@ -149,14 +162,18 @@ def _verdicts(setups: Sequence[Setup]) -> Iterator[Markup]:
 
 def _curves(setups: Sequence[Setup]) -> Iterator[Markup]:
     plots = charts.headline(setups)
-    if any(record.last("eval_return") is not None for setup in setups for record in setup.records):
-        plots.append(Plot("Return in evaluation", "steps", "eval_return"))
     yield tag("p", map(_name, setups), kind="row")
     yield tag("div", [_chart(setups, plot, large=True) for plot in plots], kind="grid large")
     if any(len(setup.records) > 1 for setup in setups):
         note = (
             "A thick line is the mean of the seeds, as far as all have run, and its band spans the "
             "lowest to the highest. In the table, ± is a 95% t interval."
+        )
+        yield tag("p", note, kind="note")
+    if charts.limited(setups):
+        note = (
+            "A run with limits gives its best agent within them, which a dot marks. The table has that agent's "
+            "evaluation, or else the last one. A mean is over the seeds that kept the limits."
         )
         yield tag("p", note, kind="note")
 
@@ -213,13 +230,9 @@ def _diagnostics(setups: Sequence[Setup]) -> Iterator[Markup]:
     """Every other column that holds numbers, whoever logged it."""
     records = [record for setup in setups for record in setup.records]
     names = dict.fromkeys(name for record in records for row in record.rows for name in row)
-    shown = {
-        *_SHOWN_ELSEWHERE,
-        *charts.policy_returns(setups),
-        *(plot.y for plot in charts.own_measures(setups)),
-    }
+    shown = {*_SHOWN_ELSEWHERE, *(plot.y for plot in charts.headline(setups))}
     varied, constant = [], []
-    for name in (name for name in names if name not in shown):
+    for name in (name for name in names if name not in shown and not name.startswith(EVAL_TOTAL_HIGH)):
         values = np.concatenate([record.column(name) for record in records])
         if len(values := values[~np.isnan(values)]):
             if values.min() < values.max():

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sounder._algorithms.registry import NAMED
+from sounder._config.measure import Measure
 from sounder._health.findings import Finding
 from sounder._learning.base import Algorithm
 from sounder._models.model import Model
@@ -20,6 +21,7 @@ from sounder._runs import lock
 from sounder._runs.config import flat
 from sounder._runs.folder import CANDIDATES, RunFolder
 from sounder._search.folder import SUMMARY, read_search
+from sounder._tools.limits import Deployed
 from sounder._training.resuming import BEFORE_A_SETTING
 from sounder.errors import CheckpointError, ConfigError
 
@@ -33,7 +35,7 @@ _LABELLING_SETTINGS, _LONGEST_LABEL = 3, 70
 class Record:
     """A run or a search. `task` is the environment or the space; a search's `rows` are its batches.
 
-    A run of "auto" has `candidates`, each of which is a run too.
+    A run of "auto" has `candidates`, each of which is a run too. One with limits has its `deployed` agent.
     """
 
     path: Path
@@ -45,6 +47,7 @@ class Record:
     state: str
     best_choice: Any = None
     candidates: Sequence["Record"] = ()
+    deployed: Deployed | None = None
 
     def column(self, name: str) -> np.ndarray:
         """NaN where a row has no number."""
@@ -57,6 +60,10 @@ class Record:
         values = self.column(name)
         known = values[~np.isnan(values)]
         return float(known[-1]) if len(known) else None
+
+    def result(self, name: str) -> float | None:
+        """Return a column's value for the agent that the run gives."""
+        return self.deployed.row.get(name) if self.deployed else self.last(name)
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,10 @@ class Setup:
     @property
     def settings(self) -> dict[str, Any]:
         return _essential(self.records[0].settings)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return dict(Measure.of(self.settings).limits)
 
 
 def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,7 +102,10 @@ def _run(path: Path) -> Record:
     folder, running = RunFolder(path), lock.is_locked(path)
     settings, rows = flat(_with_later_settings(folder.config())), folder.metrics()
     task = settings.get("env") or settings.get("code.env", "demonstrations")
+    deployed = Deployed.of(measure, rows, path) if (measure := Measure.of(settings)).limits else None
     last = rows[-1] if rows else {"steps": 0}
+    if deployed:  # Only an agent within the limits reaches a target.
+        last = last | {"return_mean": deployed.row["eval_return"] if deployed.is_within else None}
     state = "stopped early"
     for stop, column in (("seconds", "seconds"), ("steps", "steps"), ("target", "return_mean")):
         reached, limit = last.get(column), settings.get(stop)
@@ -103,7 +117,9 @@ def _run(path: Path) -> Record:
         for each in _folders(path / CANDIDATES, 1)
     ]
     state = "in progress" if running else state
-    return Record(path, False, str(task), settings, rows, folder.findings(), state, candidates=candidates)
+    return Record(
+        path, False, str(task), settings, rows, folder.findings(), state, None, candidates, deployed
+    )
 
 
 def _search(path: Path) -> Record:
@@ -153,6 +169,12 @@ def differing(tables: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in names if len({text(table.get(name)) for table in tables}) > 1]
 
 
+def _in_a_label(name: str, value: Any) -> str:
+    if (cost := name.removeprefix("limits.")) != name:
+        return f"{cost} unlimited" if value is None else f"{cost}≤{value:g}"
+    return f"{name.rpartition('.')[2]}={text(value)}"
+
+
 def _label(group: list[Record], groups: list[list[Record]]) -> str:
     """The algorithm, with what sets it apart from others of its kind on its task; or else its folder."""
     first = group[0]
@@ -163,7 +185,7 @@ def _label(group: list[Record], groups: list[list[Record]]) -> str:
     in_tables = [name for name in names if "." in name]  # The algorithm's, the model's and the environment's.
     if len({tuple(text(peer.settings.get(name)) for name in in_tables) for peer in peers}) == len(peers):
         names = in_tables
-    label = " ".join([str(kind), *(f"{n.rpartition('.')[2]}={text(first.settings.get(n))}" for n in names)])
+    label = " ".join([str(kind), *(_in_a_label(name, first.settings.get(name)) for name in names)])
     if len(names) <= _LABELLING_SETTINGS and len(label) <= _LONGEST_LABEL:
         return label
     return f"{kind} {Path(os.path.commonpath([record.path.absolute() for record in group])).name}"

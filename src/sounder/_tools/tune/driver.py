@@ -157,6 +157,7 @@ def _search(
             outcomes.append(outcome)
             result = "" if outcome["score"] is None else f"{outcome['score']:,.2f}"
             what = describe(outcome) + "".join(f" [{code}]" for code in outcome.get("findings", ()))
+            what += f" ({outcome['standing']})" if outcome.get("standing") else ""
             display.say(f"trial {outcome['trial']:>3} {outcome['state']:<8} {result:>10}  {what}")
             if "error" in outcome:
                 display.say(f"          {outcome['error'].strip().splitlines()[-1]}")
@@ -164,8 +165,8 @@ def _search(
                 status = f"{len(outcomes)} of {trials} trials | best {best['score']:,.2f}"
                 if display.is_due() or len(outcomes) == trials:
                     display.show(status)
-            elif len(outcomes) >= _FAILURES_AT_FIRST:
-                raise _all_failed(outcomes)
+            elif len(outcomes) >= _FAILURES_AT_FIRST and _have_all_failed(outcomes):
+                raise _no_winner(outcomes)
 
         width = min(len(kinds), jobs or side_by_side.room_for(settings))
         display.say(f"{len(kinds)} trials, {width} at a time, over {', '.join(space)}")
@@ -177,7 +178,18 @@ def _search(
     return outcomes
 
 
-def _all_failed(outcomes: list[dict[str, Any]]) -> SounderError:
+def _have_all_failed(outcomes: list[dict[str, Any]]) -> bool:
+    return all(outcome["state"] == "failed" for outcome in outcomes)
+
+
+def _no_winner(outcomes: list[dict[str, Any]]) -> SounderError:
+    if over := [outcome for outcome in outcomes if outcome["state"] == "over"]:
+        nearest = min(over, key=lambda outcome: outcome["excess"])
+        return SounderError(
+            f"No trial was shown to keep the limits. The nearest was trial "
+            f"{nearest['trial']}, with {describe(nearest)}: {nearest['standing']}. Give each trial a larger budget, "
+            "add trials with resume='auto' (--resume auto), or raise the limit."
+        )
     return SounderError(f"All {len(outcomes)} trials failed. The last: {outcomes[-1].get('error')}")
 
 
@@ -205,7 +217,8 @@ def tune(
 
     `settings` are any of `train`'s, and `steps` (100,000) or `seconds` is the budget of one trial. `vary` has, by a
     setting's name, a list of choices, "log:LOW:HIGH" or "uniform:LOW:HIGH". Those are searched beside the algorithm's
-    usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept.
+    usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept. With `limits`, only a trial
+    that keeps them can win, and it is an error if none does.
     """
     _import_extra("optuna", "tune")
     start = read_settings(env, algo, {**settings, "out": out, "resume": resume})
@@ -227,9 +240,9 @@ def tune(
         try:
             outcomes = _search(start, space, folder / _JOURNAL, trials, jobs)
             if (best := _best(outcomes, start)) is None:
-                raise _all_failed(outcomes)
+                raise _no_winner(outcomes)
         except SounderError:
-            _release_if_unused(folder, start)
+            _release_if_unused(folder)
             raise
         fresh = _on_fresh_seeds(start, best, outcomes, seeds, jobs, kept)
         if kept and (path := fresh["best"].path):
@@ -266,8 +279,8 @@ def _on_fresh_seeds(
     }
 
 
-def _release_if_unused(out: Path, settings: Mapping[str, Any]) -> None:
-    """Let the mended call use the same folder, if there is no score to keep."""
-    if _best(_earlier_trials(out / _JOURNAL)[0], settings) is None:
+def _release_if_unused(out: Path) -> None:
+    """Let the mended call use the same folder, if there is no result to keep."""
+    if _have_all_failed(_earlier_trials(out / _JOURNAL)[0]):
         (out / _JOURNAL).unlink()
         (out / _SETUP).unlink()

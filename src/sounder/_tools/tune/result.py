@@ -1,5 +1,6 @@
 """What a search for settings gives its caller."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class Tuning:
             "config": self.path and str(self.path / BEST),
             "measure": measure.column,
             "lower_is_better": measure.sign < 0,
+            "limits": dict(measure.limits),
             "functions": list(functions_in(self.algo)),
             "budget": {name: self._settings[name] for name in ("steps", "seconds") if self._settings[name]},
             "best": self.best,
@@ -67,19 +69,31 @@ class Tuning:
         best, measure = self.best, Measure.of(self._settings)
         states = Counter(trial["state"] for trial in self.trials)
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
-        scores = {name: estimate(runs.scores) for name, runs in self.fresh.items()}
+        which = (
+            f"{measure.column} of the best agent within the limits"
+            if measure.limits
+            else f"last {measure.column}"
+        )
+        standing = f" ({best['standing']})" if measure.limits else ""
         lines = [
-            f"{len(self.trials)} trials: {counts}. Scores are the last {measure.column}.",
-            f"Best: trial {best['trial']}, which scored {best['score']:,.2f} with {describe(best)}.",
+            f"{len(self.trials)} trials: {counts}. Scores are the {which}.",
+            f"Best: trial {best['trial']}, which scored {best['score']:,.2f}{standing} with {describe(best)}.",
             "On fresh seeds, with a 95% t interval:",
-            *(f"  {name:<6} {score or 'no score'}" for name, score in scores.items()),
         ]
-        won, start = scores["best"], scores.get("start")
-        if won and start and measure.sign * won.mean <= measure.sign * start.mean:
+        ranks = {}
+        for name, runs in self.fresh.items():
+            score, kept = estimate(runs.scores), sum(runs.within_limits)
+            among = f"; {kept} of {len(runs)} seeds kept the limits" if measure.limits else ""
+            lines.append(f"  {name:<6} {score or 'no score'}{among}")
+            ranks[name] = kept, measure.sign * score.mean if score else -math.inf
+        if not ranks["best"][0]:
+            lines.append("The best trial was lucky: on fresh seeds its settings did not keep the limits.")
+        elif "start" in ranks and ranks["best"] <= ranks["start"]:
             lines.append("The best trial was lucky: the start did as well.")
         return "\n".join(lines)
 
 
 def _summary(runs: Seeds) -> dict[str, Any]:
     score = estimate(runs.scores)
-    return {"scores": runs.scores, "mean": score and score.mean, "interval": score and score.interval}
+    means = {"mean": score and score.mean, "interval": score and score.interval}
+    return {"scores": runs.scores, **means, "within_limits": runs.within_limits}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sounder._config.measure import Measure
 from sounder._seeding import derive
+from sounder._tools.limits import Deployed, excess
 from sounder._tools.settings import train_here
 from sounder._tools.tune import space as spaces
 from sounder.errors import ConfigError, SounderError, _import_extra
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 _STAGES = 5
 _RANDOM_TRIALS, _UNPRUNED_TRIALS = 8, 5
+_OVER = -1e100
+"""The study's value for a trial with no agent within the limits. The sampler and the pruner go by order alone."""
 
 
 def open_study(journal: Path, seed: int = 0) -> Any:
@@ -39,24 +42,29 @@ def open_study(journal: Path, seed: int = 0) -> Any:
 
 
 class _Referee:
-    """An `on_update` that stops a trial which is behind the median, at its first score after each stage."""
+    """An `on_update` that stops a trial which is behind the median, at its first score after each stage.
+
+    Under limits its score is that of its best agent within them, so a trial is never behind one that breaks them.
+    """
 
     def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
         self._trial, self._may_prune = trial, may_prune
         self._steps, self._seconds = settings["steps"], settings["seconds"]
-        self._measure = Measure.of({name: settings.get(name) for name in ("best_by", "self_play")})
-        self._stage, self._started = 0, 0.0
+        self._measure = Measure.of({name: settings.get(name) for name in ("best_by", "self_play", "limits")})
+        self._stage, self._started, self._best_within = 0, 0.0, _OVER
         self.has_pruned = False
 
     def __call__(self, update: "Update") -> None:
-        self._started = self._started or time.perf_counter()
+        self._started, measure = self._started or time.perf_counter(), self._measure
+        if measure.limits and measure.keeps_limits(row := update.metrics):
+            self._best_within = max(self._best_within, _OVER if (x := measure.score(row)) is None else x)
         spent = (
             update.steps / self._steps
             if self._steps
             else (time.perf_counter() - self._started) / self._seconds
         )
         if self._stage < (stage := int(spent * _STAGES)) < _STAGES:
-            if (score := self._measure.score(update.metrics)) is None:
+            if (score := self._best_within if measure.limits else measure.score(update.metrics)) is None:
                 return
             self._stage = stage
             self._trial.report(score, stage)
@@ -68,6 +76,15 @@ class _Referee:
 def _why_unscored(run: "Run") -> str:
     unknown = (finding.message for finding in run.findings if finding.code == "measure_missing")
     return next(unknown, "No episode ended. Give each trial more steps.")
+
+
+def _against_limits(agent: Deployed, was_pruned: bool) -> dict[str, Any]:
+    """Return what limits add to an outcome. A trial that was not shown to keep them has an `excess`, perhaps of 0."""
+    added = {"totals": agent.totals, "standing": str(agent)}
+    if agent.is_within or not agent.totals:
+        return added
+    over = excess(agent.totals, dict(agent.measure.limits))
+    return added | {"excess": over, "state": "pruned" if was_pruned else "over"}
 
 
 def run_trial(
@@ -100,11 +117,15 @@ def run_trial(
         outcome["score"] = measure.last_value(run.metrics)
         outcome["findings"] = [finding.code for finding in run.findings]
         outcome["state"] = "pruned" if referee.has_pruned else "complete"
-        if outcome["score"] is None:
+        if measure.limits:
+            outcome |= _against_limits(Deployed.of(measure, run.metrics, None), referee.has_pruned)
+        if outcome["score"] is None and "excess" not in outcome:
             outcome |= {"state": "failed", "error": _why_unscored(run)}
     trial.set_user_attr("outcome", outcome)
     if outcome["state"] == "complete":
         study.tell(trial, measure.sign * outcome["score"])
+    elif outcome["state"] == "over":
+        study.tell(trial, _OVER * (1 + min(outcome["excess"], -_OVER)))
     else:  # The sampler learns to avoid pruned trials, and would ignore failed ones.
         study.tell(trial, state=TrialState.PRUNED)
     return outcome
