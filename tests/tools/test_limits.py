@@ -13,6 +13,7 @@ from sounder._config.measure import Measure
 from sounder._runs.folder import RunFolder
 from sounder._tools.limits import Deployed
 from sounder._tools.report import charts, setups
+from sounder._tools.settings import read_settings
 from sounder._tools.tune import trial
 
 SHOP = "--env toy_limits:Shop"
@@ -132,7 +133,10 @@ def test_the_agent_of_auto_is_not_its_luckiest_row():
 )
 def test_pruning_goes_by_the_best_agent_within_the_limits(tmp_path, others, own, is_pruned):
     pytest.importorskip("optuna")
-    study, settings = trial.open_study(tmp_path / "j"), {"steps": 10, "seconds": None, "limits": {"cost": 3}}
+    study, settings = (
+        trial.open_study(tmp_path / "j"),
+        read_settings(Shop, "ppo", {"steps": 10, "limits": {"cost": 3}}),
+    )
     for evaluation in [others] * 5 + [own]:
         referee = trial._Referee(asked := study.ask(), settings, may_prune=True)
         for steps in range(10):

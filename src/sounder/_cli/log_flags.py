@@ -28,9 +28,18 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add_columns(parser)
 
 
+def _columns(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {part: text for part in _LISTS + _SINGLES if (text := getattr(arguments, f"{part}_column"))}
+
+
+def as_given(arguments: argparse.Namespace) -> list[str]:
+    """Return the flags that name columns, as words of a command."""
+    return [word for part, text in _columns(arguments).items() for word in (f"--{part}", text)]
+
+
 def dataset(name: str | None, arguments: argparse.Namespace) -> Any:
     """Return the log of that name, read by the columns that the flags give. With no name there is none."""
-    columns = {part: text for part in _LISTS + _SINGLES if (text := getattr(arguments, f"{part}_column"))}
+    columns = _columns(arguments)
     if name is None:
         for part in columns:
             raise ConfigError(f"--{part} names a column of a log, and there is none. Give it with --data.")

@@ -4,11 +4,17 @@ import json
 from collections.abc import Callable
 
 from sounder._config.measure import Measure
+from sounder._learning.base import Offline
 from sounder._runs.folder import RunFolder
 from sounder._tools.limits import Deployed
 from sounder._training.results import Run, summary
 
 _REASONS = {"target": "Reached the target", "interrupted": "Interrupted"}
+_SCORES = {
+    "rating": "rating {:,.0f}",
+    "return_mean": "mean return {:,.2f}",
+    "eval_return": "return {:,.2f} in evaluation",
+}
 
 
 def _deployed(run: Run) -> Deployed | None:
@@ -18,20 +24,22 @@ def _deployed(run: Run) -> Deployed | None:
     return Deployed.of(Measure.of(RunFolder(run.path).config()), run.metrics, run.path)
 
 
+def _score(run: Run) -> str:
+    last = run.metrics[-1] if run.metrics else {}
+    for column, words in _SCORES.items():
+        if last.get(column) is not None:
+            return f": {words.format(last[column])}"
+    return "" if isinstance(run.algo, Offline) else ": no episode ended"
+
+
 def _show(run: Run, as_json: bool) -> None:
     agent = _deployed(run)
     result = summary(run) | (agent.to_dict() if agent else {})
     if as_json:
         print(json.dumps(result))
         return
-    score = (
-        "no episode ended" if result["return_mean"] is None else f"mean return {result['return_mean']:,.2f}"
-    )
-    if run.metrics and (rating := run.metrics[-1].get("rating")) is not None:
-        score = f"rating {rating:,.0f}"
-    print(
-        f"{_REASONS.get(run.stop_reason, 'Finished')} after {run.steps:,} steps and {run.seconds:,.1f} s: {score}."
-    )
+    ended = _REASONS.get(run.stop_reason, "Finished")
+    print(f"{ended} after {run.steps:,} steps and {run.seconds:,.1f} s{_score(run)}.")
     if run.verdict:
         print(run.verdict)
     elif agent and agent.totals:

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from sounder._cli import several_runs, training_flags
+from sounder._cli import log_flags, several_runs, training_flags
 from sounder._system import system
 from sounder._tools.tune import space as spaces
 from sounder._tools.tune.driver import FRESH_SEEDS, TRIAL_STEPS, TRIALS, tune
@@ -54,8 +54,9 @@ def _command(result: dict[str, Any], arguments: argparse.Namespace) -> str:
     command = ["sounder", "train", arguments.algo, arguments.env, "--config", result["config"]]
     for flag, limit in result["budget"].items():
         command += [f"--{flag}", str(limit)]
-    for flag in ("model", "encoder", "init", *result["functions"]):
-        command += [f"--{flag}", value] if (value := getattr(arguments, flag, None)) else []
+    for flag in ("model", "encoder", "init", "data", "eval_env", *result["functions"]):
+        command += [f"--{flag.replace('_', '-')}", value] if (value := getattr(arguments, flag, None)) else []
+    command += log_flags.as_given(arguments)
     if arguments.partial:
         command.append("--partial")
     return system.command_line(command)

@@ -10,17 +10,18 @@ from typing import Any, Literal, NamedTuple
 
 from sounder._config import schema
 from sounder._config.measure import Measure
-from sounder._envs.source import Source
 from sounder._learning.base import Algorithm
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
 from sounder._tools.interval import estimate
 from sounder._tools.limits import Deployed
-from sounder._tools.settings import Settings, read_settings, train_here
+from sounder._tools.settings import Settings, has_env, read_settings, train_here
 from sounder._training.display import Display, open_display
 from sounder._training.results import VERDICT, Run, summary
 from sounder._workers.pool import pack_factory
 from sounder.errors import ConfigError, SounderError
+
+UNSCORED = "A log alone gives no return. To score an agent, pass eval_env (--eval-env), or use estimate."
 
 
 class Trained(NamedTuple):
@@ -37,8 +38,9 @@ class Trained(NamedTuple):
 class Seeds(Sequence[Run]):
     """The `Run` of each seed. It prints as a table, and `compare` and `report` take it as it is."""
 
-    def __init__(self, trained: Sequence[Trained], path: Path | None, measure: Measure) -> None:
-        self._trained, self._measure, self.path = trained, measure, path
+    def __init__(self, trained: Sequence[Trained], path: Path | None, settings: Settings) -> None:
+        self._trained, self._measure, self.path = trained, Measure.of(settings), path
+        self._has_env = has_env(settings)
 
     def __len__(self) -> int:
         return len(self._trained)
@@ -88,12 +90,14 @@ class Seeds(Sequence[Run]):
         own = estimate(self.scores)
         if own and self._measure.column != self._column:
             lines.append(f"{'Mean' if limits else 'Last'} {self._measure.column}: {own}.")
-        return "\n".join(lines if returns or own or limits else [*lines, "No episode ended."])
+        if not (returns or own or limits):
+            lines.append("No episode ended." if self._has_env else UNSCORED)
+        return "\n".join(lines)
 
     @property
     def _column(self) -> str:
-        """The return of the agent that a run gives. Under limits that need not be the one that trained last."""
-        return "eval_return" if self._measure.limits else "return_mean"
+        """The return of the agent that a run gives. A log has none in training, and under limits that is another's."""
+        return "return_mean" if self._has_env and not self._measure.limits else "eval_return"
 
     def _returns(self) -> list[float]:
         returns = (each.summary[self._column] for each in self._trained)
@@ -155,9 +159,9 @@ def _show(display: Display, runs: Sequence[Settings], results: Mapping[int, Trai
 def train_all(runs: Sequence[Settings], jobs: int | None, progress: bool) -> list[Trained]:
     """Train each run, or go on with it. By default as many run at once as fit."""
     results: dict[int, Trained] = {}
-    width, env = min(len(runs), jobs or side_by_side.room_for(runs[0])), runs[0]["env"]
+    width = min(len(runs), jobs or side_by_side.room_for(runs[0]))
     with contextlib.closing(open_display(progress)) as display:
-        task = env.name if isinstance(env, Source) else "a log"
+        task = runs[0]["env"].name if has_env(runs[0]) else "a log"
         display.say(f"{len(runs)} {'run' if len(runs) == 1 else 'runs'} on {task}, {width} at a time")
         side_by_side.run_all(
             (functools.partial(_train, number, run) for number, run in enumerate(runs)),
@@ -206,4 +210,4 @@ def train_seeds(
         raise ConfigError(
             f"{folder} already holds seeds. Choose another folder, or continue with resume='auto' (--resume auto)."
         )
-    return Seeds(train_all(runs, read_jobs(jobs), every["progress"]), folder, Measure.of(every))
+    return Seeds(train_all(runs, read_jobs(jobs), every["progress"]), folder, every)

@@ -8,6 +8,7 @@ from sounder import _shared_values
 from sounder._algorithms import registry
 from sounder._api import train
 from sounder._config import schema
+from sounder._envs.source import Source
 from sounder._training.config import NO_ENV, read_config
 from sounder._training.results import Run
 from sounder.errors import ConfigError
@@ -43,6 +44,11 @@ def read_settings(env: Any, algo: Any, given: Mapping[str, Any]) -> dict[str, An
         "on_update": list(config.on_update),
         "progress": config.progress,
     }
+
+
+def has_env(settings: Settings) -> bool:
+    """Return whether the run plays in an environment. One that learns from a log alone does not."""
+    return isinstance(settings["env"], Source)
 
 
 def train_here(settings: Settings) -> Run:

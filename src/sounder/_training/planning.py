@@ -23,7 +23,7 @@ from sounder._workers import capacity
 from sounder._workers.machine import require_memory, usable_cores
 from sounder.errors import ConfigError
 
-_GRADIENT_STEPS = 20_000
+GRADIENT_STEPS = 20_000
 """The length of a run that has no environment, and is given no limit."""
 _BYTES_TO_SHUFFLE = 16
 _STEP_OVERHEAD, _COMPILED_STEP_OVERHEAD = 4e-6, 0.5e-6
@@ -162,7 +162,7 @@ def resolve(
     options = config.options
     _check(given, options)
     defaults, implied = given.defaults(task), dict[str, Any]()
-    usual_steps = DEFAULT_STEPS if scheme_of(given).collects else _GRADIENT_STEPS
+    usual_steps = DEFAULT_STEPS if scheme_of(given).collects else GRADIENT_STEPS
     if all(vars(options)[stop] is None for stop in STOPS):
         implied["steps"] = usual_steps
     evaluates = config.eval_source or Measure.of(vars(options)).needs_evaluation

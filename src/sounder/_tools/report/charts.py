@@ -91,9 +91,14 @@ def headline(setups: Sequence[Setup]) -> list[Plot]:
     plots = [
         *own_measures(setups),
         *(Plot(f"Mean return of {name.split('/')[1]}", "steps", name) for name in policy_returns(setups)),
-        Plot("Mean return by steps", "steps", "return_mean"),
-        Plot("Mean return by time", "seconds", "return_mean"),
     ]
+    if setups[0].records[0].has_env:
+        plots += [
+            Plot("Mean return by steps", "steps", "return_mean"),
+            Plot("Mean return by time", "seconds", "return_mean"),
+        ]
+    elif all(plot.y != "policy_loss" for plot in plots):
+        plots.append(Plot("Loss of the policy", "steps", "policy_loss"))
     if _has(setups, "eval_return"):
         plots.append(Plot("Return in evaluation", "steps", "eval_return"))
     for name in limited(setups):
@@ -213,7 +218,7 @@ def png(setups: Sequence[Setup]) -> bytes:
             for n, plot in enumerate(headline(own), 1):
                 axes = row.add_subplot(*grid, n)
                 _draw(axes, own, plot, each_seed=True)
-                title = plot.title if own[0].records[0].is_search else f"{task:.40}: {plot.title.lower()}"
+                title = plot.title if own[0].records[0].is_search else f"{task[-40:]}: {plot.title.lower()}"
                 axes.set_title(title, loc="left", fontsize=10)
             labels = [f"{s.label}, {len(s.records)} seeds" if len(s.records) > 1 else s.label for s in own]
             lines = [Line2D([], [], color=colour(s), linestyle=line_style(s)) for s in own]

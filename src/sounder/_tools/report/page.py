@@ -99,7 +99,8 @@ def _total(record: Record, name: str) -> Markup:
 
 def _results(setups: Sequence[Setup]) -> Markup:
     search = setups[0].records[0].is_search
-    returns = {"return_mean": "mean return", "eval_return": "evaluation"}
+    returns = {"return_mean": "mean return"} if setups[0].records[0].has_env else {}
+    returns |= {"eval_return": "evaluation"}
     own = {plot.y: plot.title for plot in charts.own_measures(setups)}
     columns = {"best": "best score"} if search else own | returns
     columns = {

@@ -61,6 +61,10 @@ class Record:
         known = values[~np.isnan(values)]
         return float(known[-1]) if len(known) else None
 
+    @property
+    def has_env(self) -> bool:
+        return "env" in self.settings or "code.env" in self.settings
+
     def result(self, name: str) -> float | None:
         """Return a column's value for the agent that the run gives."""
         return self.deployed.row.get(name) if self.deployed else self.last(name)
@@ -101,7 +105,8 @@ def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
 def _run(path: Path) -> Record:
     folder, running = RunFolder(path), lock.is_locked(path)
     settings, rows = flat(_with_later_settings(folder.config())), folder.metrics()
-    task = settings.get("env") or settings.get("code.env", "demonstrations")
+    named = (settings.get(table + name) for name in ("env", "data") for table in ("", "code."))
+    task = next(filter(None, named), "demonstrations")
     deployed = Deployed.of(measure, rows, path) if (measure := Measure.of(settings)).limits else None
     last = rows[-1] if rows else {"steps": 0}
     if deployed:  # Only an agent within the limits reaches a target.

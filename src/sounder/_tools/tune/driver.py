@@ -14,17 +14,17 @@ from typing import Any, Literal, cast
 from sounder._config import schema
 from sounder._config.measure import Measure
 from sounder._config.schema import Settings
-from sounder._envs.source import Source
 from sounder._learning.base import Algorithm
 from sounder._runs import checkpoints, config, files, lock
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
 from sounder._tools.seeds import Seeds, read_jobs, seed_runs, train_all
-from sounder._tools.settings import defaults, read_settings
+from sounder._tools.settings import defaults, has_env, read_settings
 from sounder._tools.tune import space as spaces
 from sounder._tools.tune.result import BEST, Tuning, describe
 from sounder._tools.tune.trial import open_study, run_trial
 from sounder._training.display import open_display
+from sounder._training.planning import GRADIENT_STEPS
 from sounder.errors import CheckpointError, ConfigError, SounderError, _import_extra
 
 TRIAL_STEPS, TRIALS, FRESH_SEEDS = 100_000, 30, 3
@@ -67,7 +67,7 @@ Space = Mapping[str, spaces.Dimension]
 def _setup(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
     """Return all that must stay the same for trials to be comparable. Other arguments count once they are given."""
     env, model = settings["env"], settings["model"]
-    task = [env.name, dict(env.arguments), env.atari_options] if isinstance(env, Source) else [env]
+    task = [env.name, dict(env.arguments), env.atari_options] if has_env(settings) else [env]
     setup = {name: settings.get(name) for name in _COMPARABLE} | {
         "env": [*task, settings["eval_env"] and settings["eval_env"].name],
         "algo": repr(settings["algo"]),
@@ -215,16 +215,23 @@ def tune(
 ) -> Tuning:
     """Search for good settings, starting from those given, and train the best again on some fresh `seeds`.
 
-    `settings` are any of `train`'s, and `steps` (100,000) or `seconds` is the budget of one trial. `vary` has, by a
-    setting's name, a list of choices, "log:LOW:HIGH" or "uniform:LOW:HIGH". Those are searched beside the algorithm's
-    usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept. With `limits`, only a trial
-    that keeps them can win, and it is an error if none does.
+    `settings` are any of `train`'s, and `steps` (100,000; on a log, 20,000) or `seconds` is the budget of one trial.
+    `vary` has, by a setting's name, a list of choices, "log:LOW:HIGH" or "uniform:LOW:HIGH". Those are searched beside
+    the algorithm's usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept.
+
+    With `limits`, only a trial that keeps them can win, and it is an error if none does.
     """
     _import_extra("optuna", "tune")
     start = read_settings(env, algo, {**settings, "out": out, "resume": resume})
     if start["steps"] == 0:
         raise ConfigError("A trial needs more than 0 steps.")
-    budget = start["steps"] or (None if start["seconds"] else TRIAL_STEPS)
+    if not has_env(start) and Measure.of(start).column == "return_mean":
+        raise ConfigError(
+            "Trials on a log alone have no return to be judged by. Pass eval_env (--eval-env), or log a score of your "
+            "own in on_update and name it in best_by."
+        )
+    usual = TRIAL_STEPS if has_env(start) else GRADIENT_STEPS
+    budget = start["steps"] or (None if start["seconds"] else usual)
     start |= {"steps": budget, "target": None, "out": None, "resume": None}
     space = spaces.build(start["algo"], vary or (), fix or (), only)
     spaces.apply(start, dict.fromkeys(space))
@@ -274,7 +281,7 @@ def _on_fresh_seeds(
     ]
     trained = train_all(runs, jobs, start["progress"])
     return {
-        name: Seeds(trained[n * seeds : (n + 1) * seeds], folders[name], Measure.of(start))
+        name: Seeds(trained[n * seeds : (n + 1) * seeds], folders[name], start)
         for n, name in enumerate(entrants)
     }
 

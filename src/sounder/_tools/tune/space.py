@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sounder._algorithms import registry
 from sounder._algorithms.auto import Auto
+from sounder._algorithms.bc import BC
 from sounder._config import schema
 from sounder._config.options import Options
 from sounder._config.schedules import Linear
@@ -28,7 +29,11 @@ _SHARED = {
 }
 _SHORT, _LONG = {"rollout": "5,8,16,32,64"}, {"rollout": "32,64,128,256,512"}
 _REPLAY = {"lr": "log:1e-4:3e-3", "minibatch": "64,128,256", "n_step": "1,3,5", "tau": "log:2e-3:5e-2"}
+_OFFLINE = {"lr": "log:2e-4:5e-3", "minibatch": "128,256,512"}
 _OWN = {
+    "iql": _OFFLINE | {"expectile": "0.6,0.7,0.8,0.9", "beta": "log:0.5:10"},
+    "td3+bc": _OFFLINE | {"policy_cloning": "log:0.01:1", "critic_cloning": "log:1e-4:0.1"},
+    "bc": _OFFLINE,
     "sac": _REPLAY | {"temperature": "log:1e-3:1e-1"},
     "td3": _REPLAY | {"noise": "log:0.05:0.5"},
     "dqn": _REPLAY | {"final_epsilon": "log:0.005:0.2"},
@@ -110,6 +115,8 @@ def build(
     texts = {name: text for name, text in usual.items() if name in readers}
     if getattr(algorithm, "objective", None) == "kl":
         texts.pop("clip", None)
+    if isinstance(algorithm, BC):  # Its discount bears on the critic alone.
+        texts.pop("gamma", None)
     fix = [fix] if isinstance(fix, str) else fix
     fixed = [name.strip().replace("-", "_") for names in fix for name in names.split(",")]
     schema.require_known("setting", fixed, readers)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sounder._config.measure import Measure
 from sounder._seeding import derive
 from sounder._tools.limits import Deployed, excess
-from sounder._tools.settings import train_here
+from sounder._tools.settings import has_env, train_here
 from sounder._tools.tune import space as spaces
 from sounder.errors import ConfigError, SounderError, _import_extra
 
@@ -50,7 +50,8 @@ class _Referee:
     def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
         self._trial, self._may_prune = trial, may_prune
         self._steps, self._seconds = settings["steps"], settings["seconds"]
-        self._measure = Measure.of({name: settings.get(name) for name in ("best_by", "self_play", "limits")})
+        in_training = {name: settings.get(name) for name in ("best_by", "self_play", "limits")}
+        self._measure = Measure.of(in_training if has_env(settings) else settings)
         self._stage, self._started, self._best_within = 0, 0.0, _OVER
         self.has_pruned = False
 
