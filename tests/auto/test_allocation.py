@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from sounder._auto.allocation import Curve, in_doubt, leader, next_turn
+from sounder._auto.allocation import in_doubt, leader, next_turn
+from sounder._auto.curve import Curve, trend
 
 TURN = 0.02
 
@@ -55,8 +56,8 @@ def test_candidates_with_no_score_to_show_share_evenly_unless_training_tells_the
 
 def test_a_forecast_follows_half_of_the_gain_for_each_doubling():
     curve = Curve(0.25, [(2.0**n, 10 + 3 * n) for n in (-4, -3, -2)])
-    assert curve.trend() == pytest.approx((4, 3))
-    assert curve.promise(left=0.75) == pytest.approx(4 + 0.5 * 3 * 2)
+    assert curve.trend() == pytest.approx((4, 3, 0, 0))
+    assert curve.promise(left=0.75) == pytest.approx((4 + 0.5 * 3 * 2, 0))
 
 
 def test_there_is_doubt_only_while_the_leader_has_stalled_and_time_is_left():
@@ -66,3 +67,39 @@ def test_there_is_doubt_only_while_the_leader_has_stalled_and_time_is_left():
     assert in_doubt(curves(quick), 0.3)
     assert not in_doubt(curves(quick), 0.9)
     assert not in_doubt(curves(math.sqrt), 0.3)
+
+
+def noisy(learner, noise, rng, turns=10):
+    return [(x, learner(x) + rng.normal(0, noise)) for x in np.arange(1, turns + 1) * 0.03]
+
+
+def test_the_standard_errors_are_the_spread_of_the_estimates():
+    rng = np.random.default_rng(0)
+    lines = np.array([trend(noisy(lambda x: x, 2.0, rng, turns=16)) for _ in range(500)])
+    assert lines[:, 2:].mean(0) == pytest.approx(lines[:, :2].std(0), rel=0.1)
+
+
+def share_in_doubt(learner, noise, training_noise=None):
+    """Return the share of some runs in which any turn from the fourth to the tenth would call up a reserve."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(100):
+        points = noisy(learner, noise, rng)
+        training = noisy(learner, training_noise, rng) if training_noise else []
+        curves = (Curve(0.03 * n, points[:n], training=training[:n]) for n in range(4, 11))
+        found.append(any(in_doubt({"only": curve}, 0.4) for curve in curves))
+    return np.mean(found)
+
+
+def test_noise_in_the_scores_of_a_steady_learner_is_no_stall():
+    assert share_in_doubt(math.sqrt, 0.04) < 0.3
+    assert share_in_doubt(math.sqrt, 0.2, training_noise=0.01) < 0.05
+
+
+@pytest.mark.parametrize("learner", [quick, lambda _: 0], ids=["a plateau", "chance"])
+def test_and_does_not_hide_one(learner):
+    assert share_in_doubt(learner, 0.03, training_noise=0.01) > 0.8
+
+
+def test_two_close_learners_do_not_split_the_budget():
+    learners = {"a": math.sqrt, "b": lambda spent: 0.95 * math.sqrt(spent)}
+    assert np.mean([max(shares(learners, 0.03, seed).values()) for seed in range(20)]) > 0.75

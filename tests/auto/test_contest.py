@@ -378,4 +378,5 @@ def test_the_command_its_config_and_its_report(tmp_path, capsys):
 def test_the_leaders_steps_fill_the_buffer_of_one_that_is_behind(tmp_path):
     auto(Match, [LEARNING, pinned("dqn", lr=0, replay_size=10**5)], 3000, out=tmp_path)
     last = RunFolder(tmp_path / "candidates" / "dqn").metrics()[-1]
-    assert last["replay_held"] > 2 * last["steps"] + 1000  # An episode of one step takes two rows.
+    lent = last["replay_held"] / 2 - last["steps"]  # An episode of one step takes two rows.
+    assert lent >= 2 * 128  # These are the leader's turns before the borrower's last, which logged that row.

@@ -1,70 +1,52 @@
 """Which candidate trains next. All amounts are shares of the run's budget, and a higher score is better."""
 
 import math
-import statistics
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+
+from sounder._auto.curve import FEWEST_POINTS, Curve, Points, trend
 
 _OPENING, _ALL_OPENINGS = 0.11, 0.3
 """What each candidate gets before its scores count, and the most that they get for that together."""
-_LAST_CALL, _HOME_STRETCH = 0.55, 0.65
-"""After so much of the run no further candidate starts, and then no candidate gets a turn for being behind."""
+_LAST_CALL = 0.55
+"""After so much of the run, no further candidate starts."""
+_HOME_STRETCH, _HOME_STRETCH_IN_A_STALL = 0.45, 0.65
+"""After so much of the run, no candidate gets a turn for being behind."""
 _KEPT_UP, _KEPT_UP_IN_A_STALL = 0.35, 1.0
 """The least that the others get between them, for each share that the leader has had."""
-_TRUST = 0.5
-"""Learning curves flatten, so a forecast counts on only this much of the present rate of gain."""
-_FLAT = 0.02
-"""A curve has stalled if doubling its budget gained under this share of the range of all scores."""
-_FEWEST_POINTS = 3
-
-
-class Curve(NamedTuple):
-    """What a candidate has `spent`, and its `points`: each a score after what it had spent by then.
-
-    Its `training_return` settles ties, which are common until a greedy policy first finds a rare reward.
-    """
-
-    spent: float
-    points: Sequence[tuple[float, float]]
-    training_return: float = -math.inf
-
-    def trend(self) -> tuple[float, float]:
-        """Return the present score and its gain for each doubling of the budget, from a line through the later half."""
-        if not (points := [point for point in self.points if point[0] > 0]):
-            return self.points[-1][1] if self.points else -math.inf, 0.0
-        last = points[-1][0]
-        count = max(_FEWEST_POINTS, sum(spent >= last / 2 for spent, _ in points))
-        doublings = [math.log2(spent / last) for spent, _ in points[-count:]]
-        scores = [score for _, score in points[-count:]]
-        if len(set(doublings)) < 2 or len(set(scores)) < 2:
-            return scores[-1], 0.0
-        gain, level = statistics.linear_regression(doublings, scores)
-        return min(level, max(scores)), gain
-
-    def promise(self, left: float) -> float:
-        """Return the score to expect if this candidate gets all that is `left`."""
-        level, gain = self.trend()
-        return level + _TRUST * gain * math.log2(1 + max(left, 0) / self.spent) if gain > 0 else level
+_CLEAR_LEAD = 0.5
+"""By so many standard errors a candidate must promise more than the one that has had most, to take the lead."""
+_FLAT, _STEEP = 0.02, 0.1
+"""A curve is flat, or steep, if doubling its budget gains under, or over, this share of the range of scores."""
+_POINTS_AT_CHANCE = 6
+"""It takes so many scores to say that a noisy curve has never risen."""
 
 
 def leader(curves: Mapping[str, Curve], done: float) -> str:
-    """Return the candidate that promises most by the end. Among equals it is the one that has had least."""
+    """Return the candidate that promises most by the end. Among equals it is the one that has had least.
+
+    Two that noise cannot tell apart would share the budget, and both end worse than either would with all of it. So
+    the one that has had most stays ahead until another is clearly better.
+    """
+    promises = {name: curve.promise(1 - done) for name, curve in curves.items()}
 
     def rank(name: str) -> tuple[float, ...]:
-        curve = curves[name]
-        return curve.promise(1 - done), curve.training_return, -curve.spent
+        return promises[name][0], curves[name].training_return, -curves[name].spent
 
-    return max(curves, key=rank)
+    best, holder = max(curves, key=rank), max(curves, key=lambda name: curves[name].spent)
+    (score, error), (held, held_error) = promises[best], promises[holder]
+    return holder if score - held < _CLEAR_LEAD * math.hypot(error, held_error) else best
 
 
 def next_turn(curves: Mapping[str, Curve], done: float) -> str:
     """Return the candidate whose turn it is, when so much of the run is `done`."""
     last = min(curves, key=lambda name: curves[name].spent)
-    if done < _HOME_STRETCH and _in_opening(curves):
+    if done < _HOME_STRETCH_IN_A_STALL and _in_opening(curves):
         return last
     first = leader(curves, done)
-    least = (_KEPT_UP_IN_A_STALL if _has_stalled(curves, first) else _KEPT_UP) / max(1, len(curves) - 1)
-    return last if done < _HOME_STRETCH and curves[last].spent < least * curves[first].spent else first
+    stalled = _has_stalled(curves, first)
+    kept_up, until = (_KEPT_UP_IN_A_STALL, _HOME_STRETCH_IN_A_STALL) if stalled else (_KEPT_UP, _HOME_STRETCH)
+    least = kept_up / max(1, len(curves) - 1) * curves[first].spent
+    return last if done < until and curves[last].spent < least else first
 
 
 def in_doubt(curves: Mapping[str, Curve], done: float) -> bool:
@@ -77,7 +59,26 @@ def _in_opening(curves: Mapping[str, Curve]) -> bool:
 
 
 def _has_stalled(curves: Mapping[str, Curve], name: str) -> bool:
-    if len(curves[name].points) <= _FEWEST_POINTS:
+    """Return whether the curve has become flat, and noise does not explain that.
+
+    It must gain less than it used to by a standard error, or else never have gained.
+    """
+    points = curves[name].points
+    if len(points) <= FEWEST_POINTS or _is_steep(curves[name].training):
         return False
-    scores = [score for curve in curves.values() for _, score in curve.points]
-    return curves[name].trend()[1] <= _FLAT * (max(scores) - min(scores))
+    flat = _FLAT * _range([point for curve in curves.values() for point in curve.points])
+    recent, whole = trend(points), trend(points, since=0)
+    has_slowed = recent.gain + recent.gain_error <= max(flat, whole.gain)
+    at_chance = len(points) >= _POINTS_AT_CHANCE and whole.gain <= 2 * whole.gain_error
+    return recent.gain <= flat and (has_slowed or at_chance)
+
+
+def _is_steep(training: Points) -> bool:
+    """Return whether the return of training clearly rises. It has many more episodes behind it than a score has."""
+    line = trend(training)
+    return len(training) > FEWEST_POINTS and line.gain - line.gain_error > _STEEP * _range(training)
+
+
+def _range(points: Points) -> float:
+    scores = [score for _, score in points]
+    return max(scores) - min(scores)

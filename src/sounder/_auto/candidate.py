@@ -1,15 +1,17 @@
 """One candidate: a trainer whose scores are kept, and which tells its contest of each update."""
 
+import bisect
 import contextlib
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from sounder._auto import lineup
-from sounder._auto.allocation import Curve
 from sounder._auto.budget import Budget
+from sounder._auto.curve import Curve, Points
 from sounder._health.findings import Finding
 from sounder._learning.base import OffPolicy
 from sounder._runs.folder import CANDIDATES, RunFolder
@@ -70,7 +72,8 @@ class Candidate:
             [(budget.share(spent), score) for spent, score in self.points],
             self.trainer.log.return_mean,
         )
-        return Curve(budget.share(self.spent), points, -math.inf if mean is None else mean)
+        latest = -math.inf if mean is None else mean
+        return Curve(budget.share(self.spent), points, latest, self._training_returns(budget))
 
     def to_saved(self) -> dict[str, Any]:
         points = [[*spent, score] for spent, score in self.points]
@@ -79,6 +82,16 @@ class Candidate:
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.points = [(Spent(steps, seconds), score) for steps, seconds, score in saved["points"]]
         self.episode_cost, self.failed = saved["episode_cost"], saved["failed"]
+
+    def _training_returns(self, budget: Budget) -> Points:
+        """Return the mean return of the episodes that ended in each turn, if any did."""
+        ends = [spent.steps for spent, _ in self.points]
+        turns: list[list[float]] = [[] for _ in range(len(ends) + 1)]
+        for row in self.trainer.log.rows:
+            if (mean := row.get("undiscounted_return")) is not None:
+                turns[bisect.bisect_left(ends, row["steps"])].append(mean)
+        ended = zip(self.points, turns[:-1], strict=True)
+        return [(budget.share(spent), statistics.fmean(means)) for (spent, _), means in ended if means]
 
     def _callbacks(self, plan: Plan) -> list[CallbackFactory]:
         """The contest evaluates, and shows only the findings that bear on the best agent."""

@@ -9,9 +9,9 @@ from typing import Any
 
 from sounder._algorithms.auto import Auto
 from sounder._auto import lineup
-from sounder._auto.allocation import Curve
 from sounder._auto.budget import Budget
 from sounder._auto.candidate import Candidate, Relay
+from sounder._auto.curve import Curve
 from sounder._envs.probing import Probe
 from sounder._training import first_look
 from sounder._training.config import Config
