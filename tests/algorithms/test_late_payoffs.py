@@ -61,6 +61,39 @@ class Lease(WholeBond):
         return leased if self.held else 1.0 - 2 * (self.time % 2), self.time == 600
 
 
+class Orchard(sounder.CompiledEnv):
+    """Each of the first 50 steps can plant a tree for 3, which bears `crop` over 200 steps once it is `ripe`.
+
+    Later steps pay 1 for following a cue, and each episode has its own `weather`. All trees give 1,000, and none 550.
+    """
+
+    observation_space, action_space = Box(-1, 1, (4,)), Discrete(2)
+    crop: float = 12.0
+    ripe: int = 400
+    weather: float = 0.0
+    time: int
+    trees: float
+    cue: int
+    sun: float
+
+    def start(self, rng):
+        self.time, self.trees, self.cue, self.sun = 0, 0.0, -1, rng.uniform(-1, 1)
+
+    def advance(self, action, rng):
+        reward = self.weather * self.sun + 1.0 * (action == self.cue)
+        if self.time < 50:
+            self.trees += action
+            reward -= 3.0 * action
+        if self.ripe <= self.time < self.ripe + 200:
+            reward += self.crop / 200 * self.trees
+        self.time += 1
+        self.cue = int(rng.random() < 0.5) if self.time >= 50 else -1
+        return reward, self.time == 600
+
+    def observe(self, out):
+        out[0], out[1], out[2], out[3] = self.time / 600, self.trees / 50, self.cue, self.sun
+
+
 class Savers(Together):
     """Two agents, each with a bond of its own."""
 
@@ -128,6 +161,11 @@ def test_and_by_action_values_where_the_cost_and_the_payoff_are_both_steady():
 
 
 @pytest.mark.slow
+def test_and_where_other_rewards_hide_them():
+    assert learnt(Orchard, "dqn", "100k", model=sounder.Model(hidden=(32, 32))) > 650
+
+
+@pytest.mark.slow
 def test_and_in_a_game():
     assert learnt(Savers, "ppo", "60k", env_kwargs={"length": 80}, model=sounder.Model(hidden=(32, 32))) > 3.9
 
@@ -162,6 +200,36 @@ def test_action_values_look_further_than_200_steps_only_where_a_few_steps_pay_mo
     settings = pinned("dqn", gamma=0.999, limit_horizon=True, rollout=300, warmup=10**6)
     run = train(lambda: Job(300), settings, 2400, envs=2)
     assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+
+
+@pytest.mark.parametrize(
+    ("orchard", "horizon"),
+    [
+        ({}, 1000),
+        ({"weather": 2.0}, 1000),
+        ({"crop": 3.0}, 200),
+        ({"ripe": 50}, 200),
+        ({"crop": 0.0, "weather": 2.0}, 200),
+    ],
+    ids=["a late gain", "whatever the weather", "late, but no gain", "a gain, but soon", "only weather"],
+)
+def test_and_where_episodes_show_that_200_steps_would_give_up_a_gain(orchard, horizon, tmp_path):
+    """A tree is worth -3 + 12 × 0.08 under the short horizon, or -3 + 12 × 0.56 if it bears from step 50 on."""
+    settings = pinned("dqn", gamma=0.999, limit_horizon=True, rollout=300, warmup=10**6)
+    run = train(lambda: Orchard(**orchard), settings, 36_000, out=tmp_path)
+    resumed = sounder.resume(tmp_path, env=lambda: Orchard(**orchard), steps=38_000, progress=False)
+    assert run.metrics[-1]["gamma"] == resumed.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+
+
+def test_and_where_only_the_cost_shows_that_because_the_observation_is_an_image():
+    def env():
+        blank = np.zeros((36, 36, 1), np.uint8)
+        return gym.wrappers.TransformObservation(
+            Orchard(), lambda _: blank, Box(0, 255, blank.shape, np.uint8)
+        )
+
+    settings = pinned("dqn", gamma=0.999, limit_horizon=True, rollout=300, warmup=10**6)
+    assert train(env, settings, 36_000).metrics[-1]["gamma"] == pytest.approx(0.999)
 
 
 @pytest.mark.parametrize("algo", ["a2c", "a3c", "dqn"])

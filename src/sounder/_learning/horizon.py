@@ -16,15 +16,13 @@ if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
 GAMMA = 0.999
-GROWN = "horizon_grown"
+GROWN, PAYS_LATE = "horizon_grown", "pays_late"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
 _RECENT_STEPS = 10_000
 _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
 _STEPS_FOR_A_STEP_AHEAD, _PAYOFFS_AHEAD, _STEPS_OF_EVIDENCE = 1000, 10, 50_000
-_MISLEADING, _EPISODES_OF_EVIDENCE = -0.5, 20
-"""A horizon misleads if, over at least so many episodes, its returns have this correlation with the real ones."""
 
 
 def discount(
@@ -32,16 +30,24 @@ def discount(
 ) -> float:
     """Return the discount for the update on this batch. `gap` gives its `reward_gap`."""
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
-    if algorithm.limit_horizon and (short := algorithm.horizon_of_even_rewards) < math.inf:
+    if is_kept_short(algorithm, state):
         far_enough = _PAYOFFS_AHEAD * unevenness(state, batch), progress.steps / _STEPS_FOR_A_STEP_AHEAD
-        if agreement(state, batch, 1 - 1 / short) > _MISLEADING:
-            limit = min(limit, max(short, *far_enough))
+        limit = min(limit, max(algorithm.horizon_of_even_rewards, *far_enough))
     if algorithm.grow_horizon and (grown := growth(state, progress)) < 1:
         last = min(limit, 1 / (1 - GAMMA))
         first = min(first_horizon(state, batch), algorithm.longest_first_horizon)
         first = min(max(first, _EPISODES_AHEAD * gap(batch)), last)
         limit = first ** (1 - grown) * last**grown
     return min(algorithm.gamma, 1 - 1 / limit)
+
+
+def is_kept_short(algorithm: Any, state: dict[str, float]) -> bool:
+    """Return whether the algorithm wants a short horizon, and the run has yet to show that this hides a payoff."""
+    return (
+        bool(algorithm.limit_horizon)
+        and algorithm.horizon_of_even_rewards < math.inf
+        and PAYS_LATE not in state
+    )
 
 
 def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
@@ -72,38 +78,6 @@ def unevenness(state: dict[str, float], batch: Batch) -> float:
         state[f"reward_{name}"] = kept * state.get(f"reward_{name}", 0.0) + float(amount)
     total = state["reward_sizes"]
     return state["reward_count"] / total * state["reward_squares"] / total if total else math.inf
-
-
-def agreement(state: dict[str, float], batch: Batch, gamma: float) -> float:
-    """Return the correlation of the run's returns with their sums under `gamma`, or 1 while that is unknown."""
-    tables = batch.valid[:-1], batch.starts[:-1], batch.rewards, batch.episode_lengths, batch.episode_returns
-    for index, *column in zip(batch.indices[0].tolist(), *(x.T.tolist() for x in tables), strict=True):
-        total, weight = state.get(f"early_sum/{index}", 0.0), state.get(f"early_weight/{index}", 1.0)
-        for valid, starts, reward, length, real in zip(*column, strict=True):
-            if valid:
-                total, weight = (reward, gamma) if starts else (total + weight * reward, weight * gamma)
-                if length:
-                    _add_pair(state, total, real)
-        state[f"early_sum/{index}"], state[f"early_weight/{index}"] = total, weight
-    if state.get("pairs", 0) < _EPISODES_OF_EVIDENCE:
-        return 1.0
-    spread = math.sqrt(state["pair_xx"] * state["pair_yy"])
-    return state["pair_xy"] / spread if spread else 1.0
-
-
-def _add_pair(state: dict[str, float], x: float, y: float) -> None:
-    """Update two means and their summed products of deviations, as Welford's method does."""
-    count = state["pairs"] = state.get("pairs", 0.0) + 1
-    dx, dy, kept = x - state.get("pair_x", 0.0), y - state.get("pair_y", 0.0), 1 - 1 / count
-    changes = {
-        "x": dx / count,
-        "y": dy / count,
-        "xx": kept * dx * dx,
-        "yy": kept * dy * dy,
-        "xy": kept * dx * dy,
-    }
-    for name, change in changes.items():
-        state[f"pair_{name}"] = state.get(f"pair_{name}", 0.0) + change
 
 
 def reward_gap(state: dict[str, float], batch: Batch) -> float:

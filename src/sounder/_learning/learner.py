@@ -1,6 +1,7 @@
 """The one learner: it minimises an algorithm's losses on rollouts, on replayed steps, or on demonstrations."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +20,7 @@ from sounder._kernels.traces import trace
 from sounder._learning import centring, horizon
 from sounder._learning.base import Algorithm, declared_fields
 from sounder._learning.declarations import COST_RETURNS, STORED_COSTS, Spaces
+from sounder._learning.late_payoffs import LatePayoffs
 from sounder._learning.multipliers import Multiplier
 from sounder._learning.objectives import BuiltLoss, LossFunction, Objectives, Tables
 from sounder._learning.policy import ActionDistribution
@@ -238,6 +240,8 @@ class Learner:
         algorithm, state = self._algorithm, self.state
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
         self._reward_gap = None
+        if horizon.is_kept_short(algorithm, state) and self._late_payoffs.shown_by(batch):
+            state[horizon.PAYS_LATE] = 1.0
         self.gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
         if source := self._state.source:
             self.gamma = min(self.gamma, source.gamma)
@@ -266,6 +270,10 @@ class Learner:
             self.log(MULTIPLIER + multiplier.name, multiplier.value)
         if (stored := batch.fields.get(STORED_COSTS)) is not None:
             stored[..., :-1], stored[..., -1] = batch.costs[..., : self.spaces.limits], 1
+
+    @cached_property
+    def _late_payoffs(self) -> LatePayoffs:
+        return LatePayoffs(self._algorithm.horizon_of_even_rewards, self._algorithm.gamma)
 
     @property
     def _source(self) -> Source:
