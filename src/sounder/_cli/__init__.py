@@ -23,6 +23,7 @@ _COMMANDS = {
     "resume": "continue or extend a run",
     "eval": "score a trained agent",
     "compare": "score several agents and rules on the same episodes",
+    "estimate": "score an agent or a rule by a log, with no environment",
     "watch": "see an agent play, or record it",
     "report": "write an HTML page about runs",
     "export": "write an agent as ONNX, C or NumPy",

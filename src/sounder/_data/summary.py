@@ -41,11 +41,11 @@ def summary(steps: Trajectories, own: Interface, returns: np.ndarray, lengths: n
 def _spread(values: np.ndarray) -> str:
     low, median, high = np.nanquantile(values, [0, 0.5, 1])
     if low == high:
-        return f"all {_number(low)}"
-    return f"mean {_number(np.nanmean(values))}, median {_number(median)}, from {_number(low)} to {_number(high)}"
+        return f"all {rounded(low)}"
+    return f"mean {rounded(np.nanmean(values))}, median {rounded(median)}, from {rounded(low)} to {rounded(high)}"
 
 
-def _number(value: float) -> str:
+def rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 

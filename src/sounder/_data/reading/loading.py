@@ -24,11 +24,12 @@ from sounder.errors import ConfigError
 
 
 class Loaded(NamedTuple):
-    """`guessed` names the columns whose categories are in alphabetical order for want of another."""
-
     steps: Trajectories
     interface: Interface
     guessed: tuple[str, ...] = ()
+    """The columns whose categories are in alphabetical order for want of another."""
+    bounds_are_inferred: bool = False
+    """The actions' bounds are the least and the greatest in the log, and the environment may allow more."""
 
 
 def load(source: Any, options: Options) -> Loaded:
@@ -113,7 +114,8 @@ def _combined(parts: list[Loaded], options: Options) -> Loaded:
             steps.append(conversion.converted(part.steps, part.interface, interface))
         except Malformed as error:
             raise Place(f"dataset {number}" if len(parts) > 1 else "the dataset").error(error) from None
-    return Loaded(joined(_filled_alike(steps)), interface, first.guessed)
+    are_inferred = options.action_space is None and all(part.bounds_are_inferred for part in parts)
+    return Loaded(joined(_filled_alike(steps)), interface, first.guessed, are_inferred)
 
 
 def _filled_alike(parts: list[Trajectories]) -> list[Trajectories]:
@@ -194,7 +196,8 @@ class _Logs:
                 steps, np.concatenate(self._masks_may_follow), interface.actions
             )
         names = [column["name"] for each in named.values() for column in each]
-        loaded = Loaded(steps, interface, tuple(filter(self._reader.is_in_alphabetical_order, names)))
+        guessed = tuple(filter(self._reader.is_in_alphabetical_order, names))
+        loaded = Loaded(steps, interface, guessed, options.action_space is None)
         warn_of_guessed_order(
             loaded, interface, [x for x in named if vars(options)[f"{x}_space"] is not None]
         )

@@ -15,14 +15,16 @@ _KEY = "sounder-dataset"
 _OPTIONAL: dict[str, Any] = dict.fromkeys(("rewards", "masks", "final_masks"))
 
 
-def write(path: Path, steps: Trajectories, interface: Interface, guessed: tuple[str, ...]) -> None:
+def write(
+    path: Path, steps: Trajectories, interface: Interface, guessed: tuple[str, ...], bounds_are_inferred: bool
+) -> None:
     arrays: dict[str, Any] = {}
     for name, part in vars(steps).items():
         if isinstance(part, dict):
             arrays |= {f"{name}/{n}": array for n, array in enumerate(part.values())}
         elif part is not None:
             arrays[name] = part
-    state = {"interface": dataclasses.asdict(interface), "guessed": guessed}
+    state = {"interface": dataclasses.asdict(interface), "guessed": guessed, "inferred": bounds_are_inferred}
     checkpoints.write_file(path, checkpoints.Saved(state, arrays), _KEY)
 
 
@@ -31,7 +33,7 @@ def is_safetensors(path: Path) -> bool:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
 
-def read(path: Path) -> tuple[Trajectories, Interface, tuple[str, ...]]:
+def read(path: Path) -> tuple[Trajectories, Interface, tuple[str, ...], bool]:
     with path.open("rb") as file:
         if _KEY.encode() not in file.read(64):
             raise CheckpointError(
@@ -45,6 +47,7 @@ def read(path: Path) -> tuple[Trajectories, Interface, tuple[str, ...]]:
         for name, space in (("observations", observed), ("finals", observed), ("actions", acted)):
             leaves = enumerate(structure.leaves(space))
             parts[name] = {place: saved.arrays[f"{name}/{n}"] for n, (place, _) in leaves}
-        return Trajectories(**_OPTIONAL | parts), interface, tuple(saved.state["guessed"])
+        guessed, are_inferred = tuple(saved.state["guessed"]), bool(saved.state["inferred"])
+        return Trajectories(**_OPTIONAL | parts), interface, guessed, are_inferred
     except (LookupError, TypeError, ValueError) as error:
         raise CheckpointError(f"{path} is damaged: {error!r}.") from error

@@ -1,0 +1,1 @@
+"""Estimating a player's return from a log, by fitted Q evaluation."""
