@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _PREFIX = "limit/"
 """How the names begin under which an algorithm's state keeps its multipliers."""
 _PROPORTIONAL, _INTEGRAL, _LARGEST_ERROR = 1.5, 20.0, 2.0
+_LEAST_SWING, _DAMPING, _MEMORY_OF_A_SWING = 0.1, 0.5, 0.3
+"""The error swings when it passes from one side of the first to the other. Each swing lowers the gains (Kesten 1958),
+and is forgotten over that share of the run."""
 _KNEE, _LARGEST = 0.05, 1e4
 """A multiplier grows in proportion to the controller's output up to the first, and exponentially up to the second."""
 _LONGEST_RUN = 1_000_000
@@ -43,6 +46,8 @@ class Multiplier:
     integral: float = 0.0
     value: float = 0.0
     """What a `unit` of the cost weighs against a scaled reward."""
+    side: float = 0.0
+    swings: float = 0.0
     steps: float = -1.0
     fraction: float = 0.0
     """These two are the run's progress at the last update."""
@@ -70,6 +75,8 @@ class Multiplier:
     gap: float = 0.0
     """How much more the agent costs as it is deployed than as it explores."""
     gap_weight: float = 0.0
+    gap_noise: float = 0.0
+    """The variance of that estimate."""
     deployed_variance: float = 0.0
     least: float = 0.0
     margin: float = 0.0
@@ -106,6 +113,10 @@ class Multiplier:
         self._follow_steps(batch, column, gamma, progress.steps)
         self._follow_episodes(batch.episode_costs[..., column][batch.episode_lengths > 0], elapsed)
         error = self._error()
+        self.swings *= math.exp(-elapsed / _MEMORY_OF_A_SWING)
+        if abs(error) > _LEAST_SWING:
+            self.swings, self.side = self.swings + (error * self.side < 0), error
+        error /= 1 + _DAMPING * self.swings
         most = math.log1p(_LARGEST / _KNEE)
         self.integral = min(max(self.integral + _INTEGRAL * elapsed * error, 0), most)
         self.value = _KNEE * math.expm1(min(max(self.integral + _PROPORTIONAL * error, 0), most))
@@ -118,6 +129,7 @@ class Multiplier:
         share = weight / self.gap_weight
         self.gap += share * (float(np.mean(totals)) - self.mean - self.gap)
         self.deployed_variance += share * (float(np.var(totals, ddof=1)) - self.deployed_variance)
+        self.gap_noise = (1 - share) ** 2 * self.gap_noise + share**2 * self.deployed_variance / len(totals)
         room, error = max(0.0, self.limit - self.least), math.sqrt(self.deployed_variance / most_episodes)
         self.margin = min(max(_MARGIN_IN_ERRORS * error, _LEAST_MARGIN * room), _MOST_MARGIN * room)
 
@@ -125,7 +137,10 @@ class Multiplier:
         """Return the excess over the limit, divided by the deviation of totals or by the limit, whichever is less."""
         if not (self.mean_weight or self.gap_weight):
             return 0.0
-        excess = self.mean + self.gap + self.margin - self.limit
+        gap = self.gap
+        if gap and self.mean_weight:  # A gap within its own noise counts for little.
+            gap *= gap**2 / (gap**2 + 2 * self.gap_noise)
+        excess = self.mean + gap + self.margin - self.limit
         yardstick = min(filter(None, (math.sqrt(self.variance), abs(self.limit))), default=abs(excess))
         return min(max(excess / yardstick, -_LARGEST_ERROR), _LARGEST_ERROR) if excess else 0.0
 
