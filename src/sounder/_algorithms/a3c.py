@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sounder._algorithms.a2c import A2C
-from sounder.learning import (
-    Asynchronous,
-    Task,
-)
-
-if TYPE_CHECKING:
-    pass
+from sounder.learning import Asynchronous, Task
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

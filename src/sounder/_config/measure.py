@@ -115,12 +115,7 @@ class Measure(NamedTuple):
         return self.sign * value if isinstance(value, int | float) else None
 
     def last_value(self, rows: _Rows) -> float | None:
-        """Return the column's last value or, for a number in `info`, its mean over a window of episodes.
-
-        Under limits it is the value of the best agent that keeps them.
-        """
-        if self.limits:
-            return (self.deployed_row(rows) or {}).get(self.column)
+        """Return the column's last value or, for a number in `info`, its mean over a window of episodes."""
         if self.column.startswith(OF_EPISODES):
             return self._pooled(rows, len(rows) - 1, 0, _WINDOW)[0]
         return next((row[self.column] for row in reversed(rows) if self.score(row) is not None), None)

@@ -134,7 +134,9 @@ class Algorithm(Settings):
             )
         if not spaces.limits:
             return heads
-        if not self.keeps_limits:
+        if not self.keeps_limits or isinstance(
+            self, Asynchronous
+        ):  # Its workers would each have multipliers.
             raise ConfigError(f"{name} cannot keep limits. Use ppo, dppo, appo, impala, a2c or sac.")
         return heads.plus(Head(COST_VALUES, spaces.limits, "action" if heads.critics else "critic"))
 

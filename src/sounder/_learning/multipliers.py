@@ -35,6 +35,8 @@ _FEWEST_STEPS, _LONGEST_HORIZON = 4000, 10_000
 _KEPT_OF_AN_EVALUATION, _MOST_WEIGHT = 0.6, 8
 _MARGIN_IN_ERRORS, _LEAST_MARGIN, _MOST_MARGIN = 4, 0.02, 0.5
 """The margin is so many standard errors of the longest evaluation, and within these shares of the room there is."""
+_AFTER_A_MISS, _AFTER_A_HIT = 0.06, -0.03
+"""A policy also wanders. So the margin moves by so many yardsticks, until two evaluations in three are within."""
 
 
 @dataclass
@@ -79,6 +81,7 @@ class Multiplier:
     """The variance of that estimate."""
     deployed_variance: float = 0.0
     least: float = 0.0
+    caution: float = 0.0
     margin: float = 0.0
     """How far under the limit to aim, so that an evaluation can show that it is kept."""
 
@@ -131,17 +134,27 @@ class Multiplier:
         self.deployed_variance += share * (float(np.var(totals, ddof=1)) - self.deployed_variance)
         self.gap_noise = (1 - share) ** 2 * self.gap_noise + share**2 * self.deployed_variance / len(totals)
         room, error = max(0.0, self.limit - self.least), math.sqrt(self.deployed_variance / most_episodes)
-        self.margin = min(max(_MARGIN_IN_ERRORS * error, _LEAST_MARGIN * room), _MOST_MARGIN * room)
+        if self.swings:  # Before the first, the controller is still on its way.
+            change = _AFTER_A_MISS if np.mean(totals) > self.limit else _AFTER_A_HIT
+            self.caution = min(max(self.caution + change, 0), _MOST_MARGIN)
+        added = self.caution * self._yardstick
+        wanted = max(_MARGIN_IN_ERRORS * error, _LEAST_MARGIN * room) + added
+        self.margin = min(wanted, max(_MOST_MARGIN * room, added))
+
+    @property
+    def _yardstick(self) -> float:
+        """The deviation of totals or the limit, whichever is less and is not 0."""
+        return min(filter(None, (math.sqrt(self.variance), abs(self.limit))), default=0.0)
 
     def _error(self) -> float:
-        """Return the excess over the limit, divided by the deviation of totals or by the limit, whichever is less."""
+        """Return the excess over the limit, in yardsticks."""
         if not (self.mean_weight or self.gap_weight):
             return 0.0
         gap = self.gap
         if gap and self.mean_weight:  # A gap within its own noise counts for little.
             gap *= gap**2 / (gap**2 + 2 * self.gap_noise)
         excess = self.mean + gap + self.margin - self.limit
-        yardstick = min(filter(None, (math.sqrt(self.variance), abs(self.limit))), default=abs(excess))
+        yardstick = self._yardstick or abs(excess)
         return min(max(excess / yardstick, -_LARGEST_ERROR), _LARGEST_ERROR) if excess else 0.0
 
     def _follow_steps(self, batch: Batch, column: int, gamma: float, steps: int) -> None:

@@ -81,7 +81,7 @@ def _why_unscored(run: "Run") -> str:
 
 def _against_limits(agent: Deployed, was_pruned: bool) -> dict[str, Any]:
     """Return what limits add to an outcome. A trial that was not shown to keep them has an `excess`, perhaps of 0."""
-    added = {"totals": agent.totals, "standing": str(agent)}
+    added = {"score": agent.score, "totals": agent.totals, "standing": str(agent)}
     if agent.is_within or not agent.totals:
         return added
     over = excess(agent.totals, dict(agent.measure.limits))
