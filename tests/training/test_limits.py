@@ -1,0 +1,190 @@
+import functools
+import math
+import tomllib
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from toy_limits import Boiler, CompiledShop, Shop, Shops, exactly
+from toy_training import pinned, small
+
+import sounder
+from sounder import ConfigError, EnvError
+from sounder._rollout.outcomes import Evaluation
+from sounder._training.limit_test import LimitTest
+
+LIMIT = {"cost": 3}
+train = functools.partial(sounder.train, workers=1, progress=False)
+
+
+def short(env, algo="ppo", **settings):
+    return train(
+        env, pinned(algo), **{"steps": 1024, "envs": 8, "model": small(), "limits": LIMIT} | settings
+    )
+
+
+def codes(run):
+    return [finding.code for finding in run.findings]
+
+
+def column(run, name):
+    return [row[name] for row in run.metrics if row.get(name) is not None]
+
+
+class Dial(gym.Env):
+    """Each of five steps pays 1 and costs 1 for action 1. The greedy agent takes all or none of them."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self._time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self._time += 1
+        return np.zeros(1, np.float32), float(action), False, self._time == 5, {"cost": float(action)}
+
+
+@pytest.mark.parametrize(("algo", "steps"), [("ppo", 80_000), ("a2c", 150_000), ("impala", 150_000)])
+def test_the_agent_keeps_the_limit_and_earns_nearly_all_that_it_allows(algo, steps):
+    run = train(CompiledShop, algo, steps=steps, limits=LIMIT)
+    earned, taken = exactly(run.agent)
+    assert taken <= 3
+    assert earned > 0.85 * 2.55
+    assert codes(run) == []
+    multipliers = column(run, "multiplier/cost")
+    assert np.std(np.log(multipliers[len(multipliers) // 2 :])) < 0.25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("algo", "steps"), [("ppo", 30_000), (sounder.SAC(warmup=256, minibatch=64), 5_000)])
+def test_each_of_two_limits_holds_its_own_valve(algo, steps):
+    run = train(Boiler, algo, steps=steps, limits={"heat": 2.5, "water/used": 4}, model=small(hidden=(32,)))
+    action = run.agent.act(np.zeros(1, np.float32))
+    assert (action <= [0.5, 0.4]).all()
+    assert (action > [0.4, 0.3]).all()
+
+
+def test_the_limit_holds_for_the_greedy_agent_where_only_a_noisy_one_could_use_it_up():
+    run = train(Dial, "ppo", steps=10_000, limits={"cost": 4})
+    assert sounder.evaluate(run.agent, Dial).totals["cost"] == [0] * 10
+
+
+def test_returns_are_the_environments_own_and_totals_are_sums_over_episodes():
+    run = short(Dial, steps=2048)
+    assert max(column(run, "multiplier/cost")) > 0
+    assert column(run, "eval_return") == column(run, "eval_info_total/cost")
+    assert column(run, "undiscounted_return") == pytest.approx(column(run, "info_total/cost"))
+
+
+def test_best_by_alone_gives_the_column_of_a_total():
+    run = short(Dial, "a2c", limits=None, best_by="-info_total/cost")
+    assert column(run, "undiscounted_return") == pytest.approx(column(run, "info_total/cost"))
+    assert not column(run, "multiplier/cost")
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_the_units_of_a_cost_and_the_way_that_it_is_reported_do_not_matter(algo):
+    def result(unit=1.0, report=lambda cost: {"cost": cost}):
+        run = short(functools.partial(Shop, unit, report), algo, limits={"cost": 3 * unit})
+        return pytest.approx(column(run, "multiplier/cost"), rel=1e-3), column(run, "eval_return")
+
+    multipliers, returns = result()
+    assert max(multipliers.expected) > 0
+    for other in (
+        result(2.0**-20),
+        result(2.0**20),
+        result(report=lambda cost: {"cost": cost} if cost else {}),
+        result(report=lambda cost: {"cost": np.array([cost > 0])}),
+    ):
+        assert other[0].expected == multipliers
+        assert other[1] == returns
+
+
+def test_a_limit_that_never_binds_leaves_the_unconstrained_return():
+    run = train(CompiledShop, "ppo", steps=20_000, limits={"cost": 20})
+    assert max(column(run, "multiplier/cost")) == 0
+    assert exactly(run.agent)[0] > 0.99 * 5
+
+
+def test_a_limit_that_cannot_be_met_is_a_finding():
+    run = short(functools.partial(Shop, report=lambda cost: {"cost": cost + 1}))
+    assert codes(run) == ["limit_not_met"]
+
+
+def test_a_misspelt_cost_is_a_finding():
+    (finding,) = short(Shop, limits={"cots": 3}).findings
+    assert (finding.code, "'cost'" in str(finding)) == ("cost_missing", True)
+
+
+@pytest.mark.parametrize("cost", [math.nan, math.inf, "high", [1.0, 2.0]])
+def test_a_cost_that_is_no_finite_number_is_an_error_that_names_it(cost):
+    with pytest.raises(EnvError, match="'cost'"):
+        short(functools.partial(Shop, report=lambda _: {"cost": cost}))
+
+
+@pytest.mark.parametrize("limits", [25, {"cost": math.nan}, {"cost": "low"}, "cost", {3: 3}])
+def test_limits_must_be_numbers_by_name(limits):
+    with pytest.raises(ConfigError, match="limits must be a dict"):
+        short(Shop, limits=limits)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "td3", "trpo", "a3c"])
+def test_an_algorithm_that_would_ignore_limits_refuses_them(algo):
+    with pytest.raises(ConfigError, match="cannot keep limits"):
+        short(Boiler if algo == "td3" else Shop, algo)
+
+
+def test_a_vector_environment_reports_the_same_costs_as_its_members():
+    def make(count):
+        return gym.vector.SyncVectorEnv([Dial] * count)
+
+    run = short(sounder.Vectorized(make), "a2c")
+    assert column(run, "undiscounted_return") == pytest.approx(column(run, "info_total/cost"))
+
+
+def test_in_a_game_the_limit_is_on_the_mean_over_the_agents():
+    run = train(Shops, pinned("ppo"), steps=8_000, envs=16, model=small(), limits={"cost": 4})
+    first, second = (exactly(agent)[1] for agent in run.agents.values())
+    assert 2 < (first + 2 * second) / 2 <= 4
+
+
+def test_a_folder_gives_the_agent_that_train_gave_and_resumes_under_a_tighter_limit(tmp_path):
+    run = train(CompiledShop, "ppo", steps=40_000, limits=LIMIT, out=tmp_path)
+    assert tomllib.loads((tmp_path / "config.toml").read_text())["limits"] == LIMIT
+    loaded = sounder.load(tmp_path)
+    assert (exactly(loaded), loaded.limits) == (exactly(run.agent), LIMIT)
+    tighter = sounder.resume(tmp_path, env=CompiledShop, steps=80_000, limits={"cost": 1}, progress=False)
+    assert exactly(tighter.agent) == exactly(sounder.load(tmp_path))
+    assert 0.3 < exactly(tighter.agent)[1] <= 1
+
+
+@pytest.mark.slow
+def test_auto_gives_an_agent_within_the_limits_and_says_its_total():
+    candidates = [sounder.A2C(), sounder.A2C(lr=3e-3)]
+    run = train(CompiledShop, sounder.Auto(candidates=candidates), steps=150_000, limits=LIMIT)
+    assert 2 < exactly(run.agent)[1] <= 3
+    assert "of 'cost' for a limit of 3" in run.verdict
+
+
+def played(totals):
+    return Evaluation([0.0] * len(totals), [1] * len(totals), 0, _sums=[{"cost": x} for x in totals])
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda rng, n: rng.normal(26, 10, n), lambda rng, n: 520.0 * (rng.random(n) < 0.05)]
+)
+def test_an_agent_that_is_just_over_its_limit_is_seldom_accepted(draw):
+    rng, test = np.random.default_rng(0), LimitTest({"cost": 25}, {"cost": 520.0}, 10, 200)
+
+    def play(count):
+        return played(draw(rng, count).tolist())
+
+    assert sum(test.accepts(test.settle(play(10), play, lambda _: True)) for _ in range(200)) < 10
+
+
+def test_a_cost_that_never_varies_is_accepted_on_the_fewest_episodes_even_at_its_limit():
+    test = LimitTest({"cost": 1}, {"cost": 1}, 10, 200)
+    assert not test.accepts(played([1.0] * 9))
+    assert test.accepts(played([sum([0.1] * 10) + 1e-9] * 10))
