@@ -11,6 +11,7 @@ from toy_training import pinned, small
 
 import sounder
 from sounder import ConfigError, EnvError
+from sounder._config.measure import Measure
 from sounder._rollout.outcomes import Evaluation
 from sounder._training.limit_test import LimitTest
 
@@ -188,3 +189,12 @@ def test_a_cost_that_never_varies_is_accepted_on_the_fewest_episodes_even_at_its
     test = LimitTest({"cost": 1}, {"cost": 1}, 10, 200)
     assert not test.accepts(played([1.0] * 9))
     assert test.accepts(played([sum([0.1] * 10) + 1e-9] * 10))
+
+
+@pytest.mark.parametrize(("last", "high", "chosen"), [(9.0, 3.0, 2), (7.0, 3.0, 0), (12.0, 3.1, 0)])
+def test_the_latest_agent_within_the_limits_is_chosen_unless_an_earlier_one_is_clearly_better(last, high, chosen):
+    rows = [
+        {"eval_return": score, "eval_return_error": 1.0, "eval_info_total_high/cost": bound}
+        for score, bound in ((10.0, 2.0), (20.0, 4.0), (last, high))
+    ]
+    assert Measure.of({"limits": LIMIT}).deployed_row(rows) is rows[chosen]

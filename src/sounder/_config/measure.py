@@ -16,7 +16,7 @@ INFO, INFO_COUNT = "info/", "info_count/"
 """How the columns begin that have the mean of a number in `info` and, if only some episodes had it, how many did."""
 TOTAL, EVAL_TOTAL, EVAL_TOTAL_HIGH = "info_total/", "eval_info_total/", "eval_info_total_high/"
 """How the columns begin that have the mean of episodes' sums of a number in `info`, and an upper bound on that mean."""
-MULTIPLIER = "multiplier/"
+MULTIPLIER, RETURN_ERROR = "multiplier/", "eval_return_error"
 OF_EPISODES = INFO, TOTAL
 """How the columns begin that are means over the training episodes since the last row."""
 ENV_CHANGES = "env_changes"
@@ -145,7 +145,19 @@ class Measure(NamedTuple):
             return (
                 self.sign * mean if mean is not None and episodes >= min(window, _FEWEST_EPISODES) else None
             )
-        return score
+        return self.with_ties(rows[at], rows[first:at]) if self.limits else score
+
+    def with_ties(self, row: Mapping[str, Any], earlier: _Rows) -> float | None:
+        """Return a row's score, raised to the best `earlier` one within the limits unless one of those is clearly better.
+
+        Under limits each evaluation has its own episodes, so a return can lead by luck. The later agent wins a tie.
+        """
+        if (score := self.score(row)) is None or self.column != "eval_return":
+            return score
+        rivals = [(self.sign * x[self.column], x[RETURN_ERROR]) for x in earlier if self.keeps_limits(x)]
+        if any(other - error > score + row[RETURN_ERROR] for other, error in rivals):
+            return score
+        return max([score, *(other for other, _ in rivals)])
 
     def last_rise(self, rows: _Rows) -> int:
         """Return the last row in which the environment reported a higher level in `info`, or 0 if there is none.

@@ -1,10 +1,11 @@
 """A run's environment for evaluation, and the columns that an evaluation gives."""
 
 import contextlib
+import math
 import statistics
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL
+from sounder._config.measure import EVAL_TOTAL, RETURN_ERROR
 from sounder._rollout.evaluation import Evaluator, TimedEvaluator, open_evaluator
 from sounder._rollout.outcomes import Evaluation
 from sounder._seeding import derive
@@ -38,6 +39,8 @@ def evaluator_for(trainer: Trainer) -> Evaluator | TimedEvaluator:
 def columns_of(result: Evaluation, trainer: Trainer) -> dict[str, Any]:
     scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
     scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
+    if trainer.plan.measure.limits:
+        scores[RETURN_ERROR] = result.std / math.sqrt(len(result.returns))
     costs = trainer.plan.measure.costs
     totals = result.knowing(costs).totals
     scores |= {EVAL_TOTAL + name: statistics.fmean(totals[name]) for name in costs}

@@ -64,9 +64,8 @@ class Limits(Callback):
         trainer, rows = self._trainer, self._log.rows
         if self._measure.starts_afresh(rows):
             trainer.accepted = None
-        if (score := self._measure.standing(rows, self._plan.settings)) is not None and self._beats_the_best(
-            score
-        ):
+        score = self._measure.standing(rows, self._plan.settings)
+        if score is not None and self._beats_the_best(score):
             trainer.accepted = Accepted([policy.copy() for policy in trainer.policies.live()], score, row)
             trainer.withdraw_findings(findings.NOT_MET)
 
@@ -138,7 +137,8 @@ class Limits(Callback):
 
     def _is_wanted(self, played: Evaluation) -> bool:
         """Return whether the agent would be the best. A measure that training logs may have no value just now."""
-        score = self._measure.score(self._log.row((), columns_of(played, self._trainer)))
+        row = self._log.row((), columns_of(played, self._trainer))
+        score = self._measure.with_ties(row, self._log.rows)
         return score is None or self._beats_the_best(score)
 
     def _beats_the_best(self, score: float) -> bool:
