@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import chaos, examples, exports, harness, healthy, imitation, memory, tune
+from benchmarks import chaos, examples, exports, harness, healthy, imitation, memory, speed_limits, tune
 from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
@@ -43,6 +43,8 @@ _TABLES: dict[str, Callable[[], str]] = {
     "findings": scores.findings,
     "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
     "imitation": imitation.table,
+    "limits": speed_limits.table,
+    "limits_rate": speed_limits.rates,
     "games": games.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,

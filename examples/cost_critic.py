@@ -1,6 +1,7 @@
 """An on-policy algorithm with a third head: PPO under a limit, by a cost critic and a Lagrange multiplier.
 
-The cart must balance its pole, and may be left of the centre for only a tenth of its steps. From the command line:
+It shows how to declare a head and a field: to keep a limit, `train(..., limits=)` needs none of this. The cart must
+balance its pole, and may be left of the centre for only a tenth of its steps. From the command line:
 
     sounder train examples/cost_critic.py:LagrangianPPO CartPole-v1
 """

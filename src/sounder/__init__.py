@@ -24,14 +24,17 @@ if TYPE_CHECKING:
     from sounder._algorithms.a3c import A3C as A3C
     from sounder._algorithms.appo import APPO as APPO
     from sounder._algorithms.auto import Auto as Auto
+    from sounder._algorithms.bc import BC as BC
     from sounder._algorithms.dppo import DPPO as DPPO
     from sounder._algorithms.dqn import DQN as DQN
     from sounder._algorithms.impala import IMPALA as IMPALA
+    from sounder._algorithms.iql import IQL as IQL
     from sounder._algorithms.nstep_q import NStepQ as NStepQ
     from sounder._algorithms.ppo import PPO as PPO
     from sounder._algorithms.reinforce import REINFORCE as REINFORCE
     from sounder._algorithms.sac import SAC as SAC
     from sounder._algorithms.td3 import TD3 as TD3
+    from sounder._algorithms.td3_bc import TD3BC as TD3BC
     from sounder._algorithms.trpo import TRPO as TRPO
     from sounder._api import evaluate as evaluate
     from sounder._api import imitate as imitate
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
     from sounder._compiled_env import CompiledEnv as CompiledEnv
     from sounder._config.schedules import Linear as Linear
     from sounder._config.self_play import SelfPlay as SelfPlay
+    from sounder._data.dataset import Dataset as Dataset
     from sounder._envs.source import Atari as Atari
     from sounder._envs.source import Vectorized as Vectorized
     from sounder._envs.source import env_context as env_context
@@ -56,6 +60,14 @@ if TYPE_CHECKING:
     from sounder._search.spaces import Permutation as Permutation
     from sounder._shared_values import SharedValue as SharedValue
     from sounder._tools.check.driver import check as check
+    from sounder._tools.compare.driver import compare as compare
+    from sounder._tools.compare.table import Comparison as Comparison
+    from sounder._tools.estimate.driver import Estimate as Estimate
+    from sounder._tools.estimate.driver import estimate as estimate
+    from sounder._tools.record import record as record
+    from sounder._tools.report.page import report as report
+    from sounder._tools.seeds import train_seeds as train_seeds
+    from sounder._tools.tune.driver import tune as tune
     from sounder._training.callbacks.hooks import Update as Update
     from sounder._training.results import Run as Run
     from sounder._training.saved_policies import Partial as Partial
@@ -66,56 +78,56 @@ _HOMES = {
     "A2C": "_algorithms.a2c",
     "A3C": "_algorithms.a3c",
     "APPO": "_algorithms.appo",
-    "Auto": "_algorithms.auto",
-    "DPPO": "_algorithms.dppo",
-    "DQN": "_algorithms.dqn",
-    "IMPALA": "_algorithms.impala",
-    "PPO": "_algorithms.ppo",
-    "REINFORCE": "_algorithms.reinforce",
-    "SAC": "_algorithms.sac",
-    "TD3": "_algorithms.td3",
-    "TRPO": "_algorithms.trpo",
     "Agent": "_agent.agent",
-    "BC": "_algorithms.bc",
-    "IQL": "_algorithms.iql",
-    "TD3BC": "_algorithms.td3_bc",
-    "Dataset": "_data.dataset",
-    "record": "_tools.record",
-    "estimate": "_tools.estimate.driver",
-    "Estimate": "_tools.estimate.driver",
-    "compare": "_tools.compare.driver",
-    "Comparison": "_tools.compare.table",
-    "train_seeds": "_tools.seeds",
-    "tune": "_tools.tune.driver",
-    "report": "_tools.report.page",
     "Algorithm": "_learning.base",
     "Atari": "_envs.source",
+    "Auto": "_algorithms.auto",
+    "BC": "_algorithms.bc",
+    "Comparison": "_tools.compare.table",
     "CompiledEnv": "_compiled_env",
     "CompiledFunction": "_loops.function",
     "Controller": "_search.controller",
+    "DPPO": "_algorithms.dppo",
+    "DQN": "_algorithms.dqn",
+    "Dataset": "_data.dataset",
+    "Estimate": "_tools.estimate.driver",
     "Evaluation": "_rollout.outcomes",
+    "IMPALA": "_algorithms.impala",
+    "IQL": "_algorithms.iql",
     "Learner": "_learning.learner",
     "Linear": "_config.schedules",
     "Loss": "_learning.loss",
     "Model": "_models.model",
     "NStepQ": "_algorithms.nstep_q",
+    "PPO": "_algorithms.ppo",
     "Partial": "_training.saved_policies",
     "Permutation": "_search.spaces",
+    "REINFORCE": "_algorithms.reinforce",
     "Run": "_training.results",
+    "SAC": "_algorithms.sac",
     "SelfPlay": "_config.self_play",
     "SharedValue": "_shared_values",
+    "TD3": "_algorithms.td3",
+    "TD3BC": "_algorithms.td3_bc",
+    "TRPO": "_algorithms.trpo",
     "Update": "_training.callbacks.hooks",
     "Vectorized": "_envs.source",
     "check": "_tools.check.driver",
+    "compare": "_tools.compare.driver",
     "compile": "_loops.function",
     "env_context": "_envs.source",
+    "estimate": "_tools.estimate.driver",
     "evaluate": "_api",
     "imitate": "_api",
     "load": "_api",
+    "record": "_tools.record",
+    "report": "_tools.report.page",
     "resume": "_api",
     "search": "_search.driver",
     "seed_worker": "optim",
     "train": "_api",
+    "train_seeds": "_tools.seeds",
+    "tune": "_tools.tune.driver",
 }
 
 _ERRORS = ("CheckpointError", "ConfigError", "EnvError", "SounderError", "WorkerError")

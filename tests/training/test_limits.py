@@ -192,7 +192,9 @@ def test_a_cost_that_never_varies_is_accepted_on_the_fewest_episodes_even_at_its
 
 
 @pytest.mark.parametrize(("last", "high", "chosen"), [(9.0, 3.0, 2), (7.0, 3.0, 0), (12.0, 3.1, 0)])
-def test_the_latest_agent_within_the_limits_is_chosen_unless_an_earlier_one_is_clearly_better(last, high, chosen):
+def test_the_latest_agent_within_the_limits_is_chosen_unless_an_earlier_one_is_clearly_better(
+    last, high, chosen
+):
     rows = [
         {"eval_return": score, "eval_return_error": 1.0, "eval_info_total_high/cost": bound}
         for score, bound in ((10.0, 2.0), (20.0, 4.0), (last, high))
