@@ -21,7 +21,7 @@ SHOP = "--env toy_limits:Shop"
 
 def row(steps, earned, cost, high=None):
     bound = {} if high is None else {"eval_info_total_high/cost": high}
-    totals = {"eval_info_total/cost": cost, "info_total/cost": cost + 1, **bound}
+    totals = {"eval_return_error": 0, "eval_info_total/cost": cost, "info_total/cost": cost + 1, **bound}
     return {"steps": steps, "seconds": 1, "return_mean": 9, "eval_return": earned, **totals}
 
 
@@ -62,8 +62,8 @@ def test_a_limit_on_what_never_occurs_is_no_silent_pass():
 
 
 def test_the_commands_open_the_best_agent_within_the_limits(command):
-    # The lowest return is to be the best, so that it is not the latest.
-    flags = "--limits cost=20 --best-by=-eval_return --steps 3000 --workers 1 --out run"
+    # The earliest agent is to be the best, so that it is not the latest.
+    flags = "--limits cost=20 --best-by=-steps --eval-every 100 --steps 3000 --workers 1 --out run"
     out = command(f"train a2c toy_limits:Shop {flags}")[1]
     best = RunFolder("run").best()["steps"]
     assert f"The best agent within the limits is from step {best:,}: " in out

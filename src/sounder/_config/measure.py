@@ -148,7 +148,7 @@ class Measure(NamedTuple):
         return self.with_ties(rows[at], rows[first:at]) if self.limits else score
 
     def with_ties(self, row: Mapping[str, Any], earlier: _Rows) -> float | None:
-        """Return a row's score, raised to the best `earlier` one within the limits unless one of those is clearly better.
+        """Return a row's score, raised to the best `earlier` one within the limits unless one is clearly better.
 
         Under limits each evaluation has its own episodes, so a return can lead by luck. The later agent wins a tie.
         """
