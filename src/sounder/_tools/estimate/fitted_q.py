@@ -16,7 +16,7 @@ from sounder._tools.estimate.perceptron import Perceptron, updates_for
 from sounder._tools.estimate.transitions import Transitions
 
 _KNOTS, _KNOT_POWER = 24, 1.5
-_UPDATES_FOR_A_LONG_LOG, _UPDATES_FOR_A_STEP_AHEAD, _ENOUGH_UPDATES = 2000, 16, 6000
+_UPDATES_FOR_A_STEP_AHEAD, _ENOUGH_UPDATES = 16, 6000
 _SWEEPS, _MOST_TAU, _LEAST_TAU = 2.5, 0.4, 0.1
 """The target network is renewed so many times for each step of the horizon."""
 _SAMPLE, _LEAST_SCALE = 5000, 0.05
@@ -59,7 +59,7 @@ class FittedQ:
         """
         sweeps = _SWEEPS * self._longest
         updates = max(
-            updates_for(len(self._log.steps), _UPDATES_FOR_A_LONG_LOG),
+            updates_for(len(self._log.steps), _ENOUGH_UPDATES),
             min(_UPDATES_FOR_A_STEP_AHEAD * self._longest, _ENOUGH_UPDATES),
             int(sweeps / _MOST_TAU),
         )
