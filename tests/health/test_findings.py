@@ -145,6 +145,25 @@ def test_a_steady_gain_counts_although_the_first_episodes_are_too_noisy_to_show_
     assert ("no_better_than_random" in codes(run)) == found
 
 
+@pytest.mark.parametrize(
+    ("pay", "found"),
+    [
+        (lambda done: 0.3 < done < 0.7, ["no_better_than_random"]),
+        (lambda done: done**8, ["cut_short"]),
+        (lambda done: done, []),
+        (lambda done: done > 0.3, []),
+    ],
+    ids=["won and lost", "taking off", "a steady gain", "a plateau"],
+)
+def test_a_run_of_few_episodes_is_judged_by_how_it_ends(pay, found):
+    rng = np.random.default_rng(0)
+
+    def env():
+        return Sign(length=250, reward=lambda _, steps: pay(steps / 6000) + rng.normal(0, 0.01))
+
+    assert codes(train(env, A2C(gamma=0.9), envs=4, steps=24_000)) == found
+
+
 @pytest.mark.parametrize("episodes", [40, 100, 110, 120, 300])
 def test_the_score_leaves_out_the_episodes_that_it_is_compared_with(episodes):
     returns = np.random.default_rng(episodes).normal(np.arange(episodes), 3)

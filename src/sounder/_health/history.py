@@ -14,6 +14,7 @@ from sounder._config.measure import TOTAL, Measure
 Words = tuple[str, str, str] | None
 """A symptom's evidence, likely cause and advice; None if the run does not have it."""
 
+LAST_SHARE, _FEWEST_EPISODES = 0.2, 10
 _OPEN_ENDED_STEPS = 1_000_000
 _SMOOTHED_ROWS, _STRETCHES = 5, 8
 _STANDARD_ERRORS = 2.5
@@ -69,6 +70,10 @@ class Episodes(NamedTuple):
     mean: float
     std: float
     number: int
+
+    def overlaps(self, earlier: "Episodes") -> bool:
+        """Return whether one of these beats one of the `earlier` by less than a standard deviation, on average."""
+        return self.mean - earlier.mean <= math.hypot(self.std, earlier.std)
 
 
 class Returns(NamedTuple):
@@ -132,12 +137,35 @@ class History:
         return Episodes(mean + shift, math.sqrt(max(0.0, squares / number - shift**2)), number)
 
     @cached_property
+    def ending(self) -> Episodes | None:
+        """Return the score, with the mean of the run's last fifth if its window of episodes reaches further back.
+
+        That of long episodes can span the whole run, and then says little of how it ended.
+        """
+        mean, number = self.returns_between(1 - LAST_SHARE, 1)
+        score = self.score
+        return score._replace(mean=mean) if score and _FEWEST_EPISODES <= number < score.number else score
+
+    def returns_between(self, start: float, end: float) -> tuple[float, int]:
+        """Return the mean return and the number of the episodes that ended between these shares of the steps."""
+        counted = [
+            (row["undiscounted_return"], row["episodes"] - before["episodes"])
+            for before, row in itertools.pairwise(self.rows)
+            if start < row["steps"] / self.steps <= end and row.get("undiscounted_return") is not None
+        ]
+        number = sum(count for _, count in counted)
+        return math.fsum(mean * count for mean, count in counted) / number if number else math.nan, number
+
+    @cached_property
     def stalled(self) -> bool:
         """Whether the agent is known to be no better than at first.
 
         Much that looks like a fault is also what a solved task looks like, and counts only if this holds.
         """
-        if not (first := self.baseline) or not (last := self.score):
+        return self.no_better_than_at_first(self.score)
+
+    def no_better_than_at_first(self, last: Episodes | None) -> bool:
+        if not (first := self.baseline) or not last:
             return False
         error = math.sqrt(first.std**2 / first.number + last.std**2 / last.number)
         return last.mean <= first.mean + _STANDARD_ERRORS * error and not self.return_misleads

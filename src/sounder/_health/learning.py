@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from sounder._health.history import History, Words, either
+from sounder._health.history import LAST_SHARE, History, Words, either
 
 _NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
 """The entropy of an action whose noise is 3% of half its range."""
@@ -16,6 +16,11 @@ def _normalise_rewards(run: History) -> str | bool:
 
 def _add_memory(run: History) -> str | bool:
     return not run.facts.memory and ("give it memory" if run.facts.own_network else "try memory='lstm'")
+
+
+def _is_over(run: History) -> bool:
+    """Return whether the run has spent its budget, and that was enough to judge it by."""
+    return run.spent >= 1 and run.steps >= 20_000
 
 
 def non_finite_gradients(run: History) -> Words:
@@ -184,21 +189,37 @@ def discount_misleads(run: History) -> Words:
 
 
 def no_better_than_random(run: History) -> Words:
-    if run.facts.own_network or not (run.stalled and run.baseline and run.score):
-        return None
     # Before the end this is a forecast, and needs more evidence.
     enough = 3_000_000 if run.facts.pixels else 300_000
-    if (
-        not ((run.spent >= 0.5 and run.steps >= enough) or (run.spent >= 1 and run.steps >= 20_000))
-        or run.rising
-    ):
+    if run.facts.own_network or not (_is_over(run) or (run.spent >= 0.5 and run.steps >= enough)):
+        return None
+    if not (run.baseline and run.ending) or run.rising:
+        return None
+    barely_better = run.stalled and run.ending.overlaps(run.baseline) and not cut_short(run)
+    if not (barely_better or run.no_better_than_at_first(run.ending)):
         return None
     return (
-        f"After {run.steps:,} steps the mean return is {run.score.mean:,.4g}; the first {run.baseline.number} "
+        f"After {run.steps:,} steps the mean return is {run.ending.mean:,.4g}; the first {run.baseline.number} "
         f"episodes, played nearly at random, averaged {run.baseline.mean:,.4g}.",
         "The observation may not show what the reward depends on, or the task needs more steps.",
         "Mend any other finding first. "
         + either("then run `sounder check`", _add_memory(run), "raise steps"),
+    )
+
+
+def cut_short(run: History) -> Words:
+    if not (_is_over(run) and (first := run.baseline) and (score := run.score)) or run.return_misleads:
+        return None
+    if run.no_better_than_at_first(run.ending) or not score.overlaps(first):
+        return None
+    before, last = (run.returns_between(1 - n * LAST_SHARE, 1 - (n - 1) * LAST_SHARE)[0] for n in (2, 1))
+    if not last - before > abs(before - first.mean):
+        return None
+    return (
+        f"The mean return began at {first.mean:,.4g}, was {before:,.4g} in the fourth fifth of the run, and "
+        f"{last:,.4g} in the last. Many recent episodes are still like the first.",
+        "The budget ran out just as the agent began to learn.",
+        "Train for several times as long.",
     )
 
 
