@@ -81,6 +81,8 @@ LAYOUTS = {
         x[x.columns[::-1]].rename(columns=lambda name: f" {name.upper()}").assign(note=None)
     ),
     "other spellings": lambda x: x.assign(mode=x["mode"].mask(x.index % 5 == 0, x["mode"].str.upper() + " ")),
+    "a full stop": lambda x: changed(3, "valve", f"{x.valve[3]}."),
+    "totals": lambda x: pd.concat([x, pd.DataFrame([{"batch": "Total", "profit": x.profit.sum()}])]),
     "words for flags": lambda x: x.assign(terminated=x.terminated.map({True: "Yes", False: None})),
     "decimal commas": with_commas,
     "nullable types": lambda x: x.convert_dtypes(),
@@ -114,6 +116,12 @@ FILES = {
 def test_and_from_any_file(name, tmp_path):
     FILES[name](tmp_path / name)
     assert Dataset(tmp_path / name, **NAMED)._digest() == Dataset(FRAME, **NAMED)._digest()
+
+
+def test_utf_8_is_not_taken_for_a_code_page(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("obs,action\n" + "−2.42,Öl\n−1211.47,day\n" * 20, encoding="utf-8")
+    assert Dataset(path).observations[:2].ravel().tolist() == pytest.approx([-2.42, -1211.47])
 
 
 def test_no_step_is_paired_across_a_gap_in_time_or_a_row_that_is_left_out():

@@ -13,7 +13,7 @@ from sounder._specs import structure
 from sounder._specs.structure import Malformed, Path
 from sounder._specs.values import as_array
 
-_EXACT_ENOUGH = 2.0**20
+EXACT_ENOUGH = 2.0**20
 """Larger numbers stay in float64, so that an offset can be subtracted before they lose their small changes."""
 
 
@@ -26,11 +26,11 @@ class Column(TypedDict):
 
 
 def plain(text: Any) -> str:
-    """Return a name or a category without what people vary: its case, and the spaces around and between its words."""
+    """Return a name or a category without what people vary: its case, its spacing, and a full stop after it."""
     if isinstance(text, float) and text.is_integer():
         text = int(text)
     words = unicodedata.normalize("NFKC", str(text)).replace("\ufeff", "").strip().casefold()
-    return re.sub(r"[\s_]+", "_", words)
+    return re.sub(r"[\s_]+", "_", words.removesuffix("."))
 
 
 def find(name: Any, labels: Iterable[Any]) -> Any:
@@ -67,7 +67,7 @@ def to_leaves(
     for path, leaf, own in places(space, columns):
         parts = [values[column["name"]].reshape(-1, column["width"]) for column in own]
         dtype = np.result_type(*parts)
-        is_small = all(max(-float(x.min(initial=0)), float(x.max(initial=0))) < _EXACT_ENOUGH for x in parts)
+        is_small = all(max(-float(x.min(initial=0)), float(x.max(initial=0))) < EXACT_ENOUGH for x in parts)
         if leaf.dtype == np.float32:
             dtype = np.dtype(np.float32 if is_small else np.float64)
         joined = np.concatenate(parts, axis=1, dtype=dtype)
