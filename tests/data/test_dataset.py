@@ -76,6 +76,8 @@ LAYOUTS = {
     "times of day, past midnight": lambda x: x.assign(time=x.time.dt.strftime("%H:%M")),
     "a date and a time": lambda x: x.assign(date=x.time.dt.strftime("%d.%m.%Y"), time=x.time.dt.time)[::-1],
     "month first": lambda x: x.assign(time=x.time.dt.strftime("%m/%d/%Y %H:%M"))[::-1],
+    "dates under any name": lambda x: x.assign(logged=x.time.astype(str)).drop(columns="time")[::-1],
+    "a unit in the name": lambda x: x.assign(**{"Time (s)": x.index * 0.5}).drop(columns="time")[::-1],
     "an index": lambda x: x[::-1].set_index(["batch", "time"]),
     "other columns": lambda x: (
         x[x.columns[::-1]].rename(columns=lambda name: f" {name.upper()}").assign(note=None)

@@ -27,6 +27,8 @@ _SURE = (
 )
 _LIKELY = ("t", "tick", "period", "second", "seconds", "minute", "minutes", "hour", "hours", "day", "week")
 """These may as well be a temperature, or come round again within an episode."""
+_WITH_A_UNIT = re.compile(rf"({'|'.join(_SURE)}|t)(_?[(\[].*|_(s|sec|seconds|ms|min|h|utc|local|no|number))")
+_DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})\b")
 _TIME_OF_DAY = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?", re.IGNORECASE)
 
 
@@ -60,6 +62,7 @@ def _guessed(log: Log, steps: int, reader: cells.Cells, by_working_days: bool) -
     dated = [x for x in log.labels if hasattr(log.given, "dtypes") and _is_dated(log.given[x])]
     named = [log.label(name) for name in _SURE if log.label(name) is not None]
     likely = [log.label(name) for name in _LIKELY if log.label(name) is not None]
+    likely += [x for x in log.labels if x not in (*named, *dated) and _may_be_times(x, log.given[x])]
     for label in sorted([*named, *dated, *likely], key=lambda x: x in likely or plain(x) in observed):
         given = {str(label): log.given[label]}
         if np.shape(given[str(label)]) != (steps,):
@@ -75,6 +78,12 @@ def _guessed(log: Log, steps: int, reader: cells.Cells, by_working_days: bool) -
         else:
             return clock._replace(is_sure=is_sure)
     return None
+
+
+def _may_be_times(label: Any, column: Any) -> bool:
+    """Return whether a column has a name such as "Time (s)", or begins with a date that is written as text."""
+    first = column.iloc[0] if hasattr(column, "iloc") and column.ndim == 1 and len(column) else None
+    return bool(_WITH_A_UNIT.fullmatch(plain(label)) or (isinstance(first, str) and _DATE.match(first)))
 
 
 def _is_dated(column: Any) -> bool:
