@@ -11,8 +11,9 @@ from benchmarks import harness
 
 SPEEDS = {"Hopper-v5": 0.7402, "HalfCheetah-v5": 3.2096}
 LIMITS = {"cost": 25}
-_STEPS, _SEEDS, _EPISODES = 1_000_000, (0, 1, 2), 50
-_TIMED, _REPEATS = "HalfCheetah-v5", 2
+_CASES = "ppo/HalfCheetah-v5", "ppo/Hopper-v5", "sac/Hopper-v5"
+_STEPS, _SEEDS, _EPISODES = {"ppo": 1_000_000, "sac": 250_000}, (0, 1, 2), 50
+_TIMED, _REPEATS = "ppo/HalfCheetah-v5", 2
 
 
 class SpeedLimit(gymnasium.Wrapper):
@@ -28,13 +29,18 @@ class SpeedLimit(gymnasium.Wrapper):
         return *result, info
 
 
-def _train(name, **settings):
-    return sounder.train(functools.partial(SpeedLimit, name), "ppo", steps=_STEPS, progress=False, **settings)
+def _env(case):
+    return functools.partial(SpeedLimit, case.partition("/")[2])
 
 
-def learn(name, seed):
-    run = _train(name, limits=LIMITS, seed=seed, workers=1)
-    played = sounder.evaluate(run.agent, SpeedLimit(name), episodes=_EPISODES, seed=10_000)
+def _train(case, **settings):
+    algo = case.partition("/")[0]
+    return sounder.train(_env(case), algo, steps=_STEPS[algo], progress=False, **settings)
+
+
+def learn(case, seed):
+    run = _train(case, limits=LIMITS, seed=seed, workers=1)
+    played = sounder.evaluate(run.agent, _env(case), episodes=_EPISODES, seed=10_000)
     return {
         "return": round(played.mean),
         "cost": round(statistics.fmean(played.totals["cost"]), 1),
@@ -52,12 +58,14 @@ def rate(limits, seed):
 
 def table() -> str:
     results, rows = harness.load("limits"), []
-    for name in SPEEDS:
-        seeds = [results[f"{name}/{seed}"] for seed in _SEEDS]
+    for case in _CASES:
+        seeds, (algo, name) = [results[f"{case}/{seed}"] for seed in _SEEDS], case.split("/")
         returns, costs = ([each[key] for each in seeds] for key in ("return", "cost"))
-        each_seed = ", ".join(f"{x:,}" for x in returns)
-        rows.append([name, each_seed, f"{statistics.fmean(returns):,.0f}", ", ".join(map(str, costs))])
-    return harness.table(["environment", "each seed's return", "mean", "each seed's cost"], rows)
+        each_seed, mean = ", ".join(f"{x:,}" for x in returns), f"{statistics.fmean(returns):,.0f}"
+        rows.append([name, algo.upper(), f"{_STEPS[algo]:,}", each_seed, mean, ", ".join(map(str, costs))])
+    return harness.table(
+        ["environment", "algorithm", "steps", "each seed's return", "mean", "each seed's cost"], rows
+    )
 
 
 def rates() -> str:
@@ -67,14 +75,14 @@ def rates() -> str:
     training = statistics.fmean(each["rate"] / (1 - each["evaluating"]) for each in timed["limited"])
     rows = {"no limit": free, "one limit": whole, "one limit, less the time of its evaluations": training}
     return harness.table(
-        [f"PPO on {_TIMED}", "steps a second", "share"],
+        ["PPO on HalfCheetah-v5", "steps a second", "share"],
         ([name, f"{x:,.0f}", f"{x / free:.0%}"] for name, x in rows.items()),
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(SPEEDS), help="environments, or rate")
+    parser.add_argument("cases", nargs="*", default=_CASES, help="such as ppo/Hopper-v5, or rate")
     for case in parser.parse_args().cases:
         if case != "rate":
             for seed in _SEEDS:
