@@ -45,7 +45,11 @@ def test_iql_finds_the_best_play_in_a_random_log_which_cloning_only_copies():
 
 @pytest.mark.parametrize(
     ("algo", "env"),
-    [(IQL, LOPSIDED), (TD3BC, LOPSIDED), (IQL, Match(action_space=MultiDiscrete([2, 3], start=[-1, 4])))],
+    [
+        (IQL, LOPSIDED),
+        (TD3BC(**QUICK, policy_cloning=0.1), LOPSIDED),
+        (IQL, Match(action_space=MultiDiscrete([2, 3], start=[-1, 4]))),
+    ],
 )
 def test_the_best_action_is_found_in_any_space(algo, env):
     assert env.worst_score(train(random_log(env), algo).agent) > 0.8
@@ -140,7 +144,7 @@ class Optimist(IQL):
     def loss(self, steps, beta=0.0):
         values = steps.chosen(steps.critics()[0])
         steps.log("q_mean", values)
-        steps.log("advantage_square", 0 * values)
+        steps.log("advantage_variance", 0 * values)
         return (values - steps.bootstrap(steps.target(steps.values)) - 100).square()
 
 

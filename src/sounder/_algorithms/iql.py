@@ -1,7 +1,8 @@
 """Implicit Q-learning (Kostrikov et al. 2022), for continuous, discrete and mixed actions.
 
-It never asks what an action is worth unless the log has taken it. A state's value is a high expectile of the values of
-the logged actions, and the policy clones those actions, each weighted by its advantage.
+No target asks what an action is worth unless the log has taken it. A state's value is a high expectile of the values of
+the logged actions, and the policy clones those actions, each weighted by its advantage. That is taken over the critics'
+value of the policy's own action (Nair et al. 2020), so that their errors about the state cancel.
 """
 
 from __future__ import annotations
@@ -10,44 +11,53 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sounder._algorithms.offline_critics import OfflineCritics
+from sounder._algorithms.offline_critics import VALUE_GAIN, OfflineCritics, least
 from sounder._algorithms.twin_critics import critic_loss
-from sounder.learning import Head, Heads, Spaces, Squashed, number, setting
+from sounder.learning import Head, Heads, Spaces, Squashed, Task, number, setting
 
 if TYPE_CHECKING:
     from sounder.learning import Batch, Learner, Steps
 
 _LARGEST_WEIGHT = 100
 _LEAST_DEVIATION = 0.05
-_VALUE_GAIN = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class IQL(OfflineCritics):
-    """Implicit Q-learning. Advantages are measured in their own root mean square, so `beta` suits any rewards."""
+    """Implicit Q-learning. Advantages are measured in their own deviation, so `beta` suits any rewards."""
 
     expectile: float = setting(
-        number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.7
+        number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.9
     )
     beta: float = setting(number(0, 1e6), "how much an advantage raises an action's weight; 0 clones", 2.0)
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        usual = super().defaults(task)
+        return usual | {"n_step": 10, "minibatch": 2 * usual["minibatch"]}  # Few of its steps weigh much.
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(Squashed(), self.critics(spaces), (Head("state_value"),), width=128, activation="relu")
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        square = learner.state.get("advantage_square")
-        means = learner.replay(self.loss, self.rollout, beta=self.beta / math.sqrt(square) if square else 0.0)
-        learner.state["advantage_square"] = means["advantage_square"]
+        variance = learner.state.get("advantage_variance")
+        means = learner.replay(
+            self.loss, self.rollout, beta=self.beta / math.sqrt(variance) if variance else 0.0
+        )
+        learner.state["advantage_variance"] = means["advantage_variance"]
 
     def loss(self, steps: Steps, beta: Any = 0.0) -> Any:
-        value = _VALUE_GAIN * steps["state_value"]
-        first, second = map(steps.chosen, steps.critics(target=True))
-        advantage = first.minimum(second) - value
-        expectile_loss = (self.expectile - (advantage < 0).float()).abs() * advantage.square()
+        value = VALUE_GAIN * steps["state_value"]
+        logged = list(map(steps.chosen, steps.critics(target=True)))
+        excess = least(logged) - value
+        expectile_loss = (self.expectile - (excess < 0).float()).abs() * excess.square()
         q_loss = critic_loss(steps, list(map(steps.chosen, steps.critics())), steps.bootstrap(value))
+        own = list(
+            map(steps.expected, steps.critics(steps.policy.mode if steps.spaces.continuous else None, True))
+        )
+        advantage = (logged[0] - own[0] + logged[1] - own[1]) / 2
         weight = (beta * advantage.detach()).clamp(max=math.log(_LARGEST_WEIGHT)).exp()
         policy_loss = weight / weight.mean() * _negative_log_likelihood(steps)
-        steps.log("advantage_square", advantage.square())
+        steps.log("advantage_variance", (advantage - advantage.mean()).square())
         steps.log("policy_loss", policy_loss)
         return {"critic": q_loss + expectile_loss, "policy": policy_loss}
 

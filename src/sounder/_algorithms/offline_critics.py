@@ -1,10 +1,19 @@
 """What IQL and TD3+BC share: two critics of the kind that SAC and TD3 can go on with."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sounder.learning import ActionCritics, Linear, Offline, Spaces, Task
+
+if TYPE_CHECKING:
+    from sounder.learning import Tensor
+
+VALUE_GAIN = 0.25
+"""Values that are centred, and scaled for the default discount, are small."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -12,13 +21,18 @@ class OfflineCritics(Offline):
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
             "optimizer": "muon",
-            "lr": Linear(1e-3),
-            "minibatch": 32 if task.pixels and not task.memory else 256,
-            "n_step": 1,
-            "tau": 0.02,
+            "lr": Linear(2e-3),
+            "n_step": 5,
+            "tau": 0.05,
             "center_rewards": True,
         }
 
     def critics(self, spaces: Spaces) -> ActionCritics:
         action_gain = math.sqrt(max(1, spaces.features / max(1, spaces.continuous)))
-        return ActionCritics(2, True, action_gain, 0.25)
+        return ActionCritics(2, True, action_gain, VALUE_GAIN)
+
+
+def least(values: Iterable[Tensor]) -> Tensor:
+    """Return the lesser of the two critics' values."""
+    first, second = values
+    return first.minimum(second)

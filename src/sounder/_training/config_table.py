@@ -22,7 +22,9 @@ def config_table(plan: Plan) -> dict[str, Any]:
     if plan.data is not None and config.teacher is None:
         # A log that a path alone does not give is asked for on resume, as the user's code is.
         path = plan.data.path
-        (envs if path else code)["data"] = str(path.resolve()) if path else plan.data.name
+        (envs if path else code)["data"] = (
+            str(path.resolve()) if path else f"{plan.data.name}, {plan.data._digest()}"
+        )
     arguments = {"env_kwargs": config.source.kwargs}
     if config.eval_source and config.eval_kwargs is not None:
         arguments["eval_env_kwargs"] = config.eval_source.kwargs
