@@ -13,6 +13,7 @@ from sounder._learning.base import Algorithm, Asynchronous, Offline, OffPolicy, 
 from sounder._learning.declarations import Spaces, TargetNetwork, Task
 from sounder._learning.loss import Loss
 from sounder._models.heads import (
+    VALUE_OF_A_NAT,
     ActionCritics,
     ActionValues,
     Deterministic,
@@ -38,6 +39,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "VALUE_OF_A_NAT",
     "ActionCritics",
     "ActionValues",
     "Algorithm",

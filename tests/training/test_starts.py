@@ -121,7 +121,7 @@ def test_the_policy_is_then_let_go(algo):
     env = Aim(Box(-1, 1, (1,)))
     new = train(
         env,
-        pinned(algo, critic_warmup=50, lr=2e-3, updates_per_step=1),
+        pinned(algo, critic_warmup=50, anchor_steps=100, lr=2e-3, updates_per_step=1),
         2500,
         init=Partial(train(env, steps=0).agent),
     ).agent

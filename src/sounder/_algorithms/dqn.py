@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.nstep_q import NStepQ, falling_epsilon
+from sounder._algorithms.trust_region import TrustRegion
 from sounder.learning import (
+    VALUE_OF_A_NAT,
     ActionValues,
     Heads,
     Linear,
     Progress,
-    QLearning,
     Spaces,
     Task,
     flag,
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class DQN(QLearning):
+class DQN(TrustRegion):
     """Deep Q-learning."""
+
+    kl_temperature = VALUE_OF_A_NAT
 
     double: bool = setting(flag, "the present weights choose the action that the target network values", True)
     dueling: bool = setting(flag, "an action's value is that of the state plus an advantage", True)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 """The default target of the entropy: for each continuous action, and of a uniform choice among the legal ones."""
+_NATS_TO_GAIN = 0.01
+"""In a trust region, that target is at most so far above the anchor's entropy, for each part of an action."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -39,7 +41,7 @@ class SAC(TwinCritics):
     target_entropy: float = setting(number(-1e6, 1e6), "in nats (default: by the actions)")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"temperature": 0.01, "pessimism": 0.5}
+        return super().defaults(task) | {"temperature": 1e-4 if self.trust_region else 0.01, "pessimism": 0.5}
 
     def heads(self, spaces: Spaces) -> Heads:
         tuned = Parameter("log_temperature", group="policy")
@@ -55,7 +57,13 @@ class SAC(TwinCritics):
         values = [steps.chosen(critic) for critic in steps.critics()]
         value_loss = critic_loss(steps, values, steps.bootstrap(soft_value(target=True)))
         policy_loss = -soft_value(target=False)
-        tuning = steps["log_temperature"] * (entropy - self._wanted_entropy(steps)).detach()
+        excess = entropy - self._wanted_entropy(steps)
+        if (
+            self.trust_region
+        ):  # To ask for more than a held policy can reach would raise the temperature without end.
+            gain = _NATS_TO_GAIN * (steps.spaces.continuous + steps.spaces.choices)
+            excess = excess.mean().maximum((entropy - steps.anchor(entropy)).mean() - gain)
+        tuning = steps["log_temperature"] * excess.detach()
         steps.log("policy_loss", policy_loss)
         steps.log("entropy", entropy)
         steps.log("temperature", temperature)

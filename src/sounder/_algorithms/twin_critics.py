@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sounder import learning
+from sounder._algorithms.trust_region import TrustRegion
 from sounder.learning import (
     ActionCritics,
     Linear,
-    QLearning,
     Spaces,
     Task,
     flag,
@@ -24,13 +24,14 @@ from sounder.learning import (
 if TYPE_CHECKING:
     from sounder.learning import Batch, GroupOptions, Learner, Steps, Tensor
 
-_FIRST_ANCHOR, _ANCHOR_HALVINGS = 0.5, 12
+_HELD_RATE = 0.25
+"""The share of the learning rate that a policy in a trust region gets. At all of it, one step would leave that."""
 _VALUE_GAIN = 0.25
 """Values that are centred, and scaled for the default discount, are small. A critic resolves them in small steps."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class TwinCritics(QLearning):
+class TwinCritics(TrustRegion):
     """A policy climbs two critics."""
 
     longest_first_horizon = 50  # Each step of a horizon is one more target that is built on the last.
@@ -74,31 +75,19 @@ class TwinCritics(QLearning):
         return self.pessimism * least + (1 - self.pessimism) / len(values) * sum(others, first)
 
     def optimizers(self) -> dict[str, GroupOptions]:
-        return {"policy": learning.GroupOptions(period=self.policy_delay)}
+        return {"policy": learning.GroupOptions(_HELD_RATE if self.trust_region else 1.0, self.policy_delay)}
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        """New critics know little of what a trained policy avoids, so that is frozen at first and let go by degrees."""
+        """New critics know little of what a trained policy avoids, so that is frozen at first."""
         due, taken = learner.remember(batch), learner.state.get("gradient_steps", 0)
-        if taken >= (1 + _ANCHOR_HALVINGS) * self.critic_warmup:
-            learner.replay(self.loss, due)
-        elif taken < self.critic_warmup:
+        if taken < self.critic_warmup:
             learner.replay(self._with_frozen_policy, due)
         else:
-            learner.replay(self._anchored, due, weight=_FIRST_ANCHOR / 2 ** (taken // self.critic_warmup - 1))
+            self.learn(learner, due)
 
     def _with_frozen_policy(self, steps: Steps) -> dict[str, Tensor]:
         losses = self.loss(steps)
         return losses | {"policy": 0 * losses["policy"]}
-
-    def _anchored(self, steps: Steps, weight: Tensor) -> dict[str, Tensor]:
-        """Return the losses with the policy held to the replayed actions, as in TD3+BC (Fujimoto and Gu 2021)."""
-        losses, policy = self.loss(steps), steps.policy
-        departure = -policy.choices.log_prob(steps.actions) if policy.choices else 0.0
-        if steps.spaces.continuous:
-            departure += (
-                (policy.mode - steps.actions[:, steps.spaces.choices :].clamp(-1, 1)).square().sum(-1)
-            )
-        return losses | {"policy": losses["policy"] + weight * departure}
 
 
 def critic_loss(steps: Steps, values: list[Tensor], target: Tensor) -> Tensor:

@@ -93,6 +93,10 @@ class Algorithm(Settings):
         """Declare a second copy of the weights, for `steps.target`."""
         return None
 
+    def anchor_network(self) -> TargetNetwork | None:
+        """Declare a slow copy of the weights, for `steps.anchor` and `steps.kl_from_anchor`. It needs `every`."""
+        return None
+
     def optimizers(self) -> "dict[str, GroupOptions]":
         """Declare the groups of parameters that are stepped at another rate, or less often."""
         return {}

@@ -9,6 +9,8 @@ from sounder._config import schema
 from sounder._models.architecture import is_bounded
 from sounder._specs.interface import Interface
 
+ANCHOR = "anchor"
+"""The name of the anchor network's weights."""
 COST_RETURNS, STORED_COSTS = "cost_returns", "stored_costs"
 """The fields of a run with limits. A rollout has the targets of the costs' critics. A replayed step has its costs and
 then a 1, so that a step from a log, whose fields are 0, is known to have none."""

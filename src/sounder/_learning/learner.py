@@ -244,7 +244,7 @@ class Learner:
             state[horizon.PAYS_LATE] = 1.0
         self.gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
         if source := self._state.source:
-            self.gamma = min(self.gamma, source.gamma)
+            self.gamma = source.discount(self.gamma)
         if algorithm.limit_horizon or algorithm.grow_horizon:
             self.log("gamma", self.gamma)
         if algorithm.center_rewards:

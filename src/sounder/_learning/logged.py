@@ -38,9 +38,9 @@ class Log(Source):
             policy.scaling.fit_inputs(policy.moments)
             if algorithm.normalize_rewards:
                 policy.scaling.fit_rewards(policy.moments)
-        if data.rewards is not None and algorithm.limit_horizon:
-            self.gamma = min(self.gamma, 1 - 1 / horizon_of(data))
         actions, rewards, terminated = map(buffer.of_steps, ("actions", "rewards", "terminated"))
+        if data.rewards is not None and algorithm.limit_horizon:
+            self.gamma = min(self.gamma, 1 - 1 / horizon_of(data, bool(terminated.any())))
         if algorithm.center_rewards and centring.OFFSET not in self._scalars:
             self._scalars[centring.OFFSET] = centring.offset_of(rewards, terminated, self.gamma)
         only_reward = float(rewards[0]) if algorithm.needs_rewards and not np.ptp(rewards) else None
@@ -56,11 +56,19 @@ class LogAndPlay(ReplaySource):
         super()._open(saved)
         buffer, moments, self._doubts = read_log(self, self.needs_rewards)
         self.buffers.insert(0, buffer)
-        policy = self._run.policy
+        algorithm, policy, data = self._algorithm, self._run.policy, self._run.data
+        assert data is not None
+        self._least_gamma = 0.0
+        if self.needs_rewards and algorithm.limit_horizon and not algorithm.grow_horizon:
+            self._least_gamma = 1 - 1 / horizon_of(data, bool(buffer.of_steps("terminated").any()))
         if not policy.moments.count:  # A trained agent's normalisers stay as they are.
             weight = min(moments.count, _WEIGHT_OF_A_LOG)
             policy.moments.merge(Moments(weight, moments.mean, moments.squares * weight / moments.count))
             policy.scaling.fit_inputs(policy.moments)
+
+    def discount(self, gamma: float) -> float:
+        """An agent that comes from the log looks no less far ahead than it did there."""
+        return super().discount(max(gamma, self._least_gamma))
 
     def _store(self, batch: Batch) -> None:
         self._doubts.compare_with(batch)
@@ -105,18 +113,22 @@ def read_log(source: Source, needs_rewards: bool) -> tuple[Replay, Moments, Doub
     return buffer, moments, doubts
 
 
-def horizon_of(data: Dataset) -> float:
+def horizon_of(data: Dataset, some_terminate: bool) -> float:
     """Return how many steps ahead to look: few, since errors add up over them, but enough to see the rewards.
 
-    That is ten times the gap between payoffs, and at most a few episodes. It is all of those episodes if a shorter
-    horizon would rank the log's own episodes backwards, as it does where an early cost is repaid later.
+    That is ten times the gap between payoffs, and at most a few episodes. Where some terminate it is at least half an
+    episode, or an agent would give up the rest for a small gain. It is all of those few episodes if a shorter horizon
+    would rank the log's own backwards, as it does where an early cost is repaid later.
     """
     assert data.rewards is not None
     rewards, lengths = np.asarray(data.rewards, np.float64), data.lengths
-    longest = max(_SHORTEST_HORIZON, _EPISODES_AHEAD * float(lengths @ lengths) / len(rewards))
+    episode = float(lengths @ lengths) / len(rewards)
+    longest = max(_SHORTEST_HORIZON, _EPISODES_AHEAD * episode)
     size = float(np.abs(rewards).mean())
     unevenness = float(rewards @ rewards) / len(rewards) / size**2 if size else math.inf
-    short = min(longest, max(_SHORTEST_HORIZON, _PAYOFFS_AHEAD * unevenness))
+    short = min(
+        longest, max(_SHORTEST_HORIZON, _PAYOFFS_AHEAD * unevenness, episode / 2 if some_terminate else 0)
+    )
     firsts = lengths.cumsum() - lengths
     times = np.arange(len(rewards)) - np.repeat(firsts, lengths)
     early, real = (np.add.reduceat(x, firsts) for x in (rewards * (1 - 1 / short) ** times, rewards))

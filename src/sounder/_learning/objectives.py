@@ -18,6 +18,7 @@ from sounder._compiler.tensor import Tensor
 from sounder._compiler.values import Value
 from sounder._data.batch import Batch
 from sounder._learning import loss as stock
+from sounder._learning.declarations import ANCHOR
 from sounder._learning.steps import Steps, one_column
 from sounder.errors import ConfigError
 
@@ -180,9 +181,9 @@ def _require_tables(objective: Objective, tables: Tables) -> None:
     values = reachable([*objective.terms, *filter(None, objective.reports)])
     names = {value.settings[0] for value in values if value.operation is argument}
     missing = sorted(names - {SHARE, *tables.arguments.arrays})
-    if TARGET in missing:
+    for copy in {TARGET, ANCHOR}.intersection(missing):
         raise ConfigError(
-            "The loss asks the target network, and the algorithm's target_network() declares none."
+            f"The loss asks the {copy} network, and the algorithm's {copy}_network() declares none."
         )
     if missing and tables.batch is None:
         raise ConfigError(f"A loss reads a rollout's {missing[0]}, and replayed steps have none.")

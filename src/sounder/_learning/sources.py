@@ -102,6 +102,10 @@ class Source(ABC):
         """Take in a rollout, and return the gradient steps that are due. This kind of source needs no rollouts."""
         return self._algorithm.rollout
 
+    def discount(self, gamma: float) -> float:
+        """Return the discount to learn under, given the one that the run's own episodes call for."""
+        return min(gamma, self.gamma)
+
     def borrow(self, batch: Batch, lender: str, number: int) -> None:  # noqa: B027
         """Take in the batch of another run's update of this `number`, if that is of use. It earns no gradient steps."""
 

@@ -9,6 +9,7 @@ from sounder._compiler.layout import zeros
 from sounder._compiler.objective import TARGET
 from sounder._config.schedules import Progress
 from sounder._learning.base import Algorithm, FromStoredSteps, Offline, OffPolicy
+from sounder._learning.declarations import ANCHOR
 from sounder._learning.logged import Log, LogAndPlay
 from sounder._learning.sources import ReplaySource, RunContext, Source
 from sounder._learning.teaching import DemonstrationsAndPlay, LabelledPlay
@@ -27,14 +28,19 @@ class AlgorithmState:
         """Where an off-policy algorithm's minibatches come from. Only the caller's process has it."""
         self.longest_lag = self._target.every / 2 if self._target and self._target.every else math.inf
         """The most steps that workers may take, all together, before `after_steps` has heard of them."""
-        if self._target:
-            if not self._target.every and algorithm.scheme in ("hogwild", "distributed"):
-                name = type(algorithm).__name__
-                raise ConfigError(
-                    f"Under {algorithm.scheme!r} workers take the steps, so {name}'s TargetNetwork needs every=."
-                )
-            self.vectors[TARGET] = zeros(len(weights))
-            self.vectors[TARGET][:] = weights
+        self._copies = {
+            name: own for name, own in ((TARGET, self._target), (ANCHOR, algorithm.anchor_network())) if own
+        }
+        on_workers, name = algorithm.scheme in ("hogwild", "distributed"), type(algorithm).__name__
+        if on_workers and self._target and not self._target.every:
+            raise ConfigError(
+                f"Under {algorithm.scheme!r} workers take the steps, so {name}'s TargetNetwork needs every=."
+            )
+        if (anchor := self._copies.get(ANCHOR)) and (on_workers or not anchor.every):
+            raise ConfigError(f"{name}'s anchor network needs every=, and a scheme with a central learner.")
+        for copy in self._copies:
+            self.vectors[copy] = zeros(len(weights))
+            self.vectors[copy][:] = weights
 
     def open(self, run: RunContext, saved: dict[str, Any] | None) -> None:
         """Open the source, once, in the caller's process. A resumed run has what `to_saved` gave."""
@@ -42,7 +48,8 @@ class AlgorithmState:
         if isinstance(algorithm, FromStoredSteps):
             self.source = _source_for(algorithm, run)(algorithm, run, self.scalars, saved)
         if isinstance(head := algorithm._heads(policy.architecture.interface).policy, Deterministic):
-            policy.network.graph.layout.views(policy.weights)["log_std"][:] = math.log(head.noise)
+            for weights in (policy.weights, *self.vectors.values()):
+                policy.network.graph.layout.views(weights)["log_std"][:] = math.log(head.noise)
 
     def to_saved(self) -> dict[str, Any] | None:
         """Return what a checkpoint needs beside the `scalars` and `vectors`. What is large goes to the run folder."""
@@ -58,10 +65,11 @@ class AlgorithmState:
             self.source.forget()
 
     def after_steps(self, weights: np.ndarray, before: int, after: int) -> None:
-        """Move the target network if that is due, now that the run's steps have gone from `before` to `after`."""
-        target = self._target
-        if target and target.every and after // target.every > before // target.every:
-            self.vectors[TARGET][:] = (1 - target.tau) * self.vectors[TARGET] + target.tau * weights
+        """Move each copy of the weights that is due, now that the run's steps have gone from `before` to `after`."""
+        for name, copy in self._copies.items():
+            if copy.every and (moves := after // copy.every - before // copy.every) > 0:
+                kept = (1 - copy.tau) ** moves
+                self.vectors[name][:] = kept * self.vectors[name] + (1 - kept) * weights
 
     def epsilon(self, worker: int, progress: Progress) -> float | None:
         """Return how often a worker acts at random rather than greedily. With None, it draws from the policy."""

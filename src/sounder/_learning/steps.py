@@ -15,7 +15,7 @@ from sounder._compiler.tensor import BATCH, Tensor, as_tensor
 from sounder._compiler.values import Value
 from sounder._data.batch import FIELD
 from sounder._data.minibatches import OF_A_SUCCESSOR
-from sounder._learning.declarations import STORED_COSTS, Spaces
+from sounder._learning.declarations import ANCHOR, STORED_COSTS, Spaces
 from sounder._learning.policy import ActionDistribution
 from sounder._models import critics, joint_actions
 from sounder._models.architecture import Architecture
@@ -179,6 +179,18 @@ class Steps:
         """Return the same tensor as the target network computes it."""
         return tensor.map(self._of_target)
 
+    def anchor(self, tensor: Tensor) -> Tensor:
+        """Return the same tensor as the anchor network computes it."""
+        return tensor.map(lambda value: self._of_target(value, ANCHOR))
+
+    def kl_from_anchor(self, temperature: float = 1.0) -> Tensor:
+        """Return the policy's KL from that of the anchor network. Action values over `temperature` count as logits."""
+        outputs = (1 / temperature) * self._graph.outputs["outputs"]
+        now, anchor = (
+            ActionDistribution(self._architecture, x) for x in (outputs, self._of_target(outputs, ANCHOR))
+        )
+        return now.kl_from(anchor)
+
     def bootstrap(self, values: Tensor, cost: int | None = None) -> Tensor:
         """Return the discounted rewards of up to `n_step` steps, plus `values` at the observation that they led to.
 
@@ -204,9 +216,9 @@ class Steps:
         choices = policy_of(self._architecture, self._graph.outputs["outputs"]).discrete
         return choices and joint_actions.valuation(self._architecture, choices)
 
-    def _of_target(self, value: Value) -> Value:
+    def _of_target(self, value: Value, copy: str = TARGET) -> Value:
         layout = self._graph.layout
-        target = argument(TARGET, layout.size)
+        target = argument(copy, layout.size)
 
         def replacement(old: Value, inputs: tuple[Value, ...]) -> Value | None:
             if old.operation is parameter:

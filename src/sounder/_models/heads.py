@@ -11,6 +11,8 @@ from sounder.errors import ConfigError, _unknown
 
 _MOST_CRITICS = 64
 _PLACES = "policy", "critic", "own", "action"
+VALUE_OF_A_NAT = 0.01
+"""Where logits and action values stand in for each other, this much scaled reward is a difference of 1 in logits."""
 COST_VALUES = "cost_values"
 """The head that has a critic for each limit."""
 

@@ -11,7 +11,7 @@ from sounder._agent.transfer.labels import FEEDBACK, IDENTITY, Label, Labels, al
 from sounder._agent.transfer.units import Units
 from sounder._agent.transfer.weights import Weights
 from sounder._models.architecture import Architecture
-from sounder._models.heads import ActionCritics
+from sounder._models.heads import VALUE_OF_A_NAT, ActionCritics
 from sounder._models.network import own_module
 from sounder._runs.checkpoints import Saved
 from sounder.errors import ConfigError
@@ -48,6 +48,9 @@ class Transfer:
             if "deviation.weight" in left_out and not self.old.own:
                 target["log_std"][self._units.after] = _typical_log_std(self._saved)[self._units.before]
             target["log_std"] += np.log(self._units.scale)
+        if self.architecture.q_values and not self.old.q_values:
+            for name in {"policy.weight", "policy.bias"} & target.keys():
+                target[name] *= VALUE_OF_A_NAT
         self._carry_statistics(policy)
         return report.sentences(self._old, self._new, self._alignment, self._units, left_out, fresh)
 

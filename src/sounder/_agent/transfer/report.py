@@ -14,6 +14,9 @@ def sentences(
 ) -> list[str]:
     """`left_out` names the old parameters that were not used, and `fresh` the new ones that got nothing."""
     fresh = [name for name in fresh if not name.startswith(_HARMLESS)]
+    left_out = [
+        name for name in left_out if not name.startswith("heads.")
+    ]  # They served the old algorithm alone.
     acting = [
         name for name in left_out + fresh if name.startswith(("actor.", "policy.", "encoder.", "network."))
     ]
