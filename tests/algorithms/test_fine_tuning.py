@@ -80,6 +80,15 @@ def test_a_limit_is_reached_although_the_log_has_no_costs():
     assert -0.2 < run.agent.act(SEEN)[0] <= 0
 
 
+def test_only_an_offline_agent_is_held_without_a_log_and_taken_as_partial(tmp_path):
+    offline = sounder.load(learnt_from_a_log(sounder.IQL, False)[0].save(tmp_path / "agent.safetensors"))
+    first = train(Dial(0.5), "sac", init=offline)
+    assert "anchor_kl" in first.metrics[-1]
+    assert "anchor_kl" not in train(Dial(0.5), "sac", init=first.agent).metrics[-1]
+    with pytest.raises(sounder.ConfigError, match="Partial"):
+        train(Dial(0.5, True), "sac", init=first.agent, data=learnt_from_a_log(sounder.IQL, True)[1])
+
+
 def test_it_resumes_with_its_log_and_its_anchor(tmp_path):
     agent, data = learnt_from_a_log(sounder.IQL, False)
     path, env = data.save(tmp_path / "log.safetensors"), Dial(0.5)

@@ -183,6 +183,7 @@ LOG = sounder.Dataset(arrays([0.0, 1.0]))
         (Endless, "iql", {"data": LOG}, "pass that first"),
         (Endless, "ppo", {"data": LOG}, "Use sac, td3 or dqn"),
         (Endless, "auto", {"data": LOG}, "Use sac, td3 or dqn"),
+        (LOG, "iql", {"limits": {"cost": 1}}, "Limits are kept in an environment"),
         (LOG, "iql", {"workers": 2}, "workers needs an environment"),
         (LOG, "iql", {"eval_env": "CartPole-v1"}, "cannot play eval_env"),
     ],

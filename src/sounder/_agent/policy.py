@@ -35,7 +35,7 @@ class Policy:
 
     `compiled` is false if its run refused the compiled engine. That is not saved. `value_offset` is what
     the critic leaves out of every value, in the environment's units. `multipliers` is what a later run needs of
-    the search for the weight of each limit.
+    the search for the weight of each limit. `offline` says that its latest run had only a log.
     """
 
     network: Network
@@ -47,6 +47,7 @@ class Policy:
     compiled: bool = True
     value_offset: float = 0.0
     multipliers: dict[str, float] = field(default_factory=dict)
+    offline: bool = False
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -104,6 +105,7 @@ class Policy:
             "observed": self.moments.count,
             "value_offset": self.value_offset,
             "multipliers": self.multipliers,
+            "offline": self.offline,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -157,6 +159,7 @@ class Policy:
                 saved.group("moments")[n] for n in ("mean", "squares")
             )
             policy.multipliers = {name: float(x) for name, x in description.get("multipliers", {}).items()}
+            policy.offline = bool(description.get("offline"))
             policy.shared, policy.atari = saved_values(saved), dict(description["atari"])
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error

@@ -45,6 +45,7 @@ class AlgorithmState:
     def open(self, run: RunContext, saved: dict[str, Any] | None) -> None:
         """Open the source, once, in the caller's process. A resumed run has what `to_saved` gave."""
         algorithm, policy = self._algorithm, run.policy
+        policy.offline = isinstance(algorithm, Offline)
         if isinstance(algorithm, FromStoredSteps):
             self.source = _source_for(algorithm, run)(algorithm, run, self.scalars, saved)
         if isinstance(head := algorithm._heads(policy.architecture.interface).policy, Deterministic):

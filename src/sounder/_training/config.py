@@ -36,7 +36,7 @@ class Config:
     model: Any
     init: SavedPolicies | None
     partial: bool
-    """Whether to take only as much of `init` as fits. An agent that leaves its log for an environment may need that."""
+    """Whether to take only as much of `init` as fits."""
     policies: Any
     self_play: SelfPlay | None
     eval_source: Source | None
@@ -99,8 +99,7 @@ def read_config(
         options=settings,
         model=model,
         init=start,
-        partial=isinstance(init, Partial)
-        or (start is not None and data is not None and source is not NO_ENV),
+        partial=isinstance(init, Partial) or _leaves_its_log(start, algorithm),
         policies=policies,
         self_play=read_self_play(self_play),
         eval_source=for_evaluation(source, eval_env, eval_env_kwargs),
@@ -122,6 +121,11 @@ def can_be_asked(teacher: Any) -> bool:
     from sounder._agent.agent import Agent
 
     return isinstance(teacher, Agent) or callable(teacher)
+
+
+def _leaves_its_log(start: SavedPolicies | None, algorithm: Algorithm) -> bool:
+    """Return whether replay goes on from an offline agent, whose spaces may be only as wide as its log showed."""
+    return start is not None and start.is_offline and isinstance(algorithm, OffPolicy)
 
 
 def _require_use_of_log(algorithm: Algorithm, env: Any, data: Any) -> None:
@@ -165,6 +169,11 @@ def _require_nothing_to_collect(options: Options, env_kwargs: Any, eval_env: Any
     }
     for name in filter(asked.get, asked):
         raise ConfigError(f"{name} needs an environment to train in, and this run has none.")
+    if options.limits:
+        raise ConfigError(
+            "Limits are kept in an environment, and this run has none. Learn from the log without them, and then go on "
+            "with train(env, 'sac', init=run.agent, data=data, limits=...)."
+        )
     if eval_env is None and (options.eval_every or Measure.of(vars(options)).needs_evaluation):
         raise ConfigError("This run has no environment to be evaluated in. Pass eval_env.")
 

@@ -128,17 +128,17 @@ def _require_normalisation(algorithm: Algorithm, normalise: bool) -> None:
 
 def implied_settings(config: Config, checkpoint: SavedPolicies | None) -> dict[str, Any]:
     """Return values for the algorithm's unset settings, which follow from the saved agent that the run starts with."""
-    implied = _settings_after(config.init.first, config) if config.init else {}
+    implied = _settings_after(config.init, config) if config.init else {}
     if checkpoint:
         implied["normalize_observations"] = _architecture(checkpoint.first)[1]
     return {name: value for name, value in implied.items() if vars(config.algorithm).get(name, value) is None}
 
 
-def _settings_after(saved: Saved, config: Config) -> dict[str, Any]:
+def _settings_after(init: SavedPolicies, config: Config) -> dict[str, Any]:
     """Return the saved agent's normalisation, and defaults under which a run begins with its actions."""
     from sounder._agent.policy import saved_offset
 
-    old, normalise = _architecture(saved)
+    old, normalise = _architecture(saved := init.first)
     _require_normalisation(config.algorithm, normalise)
     wanted: dict[str, Any] = {
         "normalize_observations": normalise,
@@ -150,7 +150,8 @@ def _settings_after(saved: Saved, config: Config) -> dict[str, Any]:
         wanted["center_rewards"] = False
     if not old.heads.critics:
         wanted["critic_warmup"] = _CRITIC_WARMUP
-    if config.data is not None or (not old.heads.critics and "critic_warmup" in vars(config.algorithm)):
+    gets_new_critics = not old.heads.critics and "critic_warmup" in vars(config.algorithm)
+    if init.is_offline or config.data is not None or gets_new_critics:
         wanted["trust_region"] = _TRUST_REGION
     return wanted
 

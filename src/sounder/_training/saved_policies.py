@@ -30,6 +30,11 @@ class SavedPolicies:
     beside: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def is_offline(self) -> bool:
+        """Whether it was last trained on a log alone."""
+        return bool(self.first.state.get("agent", {}).get("offline"))
+
+    @property
     def is_game(self) -> bool:
         return self.teams[0] != [None]
 
