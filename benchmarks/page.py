@@ -7,7 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import chaos, examples, exports, harness, healthy, imitation, memory, speed_limits, tune
+from benchmarks import (
+    chaos,
+    datasets,
+    estimates,
+    examples,
+    exports,
+    harness,
+    healthy,
+    imitation,
+    memory,
+    speed_limits,
+    tune,
+)
 from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
@@ -43,6 +55,8 @@ _TABLES: dict[str, Callable[[], str]] = {
     "findings": scores.findings,
     "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
     "imitation": imitation.table,
+    "datasets": datasets.table,
+    "estimates": estimates.table,
     "limits": speed_limits.table,
     "limits_rate": speed_limits.rates,
     "games": games.table,
