@@ -24,6 +24,8 @@ from sounder.errors import ConfigError
 _FITS, _DRAWS_FOR_A_STEP = 6, 8
 _LARGE_SURPRISE = 0.95
 """A step that the log says little about may matter as much as this quantile of the log's own steps does."""
+_SHRINKAGE = 0.1
+"""All fits lean towards the log's own return, and may fall short of the player's gain by this share of it."""
 _PRECISION = 0.01
 """No fit is trusted to be nearer than this share of the deviation of the log's returns."""
 
@@ -99,12 +101,13 @@ def _return(
         fits.append(critic.sums(log.starts)[:, 0])
         surprises.append(np.quantile(np.abs(critic.surprises()), _LARGE_SURPRISE))
     returns = critic.within(sums := np.array(fits), horizon.limits)
-    # Averaging removes none of what the fits share, the log's luck and their bias, so their whole spread counts.
+    # Averaging does not remove the log's luck, which the fits share, so their whole spread counts.
     of_fits = interval.t_quantile(_FITS - 1) * returns.mean(1).std(ddof=1) * math.sqrt(1 + 1 / _FITS)
     from_starts = interval.estimate(returns.mean(0).tolist())
     assert from_starts is not None
     of_guesses = (exposure.unsupported + exposure.at_the_edge) * np.mean(surprises)
     of_method = critic.blur(sums, horizon.limits) + _PRECISION * critic.scale
+    of_method += _SHRINKAGE * abs(from_starts.mean - log.own_return(gamma, horizon.longest))
     if not horizon.is_known:
         of_method += abs(from_starts.mean - critic.within(sums, horizon.limits / 2).mean())
     return from_starts.mean, float(math.hypot(of_fits, from_starts.margin or 0) + of_guesses + of_method)

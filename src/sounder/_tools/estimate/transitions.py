@@ -49,6 +49,12 @@ class Transitions:
         place = np.arange(len(self.steps)) * _LEAST_BLOCKS // len(self.steps)
         return np.unique(self.ends[self.steps] * _LEAST_BLOCKS + place, return_inverse=True)[1]
 
+    def own_return(self, gamma: float, steps: int) -> float:
+        """Return the mean of what the log itself earned in so many `steps` from a start."""
+        discounts, counts = gamma ** np.arange(steps), np.minimum(self.ends[self.starts] - self.starts, steps)
+        episodes = zip(self.starts.tolist(), counts.tolist(), strict=True)
+        return float(np.mean([self.rewards[first : first + n] @ discounts[:n] for first, n in episodes]))
+
     def with_actions(self, actions: np.ndarray) -> np.ndarray:
         """Return what a critic reads, for the log's actions or for the player's."""
         choices = len(self.layout.sizes)
