@@ -29,11 +29,12 @@ class IQL(OfflineCritics):
     expectile: float = setting(
         number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.9
     )
-    beta: float = setting(number(0, 1e6), "how much an advantage raises an action's weight; 0 clones", 2.0)
+    beta: float = setting(number(0, 1e6), "how much an advantage raises an action's weight; 0 clones")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         usual = super().defaults(task)
-        return usual | {"n_step": 10, "minibatch": 2 * usual["minibatch"]}  # Few of its steps weigh much.
+        minibatch = 2 * usual["minibatch"]  # Few of its steps weigh much.
+        return usual | {"n_step": 10, "minibatch": minibatch, "beta": 5.0 if task.continuous else 2.0}
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(Squashed(), self.critics(spaces), (Head("state_value"),), width=128, activation="relu")
