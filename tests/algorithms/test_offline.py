@@ -69,6 +69,15 @@ def test_a_time_limit_is_not_the_end_of_the_world(kind, flag, value):
     assert agent.value(np.zeros(1)) == pytest.approx(value, rel=0.1)
 
 
+def test_iql_stays_finite_where_all_logged_actions_are_equally_bad():
+    log = arrays([0.0, 1.0], [0.5], terminations=[True]) | {
+        "observations": np.linspace(0, 1e-4, 200)[:, None]
+    }
+    data = sounder.Dataset(log, action_space=Box(-1, 1, (1,)))
+    runs = [train(data, IQL(**QUICK, normalize_observations=False), 300, seed=seed) for seed in range(3)]
+    assert [run.metrics[-1]["skipped_updates"] for run in runs] == [0, 0, 0]
+
+
 @pytest.mark.parametrize("kind", [IQL, TD3BC])
 def test_the_scale_of_rewards_changes_nothing(kind):
     log = random_log(LOPSIDED)

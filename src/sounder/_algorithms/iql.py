@@ -18,7 +18,8 @@ from sounder.learning import Head, Heads, Spaces, Squashed, Task, number, settin
 if TYPE_CHECKING:
     from sounder.learning import Batch, Learner, Steps
 
-_LARGEST_WEIGHT = 100
+_LOG_WEIGHTS = -40, math.log(100)
+"""The paper caps a weight at 100. The floor keeps their mean from being 0."""
 _LEAST_DEVIATION = 0.05
 
 
@@ -52,11 +53,10 @@ class IQL(OfflineCritics):
         excess = least(logged) - value
         expectile_loss = (self.expectile - (excess < 0).float()).abs() * excess.square()
         q_loss = critic_loss(steps, list(map(steps.chosen, steps.critics())), steps.bootstrap(value))
-        own = list(
-            map(steps.expected, steps.critics(steps.policy.mode if steps.spaces.continuous else None, True))
-        )
+        mode = steps.policy.mode if steps.spaces.continuous else None
+        own = list(map(steps.expected, steps.critics(mode, target=True)))
         advantage = (logged[0] - own[0] + logged[1] - own[1]) / 2
-        weight = (beta * advantage.detach()).clamp(max=math.log(_LARGEST_WEIGHT)).exp()
+        weight = (beta * advantage.detach()).clamp(*_LOG_WEIGHTS).exp()
         policy_loss = weight / weight.mean() * _negative_log_likelihood(steps)
         steps.log("advantage_variance", (advantage - advantage.mean()).square())
         steps.log("policy_loss", policy_loss)
