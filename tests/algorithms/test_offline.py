@@ -69,6 +69,13 @@ def test_a_time_limit_is_not_the_end_of_the_world(kind, flag, value):
     assert agent.value(np.zeros(1)) == pytest.approx(value, rel=0.1)
 
 
+@pytest.mark.parametrize(("repeats", "n_step"), [(1, 2), (4, 10)])
+def test_targets_are_short_where_the_log_is_random_play(repeats, n_step, tmp_path):
+    actions = np.random.default_rng(0).integers(3, size=200).repeat(repeats)
+    train(arrays([0.0, 1.0], actions), steps=0, out=tmp_path)
+    assert tomllib.loads((tmp_path / "config.toml").read_text())["algo"]["n_step"] == n_step
+
+
 def test_iql_stays_finite_where_all_logged_actions_are_equally_bad():
     log = arrays([0.0, 1.0], [0.5], terminations=[True]) | {
         "observations": np.linspace(0, 1e-4, 200)[:, None]

@@ -27,6 +27,8 @@ _LEAST_DEVIATION = 0.05
 class IQL(OfflineCritics):
     """Implicit Q-learning. Advantages are measured in their own deviation, so `beta` suits any rewards."""
 
+    steps_in_a_target = 10
+
     expectile: float = setting(
         number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.9
     )
@@ -35,7 +37,7 @@ class IQL(OfflineCritics):
     def defaults(self, task: Task) -> dict[str, Any]:
         usual = super().defaults(task)
         minibatch = 2 * usual["minibatch"]  # Few of its steps weigh much.
-        return usual | {"n_step": 10, "minibatch": minibatch, "beta": 5.0 if task.continuous else 2.0}
+        return usual | {"minibatch": minibatch, "beta": 5.0 if task.continuous else 2.0}
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(Squashed(), self.critics(spaces), (Head("state_value"),), width=128, activation="relu")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sounder.learning import ActionCritics, Linear, Offline, Spaces, Task
 
@@ -18,11 +18,15 @@ VALUE_GAIN = 0.25
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class OfflineCritics(Offline):
+    """Long targets carry values far in few updates. But they value what the log did next, which random play spoils."""
+
+    steps_in_a_target: ClassVar[int] = 5
+
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
             "optimizer": "muon",
             "lr": Linear(2e-3),
-            "n_step": 5,
+            "n_step": 2 if task.erratic_log else self.steps_in_a_target,
             "tau": 0.05,
             "center_rewards": True,
         }

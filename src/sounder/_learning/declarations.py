@@ -17,7 +17,7 @@ then a 1, so that a step from a log, whose fields are 0, is known to have none."
 
 
 class Task(NamedTuple):
-    """All that defaults may depend on: the kinds of space and of model, never the environment's name."""
+    """All that defaults may depend on: the kinds of space, of model and of log, never the environment's name."""
 
     pixels: bool
     continuous: bool
@@ -27,6 +27,8 @@ class Task(NamedTuple):
     self_play: bool = False
     features: int = 0
     """The numbers in an observation, images aside."""
+    erratic_log: bool = False
+    """Whether the run has a log in which an action says nothing of the next, as in random play."""
 
 
 class Spaces(NamedTuple):

@@ -70,6 +70,15 @@ def read_log(config: Config, interface: Interface | None) -> "Dataset | None":
     return as_dataset(config.data)
 
 
+def is_erratic(data: "Dataset | None") -> bool:
+    """Return whether there is a log, and it is like random play."""
+    if data is None:
+        return False
+    from sounder._data import persistence
+
+    return persistence.is_erratic(data)
+
+
 def look_at_log(source: Source, data: "Dataset") -> Probe:
     """Return what a log shows in place of an environment."""
     return Probe(

@@ -104,7 +104,7 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         )
         for (name, places), own in zip(mapping.policies.items(), starts.for_teams(start, teams), strict=True)
     ]
-    task = planning.task_of(policies, mapping)
+    task = planning.task_of(policies, mapping, first_look.is_erratic(data))
     algorithm, options = planning.resolve(
         config, algorithm, task, source.size, probe.step_seconds, probe.compiled
     )

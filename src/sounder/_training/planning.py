@@ -142,7 +142,7 @@ def _require_room(algorithm: Algorithm, envs: int, workers: int) -> None:
         require_memory(_BYTES_TO_SHUFFLE * envs * algorithm.rollout * epochs, what, "Lower one of those.")
 
 
-def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping) -> Task:
+def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log: bool) -> Task:
     interfaces = [spec.architecture.interface for spec in policies]
     return Task(
         pixels=any(each.observations.images for each in interfaces),
@@ -152,6 +152,7 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping) -> Task:
         game=len(mapping.agents) > 1,
         self_play=bool(mapping.self_play),
         features=max(each.observations.features for each in interfaces),
+        erratic_log=erratic_log,
     )
 
 
