@@ -116,6 +116,7 @@ def _without_luck(table: np.ndarray, start: np.ndarray) -> np.ndarray:
         if links.max(initial=0) < _STANDARD_ERRORS_OF_LUCK:
             break
         luck = start[:, links.argmax()] / np.linalg.norm(start[:, links.argmax()])
+        # Rounding makes zeros of what is wholly explained, whose last digits would otherwise be ranked.
         table, start = (np.round(each - np.outer(luck, luck @ each), 9) for each in (table, start))
     return table
 
