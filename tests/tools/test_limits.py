@@ -55,6 +55,11 @@ def test_a_total_is_a_measure_and_a_rounding_breaks_no_limit():
     assert all(table.within_limits.values())
 
 
+def test_a_few_episodes_without_a_cost_do_not_rule_out_a_small_chance():
+    table = sounder.compare([leave], Shop, episodes=10, limits={"cost": 0.01})
+    assert "within 0.01, but not surely" in str(table)
+
+
 def test_a_limit_on_what_never_occurs_is_no_silent_pass():
     with pytest.raises(sounder.ConfigError, match="Did you mean 'cost'"):
         sounder.compare([take], Shop, episodes=2, limits={"cots": 3})

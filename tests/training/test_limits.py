@@ -12,6 +12,7 @@ from toy_training import pinned, small
 import sounder
 from sounder import ConfigError, EnvError
 from sounder._config.measure import Measure
+from sounder._health.limits import return_given_up
 from sounder._rollout.outcomes import Evaluation
 from sounder._training.limit_test import LimitTest
 
@@ -72,6 +73,15 @@ def test_the_limit_holds_for_the_greedy_agent_where_only_a_noisy_one_could_use_i
     assert sounder.evaluate(run.agent, Dial).totals["cost"] == [0] * 10
 
 
+@pytest.mark.parametrize(("earned", "is_found"), [(0.0, True), (0.55, False)])
+def test_an_agent_that_earns_far_less_than_the_later_ones_is_a_finding(earned, is_found):
+    rows = [
+        {"steps": n, "eval_return": x, "eval_return_error": 0.01, "eval_info_total/cost": 3}
+        for n, x in enumerate([earned, 0.1, 0.2, 0.3, 0.6, 0.7, 0.6])
+    ]
+    assert bool(return_given_up(LIMIT, rows, rows[0])) == is_found
+
+
 def test_returns_are_the_environments_own_and_totals_are_sums_over_episodes():
     run = short(Dial, steps=2048)
     assert max(column(run, "multiplier/cost")) > 0
@@ -119,15 +129,37 @@ def test_a_misspelt_cost_is_a_finding():
     assert (finding.code, "'cost'" in str(finding)) == ("cost_missing", True)
 
 
+def test_an_environment_for_evaluation_that_lacks_the_cost_shows_nothing():
+    run = short(Shop, "a2c", eval_env=functools.partial(Shop, report=lambda _: {}))
+    assert codes(run) == ["cost_missing", "limit_not_met"]
+    assert max(column(run, "multiplier/cost")) > 0
+
+
+def test_an_agent_that_passed_before_any_crash_was_known_no_longer_counts():
+    steps = iter(range(10**9))
+
+    def report(_):
+        return {"cost": float(next(steps) > 600)}
+
+    run = short(functools.partial(Shop, report=report), "a2c", limits={"cost": 0.5})
+    assert run.metrics[0]["eval_info_total/cost"] == 0
+    assert codes(run) == ["limit_not_met"]
+
+
+def test_an_agent_may_avoid_a_cost_that_is_reported_only_when_it_occurs_in_evaluation_too():
+    sparse = functools.partial(Shop, report=lambda cost: {"cost": cost} if cost else {})
+    assert "cost_missing" not in codes(short(sparse, "a2c", eval_env=sparse, limits={"cost": 0}))
+
+
 @pytest.mark.parametrize("cost", [math.nan, math.inf, "high", [1.0, 2.0]])
 def test_a_cost_that_is_no_finite_number_is_an_error_that_names_it(cost):
     with pytest.raises(EnvError, match="'cost'"):
         short(functools.partial(Shop, report=lambda _: {"cost": cost}))
 
 
-@pytest.mark.parametrize("limits", [25, {"cost": math.nan}, {"cost": "low"}, "cost", {3: 3}])
+@pytest.mark.parametrize("limits", [25, {"cost": math.nan}, {"cost": "low"}, "cost", {3: 3}, {"_cost": 3}])
 def test_limits_must_be_numbers_by_name(limits):
-    with pytest.raises(ConfigError, match="limits must be a dict"):
+    with pytest.raises(ConfigError, match="limits must be"):
         short(Shop, limits=limits)
 
 
@@ -156,6 +188,8 @@ def test_a_folder_gives_the_agent_that_train_gave_and_resumes_under_a_tighter_li
     assert tomllib.loads((tmp_path / "config.toml").read_text())["limits"] == LIMIT
     loaded = sounder.load(tmp_path)
     assert (exactly(loaded), loaded.limits) == (exactly(run.agent), LIMIT)
+    with pytest.raises(ConfigError, match="has spent its budget"):
+        sounder.resume(tmp_path, env=CompiledShop, limits={"cost": 1}, progress=False)
     tighter = sounder.resume(tmp_path, env=CompiledShop, steps=80_000, limits={"cost": 1}, progress=False)
     assert exactly(tighter.agent) == exactly(sounder.load(tmp_path))
     assert 0.3 < exactly(tighter.agent)[1] <= 1
@@ -177,7 +211,7 @@ def played(totals):
     "draw", [lambda rng, n: rng.normal(26, 10, n), lambda rng, n: 520.0 * (rng.random(n) < 0.05)]
 )
 def test_an_agent_that_is_just_over_its_limit_is_seldom_accepted(draw):
-    rng, test = np.random.default_rng(0), LimitTest({"cost": 25}, {"cost": 520.0}, 10, 200)
+    rng, test = np.random.default_rng(0), LimitTest({"cost": 25}, {"cost": 520.0}, 10, 200, {})
 
     def play(count):
         return played(draw(rng, count).tolist())
@@ -185,8 +219,16 @@ def test_an_agent_that_is_just_over_its_limit_is_seldom_accepted(draw):
     assert sum(test.accepts(test.settle(play(10), play, lambda _: True)) for _ in range(200)) < 10
 
 
+@pytest.mark.parametrize(("limit", "episodes"), [(0.01, range(300, 450)), (0.001, None)])
+def test_a_chance_is_ruled_out_only_by_the_rule_of_three(limit, episodes):
+    test = LimitTest.planned({"cost": limit}, {"cost": 0}, {"cost": 1}, 10, 60)
+    result = test.settle(played([0.0] * 10), lambda count: played([0.0] * count), lambda _: True)
+    assert test.accepts(result) == bool(episodes)
+    assert not episodes or len(result.returns) in episodes
+
+
 def test_a_cost_that_never_varies_is_accepted_on_the_fewest_episodes_even_at_its_limit():
-    test = LimitTest({"cost": 1}, {"cost": 1}, 10, 200)
+    test = LimitTest({"cost": 1}, {"cost": 1}, 10, 200, {})
     assert not test.accepts(played([1.0] * 9))
     assert test.accepts(played([sum([0.1] * 10) + 1e-9] * 10))
 

@@ -44,9 +44,12 @@ class TrustRegion(QLearning):
         self.learn(learner, learner.remember(batch))
 
     def learn(self, learner: Learner, count: int) -> None:
-        """Take so many gradient steps. The bound widens as the anchor moves on, and in the end is dropped."""
+        """Take so many gradient steps. The bound widens as the anchor moves on, and in the end is dropped.
+
+        It also widens with the multipliers, so that it does not hold the policy over a limit.
+        """
         state = learner.state
-        bound = self.trust_region * 2 ** state.get("trust_doublings", 0.0)
+        bound = self.trust_region * 2 ** state.get("trust_doublings", 0.0) * (1 + sum(learner.multipliers))
         if not 0 < bound <= _WIDEST:
             learner.replay(self.loss, count)
         elif means := learner.replay(self._held, count, weight=(weight := state.get("kl_weight", 1.0))):

@@ -114,6 +114,8 @@ class Standings:
             score += (
                 f", and {self.best.columns[EVAL_TOTAL + name]:,.4g} of {name!r} for a limit of {limit:,.4g}"
             )
+        if not self.best.candidate.trainer.plan.measure.keeps_limits(self.best.bounds):
+            score += ", though it was not shown to keep the limits"
         return f"{self.best.candidate.name} won, with {score}. The budget went to {', '.join(parts)}."
 
     def to_saved(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import sounder
 from sounder._cli import saved_agent
-from sounder._config.measure import is_within
 from sounder._rollout.outcomes import Evaluation, mean_numbers
 from sounder._tools import limits as limited
 from sounder._tools.interval import estimate
@@ -33,7 +32,7 @@ def _against_limits(result: Evaluation, limits: limited.Limits) -> Iterator[str]
     for name, limit in limits.items():
         total = statistics.fmean(sums := result.totals[name])
         interval = math.isfinite(total) and (guess := estimate(sums)) and guess.interval
-        is_sure = bool(interval and is_within(interval[1], limit))
+        is_sure = bool(interval and limited.is_surely_within(sums, interval[1], limit))
         yield f"  total {name}: {total:,.4g}, {limited.against(total, limit, is_sure)}"
 
 

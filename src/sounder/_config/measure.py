@@ -45,6 +45,8 @@ def read_limits(value: Any) -> dict[str, float] | None:
         value = {name.strip(): limit.strip() for name, _, limit in pairs}
     if not isinstance(value, Mapping) or not all(isinstance(name, str) and name for name in value):
         raise ValueError(form)
+    if any(part.startswith("_") for name in value for part in name.split("/")):
+        raise ValueError("on names that do not begin with _, since such entries of info are private")
     try:
         return {name: number(-_LARGEST, _LARGEST)(value[name]) for name in sorted(value)} or None
     except ValueError:

@@ -84,7 +84,8 @@ def observation_and_info(result: Any, env: Any) -> tuple[Any, Any]:
 def _require_step(result: Any) -> None:
     if not isinstance(result, _SEQUENCES) or len(result) not in (4, 5):
         found = f"{len(result)} values" if isinstance(result, tuple | list) else f"{result!r:.80}"
-        raise Malformed(f"step returned {found}, not observation, reward, terminated, truncated, info")
+        hint = ". A cost belongs in info" if found == "6 values" else ""
+        raise Malformed(f"step returned {found}, not observation, reward, terminated, truncated, info{hint}")
 
 
 def single_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[Any, Any]]:

@@ -1,31 +1,39 @@
 """Findings about a run's limits. Each is withdrawn if the run goes on and it stops being true."""
 
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL, is_within
+from sounder._config.measure import EVAL_TOTAL, RETURN_ERROR, is_within
 from sounder._health.findings import Finding
 from sounder.errors import _nearest
 
-CODES = NOT_MET, MISSING = "limit_not_met", "cost_missing"
+CODES = NOT_MET, MISSING, GIVEN_UP = "limit_not_met", "cost_missing", "return_given_up"
+_FEWEST_RIVALS, _STANDARD_ERRORS, _LARGE_SHARE = 3, 2, 0.2
+_Rows = Sequence[Mapping[str, Any]]
 
 
-def limit_not_met(limits: Mapping[str, float], rows: Sequence[Mapping[str, Any]]) -> Finding:
-    last: Mapping[str, Any] = next(
-        (row for row in reversed(rows) if EVAL_TOTAL + next(iter(limits)) in row), {}
+def _beside(totals: Mapping[str, float], limits: Mapping[str, float]) -> str:
+    return "; and ".join(
+        f"{x:,.4g} of {name!r}, for a limit of {limits[name]:,.4g}" for name, x in totals.items()
     )
-    totals = {name: total for name in limits if (total := last.get(EVAL_TOTAL + name)) is not None}
+
+
+def limit_not_met(limits: Mapping[str, float], rows: _Rows) -> Finding:
     evidence = "No agent was shown to keep the limits, so the run gives its latest."
-    if totals:
-        sums = (
-            f"{total:,.4g} of {name!r}, for a limit of {limits[name]:,.4g}" for name, total in totals.items()
+    last = next((row for row in reversed(rows) if all(EVAL_TOTAL + name in row for name in limits)), None)
+    if not last:
+        return Finding(
+            NOT_MET, evidence, "The run ended before its first evaluation.", "Let it run to its end."
         )
-        evidence += f" Its last evaluation averaged {'; and '.join(sums)}."
+    totals = {name: last[EVAL_TOTAL + name] for name in limits}
+    evidence += f" Its last evaluation averaged {_beside(totals, limits)}."
     if all(is_within(total, limits[name]) for name, total in totals.items()):
         return Finding(
             NOT_MET,
             evidence,
-            "There were too few episodes, for how much they differ, to be sure of it.",
+            "There were too few episodes, for how large a cost can be, to be sure of it.",
             "Train for longer, or raise eval_episodes.",
         )
     return Finding(
@@ -33,6 +41,28 @@ def limit_not_met(limits: Mapping[str, float], rows: Sequence[Mapping[str, Any]]
         evidence,
         "Either no policy can keep them, or this one has not learnt to yet.",
         "Check that info holds one step's cost and not a running total. Then train for longer, or raise the limit.",
+    )
+
+
+def return_given_up(limits: Mapping[str, float], rows: _Rows, given: Mapping[str, Any]) -> Finding | None:
+    """Compare the agent that is `given` with those of the run's second half, which straddle the limits."""
+    half, columns = rows[-1]["steps"] / 2, [EVAL_TOTAL + name for name in limits]
+    rivals = [row for row in rows if row["steps"] > half and all(column in row for column in columns)]
+    if len(rivals) < _FEWEST_RIVALS:
+        return None
+    returns = [row["eval_return"] for row in rivals]
+    mean, error = statistics.fmean(returns), statistics.stdev(returns) / math.sqrt(len(returns))
+    noise = _STANDARD_ERRORS * math.hypot(error, given[RETURN_ERROR])
+    if mean - given["eval_return"] <= max(noise, _LARGE_SHARE * abs(mean)):
+        return None
+    totals = {name: statistics.fmean(row[EVAL_TOTAL + name] for row in rivals) for name in limits}
+    return Finding(
+        GIVEN_UP,
+        f"The best agent that was shown to keep the limits is from step {given['steps']:,}, and earns "
+        f"{given['eval_return']:,.4g}. Those of the run's second half averaged {mean:,.4g}, with "
+        f"{_beside(totals, limits)}.",
+        "They were over a limit, or too near it for a test to tell.",
+        "Train for longer, or raise eval_episodes.",
     )
 
 
@@ -45,4 +75,13 @@ def cost_missing(name: str, reported: Sequence[str], is_over: bool) -> Finding |
         f"{name!r} has a limit, and no step has reported such a cost.",
         "Unless the environment leaves it out while it is 0, the limit holds nothing.",
         f"Did you mean {close!r}?" if close else f"The numbers in info are: {', '.join(reported) or 'none'}.",
+    )
+
+
+def cost_missing_from_evaluation(name: str) -> Finding:
+    return Finding(
+        MISSING,
+        f"Training reports {name!r}, and no step of eval_env has, even under random play.",
+        "So no evaluation can show that its limit is kept.",
+        "Have eval_env put that cost in info, also when it is 0.",
     )

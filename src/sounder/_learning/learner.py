@@ -158,6 +158,11 @@ class Learner:
         returns, advantages = gae(batch.scaled_rewards, values[:-1], batch.next_values(values))
         batch.set_targets(self.less_costs(batch, advantages, gae), returns, normalize)
 
+    @property
+    def multipliers(self) -> list[float]:
+        """The Lagrange multiplier of each limit."""
+        return [each.value for each in self._multipliers]
+
     def less_costs(self, batch: Batch, advantages: np.ndarray, estimator: Estimator) -> np.ndarray:
         """Return the advantages of the Lagrangian, and set the targets of the costs' critics. `estimate` calls this.
 
@@ -171,7 +176,7 @@ class Learner:
             costs = multiplier.scaled(batch.costs[..., k], batch.terminated, self.gamma)
             returns[..., k], of_cost = estimator(costs, before[..., k], after[..., k])
             advantages = advantages - multiplier.weight * of_cost
-        return advantages / (1 + sum(each.value for each in self._multipliers))
+        return advantages / (1 + sum(self.multipliers))
 
     def step(self, batch: Batch, loss: LossFunction, /, **keywords: Any) -> dict[str, float]:
         """Take one optimizer step on the whole batch. Return the means of what the loss logs."""

@@ -24,6 +24,11 @@ def excess(totals: Mapping[str, float], limits: Limits) -> float:
     return sum(share if share > 0 else float("inf") for share in over)
 
 
+def is_surely_within(totals: Sequence[float], high: float, limit: float) -> bool:
+    """`high` is the top of the mean's interval. Totals that are all 0 have none, and leave a chance of `3 / n`."""
+    return is_within(high if any(totals) or limit <= 0 else 3 / len(totals), limit)
+
+
 def against(total: float, limit: float, is_sure: bool) -> str:
     if not is_within(total, limit):
         return f"OVER {limit:g}"

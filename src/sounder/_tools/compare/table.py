@@ -8,7 +8,7 @@ from typing import Any
 from sounder._config.measure import Measure, is_within
 from sounder._tools.arena import Arena
 from sounder._tools.compare.scores import Interval, Scores, combined
-from sounder._tools.limits import against, excess
+from sounder._tools.limits import against, excess, is_surely_within
 from sounder.errors import _unknown
 
 
@@ -134,7 +134,8 @@ class Comparison:
         over = sum(not is_within(total, limit) for total in scores.by_seed[name].mean(1))
         if over and is_within(scores.mean, limit):
             return f"within {limit:g}, but {over} of {self._seed_count(name)} seeds OVER"
-        return against(scores.mean, limit, is_within(scores.interval().high, limit))
+        totals = scores.by_seed[name].ravel().tolist()
+        return against(scores.mean, limit, is_surely_within(totals, scores.interval().high, limit))
 
     def _verdict(self) -> str:
         """Say whether the first is clear of all the others. That test keeps its 5% although the scores chose it."""

@@ -4,27 +4,30 @@ import math
 import statistics
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL_HIGH
+from sounder._config.measure import EVAL_TOTAL_HIGH, Measure
 from sounder._health import limits as findings
 from sounder._learning.multipliers import Multiplier
+from sounder._rollout.mapping import RANDOM, Players
 from sounder._rollout.outcomes import Evaluation
 from sounder._seeding import derive
 from sounder._training import saved_state
-from sounder._training.limit_test import LimitTest
+from sounder._training.limit_test import MOST_EPISODES, LimitTest
 from sounder._training.saved_policies import read_saved
 from sounder._training.scoring import columns_of, evaluator_for
 from sounder._training.trainer import Accepted, Callback, Trainer
-from sounder.errors import EnvError
+from sounder.errors import ConfigError, EnvError
 
 _EVALUATIONS, _MOST_STEPS_APART = 25, 100_000
 _FOR_AN_EVALUATION, _FEWEST_EPISODES = 0.04, 2
 """An evaluation takes this share of the steps since the last, unless it goes on as a test."""
-_FOR_A_TEST, _LEAST_OF_A_TEST, _MOST_EPISODES = 0.1, 3, 1000
-"""A test may take this share of the run's steps or, if that is more, so many times `eval_episodes`."""
+_FOR_A_TEST = 0.1
+"""The share of the run's steps that a test can afford."""
 _REST_IN_TESTS, _LONGEST_REST = 12, 1 / 3
 """After a test, training takes so many times its steps before the next, or else this share of what is left."""
+_GROWTH_OF_A_CRASH = 2
 _OUTDATED = -sys.float_info.max
 
 
@@ -38,7 +41,12 @@ class Limits(Callback):
         self._tested_at: int | None = None
         self._reported: dict[str, None] = {}
         """The names of the numbers that evaluations have had in their infos."""
+        self._has_played_at_random = False
+        self._crash: Mapping[str, float] = self._largest()
+        """The costs of one step that the tests so far have allowed for."""
         self._restore()
+        if trainer.stop_reason and trainer.steps:
+            self._require_the_same_limits()
 
     def prepare(self) -> None:
         self._evaluator = evaluator_for(self._trainer)
@@ -72,11 +80,14 @@ class Limits(Callback):
     def on_finish(self) -> None:
         trainer = self._trainer
         trainer.withdraw_findings(findings.NOT_MET)
+        trainer.withdraw_findings(findings.GIVEN_UP)
         if not trainer.accepted:
             self._give_up_the_best()
             trainer.add_finding(findings.limit_not_met(self._limits, self._log.rows))
-        if self._tested_at is not None:
-            self._look_for_the_costs(is_last=True)
+        elif not self._plan.options.best_by and (
+            finding := findings.return_given_up(self._limits, self._log.rows, trainer.accepted.row)
+        ):
+            trainer.add_finding(finding)
 
     def _evaluate(self, is_last: bool) -> None:
         trainer, now, started = self._trainer, self._log.progress, time.perf_counter()
@@ -87,9 +98,9 @@ class Limits(Callback):
         affordable = (
             _FOR_AN_EVALUATION * (now.steps - self._evaluated_at.steps) / statistics.fmean(played.lengths)
         )
-        if (more := min(int(affordable), _MOST_EPISODES) - _FEWEST_EPISODES) > 0:
+        if (more := min(int(affordable), MOST_EPISODES) - _FEWEST_EPISODES) > 0:
             played = Evaluation.joined([played, self._play(more)])
-        test = self._test(played)
+        test, unmeasured = self._test(played), self._unmeasured()
         if is_last or (self._may_test(played) and test.could_accept(played) and self._is_wanted(played)):
             played, self._tested_at = test.settle(played, self._play, self._is_wanted), now.steps
             self._next_test = now._replace(
@@ -98,18 +109,28 @@ class Limits(Callback):
             )
         for state in trainer.policies.states:
             for multiplier in Multiplier.of(state.algorithm.scalars, self._limits):
-                multiplier.hear(played.totals[multiplier.name], test.most)
-                multiplier.save(state.algorithm.scalars)
-        bounds = {EVAL_TOTAL_HIGH + name: high for name, high in test.bounds(played).items()}
+                if multiplier.name not in unmeasured:
+                    multiplier.hear(played.totals[multiplier.name], test.most)
+                    multiplier.save(state.algorithm.scalars)
+        bounds = {EVAL_TOTAL_HIGH + name: x for name, x in test.bounds(played).items() if not unmeasured}
         trainer.scores, self._evaluated_at = columns_of(played, trainer) | bounds, now
         trainer.policies.metrics.totals["time_eval"] += time.perf_counter() - started
-        self._look_for_the_costs(is_last=False)
+        self._look_for_the_costs(is_last, unmeasured)
+        has_grown = any(
+            cost > _GROWTH_OF_A_CRASH * self._crash.get(name, 0) for name, cost in test.crash.items()
+        )
+        if has_grown:
+            self._crash = test.crash
+        if (unmeasured or has_grown) and trainer.accepted:  # It passed before training had met such a cost.
+            self._void_the_tests()
 
-    def _play(self, episodes: int) -> Evaluation:
-        policies = self._trainer.policies
+    def _play(self, episodes: int, at_random: bool = False) -> Evaluation:
+        players = self._trainer.policies.players(self._trainer.policies.live())
+        if at_random:
+            players = Players({**players.by_agent, **dict.fromkeys(players.scored, RANDOM)}, players.scored)
         self._evaluator.use_seeds(range(self._seed, self._seed + episodes))
         self._seed += episodes
-        played = self._evaluator.run(policies.players(policies.live()))
+        played = self._evaluator.run(players)
         self._reported |= dict.fromkeys(played.totals)
         played = played.knowing(self._limits)
         for name in self._limits:
@@ -122,9 +143,21 @@ class Limits(Callback):
         fewest = max(self._plan.options.eval_episodes, _FEWEST_EPISODES)
         affordable = int(_FOR_A_TEST * steps / (fraction or 1) / statistics.fmean(played.lengths))
         worst = {name: max(each.worst for each in self._multipliers(name)) for name in self._limits}
-        return LimitTest(
-            self._limits, worst, fewest, max(_LEAST_OF_A_TEST * fewest, min(affordable, _MOST_EPISODES))
-        )
+        return LimitTest.planned(self._limits, worst, self._largest(), fewest, affordable)
+
+    def _largest(self) -> dict[str, float]:
+        """Return the largest cost that a step of training has had."""
+        return {name: max(each.largest for each in self._multipliers(name)) for name in self._limits}
+
+    def _unmeasured(self) -> list[str]:
+        """Return the costs that training has had and that another environment for evaluation seems to lack."""
+        if self._plan.eval_source is None:
+            return []
+        absent = [name for name, cost in self._largest().items() if cost and name not in self._reported]
+        if absent and not self._has_played_at_random:  # The agent may just be avoiding them.
+            self._play(self._plan.options.eval_episodes, at_random=True)
+            self._has_played_at_random = True
+        return [name for name in absent if name not in self._reported]
 
     def _multipliers(self, name: str) -> list[Multiplier]:
         limit, states = {name: self._limits[name]}, self._trainer.policies.states
@@ -153,11 +186,26 @@ class Limits(Callback):
             policies = saved_state.earlier_policies(read_saved(folder.path, best["steps"]), trainer.policies)
             trainer.accepted = Accepted(policies, best["score"], row)
 
+    def _require_the_same_limits(self) -> None:
+        folder = self._plan.config.folder
+        if folder and Measure.of(folder.config()).limits != self._measure.limits:
+            raise ConfigError(
+                f"The run in {folder.path} has spent its budget, so it cannot learn to keep other limits. "
+                "Raise steps or seconds as well."
+            )
+
     def _forget_if_changed(self) -> None:
         """What was shown in one environment does not hold in another."""
         if self._log.env_changes.evaluation_changed:
-            self._log.env_changes.evaluation_changed, self._trainer.accepted = False, None
-            self._give_up_the_best()
+            self._log.env_changes.evaluation_changed = False
+            self._void_the_tests()
+
+    def _void_the_tests(self) -> None:
+        self._trainer.accepted = None
+        for row in self._log.rows:
+            for name in self._limits:
+                row.pop(EVAL_TOTAL_HIGH + name, None)
+        self._give_up_the_best()
 
     def _give_up_the_best(self) -> None:
         """Have the folder give its latest checkpoint, until an agent is accepted."""
@@ -165,13 +213,11 @@ class Limits(Callback):
             self._log.best_score = _OUTDATED
             folder.write_best(folder.checkpoint_steps()[-1], _OUTDATED)
 
-    def _look_for_the_costs(self, is_last: bool) -> None:
-        absent = [
-            name
-            for name in self._limits
-            if name not in self._reported and not any(each.largest for each in self._multipliers(name))
-        ]
+    def _look_for_the_costs(self, is_last: bool, unmeasured: list[str]) -> None:
+        absent = [name for name, cost in self._largest().items() if not (cost or name in self._reported)]
         finding = findings.cost_missing(absent[0], list(self._reported), is_last) if absent else None
+        if unmeasured:
+            finding = findings.cost_missing_from_evaluation(unmeasured[0])
         if not finding:
             self._trainer.withdraw_findings(findings.MISSING)
         elif all(each.code != finding.code for each in self._trainer.findings):
