@@ -17,6 +17,7 @@ from benchmarks import (
     healthy,
     imitation,
     memory,
+    offline,
     speed_limits,
     tune,
 )
@@ -57,6 +58,10 @@ _TABLES: dict[str, Callable[[], str]] = {
     "imitation": imitation.table,
     "datasets": datasets.table,
     "estimates": estimates.table,
+    "offline_lander": offline.lander_table,
+    "offline_mujoco": offline.mujoco_table,
+    "offline_time": offline.time_table,
+    "fine_tuning": offline.fine_tuning_table,
     "limits": speed_limits.table,
     "limits_rate": speed_limits.rates,
     "games": games.table,
