@@ -239,6 +239,7 @@ def resume(
     code |= {
         "env": None if offline else resolve(code["env"], code.pop("env_kwargs"), stored["atari"]),
         "algo": algorithm,
+        "data": resuming.log_in(stored, data),
         "policies": policies if callable(policies) else stored["policies"] | dict(policies or {}),
         "self_play": resuming.self_play(stored, self_play),
         "model": model,

@@ -89,6 +89,22 @@ def test_only_an_offline_agent_is_held_without_a_log_and_taken_as_partial(tmp_pa
         train(Dial(0.5, True), "sac", init=first.agent, data=learnt_from_a_log(sounder.IQL, True)[1])
 
 
+def test_an_agent_keeps_the_columns_of_its_table_and_a_log_is_matched_to_them():
+    table = {
+        "heat": np.zeros(30),
+        "dial": ["low", "mid", "top"] * 10,
+        "pay": [0.0, 0.5, 1.0] * 10,
+        "end": [1] * 30,
+    }
+    names = {"observations": ["heat"], "actions": ["dial"], "rewards": "pay", "terminations": "end"}
+    data = sounder.Dataset(table, **names, categories={"dial": ["low", "mid", "top"]})
+    offline = sounder.train(data, "iql", steps=0, model=small(), progress=False).agent
+    reordered = sounder.Dataset(table, **names, categories={"dial": ["top", "mid", "low"]})
+    for options in ({"init": offline, "data": reordered}, {"data": data}):
+        agent = train(Dial(0.5, discrete=True), pinned("sac", lr=0.05), 600, **options).agent
+        assert (agent.columns, agent.decide({"heat": 0})) == (offline.columns, {"dial": "top"})
+
+
 def test_it_resumes_with_its_log_and_its_anchor(tmp_path):
     agent, data = learnt_from_a_log(sounder.IQL, False)
     path, env = data.save(tmp_path / "log.safetensors"), Dial(0.5)

@@ -149,10 +149,26 @@ def test_the_command_learns_from_a_file_and_repeats_a_run_from_its_config(tmp_pa
     ]
     first, second = tmp_path / "first", tmp_path / "second"
     assert main([*command, "--steps", "200", "--hidden", "16", "--lr", "0.01", "--out", str(first)]) == 0
-    assert main([*command, "--config", str(first / "config.toml"), "--out", str(second)]) == 0
+    assert main([*command[:3], "--config", str(first / "config.toml"), "--out", str(second)]) == 0
     assert (weights(sounder.load(first)) == weights(sounder.load(second))).all()
     assert sounder.load(first).act(sounder.load(first).observation_space.sample() * 0) == 1
-    assert main(["resume", str(first), "--data", *command[2:], "--steps", "300"]) == 0
+    assert main(["resume", str(first), "--steps", "300"]) == 0
+    assert (
+        main(["resume", str(first), "--data", str(log.rename(tmp_path / "moved.npz")), "--steps", "400"]) == 0
+    )
+
+
+@pytest.mark.filterwarnings("error:This is not the log")
+def test_a_file_is_read_again_by_all_the_arguments_that_it_was_read_by(tmp_path):
+    np.savez(log := tmp_path / "log.npz", obs=np.zeros(20), valve=[0.0, 0.5] * 10, reward=np.arange(20.0))
+    arguments = {
+        "actions": ["valve"],
+        "action_space": Box(-2, 2, (1,)),
+        "reward_first": True,
+        "terminations": True,
+    }
+    train(sounder.Dataset(log, **arguments), BC, 100, out=tmp_path / "run")
+    assert sounder.resume(tmp_path / "run", steps=200, progress=False).agent.action_space == Box(-2, 2, (1,))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)

@@ -15,7 +15,7 @@ from sounder._models.model import Model
 from sounder._runs import config as config_file
 from sounder._runs.files import unused_folder
 from sounder._training.config import only_log
-from sounder._training.resuming import options_in
+from sounder._training.resuming import log_in, options_in
 from sounder._training.saved_policies import Partial
 from sounder.errors import ConfigError, _unknown
 
@@ -110,7 +110,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
         model["encoder"], own = own, None
     chosen = one_model(own, model)
     sources = (
-        _log_alone(arguments, algorithm)
+        _log_alone(arguments, algorithm, config)
         if isinstance(algorithm, Offline)
         else _env_and_log(arguments, config)
     )
@@ -144,14 +144,17 @@ def _env_and_log(arguments: argparse.Namespace, config: dict[str, Any]) -> dict[
         raise ConfigError(
             f"{arguments.config} is for a run that also learns from a log. Name it again: --data."
         )
-    return {"env": source, "data": log_flags.dataset(arguments.data or config.get("data"), arguments)}
+    return {
+        "env": source,
+        "data": log_in(config, log_flags.dataset(arguments.data or config.get("data"), arguments)),
+    }
 
 
-def _log_alone(arguments: argparse.Namespace, algorithm: Offline) -> dict[str, Any]:
+def _log_alone(arguments: argparse.Namespace, algorithm: Offline, config: dict[str, Any]) -> dict[str, Any]:
     from sounder._data.dataset import as_dataset
 
     log = only_log(algorithm, log_flags.dataset(arguments.env, arguments), arguments.data)
-    return {"env": as_dataset(log), "env_kwargs": flags.env_kwargs(arguments)}
+    return {"env": as_dataset(log_in(config, log)), "env_kwargs": flags.env_kwargs(arguments)}
 
 
 def one_model(own: Any, settings: dict[str, Any]) -> Any:

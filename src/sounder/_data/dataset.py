@@ -3,6 +3,8 @@
 import copy
 import datetime
 import hashlib
+import inspect
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,6 +28,7 @@ from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
 _EXAMPLES = 4
+_SPACES = "observation_space", "action_space"
 
 
 class Dataset:
@@ -48,6 +51,8 @@ class Dataset:
     """What a run calls it: the name of its file, if it was read from one."""
     path: Path | None = None
     """The file or folder from which `Dataset(path)` gives these steps again, if there is one."""
+    _origin: tuple[Path, dict[str, Any]] | None = None
+    """The file that it was read from and how, as `read_again` takes them."""
 
     def __init__(
         self,
@@ -101,7 +106,7 @@ class Dataset:
         if sources.is_path(source) and not options.parts and options == Options():
             self.path = Path(source).expanduser()
         if sources.is_path(source):
-            self.name = Path(source).name
+            self.name, self._origin = Path(source).name, (Path(source).expanduser(), _arguments_of(options))
 
     @classmethod
     def _of(cls, loaded: Loaded) -> "Dataset":
@@ -166,7 +171,7 @@ class Dataset:
         with files.writing(file):
             file.parent.mkdir(parents=True, exist_ok=True)
         saving.write(file, *self._loaded)
-        self.path = file
+        self.path, self._origin = file, None
         return file
 
     def __str__(self) -> str:
@@ -240,6 +245,24 @@ def as_dataset(
     data = copy.copy(given)
     data._interface = loading.in_spaces(given._loaded, observation_space, action_space)
     return data
+
+
+def read_again(path: Any, arguments: Mapping[str, Any]) -> Dataset:
+    """Return the log in a file, read by the arguments that a config holds."""
+    schema.require_known("argument of Dataset", arguments, [*inspect.signature(Dataset).parameters][1:])
+    try:
+        built = {name: structure.build(json.loads(arguments[name])) for name in _SPACES if name in arguments}
+    except (ValueError, TypeError, LookupError) as error:
+        raise ConfigError(f"A space in data_kwargs is damaged: {error!r}.") from None
+    return Dataset(path, **{**arguments, **built})
+
+
+def _arguments_of(options: Options) -> dict[str, Any]:
+    """Return the arguments of `Dataset` that were given, with each space as text."""
+    usual = vars(Options())
+    given = {name: value for name, value in vars(options).items() if name == "parts" or value != usual[name]}
+    described = {name: json.dumps(structure.describe(given[name])) for name in _SPACES if name in given}
+    return given.pop("parts", {}) | given | described
 
 
 def _nested(space: spaces.Space, leaves: Leaves) -> Any:

@@ -20,7 +20,7 @@ from sounder._runs import checkpoints, files
 from sounder._version import __version__
 from sounder.errors import CheckpointError, ConfigError
 
-TABLES = ("algo", "model", "atari", "env_kwargs", "policies", "self_play", "code", "versions")
+TABLES = ("algo", "model", "atari", "env_kwargs", "data_kwargs", "policies", "self_play", "code", "versions")
 _EVAL_KWARGS = "eval_env_kwargs"
 """Empty, this table means no arguments. Absent, it means those of the training environment."""
 _RECORDED_PACKAGES = ("gymnasium", "numpy", "numba", "torch", "mujoco", "ale_py", "ray")

@@ -59,6 +59,22 @@ def places(space: spaces.Space, columns: Sequence[Column]) -> list[tuple[Path, A
     return result
 
 
+def can_name(space: spaces.Space, columns: Sequence[Column]) -> bool:
+    """Return whether the columns fill the space, and a column of categories has one for each of its options."""
+    try:
+        filled = places(space, columns)
+    except Malformed:
+        return False
+    return all(
+        not column["categories"] or len(column["categories"]) == options
+        for _, leaf, own in filled
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+        for column, options in zip(
+            own, np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec), strict=False
+        )
+    )
+
+
 def to_leaves(
     space: spaces.Space, columns: Sequence[Column], values: Mapping[str, np.ndarray]
 ) -> dict[Path, np.ndarray]:

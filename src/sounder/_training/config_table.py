@@ -19,12 +19,13 @@ def config_table(plan: Plan) -> dict[str, Any]:
     for name, env in (("env", config.source), ("eval_env", _other_eval_source(config))):
         if env is not None and env is not NO_ENV:
             (code if env.is_code else envs)[name] = env.name
-    if plan.data is not None and config.teacher is None:
-        # A log that a path alone does not give is asked for on resume, as the user's code is.
-        path = plan.data.path
-        (envs if path else code)["data"] = (
-            str(path.resolve()) if path else f"{plan.data.name}, {plan.data._digest()}"
-        )
+    data_kwargs: dict[str, Any] = {}
+    if (data := plan.data) is not None and config.teacher is None:
+        path, reading = data._origin or (data.path, {})
+        if path and is_plain(reading):
+            envs["data"], data_kwargs = str(path.resolve()), reading
+        else:  # It is asked for on resume, as the user's code is.
+            code["data"] = f"{data.name}, {data._digest()}"
     arguments = {"env_kwargs": config.source.kwargs}
     if config.eval_source and config.eval_kwargs is not None:
         arguments["eval_env_kwargs"] = config.eval_source.kwargs
@@ -47,6 +48,7 @@ def config_table(plan: Plan) -> dict[str, Any]:
         "model": model,
         "atari": config.source.atari_options,
         **{name: kwargs for name, kwargs in arguments.items() if name not in code},
+        "data_kwargs": data_kwargs,
         "code": code,
     }
     return envs | vars(plan.options) | tables

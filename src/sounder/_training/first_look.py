@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
 from sounder._envs.base import Placement
@@ -11,8 +11,11 @@ from sounder._envs.source import Source
 from sounder._models.architecture import has_own_module
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive
+from sounder._specs import columns
 from sounder._specs.interface import Interface
+from sounder._training import inheriting
 from sounder._training.config import Config
+from sounder._training.saved_policies import SavedPolicies
 from sounder._workers import open_pool
 from sounder._workers.pool import Lost
 from sounder.errors import EnvError, WorkerError
@@ -68,6 +71,19 @@ def read_log(config: Config, interface: Interface | None) -> "Dataset | None":
     if config.eval_source:
         return as_dataset(config.data, None, look_at(config.eval_source, config).interfaces[0].actions.space)
     return as_dataset(config.data)
+
+
+def columns_for(interface: Interface, start: SavedPolicies | None, data: "Dataset | None") -> dict[str, Any]:
+    """Return the columns of the saved agent's table, or else of the log's, that can name these spaces."""
+    if data is not None and not interface.columns:
+        from sounder._data.reading.loading import warn_of_guessed_order
+
+        warn_of_guessed_order(data._loaded, interface, ["observation", "action"])
+    named = data._interface.columns if data is not None else {}
+    if start:
+        named = named | inheriting.architecture_of(start.first).interface.columns
+    spaces = {"observation": interface.observations.space, "action": interface.actions.space}
+    return {role: own for role, own in named.items() if columns.can_name(spaces[role], own)}
 
 
 def is_erratic(data: "Dataset | None") -> bool:

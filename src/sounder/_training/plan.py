@@ -98,9 +98,16 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
     teams = [[mapping.agents[place] for place in places] for places in mapping.policies.values()]
     if checkpoint:
         resuming.require_teams(checkpoint, teams)
+    columns = {} if probe.is_game else first_look.columns_for(probe.interfaces[0], start, data)
     policies = [
         PolicySpec(
-            config, algorithm, mapping, name, _view(config, probe, places), own, resumed=bool(checkpoint)
+            config,
+            algorithm,
+            mapping,
+            name,
+            _view(config, probe, places, columns),
+            own,
+            resumed=bool(checkpoint),
         )
         for (name, places), own in zip(mapping.policies.items(), starts.for_teams(start, teams), strict=True)
     ]
@@ -126,10 +133,11 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
     )
 
 
-def _view(config: Config, probe: Probe, places: Sequence[int]) -> PolicyView:
-    """Return what the policy of these agents sees, with the costs that the run reads."""
+def _view(config: Config, probe: Probe, places: Sequence[int], columns: dict[str, Any]) -> PolicyView:
+    """Return what the policy of these agents sees, with the costs that the run reads and a table's columns."""
     view, measure = probe.for_policy(places), Measure.of(vars(config.options))
-    return view._replace(interface=replace(view.interface, limits=dict(measure.limits), costs=measure.costs))
+    interface = replace(view.interface, limits=dict(measure.limits), costs=measure.costs, columns=columns)
+    return view._replace(interface=interface)
 
 
 def _fingerprints(config: Config) -> list[Fingerprint]:

@@ -1,6 +1,8 @@
 """The settings of a resumed run: those it had, under those given now."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from sounder._algorithms import registry
@@ -26,6 +28,17 @@ BEFORE_A_SETTING = {
 def options_in(config: Mapping[str, Any]) -> dict[str, Any]:
     others = (*TABLES, "env", "data", "eval_env", "eval_env_kwargs")
     return {name: value for name, value in config.items() if name not in others}
+
+
+def log_in(config: Mapping[str, Any], given: Any) -> Any:
+    """Return the given log, or else the config's. A file of the same kind as that is read by the same arguments."""
+    log = config.get("data") if given is None else given
+    if not (config["data_kwargs"] and isinstance(log, str | os.PathLike)):
+        return log
+    from sounder._data.dataset import read_again
+
+    is_alike = Path(log).suffix.lower() == Path(config.get("data", log)).suffix.lower()
+    return read_again(log, config["data_kwargs"]) if is_alike else log
 
 
 def require_code(config: Mapping[str, Any], given: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
