@@ -48,6 +48,10 @@ class Trajectories:
     """The piece is the first of its episode that the log holds."""
     begins: np.ndarray
     """The piece's first observation is its episode's first."""
+    times: np.ndarray
+    """How many steps of its episode came before it, in the log or not; or -1 if that is unknown."""
+    spans: np.ndarray
+    """How many steps its episode had, with those that are missing from the log."""
 
     @property
     def steps(self) -> int:

@@ -39,9 +39,12 @@ class Script:
                 ) from None
         return twin
 
-    def act(self, observation: Any, legal: np.ndarray, layout: ActionLayout) -> np.ndarray:
+    def ask(self, observation: Any, legal: np.ndarray) -> Any:
         masked = self._always_masked or (self._takes_mask and not legal.all())
-        action = self._function(observation, **{"mask": legal.copy()} if masked else {})
+        return self._function(observation, **{"mask": legal.copy()} if masked else {})
+
+    def act(self, observation: Any, legal: np.ndarray, layout: ActionLayout) -> np.ndarray:
+        action = self.ask(observation, legal)
         try:
             return layout.encode(action)
         except Malformed as error:

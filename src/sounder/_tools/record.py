@@ -164,4 +164,6 @@ class _Episode:
             terminated=rows["terminated"][steps - 1 : steps],
             opens=yes,
             begins=yes,
+            times=np.array([0]),
+            spans=np.array([steps]),
         )

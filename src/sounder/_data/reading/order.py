@@ -13,6 +13,8 @@ _USUAL, _NEARLY = 0.6, 0.1
 """A clock is regular if this share of its intervals is so near to their median."""
 _GAP_IF_REGULAR, _GAP = 1.5, 20.0
 """An interval of more than so many medians is a gap."""
+_MOST_LOST = 10
+"""A gap of more steps than this is taken for a pause of the plant, and a shorter one for rows that were lost."""
 
 
 class Order(NamedTuple):
@@ -22,6 +24,8 @@ class Order(NamedTuple):
     opens: np.ndarray
     """The episode's name or the clock shows that this row is an episode's first."""
     after_gap: np.ndarray
+    missing: np.ndarray | None = None
+    """For each gap, the steps that seem to have been lost in it."""
 
 
 def order_of(rows: Rows, closes: np.ndarray, max_gap: float | None) -> Order:
@@ -48,7 +52,7 @@ def _by_time(
     rows: Rows, clock: Clock, by_name: Order, closes: np.ndarray, max_gap: float | None
 ) -> Order | None:
     """Return None if a column that only might have been the time turns out not to be."""
-    order, opens, after_gap = by_name
+    order, opens, after_gap, _ = by_name
     times = take(clock.values, order)
     goes_on = ~opens[1:] & ~take(closes, order)[:-1]
     if clock.is_time_of_day:
@@ -78,9 +82,10 @@ def _by_time(
         if not (is_regular := _is_regular(usual)) and not clock.is_sure:
             return None
         max_gap = float(np.median(usual)) * (_GAP_IF_REGULAR if is_regular else _GAP)
-    if max_gap is not None:
-        after_gap = np.append(False, (intervals > max_gap) & goes_on)
-    return Order(order, opens, after_gap)
+    if max_gap is None or not (is_gap := (intervals > max_gap) & goes_on).any():
+        return Order(order, opens, after_gap)
+    missing = np.rint(intervals[is_gap] / np.median(intervals[goes_on][:1_000_000])).astype(int) - 1
+    return Order(order, opens, np.append(False, is_gap), np.where(missing > _MOST_LOST, 0, missing.clip(0)))
 
 
 def _is_regular(intervals: np.ndarray) -> bool:

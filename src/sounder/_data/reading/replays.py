@@ -81,18 +81,21 @@ def _trajectories(
     layout, actions = interface.actions, replay["actions", steps]
     observations, masks = _observed(replay, interface, before)
     finals, final_masks = _observed(replay, interface, lasts)
+    lengths, begins = np.diff(firsts, append=len(steps)), replay["kind", before[firsts]] == START
     return Trajectories(
         observations=observations,
         actions=structure.flattened(layout.space, layout.batched(actions, layout.env_actions(actions))),
         rewards=replay["rewards", steps],
         masks=masks,
-        lengths=np.diff(firsts, append=len(steps)),
+        lengths=lengths,
         finals=finals,
         final_masks=final_masks,
         final_known=np.ones(len(firsts), bool),
         terminated=replay["terminated", lasts],
         opens=np.ones(len(firsts), bool),
-        begins=replay["kind", before[firsts]] == START,
+        begins=begins,
+        times=np.where(begins, 0, -1),
+        spans=lengths,
     )
 
 

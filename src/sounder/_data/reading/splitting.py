@@ -39,7 +39,8 @@ def split(rows: Rows, options: Options) -> Split:
         ends |= False if flags is None else flags
     no_action = not_finite([*rows.actions.values()])
     starts_next = False if rows.starts is None else np.roll(rows.starts, -1)
-    order, opens, breaks = order_of(rows, ends | no_action | starts_next, options.max_gap)
+    order, opens, breaks, missing = order_of(rows, ends | no_action | starts_next, options.max_gap)
+    gaps = np.flatnonzero(breaks if missing is not None else [])
     ends, no_action = take(ends, order), take(no_action, order)
     # A row without an action that follows a flag holds that episode's last observation.
     opens[1:] |= (ends[:-1] & ~no_action[1:]) | (np.append(False, ends[:-2]) & no_action[:-1])[: steps - 1]
@@ -104,6 +105,8 @@ def split(rows: Rows, options: Options) -> Split:
         is_theirs = (known if extra and is_for_each_observation else closed) & final_masks.any(1)
         final_masks[~is_theirs] = True
         masks = take(masks, seen if is_for_each_observation else acted)
+    is_ordered = not is_shuffled or (rows.episodes is not None and rows.clock is not None)
+    times, spans = _times_and_spans(firsts, opens, no_step, gaps, missing)
     pieces = Trajectories(
         observations=take(rows.observations, seen),
         actions=take(rows.actions, acted),
@@ -115,9 +118,27 @@ def split(rows: Rows, options: Options) -> Split:
         final_known=known,
         terminated=terminated,
         opens=np.diff(episodes, prepend=0) > 0,
-        begins=opens[firsts] & (not is_shuffled or (rows.episodes is not None and rows.clock is not None)),
+        begins=opens[firsts] & is_ordered,
+        times=np.where(is_ordered, times, -1),
+        spans=spans,
     )
     return Split(pieces, acted, done & (not options.demonstrations))
+
+
+def _times_and_spans(
+    firsts: np.ndarray, opens: np.ndarray, no_step: np.ndarray, gaps: np.ndarray, missing: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each piece's time in its episode, and that episode's steps. So many are `missing` before the `gaps`."""
+    edges, lost = (
+        np.append(np.flatnonzero(opens), len(opens)),
+        np.cumsum([0, *(() if missing is None else missing)]),
+    )
+    episodes = np.searchsorted(edges, firsts, side="right") - 1
+    opening, closing = edges[episodes], edges[episodes + 1] - 1
+    start, first, last = (
+        x + lost[np.searchsorted(gaps, x, side="right")] for x in (opening, firsts, closing)
+    )
+    return first - start, last - start + 1 - no_step[closing]
 
 
 def terminated_among(steps: Trajectories, done: np.ndarray) -> np.ndarray:

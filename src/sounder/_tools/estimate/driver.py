@@ -17,7 +17,8 @@ from sounder._tools import interval
 from sounder._tools.estimate.exposure import Exposure, exposure_of, why_unknown
 from sounder._tools.estimate.fitted_q import FittedQ
 from sounder._tools.estimate.horizon import Horizon, horizon_of
-from sounder._tools.estimate.support import support_of
+from sounder._tools.estimate.residuals import local_bias, rare_events
+from sounder._tools.estimate.support import Support, support_of
 from sounder._tools.estimate.transitions import Transitions, transitions_of
 from sounder.errors import ConfigError
 
@@ -85,21 +86,27 @@ def estimate(
         result = Estimate(math.nan, -math.inf, math.inf, coverage, reason)
         warnings.warn(str(result), stacklevel=2)
         return result
-    mean, margin = _return(log, exposure, horizon, gamma, rng)
+    mean, margin = _return(log, support, exposure, horizon, gamma, rng)
     return Estimate(mean, mean - margin, mean + margin, coverage)
 
 
 def _return(
-    log: Transitions, exposure: Exposure, horizon: Horizon, gamma: float, rng: np.random.Generator
+    log: Transitions,
+    support: Support,
+    exposure: Exposure,
+    horizon: Horizon,
+    gamma: float,
+    rng: np.random.Generator,
 ) -> tuple[float, float]:
     """Return the mean of several fits, each to a resampled log, and the half width of its interval."""
     critic, blocks = FittedQ(log, log.rewards[:, None], horizon, gamma), log.blocks
-    fits, surprises = [], []
+    fits, surprises, residuals = [], [], np.zeros(len(blocks))
     for _ in range(_FITS):
         weights = rng.exponential(size=blocks.max() + 1)[blocks]
         critic.fit(rng.choice(log.steps, _DRAWS_FOR_A_STEP * len(blocks), p=weights / weights.sum()), rng)
         fits.append(critic.sums(log.starts)[:, 0])
         surprises.append(np.quantile(np.abs(critic.surprises()), _LARGE_SURPRISE))
+        residuals += critic.residuals() / _FITS
     returns = critic.within(sums := np.array(fits), horizon.limits)
     # Averaging does not remove the log's luck, which the fits share, so their whole spread counts.
     of_fits = interval.t_quantile(_FITS - 1) * returns.mean(1).std(ddof=1) * math.sqrt(1 + 1 / _FITS)
@@ -108,6 +115,9 @@ def _return(
     of_guesses = (exposure.unsupported + exposure.at_the_edge) * np.mean(surprises)
     of_method = critic.blur(sums, horizon.limits) + _PRECISION * critic.scale
     of_method += _SHRINKAGE * abs(from_starts.mean - log.own_return(gamma, horizon.longest))
+    of_method += exposure.steps * (
+        local_bias(residuals[log.nearest(rng)]) + rare_events(residuals, support.alike)
+    )
     if not horizon.is_known:
         of_method += abs(from_starts.mean - critic.within(sums, horizon.limits / 2).mean())
     return from_starts.mean, float(math.hypot(of_fits, from_starts.margin or 0) + of_guesses + of_method)

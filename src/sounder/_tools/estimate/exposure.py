@@ -25,6 +25,7 @@ class Exposure(NamedTuple):
     unsupported: float
     unheard_of: float
     at_the_edge: float
+    """Only those count that are more than the log has itself."""
     outlasting: float
     """The share of its episodes that are still under way near the horizon."""
 
@@ -40,9 +41,11 @@ def exposure_of(
     counter.fit(log.steps, rng)
     sums = counter.sums(log.starts).mean(0)
     later = counter.within(sums, horizon.limits if horizon.is_the_clock else horizon.limits - 1)
-    steps, *others = (flags[log.starts].mean(0) + gamma * later).tolist()
+    steps, unsupported, unheard_of, at_the_edge = (flags[log.starts].mean(0) + gamma * later).tolist()
+    at_the_edge = max(0.0, at_the_edge - steps * float(support.at_the_edge[log.steps].mean()))
     last_quarter = counter.within(sums[0], horizon.longest) - counter.within(sums[0], 0.75 * horizon.longest)
-    return Exposure._make([steps, *others, min(4 * float(last_quarter), steps) / horizon.longest])
+    outlasting = min(4 * float(last_quarter), steps) / horizon.longest
+    return Exposure(steps, unsupported, unheard_of, at_the_edge, outlasting)
 
 
 def why_unknown(log: Transitions, support: Support, exposure: Exposure, horizon: Horizon) -> str | None:
@@ -68,7 +71,7 @@ def why_unknown(log: Transitions, support: Support, exposure: Exposure, horizon:
 
 
 def _ends_with_a_payment(log: Transitions) -> bool:
-    lasts = np.unique(log.ends) - 1
+    lasts = np.unique(log.ends[log.steps]) - 1
     cut, others = log.rewards[lasts[log.goes_on[lasts]]], log.rewards[np.setdiff1d(log.steps, lasts)]
     if len(cut) < 2 or len(others) < 2:
         return False

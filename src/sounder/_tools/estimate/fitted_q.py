@@ -98,6 +98,11 @@ class FittedQ:
         changes = self._backup(self._values("next")) - self._values("chosen")
         return self._network.compute(changes, self._tables, self._sample)[:, 0, -1]
 
+    def residuals(self) -> np.ndarray:
+        """Return for each of the log's steps by how much the first kind of sum is fitted too low."""
+        errors = (self._backup(self._values("next")) - self._values("taken"))[:, 0, -1]
+        return self._network.compute(errors, self._tables, self._log.steps)
+
     def _values(self, table: str, target: bool = False) -> Tensor:
         return self._network(table, target).reshape(-1, *self._scale.shape) * self._scale + self._centre
 

@@ -11,7 +11,7 @@ _MOST_STEPS = 5000
 """Values reach one step further with each iteration, so the time of a fit grows with the horizon."""
 _HORIZONS_THAT_COUNT = 10
 """After so many times `1 / (1 - gamma)` steps, a reward counts for next to nothing."""
-_NEARLY_ALL, _BEYOND = 0.8, 4
+_NEARLY_ALL, _BEYOND, _ENOUGH_STEPS = 0.8, 4, 500
 
 
 class Horizon(NamedTuple):
@@ -36,7 +36,7 @@ def horizon_of(data: Dataset, gamma: float, max_steps: int | None) -> Horizon:
     if gamma < 1 and (counted := int(_HORIZONS_THAT_COUNT / (1 - gamma))) < horizon.longest:
         horizon = Horizon(horizon.limits.clip(max=counted), clock=horizon.clock)
     if not horizon.is_known:
-        horizon = horizon._replace(limits=horizon.limits.clip(max=max(_MOST_STEPS, data.lengths.max())))
+        horizon = horizon._replace(limits=horizon.limits.clip(max=max(_MOST_STEPS, data._steps.spans.max())))
     if horizon.longest > _MOST_STEPS:
         raise ConfigError(
             f"Episodes last up to {horizon.longest:,} steps, and estimate looks at most {_MOST_STEPS:,} ahead. Ask for "
@@ -46,23 +46,25 @@ def horizon_of(data: Dataset, gamma: float, max_steps: int | None) -> Horizon:
 
 
 def _given(data: Dataset, max_steps: int) -> Horizon:
+    """Under a clock, later steps are left out if the earlier ones are enough, since they may obey other rules."""
     if (clock := _shown_by(data).clock) is None or max_steps <= clock:
-        return Horizon(np.array([max_steps]), clock=clock)
-    if data._steps.terminated[data._steps.lengths == clock].any():
+        is_enough = clock and data.episodes * max_steps >= _ENOUGH_STEPS
+        return Horizon(np.array([max_steps]), clock=max_steps if is_enough else clock)
+    if data._steps.terminated[data._steps.spans == clock].any():
         return Horizon(np.array([clock]), clock=clock)
     return Horizon(np.array([max_steps]))
 
 
 def _shown_by(data: Dataset) -> Horizon:
-    steps, lengths = data._steps, data.lengths
+    steps, lengths = data._steps, data._steps.spans[data._steps.opens]
     longest, is_cut = int(lengths.max()), ~steps.terminated[np.append(steps.opens[1:], True)]
-    is_longest, whole = lengths == longest, np.count_nonzero(steps.begins & (steps.lengths == longest))
+    is_longest, in_longest = (
+        lengths == longest,
+        steps.lengths[(steps.times >= 0) & (steps.spans == longest)].sum(),
+    )
     is_a_limit = is_cut[is_longest].any()
-    if (
-        whole > 1
-        and whole * longest >= _NEARLY_ALL * len(data)
-        and (is_a_limit or is_longest.mean() >= _NEARLY_ALL)
-    ):
+    is_usual = in_longest > longest and in_longest >= _NEARLY_ALL * len(data)
+    if is_usual and (is_a_limit or is_longest.mean() >= _NEARLY_ALL):
         return Horizon(np.array([longest]), clock=longest)
     if is_cut.mean() >= 0.5 and lengths[is_cut & is_longest].sum() < lengths[is_cut].sum() / 2:
         return Horizon(lengths[is_cut])

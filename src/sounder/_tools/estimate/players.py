@@ -12,6 +12,8 @@ from sounder._data.episodes import allows, within_bounds
 from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure
 from sounder._specs.interface import Interface
+from sounder._specs.structure import Malformed
+from sounder._tools.estimate import table_terms
 from sounder.errors import ConfigError
 
 _AT_ONCE = 4096
@@ -91,7 +93,11 @@ def ask_function(function: Callable[..., Any], interface: Interface, seen: Seen,
         script.reset()
         for row in range(first, first + length + 1):
             observation = structure.assemble(observed.space, (leaf[row] for leaf in leaves))
-            actions[row] = script.act(observation, legal[row], layout)
+            action = script.ask(table_terms.as_row(observation, interface), legal[row])
+            try:
+                actions[row] = layout.encode(table_terms.as_member(action, interface))
+            except Malformed as error:
+                raise ConfigError(f"Your function did not give an action: {error}.") from None
     if not allows(legal, actions, layout).all():
         raise ConfigError("Your function chose an action that the mask forbids. Give it a parameter `mask`.")
     actions = within_bounds(actions, layout) if is_bounded else actions

@@ -21,16 +21,20 @@ _SELDOM, _SELDOM_OF_CHANCE = 0.01, 0.2
 _UPDATES, _AT_ONCE = 2000, 2**14
 _OUTERMOST, _BEYOND = 0.02, 0.1
 """The edge of a log is so many deviations beyond where all but this share of its episodes stay."""
+_MOST_AT_THE_EDGE = 0.01
+"""It moves further out if it would hold more than this share of the steps, as with short episodes or many sensors."""
 
 
 class Support(NamedTuple):
-    """Each has a flag for each row."""
+    """Each array has a flag for each row."""
 
     supported: np.ndarray
     unheard_of: np.ndarray
     """The log takes no such action anywhere."""
     at_the_edge: np.ndarray
     """The observation is among the log's most extreme, so little is known of what lies beyond it."""
+    alike: int
+    """The number of steps at which the log acts like the player, in that respect in which it does so least."""
 
 
 class _Axis(NamedTuple):
@@ -66,7 +70,8 @@ def support_of(log: Transitions, rng: np.random.Generator) -> Support:
             near = axis.near(rows) & occurring
             heard_of[rows] &= near.any(1)
             supported[rows] &= (own * near).sum(1) >= min(_SELDOM, _SELDOM_OF_CHANCE / axis.size)
-    return Support(supported, ~heard_of, _at_the_edge(log))
+    alike = min(np.count_nonzero(np.abs(x.taken - x.chosen)[log.steps] <= x.reach) for x in axes)
+    return Support(supported, ~heard_of, _at_the_edge(log), int(alike))
 
 
 def _choices(log: Transitions) -> list[_Axis]:
@@ -97,4 +102,5 @@ def _at_the_edge(log: Transitions) -> np.ndarray:
     firsts, seen = np.flatnonzero(np.diff(log.blocks, prepend=-1)), log.observations[log.steps]
     low = np.quantile(np.minimum.reduceat(seen, firsts), _OUTERMOST, axis=0)
     high = np.quantile(np.maximum.reduceat(seen, firsts), 1 - _OUTERMOST, axis=0)
-    return ((log.observations < low - _BEYOND) | (log.observations > high + _BEYOND)).any(1)
+    beyond = np.maximum(low - log.observations, log.observations - high).max(1)
+    return beyond > max(_BEYOND, np.quantile(beyond[log.steps], 1 - _MOST_AT_THE_EDGE))

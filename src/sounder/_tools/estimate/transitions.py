@@ -37,7 +37,7 @@ class Transitions:
     goes_on: np.ndarray
     """`[row]`: the step has a future."""
     ends: np.ndarray
-    """`[row]`: the last row of its piece."""
+    """`[row]`: the last row of its piece, or that at which the clock runs out."""
     steps: np.ndarray
     """The rows whose reward is known, and what followed too."""
     starts: np.ndarray
@@ -48,6 +48,14 @@ class Transitions:
         """A number for each of the `steps`, which those of one episode share unless the log has only a few."""
         place = np.arange(len(self.steps)) * _LEAST_BLOCKS // len(self.steps)
         return np.unique(self.ends[self.steps] * _LEAST_BLOCKS + place, return_inverse=True)[1]
+
+    def nearest(self, rng: np.random.Generator) -> np.ndarray:
+        """Return places among the `steps` at which the log chose as the player would, the nearest in numbers first."""
+        choices, places = len(self.layout.sizes), rng.permutation(len(self.steps))
+        taken, chosen = self.taken[self.steps[places]], self.chosen[self.steps[places]]
+        is_same = (taken == chosen)[:, :choices].all(1)
+        apart = (_standardised(taken, taken) - _standardised(chosen, taken))[is_same, choices:]
+        return places[is_same][np.argsort(np.square(apart).sum(1), kind="stable")]
 
     def own_return(self, gamma: float, steps: int) -> float:
         """Return the mean of what the log itself earned in so many `steps` from a start."""
@@ -78,16 +86,15 @@ def transitions_of(
     seen = logged if interface is own else _seen(data, interface, pieces)
     answers = _ask(player, data, seen, deterministic, rng)
 
-    terminated, known, begins = (
-        vars(data._steps)[x][pieces] for x in ("terminated", "final_known", "begins")
-    )
-    finals, times = (
-        seen.firsts + seen.lengths,
-        np.arange(len(seen.rewards)) - seen.firsts.repeat(seen.lengths + 1),
-    )
-    goes_on, is_step = np.ones(len(times), bool), np.isfinite(seen.rewards)
-    goes_on[finals - 1] = ~terminated & (seen.lengths != clock)
-    is_step[finals - 1] &= known | ~goes_on[finals - 1]
+    own_pieces = {
+        name: vars(data._steps)[name][pieces] for name in ("terminated", "final_known", "begins", "times")
+    }
+    finals, rows = seen.firsts + seen.lengths, np.arange(len(seen.rewards))
+    times = rows + (own_pieces["times"] - seen.firsts).repeat(seen.lengths + 1)
+    left = (clock or len(data) + times.max() + 1) - times
+    goes_on, is_step = left != 1, np.isfinite(seen.rewards) & (left > 0)
+    goes_on[finals - 1] &= ~own_pieces["terminated"]
+    is_step[finals - 1] &= own_pieces["final_known"] | ~goes_on[finals - 1]
     if not len(steps := np.flatnonzero(is_step)):
         raise ConfigError("The log has no step whose reward and next observation are both known.")
     observations = np.concatenate([logged.features, logged.pixels], 1, dtype=np.float32)
@@ -100,9 +107,9 @@ def transitions_of(
         chosen=answers.actions,
         rewards=np.nan_to_num(seen.rewards),
         goes_on=goes_on,
-        ends=finals.repeat(seen.lengths + 1),
+        ends=np.minimum(finals.repeat(seen.lengths + 1), rows + left.clip(1)),
         steps=steps,
-        starts=seen.firsts[begins],
+        starts=seen.firsts[own_pieces["begins"]],
     )
 
 
@@ -122,7 +129,7 @@ def _sampled(data: Dataset, most: int, clock: int | None, rng: np.random.Generat
             "The log does not show where any episode begins, as its steps are shuffled. Give it in order, or with "
             "columns for the episode and the time."
         )
-    order = rng.permutation(np.flatnonzero(steps.begins | (clock is None)))
+    order = rng.permutation(np.flatnonzero((steps.times >= 0) | (clock is None)))
     order = np.roll(order, -steps.begins[order].argmax())
     pieces = np.zeros(len(steps.lengths), bool)
     pieces[order[steps.lengths[order].cumsum() - steps.lengths[order] < most]] = True
