@@ -4,12 +4,15 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box
 
 import sounder
 from sounder._cli import main
+from sounder._tools.estimate.exposure import exposure_of, why_unknown
 from sounder._tools.estimate.horizon import horizon_of
+from sounder._tools.estimate.support import support_of
 from sounder._tools.estimate.transitions import transitions_of
 from sounder.errors import ConfigError
 
@@ -114,6 +117,88 @@ def test_an_agent_with_memory_is_estimated_as_it_would_be_evaluated():
     data = sounder.record(agent, env, episodes=300, max_steps=5, deterministic=False)
     truth = sounder.evaluate(agent, env, episodes=500, max_steps=5, seed=1000).mean
     assert_holds(sounder.estimate(agent, data), truth, 0.3 * abs(truth))
+
+
+def without_dynamics(actions, rewards, length=10, sensors=2):
+    sensed = np.random.default_rng(1).normal(size=(len(rewards), sensors))
+    return {
+        "obs": sensed,
+        "actions": actions,
+        "rewards": rewards,
+        "episodes": np.arange(len(rewards)) // length,
+    }
+
+
+def test_the_interval_holds_just_under_a_cliff():
+    actions = np.random.default_rng(0).uniform(-1, 1, 3000)
+    log = without_dynamics(actions[:, None], np.where(actions > 0.5, -5, 2 * actions))
+    assert_holds(sounder.estimate(lambda _: [0.49], log), 9.8, 120)
+
+
+def test_the_interval_allows_for_more_of_a_rare_failure_than_the_log_happened_to_have():
+    actions, failures = np.arange(3000) % 10 == 3, np.arange(3000) == 1000  # None came after the rare action.
+    guess = sounder.estimate(lambda _: 1, without_dynamics(actions * 1, 1 + actions / 2 - 100 * failures))
+    assert_holds(guess, 10 * (1.5 - 100 * 2 / 300), 40)
+
+
+@pytest.mark.parametrize(("length", "sensors"), [(1, 2), (5, 12)])
+def test_the_extremes_of_short_episodes_are_not_taken_for_the_edge_of_the_log(length, sensors):
+    rng, actions = np.random.default_rng(0), np.arange(2000) % 2
+    data = sounder.Dataset(without_dynamics(actions, actions * 1.0, length, sensors))
+    horizon = horizon_of(data, 1.0, None)
+    support = support_of(log := transitions_of("random", data, horizon.clock, True, rng), rng)
+    assert why_unknown(log, support, exposure_of(log, support, horizon, 1.0, rng), horizon) is None
+
+
+TABLE = pd.DataFrame(
+    {
+        "batch": np.arange(60) // 10,
+        "step": np.arange(60) % 10,
+        "heat": np.arange(60.0),
+        "shift": ["night", "day", "day"] * 20,
+        "valve": ["open", "shut"] * 30,
+        "profit": 1.0,
+    }
+)
+NAMED = {"actions": ["valve"], "rewards": "profit", "episodes": "batch"}
+
+
+@pytest.mark.parametrize(
+    ("observations", "rule"),
+    [
+        (["heat", "shift"], lambda row: "open" if row["shift"] == "day" else "shut"),
+        (["heat", "shift"], lambda row: {"valve": "shut" if row["shift"] != "Day" else "Open"}),
+        (["heat", "shift"], lambda row: 0 if row["shift"] == 0 else 1),
+        (["shift"], lambda shift: ["open", "shut"][shift]),
+        (["step", "heat"], lambda row: "open" if row["heat"] % 3 and row[1] % 3 else "shut"),
+    ],
+)
+def test_a_rule_may_use_the_names_and_the_text_of_a_table(observations, rule):
+    data = sounder.Dataset(TABLE, observations=observations, **NAMED)
+    log = transitions_of(rule, data, 10, True, np.random.default_rng(0))
+    assert log.chosen[log.steps, 0].tolist() == (TABLE["shift"] == "night").tolist()
+
+
+def test_missing_rows_count_towards_the_time_and_later_steps_than_asked_for_are_left_out():
+    holed = TABLE.assign(heat=TABLE.heat.mask(TABLE.index % 7 == 2)).drop(index=[14, 15])
+    data = sounder.Dataset(holed, observations=["heat"], **NAMED, skip_empty=True)
+    horizon = horizon_of(data, 1.0, None)
+    assert (horizon.limits.tolist(), horizon.clock) == ([10], 10)
+    assert data._steps.times.tolist() == [x % 10 for x in data.observations[data._steps.firsts, 0]]
+    data = tank(anything)
+    log = transitions_of("random", data, horizon_of(data, 1.0, 3).clock, True, np.random.default_rng(0))
+    assert log.goes_on[log.steps].tolist() == [True, True, False] * 300
+
+
+def test_exports_say_what_the_columns_and_the_codes_are(tmp_path):
+    frame = TABLE.replace({"night": "*/ é\n??/"})
+    agent = sounder.train(
+        sounder.Dataset(frame, observations=["heat", "shift"], **NAMED), "bc", steps=1, progress=False
+    ).agent
+    for name, read in (("policy.c", "policy.h"), ("policy.py", "policy.py")):
+        text = agent.export(tmp_path / name).with_name(read).read_text()
+        assert r'is the column "shift": 0 is "\u002a/ \u00e9' in text
+        assert 'action is the column "valve": 0 is "open", 1 is "shut"' in text
 
 
 def narrow(level, rng):

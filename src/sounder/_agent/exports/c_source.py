@@ -226,7 +226,7 @@ class CPrinter(Printer):
         return [
             f"{self._places[port].at():<20}{re.sub(r'[^-.A-Za-z0-9]', '_', port.name)} {list(port.shape)}"
             for port in (*flat_inputs(self.step), *self.step.actions)
-        ]
+        ] + [*self.step.legend]
 
     def _refuse_bad_input(self) -> None:
         """Print the checks of `Agent.act`, which come before anything is written."""

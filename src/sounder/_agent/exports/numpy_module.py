@@ -94,7 +94,7 @@ class NumpyPrinter(Printer):
             for side, ports in (("input", self.step.inputs), ("output", self.step.actions))
             for port in ports
             if port is not self.step.state
-        ]
+        ] + [*self.step.legend]
 
     def function(self) -> str:
         """`step`, from the elements of each input to those of each output, and what it uses."""

@@ -45,6 +45,8 @@ class OnnxPrinter(Printer):
             producer_name=PRODUCER,
             producer_version=__version__,
         )
+        if step.legend:
+            self._model.doc_string = "\n".join(step.legend)
         self._graph = self._model.graph
 
     def model(self) -> bytes:
@@ -61,7 +63,7 @@ class OnnxPrinter(Printer):
             f"{side:<7}{port.name}: {port.dtype} [{', '.join(['batch', *map(str, port.shape)])}]"
             for side, ports in (("input", self.step.inputs), ("output", self.step.outputs))
             for port in ports
-        ]
+        ] + [*self.step.legend]
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         """Yield what `Agent.act` refuses, each with an array that is all zeros unless it has happened."""

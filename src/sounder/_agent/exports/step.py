@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sounder._agent.exports.legend import legend
 from sounder._agent.exports.plain import filled, plain
 from sounder._agent.lowering import lowered_network
 from sounder._agent.policy import Policy
@@ -67,6 +68,8 @@ class ActStep:
     next_state: Port | None = None
     mask_parts: tuple[Port, ...] = ()
     state_columns: tuple[int, ...] = ()
+    legend: tuple[str, ...] = ()
+    """What a table called the numbers of the ports."""
 
     @property
     def inputs(self) -> list[Port]:
@@ -150,6 +153,7 @@ def step_of(policy: Policy, whole_state: bool) -> ActStep:
         outputs[-1] if state else None,
         mask_parts,
         (0, *(1 + column for column in kept), *told),
+        legend(interface),
     )
 
 

@@ -1,6 +1,7 @@
 """`estimate`: what a player would score, judged by a log alone."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from sounder._tools.estimate.transitions import Transitions, transitions_of
 from sounder.errors import ConfigError
 
 _FITS, _DRAWS_FOR_A_STEP = 6, 8
+_SLOW_BEYOND = 1500
 _LARGE_SURPRISE = 0.95
 """A step that the log says little about may matter as much as this quantile of the log's own steps does."""
 _SHRINKAGE = 0.1
@@ -78,6 +80,12 @@ def estimate(
     if (data := as_dataset(data)).rewards is None:
         raise ConfigError("The log has no rewards. Name their column with Dataset(..., rewards=...).")
     horizon = horizon_of(data, gamma, max_steps)
+    if horizon.longest > _SLOW_BEYOND:
+        advice = "max_steps= or gamma= would be quicker"
+        print(
+            f"sounder: estimating {horizon.longest:,} steps ahead, for up to a minute; {advice}...",
+            file=sys.stderr,
+        )
     log = transitions_of(agent, data, horizon.clock, deterministic, rng)
     support = support_of(log, rng)
     coverage = float(support.supported[log.steps].mean())
