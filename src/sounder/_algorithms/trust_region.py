@@ -30,7 +30,7 @@ class TrustRegion(QLearning):
 
     trust_region: float = setting(
         number(0, _WIDEST),
-        "the policy's mean KL from its anchor at first; 0 for no bound (with init, often 0.1)",
+        "the policy's mean KL from its anchor at first; 0 for no bound (with init, often 0.1 or 0.02)",
     )
     anchor_steps: int = setting(integer(), "the steps that the anchor lags the policy by", 2000)
 
@@ -52,15 +52,19 @@ class TrustRegion(QLearning):
         bound = self.trust_region * 2 ** state.get("trust_doublings", 0.0) * (1 + sum(learner.multipliers))
         if not 0 < bound <= _WIDEST:
             learner.replay(self.loss, count)
-        elif means := learner.replay(self._held, count, weight=(weight := state.get("kl_weight", 1.0))):
+        elif means := learner.replay(
+            self._held, count, bound=bound, weight=(weight := state.get("kl_weight", 1.0))
+        ):
             excess = min(max(means["anchor_kl"] / bound - 1, -1), 1)
             weight *= math.exp(excess * min(1, count / _STEPS_TO_ADAPT))
             state["kl_weight"] = min(max(weight, _LIGHTEST), _HEAVIEST)
             spans = count / self.updates_per_step / self.anchor_steps
             state["trust_doublings"] = state.get("trust_doublings", 0.0) + spans / _SPANS_TO_DOUBLE
 
-    def _held(self, steps: Steps, weight: Tensor) -> Any:
+    def _held(self, steps: Steps, bound: Tensor, weight: Tensor) -> Any:
+        """A mean KL alone would let the policy change at will in rare states, such as an episode's first."""
         losses, kl = self.loss(steps), steps.kl_from_anchor(self.kl_temperature)
+        kl = kl + kl.square() / bound
         steps.log("anchor_kl", kl)
         if isinstance(losses, dict):
             return losses | {"policy": losses["policy"] + weight * kl}

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from sounder._agent.transfer.carry import Transfer
 
 _FIRST_EPSILON, _TRUST_REGION = 0.1, 0.1
+CARE_NEAR_AN_END = 0.2
+"""The share of that trust region for a task whose log has terminations. One wrong step can cost a whole episode."""
 _CRITIC_WARMUP = 2000
 """Gradient steps for new critics to learn a trained policy's values, before their gradient may change it."""
 

@@ -92,6 +92,8 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         )
     if "rewards" in probe.normalisers:
         implied["normalize_rewards"] = True
+    if "trust_region" in implied and data is not None and data._steps.terminated.any():
+        implied["trust_region"] *= inheriting.CARE_NEAR_AN_END
     algorithm = replace(config.algorithm, **implied)
 
     mapping = _map_policies(config, probe, start)
