@@ -60,7 +60,7 @@ def test_it_begins_as_the_agent_and_is_held_near_it_by_the_trust_region(offline,
     assert setting(0) == pytest.approx(first, abs=0.01)
     assert discrete or "init" not in capsys.readouterr().err
     assert setting(700, trust_region=0.01, anchor_steps=10**6) == pytest.approx(first, abs=0.15)
-    assert setting(1500, anchor_steps=50) == pytest.approx(-0.5, abs=0.15)
+    assert setting(1500, anchor_steps=20) == pytest.approx(-0.5, abs=0.15)
 
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
