@@ -2,7 +2,6 @@
 
 For each seed, one run of PPO gives ten policies whose returns are spread as evenly as it allows. Every other one
 plays a fifth of the log, drawing its actions. All ten are then estimated, and evaluated, as they act deterministically.
-LunarLander needs Box2D, as .peers/suite has.
 """
 
 import argparse
@@ -22,7 +21,6 @@ from benchmarks import harness
 _TRAINED_FOR = {
     "Pendulum-v1": 60_000,
     "sounder/Inventory-v0": 60_000,
-    "LunarLander-v3": 120_000,
 }
 _SEEDS, _POLICIES, _CANDIDATES, _LOGGED_STEPS, _EPISODES = (0, 1, 2), 10, 30, 50_000, 200
 
