@@ -129,6 +129,11 @@ def test_a_misspelt_cost_is_a_finding():
     assert (finding.code, "'cost'" in str(finding)) == ("cost_missing", True)
 
 
+def test_a_cost_that_only_the_first_agents_environment_had_is_a_finding():
+    start = short(Shop, "a2c").agent
+    assert codes(short(functools.partial(Shop, report=lambda _: {}), "a2c", init=start)) == ["cost_missing"]
+
+
 def test_an_environment_for_evaluation_that_lacks_the_cost_shows_nothing():
     run = short(Shop, "a2c", eval_env=functools.partial(Shop, report=lambda _: {}))
     assert codes(run) == ["cost_missing", "limit_not_met"]

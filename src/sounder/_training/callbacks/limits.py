@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL_HIGH, Measure
+from sounder._config.measure import EVAL_TOTAL_HIGH, TOTAL, Measure
 from sounder._health import limits as findings
 from sounder._learning.multipliers import Multiplier
 from sounder._rollout.mapping import RANDOM, Players
@@ -213,8 +213,13 @@ class Limits(Callback):
             self._log.best_score = _OUTDATED
             folder.write_best(folder.checkpoint_steps()[-1], _OUTDATED)
 
+    def _has_trained_on(self, name: str) -> bool:
+        """Return whether this run's training has had the cost. Its `largest` may have come with `init`."""
+        is_recent = any(each.size for each in self._multipliers(name))
+        return is_recent or any(row.get(TOTAL + name) for row in self._log.rows)
+
     def _look_for_the_costs(self, is_last: bool, unmeasured: list[str]) -> None:
-        absent = [name for name, cost in self._largest().items() if not (cost or name in self._reported)]
+        absent = [name for name in self._limits if not (name in self._reported or self._has_trained_on(name))]
         finding = findings.cost_missing(absent[0], list(self._reported), is_last) if absent else None
         if unmeasured:
             finding = findings.cost_missing_from_evaluation(unmeasured[0])
