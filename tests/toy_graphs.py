@@ -9,12 +9,14 @@ from sounder._compiler.layout import Layout
 from sounder._compiler.operations.batch import batch_max, batch_mean
 from sounder._compiler.operations.convolution import Window, convolution
 from sounder._compiler.operations.elementwise import Elementwise, relu, tanh, where
+from sounder._compiler.operations.lists import indices, item_count, items, padded
 from sounder._compiler.operations.movement import columns, join, put, take, transpose
 from sounder._compiler.operations.normalisation import standardise
 from sounder._compiler.operations.products import linear, matmul, sparse_linear
 from sounder._compiler.operations.reductions import add_up, largest, spread
 from sounder._compiler.operations.rows import load, observe, recall
 from sounder._compiler.operations.sources import NOTHING, argument, constant, parameter
+from sounder._compiler.sizes import size_of
 from sounder._compiler.values import OPERATIONS
 
 WIDTHS = (1, 2, 3, 7, 8, 16, 17, 32, 33, 70)
@@ -163,6 +165,20 @@ def _largest(sketch, x):
     return largest(x + sketch.table(sketch.normal(sketch.steps, x.width)), sketch.divisor(x))
 
 
+def _list(sketch, x):
+    """Attention among up to nine items, which `x` takes part in. A recipe that comes again reads the same list."""
+    table = sketch.normal(sketch.steps, 2 + 9 * 4)
+    table[:, 0] = sketch.rng.integers(sketch.pick((3, 10)), size=sketch.steps)
+    count, size = item_count(sketch.argument(table), 0, 0, 9), size_of(0)
+    mean, scale = (sketch.argument(sketch.normal(3)) for _ in range(2))
+    context = take(sketch.resize(x, 5), indices(0, (size, 0)), 5)
+    rows = tanh(linear(items(mean, scale, constant(2), count, 2, 4), sketch.matrix(3, 5), context, 3, 5))
+    present = indices(0, (size, 1)) < count
+    weights = matmul(rows, transpose(rows, size, 5), size, 5, size)
+    mixed = matmul(tanh(weights), rows * spread(present, 5), size, size, 5)
+    return padded(linear(mixed, sketch.matrix(5, 2), sketch.parameter(sketch.normal(2)), 5, 2), count)
+
+
 RECIPES = {
     "add_up": lambda sketch, x: add_up(x, sketch.divisor(x)),
     "argument": lambda sketch, x: x * sketch.argument(sketch.normal(x.width)),
@@ -187,6 +203,7 @@ RECIPES = {
     **dict.fromkeys(
         ("standardise", "standardise_backward"), lambda sketch, x: standardise(x, sketch.divisor(x), 0.1)
     ),
+    **dict.fromkeys(("item_count", "items", "indices", "padded", "trimmed"), _list),
     **dict.fromkeys(("linear", "outer"), _linear),
     **dict.fromkeys(("sparse_linear", "sparse_outer", "product_where"), _sparse),
     **dict.fromkeys(("convolution", "frame_gradient", "filter_gradient"), _convolution),

@@ -6,13 +6,12 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from sounder._compiler.operations.elementwise import for_each_step
+from sounder._compiler.operations.lists import indices
 from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.reductions import total
 from sounder._compiler.operations.rows import load, recall
-from sounder._compiler.operations.sources import NOTHING, constant
+from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.order import dependants, reachable
 from sounder._compiler.values import Placed, Value
 
@@ -25,7 +24,7 @@ def _sum(parts: list[Placed], like: Value) -> Value:
         terms = [
             columns(part, begin - at, end - begin) for at, part in parts if at <= begin < at + part.width
         ]
-        segments.append(functools.reduce(operator.add, terms) if terms else constant(np.zeros(end - begin)))
+        segments.append(functools.reduce(operator.add, terms) if terms else indices(0, (end - begin, 0)))
     return for_each_step(join(*segments)) if like.per_step else join(*segments)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from sounder._compiler.operations.batch import BatchReduction
 from sounder._compiler.operations.convolution import convolution
 from sounder._compiler.operations.elementwise import clamp, detach, equal, floor, relu, sqrt, where
+from sounder._compiler.operations.lists import indices
 from sounder._compiler.operations.movement import take, transpose
 from sounder._compiler.operations.reductions import largest, spread
-from sounder._compiler.operations.sources import constant
 from sounder._compiler.order import reachable
 from sounder._compiler.values import Value
 
@@ -18,9 +18,9 @@ _HUGE = float(np.finfo(np.float32).max)
 
 def first_largest(x: Value, size: int) -> Value:
     """Return the place of each vector's largest element. A NaN counts as the largest."""
-    places = constant(np.tile(-np.arange(size), x.width // size))
+    places = indices(0, (x.width // size, 0), (size, -1))
     is_largest = where(equal(x, x), equal(x, spread(largest(x, size), size)), 1)
-    return detach(-largest(where(is_largest, places, 1 - size), size))
+    return detach(-largest(where(is_largest, places, -_HUGE), size))
 
 
 def shift_for_exp(peak: Value) -> Value:

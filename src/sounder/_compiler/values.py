@@ -2,6 +2,7 @@
 
 Every value is a matrix of float32. It has a row for each step, or is one row that all steps share, as a parameter
 is. Any other axes are folded into its columns, and are known only to the settings of the operations that use them.
+A width or a setting may be a `Size`, which follows the length of a list, but a shared value's width is fixed.
 """
 
 import weakref
@@ -9,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+
+from sounder._compiler.sizes import Size
 
 _T = TypeVar("_T", bound=Hashable)
 
@@ -29,6 +32,8 @@ class Value:
         self.operation, self.inputs, self.settings = operation, inputs, settings
         self.width: int = operation.shape(*inputs, *settings)
         self.per_step: bool = operation.is_per_step(*inputs)
+        if isinstance(self.width, Size):
+            operation.require(self.per_step and self.width > 0)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)

@@ -162,7 +162,7 @@ class Transpose(Operation):
         return x if 1 in (height, width) else self.node((x,), (height, width))
 
     def shape(self, x: Value, height: int, width: int) -> int:
-        self.require(min(height, width) > 0 and x.width % (height * width) == 0)
+        self.require(height > 0 and width > 0 and x.width % (height * width) == 0)
         return x.width
 
     @staticmethod

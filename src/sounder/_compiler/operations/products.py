@@ -159,7 +159,7 @@ class Matmul(Operation):
         return self.node(inputs, (height, depth, width))
 
     def shape(self, a: Value, b: Value, height: int, depth: int, width: int) -> int:
-        self.require(min(height, depth, width) > 0 and a.per_step == b.per_step)
+        self.require(all(n > 0 for n in (height, depth, width)) and a.per_step == b.per_step)
         count = a.width // (height * depth)
         self.require((a.width, b.width) == (count * height * depth, count * depth * width))
         return count * height * width

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._compiler.operations.sources import constant
+from sounder._compiler.sizes import Size
 from sounder._compiler.values import OPERATIONS, Cursor, Operation, Value
 from sounder._kernels.jit import ZERO, inlined, inner
 from sounder._kernels.linear import add_rows
@@ -81,6 +81,9 @@ class Largest(_OnGroups):
 class Spread(_OnGroups):
     """Each column becomes a group."""
 
+    def __call__(self, x: Value, size: int | None = None) -> Value:
+        return super().__call__(OPERATIONS["for_each_step"](x) if isinstance(size, Size) else x, size)
+
     def shape(self, x: Value, size: int) -> int:
         self.require(size > 0)
         return x.width * size
@@ -127,7 +130,9 @@ class Total(Operation):
         return x.reshape(-1, width).sum(0, keepdim=True)
 
     def derivative(self, k: int, dy: Value, y: Value, x: Value, width: int) -> Value:
-        return OPERATIONS["take"](dy, constant(np.zeros(x.width // width)), width) if x.width > width else dy
+        if x.width == width:
+            return dy
+        return OPERATIONS["take"](dy, OPERATIONS["indices"](0, (x.width // width, 0)), width)
 
 
 add_up, largest, spread, total = Sum("add_up"), Largest("largest"), Spread("spread"), Total("total")

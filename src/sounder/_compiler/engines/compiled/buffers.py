@@ -13,6 +13,7 @@ from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.rows import recall
 from sounder._compiler.operations.sources import argument, constant, parameter
 from sounder._compiler.order import Stage
+from sounder._compiler.sizes import evaluated
 from sounder._compiler.values import Value
 from sounder._kernels.simd import LANES
 
@@ -43,6 +44,7 @@ class Buffers:
     """The places of the values of `blocks`, on `capacity` steps in sequences of `length`.
 
     The `kept` ones last to the end, without gaps. `gradients` are written in place, at their offsets, if they can be.
+    Each buffer has room for the `longest` lists, and shorter ones use its beginning.
     """
 
     def __init__(
@@ -53,7 +55,9 @@ class Buffers:
         layout: Layout,
         capacity: int,
         length: int,
+        longest: Mapping[int, int],
     ) -> None:
+        self._longest = longest
         self._values = [value for block in blocks for value in block.values]
         self._kept = set(kept) | set(gradients.values())
         self._readers: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -166,5 +170,5 @@ class Buffers:
 
     def _take(self, floats: int) -> int:
         """Returns an offset in bytes."""
-        offset, self.size = self.size, self.size + aligned(floats) + _STAGGER
+        offset, self.size = self.size, self.size + aligned(evaluated(floats, self._longest)) + _STAGGER
         return 4 * offset

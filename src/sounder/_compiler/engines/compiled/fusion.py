@@ -11,6 +11,7 @@ from sounder._compiler.operations.elementwise import Elementwise, detach, for_ea
 from sounder._compiler.operations.movement import transpose
 from sounder._compiler.operations.products import dots, linear, outer, sparse_linear
 from sounder._compiler.order import reachable
+from sounder._compiler.sizes import Size
 from sounder._compiler.values import Value
 from sounder._kernels.simd import LANES
 
@@ -79,7 +80,7 @@ def _fuse(roots: list[Value]) -> list[Value]:
     readers = Counter([*roots, *(x for value in reachable(roots) for x in value.inputs)])
 
     def is_link(value: Value) -> bool:
-        is_wide = value.width >= _WORTH_FUSING
+        is_wide = isinstance(value.width, Size) or value.width >= _WORTH_FUSING
         return is_wide and isinstance(value.operation, Elementwise) and value.operation is not for_each_step
 
     def replacement(value: Value, inputs: tuple[Value, ...]) -> Value | None:
@@ -98,7 +99,8 @@ def _orient(value: Value, inputs: tuple[Value, ...], rows: int | None) -> Value 
     if value.operation in (linear, sparse_linear):
         (x, w, start), (depth, width) = inputs, value.settings
         turned = transpose(w, depth, width)
-        is_few = rows is not None and rows * x.width // depth <= max(depth // 8, w.width // _LARGE)
+        is_known = rows is not None and not isinstance(x.width, Size)
+        is_few = is_known and (rows or 0) * x.width // depth <= max(depth // 8, w.width // _LARGE)
         if width == 1 or (depth >= LANES and (width <= _NARROW or (is_few and turned in w.inputs))):
             return dots(x, turned, start, depth, width)
     if value.operation is outer and 1 < value.settings[1] <= _NARROW and value.settings[0] >= LANES:

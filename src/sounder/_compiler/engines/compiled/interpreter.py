@@ -15,12 +15,15 @@ from numba.extending import intrinsic
 from sounder._compiler.values import Cursor
 from sounder._kernels.jit import INDICES, VECTOR, inner, kernel, record_type
 from sounder._kernels.numba_internals import array_parts, stack_slot
-from sounder._kernels.views import bytes_at, floats_at, integers_at
+from sounder._kernels.views import bytes_at, caller, floats_at, integers_at
 
-CAPACITY, SHARD, SHARDS, BLOCK_COUNT = range(4)
-"""The steps in a chunk; which of how many parts of the rows is this task's; and the tape's blocks."""
+CAPACITY, SHARD, SHARDS, BLOCK_COUNT, CUTTER, SIZING = range(6)
+"""The steps in a chunk; which of how many parts of the rows is this task's; and the tape's blocks.
+
+If it reads lists, then the addresses of the kernel that cuts its chunks, and of what `sizing.py` lays out for that.
+"""
 BLOCKS, INSTRUCTIONS, PICKS, SCRATCH, VALID, SHARE, WORK, CONSTANTS, WEIGHTS, GRADIENT, SUMS, ARGUMENTS = (
-    range(4, 16)
+    range(6, 18)
 )
 """Addresses. `SHARE` gets one over the number of steps that are `VALID`."""
 
@@ -36,6 +39,8 @@ _INT64 = ir.IntType(64)
 _WORDS = _INT64.as_pointer()
 ROUTINE = _WORDS, _WORDS, _WORDS, _INT64, _INT64
 """A routine takes the addresses of the task, its instruction and the cursor; a number of rows; and the first row."""
+CUT = INDICES, INDICES, int64, int64, int64, int64, int64
+_cut = caller(int64(*CUT))
 
 
 @intrinsic
@@ -75,7 +80,9 @@ def play(task: np.ndarray, rows: np.ndarray, length: int, envs: int) -> int:
     picks, scratch = integers_at(task[PICKS], task[CAPACITY]), floats_at(task[SCRATCH], 0)
     index, last, begin, count = 0, task[BLOCK_COUNT] - 1, first, 0
     while index <= last:
-        if index == 1:
+        if index == 1 and task[CUTTER]:
+            count = _cut(task[CUTTER], task, rows, first, begin, end, length, envs)
+        elif index == 1:
             count = min(task[CAPACITY] // length, end - begin)
             for t in range(length):
                 for s in range(count):

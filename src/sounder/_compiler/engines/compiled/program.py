@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled import interpreter, sizing
 from sounder._compiler.engines.compiled.tape import Tape
 from sounder._compiler.layout import aligned
 from sounder._compiler.operations.batch import SHARE
@@ -79,6 +79,10 @@ class Program:
                     interpreter.SUMS: memory["sums"],
                 } | ({interpreter.VALID: arrays["valid"]} if self._counts_valid else {})
                 row = [tape.capacity, shard, count, len(tape.blocks)]
+                if tape.sizing is not None:
+                    row.append(sizing.cut.address)
+                    fields[interpreter.SIZING] = memory["sizing"]
+                    fields[interpreter.INSTRUCTIONS] = memory["instructions"]
                 row += [
                     fields[n].ctypes.data if n in fields else 0
                     for n in range(len(row), interpreter.ARGUMENTS)
@@ -96,10 +100,14 @@ class Program:
         if (part, shard) not in self._memory:
             tape = self._parts[part].tape
             floats = {"work": tape.buffers.size + 1, "scratch": tape.scratch + 1, SHARE: 1}
-            self._memory[part, shard] = Block(
+            copies = {} if tape.sizing is None else {"sizing": tape.sizing, "instructions": tape.instructions}
+            memory = self._memory[part, shard] = Block(
                 {name: ((size,), np.float32) for name, size in floats.items()}
                 | {"picks": ((tape.capacity,), np.int64), "sums": ((self._sums,), np.float64)}
+                | {name: (words.shape, np.int64) for name, words in copies.items()}
             )
+            for name, words in copies.items():
+                memory[name][:] = words
         return self._memory[part, shard]
 
 

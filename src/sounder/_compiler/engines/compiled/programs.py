@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from sounder._compiler.derivatives import gauss_newton, gradients
 from sounder._compiler.engines.compiled.program import Part, Program
-from sounder._compiler.engines.compiled.tape import Tape
+from sounder._compiler.engines.compiled.tape import Tape, cost_of
 from sounder._compiler.engines.engine import Outputs
 from sounder._compiler.graph import Graph, parameters_of
 from sounder._compiler.objective import Objective
 from sounder._compiler.operations import elementwise as ops
 from sounder._compiler.operations.batch import batch_mean, share, valid_steps
+from sounder._compiler.operations.lists import capacities_in
 from sounder._compiler.operations.movement import columns
 from sounder._compiler.operations.reductions import add_up
 from sounder._compiler.operations.sources import argument
@@ -106,7 +107,7 @@ def gradient_program(graph: Graph, objective: Objective, length: int, steps: int
     for index, value in enumerate(wanted, 2):
         if value is not None:  # It goes to the part that has the least to add for it.
             needed = set(reachable([value := _without_closing_means(value)]))
-            more = [sum(each.operation.cost(each) for each in needed - own) for own in computed]
+            more = [cost_of(needed - own, capacities_in(needed)) for own in computed]
             reports[more.index(min(more))].append((index, value))
     # The gradient of parameters that no term claims is zero.
     split[0].names.update(set(learning).difference(*(part.names for part in split)))

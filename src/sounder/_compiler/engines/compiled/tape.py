@@ -1,12 +1,12 @@
 """A graph as a list of instructions, with its buffers planned ahead."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sounder._compiler.engines.compiled import interpreter
+from sounder._compiler.engines.compiled import interpreter, sizing
 from sounder._compiler.engines.compiled.buffers import SOURCES, Buffers, Operand
 from sounder._compiler.engines.compiled.fusion import quickened
 from sounder._compiler.engines.compiled.interpreter import INSTRUCTION_FIELDS, OPERANDS, SETTINGS
@@ -15,10 +15,12 @@ from sounder._compiler.engines.engine import Outputs
 from sounder._compiler.layout import Layout
 from sounder._compiler.operations.batch import BatchReduction, valid_steps
 from sounder._compiler.operations.elementwise import copy, for_each_step
+from sounder._compiler.operations.lists import capacities_in
 from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.rows import report, store
 from sounder._compiler.operations.sources import argument, parameter
 from sounder._compiler.order import Stage, dependants, stages
+from sounder._compiler.sizes import Size, evaluated
 from sounder._compiler.values import OPERATIONS, Operation, Value
 from sounder._kernels.jit import declare
 
@@ -73,6 +75,11 @@ def _blocks(order: list[Stage], is_whole: bool) -> list[Stage]:
     return [*blocks, Stage((), 0), Stage(tuple(value for value in values if value in following), 0)]
 
 
+def cost_of(values: Iterable[Value], longest: Mapping[int, int]) -> int:
+    """Return the multiplications for each step, roughly, if lists are as long as they can be."""
+    return sum(evaluated(value.operation.cost(value), longest) for value in values)
+
+
 class Tape:
     """It takes sequences of `length`, and writes `outputs` to tables and `gradients` and `reports` at their offsets.
 
@@ -101,16 +108,19 @@ class Tape:
         self.is_whole = any(isinstance(stage.values[0].operation, BatchReduction) for stage in order)
         blocks = _blocks(order, self.is_whole)
         values = [value for block in blocks for value in block.values]
+        longest = capacities_in(values)
+        sizing.require_sizes_known(values, longest)
         weights = sum(value.width for value in values if value.operation is parameter)
-        widest = max((value.width for value in values if value.per_step), default=1)
+        widest = max((evaluated(value.width, longest) for value in values if value.per_step), default=1)
         chunk = min(_CHUNK if weights <= _CACHED_WEIGHTS else _LONG_CHUNK, _MOST_FLOATS // widest)
         if self.is_whole:
             chunk = length << (max(steps // length, 1) - 1).bit_length()  # Room to grow.
         self.capacity = max(chunk, length * _SEQUENCES)
-        self.cost = sum(value.operation.cost(value) for block in blocks[1:-1] for value in block.values)
+        self.cost = cost_of([value for block in blocks[1:-1] for value in block.values], longest)
         """Multiplications for each step, roughly."""
-        self.scratch = max((value.operation.scratch(value, self.capacity) for value in values), default=0)
-        self.buffers = at = Buffers(blocks, kept, gradients, layout, self.capacity, length)
+        scratches = (value.operation.scratch(value, self.capacity) for value in values)
+        self.scratch = max((evaluated(floats, longest) for floats in scratches), default=0)
+        self.buffers = at = Buffers(blocks, kept, gradients, layout, self.capacity, length, longest)
 
         code = [[each for value in block.values for each in self._instructions(value)] for block in blocks]
         code[-2] += [_encode(store, [at[table], at[value]]) for table, value in stored]
@@ -120,7 +130,13 @@ class Tape:
             )
         for offset, value in gradients.items():
             code[-1] += _copy(Operand(interpreter.GRADIENT, 4 * offset, 0, 0, value.width), at[value])
-        self.instructions = np.array(list(itertools.chain(*code)), np.int64).reshape(-1, INSTRUCTION_FIELDS)
+        words = list(itertools.chain(*itertools.chain(*code)))
+        self.sizing: np.ndarray | None = None
+        """If it reads lists, this says how a task is to fit its own copy of the instructions to each chunk."""
+        if longest:
+            self.sizing = sizing.lay_out(words, values, at.arguments, self.capacity // length, self.is_whole)
+            words = [evaluated(word, longest) for word in words]
+        self.instructions = np.array(words, np.int64).reshape(-1, INSTRUCTION_FIELDS)
         edges = itertools.pairwise(itertools.accumulate(map(len, code), initial=0))
         self.blocks = np.array(
             [(*edge, block.direction) for edge, block in zip(edges, blocks, strict=True)], np.int64
@@ -144,7 +160,7 @@ def _copy(target: Operand, source: Operand) -> list[list[int]]:
 
 def _encode(operation: Operation, operands: list[Operand], settings: tuple[Any, ...] = ()) -> list[int]:
     numbers = [
-        int(number)
+        number if isinstance(number, Size) else int(number)
         for setting in settings
         for number in (setting if isinstance(setting, tuple) else [setting])
     ]

@@ -1,18 +1,29 @@
 """A graph's values as PyTorch tensors, each from its operation's `reference`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sounder._compiler.operations.lists import item_count
 from sounder._compiler.operations.rows import recall
-from sounder._compiler.order import Stage, stages
+from sounder._compiler.order import Stage, reachable, stages
+from sounder._compiler.sizes import Size, evaluated
 from sounder._compiler.values import Value
 
 _stages = functools.lru_cache(256)(stages)
+
+
+@functools.lru_cache(256)
+def _counts(values: tuple[Value, ...]) -> list[Value]:
+    return [value for value in reachable(values) if value.operation is item_count]
+
+
+def _follows_a_list(value: Value) -> bool:
+    return any(isinstance(number, Size) for number in (value.width, *value.settings))
 
 
 class TensorPass:
@@ -44,17 +55,18 @@ class TensorPass:
         self._tensors: dict[Value, Tensor] = {}
         self._in_time: dict[Value, Any] = {}
         """The values that a loop has read or made, as a tensor for each time."""
+        self._lengths: dict[int, int] = {}
 
     def __call__(self, *values: Value) -> list[Tensor]:
+        self._pad_for(_counts(values))
         for stage in _stages(values):
             value = stage.values[0]
-            if value in self._tensors or value in self._in_time:
+            if all(each in self._tensors or each in self._in_time for each in stage.values):
                 continue
             if stage.direction:
                 self._loop(stage)
             else:
-                inputs = map(self._whole, value.inputs)
-                self._tensors[value] = value.operation.reference(self, *inputs, *value.settings)
+                self._tensors[value] = self._compute(value, map(self._whole, value.inputs))
         return [self._whole(value) for value in values]
 
     def constant(self, data: bytes) -> Tensor:
@@ -64,6 +76,21 @@ class TensorPass:
 
     def pick(self, table: Tensor) -> Tensor:
         return table if self.picks is None else table.index_select(0, self.picks)
+
+    def _compute(self, value: Value, inputs: Iterable[Any]) -> Tensor:
+        settings = (evaluated(each, self._lengths) for each in value.settings)
+        return value.operation.reference(self, *inputs, *settings)
+
+    def _pad_for(self, counts: Sequence[Value]) -> None:
+        """Pad each list to the longest that is counted, and forget what was computed with less padding."""
+        for count in (each for each in counts if each not in self._tensors):
+            self._tensors[count] = self._compute(count, [self.argument(count.inputs[0].settings[0])])
+            number, longest = count.settings[1], int(self._tensors[count].max()) if self.steps else 0
+            if max(longest, 1) > self._lengths.get(number, 0):
+                self._lengths[number] = max(longest, 1)
+                for known in (self._tensors, self._in_time):
+                    for value in [each for each in known if _follows_a_list(each)]:
+                        del known[value]
 
     def _whole(self, value: Value) -> Tensor:
         if value not in self._tensors:
@@ -87,5 +114,5 @@ class TensorPass:
             for value in stage.values:
                 then = time - stage.direction if value.operation is recall else time
                 inputs = (self._at(x, then) for x in value.inputs)
-                self._in_time[value][time] = value.operation.reference(self, *inputs, *value.settings)
+                self._in_time[value][time] = self._compute(value, inputs)
         self.picks, self.steps = picks, steps
