@@ -4,6 +4,7 @@ Every argument is `[time, ...]`, all of one shape. `next_values[t]` is the value
 `t` led to: at a time limit that is the episode's final observation, not the first of the next one. A
 `terminated` step has no future; a `truncated` step, like the last of the array, bootstraps from
 `next_values`. Nothing flows across either. Results are float32 if `rewards` is, and otherwise float64.
+`gamma` is one number, or each step's own discount.
 """
 
 from typing import NamedTuple
@@ -41,6 +42,15 @@ def _columns(rewards: ArrayLike, **others: ArrayLike) -> list[np.ndarray]:
     return arrays
 
 
+def _discounts(gamma: ArrayLike, rewards: ArrayLike) -> np.ndarray:
+    """Return each step's discount as a `[time, n]` array."""
+    if np.shape(gamma) not in ((), shape := np.shape(rewards)):
+        raise ConfigError(
+            f"gamma has shape {np.shape(gamma)}. It must be one number, or {shape} as rewards is."
+        )
+    return np.full(shape, gamma, np.float64).reshape(shape[0], -1)
+
+
 def gae(
     rewards: ArrayLike,
     values: ArrayLike,
@@ -48,7 +58,7 @@ def gae(
     terminated: ArrayLike,
     truncated: ArrayLike,
     *,
-    gamma: float,
+    gamma: ArrayLike,
     gae_lambda: float,
 ) -> np.ndarray:
     """Generalised advantage estimates (Schulman et al. 2016). Add `values` for the critic's targets."""
@@ -56,12 +66,19 @@ def gae(
         rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated
     )
     advantages, unweighted = np.empty_like(r), r[:0]
-    trace(r, v, v_next, ended, cut, gamma, gae_lambda, unweighted, unweighted, advantages)
+    trace(
+        r, v, v_next, ended, cut, _discounts(gamma, rewards), gae_lambda, unweighted, unweighted, advantages
+    )
     return advantages.reshape(np.shape(rewards))
 
 
 def n_step(
-    rewards: ArrayLike, next_values: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, *, gamma: float
+    rewards: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    *,
+    gamma: ArrayLike,
 ) -> np.ndarray:
     """Discounted rewards from each step to the end of its episode or of the array, then a bootstrap."""
     r, v_next, ended, cut = _columns(
@@ -69,7 +86,9 @@ def n_step(
     )
     bootstraps = np.where(cut, v_next, 0)
     bootstraps[-1] = v_next[-1]
-    returns = gae(r, np.zeros_like(r), bootstraps, ended, cut, gamma=gamma, gae_lambda=1.0)
+    returns = gae(
+        r, np.zeros_like(r), bootstraps, ended, cut, gamma=_discounts(gamma, rewards), gae_lambda=1.0
+    )
     return returns.reshape(np.shape(rewards))
 
 
@@ -81,7 +100,7 @@ def vtrace(
     truncated: ArrayLike,
     log_ratios: ArrayLike,
     *,
-    gamma: float,
+    gamma: ArrayLike,
     gae_lambda: float = 1.0,
     rho_max: float = 1.0,
     c_max: float = 1.0,
@@ -100,9 +119,10 @@ def vtrace(
     )
     ratios = np.exp(np.minimum(log_ratio, 80))
     rhos, cs = np.minimum(ratios, float(rho_max)), np.minimum(ratios, float(c_max))
-    corrections = np.empty_like(r)
-    trace(r, v, v_next, ended, cut, gamma, gae_lambda, rhos, cs, corrections)
+    corrections, discounts = np.empty_like(r), _discounts(gamma, rewards)
+    trace(r, v, v_next, ended, cut, discounts, gae_lambda, rhos, cs, corrections)
     next_targets = np.where(ended, 0, v_next)
     next_targets[:-1] += np.where(ended[:-1] | cut[:-1], 0, gae_lambda * corrections[1:])
     shape = np.shape(rewards)
-    return VTrace((v + corrections).reshape(shape), (rhos * (r + gamma * next_targets - v)).reshape(shape))
+    advantages = rhos * (r + discounts.astype(r.dtype) * next_targets - v)
+    return VTrace((v + corrections).reshape(shape), advantages.reshape(shape))

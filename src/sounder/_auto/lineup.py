@@ -97,7 +97,9 @@ def suited_to(config: Config, probe: Probe, most_steps: float) -> list[Entry]:
         chosen: dict[str, Any] = (schema.chosen(model) if model else {}) | {"memory": "lstm"}
         entries.append(Entry("ppo-lstm", PPO(), Model(**chosen), reserve=True))
     if config.algorithm.gamma is None:
-        entries.append(Entry("ppo-short", PPO(gamma=_SHORT_GAMMA), reserve=True))
+        short = PPO(gamma=_SHORT_GAMMA)
+        short = dataclasses.replace(short, relative_gamma=True) if config.options.duration else short
+        entries.append(Entry("ppo-short", short, reserve=True))
     return entries
 
 

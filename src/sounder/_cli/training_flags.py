@@ -10,7 +10,7 @@ from sounder._cli import flags, log_flags
 from sounder._config import schedules, schema, user_code
 from sounder._config.options import Options
 from sounder._envs.source import Atari, resolve
-from sounder._learning.base import Offline
+from sounder._learning.base import Offline, overridden
 from sounder._models.model import Model
 from sounder._runs import config as config_file
 from sounder._runs.files import unused_folder
@@ -89,7 +89,7 @@ def train_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     for table, owner in ((fields, kind), (model, Model)):
         table |= {name: options.pop(name) for name in options.keys() & schema.names(owner)}
-    fields |= flags.given(arguments, *registry.NAMED.values())
+    fields = overridden(fields, flags.given(arguments, *registry.NAMED.values()))
     model |= flags.given(arguments, Model)
     options |= flags.given(arguments, Options)
     for part in ("model", "encoder"):

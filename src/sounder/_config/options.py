@@ -34,6 +34,9 @@ class Options(Settings):
     limits: dict[str, float] | None = setting(
         read_limits, "the most that an episode's sum of a number in info may be, in the mean: NAME=X,NAME=X"
     )
+    duration: str | None = setting(
+        text, "the number in info that a step took: it is discounted by gamma ** that"
+    )
     checkpoint_seconds: float = setting(number(0), "time between checkpoints", 60.0)
     keep_checkpoints: int = setting(integer(), "latest checkpoints to keep, beside the best", 3)
     on_env_error: str = setting(choice("on_env_error", "raise", "restart"), "raise or restart", "raise")

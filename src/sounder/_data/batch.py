@@ -137,6 +137,12 @@ class Batch(Rollout):
             raise ConfigError(f"batch.{name} has shape {self.block[name].shape}, not {np.shape(value)}.")
         self.block[name][...] = value
 
+    @property
+    def durations(self) -> np.ndarray | None:
+        """`[time, env]`: how long each step took, in a run with `duration`."""
+        name = self.interface.duration
+        return None if name is None else self.costs[..., self.interface.costs.index(name)]
+
     def next_values(self, values: np.ndarray | None = None) -> np.ndarray:
         """The value of the observation that each step led to: as it was acted on, or from predicted `values`."""
         if values is None or values is self.values:

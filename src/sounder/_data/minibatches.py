@@ -74,10 +74,12 @@ class Minibatches:
         replay: Replay,
         places: slice,
         rng: np.random.Generator,
-        gamma: float,
-        prepare: Callable[[Drawn, dict[str, np.ndarray]], None],
+        prepare: Callable[[Drawn, dict[str, np.ndarray]], np.ndarray],
     ) -> bool:
-        """Draw the samples at some `places`, if there are any to draw. `prepare` may change what was drawn."""
+        """Draw the samples at some `places`, if there are any to draw.
+
+        `prepare` may change what was drawn, and returns the discount of each move.
+        """
         span, into = self._span, {name: array[:, places] for name, array in self.arrays.items()}
         length = span.times - 1 if self._memory else span.n_step
         if not (drawn := replay.draw(rng, into["valid"].shape[1], length, across=self._memory)):
@@ -88,8 +90,8 @@ class Minibatches:
         into["actions"][:], acted = replay.actions_on(seen)
         if into["noise"].size:
             into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
-        prepare(drawn, into)
-        n_step_returns(*drawn[1:], gamma, span.n_step, into["rewards"], into["discounts"])
+        discounts = prepare(drawn, into)
+        n_step_returns(*drawn[1:], discounts, span.n_step, into["rewards"], into["discounts"])
         into["demonstrated"][:], into["rewarded"][:] = acted & replay.demonstrated, True
         if replay.demonstrated:
             unknown = np.isnan(into["rewards"])

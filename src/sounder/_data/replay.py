@@ -41,6 +41,7 @@ def replay_fields(
         "actions": ((interface.actions.width,), np.float32),
         "rewards": ((), np.float32),
         "terminated": ((), bool),
+        **({"durations": ((), np.float32)} if interface.duration else {}),
         "masks": ((interface.actions.logits if interface.masks else 0,), bool),
         "states": ((state,), np.float32),
         **{f"piece {n}": ((each.outer, each.inner), _DTYPES[each.table]) for n, each in enumerate(pieces)},
@@ -102,6 +103,8 @@ class Replay:
         columns["actions"][slots] = as_table(actions).take(step, 0)
         columns["rewards"][slots] = batch.rewards.take(step)
         columns["terminated"][slots] = batch.terminated.take(step)
+        if (durations := batch.durations) is not None:
+            columns["durations"][slots] = durations.take(step)
         if columns["states"].size:
             columns["states"][slots] = as_table(batch.states)[seen]
         for name in self._fields:
@@ -157,6 +160,10 @@ class Replay:
             if (found := follow_paths(*held, across, candidates, found, *drawn)) == count:
                 return drawn
         return None
+
+    def durations_of(self, drawn: Drawn) -> np.ndarray | None:
+        """Return how long each move along these paths took, if steps have durations."""
+        return self["durations", drawn.path[1:]] if "durations" in self.columns else None
 
     def read(self, positions: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
         """Write whole observations, with their masks, into tables that are shaped like the positions."""

@@ -101,12 +101,14 @@ def follow_paths(
     return found
 
 
-@kernel((FLAG_ROWS, MATRIX, FLAG_ROWS, float64, int64, float32[:, :, :], float32[:, :, :]), ahead=False)
+@kernel(
+    (FLAG_ROWS, MATRIX, FLAG_ROWS, float64[:, ::1], int64, float32[:, :, :], float32[:, :, :]), ahead=False
+)
 def n_step_returns(
     is_step: np.ndarray,
     rewards: np.ndarray,
     terminated: np.ndarray,
-    gamma: float,
+    discounts: np.ndarray,
     n_step: int,
     totals: np.ndarray,
     weights: np.ndarray,
@@ -124,7 +126,7 @@ def n_step_returns(
                     break
                 total, discount, steps = (
                     total + np.float32(discount) * rewards[k, n],
-                    discount * gamma,
+                    discount * discounts[k, n],
                     steps + 1,
                 )
                 if terminated[k, n]:

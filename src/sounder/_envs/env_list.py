@@ -155,7 +155,7 @@ class EnvList(EnvInstances):
         if not self._costs:
             self._sums[n].update(infos.numbers_in(info))
         for k, name in enumerate(self._costs):
-            rollout.costs[t, n, k] = costs.cost_in(info, name)
+            rollout.costs[t, n, k] = costs.cost_in(info, name, rollout.interface)
 
     def _write_first(self, rollout: Rollout, row: int, n: int, first: tuple[Any, Any]) -> None:
         try:

@@ -180,7 +180,7 @@ class Games(EnvInstances):
         """Note the costs of an agent's last action, which are in the info that comes with its result."""
         group, column = self._seat(n, place)
         for k, name in enumerate(self._costs_of(group)):
-            group.rollout.costs[0, column, k] = costs.cost_in(info, name)
+            group.rollout.costs[0, column, k] = costs.cost_in(info, name, group.rollout.interface)
         if self.placement.role == "eval":
             self.episodes[n].totals[place].update(infos.numbers_in(info))
 

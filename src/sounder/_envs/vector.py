@@ -224,11 +224,11 @@ class EnvVector(Envs):
     def _note_numbers(self, rollout: Rollout, t: int, info: Any) -> None:
         """Note a step's costs in training, and all of its numbers in evaluation."""
         for k, name in enumerate(self._costs):
-            if (found := costs.costs_in_vector(info, name, self._count)) is not None:
+            if (found := costs.costs_in_vector(info, name, self._count, rollout.interface)) is not None:
                 rollout.costs[t, :, k] = found
             # The info of a member that has ended may be that of its reset, with the step's own inside it.
             for n in range(self._count) if found is None else np.flatnonzero(self._ended).tolist():
-                rollout.costs[t, n, k] = costs.cost_in(self.latest_info(n), name)
+                rollout.costs[t, n, k] = costs.cost_in(self.latest_info(n), name, rollout.interface)
         if self.placement.role == "eval" and not self.source.atari:
             for n in np.flatnonzero(~self._finished).tolist():
                 self._sums[n].update(infos.numbers_in(self.latest_info(n)))

@@ -178,13 +178,16 @@ def discount_misleads(run: History) -> Words:
     ):
         return None
     before, after = trend
-    horizon = max(10 * (run.latest["length_mean"] or 0), 10 / (1 - gamma))
+    is_relative = run.facts.algorithm.get("relative_gamma")
+    units_in_a_step = 1.0 if is_relative else run.latest.get("mean_duration") or 1.0
+    horizon = max(10 * (run.latest["length_mean"] or 0) * units_in_a_step, 10 / (1 - gamma))
     return (
         f"The discounted return rose from {before.discounted:,.3g} to {after.discounted:,.3g}, while the real "
         f"return went from {before.real:,.3g} to {after.real:,.3g}.",
         f"With gamma={gamma:g}, the agent gains by taking rewards early and putting costs off, or by giving up "
         "a late payoff.",
-        f"Raise gamma to {1 - 10.0 ** -round(math.log10(horizon)):.10g}.",
+        f"Raise gamma to {1 - 10.0 ** -round(math.log10(horizon)):.10g}"
+        + (", with relative_gamma=True." if is_relative else "."),
     )
 
 

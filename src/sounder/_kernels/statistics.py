@@ -26,7 +26,7 @@ def add_moments(
 
 @kernel(
     (
-        *(MATRIX, FLAG_ROWS, FLAG_ROWS, float64, boolean),
+        *(MATRIX, FLAG_ROWS, FLAG_ROWS, float64[:, ::1], boolean),
         *(float64[:, ::1], MATRIX, float64[:, ::1], MATRIX, int64[:, ::1]),
     )
 )
@@ -34,7 +34,7 @@ def follow_episodes(
     rewards: np.ndarray,
     starts: np.ndarray,
     valid: np.ndarray,
-    gamma: float,
+    discounts: np.ndarray,
     clip: bool,
     running: np.ndarray,
     discounted: np.ndarray,
@@ -53,7 +53,7 @@ def follow_episodes(
     for t in range(len(rewards)):
         for n in range(rewards.shape[1]):
             if valid[t, n]:
-                reward = rewards[t, n]
+                reward, gamma = rewards[t, n], discounts[t, n]
                 finite &= math.isfinite(reward)
                 running[n, 0] += reward
                 running[n, 1] += 1

@@ -1,6 +1,7 @@
 """What an algorithm is: settings, their defaults, what it declares, and an update."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -46,6 +47,9 @@ class Algorithm(Settings):
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, linear:3e-4:0, or FILE.py:FUNCTION")
     gamma: float = setting(number(0, 1), "discount")
+    relative_gamma: bool = setting(
+        flag, "with duration, gamma is for a step of mean duration, not a unit of time"
+    )
     limit_horizon: bool = setting(flag, "lower gamma where it would look more than four episodes ahead")
     grow_horizon: bool = setting(flag, "start with a short horizon, which grows to that of gamma")
     rollout: int = setting(integer(), "steps from each environment in a batch")
@@ -66,6 +70,7 @@ class Algorithm(Settings):
             "envs": 16,
             "lr": 1e-3,
             "gamma": horizon.GAMMA,
+            "relative_gamma": task.durations and self.gamma is None,
             "limit_horizon": self.gamma is None,
             "grow_horizon": False,
             "center_rewards": False,
@@ -155,6 +160,12 @@ class Algorithm(Settings):
         shown |= {name: name_of(function) for name, function in functions_in(self).items()}
         chosen = (f"{name}={text}" for name, text in shown.items())
         return f"{type(self).__name__}({', '.join(chosen)})"
+
+
+def overridden(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's saved settings under those given now. A given `gamma` is for a unit of time, as in a new run."""
+    implied = {"relative_gamma": False} if "gamma" in given and saved.get("relative_gamma") else {}
+    return {**saved, **implied, **given}
 
 
 def declared_fields(algorithm: Algorithm, architecture: Architecture) -> dict[str, int]:

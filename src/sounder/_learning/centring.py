@@ -46,8 +46,10 @@ def offset_of(rewards: np.ndarray, terminated: np.ndarray, gamma: float) -> floa
     return float(np.nansum(rewards, dtype=np.float64)) / forgone if forgone else 0.0
 
 
-def centred(rewards: np.ndarray, terminated: np.ndarray, gamma: float, offset: float) -> np.ndarray:
-    """Return the rewards under which every value is lower by `offset`."""
+def centred(
+    rewards: np.ndarray, terminated: np.ndarray, gamma: float | np.ndarray, offset: float
+) -> np.ndarray:
+    """Return the rewards under which every value is lower by `offset`. `gamma` may be each step's own."""
     if not np.count_nonzero(terminated):
         return np.subtract(rewards, (1 - gamma) * offset, dtype=np.float64)
     return rewards - np.where(terminated, offset, (1 - gamma) * offset)

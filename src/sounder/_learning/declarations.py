@@ -29,6 +29,8 @@ class Task(NamedTuple):
     """The numbers in an observation, images aside."""
     erratic_log: bool = False
     """Whether the run has a log in which an action says nothing of the next, as in random play."""
+    durations: bool = False
+    """Whether steps are discounted by the time that they took."""
 
 
 class Spaces(NamedTuple):

@@ -1,6 +1,7 @@
 """The default discount, and what keeps its horizon, 1 / (1 - discount), no longer than a run has use for.
 
-What these functions remember is in an algorithm's `state`, and so is saved.
+Horizons are in steps. Where steps have durations, those are steps of the recent mean duration. What these functions
+remember is in an algorithm's `state`, and so is saved.
 """
 
 from __future__ import annotations
@@ -11,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sounder._data import durations
+
 if TYPE_CHECKING:
     from sounder._config.schedules import Progress
     from sounder._data.batch import Batch
 
 GAMMA = 0.999
-GROWN, PAYS_LATE = "horizon_grown", "pays_late"
+GROWN, PAYS_LATE, MEAN_DURATION = "horizon_grown", "pays_late", "mean_duration"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
 _RECENT_STEPS = 10_000
@@ -38,7 +41,26 @@ def discount(
         first = min(first_horizon(state, batch), algorithm.longest_first_horizon)
         first = min(max(first, _EPISODES_AHEAD * gap(batch)), last)
         limit = first ** (1 - grown) * last**grown
-    return min(algorithm.gamma, 1 - 1 / limit)
+    return min(algorithm.gamma, (1 - 1 / limit) ** (1 / units_in_a_step(algorithm, state)))
+
+
+def follow_durations(state: dict[str, float], batch: Batch, taken: np.ndarray) -> None:
+    """Keep the mean of the recent steps' durations, of which this batch has those `taken`."""
+    kept = max(0.0, 1 - taken.size / _STEPS_OF_EVIDENCE)
+    totals = durations.sums(taken, batch.valid[:-1], batch.terminated).sum(1)
+    totals += kept * np.array([state.get("recent_time", 0.0), state.get("recent_timed_steps", 0.0)])
+    state["recent_time"], state["recent_timed_steps"] = totals.tolist()
+    state[MEAN_DURATION] = float(durations.mean_of(totals))
+
+
+def unit_of_time(algorithm: Any, state: dict[str, float]) -> float:
+    """Return the duration of a step whose discount is gamma."""
+    return state.get(MEAN_DURATION, 1.0) if algorithm.relative_gamma else 1.0
+
+
+def units_in_a_step(algorithm: Any, state: dict[str, float]) -> float:
+    """Return the power of gamma by which a step of mean duration is discounted."""
+    return state.get(MEAN_DURATION, 1.0) / unit_of_time(algorithm, state)
 
 
 def is_kept_short(algorithm: Any, state: dict[str, float]) -> bool:

@@ -14,6 +14,7 @@ from sounder._compiler.operations.elementwise import copy
 from sounder._compiler.operations.rows import load
 from sounder._config.measure import MULTIPLIER
 from sounder._config.schedules import Progress, Schedule, value_at
+from sounder._data import durations
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._kernels.traces import trace
@@ -82,8 +83,8 @@ class Learner:
         shards: Shards | None = None,
     ) -> None:
         self.spaces = Spaces.of(runner.network.architecture.interface)
-        self.gamma = algorithm.gamma
-        """The discount of this update, after `limit_horizon` and `grow_horizon`."""
+        self._gamma = algorithm.gamma
+        self._durations: np.ndarray | None = None
         self._reward_gap: float | None = None
         self._multipliers: list[Multiplier] = []
         self.lr = 0.0
@@ -102,6 +103,24 @@ class Learner:
     def state(self) -> dict[str, float]:
         """Floats that last from one update to the next, and are saved in checkpoints."""
         return self._state.scalars
+
+    @property
+    def gamma(self) -> Any:
+        """The discount of this update, after `limit_horizon` and `grow_horizon`. Assigning a number sets it.
+
+        In a run with `duration` it reads as `[time, env]`, with the discount of each step of the update's batch.
+        """
+        return durations.discounts(
+            self._gamma, self._durations, horizon.unit_of_time(self._algorithm, self.state)
+        )
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        if np.ndim(gamma):
+            raise ConfigError(
+                "learner.gamma must be set to one number, which each step's duration then applies to."
+            )
+        self._gamma = gamma
 
     def reward_gap(self, batch: Batch) -> float:
         """Return the usual number of steps from one reward to the next, in episodes that terminate."""
@@ -152,7 +171,14 @@ class Learner:
             before, after = np.ascontiguousarray(before, np.float32), np.ascontiguousarray(after, np.float32)
             advantages, unweighted = np.empty_like(before), before[:0]
             steps = rewards, before, after, batch.terminated, batch.truncated
-            trace(*steps, self.gamma, gae_lambda, unweighted, unweighted, advantages)
+            trace(
+                *steps,
+                np.full(before.shape, self.gamma, np.float64),
+                gae_lambda,
+                unweighted,
+                unweighted,
+                advantages,
+            )
             return advantages + before, advantages
 
         returns, advantages = gae(batch.scaled_rewards, values[:-1], batch.next_values(values))
@@ -204,7 +230,7 @@ class Learner:
         tables = source.tables(self._runner, self._state.vectors)
         built = self._objectives.of(loss, keywords, tables)
         sums = built.new_sums()
-        for rows, cuts, length in source.minibatches(count, self._rng, self.gamma):
+        for rows, cuts, length in source.minibatches(count, self._rng, self._gamma):
             engine.train(built.objective, tables.arguments, rows, cuts, length, sums, self.lr)
         return self._report(source.in_reward_units(built.means(sums)), sums)
 
@@ -244,16 +270,19 @@ class Learner:
         """Make one update. `on_policy` says that the present weights collected the batch."""
         algorithm, state = self._algorithm, self.state
         rewards = batch.rewards.clip(-1, 1) if self._clip_rewards else batch.rewards
-        self._reward_gap = None
+        self._reward_gap, self._durations = None, batch.durations
+        if self._durations is not None:
+            horizon.follow_durations(state, batch, self._durations)
+            self.log(horizon.MEAN_DURATION, state[horizon.MEAN_DURATION])
         if horizon.is_kept_short(algorithm, state) and self._late_payoffs.shown_by(batch):
             state[horizon.PAYS_LATE] = 1.0
-        self.gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
+        self._gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
         if source := self._state.source:
-            self.gamma = source.discount(self.gamma)
+            self._gamma = source.discount(self._gamma)
         if algorithm.limit_horizon or algorithm.grow_horizon:
-            self.log("gamma", self.gamma)
+            self.log("gamma", self._gamma)
         if algorithm.center_rewards:
-            centring.follow_offset(state, batch, rewards, self.gamma, progress.steps)
+            centring.follow_offset(state, batch, rewards, self._of_a_mean_step(self._gamma), progress.steps)
         if offset := state.get(centring.OFFSET):
             rewards = centring.centred(rewards, batch.terminated, self.gamma, offset)
         np.multiply(rewards, self._runner.scaling.reward, out=batch.scaled_rewards)
@@ -270,7 +299,7 @@ class Learner:
     def _follow_costs(self, batch: Batch, progress: Progress) -> None:
         self._multipliers = Multiplier.of(self.state, batch.interface.limits)
         for k, multiplier in enumerate(self._multipliers):
-            multiplier.follow(batch, k, self.gamma, progress)
+            multiplier.follow(batch, k, self._of_a_mean_step(self._gamma), progress)
             multiplier.save(self.state)
             self.log(MULTIPLIER + multiplier.name, multiplier.value)
         if (stored := batch.fields.get(STORED_COSTS)) is not None:
@@ -278,7 +307,12 @@ class Learner:
 
     @cached_property
     def _late_payoffs(self) -> LatePayoffs:
-        return LatePayoffs(self._algorithm.horizon_of_even_rewards, self._algorithm.gamma)
+        return LatePayoffs(
+            self._algorithm.horizon_of_even_rewards, self._of_a_mean_step(self._algorithm.gamma)
+        )
+
+    def _of_a_mean_step(self, gamma: float) -> float:
+        return gamma ** horizon.units_in_a_step(self._algorithm, self.state)
 
     @property
     def _source(self) -> Source:

@@ -104,7 +104,7 @@ class Multiplier:
         """What a scaled cost weighs against a scaled reward."""
         return self.value / (self.scale * self.unit) if self.scale else 0.0
 
-    def scaled(self, costs: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
+    def scaled(self, costs: np.ndarray, terminated: np.ndarray, gamma: float | np.ndarray) -> np.ndarray:
         """Return costs in the units of their critic."""
         return (self.scale * centred(costs, terminated, gamma, self.offset)).astype(np.float32)
 

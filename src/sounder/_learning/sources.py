@@ -14,7 +14,7 @@ from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._compiler.engines.engine import Arguments
 from sounder._config.schedules import Progress
-from sounder._data import frames
+from sounder._data import durations, frames
 from sounder._data.batch import FIELD, OBSERVED, Batch
 from sounder._data.dataset import Dataset
 from sounder._data.hindsight import EVIDENCE, Hindsight
@@ -23,7 +23,7 @@ from sounder._data.replay import Drawn, Replay, replay_fields
 from sounder._data.replay_kernels import n_step_returns
 from sounder._envs import source
 from sounder._envs.goals import GoalRules, require_goals
-from sounder._learning import centring
+from sounder._learning import centring, horizon
 from sounder._learning.base import FromStoredSteps, OffPolicy, QLearning, declared_fields
 from sounder._learning.declarations import STORED_COSTS
 from sounder._learning.multipliers import Multiplier
@@ -148,12 +148,13 @@ class Source(ABC):
         """Return the means with "q_mean" in the environment's units, beside the largest that rewards could justify."""
         if "q_mean" not in means:
             return means
-        scale, gamma = float(self._run.policy.scaling.reward[0]), self.gamma
+        scale = float(self._run.policy.scaling.reward[0])
+        gamma = self.gamma ** horizon.units_in_a_step(self._algorithm, self._scalars)
         bonus = abs(means.get("temperature", 0) * means.get("entropy", 0)) / scale
-        horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+        steps_ahead = 1 / (1 - gamma) if gamma < 1 else math.inf
         return means | {
             "q_mean": means["q_mean"] / scale + self._scalars.get(centring.OFFSET, 0.0),
-            "q_limit": (self._scalars.get("largest_reward", 0) + bonus) * horizon + 1 / scale,
+            "q_limit": (self._scalars.get("largest_reward", 0) + bonus) * steps_ahead + 1 / scale,
         }
 
     def note_rewards(self, rewards: np.ndarray) -> None:
@@ -176,20 +177,26 @@ class Source(ABC):
         return replay
 
     def _fill(self, replay: Replay, places: slice, rng: np.random.Generator, gamma: float) -> bool:
-        def prepare(drawn: Drawn, seen: dict[str, np.ndarray]) -> None:
+        def prepare(drawn: Drawn, seen: dict[str, np.ndarray]) -> np.ndarray:
+            unit = horizon.unit_of_time(self._algorithm, self._scalars)
+            discounts = durations.discounts(gamma, replay.durations_of(drawn), unit)
             if self._hindsight:
                 self._hindsight.relabel(replay, rng, drawn, {n: seen[n] for n in OBSERVED})
             if self._run.clip_rewards:
                 drawn.rewards.clip(-1, 1, out=drawn.rewards)
             if offset := self._scalars.get(centring.OFFSET):
-                drawn.rewards[:] = centring.centred(drawn.rewards, drawn.terminated, gamma, offset)
+                drawn.rewards[:] = centring.centred(drawn.rewards, drawn.terminated, discounts, offset)
             np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)
+            discounts = np.full(drawn.rewards.shape, discounts, np.float64)
             if seen["costs"].size:
-                self._fill_costs(replay, drawn, seen, gamma)
+                self._fill_costs(replay, drawn, seen, discounts)
+            return discounts
 
-        return self._drawn.fill(replay, places, rng, gamma, prepare)
+        return self._drawn.fill(replay, places, rng, prepare)
 
-    def _fill_costs(self, replay: Replay, drawn: Drawn, tables: dict[str, np.ndarray], gamma: float) -> None:
+    def _fill_costs(
+        self, replay: Replay, drawn: Drawn, tables: dict[str, np.ndarray], discounts: np.ndarray
+    ) -> None:
         """Write each limit's weight, and its costs as a target sums them."""
         stored, limits = (
             replay[FIELD + STORED_COSTS, drawn.path[1:]],
@@ -198,11 +205,11 @@ class Source(ABC):
         for k, multiplier in enumerate(Multiplier.of(self._scalars, limits)):
             steps = (
                 drawn.is_step,
-                multiplier.scaled(stored[..., k], drawn.terminated, gamma),
+                multiplier.scaled(stored[..., k], drawn.terminated, discounts),
                 drawn.terminated,
             )
             n_step_returns(
-                *steps, gamma, self._span.n_step, tables["costs"][..., k : k + 1], tables["discounts"]
+                *steps, discounts, self._span.n_step, tables["costs"][..., k : k + 1], tables["discounts"]
             )
             tables["cost_weights"][..., k] = multiplier.weight
 

@@ -85,7 +85,12 @@ class Collector:
         return stop
 
     def collect(
-        self, batches: Sequence[Batch], epsilon: float, gamma: float, metrics: Metrics
+        self,
+        batches: Sequence[Batch],
+        epsilon: float,
+        gamma: float,
+        metrics: Metrics,
+        relative_gamma: bool = False,
     ) -> list[Match]:
         """Fill a batch for each learning policy, and return the matches that ended against earlier versions."""
         started, self.env_seconds, envs = clock(), 0.0, self.envs
@@ -95,7 +100,7 @@ class Collector:
             self.begin()
         self._fill(batches[0].steps)
         for builder in self._builders:
-            builder.close(gamma, metrics)
+            builder.close(gamma, relative_gamma, metrics)
         matches = self._referee.report(metrics) if self._referee else []
         for name, mean, episodes in envs.take_measures():
             metrics.log_info(name, mean, episodes)

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from sounder._agent.runner import Runner
+from sounder._data import durations
 from sounder._data.batch import OBSERVED, Batch
 from sounder._data.metrics import AGENT_EPISODES, Metrics
 from sounder._envs.base import TRUNCATED, Envs
+from sounder._envs.costs import duration_problem, settle_durations
 from sounder._envs.games import Games
 from sounder._kernels.statistics import follow_episodes
 from sounder._rollout.runners import DECISION, PolicyRunner, TurnRunner
 from sounder._rollout.selectors import PolicySelector
+from sounder.errors import EnvError
 
 
 class TrajectoryBuilder(PolicyRunner, ABC):
@@ -29,6 +32,7 @@ class TrajectoryBuilder(PolicyRunner, ABC):
         super().__init__(envs, selector)
         self.critic, self.for_replay = critic, for_replay
         self._totals = np.zeros((1 + len(selector.interface.costs), self.columns, 5))
+        self._time = np.zeros((2, self.columns))
 
     def open(self, batch: Batch, epsilon: float) -> None:
         """Begin to fill this batch."""
@@ -37,12 +41,30 @@ class TrajectoryBuilder(PolicyRunner, ABC):
         self.critic.recheck()
 
     @abstractmethod
-    def close(self, gamma: float, metrics: Metrics) -> None:
+    def close(self, gamma: float, relative_gamma: bool, metrics: Metrics) -> None:
         """Complete the batch with its values, log-probabilities and totals."""
 
-    def _follow_episodes(self, batch: Batch, gamma: float) -> bool:
+    def _discounts(self, batch: Batch, gamma: float, relative_gamma: bool) -> float | np.ndarray:
+        """Return each step's discount, once its duration is known to be sound.
+
+        A relative gamma goes by each column's own mean, so that it does not matter how environments are split.
+        """
+        if (taken := batch.durations) is None:
+            return gamma
+        steps = taken, batch.valid[:-1], batch.terminated
+        for t, column in settle_durations(*steps)[:1]:
+            raise self._fault(column, duration_problem(str(batch.interface.duration), taken[t, column]))
+        self._time += durations.sums(*steps)
+        return durations.discounts(gamma, taken, durations.mean_of(self._time) if relative_gamma else 1.0)
+
+    def _fault(self, column: int, problem: str) -> EnvError:
+        n, seat = divmod(column, len(self.places))
+        return self.envs.fault(n, problem, agent=self.places[seat])
+
+    def _follow_episodes(self, batch: Batch, gamma: float, relative_gamma: bool) -> bool:
         """Fill the batch's discounted sums and its episodes' totals. Return whether every reward was finite."""
-        steps = batch.starts, batch.valid, gamma, self._clip
+        discounts = np.full(batch.rewards.shape, self._discounts(batch, gamma, relative_gamma), np.float64)
+        steps = batch.starts, batch.valid, discounts, self._clip
         totals = (
             batch.discounted,
             batch.episode_returns,
@@ -53,8 +75,7 @@ class TrajectoryBuilder(PolicyRunner, ABC):
             costs = np.where(batch.valid[:-1], batch.costs[..., k], 0)
             if not follow_episodes(costs, *steps, self._totals[1 + k], *totals):
                 t, column = np.argwhere(~np.isfinite(costs))[0]
-                n, seat = divmod(column, len(self.places))
-                raise self.envs.fault(n, f"a recent {name!r} is {costs[t, column]}.", agent=self.places[seat])
+                raise self._fault(column, f"a recent {name!r} is {costs[t, column]}.")
             batch.costs[..., k], batch.episode_costs[..., k] = costs, batch.episode_returns
         return follow_episodes(batch.rewards, *steps, self._totals[0], *totals)
 
@@ -67,13 +88,13 @@ class StepBuilder(TrajectoryBuilder):
         batch.continue_from(self.rollout)
         self.rollout, batch.keeps_every_final = batch, self.for_replay
 
-    def close(self, gamma: float, metrics: Metrics) -> None:
+    def close(self, gamma: float, relative_gamma: bool, metrics: Metrics) -> None:
         batch, envs = self.rollout, self.envs
         self.require_finite(batch, batch.steps)
         if not self.for_replay:
             self.critic.value(batch, batch.steps)
             self.selector.runner.score(batch)
-        if not self._follow_episodes(batch, gamma):
+        if not self._follow_episodes(batch, gamma, relative_gamma):
             t, n = np.argwhere(~np.isfinite(batch.rewards))[0]
             raise envs.fault(n, f"the reward is {batch.rewards[t, n]}.", envs.steps - batch.steps + t + 1)
         if envs.failures:
@@ -191,7 +212,7 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
                 batch.valid[last, column], batch.starts[last + 1, column] = False, True
         super().restart(t)
 
-    def close(self, gamma: float, metrics: Metrics) -> None:
+    def close(self, gamma: float, relative_gamma: bool, metrics: Metrics) -> None:
         batch, runner = self._batch, self.selector.runner
         for column, ending in list(self._endings.items()):
             ending.outlived_rollout = True
@@ -210,7 +231,7 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
                 batch.values[:] = self.critic.predict(batch)[1]
             self._value_finals()
         _cut_before_gaps(batch)
-        self._follow_episodes(batch, gamma)
+        self._follow_episodes(batch, gamma, relative_gamma)
         batch.moves[0, 0] = self.envs.moves - self._moves_before
 
     def _record(self, columns: np.ndarray, row: int) -> np.ndarray:

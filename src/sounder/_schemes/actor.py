@@ -144,7 +144,8 @@ class Actor:
         """Collect a batch for each policy, and return the matches against earlier versions."""
         epsilon = self.policies[0].algorithm.epsilon(self.rank, self.progress)
         epsilon = SAMPLE if epsilon is None else float(epsilon)
-        return collector.collect(batches, epsilon, self.job.algorithm.gamma, self.metrics)
+        algorithm = self.job.algorithm
+        return collector.collect(batches, epsilon, algorithm.gamma, self.metrics, algorithm.relative_gamma)
 
     def refresh(self) -> None:
         """Adopt the newest publication."""

@@ -52,6 +52,8 @@ class Interface:
     """The most that an episode's sum of each of these costs may be, in the mean."""
     costs: list[str] = field(default_factory=list, compare=False)
     """The numbers in `info` that training reads at each step. Those with `limits` come first."""
+    duration: str | None = field(default=None, compare=False)
+    """The one of the `costs` that says how long a step took, if steps are discounted by that."""
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "Interface":
@@ -75,6 +77,11 @@ class Interface:
     @cached_property
     def actions(self) -> ActionLayout:
         return ActionLayout(structure.build(self.action_space), self.action_scales)
+
+    def timed_by(self, duration: str | None) -> "Interface":
+        """Return this interface with that number in `info` as the duration of its steps."""
+        is_new = duration is not None and duration not in self.costs
+        return replace(self, duration=duration, costs=[*self.costs, str(duration)] if is_new else self.costs)
 
     def for_acting_in(self, other: "Interface", visible: spaces.Space) -> "Interface":
         """Return this interface without the keys that the other lacks, if they are not `visible` to the policy."""

@@ -87,6 +87,12 @@ def read_config(
     if extra_loss or has_own_module(model) or settings.compiled is False or settings.device != "cpu":
         _require_pytorch()
     start = None if init is None else read_init(init)
+    has_log = data is not None or not (teacher is None or can_be_asked(teacher))
+    if settings.duration and (has_log or not scheme_of(algorithm).collects):
+        raise ConfigError(
+            "duration needs the time that each step took, which a log does not hold. Learn from the log without it, "
+            "and then go on in the environment alone: train(env, init=run.agent, duration=...)."
+        )
     if scheme_of(algorithm).collects:
         _require_use_of_log(algorithm, env, data)
         source = resolve(env, env_kwargs, start.first.state.get("agent", {}).get("atari") if start else None)

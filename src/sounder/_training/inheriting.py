@@ -63,8 +63,12 @@ def _inherit(
             f"This run has limits on {list(old.interface.limits)}, and not on {list(interface.limits)}. It can go on "
             "with other values for those. For other costs, train with init=."
         )
+    if resumed and bool(old.interface.duration) != bool(interface.duration):
+        raise ConfigError(
+            f"This run has duration={old.interface.duration!r}. To change that, train with init=."
+        )
     limited = dataclasses.replace(old.interface, limits=interface.limits, costs=interface.costs)
-    old = dataclasses.replace(old, interface=limited)
+    old = dataclasses.replace(old, interface=limited.timed_by(interface.duration))
     policy.network = dataclasses.replace(policy.network, architecture=old)
     _require_heads(old.heads, algorithm._heads(interface), resumed)
     if old.model and model is not None and not (callable(model) and old.own):

@@ -139,7 +139,7 @@ def _view(config: Config, probe: Probe, places: Sequence[int], columns: dict[str
     """Return what the policy of these agents sees, with the costs that the run reads and a table's columns."""
     view, measure = probe.for_policy(places), Measure.of(vars(config.options))
     interface = replace(view.interface, limits=dict(measure.limits), costs=measure.costs, columns=columns)
-    return view._replace(interface=interface)
+    return view._replace(interface=interface.timed_by(config.options.duration))
 
 
 def _fingerprints(config: Config) -> list[Fingerprint]:

@@ -153,6 +153,7 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
         self_play=bool(mapping.self_play),
         features=max(each.observations.features for each in interfaces),
         erratic_log=erratic_log,
+        durations=bool(interfaces[0].duration),
     )
 
 

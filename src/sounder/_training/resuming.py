@@ -11,7 +11,7 @@ from sounder._config import schedules, schema
 from sounder._config.options import STOPS, Options
 from sounder._config.self_play import SelfPlay, read_self_play
 from sounder._config.track import split_trackers
-from sounder._learning.base import Algorithm
+from sounder._learning.base import Algorithm, overridden
 from sounder._runs.config import TABLES
 from sounder._runs.folder import RunFolder
 from sounder._training.saved_policies import SavedPolicies, read_saved
@@ -118,8 +118,8 @@ def settings(
     changed = {key: value for key, value in overrides.items() if value is not None}
     if not isinstance(algorithm, Auto):  # It leaves its settings open, for each candidate to resolve.
         fields = {key: value for key, value in BEFORE_A_SETTING.items() if key in vars(algorithm)} | fields
-    fields |= schema.chosen(algorithm)
-    fields |= {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
+    own = {key: changed.pop(key) for key in changed.keys() & schema.names(algorithm)}
+    fields = overridden(fields, schema.chosen(algorithm) | own)
     given = {name: fields.get(name) for name in schedules.settings_in(algorithm)}
     _ask_again(_missing(config["code"], given))
     options = options_in(config)

@@ -234,6 +234,8 @@ def tune(
     budget = start["steps"] or (None if start["seconds"] else usual)
     start |= {"steps": budget, "target": None, "out": None, "resume": None}
     space = spaces.build(start["algo"], vary or (), fix or (), only)
+    if start.get("duration") and "gamma" in space:
+        start["algo"] = spaces.for_any_unit_of_time(start["algo"], vary or ())
     spaces.apply(start, dict.fromkeys(space))
     trials, seeds = (
         schema.read("trials", schema.integer(), trials),

@@ -128,6 +128,13 @@ def build(
     return {name: _parse(name, text, readers[name]) for name, text in texts.items()}
 
 
+def for_any_unit_of_time(algorithm: Algorithm, vary: Mapping[str, Any] | Iterable[str]) -> Algorithm:
+    """Return the algorithm with the usual choices of gamma taken for a mean step, unless the user has named any."""
+    if algorithm.gamma is not None or algorithm.relative_gamma is not None or "gamma" in _forms(vary):
+        return algorithm
+    return dataclasses.replace(algorithm, relative_gamma=True)
+
+
 def suggest(trial: Any, space: Mapping[str, Dimension]) -> dict[str, Any]:
     values = {}
     for name, dimension in space.items():
