@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from sounder._search.driver import search as search
     from sounder._search.spaces import Permutation as Permutation
     from sounder._shared_values import SharedValue as SharedValue
+    from sounder._specs.pick import Pick as Pick
     from sounder._tools.check.driver import check as check
     from sounder._tools.compare.driver import compare as compare
     from sounder._tools.compare.table import Comparison as Comparison
@@ -102,6 +103,7 @@ _HOMES = {
     "PPO": "_algorithms.ppo",
     "Partial": "_training.saved_policies",
     "Permutation": "_search.spaces",
+    "Pick": "_specs.pick",
     "REINFORCE": "_algorithms.reinforce",
     "Run": "_training.results",
     "SAC": "_algorithms.sac",

@@ -71,8 +71,8 @@ def test_words_are_hashed_as_the_manual_says():
 
 
 def test_a_space_is_refused_by_its_key():
-    with pytest.raises(ConfigError, match=r"at observation\['past'\]\. In a wrapper, pad.*FilterObservation"):
-        train(showing(Dict(past=spaces.Sequence(Discrete(2))), None, None))
+    with pytest.raises(ConfigError, match=r"at observation\['past'\]\. In a wrapper, use.*FilterObservation"):
+        train(showing(Dict(past=spaces.OneOf([Discrete(2)])), None, None))
     with pytest.raises(ConfigError, match=r"at action\['say'\]\. In a wrapper, choose"):
         train(showing(Discrete(2), 0, 1, actions=Dict(say=spaces.Text(3))))
 

@@ -78,12 +78,10 @@ def test_images_are_learnt_and_their_layout_is_shown(shape, dtype, encoder, show
 
 @pytest.mark.parametrize(
     "space",
-    [spaces.Graph(Discrete(2), None), spaces.Sequence(Discrete(2)), Dict(a=spaces.OneOf([Discrete(2)]))],
+    [spaces.OneOf([Discrete(2)]), Dict(a=spaces.OneOf([Discrete(2)]))],
 )
 def test_another_space_is_named_with_a_way_round(space):
-    with pytest.raises(
-        ConfigError, match=r"cannot train on the observation space (Graph|Sequence|OneOf).*In a wrapper"
-    ):
+    with pytest.raises(ConfigError, match=r"cannot train on the observation space OneOf.*In a wrapper"):
         train(Strict(space, Discrete(2)))
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sounder._specs.observations import Leaf, ObservationLayout
+from sounder._specs.leaf import Leaf
+from sounder._specs.observations import ObservationLayout
 
 _COLOURS = 3
 

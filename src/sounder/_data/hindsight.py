@@ -9,7 +9,8 @@ from sounder._data.replay import Drawn, Replay
 from sounder._data.replay_kernels import walk_ahead
 from sounder._envs.goals import ACHIEVED, DESIRED, GoalRules
 from sounder._specs import structure
-from sounder._specs.observations import Leaf, ObservationLayout
+from sounder._specs.leaf import Leaf
+from sounder._specs.observations import ObservationLayout
 from sounder.errors import ConfigError
 
 _RELABELLED, _FARTHEST = 0.8, 1000

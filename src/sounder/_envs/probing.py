@@ -13,7 +13,7 @@ from sounder._envs.normalisers import Quantity
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Reading, Source
 from sounder._specs.interface import Interface, Rollout
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 from sounder._specs.structure import Malformed
 from sounder._workers.block import Block
 from sounder.errors import EnvError
@@ -169,7 +169,7 @@ def for_a_new_agent(interface: Interface, reading: Reading, first: Any) -> Inter
     if images and not reading.grids and all(map(_is_grid_of_codes, images)):
         interface = dataclasses.replace(interface, images=False)
     if reading.offsets and first is not None:
-        return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first, ()))
+        return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first))
     return interface
 
 

@@ -17,7 +17,7 @@ from sounder._models.model import Model
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 from sounder.errors import ConfigError, _unknown
 
 MOST_COMBINATIONS = 1024

@@ -21,7 +21,7 @@ from sounder._models.architecture import Architecture
 from sounder._models.initialisers import Constant, Initialiser, Normal, Orthogonal
 from sounder._models.inputs import Inputs
 from sounder._models.model import Model
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 
 _LAYER_NORM_EPSILON = 1e-5
 _FIRST_RELU_BIAS = 0.01

@@ -5,7 +5,7 @@ from sounder._compiler.operations.rows import load, observe, recall
 from sounder._compiler.operations.sources import NOTHING, argument
 from sounder._compiler.values import Value
 from sounder._specs.interface import Interface
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 
 
 def masks(interface: Interface) -> Value:

@@ -14,7 +14,7 @@ from sounder._data.episodes import allows, within_bounds
 from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure, text
 from sounder._specs.interface import Interface
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 from sounder.errors import ConfigError
 
 _EARLY_CHECKS, _ANSWERS_KEPT, _SENTENCES_KEPT = 256, 64, 50_000

@@ -1,7 +1,7 @@
 """Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from sounder._specs import structure
 from sounder._specs.encodings import Conversion, OneHot, rounded, scaled
+from sounder._specs.lists import ItemList
+from sounder._specs.pick import Pick
 from sounder._specs.structure import Malformed
 from sounder._specs.values import as_array
 from sounder.errors import ConfigError
@@ -51,16 +53,25 @@ class ActionLayout:
     """`sizes` has the number of options of each discrete choice; `continuous` counts the rest.
 
     `scales` has rows of centre and half range, to use in float32 in place of those that the bounds give.
+    A `Pick` of one of the observation's `lists` is among the `leaves` as a `Discrete` of that list's capacity.
     """
 
-    def __init__(self, space: spaces.Space, scales: list[list[float]] | None = None) -> None:
+    def __init__(
+        self, space: spaces.Space, scales: list[list[float]] | None = None, lists: Sequence[ItemList] = ()
+    ) -> None:
         self.space = space
         self.leaves: list[tuple[Any, slice]] = []
         """Each leaf, with its columns among the choices or among the continuous numbers."""
         sizes: list[int] = []
         starts: list[int] = []
         self.continuous = 0
+        self.picks: dict[int, int] = {}
+        """The number of the list from which each `Pick` chooses, by its place in `sizes`."""
+        self._lists = lists
         for _, leaf in structure.leaves(space):
+            if isinstance(leaf, Pick):
+                picked = _picked(leaf, lists)
+                self.picks[len(sizes)], leaf = picked.number, spaces.Discrete(picked.capacity)
             if isinstance(leaf, spaces.Box):
                 self.leaves.append((leaf, slice(self.continuous, self.continuous + leaf.low.size)))
                 self.continuous += leaf.low.size
@@ -85,7 +96,7 @@ class ActionLayout:
         if self.width == 0:
             raise ConfigError(f"The action space {space} is empty.")
         self._offset = bool(self.starts.any())
-        self._plain_choice = type(space) is spaces.Discrete and not self._offset
+        self._plain_choice = type(space) in (spaces.Discrete, Pick) and not self._offset
         self._plain_vector = type(space) is spaces.Box and space.dtype == np.float32 and space.low.ndim == 1
 
     @cached_property
@@ -185,11 +196,54 @@ class ActionLayout:
                 rows[:, columns] = values - self.starts[columns]
         return rows
 
-    def flat_mask(self, mask: Any) -> np.ndarray:
-        """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat."""
+    def options(self, features: np.ndarray) -> np.ndarray:
+        """Return `[..., part]` sizes at these rows of features: a `Pick` has as many options as its list has items."""
+        options = np.empty((*features.shape[:-1], len(self.sizes)), np.int64)
+        options[...] = self.sizes
+        for place, number in self.picks.items():
+            options[..., place] = features[..., self._lists[number].count]
+        return options
+
+    def present(self, features: np.ndarray) -> np.ndarray:
+        """Return the `[..., logit]` masks that rule out only absent items. An empty list keeps its first option."""
+        return self._ranks < np.maximum(self.options(features), 1).repeat(self.sizes, axis=-1)
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """Each logit's place within its part."""
+        return np.arange(self.logits) - self._first_logits.repeat(self.sizes)
+
+    def moved(self, rows: np.ndarray, to: "ActionLayout") -> np.ndarray:
+        """Return `[..., logit]` rows as a layout with larger capacities has them. Later columns are kept at the end."""
+        places = np.repeat(self.sizes.cumsum(), to.sizes - self.sizes)
+        return np.insert(rows, places, 0, axis=-1)
+
+    def flat_mask(self, mask: Any, features: np.ndarray | None = None) -> np.ndarray:
+        """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat.
+
+        With a `Pick` it needs the observation's row of `features`, since that part is as long as its list.
+        """
+        if self.picks:
+            assert features is not None
+            return self._padded_mask(mask, features)
         if type(mask) is not np.ndarray or mask.shape != (self.logits,) or mask.dtype.kind not in "biu":
-            mask = self._flattened(mask)
+            mask = self._flattened(mask, self.sizes)
         return self.with_idle_parts(mask) if len(self.sizes) > 1 else mask
+
+    def _padded_mask(self, mask: Any, features: np.ndarray) -> np.ndarray:
+        legal = np.zeros(self.logits, bool)
+        if len(self.sizes) == 1:
+            count = int(features[self._lists[self.picks[0]].count])
+            plain = type(mask) is np.ndarray and mask.shape == (count,) and mask.dtype.kind in "biu"
+            legal[:count] = mask if plain else self._flattened(mask, np.array([count]))
+            if not count:
+                legal[0] = True
+            return legal
+        options = self.options(features)
+        legal[self._ranks < options.repeat(self.sizes)] = self._flattened(mask, options)
+        legal = self.with_idle_parts(legal)
+        legal[self._first_logits[options == 0]] = True
+        return legal
 
     def with_idle_parts(self, masks: np.ndarray) -> np.ndarray:
         """A part with no legal option takes its first, as in Gymnasium. A mask that allows nothing stays so."""
@@ -200,16 +254,34 @@ class ActionLayout:
         masks[..., self._first_logits] |= ~legal & legal.any(-1, keepdims=True)
         return masks
 
-    def _flattened(self, mask: Any) -> np.ndarray:
+    def _flattened(self, mask: Any, options: np.ndarray) -> np.ndarray:
+        counts = [int(options[place]) for place in self.picks]
         with contextlib.suppress(LookupError, TypeError, ValueError):
-            flat = _mask(self.space, mask)
+            flat = _mask(self.space, mask, iter(counts))
             # A mask of 0 and -inf, to be added to logits, would mean its opposite.
-            if flat.shape == (self.logits,) and (flat >= 0).all():
+            if flat.shape == (options.sum(),) and (flat >= 0).all():
                 return flat != 0
-        raise Malformed(
-            f"the action mask {mask!r:.200} does not fit {self.space}, which has {self.logits} options, each "
-            "to be marked 1 if it is legal and 0 if not"
+        lengths = "".join(
+            f". {self._lists[number].name} has {count} items now, and a Pick's mask is as long as its list"
+            for number, count in zip(self.picks.values(), counts, strict=True)
         )
+        raise Malformed(
+            f"the action mask {mask!r:.200} does not fit {self.space}, which has {options.sum()} options, each "
+            f"to be marked 1 if it is legal and 0 if not{lengths}"
+        )
+
+
+def _picked(pick: Pick, lists: Sequence[ItemList]) -> ItemList:
+    """Return the list from which a `Pick` chooses."""
+    offered = [each for each in lists if each.nodes is None]
+    wanted = tuple(map(str, pick.path))
+    found = [each for each in offered if not wanted or tuple(map(str, each.path)) == wanted]
+    if len(found) == 1:
+        return found[0]
+    if not offered:
+        raise ConfigError(f"{pick} chooses from a Sequence or a Graph, but the observation space has none.")
+    choices = " or ".join(repr(Pick(*each.path)) for each in offered)
+    raise ConfigError(f"{pick} does not name one Sequence or Graph of the observation. Write {choices}.")
 
 
 def _concatenated(mask: Any) -> np.ndarray:
@@ -220,16 +292,20 @@ def _concatenated(mask: Any) -> np.ndarray:
     return np.concatenate([_concatenated(part) for part in mask])
 
 
-def _mask(space: Any, mask: Any) -> np.ndarray:
+def _mask(space: Any, mask: Any, counts: Iterator[int]) -> np.ndarray:
+    """`counts` has the length of the list of each `Pick` in turn."""
     if isinstance(space, spaces.Box):
         return np.zeros(0, bool)
     if isinstance(space, spaces.Dict) and (mask is None or isinstance(mask, Mapping)):
         if mask and not mask.keys() <= space.keys():
             raise KeyError
-        return np.concatenate([_mask(part, (mask or {}).get(key)) for key, part in space.items()])
+        return np.concatenate([_mask(part, (mask or {}).get(key), counts) for key, part in space.items()])
     if isinstance(space, spaces.Tuple) and (mask is None or isinstance(mask, tuple)):
         parts = zip(space, mask or [None] * len(space), strict=True)
-        return np.concatenate([_mask(*part) for part in parts])
+        return np.concatenate([_mask(*part, counts) for part in parts])
+    if isinstance(space, Pick):
+        count = next(counts)
+        return np.ones(count, bool) if mask is None else _concatenated(mask).reshape(count)
     if mask is None:
         return np.ones(structure.options(space)[0].sum(), bool)
     flat = _concatenated(mask)

@@ -1,5 +1,6 @@
 """What an environment looks like from outside, and the arrays into which its steps are written."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout, first_scales
 from sounder._specs.columns import Column
+from sounder._specs.leaf import Leaf
 from sounder._specs.observations import ObservationLayout
 
 MASK_KEY = "action_mask"
@@ -52,6 +54,15 @@ class Interface:
     """The most that an episode's sum of each of these costs may be, in the mean."""
     costs: list[str] = field(default_factory=list, compare=False)
     """The numbers in `info` that training reads at each step. Those with `limits` come first."""
+    capacities: list[int] = field(default_factory=list, compare=False)
+    """How many items a row has room for in each of the observation's lists. No weight depends on it."""
+
+    def __post_init__(self) -> None:
+        if not self.masks and structure.has_kind(
+            self.action_space, "Pick"
+        ):  # Absent items are always masked.
+            vars(self).update(masks="info", masks_optional=True)
+
     duration: str | None = field(default=None, compare=False)
     """The one of the `costs` that says how long a step took, if steps are discounted by that."""
 
@@ -72,11 +83,28 @@ class Interface:
         image_axes = 3 + self.stacks if self.images else 0
         space = structure.build(self.observation_space)
         state = structure.build(self.state) if self.state else None
-        return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents))
+        return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents), self.capacities)
 
     @cached_property
     def actions(self) -> ActionLayout:
-        return ActionLayout(structure.build(self.action_space), self.action_scales)
+        lists = self.observations.lists if structure.has_kind(self.action_space, "Pick") else ()
+        return ActionLayout(structure.build(self.action_space), self.action_scales, lists)
+
+    def resized(self, capacities: Sequence[int]) -> "Interface":
+        """Return this interface with room for so many items in each list."""
+        resized, space = replace(self, capacities=list(capacities)), self.observations.space
+        if isinstance(space, spaces.Dict) and len(space) < len(self.observation_space["parts"]):
+            vars(resized)["observations"] = resized.observations.narrowed_to(space)
+        return resized
+
+    def capacities_for(self, counts: Mapping[int, int]) -> list[int]:
+        """Return capacities that hold so many items in the lists with these numbers. None of them shrinks."""
+        return [
+            each.capacity_for(count)
+            if (count := counts.get(each.number, 0)) > each.capacity
+            else each.capacity
+            for each in self.observations.lists
+        ]
 
     def timed_by(self, duration: str | None) -> "Interface":
         """Return this interface with that number in `info` as the duration of its steps."""
@@ -105,7 +133,9 @@ class Interface:
 
         Observation bounds may differ, and so may the order of a Dict's keys unless masks follow that order.
         """
-        theirs = replace(self, observation_space=other.observation_space, offsets={}).observations
+        theirs = replace(
+            self, observation_space=other.observation_space, offsets={}, capacities=[]
+        ).observations
         if _observed(self.observations) != _observed(theirs):
             return f"it observes {self.observations.space}, but the environment gives {theirs.space}"
         own, others = (_acted(side.actions.space) for side in (self, other))
@@ -119,6 +149,17 @@ class Interface:
 
 
 def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
+    found = _encodings(layout.own)
+    for collection in layout.collections:
+        # Only with items that are tuples can a stacked list not be told from another by its value.
+        found[tuple(map(str, collection.path))] = [
+            (_encodings(each.leaves), isinstance(each.space, spaces.Tuple) and each.stacked)
+            for each in collection.lists
+        ]
+    return found
+
+
+def _encodings(leaves: Sequence[Leaf]) -> dict[tuple[str, ...], Any]:
     return {
         tuple(map(str, leaf.path)): (
             leaf.space.shape,
@@ -126,12 +167,12 @@ def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
             leaf.text,
             leaf.one_hot and np.array(leaf.options).tolist(),
         )
-        for leaf in layout.own
+        for leaf in leaves
     }
 
 
 def _acted(space: spaces.Space) -> dict[structure.Path, Any]:
-    return {path: structure.describe(leaf) for path, leaf in structure.leaves(space)}
+    return {path: structure.describe(leaf, "action") for path, leaf in structure.leaves(space)}
 
 
 class Rollout:

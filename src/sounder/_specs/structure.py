@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sounder._specs.pick import Pick
 from sounder.errors import ConfigError
 
 Path = tuple[Any, ...]
 
 _WAYS_ROUND = {
     "Text": "choose the characters or words with a MultiDiscrete of fixed length",
-    "Sequence": "pad it to a Box of fixed length, with a MultiBinary that marks the entries in use",
-    "Graph": "pad it to a Dict of node features and an adjacency matrix, and read that with your own encoder",
+    "Sequence": "choose one item at each step, with sounder.Pick",
+    "Graph": "choose one node at each step, with sounder.Pick",
+    "Pick": "use a Discrete, or mark the item in its list",
     "OneOf": "use a Dict of a Discrete that says which part is in use, and all of the parts",
 }
 
@@ -84,6 +86,14 @@ def describe(space: Any, role: str = "observation", path: Path = ()) -> dict[str
             [describe_key(key), describe(part, role, (*path, key))] for key, part in space.spaces.items()
         ]
         return {"kind": "Dict", "parts": pairs}
+    if role == "action" and isinstance(space, Pick):
+        return {"kind": "Pick", "path": describe_key(space.path)}
+    if role != "action" and "Sequence" in kinds:
+        item = _describe_item(space.feature_space, role, path)
+        return {"kind": "Sequence", "item": item, "stack": bool(getattr(space, "stack", False))}
+    if role != "action" and "Graph" in kinds:
+        edge = None if space.edge_space is None else _describe_item(space.edge_space, role, path)
+        return {"kind": "Graph", "node": _describe_item(space.node_space, role, path), "edge": edge}
     if role == "observation" and "Text" in kinds:
         lengths = {"shortest": space.min_length, "longest": space.max_length}
         return {"kind": "Text", **lengths, "characters": "".join(sorted(space.character_set))}
@@ -97,6 +107,28 @@ def describe(space: Any, role: str = "observation", path: Path = ()) -> dict[str
     if role == "observation" and len(path) == 1:
         way += "; or leave it out with gymnasium.wrappers.FilterObservation"
     raise ConfigError(f"Sounder cannot train on the {role} space {space!r}{place}. In a wrapper, {way}.")
+
+
+def _describe_item(space: Any, role: str, path: Path) -> dict[str, Any]:
+    described = describe(space, role, path)
+    if has_kind(described, "Sequence", "Graph"):
+        raise ConfigError(
+            f"The items of {label(role, path)} hold lists or graphs of their own, and Sounder cannot train on nested "
+            "lists. In a wrapper, pad the inner ones to a Box, or make a Graph whose edges say what belongs to what."
+        )
+    return described
+
+
+def has_kind(description: dict[str, Any], *kinds: str) -> bool:
+    """Return whether a described space is of one of these kinds, or has a part that is."""
+    parts = description.get("parts", ())
+    return description["kind"] in kinds or any(
+        has_kind(part[1] if description["kind"] == "Dict" else part, *kinds) for part in parts
+    )
+
+
+def is_collection(space: Any) -> bool:
+    return isinstance(space, spaces.Sequence | spaces.Graph)
 
 
 def _compact(bound: np.ndarray) -> Any:
@@ -125,6 +157,13 @@ def build(description: dict[str, Any]) -> spaces.Space:
         return spaces.Text(
             description["longest"], min_length=description["shortest"], charset=description["characters"]
         )
+    if kind == "Sequence":
+        return spaces.Sequence(build(description["item"]), stack=description["stack"])
+    if kind == "Graph":
+        nodes: Any = build(description["node"])
+        return spaces.Graph(nodes, description["edge"] and build(description["edge"]))
+    if kind == "Pick":
+        return Pick(*map(build_key, description["path"]))
     if kind == "Tuple":
         return spaces.Tuple(build(part) for part in description["parts"])
     return spaces.Dict([(build_key(key), build(part)) for key, part in description["parts"]])

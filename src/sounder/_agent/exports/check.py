@@ -12,7 +12,7 @@ from sounder._agent.policy import Policy
 from sounder._data.batch import Batch
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 from sounder.errors import SounderError
 
 _ROUNDS = ((1, 1.0), (16, 1.0), (16, 1e4))

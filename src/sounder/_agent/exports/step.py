@@ -27,7 +27,7 @@ from sounder._specs import feedback, structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.encodings import Conversion, OneHot, scaled, shifted
 from sounder._specs.interface import MASK_KEY
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 from sounder.errors import ConfigError
 
 _FLOAT = np.dtype(np.float32)

@@ -13,7 +13,7 @@ from sounder._envs.games import OBSERVATIONS
 from sounder._models import built_in, critics
 from sounder._models.architecture import Architecture
 from sounder._specs import structure
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 
 IDENTITY, TAKEN, FEEDBACK = "identity", "action taken", "feedback"
 """The parts that are not of a space: which agent acts, the action that a critic values, and the last step."""

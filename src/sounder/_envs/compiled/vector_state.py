@@ -13,7 +13,8 @@ from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.stepping import Steps, VectorEnvState
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface, Rollout
-from sounder._specs.observations import Leaf, ObservationLayout
+from sounder._specs.leaf import Leaf
+from sounder._specs.observations import ObservationLayout
 
 _KINDS = {"b": stepping.UNSIGNED, "u": stepping.UNSIGNED, "i": stepping.SIGNED, "f": stepping.FLOATING}
 

@@ -21,7 +21,7 @@ from sounder._data.normaliser import LIMIT
 from sounder._models.architecture import Architecture
 from sounder._models.inputs import Inputs
 from sounder._models.modules.own import OwnModule
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 
 _ORDERS = {
     (nn.Linear, nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention): (1, 0),

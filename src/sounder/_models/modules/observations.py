@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sounder._models.architecture import Architecture
 from sounder._specs import structure
-from sounder._specs.observations import Leaf
+from sounder._specs.leaf import Leaf
 
 
 def users_space(architecture: Architecture) -> spaces.Space:
