@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from sounder._config.schedules import Linear as Linear
     from sounder._config.self_play import SelfPlay as SelfPlay
     from sounder._data.dataset import Dataset as Dataset
+    from sounder._envs.simulation import Simulation as Simulation
     from sounder._envs.source import Atari as Atari
     from sounder._envs.source import Vectorized as Vectorized
     from sounder._envs.source import env_context as env_context
@@ -109,6 +110,7 @@ _HOMES = {
     "SAC": "_algorithms.sac",
     "SelfPlay": "_config.self_play",
     "SharedValue": "_shared_values",
+    "Simulation": "_envs.simulation",
     "TD3": "_algorithms.td3",
     "TD3BC": "_algorithms.td3_bc",
     "TRPO": "_algorithms.trpo",

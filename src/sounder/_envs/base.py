@@ -243,7 +243,7 @@ class Envs(ABC):
         if not legal.all():
             raise Malformed(
                 f"it gave an {MASK_KEY!r} only now, when the agent had been made without masks. Give one from "
-                "reset too, all ones if every action is legal there"
+                "reset too, or from a Simulation's first decide: all ones if every action is legal there"
             )
 
     def _describe_one(

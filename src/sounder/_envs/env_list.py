@@ -1,6 +1,7 @@
 """Ordinary environments, stepped one after another with as little Python around them as possible."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium import spaces
 
 from sounder._envs import base, costs, dialects, infos, masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised, SeveralAgents
+from sounder._envs.simulation import Simulation
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
 from sounder._specs.interface import MASK_KEY, Rollout
@@ -39,6 +41,7 @@ class EnvList(EnvInstances):
                     "method": self._mask_methods[0] is not None,
                 },
             )
+            self._allow_masks_at_some_steps(dialects.layers(env)[-1])
         except BaseException:
             self.close()
             raise
@@ -142,6 +145,13 @@ class EnvList(EnvInstances):
         self._with_fields[n] = costs.compiled_env_in(env)
         if self.placement.one_episode:
             self._steps[n] = functools.partial(self._remember, n, self._steps[n])
+
+    def _allow_masks_at_some_steps(self, bare: Any) -> None:
+        """A `Simulation` has a mask only at the decisions that are given one."""
+        has_room = self.interface.actions.logits and self.interface.masks in (None, "info")
+        if has_room and isinstance(bare, Simulation) and bare.may_give_masks():
+            self.interface = dataclasses.replace(self.interface, masks="info", masks_optional=True)
+            self.interfaces = [self.interface]
 
     def _remember(self, n: int, step: Any, action: Any) -> Any:
         self._latest[n] = result = step(action)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import GraphInstance
 
 from sounder._specs.interface import MASK_KEY
 from sounder._specs.structure import Malformed, member
@@ -46,10 +47,14 @@ def of_member(info: Any, n: int, count: int) -> Mapping[Any, Any]:
 
 def kept(value: Any) -> Any:
     """Return a copy of an info that later steps cannot change. Objects of the environment's own are not copied."""
+    if type(value) in (float, int):  # The tests below would take far longer.
+        return value
     if isinstance(value, Mapping):
         return {key: kept(part) for key, part in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(kept, value))
+    if isinstance(value, GraphInstance):
+        return GraphInstance(*map(kept, value))
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

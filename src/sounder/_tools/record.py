@@ -95,7 +95,8 @@ class _Recorder(Evaluator):
                 f"{capped} of {len(played)} episodes were stopped at max_steps={max_steps:,}.", stacklevel=3
             )
         whole, given = joined(played), envs.interfaces[0]
-        has_masks = whole.masks is not None and (given.masks or not whole.masks.all())
+        always = given.masks and not given.masks_optional
+        has_masks = whole.masks is not None and (always or not whole.masks.all())
         if not has_masks:
             whole = dataclasses.replace(whole, masks=None, final_masks=None)
         seen = structure.describe(runner.rollout.interface.observations.space)

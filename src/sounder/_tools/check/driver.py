@@ -19,7 +19,7 @@ from sounder._envs.fixed_size import Handover
 from sounder._envs.probing import probe
 from sounder._envs.source import Source, resolve
 from sounder._health.findings import Finding
-from sounder._tools.check import compiled, copies, play
+from sounder._tools.check import compiled, copies, durations, play
 from sounder._tools.check.player import Inspected, Player, Subject
 from sounder._tools.check.report import CheckReport
 from sounder._training.planning import suggested_workers
@@ -34,21 +34,24 @@ def check(
     env: Any,
     *,
     env_kwargs: Mapping[str, Any] | None = None,
+    duration: str | None = None,
     seconds: float = 2.0,
     seed: int = 0,
     show: bool = True,
 ) -> CheckReport:
     """Test an environment, named in any way that `train` takes, and print the report unless `show` is False.
 
-    `seconds` limits the random play. A fault in the environment is in the report's `errors`, and not raised.
+    `duration` is as in `train`, and `seconds` limits the random play. A fault in the environment is in the report's
+    `errors`, and not raised.
     """
     seconds = schema.read("seconds", schema.positive, seconds)
     seed = schema.read("seed", schema.integer(0), seed)
+    duration = None if duration is None else schema.read("duration", schema.text, duration)
     source = resolve(env, env_kwargs)
     report = CheckReport(source.name)
     try:
         with contextlib.closing(Handover(source)) as handover:
-            _examine(handover.source, seconds, seed, report)
+            _examine(handover.source, duration, seconds, seed, report)
     except (EnvError, ConfigError) as error:
         report.errors.append(
             Finding("env_error", f"{error}\n", "Training would stop here.", "Mend this first.")
@@ -58,7 +61,7 @@ def check(
     return report
 
 
-def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> None:
+def _examine(source: Source, duration: str | None, seconds: float, seed: int, report: CheckReport) -> None:
     seen = probe(source, Placement(range(1), seed, "probe"), timed=True)
     subject = Subject.of(dataclasses.replace(source, compiled=False), seen)
     interface = subject.interfaces[0]
@@ -77,10 +80,16 @@ def _examine(source: Source, seconds: float, seed: int, report: CheckReport) -> 
                 "not_compiled", seen.refusal, "It trains, but more slowly.", "Mend that, and check again."
             )
         )
+    likely = None
     with contextlib.closing(Player(subject, seed, inspect=True)) as player:
         play.play(player, seconds, report)
         if isinstance(player.envs, Inspected):
+            likely = durations.likely_name(player.envs.info_keys)
             report.warnings += _ask_gymnasium(player.envs.envs[0])
+    if duration:
+        durations.examine(subject, duration, seed, seconds, report)
+    elif likely:
+        durations.suggest(subject, likely, seed, seconds, report)
     assert report.steps_per_second
     step_seconds = seen.step_seconds if seen.compiled else 1 / report.steps_per_second
     report.workers = suggested_workers(interface, step_seconds, seen.compiled)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sounder._envs.base import Envs, Placement
+from sounder._envs.costs import duration_problem, settle_durations
 from sounder._envs.env_list import EnvList
 from sounder._envs.games import Games
 from sounder._envs.opening import open_envs
@@ -35,6 +36,8 @@ class Transition(NamedTuple):
     observations: dict[int, tuple[np.ndarray, np.ndarray]]
     rewards: list[float]
     ending: Ending | None
+    durations: list[float]
+    """If the interfaces name a duration, that of each step that has just had its result, where it needs one."""
 
 
 def digest(observations: Mapping[int, Sequence[np.ndarray]]) -> int:
@@ -103,7 +106,7 @@ class Player:
             selectors = [RandomSelector(self.envs, *pair, seed=0, modest=True) for pair in pairs]
             self._runners = [runner_for(self.envs, selector) for selector in selectors]
             for runner in self._runners:
-                runner.encoded = True
+                runner.encoded, runner.learning = True, bool(runner.rollout.interface.duration)
             self._collector = Collector(self.envs, self._runners)
             self._collector.begin()
             self._note_start()
@@ -146,11 +149,26 @@ class Player:
             if batch.terminated[0, 0] or batch.truncated[0, 0]:
                 ending = Ending(self._total, self._length, bool(batch.terminated[0, 0]))
                 self._total, self._length = 0.0, 0
+        durations = self._durations()
         if outcome:
             self._collector.restart(0)
         if not isinstance(self.envs, Games):
             batch.continue_from(batch)
-        return Transition(observations, rewards, ending)
+        return Transition(observations, rewards, ending, durations)
+
+    def _durations(self) -> list[float]:
+        found = []
+        for place, batch in enumerate(runner.rollout for runner in self._runners):
+            if (taken := batch.durations) is None:
+                continue
+            has_result = batch.valid[:1]
+            if isinstance(self.envs, Games):
+                has_result = (batch.valid[1:] & ~batch.starts[1:]) | batch.truncated | batch.terminated
+            for t, n in settle_durations(taken, has_result, batch.terminated)[:1]:
+                problem = duration_problem(str(batch.interface.duration), taken[t, n])
+                raise self.envs.fault(n, problem, agent=place)
+            found += taken[has_result & ~batch.terminated].tolist()
+        return found
 
     def _observations(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         found = {}

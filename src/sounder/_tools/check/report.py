@@ -19,6 +19,7 @@ class CheckReport:
     observation_space: str | None = None
     action_space: str | None = None
     masks: str | None = None
+    durations: str | None = None
     compiled: bool | None = None
     agents: list[str] | None = None
     steps: int = 0
@@ -54,6 +55,7 @@ class CheckReport:
             "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
             "actions": self.action_space and textwrap.shorten(self.action_space, 200),
             "masks": self.masks and f"from the {self.masks}",
+            "durations": self.durations,
             "random policy": score,
             "speed": self.steps_per_second
             and f"{self.steps_per_second:,.0f} steps a second on one core{as_python}",
