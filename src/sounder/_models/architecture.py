@@ -18,6 +18,7 @@ from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface
 from sounder._specs.leaf import Leaf
+from sounder._specs.lists import ItemList
 from sounder.errors import ConfigError, _unknown
 
 MOST_COMBINATIONS = 1024
@@ -104,6 +105,7 @@ class Architecture:
         count = math.prod(self.interface.actions.sizes.tolist())
         built_in = self.model is not None or not self.q_values
         joint = self.values_parts and self.heads.joint and self.heads.atoms == 1
+        joint = joint and not self.interface.actions.picks
         return count if joint and built_in and count <= MOST_COMBINATIONS else 0
 
     @cached_property
@@ -143,6 +145,20 @@ class Architecture:
         """What only a critic sees."""
         observations = self.interface.observations
         return [leaf for leaf in (*observations.own, *observations.state) if leaf not in self.visible]
+
+    @cached_property
+    def visible_lists(self) -> list[ItemList]:
+        paths = {path for path, _ in structure.leaves(self.visible_space)}
+        return [each for each in self.interface.observations.lists if each.path in paths]
+
+    @cached_property
+    def unseen_lists(self) -> list[ItemList]:
+        return [each for each in self.interface.observations.lists if each not in self.visible_lists]
+
+    @property
+    def hides_some(self) -> bool:
+        """Whether a critic sees more than the policy does."""
+        return bool(self.unseen or self.unseen_lists)
 
     @property
     def told(self) -> slice:
@@ -197,6 +213,10 @@ def architecture_for(
         )
     if interface.state and heads.q_values:
         raise ConfigError("central_critic=True needs a built-in critic, and action values have none.")
+    if interface.actions.picks and heads.critics:
+        raise ConfigError(
+            "Critics of actions, which sac, td3 and iql have, cannot value a Pick. Use ppo or dqn, or bc on a log."
+        )
     if callable(model):
         return Architecture(interface, None, OwnCode(model, "network"), heads)
     model = model or Model()
@@ -234,8 +254,15 @@ def _check(architecture: Architecture) -> None:
             raise ConfigError(f"critic_only names keys of a Dict observation, and this one is {observed}.")
         if key not in (keys := [str(each) for each in observed]):
             raise _unknown("critic_only key", key, keys)
-    if not architecture.visible:
+    if not (architecture.visible or architecture.visible_lists):
         raise ConfigError("critic_only leaves the policy nothing to see.")
+    if any(each.number in actions.picks.values() for each in architecture.unseen_lists):
+        raise ConfigError("critic_only hides the list from which the policy is to Pick.")
+    if model.feedback and actions.picks:
+        raise ConfigError(
+            "feedback=True would input the place of the last item that was picked, which says nothing of the present "
+            "list. Put what matters of that item in the observation."
+        )
     if architecture.q_values and (model.critic_only or model.critic_hidden is not None):
         raise ConfigError(
             "critic_only and critic_hidden are for a critic, and a network of action values has none."

@@ -9,6 +9,7 @@ The graph has these outputs.
 | states | the next memory |
 | encoded | what an encoder gave |
 | action_values | where the outputs are not these: of each critic, combination of options, or atom |
+| picks/K | the scores of discrete part K, a `Pick`, before they are padded to the list's capacity |
 | heads/NAME | a further head or parameter |
 
 Its groups are "all", "policy", "critic", which is all the rest, and one for each further head or parameter.
@@ -20,11 +21,12 @@ from typing import TYPE_CHECKING
 from sounder._compiler.graph import Graph, parameters_of
 from sounder._compiler.layout import Layout
 from sounder._compiler.operations.elementwise import clamp, maximum, tanh, where
+from sounder._compiler.operations.lists import padded
 from sounder._compiler.operations.movement import columns, join, transpose
 from sounder._compiler.operations.reductions import add_up, spread
 from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.values import Value
-from sounder._models import critics, joint_actions
+from sounder._models import critics, item_layers, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import Builder, has_own_critic, state_size
 from sounder._models.conversions import converted
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 
 HEAD = "heads/"
 """The prefix of a further head among a graph's outputs."""
+PICK = "picks/"
+"""The prefix of a `Pick`'s scores."""
 _COPIES_OF_WEIGHTS = 8  # Weights, gradient, moments, and their copies for workers and checkpoints.
 _QUIET = 0.01
 """The gain of a policy's last layer, which makes the first policy nearly uniform."""
@@ -77,6 +81,8 @@ class _Assembly:
         """What the policy's trunk reads."""
         self._features: dict[str, list[Value]] = {}
         """The last features of the policy and of the critic, where built in, and the inputs of action critics."""
+        self._items: dict[int, item_layers.ItemFeatures] = {}
+        """What the encoder made of the items of each list, by its number."""
         self._own_groups: dict[str, tuple[str, ...]] = {}
 
     def add_policy(self, add_own: Callable[[Inputs, Layout], Value] | None) -> None:
@@ -88,7 +94,7 @@ class _Assembly:
         result = add_own(builder.inputs, builder.layout) if add_own else None
         if architecture.model:
             features = self._features["policy"] = self._policy_trunk(result)
-            outputs = builder.linear("policy", features, architecture.head * self._heads.atoms, _QUIET)
+            outputs = self._policy_head(features)
         else:
             assert result is not None
             features, outputs = [], columns(result, 0, result.width - 1)
@@ -117,13 +123,33 @@ class _Assembly:
 
     def _policy_trunk(self, own_encoding: Value | None) -> list[Value]:
         architecture, builder = self._architecture, self.builder
-        if builder.model.encoder is None and not architecture.unseen:
+        lists, told = architecture.visible_lists, builder.inputs.read(architecture.told)
+        if own_encoding:
+            encoded, self._inputs = [own_encoding], [own_encoding, told]
+        elif builder.model.encoder is None and not (lists or architecture.hides_some):
             encoded, self._inputs = [], [builder.inputs.read(slice(0, architecture.features))]
         else:
-            encoded = [own_encoding] if own_encoding else builder.encode("encoder", architecture.visible)
-            self._inputs = [*encoded, builder.inputs.read(architecture.told)]
+            encoded, self._items = item_layers.encode(builder, "encoder", architecture.visible, lists, [told])
+            self._inputs = [*encoded, told]
         self.results["encoded"] = join(*encoded)
         return builder.trunk("actor", self._inputs, builder.model.hidden or ())
+
+    def _policy_head(self, features: list[Value]) -> Value:
+        """Return each option's atoms in turn, and then the means. The options of a `Pick` are scored one by one."""
+        actions, atoms, builder = self._actions, self._heads.atoms, self.builder
+        widths = [
+            0 if place in actions.picks else atoms * size for place, size in enumerate(actions.sizes.tolist())
+        ]
+        width = sum(widths) + atoms * actions.continuous
+        fixed = builder.linear("policy", features, width, _QUIET) if width else NOTHING
+        parts, taken = [], 0
+        for place, number in actions.picks.items():
+            items, before = self._items[number], sum(widths[:place])
+            scores = item_layers.scores(builder, f"actor.pick{place}", items, features, atoms, _QUIET)
+            self.results[f"{PICK}{place}"] = scores
+            parts += [columns(fixed, taken, before - taken), padded(scores, items.count)]
+            taken = before
+        return join(*parts, columns(fixed, taken, width - taken))
 
     def _action_values(self, head: ActionValues, outputs: Value, features: list[Value]) -> Value:
         """Return a value for each option. `outputs` has each option's atoms in turn."""

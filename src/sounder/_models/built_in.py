@@ -87,15 +87,20 @@ class Builder:
         gain: float = 1,
         bias: Initialiser | None = None,
         start: Value | None = None,
+        vectors: int = 1,
     ) -> Value:
-        """Add a layer whose weights are orthogonal times the `gain`. It has a bias, unless it adds to a `start`."""
-        depth, offset = sum(part.width for part in parts), 0
+        """Add a layer whose weights are orthogonal times the `gain`. It has a bias, unless it adds to a `start`.
+
+        Each of the `parts` holds so many `vectors`, such as a list's items, and each goes through the layer.
+        """
+        depth, offset = sum(part.width for part in parts) // vectors, 0
         weights = self.parameter(f"{name}.weight", (width, depth), Orthogonal(gain) if gain else None, (1, 0))
         y = self.parameter(f"{name}.bias", (width,), bias) if start is None else start
-        for x in parts if any(map(is_sparse, parts)) else [join(*parts)]:
-            own = columns(weights, offset * width, x.width * width)
-            y = (sparse_linear if is_sparse(x) else linear)(x, own, y, x.width, width)
-            offset = offset + x.width
+        for x in parts if vectors != 1 or any(map(is_sparse, parts)) else [join(*parts)]:
+            if own := x.width // vectors:
+                product = sparse_linear if is_sparse(x) else linear
+                y = product(x, columns(weights, offset * width, own * width), y, own, width)
+            offset += own
         return y
 
     def encode(self, name: str, leaves: Sequence[Leaf]) -> list[Value]:
@@ -161,7 +166,9 @@ class Builder:
 def has_own_critic(architecture: Architecture) -> bool:
     """Return whether a critic of states would have built-in layers of its own."""
     model = architecture.model
-    return bool(architecture.unseen or (model and (model.encoder is None or model.critic_hidden is not None)))
+    return bool(
+        architecture.hides_some or (model and (model.encoder is None or model.critic_hidden is not None))
+    )
 
 
 def state_size(model: Model) -> int:

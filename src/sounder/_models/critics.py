@@ -9,7 +9,7 @@ from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.values import Value
-from sounder._models import joint_actions
+from sounder._models import item_layers, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import Builder
 from sounder._models.distributions import Categoricals
@@ -48,7 +48,7 @@ def each_critic(architecture: Architecture, action_values: Value, action: Value 
 def add_state_critic(architecture: Architecture, builder: Builder, parts: list[Value]) -> list[Value]:
     """Add the layers that only a critic of states has, and return their features. `parts` are the actor's inputs."""
     if architecture.model:
-        parts = [*parts, *builder.encode("critic", architecture.unseen)]
+        parts = [*parts, *_encode_unseen(architecture, builder, "critic", parts)]
     else:
         parts = seen_by_critic(architecture, builder, NOTHING)
     return builder.trunk("critic", parts, builder.model.hidden or ())
@@ -57,13 +57,18 @@ def add_state_critic(architecture: Architecture, builder: Builder, parts: list[V
 def seen_by_critic(
     architecture: Architecture, builder: Builder, encoded: Value, name: str = "critic"
 ) -> list[Value]:
-    """Return all of an observation: what the actor's encoder gave, and the rest through convolutions of this name."""
+    """Return all of an observation: what the actor's encoder gave, and the rest through layers of this name."""
+    observations, told = architecture.interface.observations, builder.inputs.read(architecture.told)
     if encoded.width:
-        return [encoded, builder.inputs.read(architecture.told), *builder.encode(name, architecture.unseen)]
-    if architecture.interface.observations.images:
+        return [encoded, told, *_encode_unseen(architecture, builder, name, [encoded, told])]
+    if observations.images or observations.lists:
         leaves = [*architecture.visible, *architecture.unseen]
-        return [builder.inputs.read(architecture.told), *builder.encode(name, leaves)]
+        return [told, *item_layers.encode(builder, name, leaves, observations.lists, [told]).summary]
     return [builder.inputs.read(slice(0, architecture.features))]
+
+
+def _encode_unseen(architecture: Architecture, builder: Builder, name: str, seen: list[Value]) -> list[Value]:
+    return item_layers.encode(builder, name, architecture.unseen, architecture.unseen_lists, seen).summary
 
 
 def action_critic_inputs(architecture: Architecture, builder: Builder, encoded: Value) -> list[Value]:

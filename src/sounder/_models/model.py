@@ -32,6 +32,7 @@ class Model(schema.Settings):
 
     Actor and critic are separate networks, unless there is an encoder or an image, which they share.
     They share the layers after it too, unless `critic_hidden` or `critic_only` is set.
+    They also share the layers over lists and graphs, after which each has its own.
     `encoder(observation_space)` returns an `nn.Module` that maps a float32 batch to `[batch, features]`.
     """
 
@@ -67,6 +68,9 @@ class Model(schema.Settings):
     critic_only: tuple[str, ...] = setting(
         schema.several(_read_key), "keys of a Dict observation that the policy never sees", ()
     )
+    item_size: int = setting(schema.integer(), "features of each item of a list, or node of a graph", 32)
+    item_layers: int = setting(schema.integer(0), "layers in which items learn of each other", 2)
+    attention_heads: int = setting(schema.integer(0), "in each of those layers; 0 for pooling alone", 2)
     images: bool = setting(schema.flag, "take arrays that are shaped like images for images", True)
 
     def __post_init__(self) -> None:

@@ -80,7 +80,8 @@ def lay_out(
         (place, x, *map(factors.count, lists)) for size, place in places.items() for factors, x in size.terms
     ]
     window = max(_SORTED, sequences)
-    sections = [*map(np.ravel, (readers, terms, patches)), *map(np.zeros, (len(lists), len(places), window))]
+    tables: list[Any] = [readers, terms, patches]
+    sections = [*(np.ravel(rows) for rows in tables), *map(np.zeros, (len(lists), len(places), window))]
     starts = _HEADER + np.cumsum([0, *map(len, sections[:-1])])
     limits = (_UNLIMITED, _UNLIMITED) if is_whole else (_ITEMS, _PADDING)
     return np.concatenate([(window, *limits, len(lists)), starts, *sections]).astype(np.int64)

@@ -159,7 +159,7 @@ def _copy(target: Operand, source: Operand) -> list[list[int]]:
 
 
 def _encode(operation: Operation, operands: list[Operand], settings: tuple[Any, ...] = ()) -> list[int]:
-    numbers = [
+    numbers: list[Any] = [
         number if isinstance(number, Size) else int(number)
         for setting in settings
         for number in (setting if isinstance(setting, tuple) else [setting])
