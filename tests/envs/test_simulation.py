@@ -367,6 +367,7 @@ def test_the_fingerprint_has_the_function_and_not_the_episode():
             "from 0 to 2, and 1.03 in the mean. To discount by it, train with duration='dt'",
         ),
         (lambda step: step, "dt", ["duration_is_a_clock"], "from 1 to 29"),
+        (lambda step: step % 3, "dt", ["time_limit_in_steps"], "after 29 steps"),
         (lambda step: 0, "dt", ["no_time_passes"], "was 0 at each"),
         (lambda step: 9 - step, "dt", ["bad_duration"], "'dt' is -1"),
         (lambda step: 1, "took", ["bad_duration"], "no 'took'"),

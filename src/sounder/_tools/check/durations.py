@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from sounder._health.findings import Finding
-from sounder._tools.check.player import Player, Subject
+from sounder._tools.check.player import Ending, Player, Subject
 from sounder._tools.check.report import CheckReport
 from sounder.errors import EnvError
 
 _MOST_STEPS, _SHARE_OF_THE_TIME = 2_000, 0.25
 _USUAL_NAMES = ("dt", "duration", "delta_t", "time_delta")
-_FEWEST_TO_JUDGE = 20
+_FEWEST_TO_JUDGE, _FEWEST_EPISODES = 20, 4
 
 
 def likely_name(info_keys: Collection[Any]) -> str | None:
@@ -24,7 +24,7 @@ def likely_name(info_keys: Collection[Any]) -> str | None:
 def examine(subject: Subject, name: str, seed: int, seconds: float, report: CheckReport) -> None:
     """Describe the durations that the user has named. One that training would refuse is an error."""
     try:
-        taken = _measure(subject, name, seed, seconds, report)
+        taken, endings = _measure(subject, name, seed, seconds, report)
     except EnvError as error:
         report.errors.append(
             Finding("bad_duration", str(error), "Training would stop here.", "Mend this first.")
@@ -50,30 +50,50 @@ def examine(subject: Subject, name: str, seed: int, seconds: float, report: Chec
                 "Give the time since the last decision.",
             )
         )
+    elif np.ptp(taken) and not subject.is_game and _are_cut_at_one_step(endings):
+        report.warnings.append(
+            Finding(
+                "time_limit_in_steps",
+                f"Every episode was truncated after {endings[0].length:,} steps, however long those took.",
+                "If actions change the durations, the agent seeks reward for each unit of time, while returns, and "
+                "the choice of the best agent, count it for each step.",
+                "Truncate episodes by the clock.",
+            )
+        )
 
 
 def suggest(subject: Subject, name: str, seed: int, seconds: float, report: CheckReport) -> None:
     """Say so if a number in `info`, which the user has not named, is fit to be the duration and varies."""
     with contextlib.suppress(EnvError):
-        taken = _measure(subject, name, seed, seconds, report)
+        taken, _ = _measure(subject, name, seed, seconds, report)
         if len(taken) and np.ptp(taken) and not _is_a_clock(taken, report):
             report.durations = f"{report.durations}. To discount by it, train with duration={name!r}"
 
 
-def _measure(subject: Subject, name: str, seed: int, seconds: float, report: CheckReport) -> np.ndarray:
+def _measure(
+    subject: Subject, name: str, seed: int, seconds: float, report: CheckReport
+) -> tuple[np.ndarray, list[Ending]]:
     timed = subject._replace(interfaces=[each.timed_by(name) for each in subject.interfaces])
     taken: list[float] = []
+    endings: list[Ending] = []
     deadline = time.monotonic() + _SHARE_OF_THE_TIME * seconds
     with contextlib.closing(Player(timed, seed)) as player:
         for _ in range(min(report.steps, _MOST_STEPS)):
-            taken += player.step().durations
+            taken += (step := player.step()).durations
+            if step.ending:
+                endings.append(step.ending)
             if time.monotonic() > deadline:
                 break
     if taken:
         report.durations = (
             f"{name!r} is from {min(taken):,.3g} to {max(taken):,.3g}, and {np.mean(taken):,.3g} in the mean"
         )
-    return np.array(taken)
+    return np.array(taken), endings
+
+
+def _are_cut_at_one_step(endings: list[Ending]) -> bool:
+    lengths = {ending.length for ending in endings}
+    return len(endings) >= _FEWEST_EPISODES and len(lengths) == 1 and not any(x.terminated for x in endings)
 
 
 def _is_a_clock(taken: np.ndarray, report: CheckReport) -> bool:
