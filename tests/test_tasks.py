@@ -3,6 +3,7 @@ import math
 
 import gymnasium as gym
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium.utils.env_checker import check_env
 from toy_compiled import as_python
@@ -10,13 +11,13 @@ from toy_training import batches_of, pinned
 
 import sounder
 from sounder import ConfigError
-from sounder.tasks import TSP, BlackBox, GridWorld, Inventory
+from sounder.tasks import TSP, BlackBox, ConnectFour, GridWorld, Inventory
 
 RECTANGLE = [(0, 0), (0.75, 0), (0.75, 1), (0, 1)]  # Its diagonals are 1.25.
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*(infinity|symmetric and normalized)")
-@pytest.mark.parametrize("name", sounder.tasks.__all__)
+@pytest.mark.parametrize("name", sorted({*sounder.tasks.__all__} - {"ConnectFour", "LeducPoker"}))
 def test_gymnasium_accepts_it_and_each_episode_is_new(name):
     env = gym.make(f"sounder/{name}-v0").unwrapped
     check_env(env)
@@ -153,3 +154,28 @@ def test_shoppers_take_the_freshest_or_the_oldest_and_pay_its_price(choosy, age)
     assert 0 < env.sold < 9
     assert reward == 2.0 * env.sold
     assert (env.stock[0, age], env.stock.sum()) == (9 - env.sold, 18 - env.sold)
+
+
+def test_connect_four_is_pettingzoos_move_for_move():
+    theirs, ours, rng = (
+        pettingzoo.make("aec", "classic/connect_four-v3"),
+        ConnectFour(),
+        np.random.default_rng(0),
+    )
+    draw = [int(column) for column in "436014551150160155104632660465204242223333"]
+    outcomes = set()
+    for game in range(25):
+        theirs.reset()
+        position, moves = ours.reset(), iter(draw)
+        while position.due:
+            (mover,), seen = position.due, theirs.observe(theirs.agent_selection)
+            assert (theirs.agent_selection, any(theirs.terminations.values())) == (f"player_{mover}", False)
+            np.testing.assert_array_equal(position.observations[mover], seen["observation"])
+            np.testing.assert_array_equal(position.masks[mover], seen["action_mask"])
+            column = rng.choice(np.flatnonzero(seen["action_mask"])) if game else next(moves)
+            theirs.step(column)
+            position = ours.step(column)
+            assert position.rewards.tolist() == list(theirs.rewards.values())
+        assert all(theirs.terminations.values())
+        outcomes.add(position.rewards[0])
+    assert outcomes == {-1, 0, 1}

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from sounder._api import resume as resume
     from sounder._api import train as train
     from sounder._compiled_env import CompiledEnv as CompiledEnv
+    from sounder._compiled_game import CompiledGame as CompiledGame
     from sounder._config.schedules import Linear as Linear
     from sounder._config.self_play import SelfPlay as SelfPlay
     from sounder._data.dataset import Dataset as Dataset
@@ -88,6 +89,7 @@ _HOMES = {
     "Comparison": "_tools.compare.table",
     "CompiledEnv": "_compiled_env",
     "CompiledFunction": "_loops.function",
+    "CompiledGame": "_compiled_game",
     "Controller": "_search.controller",
     "DPPO": "_algorithms.dppo",
     "DQN": "_algorithms.dqn",

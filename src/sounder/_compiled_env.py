@@ -1,11 +1,12 @@
-"""`CompiledEnv` as plain Python. `_envs/compiled` runs the same methods as machine code."""
+"""`CompiledEnv` as plain Python, and what it shares with `CompiledGame`. `_envs/compiled` compiles their methods."""
 
 import copy
 import dis
 import inspect
 import numbers
 import re
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
@@ -17,30 +18,67 @@ from sounder.errors import ConfigError, _unknown
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
+OVER, EVERYONE = -1, -2
+"""Whose turn it is after termination, and in a game whose players all move at once."""
 
-class CompiledEnv(gymnasium.Env[Any, Any]):
-    """An environment that `train` and `evaluate` compile, and that is an ordinary one everywhere else.
 
-    Set the two spaces, annotate the fields that hold the state, and write `start`, `advance` and `observe`.
-    Any field can be given as a keyword argument. docs/compiled-environments.md has the rest.
+class Position(NamedTuple):
+    """What a reset or a step has led to. `observations`, `masks` and `rewards` have an entry for each player.
+
+    A mask is all ones for a player whose turn it is not. `info` has the fields in `logged`, once the episode has ended.
     """
+
+    turn: int
+    observations: list[Any]
+    masks: np.ndarray
+    rewards: np.ndarray
+    truncated: bool
+    info: dict[str, Any]
+
+    @property
+    def terminated(self) -> bool:
+        return self.turn == OVER
+
+    @property
+    def due(self) -> list[int]:
+        """The players who are to move. There are none once the episode has ended."""
+        if self.terminated or self.truncated:
+            return []
+        return list(range(len(self.rewards))) if self.turn == EVERYONE else [self.turn]
+
+    def info_for(self, player: int) -> dict[str, Any]:
+        """Return `info` with a player's mask, if there are masks."""
+        return self.info | ({"action_mask": self.masks[player].astype(np.int8)} if self.masks.size else {})
+
+
+class Compilable:
+    """A class whose annotated fields are its settings and its state, and whose methods can be compiled."""
 
     max_steps: int | None = None
     """An episode is truncated after this many steps."""
     logged: ClassVar[tuple[str, ...]] = ()
     """The fields that go into an episode's last info."""
 
-    _elapsed = 0
+    observation_space: Any
+    action_space: Any
+    np_random: np.random.Generator
+    start: Callable[..., None]
+    observe: Callable[..., Any]
+    legal: Callable[..., Any]
+
+    _FILLED: ClassVar[dict[str, int]] = {}
+    """The methods that fill an array, each with the place of that parameter."""
+    _elapsed, _player_count, _simultaneous = 0, 1, False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for name in annotations_of(cls):
-            if callable(getattr(CompiledEnv, name, None)):
+            if callable(getattr(root_of(cls), name, None)):
                 raise ConfigError(f"The field {name!r} of {cls.__name__} would hide a method. Rename it.")
-        for name in ("observe", "legal"):
-            if _discards_out(getattr(cls, name)):
+        for name, place in cls._FILLED.items():
+            if array := _discarded(getattr(cls, name), place):
                 raise ConfigError(
-                    f"{cls.__name__}.{name} replaces the array that it should fill. Write `out[:] = ...`."
+                    f"{cls.__name__}.{name} replaces the array that it should fill. Write `{array}[:] = ...`."
                 )
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
@@ -62,49 +100,41 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
                 raise _unknown(f"field of {type(self).__name__}", name, annotations)
             setattr(self, name, _setting(name, annotations[name], getattr(self, name, None), value))
 
-    def start(self, rng: np.random.Generator) -> None:
-        """Set the fields for a new episode. Those that it leaves alone keep their values."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method start(self, rng).")
+    def _step_unchecked(self, action: Any) -> Position:
+        """Take a step without checking that it is legal or, with None, start an episode."""
+        raise NotImplementedError
 
-    def advance(self, action: Any, rng: np.random.Generator) -> tuple[float, bool]:
-        """Take one step, and return the reward and whether the episode has terminated."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method advance(self, action, rng).")
+    def _as_position(self) -> Position:
+        """Return the position as the fields stand."""
+        raise NotImplementedError
 
-    def observe(self, out: Any) -> None:
-        """Write the observation into `out`, which starts as zeros."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method observe(self, out).")
+    def _checked_turn(self) -> int:
+        return 0
 
-    def legal(self, out: np.ndarray) -> None:
-        """Optional: clear the flags of the actions that are not allowed now."""
+    def _compiled_methods(self) -> tuple[str, ...]:
+        """Return the names of the methods that compiled code calls."""
+        return "start", "advance", "observe", "legal", *(["redraw"] if self._can_redraw() else [])
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _can_redraw(self) -> bool:
+        """A `redraw` that takes no generator is about something else, such as a screen."""
+        code = getattr(getattr(type(self), "redraw", None), "__code__", None)
+        return code is not None and "rng" in code.co_varnames[: code.co_argcount]
+
+    def _call_start(self) -> None:
         self._read_spaces()
         self._elapsed = 0
         self.start(self.np_random)
         for name in self.logged:
             if not hasattr(self, name):
                 raise _unknown("field in logged", name, annotations_of(type(self)))
-        return self._observation(), self._info(terminated=False, ended=False)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _widened(self, action: Any) -> Any:
+        """Return an action as `advance` gets it."""
         dtype = self._action_dtype
-        action = int(action) if dtype is None else np.array(action, dtype).reshape(self._action_shape)
-        result = self.advance(action, self.np_random)
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise TypeError(f"advance must return the reward and `terminated`, not {result!r:.80}.")
-        reward, terminated = result[0], bool(result[1])
-        self._elapsed += 1
-        truncated = self.max_steps is not None and self._elapsed >= self.max_steps
-        return (
-            self._observation(),
-            float(reward.item() if isinstance(reward, np.ndarray) else reward),
-            terminated,
-            bool(truncated),
-            self._info(terminated, terminated or truncated),
-        )
+        return int(action) if dtype is None else np.array(action, dtype).reshape(self._action_shape)
+
+    def _is_out_of_time(self) -> bool:
+        return self.max_steps is not None and bool(self._elapsed >= self.max_steps)
 
     def _read_spaces(self) -> None:
         """Actions are given in 64 bits, in which Python and compiled code do the same arithmetic."""
@@ -115,39 +145,42 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
                 "Put the parts side by side in one."
             )
         wide = np.float64 if np.issubdtype(space.dtype, np.floating) else np.int64
-        self._action_dtype = None if isinstance(space, spaces.Discrete) else wide
-        self._action_shape = space.shape or (1,)
+        self._action_dtype: Any = None if isinstance(space, spaces.Discrete) else wide
+        self._action_shape: tuple[int, ...] = space.shape or (1,)
         self._out = _out_dtype(self.observation_space)
         self._options = 0
-        if type(self).legal is not CompiledEnv.legal:
+        if type(self).legal is not root_of(type(self)).legal:
             if isinstance(space, spaces.Box):
                 raise ConfigError(f"{name}.legal masks discrete actions, but the action space is {space}.")
             self._options = spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
         if isinstance(self.logged, str):
             raise ConfigError(f"{name}.logged must be a tuple of names, such as ({self.logged!r},).")
 
-    def _observation(self) -> Any:
-        out, space = np.zeros((), self._out), self.observation_space
-        _require_filled("observe", self.observe(out), out)  # type: ignore[func-returns-value]
-        if self._out.names:
-            return {key: _member(space[key], out[key].copy()) for key in self._out.names}  # type: ignore[index]
-        return _member(space, out)
+    def _observation(self, *player: int) -> Any:
+        out = np.zeros((), self._out)
+        _require_filled("observe", self.observe(*player, out), out)
+        return observation_in(out, self.observation_space)
 
-    def _info(self, terminated: bool, ended: bool) -> dict[str, Any]:
-        info = {name: copy.copy(getattr(self, name)) for name in self.logged} if ended else {}
+    def _flags_of_legal(self, *player: int) -> np.ndarray:
+        out = np.ones(self._options, bool)
         if self._options:
-            out = np.ones(self._options, bool)
-            if not terminated:
-                _require_filled("legal", self.legal(out), out)  # type: ignore[func-returns-value]
-            info["action_mask"] = out.astype(np.int8)
-        return info
+            _require_filled("legal", self.legal(*player, out), out)
+        return out
+
+    def _logged_fields(self) -> dict[str, Any]:
+        return {name: copy.copy(getattr(self, name)) for name in self.logged}
+
+
+def root_of(cls: type) -> Any:
+    """Return `CompiledEnv` or `CompiledGame`, whichever the class comes from."""
+    return next(each for each in cls.__mro__ if Compilable in each.__bases__)
 
 
 def annotations_of(cls: type) -> dict[str, str]:
     """The fields of a subclass, each with its annotation as text."""
     found: dict[str, str] = {}
     for owner in reversed(cls.__mro__):
-        if owner not in CompiledEnv.__mro__:
+        if owner not in root_of(cls).__mro__:
             found |= {name: inspect.formatannotation(x) for name, x in inspect.get_annotations(owner).items()}
     return {name: text.strip("'") for name, text in found.items() if "ClassVar" not in text}
 
@@ -211,9 +244,16 @@ def _out_dtype(space: Any) -> np.dtype:
     ):
         return np.dtype([(key, _out_dtype(part)) for key, part in space.items()], align=True)
     raise ConfigError(
-        "The observation space of a CompiledEnv must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
+        "A compiled observation space must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
         f"of those with text for keys, not {space}."
     )
+
+
+def observation_in(out: np.ndarray, space: Any) -> Any:
+    """Return the observation that `observe` has written into an array or a record."""
+    if out.dtype.names:
+        return {key: _member(space[key], out[key].copy()) for key in out.dtype.names}
+    return _member(space, out)
 
 
 def _member(space: Any, out: np.ndarray) -> Any:
@@ -225,15 +265,88 @@ def _require_filled(method: str, returned: Any, out: np.ndarray) -> None:
         raise TypeError(f"{method} must write into its argument, as in `out[:] = ...`, and return nothing.")
 
 
-def _discards_out(method: Any) -> bool:
-    """Whether the first thing that a method does with its parameter is `out = ...`."""
+def _discarded(method: Any, place: int) -> str | None:
+    """Return the name of a method's parameter, if the first thing that it does with that is `out = ...`."""
     code = getattr(method, "__code__", None)
-    if code is None or code.co_argcount < 2:
-        return False
+    if code is None or code.co_argcount <= place:
+        return None
     for each in dis.get_instructions(code):
         names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
         # From Python 3.13, one instruction may do the work of two, as STORE_FAST_LOAD_FAST does.
         for use, name in zip(re.findall(r"(LOAD|STORE)_FAST", each.opname), names, strict=False):
-            if name == code.co_varnames[1]:
-                return use == "STORE"
-    return False
+            if name == code.co_varnames[place]:
+                return name if use == "STORE" else None
+    return None
+
+
+class CompiledEnv(Compilable, gymnasium.Env[Any, Any]):
+    """An environment that `train` and `evaluate` compile, and that is an ordinary one everywhere else.
+
+    Set the two spaces, annotate the fields that hold the state, and write `start`, `advance` and `observe`.
+    Any field can be given as a keyword argument. docs/compiled-environments.md has the rest.
+    """
+
+    _FILLED: ClassVar[dict[str, int]] = {"observe": 1, "legal": 1}
+
+    def start(self, rng: np.random.Generator) -> None:
+        """Set the fields for a new episode. Those that it leaves alone keep their values."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method start(self, rng).")
+
+    def advance(self, action: Any, rng: np.random.Generator) -> tuple[float, bool]:
+        """Take one step, and return the reward and whether the episode has terminated."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method advance(self, action, rng).")
+
+    def observe(self, out: Any) -> None:
+        """Write the observation into `out`, which starts as zeros."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method observe(self, out).")
+
+    def legal(self, out: np.ndarray) -> None:
+        """Optional: clear the flags of the actions that are not allowed now."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._call_start()
+        return self._observation(), self._info(terminated=False, ended=False)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        result = self.advance(self._widened(action), self.np_random)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise TypeError(f"advance must return the reward and `terminated`, not {result!r:.80}.")
+        reward, terminated = result[0], bool(result[1])
+        self._elapsed += 1
+        truncated = self._is_out_of_time()
+        return (
+            self._observation(),
+            float(reward.item() if isinstance(reward, np.ndarray) else reward),
+            terminated,
+            truncated,
+            self._info(terminated, terminated or truncated),
+        )
+
+    def _step_unchecked(self, action: Any) -> Position:
+        if action is None:
+            observation, info = self.reset()
+            return _alone(observation, 0.0, False, False, info)
+        return _alone(*self.step(action))
+
+    def _as_position(self) -> Position:
+        self._read_spaces()
+        return _alone(self._observation(), 0.0, False, False, self._info(terminated=False, ended=False))
+
+    def _info(self, terminated: bool, ended: bool) -> dict[str, Any]:
+        info = self._logged_fields() if ended else {}
+        if self._options:
+            info["action_mask"] = (np.ones(self._options) if terminated else self._flags_of_legal()).astype(
+                np.int8
+            )
+        return info
+
+
+def _alone(
+    observation: Any, reward: float, terminated: bool, truncated: bool, info: dict[str, Any]
+) -> Position:
+    """Return what a Gymnasium environment's step gives as the position of one player."""
+    masks = np.array([info.pop("action_mask", ())], bool)
+    return Position(OVER if terminated else 0, [observation], masks, np.array([reward]), truncated, info)

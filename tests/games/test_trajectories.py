@@ -214,8 +214,8 @@ class Nameless(Together):
         (Signal, {"policies": {"speaker": 0.5}}, "must be a name"),
         (Nim, {"policies": {"first": "random"}, "self_play": True}, "at least two agents"),
         (Nim, {"algo": pinned("dqn", central_critic=True)}, "needs a built-in critic"),
-        (Walk, {"self_play": True}, "self_play is for a PettingZoo environment"),
-        (Walk, {"algo": pinned("ppo", central_critic=True)}, "central_critic is for a PettingZoo"),
+        (Walk, {"self_play": True}, "self_play is for a game"),
+        (Walk, {"algo": pinned("ppo", central_critic=True)}, "central_critic is for a game"),
         (Nim, {"eval_env": Walk}, "several agents, and the other has one"),
     ],
 )

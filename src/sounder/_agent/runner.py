@@ -121,6 +121,11 @@ class Runner:
         assert isinstance(self.engine, CompiledEngine)
         return self.engine.task(self._acting if acting else self._valuing, self.arguments(batch))
 
+    def thinking_task(self, batch: Batch) -> np.ndarray:
+        """Return what a kernel plays to `think`. Only while it `is_compiled`."""
+        assert isinstance(self.engine, CompiledEngine)
+        return self.engine.task(self._thinking, self.arguments(batch))
+
     def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, env_actions: np.ndarray) -> int:
         """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
         arguments, choices, rows, _ = self._of(batch)

@@ -277,6 +277,10 @@ class EnvInstances(Envs):
         while self.envs:
             self._release(self.envs.pop())
 
+    def instance(self, n: int) -> Any:
+        """Return the `n`th environment, inside its wrappers."""
+        return dialects.layers(self.envs[n])[-1]
+
     @abstractmethod
     def _adopt(self, n: int, env: Any) -> None:
         """Get ready to step a new environment."""

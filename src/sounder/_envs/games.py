@@ -1,4 +1,4 @@
-"""PettingZoo environments behind the interface that all environments have."""
+"""Games, from PettingZoo or as Python, behind the interface that all environments have."""
 
 import dataclasses
 from collections import Counter
@@ -11,10 +11,11 @@ import numpy as np
 from sounder._envs import base, costs, infos, masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised
 from sounder._envs.source import Source
-from sounder._envs.turns import AgentObservation, GameAdapter, Turn, adapter_for
+from sounder._envs.turns import AgentObservation, GameAdapter, PositionAdapter, Turn, adapter_for
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Interface
 from sounder._specs.structure import Malformed
+from sounder.errors import ConfigError
 
 STATE, OBSERVATIONS = "state", "observations"
 """The one key of what a central critic sees: `env.state()`, or else every agent's observation by its place."""
@@ -70,7 +71,7 @@ class Games(EnvInstances):
             raise
 
     def begin(self, groups: Sequence[AgentGroup]) -> None:
-        self._seats = {place: (group, k) for group in groups for k, place in enumerate(group.places)}
+        self._seat_groups(groups)
         _clear(groups)
         for n, turn in enumerate(self.turns):
             self.episodes[n] = Episode()
@@ -113,6 +114,10 @@ class Games(EnvInstances):
     def reseed(self, seed: int) -> None:
         self.turns = [self._restart(n, seed + n) for n in range(len(self.games))]
 
+    def episode(self, n: int) -> Episode:
+        """Return a game's episode so far. Ask again after a step."""
+        return self.episodes[n]
+
     def latest_observation(self, n: int, agent: int) -> Any:
         return self.turns[n].due[agent].observation
 
@@ -127,7 +132,7 @@ class Games(EnvInstances):
     def central_view(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the space of what a central critic sees, as `structure.describe` gives it, and its present value."""
         env = self.games[0].env
-        if (state := _state_of(env)) is None:
+        if isinstance(self.games[0], PositionAdapter) or (state := _state_of(env)) is None:
             key = OBSERVATIONS
             space = {"kind": "Tuple", "parts": [each.observation_space for each in self.interfaces]}
         else:
@@ -135,6 +140,14 @@ class Games(EnvInstances):
             declared = declared() if callable(declared) else declared
             space = _space_like(state) if declared is None else structure.describe(declared)
         return {"kind": "Dict", "parts": [[key, space]]}, infos.kept(self._state(0, key))
+
+    def _seat_groups(self, groups: Sequence[AgentGroup]) -> None:
+        self._seats = {place: (group, k) for group in groups for k, place in enumerate(group.places)}
+        if any(map(self._costs_of, groups)) and isinstance(self.games[0], PositionAdapter):
+            raise ConfigError(
+                f"{self.source.name} is a CompiledGame, whose steps have no info, so they have no costs and no "
+                "durations. Put those into the infos of a wrapper around its pettingzoo()."
+            )
 
     def _seat(self, n: int, place: int) -> tuple[AgentGroup, int]:
         group, k = self._seats[place]
@@ -250,9 +263,8 @@ class Games(EnvInstances):
 
     def _describe(self, name: Any) -> Interface:
         """An agent may first act long after the reset, so any that could be given a mask is allowed one."""
-        env = self.games[0].env
         try:
-            observed, actions = self._call(env.observation_space, name), self._call(env.action_space, name)
+            observed, actions = self._call(self.games[0].spaces, name)
         except Raised as fault:
             raise self._blame(0, fault) from None
         keys = getattr(observed, "spaces", ())

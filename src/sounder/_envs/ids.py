@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import re
+from types import SimpleNamespace
 from typing import Any
 
 from sounder.errors import ConfigError, _import_extra, _nearest
@@ -55,12 +56,14 @@ def find(env_id: str, imported: str | None = None) -> Any:
 
 
 def game(env_id: str) -> Any:
-    """Return the spec of an id in PettingZoo's registry, of its parallel form if it has one; or None."""
-    if (
-        env_id.startswith(("sounder/", "ALE/"))
-        or registered(env_id)
-        or not importlib.util.find_spec("pettingzoo")
-    ):
+    """Return the spec of a bundled game, or of one in PettingZoo's registry, parallel if it can be; or None."""
+    if env_id.startswith("sounder/"):
+        from sounder import tasks
+
+        known = _VERSION.sub("", env_id) + "-v0"
+        is_bundled = known in tasks._GAMES and known.startswith(env_id)
+        return SimpleNamespace(id=known, make=tasks._GAMES[known]) if is_bundled else None
+    if env_id.startswith("ALE/") or registered(env_id) or not importlib.util.find_spec("pettingzoo"):
         return None
     import pettingzoo
 
@@ -97,6 +100,11 @@ def _hint(env_id: str, imported: str | None) -> str:
     if close:
         same_version = close + env_id[len(name) :]
         return f"Did you mean {(registered(same_version) or registered(close)).id!r}?"
+    if env_id.startswith("sounder/"):
+        from sounder import tasks
+
+        if known := _nearest(env_id, tasks._GAMES, least=0.85):
+            return f"Did you mean {known!r}?"
     if env_id.startswith(_GAMES) and (
         known := _nearest(env_id, _import_extra("pettingzoo", "pettingzoo").aec_registry)
     ):

@@ -2,9 +2,10 @@
 
 import contextlib
 import warnings
+from collections.abc import Callable
+from typing import Any
 
-from sounder._compiled_env import CompiledEnv
-from sounder._envs import dialects
+from sounder._compiled_env import Compilable
 from sounder._envs.base import Envs, Placement, SeveralAgents
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.env_list import EnvList
@@ -19,15 +20,8 @@ def open_envs(source: Source, placement: Placement, is_game: bool = False) -> En
     """Return the environments, reset. A game that is not known to be one is made once more, to find that out."""
     if source.vectorized:
         return EnvVector(source, placement)
-    if not is_game:
-        with contextlib.suppress(SeveralAgents):
-            return _with_one_agent(source, placement)
-    return Games(source, placement)
-
-
-def _with_one_agent(source: Source, placement: Placement) -> Envs:
-    envs = EnvList(source, placement)
-    if source.compiled is False or not isinstance(dialects.layers(envs.envs[0])[-1], CompiledEnv):
+    envs = _instances(source, placement, is_game)
+    if source.compiled is False or not isinstance(envs.instance(0), Compilable):
         return envs
     with contextlib.ExitStack() as opened:
         opened.callback(envs.close)
@@ -36,12 +30,28 @@ def _with_one_agent(source: Source, placement: Placement) -> Envs:
     return result
 
 
-def _compiled_if_possible(envs: EnvList) -> Envs:
+def _instances(source: Source, placement: Placement, is_game: bool) -> EnvList | Games:
+    if not is_game:
+        with contextlib.suppress(SeveralAgents):
+            return EnvList(source, placement)
+    return Games(source, placement)
+
+
+def _compiled_class(envs: EnvList | Games) -> Callable[[Any], Envs]:
+    """Each module has kernels, which only the runs that need them should compile."""
     with without_collection():
+        if isinstance(envs, Games):
+            from sounder._envs.compiled.games import CompiledGames
+
+            return CompiledGames
         from sounder._envs.compiled.envs import CompiledEnvs
 
+        return CompiledEnvs
+
+
+def _compiled_if_possible(envs: EnvList | Games) -> Envs:
     try:
-        return CompiledEnvs(envs)
+        return _compiled_class(envs)(envs)
     except Uncompilable as refusal:
         if envs.source.compiled:
             raise ConfigError(

@@ -1,10 +1,12 @@
-"""Both of PettingZoo's interfaces as one: after each step, who is to act, who has been paid, and who has left."""
+"""Every interface of a game as one: after each step, who is to act, who has been paid, and who has left."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from sounder._compiled_env import Position
+from sounder._compiled_game import CompiledGame
 from sounder._envs import infos
 from sounder._specs.structure import Malformed
 from sounder._specs.values import one_number
@@ -30,10 +32,14 @@ class Turn(NamedTuple):
 
 
 def is_game(env: Any) -> bool:
+    if isinstance(env, CompiledGame):
+        return True
     return callable(getattr(env, "observation_space", None)) and callable(getattr(env, "action_space", None))
 
 
 def adapter_for(env: Any) -> "GameAdapter":
+    if isinstance(env, CompiledGame):
+        return PositionAdapter(env)
     if not getattr(env, "possible_agents", None):
         raise ConfigError(
             "A PettingZoo environment must list every agent that may appear in possible_agents, when it is made."
@@ -60,6 +66,10 @@ class GameAdapter(ABC):
     def observations(self) -> list[Any]:
         """Return every agent's observation, or None for one that is absent and has not just left."""
 
+    def spaces(self, name: Any) -> tuple[Any, Any]:
+        """Return an agent's spaces of observations and of actions."""
+        return self.env.observation_space(name), self.env.action_space(name)
+
     def _place(self, name: Any) -> int:
         if name not in self._places:
             raise Malformed(f"the agent {name!r} is not among possible_agents")
@@ -70,6 +80,37 @@ class GameAdapter(ABC):
         if not math.isfinite(reward):
             raise Malformed(f"the reward of {name!r} is {reward}")
         return reward
+
+
+class PositionAdapter(GameAdapter):
+    """The adapter of a `CompiledGame` that runs as Python. `position` is its latest."""
+
+    position: Position
+
+    def reset(self, seed: int | None) -> Turn:
+        return self.take(self.env.reset(seed=seed))
+
+    def step(self, actions: dict[int, Any]) -> Turn:
+        chosen = list(actions.values())
+        return self.take(self.env.step(chosen if self.env._simultaneous else chosen[0]))
+
+    def observations(self) -> list[Any]:
+        return self.position.observations
+
+    def spaces(self, name: Any) -> tuple[Any, Any]:
+        return self.env.observation_space, self.env.action_space
+
+    def take(self, position: Position) -> Turn:
+        """Make this the latest position, and return it as a turn."""
+        self.position = position
+        rewards = dict(enumerate(map(self._reward, self.agents, position.rewards.tolist())))
+        seen = {
+            place: AgentObservation(position.observations[place], position.info_for(place))
+            for place in position.due or rewards
+        }
+        if position.due:
+            return Turn(seen, rewards, {})
+        return Turn({}, rewards, {place: (own, position.terminated) for place, own in seen.items()})
 
 
 class ParallelAdapter(GameAdapter):

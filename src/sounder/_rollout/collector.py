@@ -14,14 +14,16 @@ from sounder._envs.games import Games
 from sounder._kernels.cache import clock
 from sounder._rollout.mapping import PolicyMapping
 from sounder._rollout.referee import Match, Referee, Versions
-from sounder._rollout.runners import PolicyRunner, runner_for
+from sounder._rollout.runners import PolicyRunner, TurnRunner, runner_for
 from sounder._rollout.selectors import PolicySelector, selector_for
 from sounder._rollout.trajectories import StepBuilder, TrajectoryBuilder, TurnBuilder
 from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._envs.compiled.envs import CompiledEnvs
+    from sounder._envs.compiled.games import CompiledGames
     from sounder._rollout.compiled import CompiledRollout
+    from sounder._rollout.compiled_turns import CompiledTurns
 
 _PATIENCE = 8
 """A rollout ends after this many steps for each that its agents could take, even if the learners seldom get a turn."""
@@ -34,6 +36,7 @@ class Collector:
         self.envs, self.runners, self._referee = envs, runners, referee
         self._builders = [runner for runner in runners if isinstance(runner, TrajectoryBuilder)]
         self._twin = _compiled_twin(envs, runners[0])
+        self._game_twin = _compiled_game_twin(envs, runners, referee)
         self._begun = False
         self.env_seconds = 0.0
 
@@ -117,13 +120,20 @@ class Collector:
             while t < steps:
                 t = self.advance(t, steps)
             return
-        for _ in range(_PATIENCE * steps * len(games.agents)):
+        stop, twin = games.steps + _PATIENCE * steps * len(games.agents), self._game_twin
+        while games.steps < stop:
             games.paused[:] = False
             for builder in cast(list[TurnBuilder], self._builders):
                 games.paused |= builder.full_games()
             if np.count_nonzero(games.paused) == len(games.paused):
                 break
-            if self.step(0):
+            if twin and twin.is_ready():
+                started = games.clock()
+                ended = twin.advance(stop - games.steps)
+                self.env_seconds += games.clock() - started
+            else:
+                ended = self.step(0)
+            if ended:
                 self.restart(0)
 
 
@@ -155,9 +165,27 @@ def training_collector(
     return Collector(envs, [*builders, *fixed], Referee(envs, mapping, builders, versions))
 
 
+def _can_do_without_python(envs: Envs) -> bool:
+    """Return False if Python must look in after every step: to take it, to time it, or to replace what raised."""
+    return envs.compiled and not (envs.placement.watched or envs.placement.restart)
+
+
+def _compiled_game_twin(
+    envs: Envs, runners: Sequence[PolicyRunner], referee: Referee | None
+) -> "CompiledTurns | None":
+    """Return None unless games are trained in, and kernels can choose for every player."""
+    if not (referee and _can_do_without_python(envs)):
+        return None
+    from sounder._rollout.compiled_turns import CompiledTurns, can_choose
+
+    if not all(can_choose(runner.selector) for runner in runners):
+        return None
+    return CompiledTurns(cast("CompiledGames", envs), cast(Sequence[TurnRunner], runners), referee)
+
+
 def _compiled_twin(envs: Envs, runner: PolicyRunner) -> "CompiledRollout | None":
-    """Return None if Python must look in after every step: to choose, to time it, or to replace what raised."""
-    if not envs.compiled or envs.placement.watched or envs.placement.restart:
+    """Return None unless there is one agent, and kernels can choose for it."""
+    if isinstance(envs, Games) or not _can_do_without_python(envs):
         return None
     if not isinstance(runner.selector, PolicySelector):
         return None

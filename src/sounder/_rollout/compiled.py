@@ -11,14 +11,12 @@ from numba import boolean, float64, int64, uint8, uint64
 from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.interpreter import play
 from sounder._data.batch import Batch, as_table
-from sounder._envs import base
 from sounder._envs.base import ENDED, RUNNING
 from sounder._envs.compiled import stepping
 from sounder._envs.compiled.envs import CompiledEnvs
+from sounder._envs.compiled.journal import STARTING, STEPS
 from sounder._envs.compiled.stepping import (
-    STARTING,
     STEP_ROWS,
-    STEPS,
     VECTOR_ENV_STATE,
     Steps,
     VectorEnvState,
@@ -28,11 +26,11 @@ from sounder._envs.compiled.stepping import (
 from sounder._kernels.jit import FLAG_ROWS, INDICES, MATRIX, VECTOR, inner, kernel, record_type
 from sounder._kernels.sampling import Choices, choose
 from sounder._kernels.views import address, caller, integers_at
+from sounder._rollout import compiled_feedback
+from sounder._rollout.compiled_feedback import feed_back
 from sounder._rollout.runners import PolicyRunner
 from sounder._rollout.selectors import PolicySelector
 from sounder._rollout.trajectories import TrajectoryBuilder
-from sounder._specs import feedback
-from sounder._specs.feedback import REWARD, STEP_COUNT
 
 _CALLED = play, choose, step_all, reset_ended
 _play, _choose = (caller(int64(*each.signatures[0])) for each in (play, choose))
@@ -72,20 +70,9 @@ def _copy_row(source: np.ndarray, row: int, target: np.ndarray, place: int) -> N
 
 
 @inner
-def _feed_back(width: int, choices: Choices, steps: Steps, t: int, env_actions: np.ndarray) -> None:
-    """Do what `feedback.advance` does, and write the reward too."""
-    features, bounds, envs = steps.features, choices.bounds, len(env_actions)
-    end = features.shape[1]
-    for n in range(envs):
-        row, column = t * envs + n, end - width
-        for k in range(len(choices.sizes)):
-            for option in range(choices.sizes[k]):
-                features[row + envs, column + option] = option == choices.actions[row, k]
-            column += choices.sizes[k]
-        for k in range(env_actions.shape[1]):
-            features[row + envs, column + k] = (env_actions[n, k] - bounds[0, k]) / max(bounds[1, k], 1e-30)
-        features[row + envs, end + REWARD] = steps.rewards[row]
-        features[row + envs, end + STEP_COUNT] = features[row, end + STEP_COUNT] + 1
+def _feed_back(width: int, choices: Choices, steps: Steps, t: int, envs: int) -> None:
+    for row in range(t * envs, (t + 1) * envs):
+        feed_back(width, choices, choices.actions, row, row + envs, steps.rewards[row])
 
 
 @inner
@@ -125,7 +112,7 @@ def _end_episodes(plan: Acting, steps: Steps, t: int) -> int:
         MATRIX,
         boolean,
     ),
-    calls=[Path(inspect.getfile(each)) for each in (base, feedback, stepping, interpreter)],
+    calls=[*stepping.SOURCES, *compiled_feedback.SOURCES, Path(inspect.getfile(interpreter))],
 )
 def _roll(
     vector: VectorEnvState,
@@ -152,7 +139,7 @@ def _roll(
             vector.progress[STEPS] += 1
             outcome = _step_all(kernels[2], vector, steps, t, 0, choices.actions, t * envs, env_actions)
         if plan.feedback:
-            _feed_back(plan.feedback, choices, steps, t, env_actions)
+            _feed_back(plan.feedback, choices, steps, t, envs)
         if outcome == RUNNING:
             continue
         failed = _end_episodes(plan, steps, t)

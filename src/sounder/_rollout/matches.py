@@ -65,8 +65,8 @@ class Series:
     def _play(self, opening: int = 0, epsilon: float = GREEDY) -> Iterator[_Played]:
         """Play each game, with that `epsilon` for its first `opening` steps."""
         for _ in self._rounds():
-            episode, course = self._games.episodes[0], hashlib.blake2b()
-            while not episode.over and episode.length < self._max_steps:
+            course = hashlib.blake2b()
+            while not (episode := self._games.episode(0)).over and episode.length < self._max_steps:
                 for now, selector, usual in self._networks:
                     # Action values are no distribution to draw from.
                     drawable = epsilon != SAMPLE or not selector.runner.network.architecture.q_values
@@ -74,7 +74,7 @@ class Series:
                     if now.valid[1, 0]:
                         course.update(now.features[1].tobytes() + now.pixels[1].tobytes())
                 self._collector.step(0)
-            course.update(repr((episode.returns, episode.moves)).encode())
+            course.update(repr((sorted(episode.returns.items()), sorted(episode.moves.items()))).encode())
             yield _Played(dataclasses.replace(episode, infos=infos.kept(episode.infos)), course.digest())
 
     def _varied(self, repeated: Sequence[_Played]) -> tuple[list[_Played], str] | None:

@@ -1,8 +1,8 @@
 """Keeping the score of games in training and, under self-play, choosing who plays each of them."""
 
-import statistics
+import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,23 +11,23 @@ from sounder._data.metrics import AGENT_EPISODES, Metrics, of_policy
 from sounder._envs import infos
 from sounder._envs.games import Episode, Games
 from sounder._rollout.mapping import PolicyMapping
+from sounder._rollout.selectors import LATEST
 from sounder._rollout.trajectories import TurnBuilder
 from sounder._seeding import derive
 
 Match = tuple[float, float]
 """The rating of an earlier version, and the score against it."""
 
+LENGTH, SIDE, RATING, RETURNS = range(4)
+"""The columns of a game's result: its length, its pairing, and from there each agent's return, or else NaN."""
+NO_SIDE = -1
+
 
 class Versions(Protocol):
-    def draw(self, rng: np.random.Generator) -> tuple[list[Runner], float]:
-        """Return an earlier version of each policy, and their rating."""
+    """The earlier versions: each policy's `runners`, to which more are added, and their `ratings`."""
 
-
-class _Pairing(NamedTuple):
-    """The agents that the latest version plays, and the rating of the others."""
-
-    side: list[int]
-    rating: float
+    runners: list[list[Runner]]
+    ratings: np.ndarray
 
 
 class Referee:
@@ -36,64 +36,99 @@ class Referee:
     def __init__(
         self, games: Games, mapping: PolicyMapping, builders: Sequence[TurnBuilder], versions: Versions | None
     ) -> None:
-        self._games, self._mapping, self._builders, self._versions = games, mapping, builders, versions
-        self._learners = [place for places in mapping.policies.values() for place in places]
-        # With several policies, each is a side. Otherwise each agent is.
-        self._sides = list(mapping.policies.values()) if len(builders) > 1 else [[p] for p in self._learners]
+        self._games, self._mapping, self._builders = games, mapping, builders
+        self.versions = versions if mapping.self_play else None
+        self.latest = mapping.self_play.latest if mapping.self_play else 1.0
+        for builder, earlier in zip(builders, self.versions.runners if self.versions else (), strict=False):
+            builder.selector.earlier = earlier
+        teams = list(mapping.policies.values())
+        self.sides = np.full(len(games.agents), NO_SIDE)
+        """The side of each agent that learns. With several policies each is a side, and otherwise each agent is."""
+        for side, places in enumerate(teams if len(teams) > 1 else [[place] for place in teams[0]]):
+            self.sides[places] = side
         seed = games.placement.seed
-        self._rngs = [np.random.default_rng(derive(seed, "rivals", n)) for n in games.placement.indices]
-        self._pairings: list[_Pairing | None] = [None] * len(games.games)
-        self._metrics, self._matches = Metrics(), list[Match]()
+        self.rngs = [np.random.default_rng(derive(seed, "rivals", n)) for n in games.placement.indices]
+        self.pairings = np.full((len(self.rngs), 2), float(NO_SIDE))
+        """For each game, the side of the latest version, or `NO_SIDE` if that plays all, and the others' rating."""
+        self._metrics, self._matches, self._results = Metrics(), list[Match](), list[list[float]]()
 
     def arrange(self, games: Iterable[int]) -> None:
         """Choose the players of these games' next episodes."""
-        if not (self._versions and self._mapping.self_play):
+        if not self.versions:
             return
+        count = self.sides.max() + 1
         for n in games:
-            rng = self._rngs[n]
-            earlier, rating = self._versions.draw(rng)
-            side = self._sides[rng.integers(len(self._sides))]
-            mixed = rng.random() >= self._mapping.self_play.latest
-            self._pairings[n] = _Pairing(side, rating) if mixed else None
-            for builder, runner in zip(self._builders, earlier, strict=True):
+            rng = self.rngs[n]
+            version, side = int(rng.integers(len(self.versions.runners[0]))), rng.integers(count)
+            mixed = rng.random() >= self.latest
+            self.pairings[n] = side if mixed else NO_SIDE, self.versions.ratings[version]
+            for builder in self._builders:
                 for column, place in enumerate(builder.places, n * len(builder.places)):
-                    builder.stand_in(column, runner if mixed and place not in side else None)
+                    builder.stand_in(column, version if mixed and self.sides[place] != side else LATEST)
 
     def end_games(self) -> None:
-        """Score the episodes that the last step ended, and arrange those that follow."""
+        """Note the results of the episodes that the last step ended, and arrange those that follow."""
         for n in self._games.ended:
-            if (episode := self._games.episodes[n]).over:
-                self._score(episode, self._pairings[n])
+            if (episode := self._games.episode(n)).over:
+                self._note(episode, *self.pairings[n].tolist())
         self.arrange(self._games.ended)
+
+    def add_results(self, results: np.ndarray, logged: Sequence[str]) -> None:
+        """Score `[game, column]` results, whose last columns are the numbers that every agent's last info had."""
+        self._score_noted()
+        agents = self._latest_in(results[:, SIDE]).sum(1)
+        for name, values in zip(logged, results[:, RETURNS + len(self.sides) :].T, strict=True):
+            if len(values):
+                self._metrics.log_info(name, np.average(values, weights=agents).item(), agents.sum().item())
+        self._score(results)
 
     def report(self, metrics: Metrics) -> list[Match]:
         """Hand over the scores since the last report, and return the matches against earlier versions."""
+        self._score_noted()
         metrics.add(*self._metrics.take_notes())
         matches, self._matches = self._matches, []
         return matches
 
-    def _score(self, episode: Episode, pairing: _Pairing | None) -> None:
-        returns, metrics = episode.returns, self._metrics
+    def _note(self, episode: Episode, side: float, rating: float) -> None:
+        returns = [episode.returns.get(place, math.nan) for place in range(len(self.sides))]
+        self._results.append([episode.length, side, rating, *returns])
+        for place, own in enumerate(self.sides.tolist()):
+            if own != NO_SIDE and side in (own, NO_SIDE):
+                for name, value in infos.numbers_in(episode.infos.get(place, {})).items():
+                    self._metrics.log_info(name, value)
 
-        def mean(places: Iterable[int]) -> float | None:
-            found = [returns[place] for place in places if place in returns]
-            return statistics.fmean(found) if found else None
+    def _score_noted(self) -> None:
+        if self._results:
+            self._score(np.array(self._results))
+            self._results = []
 
-        if not (own := [returns[place] for place in self._learners if place in returns]):
+    def _latest_in(self, sides: np.ndarray) -> np.ndarray:
+        """Return `[game, agent]`: whether the latest version played it."""
+        return (self.sides != NO_SIDE) & ((sides[:, None] == NO_SIDE) | (sides[:, None] == self.sides))
+
+    def _score(self, results: np.ndarray) -> None:
+        learns, metrics = self.sides != NO_SIDE, self._metrics
+        returns = np.where(learns, results[:, RETURNS : RETURNS + len(learns)], np.nan)
+        counted = ~np.isnan(returns).all(1)
+        results, returns = results[counted], returns[counted]
+        if not len(results):
             return
-        metrics.returns.append(statistics.fmean(own))
-        metrics.lengths.append(episode.length)
-        metrics.log("opposed", min(own) < 0 < max(own))
-        latest = pairing.side if pairing else self._learners
-        if len(self._builders) > 1:
-            for name, places in self._mapping.policies.items():
-                if places[0] in latest and (score := mean(places)) is not None:
-                    metrics.log(of_policy(name, "return_mean"), score)
-        metrics.totals[AGENT_EPISODES] += sum(place in returns for place in latest)
-        for place in latest:
-            for name, value in infos.numbers_in(episode.infos.get(place, {})).items():
-                metrics.log_info(name, value)
-        if pairing:
-            ours, theirs = mean(latest), mean(place for place in self._learners if place not in latest)
-            if ours is not None and theirs is not None:
-                self._matches.append((pairing.rating, (ours > theirs) + (ours == theirs) / 2))
+        present, latest = ~np.isnan(returns), self._latest_in(results[:, SIDE])
+
+        def mean(among: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                return returns.sum(1, where=present & among) / (present & among).sum(1)
+
+        metrics.returns += mean(learns).tolist()
+        metrics.lengths += results[:, LENGTH].astype(int).tolist()
+        metrics.log("opposed", ((returns < 0).any(1) & (returns > 0).any(1)).mean().item(), len(returns))
+        for side, name in enumerate(self._mapping.policies if len(self._builders) > 1 else ()):
+            scores = mean(latest & (self.sides == side))
+            if len(scores := scores[~np.isnan(scores)]):
+                metrics.log(of_policy(name, "return_mean"), scores.mean().item(), len(scores))
+        metrics.totals[AGENT_EPISODES] += int(np.count_nonzero(present & latest))
+        margins = mean(latest) - mean(~latest)
+        met = ~np.isnan(margins)
+        self._matches += zip(
+            results[met, RATING].tolist(), (np.sign(margins[met]) / 2 + 0.5).tolist(), strict=True
+        )

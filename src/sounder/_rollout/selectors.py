@@ -20,6 +20,8 @@ from sounder._specs.interface import Interface
 from sounder._workers.block import Block
 from sounder.errors import ConfigError
 
+LATEST = -1
+
 
 class Selector(ABC):
     """A selector chooses the actions of the agents at `places`, in every environment.
@@ -64,8 +66,10 @@ class PolicySelector(Selector):
         super().__init__(places, architecture.interface.for_acting_in(given, architecture.visible_space))
         self.runner, self.epsilon, self.feedback = runner, epsilon, architecture.feedback
         self.streams = np.array(_seeds(envs, places, envs.placement.seed), np.uint64)
-        self.stand_ins: dict[int, Runner] = {}
-        """The earlier versions that play some columns under self-play."""
+        self.earlier: Sequence[Runner] = ()
+        """The earlier versions under self-play."""
+        self.versions = np.full(len(self.streams), LATEST)
+        """For each column, the place of the earlier version that plays it, or else `LATEST`."""
 
     def blank_batch(self, steps: int, columns: int) -> Batch:
         return Batch(self.interface, self.runner.network.blank_batch(steps, columns).block)
@@ -74,12 +78,12 @@ class PolicySelector(Selector):
         return self.runner.act(batch, t, self.streams, self.epsilon, env_actions)
 
     def choose_few(self, batch: Batch, columns: np.ndarray, env_actions: np.ndarray) -> int:
-        if self.stand_ins:
-            played: dict[Runner, list[int]] = {}
-            for column in columns.tolist():
-                played.setdefault(self.stand_ins.get(column, self.runner), []).append(column)
-            for runner, own in played.items():
-                runner.think(batch, np.array(own))
+        if self.earlier:
+            played: dict[int, list[int]] = {}
+            for column, version in zip(columns.tolist(), self.versions[columns].tolist(), strict=True):
+                played.setdefault(version, []).append(column)
+            for version, own in played.items():
+                (self.runner if version == LATEST else self.earlier[version]).think(batch, np.array(own))
         else:
             self.runner.think(batch, columns)
         return choose.unchecked(self.runner.choices(batch), 0, self.streams, self.epsilon, env_actions)
@@ -119,13 +123,13 @@ class RandomSelector(_Baseline):
         super().__init__([place], interface)
         layout, seeds = interface.actions, _seeds(envs, [place], seed)
         self._parts = list(itertools.pairwise([0, *layout.sizes.cumsum().tolist()]))
-        self._rngs = [np.random.default_rng(each) for each in seeds]
+        self.rngs = [np.random.default_rng(each) for each in seeds]
         self._spaces = [] if modest or not layout.continuous else [copy.deepcopy(layout.space) for _ in seeds]
         for space, each in zip(self._spaces, seeds, strict=False):
             space.seed(derive(each, "numbers"))
 
     def _action(self, n: int, legal: np.ndarray) -> np.ndarray | None:
-        layout, rng = self.interface.actions, self._rngs[n]
+        layout, rng = self.interface.actions, self.rngs[n]
         if self._spaces:
             action = layout.encode(self._spaces[n].sample())
         else:

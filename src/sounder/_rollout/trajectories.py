@@ -14,7 +14,7 @@ from sounder._envs.costs import duration_problem, settle_durations
 from sounder._envs.games import Games
 from sounder._kernels.statistics import follow_episodes
 from sounder._rollout.runners import DECISION, PolicyRunner, TurnRunner
-from sounder._rollout.selectors import PolicySelector
+from sounder._rollout.selectors import LATEST, PolicySelector
 from sounder.errors import EnvError
 
 
@@ -155,13 +155,9 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         """The time and column of each of this rollout's time limits. A batch may have room for only some."""
         self._finals = selector.blank_batch(1, self.columns)
 
-    def stand_in(self, column: int, runner: Runner | None) -> None:
-        """Have an earlier version play this column's next episode or, with None, the policy itself."""
-        self._recorded[column] = runner is None
-        if runner:
-            self.selector.stand_ins[column] = runner
-        else:
-            self.selector.stand_ins.pop(column, None)
+    def stand_in(self, column: int, version: int) -> None:
+        """Have an earlier version play this column's next episode or, with `LATEST`, the policy itself."""
+        self._recorded[column], self.selector.versions[column] = version == LATEST, version
 
     def full_games(self) -> np.ndarray:
         """Return whether, in each game, an agent is due for which the batch has no more room."""

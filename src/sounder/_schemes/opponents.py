@@ -104,19 +104,16 @@ class PoolReplica:
         self._arrays = Block(
             {n: field for n, field in broadcast.block.fields.items() if n != "sequence"}
         ).arrays
-        self._runners: dict[int, list[Runner]] = {}
+        self.ratings = self._arrays["ratings"]
+        self.runners: list[list[Runner]] = [[] for _ in jobs]
 
     def refresh(self) -> None:
         seen, self._seen = self._seen, self._broadcast.read(self._arrays, self._seen)
         for slot in np.flatnonzero(~np.isnan(self._arrays["ratings"])).tolist() if seen != self._seen else ():
-            if slot not in self._runners:
-                self._runners[slot] = [self._runner(k, slot) for k in range(len(self._jobs))]
-            for k, runner in enumerate(self._runners[slot]):
-                runner.scaling.block.bytes[:] = self._arrays[f"scaling/{k}"][slot]
-
-    def draw(self, rng: np.random.Generator) -> tuple[list[Runner], float]:
-        slot = int(rng.integers(len(self._runners)))
-        return self._runners[slot], float(self._arrays["ratings"][slot])
+            for k, runners in enumerate(self.runners):
+                if slot == len(runners):
+                    runners.append(self._runner(k, slot))
+                runners[slot].scaling.block.bytes[:] = self._arrays[f"scaling/{k}"][slot]
 
     def _runner(self, k: int, slot: int) -> Runner:
         job = self._jobs[k]

@@ -187,6 +187,6 @@ def _require_suited(config: Config, probe: Probe, start: SavedPolicies | None) -
     }
     for name, value in given.items():
         if value:
-            raise ConfigError(f"{name} is for a PettingZoo environment, and {env} has one agent.")
+            raise ConfigError(f"{name} is for a game, and {env} has one agent.")
     if start and start.is_game:
         raise ConfigError(f"The saved agents are a game's, and {env} has one agent. Pick one of them.")

@@ -49,7 +49,7 @@ def viewer(seen: np.dtype | Address) -> Any:
     @extending.intrinsic
     def view(typing: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            if isinstance(kind, Address):
+            if not isinstance(seen, np.dtype) or seen.names:
                 return builder.inttoptr(arguments[0], _WORDS)
             return _emit_view(context, builder, seen, arguments[0])
 

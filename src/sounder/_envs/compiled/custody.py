@@ -11,7 +11,7 @@ from typing import Any
 
 from gymnasium import wrappers
 
-from sounder._compiled_env import CompiledEnv
+from sounder._compiled_env import Compilable
 from sounder._envs import dialects
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.state import States
@@ -58,7 +58,7 @@ class Custody:
         object.__setattr__(bare, "__class__", self._away)
         self.at_home.remove(n)
 
-    def recall(self, n: int) -> CompiledEnv:
+    def recall(self, n: int) -> Compilable:
         """Return the instance of an environment that has been sent, with its state in it."""
         with self.lock:
             bare = self._layers[n][-1]

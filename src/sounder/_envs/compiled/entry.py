@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 
-from sounder._compiled_env import CompiledEnv
+from sounder._compiled_env import EVERYONE, OVER, Compilable, CompiledEnv
 from sounder._envs.compiled.addresses import viewer
+from sounder._envs.compiled.calls import ADVANCE, MOVER, REDRAW, SHOW, START
 from sounder._envs.compiled.reach import Reach
 from sounder._envs.compiled.self_type import self_type
-from sounder._envs.compiled.state import Field
-from sounder._kernels.views import bytes_at
+from sounder._envs.compiled.state import ELAPSED, Field
+from sounder._kernels.views import bytes_at, integers_at
 
 
 def _item(value: Any) -> Any: ...
@@ -23,12 +24,14 @@ def _item_of(value: Any) -> Any:
     return (lambda value: value.item()) if isinstance(value, types.Array) else lambda value: value
 
 
-def entry_of(key: str, env: CompiledEnv, reach: Reach, fields: Mapping[str, Field]) -> Callable[..., Any]:
-    """It starts an episode or takes a step, and writes the observation and the mask. See `stepping.ENTRY`."""
+def entry_of(key: str, env: Compilable, reach: Reach, fields: Mapping[str, Field]) -> Callable[..., Any]:
+    """Return the function of the signature `calls.ENTRY`. Numba drops the branches that are for other classes."""
     self_at, out_at, size = viewer(self_type(key, reach, fields)), viewer(env._out), env._out.itemsize
     options, one_choice = env._options, env._action_dtype is None
     mask_at = viewer(np.dtype((bool, (max(options, 1),))))
     numbers_at = viewer(np.dtype((env._action_dtype or np.int64, env._action_shape)))
+    players, is_alone, takes_turns = env._player_count, isinstance(env, CompiledEnv), not env._simultaneous
+    rewards_at, can_redraw = viewer(np.dtype((np.float64, (players,)))), env._can_redraw()
     if one_choice:
         action_at = extending.register_jitable(lambda at: numbers_at(at)[0])
     elif any(isinstance(field.kind, types.Array) for name, field in fields.items() if name in reach.assigned):
@@ -36,20 +39,50 @@ def entry_of(key: str, env: CompiledEnv, reach: Reach, fields: Mapping[str, Fiel
     else:
         action_at = extending.register_jitable(lambda at: numbers_at(at))
 
-    def entry(starting: bool, row: int, action: int, out: int, mask: int) -> tuple[float, bool]:
-        self, reward, terminated = self_at(row), 0.0, False
-        if starting:
+    def entry(calls: int, state: int, player: int, action: int, rewards: int, out: int, mask: int) -> int:
+        self, turn = self_at(state), 0 if takes_turns else EVERYONE
+        if calls & START:
+            integers_at(state, ELAPSED + 1)[ELAPSED] = 0
             self.start(self.np_random)
-        else:
-            given, ended = self.advance(action_at(action), self.np_random)
-            reward, terminated = float(_item(given)), bool(_item(ended))
-        for n in range(size):
-            bytes_at(out, size)[n] = 0
-        self.observe(out_at(out))
-        for n in range(options):
-            mask_at(mask)[n] = True
-        if options and not terminated:
-            self.legal(mask_at(mask))
-        return reward, terminated
+        if can_redraw:  # noqa: SIM102
+            if calls & REDRAW:
+                if is_alone:
+                    self.redraw(self.np_random)
+                else:
+                    self.redraw(player, self.np_random)
+        if calls & ADVANCE:
+            if is_alone:
+                reward, terminated = self.advance(action_at(action), self.np_random)
+                rewards_at(rewards)[0] = float(_item(reward))
+            else:
+                for n in range(players):
+                    rewards_at(rewards)[n] = 0
+                terminated = self.advance(action_at(action), rewards_at(rewards), self.np_random)
+            integers_at(state, ELAPSED + 1)[ELAPSED] += 1
+            if _item(terminated):
+                turn = OVER
+        if not is_alone:  # noqa: SIM102
+            if takes_turns and turn != OVER:
+                given = self.turn()
+                turn = int(given)
+                if turn != given or not 0 <= turn < players:
+                    raise ValueError("`turn` does not return a player")
+        if calls & SHOW:
+            first = max(turn if player == MOVER else player, 0)
+            for row in range(players if player == EVERYONE else 1):
+                own, flags = out + row * size, mask_at(mask + row * options)
+                for n in range(size):
+                    bytes_at(own, size)[n] = 0
+                for n in range(options):
+                    flags[n] = True
+                if is_alone:
+                    self.observe(out_at(own))
+                    if options and turn != OVER:
+                        self.legal(flags)
+                else:
+                    self.observe(first + row, out_at(own))
+                    if options and (turn == EVERYONE or turn == first + row):
+                        self.legal(first + row, flags)
+        return turn
 
     return entry

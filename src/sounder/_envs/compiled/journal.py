@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sounder._compiled_env import Compilable
 from sounder._envs.compiled.state import Saved, States
-from sounder._envs.compiled.stepping import NOTED
 from sounder._shared_values import Snapshot
-from sounder._specs.actions import ActionLayout
 
 _FEWEST_STEPS, _MOST_STEPS, _BYTES = 256, 4096, 2**23
+
+STEPS, MEMBER, STARTING, EPISODES, NOTED = range(5)
+"""`progress` has the steps taken, the environment that is running, whether that is starting an episode, the episodes
+whose `logged` fields have been added up, and the steps that are in the journal."""
 
 
 class Move(NamedTuple):
@@ -21,16 +24,25 @@ class Move(NamedTuple):
     action: Any
     shared: dict[str, Snapshot]
 
+    def taken_by(self, env: Compilable) -> Any:
+        """Return the action as Python takes it."""
+        if self.action is None:
+            return None
+        return self.action.view(env._action_dtype) if env._action_dtype else self.action[0]
+
 
 class Journal:
-    """Kernels write the `actions`. When those are full, every state is saved, and they begin again."""
+    """Kernels write the `actions`. When those are full, every state is saved, and they begin again.
 
-    def __init__(self, states: States, layout: ActionLayout) -> None:
-        self._states, self._width, columns = states, layout.width, len(states.words) * layout.width
-        is_small = not layout.continuous and (layout.sizes <= 256).all() and not layout.starts.any()
+    An action has `width` words, or as many bytes if it `is_small`. A game that waits for others has `skipped` a step.
+    """
+
+    def __init__(self, states: States, width: int, is_small: bool) -> None:
+        self._states, self._width, columns = states, width, len(states.words) * width
         dtype = np.dtype(np.uint8 if is_small else np.int64)
         steps = min(max(_BYTES // (columns * dtype.itemsize), _FEWEST_STEPS), _MOST_STEPS)
         self.actions = np.empty((steps, columns), dtype)
+        self.skipped = np.zeros((steps, len(states.words)), bool)
         self.progress = np.zeros(NOTED + 1, np.int64)
         self._marks: dict[int, tuple[int, Saved]] = {}
         self._shared = {0: states.shown}
@@ -65,5 +77,6 @@ class Journal:
         actions = self.actions[first : self.progress.item(NOTED), n * self._width : (n + 1) * self._width]
         for step, action in enumerate(actions.astype(np.int64), first):
             shared = self._shared.get(step, shared)
-            moves.append(Move(action, shared))
+            if not self.skipped[step, n]:
+                moves.append(Move(action, shared))
         return saved, moves

@@ -18,7 +18,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from sounder._compiled_env import CompiledEnv
+from sounder._compiled_env import Compilable
 from sounder._envs import bytecode
 from sounder._envs.compiled import state
 from sounder._envs.compiled.compiler import UserCompiler
@@ -27,7 +27,6 @@ from sounder._envs.compiled.idioms import stable_sorted
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._shared_values import SharedValue
 
-METHODS = "start", "advance", "observe", "legal"
 OPTIONS = {"boundscheck": True, "no_cfunc_wrapper": True}
 INNER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": UserCompiler}
 
@@ -44,7 +43,7 @@ _PYTHON_ONLY = {"reset", "step", "render", "close", "np_random"}
 class Reach:
     """An attribute of the environment counts as reached if any reached function uses one of that name."""
 
-    def __init__(self, env: CompiledEnv) -> None:
+    def __init__(self, env: Compilable) -> None:
         self.functions: list[FunctionType] = []
         """The copies. Each has its place here as its `number`."""
         self.methods: dict[str, FunctionType] = {}
@@ -67,7 +66,7 @@ class Reach:
         self._dispatchers: dict[FunctionType, Any] = {}
         self._stand_ins: dict[int, ModuleType] = {}
         self._places: list[Callable[[str], None]] = [self._look_at_env]
-        self._names = dict.fromkeys((*METHODS, *env.logged))
+        self._names = dict.fromkeys((*env._compiled_methods(), *env.logged))
         self._attributes: list[tuple[Any, str]] = []
         self._names_beyond_self: set[str] = set()
         self._follow_names()
@@ -174,7 +173,7 @@ class Reach:
         """A function of another installed package is not followed, so that a refusal names the user's own line."""
         if not isinstance(value, FunctionType) or "site-packages" not in value.__code__.co_filename:
             return False
-        heirs = (each for each in type(self._env).__mro__ if issubclass(each, CompiledEnv))
+        heirs = (each for each in type(self._env).__mro__ if issubclass(each, Compilable))
         return _package(value.__module__) not in {_package(heir.__module__) for heir in heirs}
 
     def _stand_in(self, value: Any) -> Any:

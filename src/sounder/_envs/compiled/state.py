@@ -13,14 +13,14 @@ import numba
 import numpy as np
 from numba import types
 
-from sounder._compiled_env import CompiledEnv, annotations_of, is_of_kind, number_kind
+from sounder._compiled_env import Compilable, annotations_of, is_of_kind, number_kind
 from sounder._envs.base import RUNNING
 from sounder._envs.compiled import overlaps
 from sounder._envs.compiled.numba_internals import as_dtype, bit_generator_words, release
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._shared_values import SharedValue, Snapshot
 
-ELAPSED, MAX_STEPS, OUTCOME, GENERATOR, _FIELDS = 0, 1, 2, 3, 7
+ELAPSED, MAX_STEPS, OUTCOME, GENERATOR, FIELDS = 0, 1, 2, 3, 7
 """The first words of a row. `OUTCOME` is as `Envs.step` returns it."""
 OWNER, DATA, SHAPE = range(3)
 """The words of an array."""
@@ -73,9 +73,9 @@ def _kind(value: Any, annotation: str, default: Any) -> Any:
     return NUMBERS[kind] if (kind := number_kind(annotation)) else _number_kind(value)
 
 
-def lay_out(env: CompiledEnv, names: Iterable[str]) -> tuple[dict[str, Field], int]:
+def lay_out(env: Compilable, names: Iterable[str]) -> tuple[dict[str, Field], int]:
     """Return each field's place, and the words in a row."""
-    fields, word, annotations = {}, _FIELDS, annotations_of(type(env))
+    fields, word, annotations = {}, FIELDS, annotations_of(type(env))
     values = {name: getattr(env, name) for name in names}
     views = _views_among({name: value for name, value in values.items() if isinstance(value, np.ndarray)})
     for name, value in values.items():
@@ -123,7 +123,7 @@ class States:
         self.shown: dict[str, Snapshot] = {}
         """The shared values as compiled code sees them. A change replaces the whole dict."""
 
-    def push(self, n: int, env: CompiledEnv) -> None:
+    def push(self, n: int, env: Compilable) -> None:
         values: dict[str, Any] = {name: getattr(env, name, None) for name in self._fields}
         for name, (kind, _, shared) in self._fields.items():
             if shared and isinstance(value := values[name], SharedValue):
@@ -143,7 +143,7 @@ class States:
         row, self._held[n]["np_random"] = self.words[n], env.np_random
         row[ELAPSED] = env._elapsed
         row[MAX_STEPS] = NO_LIMIT if env.max_steps is None else min(env.max_steps, NO_LIMIT)
-        row[OUTCOME], row[GENERATOR:_FIELDS] = RUNNING, bit_generator_words(env.np_random)
+        row[OUTCOME], row[GENERATOR:FIELDS] = RUNNING, bit_generator_words(env.np_random)
         for name, (kind, word, _) in self._fields.items():
             if name in arrays:
                 self._hold(n, name, arrays[name])
@@ -152,7 +152,7 @@ class States:
                     (self._floats if part == types.float64 else self.words)[n, at] = item
         self._pushed[n] = row
 
-    def pull(self, n: int, env: CompiledEnv) -> None:
+    def pull(self, n: int, env: Compilable) -> None:
         """Set the fields that compiled code has changed. Another may be the class's, and must go on following it."""
         env._elapsed = int(self.words[n, ELAPSED])
         changed = (self.words[n] != self._pushed[n]).tolist()

@@ -11,13 +11,14 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder import _shared_values
+from sounder._compiled_env import EVERYONE, OVER, Position
 from sounder._envs.compiled import interrupts, overlaps
+from sounder._envs.compiled.calls import ADVANCE, SHOW, START, call_entry
 from sounder._envs.compiled.constants import is_frozen
 from sounder._envs.compiled.journal import Move
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.compiled.state import ELAPSED, LARGEST_SAVED, MAX_STEPS, Saved, States, of_same_kind
-from sounder._envs.compiled.stepping import call_entry
 from sounder._specs.actions import ActionLayout
 
 _TOLERANCE = 1e-4
@@ -51,11 +52,11 @@ class Twin:
         vars(python).update(members, **saved.arrays)
         self._states, self._generator = States(code.fields, code.words, 1), copy.deepcopy(python.np_random)
         python._np_random = copy.deepcopy(self._generator)
-        self._out, self._mask = np.zeros((), python._out), np.ones(max(python._options, 1), bool)
+        players = code.form.players
+        self._out, self._masks = np.zeros(players, python._out), np.ones((players, python._options), bool)
         self._action = np.zeros(python._action_shape, python._action_dtype or np.int64)
-        self._addresses = [
-            each.ctypes.data for each in (self._states.words, self._action, self._out, self._mask)
-        ]
+        self._rewards, self._turn = np.zeros(players), 0
+        self._addresses = [each.ctypes.data for each in (self._action, self._rewards, self._out, self._masks)]
         self._push()
         self._states.load(0, saved)
         self._give_to_python()
@@ -80,21 +81,25 @@ class Twin:
         rng, space = np.random.default_rng(seed), copy.deepcopy(layout.space)
         space.seed(seed)
         self._states.follow_shared_values()
-        if self.python._options:
-            with self._quietly(), contextlib.suppress(Exception):
-                self._mask[:] = self.python._info(terminated=False, ended=False)["action_mask"]
+        with self._quietly(), contextlib.suppress(Exception):
+            other = self._copy_of_python()  # Its `observe` may draw numbers.
+            other._np_random = copy.deepcopy(other.np_random)
+            position = other._as_position()
+            self._turn, self._masks[:] = position.turn, position.masks
         ends = layout.sizes.cumsum()
         for _ in range(count):
-            if isinstance(space, spaces.Box):
-                action = space.sample()
-            elif not self.python._options:
-                action = layout.starts + (rng.random(len(ends)) * layout.sizes).astype(int)
-            elif self._mask.any():
-                scores = np.split(rng.random(ends[-1]) * self._mask, ends[:-1])
-                action = layout.starts + [part.argmax() for part in scores]
-            else:
-                return
-            yield Move(np.array(action, self._action.dtype).ravel().view(np.int64), self._states.shown)
+            actions = []
+            for mask in self._masks if self._turn == EVERYONE else self._masks[[self._turn]]:
+                if isinstance(space, spaces.Box):
+                    actions.append(space.sample())
+                elif not self.python._options:
+                    actions.append(layout.starts + (rng.random(len(ends)) * layout.sizes).astype(int))
+                elif mask.any():
+                    scores = np.split(rng.random(ends[-1]) * mask, ends[:-1])
+                    actions.append(layout.starts + [part.argmax() for part in scores])
+                else:
+                    return
+            yield Move(np.array(actions, self._action.dtype).ravel().view(np.int64), self._states.shown)
 
     def replay(self, moves: Sequence[Move], starting: bool, failed: Saved) -> bool:
         """Bring `python` to just before the call in which compiled code raised, and left the state `failed`.
@@ -161,66 +166,68 @@ class Twin:
             for array, contents in before:
                 array[...] = contents
 
-    def _play_compiled(self, move: Move) -> tuple[float, bool]:
+    def _play_compiled(self, move: Move) -> None:
         row, starting = self._states.words[0], move.action is None
         if move.shared:
             with _shared_values.showing(move.shared):
                 self._states.follow_shared_values()
         if starting:
-            row[ELAPSED] = 0
+            self._rewards[:] = 0
         else:
             self._action.reshape(-1).view(np.int64)[:] = move.action
             self._steps += 1
-        reward, terminated = call_entry(self._code.address, starting, *self._addresses)
-        row[ELAPSED] += not starting
-        self._has_ended = not starting and (terminated or row[ELAPSED] >= min(row[MAX_STEPS], self._limit))
-        return reward, terminated
+        calls = (START if starting else ADVANCE) | SHOW
+        self._turn = call_entry(self._code.address, calls, row.ctypes.data, EVERYONE, *self._addresses)
+        is_cut = row[ELAPSED] >= min(row[MAX_STEPS], self._limit)
+        self._has_ended = not starting and (self._turn == OVER or is_cut)
 
-    def _play_python(self, env: Any, move: Move) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _play_python(self, env: Any, move: Move) -> Position:
         with _shared_values.showing(move.shared):
-            if move.action is None:
-                observation, info = env.reset()
-                return observation, 0.0, False, False, info
-            action = move.action.view(self._action.dtype)
-            return env.step(action if env._action_dtype else action[0])
+            return env._step_unchecked(move.taken_by(env))
 
     def _play_both(self, move: Move) -> Uncompilable | None:
         """Return why the two do not agree, if they do not."""
         doubt = None
         try:
-            reward, terminated = self._play_compiled(move)
+            self._play_compiled(move)
         except Exception as error:
             doubt = self._code.explain(error)
             if interrupts.take_interruption():
                 raise
         try:
-            observation, own_reward, own_terminated, truncated, info = self._play_python(self.python, move)
+            position = self._play_python(self.python, move)
         except Exception as error:
             if doubt:
                 raise _BothRaise from None
             return Differs(f"in Python it raises {error!r}, and compiled it does not")
         if doubt:
-            self._has_ended = own_terminated or truncated or self.python._elapsed >= self._limit
-            self._mask[:] = info.get("action_mask", True)
+            self._has_ended = not position.due or self.python._elapsed >= self._limit
+            self._turn, self._masks[:] = position.turn, position.masks
             try:
                 self._push()
             except Uncompilable:
                 raise doubt from None
             return doubt
-        pairs: dict[str, Any] = {
-            "the reward": (own_reward, reward),
-            "`terminated`": (own_terminated, terminated),
-        }
-        for key in self._out.dtype.names or ():
-            pairs[f"the observation[{key!r}]"] = np.ravel(observation[key]), self._out[key].ravel()
-        if not self._out.dtype.names:
-            pairs["the observation"] = np.ravel(observation), self._out.ravel()
-        if "action_mask" in info:
-            pairs["the mask"] = info["action_mask"], self._mask
+        pairs = self._results_beside(position)
         differences = [*self._settle_fields(), *(f"{x}{y}" for x in pairs if (y := _difference(*pairs[x])))]
         if str(self.python.np_random.bit_generator.state) != str(self._generator.bit_generator.state):
             differences.append("`rng` has drawn other numbers in Python than compiled")
         return Differs(f"after step {self._steps}, {differences[0]}") if differences else None
+
+    def _results_beside(self, position: Position) -> dict[str, Any]:
+        """Return, by their names, pairs of what a step has given in Python and compiled."""
+        pairs: dict[str, Any] = {}
+        for player, (observation, out) in enumerate(zip(position.observations, self._out, strict=True)):
+            own = "the" if len(self._out) == 1 else f"player {player}'s"
+            pairs[f"{own} reward"] = position.rewards[player], self._rewards[player]
+            pairs["`terminated`"] = position.terminated, self._turn == OVER
+            pairs["the turn"] = position.turn, self._turn
+            for key in out.dtype.names or ():
+                pairs[f"{own} observation[{key!r}]"] = np.ravel(observation[key]), out[key].ravel()
+            if not out.dtype.names:
+                pairs[f"{own} observation"] = np.ravel(observation), out.ravel()
+            pairs[f"{own} mask"] = position.masks[player], self._masks[player]
+        return pairs
 
     def _settle_fields(self) -> Iterator[str]:
         """Yield the differences between the fields, and remove those that come from rounding."""
@@ -235,13 +242,18 @@ class Twin:
             elif own.flags.writeable:
                 own[...] = value
 
-    def _push(self) -> None:
-        """Give the compiled side a copy of Python's state."""
+    def _copy_of_python(self) -> Any:
         other = object.__new__(type(self.python))
         arrays = {
             name: x for name in self._code.fields if isinstance(x := getattr(self.python, name), np.ndarray)
         }
-        vars(other).update(vars(self.python), **overlaps.copies(arrays), _np_random=self._generator)
+        vars(other).update(vars(self.python), **overlaps.copies(arrays))
+        return other
+
+    def _push(self) -> None:
+        """Give the compiled side a copy of Python's state."""
+        other = self._copy_of_python()
+        other._np_random = self._generator
         self._generator.bit_generator.state = self.python.np_random.bit_generator.state
         self._states.push(0, other)
 

@@ -1,4 +1,4 @@
-"""Whether a `CompiledEnv` does the same compiled as it does in Python."""
+"""Whether a `CompiledEnv` or a `CompiledGame` does the same compiled as it does in Python."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,7 @@ from sounder._health.findings import Finding
 from sounder._tools.check.player import Player, Subject
 
 if TYPE_CHECKING:
-    from sounder._envs.compiled.envs import CompiledEnvs
+    from sounder._envs.compiled.instances import CompiledInstances
 
 
 def differences(subject: Subject, steps: int, seed: int) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def differences(subject: Subject, steps: int, seed: int) -> Iterator[Finding]:
     with contextlib.closing(Player(subject, seed)) as player:
         try:
             if player.envs.compiled:
-                cast("CompiledEnvs", player.envs).compare_at_random(steps, seed)
+                cast("CompiledInstances", player.envs).compare_at_random(steps, seed)
         except Differs as difference:
             yield Finding(
                 "compiled_differs",

@@ -138,7 +138,7 @@ class Player:
             raise self.envs.fault(0, f"the reward is {rewards[0]}.")
         ending, batch = None, self._runners[0].rollout
         if isinstance(self.envs, Games):
-            episode, turn = self.envs.episodes[0], self.envs.turns[0]
+            episode, turn = self.envs.episode(0), self.envs.turns[0]
             rewards = list(turn.rewards.values())
             if episode.over:
                 ending = Ending(statistics.fmean(episode.returns.values()), episode.length, False)

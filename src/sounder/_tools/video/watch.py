@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sounder._compiled_env import Position
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
 from sounder._rollout.evaluation import Evaluator, Player
@@ -70,7 +71,10 @@ def _filmed(source: Source, show: Show, *count: int) -> Any:
         if starting:
             film()
         result = step(action)
-        starting = not env.agents if is_game(env) else any(np.any(flag) for flag in result[2:-1])
+        if isinstance(result, Position):
+            starting = not result.due
+        else:
+            starting = not env.agents if is_game(env) else any(np.any(flag) for flag in result[2:-1])
         film()
         return result
 
