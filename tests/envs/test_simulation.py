@@ -306,6 +306,20 @@ def test_a_function_as_a_mask_is_next_action_mask():
     assert not hasattr(plain, "next_action_mask")
 
 
+def test_the_mask_at_a_time_limit_is_read_before_the_function_cleans_up():
+    def function(decide, rng):
+        legal = [0, 1]
+        try:
+            while True:
+                decide([0], mask=lambda chosen: legal)
+        finally:
+            legal.clear()
+
+    (env := simulation(function, max_steps=1)).reset()
+    assert env.step(1)[3]
+    assert env.next_action_mask(()) == [0, 1]
+
+
 @pytest.mark.parametrize("masked", [range(40, 50), range(0, 50, 2)])
 def test_masks_may_come_at_only_some_decisions(masked):
     def function(decide, rng):

@@ -151,7 +151,7 @@ class _Episode:
         if not (self.mask is _NO_MASK or self.mask is None or callable(self.mask)):
             info[MASK_KEY] = infos.kept(self.mask)
         if truncated := bool(truncated or is_last):
-            self.mask = None
+            self.mask = _frozen(self.mask) if callable(self.mask) else None
             self.call.unwind()
         return self._observation, reward, False, truncated, info
 
@@ -178,6 +178,14 @@ def _play(function: Callable[..., Any], rng: np.random.Generator, pause: Callabl
         return pause((observation, reward, mask, info, truncated))
 
     return function(decide, rng)
+
+
+def _frozen(mask: Callable[[tuple[Any, ...]], Any]) -> Callable[[tuple[Any, ...]], Any]:
+    """Return a mask that outlives its simulator, and knows the first part's options, by which the future is valued."""
+    first = None
+    with contextlib.suppress(Exception):  # No action is taken here, so the function need not have an answer.
+        first = infos.kept(mask(()))
+    return lambda chosen: None if chosen else first
 
 
 def _info(info: Any) -> dict[str, Any]:
