@@ -111,3 +111,12 @@ def test_it_resumes_with_its_log_and_its_anchor(tmp_path):
     train(env, "sac", 256, init=agent, data=path, out=tmp_path / "run")
     resumed = sounder.resume(tmp_path / "run", env=env, steps=512, progress=False)
     assert 0 < resumed.metrics[-1]["anchor_kl"] < 0.3
+
+
+def test_the_first_steps_of_dqn_stay_within_its_trust_region():
+    """At its usual rate they go several times as far, and the anchor follows."""
+    rule = sounder.record(lambda x: int(x[2] + 0.5 * x[3] > 0), "CartPole-v1", steps=1000, seed=0)
+    agent = sounder.train(rule, "iql", steps=200, workers=1, progress=False).agent
+    algo = sounder.DQN(warmup=256, trust_region=0.02)
+    run = sounder.train("CartPole-v1", algo, init=agent, data=rule, steps=1000, workers=1, progress=False)
+    assert run.metrics[-1]["anchor_kl"] < 0.02

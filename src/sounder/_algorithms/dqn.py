@@ -24,6 +24,10 @@ from sounder.learning import (
 if TYPE_CHECKING:
     from sounder.learning import Steps
 
+_IN_A_TRUST_REGION = {"lr": Linear(2.5e-4), "tau": 0.05}
+"""The values are the policy. At the usual rate their first steps would leave the region, and the anchor would follow.
+A quicker target network has them settle while the anchor still remembers the first policy."""
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DQN(TrustRegion):
@@ -38,14 +42,16 @@ class DQN(TrustRegion):
     exploration_steps: int = inherit(NStepQ, "exploration_steps")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {
+        usual = super().defaults(task) | {
             "rollout": 16,
             "updates_per_step": 0.25,
             "optimizer": "muon",
             "lr": Linear(1e-3),
             "first_epsilon": 1.0,
             "exploration_steps": 20_000,
+            "anchor_steps": 6000,
         }
+        return usual | _IN_A_TRUST_REGION if self.trust_region else usual
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(ActionValues(self.dueling), width=128, activation="relu", layer_norm=True)

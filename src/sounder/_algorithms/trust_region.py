@@ -32,10 +32,10 @@ class TrustRegion(QLearning):
         number(0, _WIDEST),
         "the policy's mean KL from its anchor at first; 0 for no bound (with init, often 0.1 or 0.02)",
     )
-    anchor_steps: int = setting(integer(), "the steps that the anchor lags the policy by", 2000)
+    anchor_steps: int = setting(integer(), "the steps that the anchor lags the policy by")
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"trust_region": 0.0}
+        return super().defaults(task) | {"trust_region": 0.0, "anchor_steps": 2000}
 
     def anchor_network(self) -> TargetNetwork | None:
         return TargetNetwork(1 / self.anchor_steps, every=1) if self.trust_region else None
