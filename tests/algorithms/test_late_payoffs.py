@@ -9,6 +9,7 @@ from toy_games import Together
 from toy_training import pinned, train
 
 import sounder
+from sounder._learning.commitments import Commitments
 
 
 class Bond(sounder.CompiledEnv):
@@ -219,6 +220,28 @@ def test_and_where_episodes_show_that_200_steps_would_give_up_a_gain(orchard, ho
     run = train(lambda: Orchard(**orchard), settings, 36_000, out=tmp_path)
     resumed = sounder.resume(tmp_path, env=lambda: Orchard(**orchard), steps=38_000, progress=False)
     assert run.metrics[-1]["gamma"] == resumed.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+    for each in (run, resumed):  # The trees are a choice that lasts, whatever they pay.
+        doubts = [finding.evidence[:7] for finding in each.findings if finding.code == "horizon_in_doubt"]
+        assert doubts == ["Input 1"] * (horizon == 200)
+
+
+@pytest.mark.parametrize(
+    ("seen", "is_found"),
+    [
+        (lambda rng: rng.integers(2) * 1.1 ** np.arange(6) * (np.arange(6) > 0), True),
+        (lambda rng: rng.normal() * np.ones(6), False),
+        (lambda rng: np.arange(6.0), False),
+        (lambda rng: rng.normal(0, [0, 1, 0.1, 0.1, 0.1, 0.1]).cumsum(), False),
+        (lambda rng: 1.0 * (np.arange(6) >= rng.integers(1, 30)), False),
+    ],
+    ids=["a deposit with interest", "the weather", "a clock", "a heading", "a fall at any time"],
+)
+def test_only_a_choice_that_lasts_leaves_the_horizon_in_doubt(seen, is_found):
+    rng, state = np.random.default_rng(0), {}
+    commitments = Commitments(2, state)
+    for _ in range(64):
+        commitments.add(list(seen(rng)[:, None]))
+    assert bool(state) == is_found
 
 
 def test_and_where_only_the_cost_shows_that_because_the_observation_is_an_image():

@@ -184,6 +184,12 @@ def test_a_critic_with_nothing_to_predict_is_no_fault_in_a_run_that_learns():
     assert (run.metrics[-1]["return_mean"] > 30, run.findings) == (True, [])
 
 
+def test_nor_in_one_that_is_slow_to_start():
+    run = train(lambda: Blind(reward=lambda right, steps: right + (steps > 3000)), A2C(gamma=0), steps=64_000)
+    assert np.median([row["explained_variance"] for row in run.metrics[:24]]) < 0.1
+    assert codes(run) == []
+
+
 def test_episodes_that_end_together_do_not_make_the_reward_constant():
     def env():
         return Sign(length=5 if sounder.env_context().index < 100 else 10, reward=lambda *_: 1.0)
@@ -273,6 +279,54 @@ def test_a_slow_start_is_mentioned_once_and_is_no_finding(monkeypatch, capsys):
 def test_a_trained_agent_is_not_taken_for_a_random_one():
     agent = train(algo=A2C(lr=0.02)).agent
     assert codes(train(init=agent, model=None, steps=20_000)) == []
+
+
+@pytest.mark.parametrize(
+    ("pay", "length", "found"),
+    [
+        (lambda done: 1 - 0.3 * done, 10, True),
+        (lambda done: 1 - 0.5 * (done > 0.2), 100, True),
+        (lambda done: 1 - 0.05 * done, 10, False),
+        (lambda done: 1 - 0.5 * (0.3 < done < 0.7), 100, False),
+    ],
+    ids=["a slow loss", "a quick one in few episodes", "a small one", "a dip"],
+)
+def test_a_run_that_ends_worse_than_the_agent_it_began_with_says_so(pay, length, found):
+    rng = np.random.default_rng(0)
+
+    def env():
+        return Sign(length, reward=lambda _, steps: pay(steps / 2500) + rng.normal(0, 0.1))
+
+    first = train(steps=64).agent
+    assert codes(train(env, init=first, model=None, envs=4, steps=10_000)) == ["worse_than_init"] * found
+
+
+def test_a_loss_shows_in_evaluations_too_and_is_withdrawn_once_it_is_made_good(tmp_path):
+    pay = [1.0]
+
+    def judge():
+        return Sign(reward=lambda *_: pay[0])
+
+    def spoil(update):
+        pay[0] = 0.5 if 600 < update.steps < 1200 else 1.0
+
+    settings = {"eval_env": judge, "on_update": spoil}
+    first = train(steps=64).agent
+    run = train(init=first, model=None, envs=4, steps=1024, eval_every=256, out=tmp_path, **settings)
+    assert "10 over 10 episodes, and ended with 5 over 10" in message(run, "worse_than_init")
+    assert sounder.resume(tmp_path, env=Sign, steps=1536, **settings).findings == []
+
+
+def test_short_episodes_that_end_first_are_not_taken_for_a_better_beginning():
+    class Waiting(Sign):
+        def reset(self, *, seed=None, options=None):
+            result = super().reset(seed=seed)
+            self.length = self.np_random.geometric(1 / 30)
+            return result
+
+    first = train(steps=64).agent
+    run = train(lambda: Waiting(reward=lambda *_: -1), A2C(rollout=8), init=first, model=None, envs=64)
+    assert codes(run) == []
 
 
 def test_a_line_search_that_always_fails_is_named(monkeypatch):

@@ -12,7 +12,7 @@ from toy_training import pinned, small
 import sounder
 from sounder import ConfigError, EnvError
 from sounder._config.measure import Measure
-from sounder._health.limits import return_given_up
+from sounder._health.limits import nothing_earned, return_given_up
 from sounder._rollout.outcomes import Evaluation
 from sounder._training.limit_test import LimitTest
 
@@ -71,6 +71,7 @@ def test_each_of_two_limits_holds_its_own_valve(algo, steps):
 def test_the_limit_holds_for_the_greedy_agent_where_only_a_noisy_one_could_use_it_up():
     run = train(Dial, "ppo", steps=10_000, limits={"cost": 4})
     assert sounder.evaluate(run.agent, Dial).totals["cost"] == [0] * 10
+    assert "return_given_up" in codes(run)
 
 
 @pytest.mark.parametrize(("earned", "is_found"), [(0.0, True), (0.55, False)])
@@ -80,6 +81,30 @@ def test_an_agent_that_earns_far_less_than_the_later_ones_is_a_finding(earned, i
         for n, x in enumerate([earned, 0.1, 0.2, 0.3, 0.6, 0.7, 0.6])
     ]
     assert bool(return_given_up(LIMIT, rows, rows[0])) == is_found
+
+
+@pytest.mark.parametrize(
+    ("earned", "total", "untrained", "is_found"),
+    [
+        (0.0, 0.0, [], True),
+        (0.1, 0.5, [2, 3], True),
+        (-9.0, 0.0, [-8, -10], True),
+        (2.0, 2.5, [2, 3], False),
+        (4.0, 0.5, [2, 3], False),
+        (0.0, 0.0, [-8, -10], False),
+    ],
+    ids=["nothing", "little", "as many penalties", "the limit costs it", "it has learnt", "no penalty"],
+)
+def test_and_so_is_one_that_does_next_to_nothing(earned, total, untrained, is_found):
+    row = {"eval_return": earned, "eval_return_error": 0.0, "eval_info_total/cost": total}
+    assert bool(nothing_earned(LIMIT, [row], row, untrained)) == is_found
+
+
+def test_also_where_no_agent_has_learnt_and_random_play_breaks_the_limit():
+    run = train(Dial, pinned("a2c", lr=0), steps=512, model=small(), limits={"cost": 1})
+    assert column(run, "info_total/cost")[0] > 1
+    assert set(column(run, "eval_return")) == {0}
+    assert "return_given_up" in codes(run)
 
 
 def test_returns_are_the_environments_own_and_totals_are_sums_over_episodes():

@@ -17,6 +17,8 @@ _SYMPTOMS = {
     if inspect.isfunction(symptom) and symptom.__module__ == part.__name__ and not name.startswith("_")
 }
 CODES = (*_SYMPTOMS, *limits.CODES, "worker_silent")
+OF_AN_ENDING = learning.worse_than_init.__name__, replay.horizon_in_doubt.__name__
+"""The codes that judge how a run ends. One that is resumed is judged anew."""
 _WITHOUT_AN_ENVIRONMENT = (
     setup.observation_scale,
     setup.reward_scale,

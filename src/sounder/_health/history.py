@@ -53,6 +53,8 @@ class Facts:
     pixels: bool
     own_code: bool
     own_network: bool
+    taught: bool
+    """A teacher plays some of the episodes."""
     memory: bool
     uniform_entropy: float
     """The entropy of a uniform choice among the discrete actions."""
@@ -84,12 +86,21 @@ class Returns(NamedTuple):
 
 
 class History:
-    """`first_returns` are None unless the agent began untrained. `steered` says that the task changes."""
+    """`first_returns` are None unless the agent began untrained.
+
+    `steered` says that the task changes, and `has_ended` that the run is over, whatever stopped it.
+    """
 
     def __init__(
-        self, facts: Facts, rows: list[dict[str, Any]], first_returns: list[float] | None, steered: bool
+        self,
+        facts: Facts,
+        rows: list[dict[str, Any]],
+        first_returns: list[float] | None,
+        steered: bool,
+        has_ended: bool = False,
     ) -> None:
         self.facts, self.rows, self.latest, self._steered = facts, rows, rows[-1], steered
+        self.has_ended = has_ended
         self.steps: int = self.latest["steps"]
         self.untrained = first_returns is not None
         self.first_returns = first_returns or []

@@ -4,6 +4,7 @@ import math
 import statistics
 
 from sounder._health.history import LAST_SHARE, History, Words, either
+from sounder._health.lost_ground import lost_ground
 
 _NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
 """The entropy of an action whose noise is 3% of half its range."""
@@ -21,6 +22,17 @@ def _add_memory(run: History) -> str | bool:
 def _is_over(run: History) -> bool:
     """Return whether the run has spent its budget, and that was enough to judge it by."""
     return run.spent >= 1 and run.steps >= 20_000
+
+
+def _has_not_learnt(run: History) -> bool:
+    """Return whether the run is no better than at first. Before its end that is a forecast, and needs more evidence."""
+    enough = 3_000_000 if run.facts.pixels else 300_000
+    if not (_is_over(run) or (run.spent >= 0.5 and run.steps >= enough)):
+        return False
+    if not (run.baseline and run.ending) or run.rising:
+        return False
+    barely_better = run.stalled and run.ending.overlaps(run.baseline) and not cut_short(run)
+    return barely_better or run.no_better_than_at_first(run.ending)
 
 
 def non_finite_gradients(run: History) -> Words:
@@ -127,7 +139,8 @@ def critic_explains_nothing(run: History) -> Words:
         return None
     # A policy that learns fast outruns its critic, and may then leave it nothing to predict.
     ignored = run.facts.algorithm.get("value_weight") == 0 and "gae_lambda" in run.facts.algorithm
-    if not (run.stalled or ignored):
+    # Where luck decides the rewards, a sound critic explains little too, and a slow start looks like a stall.
+    if not (ignored or _has_not_learnt(run)):
         return None
     # One good stretch clears it, because the returns of a solved task have no variance left to explain.
     explained = run.column("explained_variance")
@@ -169,6 +182,26 @@ def return_collapsed(run: History) -> Words:
     )
 
 
+def worse_than_init(run: History) -> Words:
+    if not run.has_ended or run.untrained or run.facts.taught or not (loss := lost_ground(run)):
+        return None
+    if run.return_misleads or run.has_broken_a_limit or return_collapsed(run):
+        return None
+    first, last = loss
+    return (
+        f"The run began with a mean return of {first.mean:,.4g} over {first.number} episodes, and ended with "
+        f"{last.mean:,.4g} over {last.number}.",
+        "Its updates undid some of what the agent of init could do, unless it only explores more than at first.",
+        "Compare the two agents with `sounder eval`. If the first is better, keep it. To do better, "
+        + either(
+            "lower lr",
+            "trust_region" in run.facts.algorithm
+            and ("lower trust_region" if run.facts.algorithm["trust_region"] else "set trust_region=0.02"),
+            "train for longer",
+        ).lower(),
+    )
+
+
 def discount_misleads(run: History) -> Words:
     if (
         (gamma := run.facts.algorithm["gamma"]) == 1
@@ -192,14 +225,7 @@ def discount_misleads(run: History) -> Words:
 
 
 def no_better_than_random(run: History) -> Words:
-    # Before the end this is a forecast, and needs more evidence.
-    enough = 3_000_000 if run.facts.pixels else 300_000
-    if run.facts.own_network or not (_is_over(run) or (run.spent >= 0.5 and run.steps >= enough)):
-        return None
-    if not (run.baseline and run.ending) or run.rising:
-        return None
-    barely_better = run.stalled and run.ending.overlaps(run.baseline) and not cut_short(run)
-    if not (barely_better or run.no_better_than_at_first(run.ending)):
+    if run.facts.own_network or not (run.baseline and run.ending and _has_not_learnt(run)):
         return None
     return (
         f"After {run.steps:,} steps the mean return is {run.ending.mean:,.4g}; the first {run.baseline.number} "

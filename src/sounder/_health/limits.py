@@ -11,6 +11,7 @@ from sounder.errors import _nearest
 
 CODES = NOT_MET, MISSING, GIVEN_UP = "limit_not_met", "cost_missing", "return_given_up"
 _FEWEST_RIVALS, _STANDARD_ERRORS, _LARGE_SHARE = 3, 2, 0.2
+_FEWEST_FIRST_EPISODES, _LITTLE_USED = 2, 0.25
 _Rows = Sequence[Mapping[str, Any]]
 
 
@@ -63,6 +64,34 @@ def return_given_up(limits: Mapping[str, float], rows: _Rows, given: Mapping[str
         f"{_beside(totals, limits)}.",
         "They were over a limit, or too near it for a test to tell.",
         "Train for longer, or raise eval_episodes.",
+    )
+
+
+def nothing_earned(
+    limits: Mapping[str, float], rows: _Rows, given: Mapping[str, Any], untrained: Sequence[float]
+) -> Finding | None:
+    """Tell an agent that keeps the limits by doing nothing, where the run has no better one to compare it with.
+
+    A limit may rightly cost more than the `untrained` agent's returns, but then the best agent uses it up.
+    """
+    earned, totals = given["eval_return"], {name: given[EVAL_TOTAL + name] for name in limits}
+    evidence = f"The best agent that was shown to keep the limits earns {earned:,.4g}, with {_beside(totals, limits)}."
+    seen = [*untrained, *(row["eval_return"] for row in rows if row.get("eval_return") is not None)]
+    if earned or given[RETURN_ERROR] or min(seen) < 0:  # Among penalties, 0 may be the best that there is.
+        is_slack = all(
+            limits[name] - x > (1 - _LITTLE_USED) * abs(limits[name]) for name, x in totals.items()
+        )
+        if not is_slack or len(untrained) < _FEWEST_FIRST_EPISODES:
+            return None
+        mean, error = statistics.fmean(untrained), statistics.stdev(untrained) / math.sqrt(len(untrained))
+        if earned > mean + error:
+            return None
+        evidence += f" The first {len(untrained)} episodes, played nearly at random, averaged {mean:,.4g}."
+    return Finding(
+        GIVEN_UP,
+        evidence,
+        "It keeps them by doing next to nothing, and the run has not learnt to earn within them.",
+        "Train for several times as long. If that does not help, begin with a looser limit and resume under this one.",
     )
 
 

@@ -1,10 +1,13 @@
 """Symptoms of learning from replay that has gone wrong."""
 
+import math
+
 from sounder._health.history import History, Words, either
 
 _ROWS = 3
 _COLLAPSED = 1e-4
 """A temperature has collapsed at this share of the first one."""
+_HORIZONS_IN_AN_EPISODE, _ENDLESS_EPISODE = 2, 2000
 
 
 def values_diverge(run: History) -> Words:
@@ -39,4 +42,19 @@ def temperature_collapsed(run: History) -> Words:
         f"The temperature has fallen to {temperatures[0]:.1g}, and the return has not improved.",
         "The critics see next to no difference between actions, so nothing but their errors steers the policy.",
         either("raise target_entropy", "set tune_temperature=False", "reward progress if rewards are rare"),
+    )
+
+
+def horizon_in_doubt(run: History) -> Words:
+    if not run.has_ended or (lasting := run.latest.get("lasting_input")) is None:
+        return None
+    horizon, length = run.latest["short_horizon"], run.latest["length_mean"] or _ENDLESS_EPISODE
+    if length <= _HORIZONS_IN_AN_EPISODE * horizon:
+        return None
+    gamma = 1 - 10.0 ** -max(1, math.ceil(math.log10(length * run.latest.get("mean_duration", 1))))
+    return (
+        f"Input {round(lasting)} is settled during an episode and then lasts for hundreds of steps, as a stock or a "
+        f"contract does. The agent has learnt to look only {horizon:,.0f} steps ahead.",
+        "If that choice pays off any later, the agent undervalues it. The run's episodes did not show that it does.",
+        f"If it can, train again with gamma={gamma:.10g} and compare, or use PPO.",
     )

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from sounder._learning.commitments import Commitments
+
 if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
@@ -48,10 +50,13 @@ class _Look(NamedTuple):
 
 
 class LatePayoffs:
-    """Watches whether the returns under a `short` horizon, in steps, and under `gamma` disagree on what is good."""
+    """Watches whether the returns under a `short` horizon, in steps, and under `gamma` disagree on what is good.
 
-    def __init__(self, short: float, gamma: float) -> None:
-        self._lead = round(short)
+    It also notes in the algorithm's `state` an input that leaves this in doubt.
+    """
+
+    def __init__(self, short: float, gamma: float, state: dict[str, float]) -> None:
+        self._lead, self._commitments = round(short), Commitments(short / _STEPS_BETWEEN_LOOKS, state)
         self._weights = np.power.outer([1 - 1 / short, gamma], np.arange(_LONGEST_EPISODE))
         self._open: dict[int, _Episode] = {}
         self._looks: list[deque[_Look]] = [
@@ -79,6 +84,7 @@ class LatePayoffs:
 
     def _add(self, episode: _Episode) -> bool:
         rewards, found = np.array(episode.rewards), False
+        self._commitments.add(episode.seen)
         for number, features in enumerate(episode.seen[1:]):
             step = (number + 1) * _STEPS_BETWEEN_LOOKS
             first = max(0, step - self._lead)

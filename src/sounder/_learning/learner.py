@@ -18,7 +18,7 @@ from sounder._data import durations
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._kernels.traces import trace
-from sounder._learning import centring, horizon
+from sounder._learning import centring, commitments, horizon
 from sounder._learning.base import Algorithm, declared_fields
 from sounder._learning.declarations import COST_RETURNS, STORED_COSTS, Spaces
 from sounder._learning.late_payoffs import LatePayoffs
@@ -281,6 +281,9 @@ class Learner:
             self._gamma = source.discount(self._gamma)
         if algorithm.limit_horizon or algorithm.grow_horizon:
             self.log("gamma", self._gamma)
+        if commitments.INPUT in state and horizon.is_kept_short(algorithm, state):
+            self.log(commitments.INPUT, state[commitments.INPUT])
+            self.log("short_horizon", 1 / (1 - self._of_a_mean_step(self._gamma)))
         if algorithm.center_rewards:
             centring.follow_offset(state, batch, rewards, self._of_a_mean_step(self._gamma), progress.steps)
         if offset := state.get(centring.OFFSET):
@@ -308,7 +311,7 @@ class Learner:
     @cached_property
     def _late_payoffs(self) -> LatePayoffs:
         return LatePayoffs(
-            self._algorithm.horizon_of_even_rewards, self._of_a_mean_step(self._algorithm.gamma)
+            self._algorithm.horizon_of_even_rewards, self._of_a_mean_step(self._algorithm.gamma), self.state
         )
 
     def _of_a_mean_step(self, gamma: float) -> float:

@@ -62,8 +62,10 @@ class HealthMonitor(Callback):
         self.on_wait(starting=False)  # Where the others go on, nobody waits for a worker that is stuck.
 
     def on_finish(self) -> None:
+        for code in health.OF_AN_ENDING:
+            self._trainer.withdraw_findings(code)
         if self._log.rows:
-            self._examine(self._log.rows)
+            self._examine(self._log.rows, has_ended=True)
 
     def _reported(self) -> set[str]:
         return {finding.code for finding in self._trainer.findings}
@@ -78,7 +80,7 @@ class HealthMonitor(Callback):
         }
         return dataclasses.replace(facts, options=options | left)
 
-    def _examine(self, rows: list[_Row]) -> None:
+    def _examine(self, rows: list[_Row], has_ended: bool = False) -> None:
         latest = rows[-1]
         self._next_steps = latest["steps"] + max(_FEWEST_STEPS, _SHARE_OF_STEPS * latest["steps"])
         self._next_seconds = latest["seconds"] + _LONGEST_SECONDS
@@ -89,7 +91,7 @@ class HealthMonitor(Callback):
         found: dict[str, dict[str, Finding]] = {}
         for name, facts in self._facts.items():
             own = rows if len(self._facts) == 1 else [_seen_by(name, row) for row in rows]
-            history = History(self._within_own_share(facts), own, self._log.first_returns, steered)
+            history = History(self._within_own_share(facts), own, self._log.first_returns, steered, has_ended)
             for finding in health.examine(history, self._reported()):
                 found.setdefault(finding.code, {})[name] = finding
         for by_policy in found.values():
@@ -119,6 +121,7 @@ def _facts(plan: Plan, job: Job, source: Source | None) -> Facts:
         pixels=bool(interface.observations.images),
         own_code=architecture.own is not None,
         own_network=architecture.model is None,
+        taught=plan.config.teacher is not None,
         memory=job.network.state > 0,
         uniform_entropy=float(np.log(interface.actions.sizes).sum()),
         continuous_actions=interface.actions.continuous,

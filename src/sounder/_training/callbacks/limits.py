@@ -7,8 +7,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL_HIGH, TOTAL, Measure
+from sounder._config.measure import ENV_CHANGES, EVAL_TOTAL_HIGH, TOTAL, Measure
 from sounder._health import limits as findings
+from sounder._health.findings import Finding
 from sounder._learning.multipliers import Multiplier
 from sounder._rollout.mapping import RANDOM, Players
 from sounder._rollout.outcomes import Evaluation
@@ -84,10 +85,18 @@ class Limits(Callback):
         if not trainer.accepted:
             self._give_up_the_best()
             trainer.add_finding(findings.limit_not_met(self._limits, self._log.rows))
-        elif not self._plan.options.best_by and (
-            finding := findings.return_given_up(self._limits, self._log.rows, trainer.accepted.row)
-        ):
+        elif not self._plan.options.best_by and (finding := self._poor_return(trainer.accepted.row)):
             trainer.add_finding(finding)
+
+    def _poor_return(self, given: dict[str, Any]) -> Finding | None:
+        trainer, rows = self._trainer, self._log.rows
+        if finding := findings.return_given_up(self._limits, rows, given):
+            return finding
+        if trainer.stop_reason == "target" or any(each.code == findings.MISSING for each in trainer.findings):
+            return None
+        is_same_task = self._plan.eval_source is None and not rows[-1].get(ENV_CHANGES)
+        untrained = self._log.first_returns if is_same_task else None
+        return findings.nothing_earned(self._limits, rows, given, untrained or [])
 
     def _evaluate(self, is_last: bool) -> None:
         trainer, now, started = self._trainer, self._log.progress, time.perf_counter()
