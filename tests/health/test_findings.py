@@ -286,10 +286,11 @@ def test_a_trained_agent_is_not_taken_for_a_random_one():
     [
         (lambda done: 1 - 0.3 * done, 10, True),
         (lambda done: 1 - 0.5 * (done > 0.2), 100, True),
+        (lambda done: done < 0.2 or (done > 0.8 and not 0.9 < done <= 0.94), 100, True),
         (lambda done: 1 - 0.05 * done, 10, False),
         (lambda done: 1 - 0.5 * (0.3 < done < 0.7), 100, False),
     ],
-    ids=["a slow loss", "a quick one in few episodes", "a small one", "a dip"],
+    ids=["a slow loss", "a quick one in few episodes", "a poor recovery", "a small one", "a dip"],
 )
 def test_a_run_that_ends_worse_than_the_agent_it_began_with_says_so(pay, length, found):
     rng = np.random.default_rng(0)

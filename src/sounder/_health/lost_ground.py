@@ -28,7 +28,8 @@ def lost_ground(run: History) -> tuple[Episodes, Episodes] | None:
         return evaluations[0], evaluations[-1]
     if last := _ending(run):
         for first in _beginnings(run):
-            if _is_worse(first, last, _BIAS_OF_A_ROUND * min(1, options["envs"] / first.number)):
+            bias = _BIAS_OF_A_ROUND * min(1, options["envs"] / first.number)
+            if _is_worse(first, last, bias) or (_seems_worse(first, last) and _has_fallen(run, first)):
                 return first, last
     return None
 
@@ -36,8 +37,26 @@ def lost_ground(run: History) -> tuple[Episodes, Episodes] | None:
 def _is_worse(first: Episodes, last: Episodes, bias: float) -> bool:
     """A few first episodes may all have been lucky, so they are taken to vary no less than the last."""
     std = max(first.std, last.std)
-    noise = _STANDARD_ERRORS * math.sqrt(std**2 / first.number + last.std**2 / last.number) + bias * std
+    noise = _STANDARD_ERRORS * _error(first._replace(std=std), last) + bias * std
     return first.mean - last.mean > max(noise, _LEAST_SHARE * abs(first.mean))
+
+
+def _seems_worse(first: Episodes, last: Episodes) -> bool:
+    return first.mean - last.mean > max(_error(first, last), _LEAST_SHARE * abs(first.mean))
+
+
+def _has_fallen(run: History, first: Episodes) -> bool:
+    """Return whether some later episodes were far worse. After that, it is the recovery that needs evidence."""
+    rows = (row for row in run.rows if row["episodes"] > first.number and row["return_mean"] is not None)
+    return any(
+        later.number >= _ENOUGH_EPISODES
+        and first.mean - later.mean > later.std + _STANDARD_ERRORS * _error(first, later)
+        for later in (_window(run, row) for row in rows)
+    )
+
+
+def _error(first: Episodes, last: Episodes) -> float:
+    return math.sqrt(first.std**2 / first.number + last.std**2 / last.number)
 
 
 def _beginnings(run: History) -> Iterator[Episodes]:
