@@ -8,10 +8,13 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence, Tuple
 
 from sounder import ConfigError, Pick
+from sounder._data.batch import Batch, batch_fields
+from sounder._data.normaliser import Moments, Scaling
 from sounder._specs import structure
 from sounder._specs.interface import Interface
 from sounder._specs.lists import Outgrown
 from sounder._specs.structure import Malformed
+from sounder._workers.block import Block
 
 PAIR = Box(-9, 9, (2,))
 JOB = Dict(kind=Discrete(2, start=5), size=Box(0, 9, ()))
@@ -53,7 +56,7 @@ def test_a_list_is_its_count_its_items_and_zeros(item, given, expected, stack):
     row = row_of(interface, given)
     assert row.tolist() == expected
     read = interface.observations.read(row, row[:0])
-    assert read in interface.observations.space
+    assert isinstance(read, np.ndarray | dict) == stack
     assert row_of(interface, read).tolist() == expected
     assert row_of(interface, interface.observations.collections[0].copy(given)).tolist() == expected
 
@@ -128,7 +131,7 @@ def test_rows_move_to_more_room_as_if_written_there():
     small = interface_of(space, Tuple([Pick("a"), TWO, Pick("c")]), [1, 2, 1])
     with pytest.raises(Outgrown) as raised:
         row_of(small, given | {"a": np.ones((10, 2))})
-    large = small.resized(small.capacities_for({raised.value.number: raised.value.count, 1: 3}))
+    large = small.grown(raised.value).grown(Outgrown(("c", True), 3))
     assert large.observations.capacities == [15, 4, 1]
     assert small.mismatch(large) is None
     row, wide = row_of(small, given), row_of(large, given)
@@ -166,3 +169,34 @@ def test_pick_is_a_gymnasium_space():
     assert pick.sample() == pick.sample(np.int8([])) == 0
     assert [x in pick for x in (3, np.int32(0), np.array(7), -1, 1.0, [1])] == [True] * 3 + [False] * 3
     assert pick == Pick("jobs") != Pick()
+
+
+@pytest.mark.parametrize("capacity", [6, 40])
+def test_items_share_a_normaliser_that_neither_padding_nor_order_moves(capacity):
+    rng = np.random.default_rng(capacity)
+    item = Dict(constant=Box(0, 9, ()), kind=TWO, size=Box(-99, 99, ()))
+    interface = interface_of(Dict(jobs=Sequence(item), time=Box(0, 9, ())), capacities=[capacity])
+    sizes = np.random.default_rng(0).normal(30, 2, 21).astype(np.float32)
+    lists = np.split(rng.permutation(sizes), np.arange(7).cumsum()[:-1])
+    batch = Batch(interface, Block(batch_fields(interface, 0, 0, len(lists), 1)))
+    batch.valid[:] = True
+    for t, own in enumerate(lists):
+        batch.write({"time": t, "jobs": [{"size": x, "kind": 1, "constant": 0.3} for x in own]}, t, 0)
+    layout = interface.observations
+    moments = Moments.empty(layout.features)
+    moments.add(batch)
+    for room in (capacity, 2, 90):
+        other = interface.resized([room]).observations
+        scaling = Scaling(other, 0, normalise=True)
+        scaling.fit_inputs(moments.moved(layout, other))
+        np.testing.assert_allclose(scaling.mean, [3, 0, *[0.3, 0, 0, sizes.mean()] * room], rtol=1e-5)
+        np.testing.assert_allclose(scaling.scale, [0.5, 1, *[1, 1, 1, 1 / sizes.std()] * room], rtol=1e-5)
+
+
+def test_timestamps_in_items_keep_their_digits():
+    space, late = Sequence(Box(0, np.inf, (), np.float64)), 1.7e9
+    offsets = interface_of(space).observations.offsets_for([[], [late]])
+    interface = interface_of(space, offsets=offsets)
+    row = row_of(interface, [late + 0.25, late - 1])
+    assert row.tolist() == [2, 0.25, -1, 0, 0]
+    assert interface.observations.read(row, row[:0]) == (late + 0.25, late - 1)

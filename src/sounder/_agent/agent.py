@@ -18,7 +18,9 @@ from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
 from sounder._specs import columns, feedback
 from sounder._specs.interface import MASK_KEY
-from sounder._specs.structure import Malformed, member
+from sounder._specs.leaf import Leaf
+from sounder._specs.lists import Collection, Outgrown
+from sounder._specs.structure import Malformed
 from sounder._specs.values import as_array
 from sounder.errors import CheckpointError, ConfigError, SounderError, _require_pytorch
 
@@ -147,13 +149,14 @@ class Agent:
             named = self._interface.columns.get("observation")
             if named and columns.is_table(observations, self.observation_space):
                 observations = columns.members_of(observations, self.observation_space, named)
-            count = self._architecture.visible[0].count(observations)
+            count = next(filter(self._is_visible, self._interface.observations.parts)).count(observations)
             batch = self._batch_of(count)
-            self._write(observations, batch.features[0], batch.pixels[0])
-            mask = self._mask_for(observations, mask, needed=True)
-            batch.masks[0] = True
+            self._write(observations, batch, slice(None))
+            mask, layout = self._mask_for(observations, mask, needed=True), batch.interface.actions
+            if self._interface.masks:
+                batch.masks[0] = layout.present(batch.features[0])
             for n in range(count if mask is not None else 0):
-                batch.masks[0, n] = self._interface.actions.flat_mask(member(mask, n))
+                batch.masks[0, n] = layout.flat_mask(layout.mask_of_member(mask, n), batch.features[0, n])
         self._load_state(batch, self.initial_state(count) if state is None else np.asarray(state), reward)
         env_actions, state = self._choose(batch, deterministic)
         return self._interface.actions.batched(batch.actions[0], env_actions), state
@@ -168,7 +171,7 @@ class Agent:
             if state is None:
                 raise ConfigError(f"This agent has a central critic. Pass the {key} of the game as state=.")
             with _as_config_error():
-                self._interface.observations.write_state(
+                batch.interface.observations.write_state(
                     {key: state}, batch.features[0, 0], batch.pixels[0, 0]
                 )
         return (
@@ -179,8 +182,9 @@ class Agent:
     def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
         """What `act(deterministic=False)` draws from, nested as the action space is. Memory does not advance.
 
-        A discrete part has an array whose last axis is its options. A continuous one has `(mean, deviation)` in
-        the environment's units; a Gaussian's are from before it is clipped to the bounds.
+        A discrete part has an array whose last axis is its options, which for a `Pick` are its list's items. A
+        continuous one has `(mean, deviation)` in the environment's units; a Gaussian's are from before it is clipped
+        to the bounds.
         """
         batch = self._load_one(observation, mask, reward)
         self._choose(batch, deterministic=True)
@@ -213,13 +217,15 @@ class Agent:
     @property
     def _runner(self) -> Runner:
         if self._last_runner is None:
-            self._last_runner = self._policy.runner()
+            self._last_runner = self._policy.resized(self._batch.interface.observations.capacities).runner()
         self._last_runner.recheck()
         return self._last_runner
 
     def _batch_of(self, count: int) -> Batch:
         if self._batch.envs != count:
-            self._batch = self._policy.network.blank_batch(1, count)
+            grown, self._batch = self._batch.interface, self._policy.network.blank_batch(1, count)
+            if grown is not self._batch.interface:
+                self._batch.resize(grown)
         self._batch.valid[:] = True
         return self._batch
 
@@ -234,17 +240,34 @@ class Agent:
             raise ConfigError(f"This agent was trained with action masks. Pass mask={where}.")
         return mask
 
-    def _write(
-        self, observation: Any, features: np.ndarray, pixels: np.ndarray, valuing: bool = False
-    ) -> None:
-        """Acting needs nothing that only the critic sees. If it is given, the critic's memory follows it."""
-        for leaf in self._interface.observations.leaves:
-            rows = pixels if leaf.in_pixels else features
-            own = leaf not in self._interface.observations.extras
-            if leaf in self._architecture.visible or (own and (valuing or leaf.path[0] in observation)):
-                leaf.write(observation, rows)
-            else:
-                rows[..., leaf.columns] = 0
+    def _is_visible(self, part: Leaf | Collection) -> bool:
+        """Return whether the policy sees this part of an observation, and not only its critic."""
+        hidden = self._architecture.model.critic_only if self._architecture.model else ()
+        return not (hidden and str(part.path[0]) in hidden)
+
+    def _write(self, observation: Any, batch: Batch, envs: int | slice, valuing: bool = False) -> None:
+        """Acting needs nothing that only the critic sees. If it is given, the critic's memory follows it.
+
+        A longer list than any so far makes the batch grow, and leaves the agent as it would be saved.
+        """
+        layout, features, pixels = (
+            batch.interface.observations,
+            batch.features[0, envs],
+            batch.pixels[0, envs],
+        )
+        for leaf in layout.extras:
+            (pixels if leaf.in_pixels else features)[..., leaf.columns] = 0
+        try:
+            for part in layout.parts:
+                rows = pixels if part.in_pixels else features
+                if valuing or self._is_visible(part) or part.path[0] in observation:
+                    part.write(observation, rows)
+                else:
+                    rows[..., part.columns] = 0
+        except Outgrown as outgrown:
+            batch.resize(batch.interface.grown(outgrown))
+            self._last_runner = None
+            self._write(observation, batch, envs, valuing)
 
     def _load_one(self, observation: Any, mask: Any, reward: Any, valuing: bool = False) -> Batch:
         needs_mask = not valuing or self._architecture.q_values
@@ -253,10 +276,10 @@ class Agent:
             named = self._interface.columns.get("observation")
             if named and columns.is_row(observation, self.observation_space):
                 observation = columns.member_of(observation, self.observation_space, named)
-            self._write(observation, batch.features[0, 0], batch.pixels[0, 0], valuing)
+            self._write(observation, batch, 0, valuing)
             if self._interface.masks:
-                batch.masks[0, 0] = self._interface.actions.flat_mask(
-                    self._mask_for(observation, mask, needs_mask)
+                batch.masks[0, 0] = batch.interface.actions.flat_mask(
+                    self._mask_for(observation, mask, needs_mask), batch.features[0, 0]
                 )
             else:
                 self._mask_for(observation, mask, needs_mask)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +70,22 @@ class Policy:
             moments=copy.deepcopy(self.moments),
         )
 
+    def resized(self, capacities: Sequence[int]) -> "Policy":
+        """Return it with room for so many items in each list. The two share their weights."""
+        before = self.architecture.interface
+        if list(capacities) == before.observations.capacities:
+            return self
+        after = before.resized(capacities)
+        network = self.network.resized(after)
+        scaling = network.new_scaling(self.scaling.normalise)
+        scaling.restore(self.scaling.to_saved())
+        moments = self.moments.moved(before.observations, after.observations)
+        return dataclasses.replace(self, network=network, scaling=scaling, moments=moments)
+
+    def with_room_of(self, other: Interface) -> "Policy":
+        """Return it with at least the capacities that the other interface states."""
+        return self.resized(self.architecture.interface.with_room_of(other).observations.capacities)
+
     def seated(self, agent: Any) -> "Policy":
         """A copy that plays this one of the agents that share it or, with None, is told which by its features.
 
@@ -113,7 +129,7 @@ class Policy:
         arrays = (
             grouped("weights", self.network.graph.layout.views(self.weights))
             | grouped("buffers", architecture.own.buffers if architecture.own else {})
-            | grouped("scaling", self.scaling.block.arrays)
+            | grouped("scaling", self.scaling.to_saved())
             | grouped("moments", {"mean": self.moments.mean, "squares": self.moments.squares})
             | grouped("shared", {name: snapshot.array for name, snapshot in self.shared.items()})
         )
@@ -151,9 +167,10 @@ class Policy:
             )
         policy = cls.fresh(network, network.graph.layout.flatten(weights), normalise)
         try:
-            for name, array in policy.scaling.block.arrays.items():
-                if name != STATISTICS:  # Those came with the module's buffers.
-                    array[:] = saved.arrays[f"scaling/{name}"]
+            # A module's statistics came with its buffers.
+            policy.scaling.restore(
+                {name: saved.arrays[f"scaling/{name}"] for name in ("mean", "scale", "reward")}
+            )
             policy.moments.count, policy.value_offset = int(description["observed"]), saved_offset(saved)
             policy.moments.mean[:], policy.moments.squares[:] = (
                 saved.group("moments")[n] for n in ("mean", "squares")

@@ -42,6 +42,8 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
         chances = np.zeros((columns.stop - columns.start, layout.sizes[columns].max()), np.float32)
         for row, end, size in zip(chances, ends[columns], layout.sizes[columns], strict=True):
             row[:size] = found["chances"][0, end - size : end]
+        if columns.start in layout.picks:
+            return chances[0, : layout.options(batch.features[0, 0])[columns.start]]
         return chances.reshape(*leaf.shape, -1)
 
     return structure.assemble(layout.space, (part(*leaf) for leaf in layout.leaves))
@@ -50,7 +52,7 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
 def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
     """Return the log probability of an action at the batch's one step, on which the runner has acted greedily."""
     architecture, layout = runner.network.architecture, batch.interface.actions
-    row, choices = layout.encode(action), len(layout.sizes)
+    row, choices = layout.encode(action, batch.features[0, 0]), len(layout.sizes)
     if architecture.q_values:
         return 0.0 if (row == batch.actions[0, 0]).all() else -np.inf
     if (

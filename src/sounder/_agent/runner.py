@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class Runner:
         device: str = "cpu",
         cores: int = 1,
     ) -> None:
-        self.network, self.scaling, self.device = network, scaling, device
+        self.network, self.scaling, self.device, self._compiled = network, scaling, device, compiled
         architecture = network.architecture
         graph = network.compiled_graph() if compiled and device == "cpu" else None
         self.engine: Engine = CompiledEngine(graph or network.graph, weights, cores)
@@ -74,6 +75,13 @@ class Runner:
     @property
     def is_compiled(self) -> bool:
         return self.engine is self.scorer
+
+    def resized(self, capacities: Sequence[int]) -> "Runner":
+        """Return a runner on the same weights and a copy of the scaling, with room for so many items in each list."""
+        network = self.network.resized(self.network.architecture.interface.resized(capacities))
+        scaling = network.new_scaling(self.scaling.normalise)
+        scaling.restore(self.scaling.to_saved())
+        return Runner(network, self.scorer.weights, scaling, self._compiled, self.device)
 
     def recheck(self) -> None:
         """Go over to PyTorch if the user's code no longer does what its graph does."""

@@ -34,4 +34,4 @@ def add_bonus(learner: Learner, batch: Batch, weight: float | None) -> None:
     seen = learner.state["rewards_seen"] = seen + int(np.count_nonzero(batch.rewards[batch.valid[:-1]]))
     if seen < _ENOUGH_REWARDS and (went_on := batch.valid[:-1] & batch.valid[1:] & ~batch.starts[1:]).any():
         reached = batch.features[1:, :, : learner.spaces.features][went_on]
-        batch.scaled_rewards[went_on] += weight * rarity(reached)
+        batch.scaled_rewards[went_on] += weight * rarity(batch.interface.observations.summary(reached))

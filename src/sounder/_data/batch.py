@@ -160,6 +160,20 @@ class Batch(Rollout):
             if (array := self.block[name]).size:
                 np.copyto(self.block[f"final_{name}"][slot], array[t + 1], where=cut)
 
+    def resize(self, interface: Interface) -> None:
+        before, arrays = self.interface, self.block.arrays
+        moved = {
+            name: before.observations.moved(arrays[name], interface.observations)
+            for name in ("features", "final_features")
+        }
+        for name in ("masks", "final_masks", "outputs") if interface.actions.picks else ():
+            moved[name] = before.actions.moved(arrays[name], interface.actions)
+        block = Block({name: (array.shape, array.dtype) for name, array in moved.items()})
+        for name, array in moved.items():
+            block[name][:] = array
+        block.arrays = arrays | block.arrays
+        vars(self).update({name: block[name] for name in moved}, interface=interface, block=block)
+
     def only(self, steps: np.ndarray) -> "Batch":
         """Return a view of the batch in which only these `[time, env]` steps are valid."""
         view = copy.copy(self)

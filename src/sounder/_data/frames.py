@@ -57,7 +57,8 @@ def pieces(layout: ObservationLayout, feedback: int, examples: np.ndarray) -> li
     """They cover both tables. `examples` are an episode's first observations, as rows of features then pixels."""
     tables = {"features": examples[:, : layout.features], "pixels": examples[:, layout.features :]}
     stacks: list[Piece] = []
-    for leaf in layout.leaves:
+    # Features with lists are one piece, which can be laid out again when they grow.
+    for leaf in (leaf for leaf in layout.leaves if leaf.in_pixels or not layout.lists):
         found = [each for each in _readings(leaf) if _is_stack(each, leaf, tables[each.table])]
         stacks += [each for each in found if not stacks or each.frames == stacks[0].frames][:1]
     result = list(stacks)
@@ -66,3 +67,13 @@ def pieces(layout: ObservationLayout, feedback: int, examples: np.ndarray) -> li
         gaps = zip([0, *(each.stop for each in own)], [*(each.start for each in own), width], strict=True)
         result += [Piece(table, start, 1, 1, stop - start) for start, stop in gaps if start < stop]
     return result
+
+
+def fitted_to(pieces: list[Piece], layout: ObservationLayout, feedback: int) -> list[Piece]:
+    """Return pieces that were made for other capacities of the same lists."""
+    return [
+        piece._replace(inner=layout.features + feedback)
+        if layout.lists and piece.table == "features"
+        else piece
+        for piece in pieces
+    ]

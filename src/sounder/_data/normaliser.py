@@ -1,7 +1,9 @@
 """Running statistics of observations and rewards, and the frozen scaling that networks apply."""
 
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from gymnasium import spaces
@@ -16,6 +18,8 @@ LIMIT = 10.0
 _IMAGE_DEVIATIONS = 2  # Most pixels seldom change, so those that do are far out.
 _STEP_COUNT_SCALE = 0.01
 _LEAST_SPREAD = 1e-37  # Its inverse still fits in float32.
+_ROUNDING = 1e-12
+"""Items have not varied if their variance is this small a share of their mean square."""
 _OUTWEIGHED = 50
 """Past rewards are forgotten when their spread is this many times that of a whole stretch of later ones."""
 _FIRST_STRETCH, _EPISODES_IN_A_STRETCH, _PATIENCE = 4096, 8, 16
@@ -54,6 +58,17 @@ class Moments:
             own.count = add_moments(discounted, valid, own.count, own.mean[-1:], own.squares[-1:])
             own.episodes += episodes
 
+    def moved(self, before: ObservationLayout, after: ObservationLayout) -> "Moments":
+        """Return them for other capacities. The slots that are dropped are added to the first, so no item is lost."""
+        mean, squares = before.moved(self.mean, after), before.moved(self.squares, after)
+        for old, new in zip(before.lists, after.lists, strict=True):
+            if new.capacity < old.capacity:
+                pooled = [0, *range(new.capacity, old.capacity)]
+                means, total = old.slots(self.mean)[pooled], old.slots(self.squares)[pooled].sum(0)
+                new.slots(mean)[0] = means.sum(0)
+                new.slots(squares)[0] = total + self.count * ((means**2).sum(0) - means.sum(0) ** 2)
+        return replace(self, mean=mean, squares=squares, recent=copy.deepcopy(self.recent))
+
     def merge(self, other: "Moments") -> None:
         if other.count:
             total, delta = self.count + other.count, other.mean - self.mean
@@ -85,7 +100,10 @@ class Moments:
 
 
 class Scaling:
-    """Networks read `clip((x - mean) * scale)` of the features and pixels; rewards are multiplied by `reward`."""
+    """Networks read `clip((x - mean) * scale)` of the features and pixels; rewards are multiplied by `reward`.
+
+    All the slots of a list have the same mean and scale, which are those of the items that were present.
+    """
 
     def __init__(
         self, observations: ObservationLayout, feedback: int, normalise: bool, statistics: int = 0
@@ -112,6 +130,10 @@ class Scaling:
             self._fitted[columns] = isinstance(leaf.space, spaces.Box)
             if leaf.image:
                 self._images.append(columns)
+        self._observations = observations
+        for each in observations.lists:
+            for leaf in each.leaves:
+                each.slots(self._fitted)[:, leaf.columns] = isinstance(leaf.space, spaces.Box)
 
     @property
     def mean(self) -> np.ndarray:
@@ -125,20 +147,44 @@ class Scaling:
     def reward(self) -> np.ndarray:
         return self.block.arrays["reward"]
 
+    def to_saved(self) -> dict[str, np.ndarray]:
+        """Return its arrays with one slot for each list, so that a scaling of any capacities can `restore` them."""
+        _, columns = np.unique(self._observations.distinct_columns(len(self.mean)), return_index=True)
+        return self.block.arrays | {"mean": self.mean[columns], "scale": self.scale[columns]}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take those of its arrays that are among these, which are as `to_saved` gives them."""
+        places = self._observations.distinct_columns(len(self.mean))
+        for name, array in self.block.arrays.items():
+            if name in ("mean", "scale"):
+                array[:] = arrays[name].reshape(places.max(initial=-1) + 1)[places]
+            elif name in arrays:
+                array[:] = arrays[name]
+
     def centre_on(self, features_then_pixels: np.ndarray, features: int) -> None:
         """Until there are statistics, one observation is a better centre than zero."""
         if self.normalise:
             feedback = np.zeros(len(self.mean) - len(features_then_pixels))
-            self.mean[:] = np.insert(features_then_pixels, features, feedback) * self._fitted
+            centre = np.insert(features_then_pixels, features, feedback)
+            for each in self._observations.lists:
+                each.slots(centre)[:] = each.slots(centre).sum(0) / max(centre[each.count], 1)
+            self.mean[:] = centre * self._fitted
 
     def fit_inputs(self, moments: Moments) -> None:
         if self.normalise and moments.count > 1:
-            variance = moments.squares[:-1] / moments.count
+            mean, variance = moments.mean[:-1].copy(), moments.squares[:-1] / moments.count
+            for each in self._observations.lists:
+                # Padding is zero, so the slots' sums are those of the items that were there.
+                items, means, variances = mean[each.count] or 1, each.slots(mean), each.slots(variance)
+                square = (variances + means**2).sum(0) / items
+                means[:] = means.sum(0) / items
+                spread = square - means[0] ** 2
+                variances[:] = np.where(spread > _ROUNDING * square, spread, 0)
             for columns in self._images:
                 # A pixel's own variance keeps a score or a flicker from drowning a small moving thing.
                 # The image's keeps a pixel that has hardly changed from being magnified without limit.
                 variance[columns] = (variance[columns] + variance[columns].mean()) * _IMAGE_DEVIATIONS**2
-            np.copyto(self.mean, moments.mean[:-1], where=self._fitted)
+            np.copyto(self.mean, mean, where=self._fitted)
             # What has never varied keeps its scale, so that its first change is not taken for an outlier.
             varied = self._fitted & (variance > _LEAST_SPREAD**2)
             np.copyto(self.scale, 1 / np.sqrt(variance + _LEAST_SPREAD**2), where=varied)

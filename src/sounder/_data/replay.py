@@ -6,7 +6,7 @@ Rows of one environment are linked, so the buffer does not depend on how many th
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from sounder._specs.interface import Interface
 from sounder._workers.block import Fields
 
 _DTYPES = {"features": np.float32, "pixels": np.uint8}
-_MOST_DRAWS = 64
+_MOST_DRAWS, _ROWS_AT_ONCE = 64, 4096
 
 
 class Drawn(NamedTuple):
@@ -50,6 +50,25 @@ def replay_fields(
     return {name: ((capacity, *shape), dtype) for name, (shape, dtype) in row.items()}
 
 
+def rows_from_file(
+    state: Mapping[str, Any], rows: dict[str, np.ndarray], pieces: Sequence[Piece], interface: Interface
+) -> dict[str, np.ndarray]:
+    """Return saved rows for this interface. Their file's `state` has the capacities that lists had then."""
+    then = state.get("capacities")
+    return _moved(rows, pieces, interface.resized(then), interface) if then else rows
+
+
+def _moved(
+    rows: Mapping[str, np.ndarray], pieces: Sequence[Piece], before: Interface, after: Interface
+) -> dict[str, np.ndarray]:
+    """Return some of a buffer's rows as they are held under other capacities."""
+    name = f"piece {[piece.table for piece in pieces].index('features')}"
+    moved = {name: before.observations.moved(rows[name], after.observations)}
+    if after.actions.picks:
+        moved["masks"] = before.actions.moved(rows["masks"], after.actions)
+    return {**rows, **moved}
+
+
 class Replay:
     """Values are kept as the environment gave them, so that normalisers may move."""
 
@@ -79,6 +98,22 @@ class Replay:
     def __getitem__(self, at: tuple[str, np.ndarray]) -> np.ndarray:
         """A column's entries at some positions."""
         return self.columns[at[0]].take(at[1] % self.capacity, axis=0)
+
+    def resize(self, pieces: Sequence[Piece], before: Interface, after: Interface) -> None:
+        """Lay the rows out for other capacities. Only those in use are touched, so the rest still takes no memory."""
+        self.pieces = list(pieces)
+        for first in range(0, min(max(self.written, 1), self.capacity), _ROWS_AT_ONCE):
+            part = slice(first, first + _ROWS_AT_ONCE)
+            rows = _moved({name: x[part] for name, x in self.columns.items()}, pieces, before, after)
+            if not first:
+                new = {
+                    name: np.zeros((self.capacity, *x.shape[1:]), x.dtype)
+                    for name, x in rows.items()
+                    if x.shape[1:] != self.columns[name].shape[1:]
+                }
+            for name, column in new.items():
+                column[part] = rows[name]
+        self.columns |= new
 
     def free(self) -> None:
         """Give up the memory for good, although a traceback or a cycle of references may still hold this object."""

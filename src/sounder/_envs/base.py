@@ -17,6 +17,7 @@ from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._seeding import derive
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Interface, MaskSource, Rollout
+from sounder._specs.lists import Collection
 from sounder._specs.structure import Malformed
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, EnvError
@@ -320,10 +321,14 @@ def _identity(env: Any) -> int:
 def plain_copy(interface: Interface, observation: Any, lead: tuple[int, ...] = ()) -> Any:
     """Return an observation, or the first of a batch of shape `lead`, as new arrays that any process can hold."""
     layout = interface.observations
+    first = (0,) * len(lead)
     parts = (
-        leaf.numbers(observation, lead)[(0,) * len(lead)].reshape(leaf.space.shape) for leaf in layout.own
+        part.copy(observation, first)
+        if isinstance(part, Collection)
+        else np.array(part.numbers(observation, lead)[first].reshape(part.space.shape))
+        for part in layout.parts
     )
-    return structure.assemble(layout.space, map(np.array, parts))
+    return structure.assemble(layout.space, parts)
 
 
 def describe(observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> Interface:

@@ -188,11 +188,11 @@ class EnvList(EnvInstances):
             )
         if self._masked:
             legal = rollout.masks[t + 1, n]
-            legal[:] = True
+            legal[:] = rollout.interface.actions.present(rollout.features[t + 1, n])
             if not terminated:  # Action values look ahead by this mask, if the environment still has one.
                 with contextlib.suppress(Raised, Malformed):
-                    offered = self._legal(n, observation, info)
-                    legal[:] = offered if offered.any() else True
+                    if (offered := self._legal(rollout, t + 1, n, observation, info)).any():
+                        legal[:] = offered
         if info:
             self.infos.append(infos.numbers_in(info))
         self._ended.append(n)
@@ -201,7 +201,7 @@ class EnvList(EnvInstances):
         info = info if type(info) is dict else infos.as_mapping(info)
         self._write_observation(rollout, row, n, observation, info)
         if self._masked:
-            rollout.masks[row, n] = self._legal(n, observation, info)
+            rollout.masks[row, n] = self._legal(rollout, row, n, observation, info)
         elif MASK_KEY in info and self._actions.logits:
             self._cannot_obey(self._actions.flat_mask(info[MASK_KEY]))
 
@@ -214,19 +214,23 @@ class EnvList(EnvInstances):
                 return
             except (TypeError, ValueError):  # The layout says what is wrong with it.
                 pass
-        rollout.interface.observations.write(observation, rollout.features[row, n], rollout.pixels[row, n])
+        rollout.write(observation, row, n)
 
-    def _legal(self, n: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
+    def _legal(
+        self, rollout: Rollout, row: int, n: int, observation: Any, info: Mapping[Any, Any]
+    ) -> np.ndarray:
         """Return what every mask on offer allows."""
-        layout, offered = self._actions, []
+        layout, features, offered = rollout.interface.actions, rollout.features[row, n], []
         if MASK_KEY in info:
-            offered.append(layout.flat_mask(info[MASK_KEY]))
+            offered.append(layout.flat_mask(info[MASK_KEY], features))
         elif self._promised == "info":
             raise Malformed(f"the info has no {MASK_KEY!r}, although the first one had")
         if masks.is_in(observation):
-            offered.append(layout.flat_mask(observation[MASK_KEY]))
+            offered.append(layout.flat_mask(observation[MASK_KEY], features))
         elif self._promised == "observation":
             raise Malformed(f"the observation has no {MASK_KEY!r}, although the first one had")
         if self._mask_methods[n] is not None:
-            offered.append(layout.flat_mask(self._call(self._mask_methods[n])))
-        return offered[0] if len(offered) == 1 else masks.allowed_by_all(layout, offered)
+            offered.append(layout.flat_mask(self._call(self._mask_methods[n]), features))
+        if not offered and layout.picks:
+            return layout.flat_mask(None, features)
+        return offered[0] if len(offered) == 1 else masks.allowed_by_all(layout, offered, features)

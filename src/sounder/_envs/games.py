@@ -213,22 +213,24 @@ class Games(EnvInstances):
 
     def _write(self, group: AgentGroup, column: int, seen: AgentObservation, final: bool) -> None:
         """Write an agent's observation and mask. At a `final` one there may be no legal action."""
-        rollout, interface = group.rollout, group.rollout.interface
+        rollout = group.rollout
         if group.encoded:
-            rows = rollout.features[1, column], rollout.pixels[1, column]
-            interface.observations.write(seen.observation, *rows)
-            if group.learning and (key := interface.central_key):
-                self._central = self._central or self._state(column // len(group.places), key)
-                interface.observations.write_state(self._central, *rows)
+            rollout.write(seen.observation, 1, column)
+        interface, features = rollout.interface, rollout.features[1, column]
+        if group.encoded and group.learning and (key := interface.central_key):
+            self._central = self._central or self._state(column // len(group.places), key)
+            interface.observations.write_state(self._central, features, rollout.pixels[1, column])
         if final and not interface.masks:
             return
         layout = interface.actions
-        offered = [layout.flat_mask(each[MASK_KEY]) for each in seen if layout.logits and masks.is_in(each)]
+        offered = [
+            layout.flat_mask(each[MASK_KEY], features) for each in seen if layout.logits and masks.is_in(each)
+        ]
         if interface.masks:
-            legal = masks.allowed_by_all(layout, offered)
-            rollout.masks[1, column] = True if final and not legal.any() else legal
+            legal = masks.allowed_by_all(layout, offered, features)
+            rollout.masks[1, column] = layout.present(features) if final and not legal.any() else legal
         elif offered:
-            self._cannot_obey(masks.allowed_by_all(layout, offered))
+            self._cannot_obey(masks.allowed_by_all(layout, offered, features))
 
     def _state(self, n: int, key: str) -> dict[str, Any]:
         game: GameAdapter = self.games[n]

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from sounder._envs import dialects, infos
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import MASK_KEY
-from sounder._specs.structure import Malformed, member
+from sounder._specs.structure import Malformed
 from sounder._specs.values import as_array
 
 _METHOD = "action_masks"
@@ -64,29 +64,31 @@ def in_infos(info: Any, count: int) -> Any:
     return [own.get(MASK_KEY) for own in members] if any(MASK_KEY in own for own in members) else None
 
 
-def flat_batch(layout: ActionLayout, batch: Any, ended: np.ndarray) -> np.ndarray:
-    """Return `[env, logit]` flags. The mask of a member that has `ended` need not make sense."""
+def flat_batch(layout: ActionLayout, batch: Any, ended: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return `[env, logit]` flags for these rows of features. The mask of a member that has `ended` may be wrong."""
     array = as_array(batch) if not isinstance(batch, tuple | Mapping) else None
-    if array is not None and array.shape == (len(ended), layout.logits) and array.dtype.kind in "biu":
+    is_flat = array is not None and array.shape == (len(ended), layout.logits) and array.dtype.kind in "biu"
+    if array is not None and is_flat and not layout.picks:
         return layout.with_idle_parts(array) if len(layout.sizes) > 1 else array
-    rows = np.ones((len(ended), layout.logits), bool)
+    rows = layout.present(features)
     for n, over in enumerate(ended):
         try:
-            rows[n] = layout.flat_mask(_mask_of(batch if array is None else array, n))
+            rows[n] = layout.flat_mask(_mask_of(layout, batch if array is None else array, n), features[n])
         except Malformed:
             if not over:
                 raise
     return rows
 
 
-def _mask_of(batch: Any, n: int) -> Any:
+def _mask_of(layout: ActionLayout, batch: Any, n: int) -> Any:
     try:
-        return member(batch, n)
+        return layout.mask_of_member(batch, n)
     except (LookupError, TypeError):
         raise Malformed(f"the action masks {batch!r:.200} are not one for each environment") from None
 
 
-def allowed_by_all(layout: ActionLayout, flat_masks: list[np.ndarray]) -> np.ndarray:
+def allowed_by_all(layout: ActionLayout, flat_masks: list[np.ndarray], features: np.ndarray) -> np.ndarray:
+    """Return what every one of these masks allows at a row of features, or at a batch of them."""
     if len(flat_masks) <= 1:
-        return flat_masks[0] if flat_masks else np.ones(layout.logits, bool)
+        return flat_masks[0] if flat_masks else layout.present(features)
     return layout.with_idle_parts(functools.reduce(np.logical_and, flat_masks))

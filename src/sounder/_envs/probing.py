@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from sounder._envs.games import Games
 from sounder._envs.normalisers import Quantity
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Reading, Source
+from sounder._seeding import derive
 from sounder._specs.interface import Interface, Rollout
 from sounder._specs.leaf import Leaf
 from sounder._specs.structure import Malformed
@@ -19,7 +21,7 @@ from sounder._workers.block import Block
 from sounder.errors import EnvError
 
 _LARGEST_GRID = 11
-_STEPS, _EXAMPLES = 12, 4
+_STEPS, _EXAMPLES, _RESETS = 12, 4, 7
 _TIMING_SECONDS, _SEARCH_SECONDS = 0.02, 1.0
 """How long a slow environment is stepped to learn its speed, and to see whether masks or more agents come."""
 
@@ -65,7 +67,9 @@ class Probe(NamedTuple):
             state=self.state_space,
             everyone=list(map(str, self.agents)) if self.state_space else [],
         )
-        interface = for_a_new_agent(interface, self.reading, examples[0] if examples else None)
+        for each in places:
+            interface = interface.with_room_of(self.interfaces[each])
+        interface = for_a_new_agent(interface, self.reading, examples)
         layout = interface.observations
         features = np.zeros((len(examples) or 1, layout.features), np.float32)  # It may join only later.
         pixels = np.zeros((len(features), layout.pixels), np.uint8)
@@ -85,20 +89,30 @@ def probe(
     """Open one environment, look, and close it.
 
     It takes a few steps with the first legal actions in a game, if `timed`, if several observations are wanted as
-    `examples`, or if `step` might give a mask that `reset` did not.
+    `examples`, or if `step` might give a mask that `reset` did not. With lists it takes them all and begins some more
+    episodes, whatever time that takes, since a run's course depends on its first capacities.
     """
     with contextlib.closing(open_envs(source, dataclasses.replace(placement, one_episode=True))) as envs:
         is_game, first, size = isinstance(envs, Games), envs.interfaces[0], len(envs.placement.indices)
         space, state = envs.central_view() if isinstance(envs, Games) and with_state else (None, {})
         searches = is_game or (first.actions.logits and not first.masks and not source.atari)
         seconds = _SEARCH_SECONDS if searches else _TIMING_SECONDS if timed else 0.0
-        seen, durations = _play(envs, _EXAMPLES if examples or is_game else 1, seconds)
+        has_lists = any(each.observations.lists for each in envs.interfaces)
+        groups = [_FirstLegal(envs, place) for place in range(len(envs.agents))]
+        wanted = _EXAMPLES if examples or is_game or has_lists else 1
+        seen, durations = _play(envs, groups, wanted, math.inf if has_lists else seconds)
+        interfaces = envs.interfaces_as_played()
+        if has_lists and not first.capacities:
+            _look_at_more_episodes(envs, groups, seen)
+            interfaces = [
+                each.resized(group.capacities()) for each, group in zip(interfaces, groups, strict=True)
+            ]
         frozen = envs.frozen_normaliser is not None
         return Probe(
             source.name,
             source.reading,
             envs.agents,
-            [dataclasses.replace(each, prenormalised=frozen) for each in envs.interfaces_as_played()],
+            [dataclasses.replace(each, prenormalised=frozen) for each in interfaces],
             seen,
             space,
             state,
@@ -115,7 +129,7 @@ class _FirstLegal(AgentGroup):
     """One agent under the first legal action. A probe has no collector, so as not to wait for the kernels."""
 
     def __init__(self, envs: Envs, place: int) -> None:
-        interface = for_a_new_agent(envs.interfaces[place], envs.source.reading, None)
+        interface = for_a_new_agent(envs.interfaces[place], envs.source.reading, [])
         super().__init__(envs, [place], interface)
         observed, actions, rows = interface.observations, interface.actions, (2, self.columns)
         fields = {
@@ -130,7 +144,21 @@ class _FirstLegal(AgentGroup):
         self.rollout = Rollout()
         vars(self.rollout).update(Block(fields).arrays, interface=interface)
         self.rollout.valid[:] = True
+        self.rollout.on_outgrown = lambda outgrown: self.rollout.resize(
+            self.rollout.interface.grown(outgrown)
+        )
+        self._largest = [0] * len(observed.lists)
         self.env_actions[:] = actions.env_actions(self.rollout.actions[0])
+
+    def measure_lists(self) -> bool:
+        """Note the lengths of the latest lists, and return whether one is the first of its kind to have items."""
+        before, counts = self._largest, self.rollout.interface.observations.largest(self.rollout.features[1])
+        self._largest = list(map(max, before, counts))
+        return any(count and not known for known, count in zip(before, counts, strict=True))
+
+    def capacities(self) -> list[int]:
+        lists = self.rollout.interface.observations.lists
+        return [each.capacity_for(count) for each, count in zip(lists, self._largest, strict=True)]
 
     def choose(self) -> None:
         if self.rollout.masks.size:
@@ -140,16 +168,21 @@ class _FirstLegal(AgentGroup):
 
 
 @np.errstate(over="ignore")  # The rollouts have no offsets yet.
-def _play(envs: Envs, wanted: int, seconds: float) -> tuple[list[list[Any]], list[float]]:
-    """Return up to `wanted` of each agent's first observations, and the seconds that each step took."""
-    groups = [_FirstLegal(envs, place) for place in range(len(envs.agents))]
+def _play(
+    envs: Envs, groups: Sequence[_FirstLegal], wanted: int, seconds: float
+) -> tuple[list[list[Any]], list[float]]:
+    """Return up to `wanted` of each agent's first observations, and the seconds that each step took.
+
+    Later ones are added if they are the first to show the items of a list.
+    """
     seen: list[list[Any]] = [[] for _ in groups]
     durations: list[float] = []
     envs.begin(groups)
     with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
         while True:
             for place, group in enumerate(groups):
-                if group.rollout.valid[1, 0] and len(seen[place]) < wanted:
+                is_new = group.measure_lists()
+                if group.rollout.valid[1, 0] and (is_new or len(seen[place]) < wanted):
                     seen[place].append(envs.example(place))
                 group.choose()
             if len(durations) + 1 >= wanted and (len(durations) == _STEPS or sum(durations) >= seconds):
@@ -162,14 +195,26 @@ def _play(envs: Envs, wanted: int, seconds: float) -> tuple[list[list[Any]], lis
     return seen, durations
 
 
-def for_a_new_agent(interface: Interface, reading: Reading, first: Any) -> Interface:
-    """Return the interface by which a new agent reads these observations. `first` is one of them, or None."""
+@np.errstate(over="ignore")
+def _look_at_more_episodes(envs: Envs, groups: Sequence[_FirstLegal], seen: list[list[Any]]) -> None:
+    """Measure the lists at the start of further episodes. A vector's own members are those."""
+    with contextlib.suppress(EnvError):
+        for episode in range(0 if envs.source.vectorized and len(envs.placement.indices) > 1 else _RESETS):
+            envs.reseed(derive(envs.placement.seed, "lists", episode))
+            envs.begin(groups)
+            for place, group in enumerate(groups):
+                if group.measure_lists() and group.rollout.valid[1, 0]:
+                    seen[place].append(envs.example(place))
+
+
+def for_a_new_agent(interface: Interface, reading: Reading, examples: Sequence[Any]) -> Interface:
+    """Return the interface by which a new agent reads observations like these, of which there may be none."""
     interface = dataclasses.replace(interface, images=reading.images, stacks=reading.stacks)
     images = interface.observations.images
     if images and not reading.grids and all(map(_is_grid_of_codes, images)):
         interface = dataclasses.replace(interface, images=False)
-    if reading.offsets and first is not None:
-        return dataclasses.replace(interface, offsets=interface.observations.offsets_for(first))
+    if reading.offsets and examples:
+        return dataclasses.replace(interface, offsets=interface.observations.offsets_for(examples))
     return interface
 
 

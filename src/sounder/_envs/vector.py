@@ -260,19 +260,23 @@ class EnvVector(Envs):
             self._idle, rollout.valid[row] = ended, ~ended
 
     def _reset_members(self, rollout: Rollout, row: int, ended: np.ndarray) -> None:
-        kept = [(array, array[~ended]) for array in (rollout.features[row], rollout.pixels[row])]
+        before = rollout.interface.observations
+        features, pixels = rollout.features[row, ~ended], rollout.pixels[row, ~ended]
         observation, info = self._reset(self.env, options={"reset_mask": ended.copy()})
-        rollout.interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
-        for array, running in kept:
-            array[~ended] = running
+        rollout.write(observation, row)
+        if (after := rollout.interface.observations) is not before:
+            features = before.moved(features, after)
+        rollout.features[row, ~ended], rollout.pixels[row, ~ended] = features, pixels
         if rollout.masks.size:
             layout, chosen = rollout.interface.actions, ended[:, None]
-            new = self._given(rollout, observation, info, ~ended)
-            old = self._given(rollout, *self._latest, ended)
-            given = [np.where(chosen, mask, True) for mask in new] + [
-                np.where(chosen, True, mask) for mask in old
+            present = layout.present(rollout.features[row])
+            new = self._given(rollout, row, observation, info, ~ended)
+            old = self._given(rollout, row, *self._latest, ended)
+            given = [np.where(chosen, mask, present) for mask in new] + [
+                np.where(chosen, present, mask) for mask in old
             ]
-            rollout.masks[row] = masks.allowed_by_all(layout, given + self._asked(rollout, self._nobody))
+            offered = given + self._asked(rollout, row, self._nobody)
+            rollout.masks[row] = masks.allowed_by_all(layout, offered, rollout.features[row])
 
     def _write_first(self, rollout: Rollout, row: int) -> None:
         try:
@@ -284,42 +288,45 @@ class EnvVector(Envs):
         final = next((info[key] for key in infos.FINAL_KEYS if info.get(key) is not None), None)
         if final is None:
             raise Malformed("an episode was truncated, but info has no 'final_obs' to bootstrap from")
-        layout = rollout.interface.actions
-        rollout.interface.observations.write(final, rollout.features[row, n], rollout.pixels[row, n])
+        rollout.write(final, row, n)
         if rollout.masks.size:
-            rollout.masks[row, n] = True
+            layout, features = rollout.interface.actions, rollout.features[row, n]
+            rollout.masks[row, n] = layout.present(features)
             with contextlib.suppress(Malformed):
                 holders = [holder for holder in (info.get("final_info", {}), final) if masks.is_in(holder)]
-                legal = masks.allowed_by_all(
-                    layout, [layout.flat_mask(holder[MASK_KEY]) for holder in holders]
-                )
-                rollout.masks[row, n] = legal if legal.any() else True
+                offered = [layout.flat_mask(holder[MASK_KEY], features) for holder in holders]
+                if (legal := masks.allowed_by_all(layout, offered, features)).any():
+                    rollout.masks[row, n] = legal
 
     def _write(self, rollout: Rollout, row: int, observation: Any, info: Any, ended: np.ndarray) -> None:
         """The members that have `ended` are at their final observation, and have no decision to make."""
-        interface = rollout.interface
-        interface.observations.write(observation, rollout.features[row], rollout.pixels[row])
+        rollout.write(observation, row)
+        layout = rollout.interface.actions
         if rollout.masks.size:
-            offered, any_ended = self._given(rollout, observation, info, ended), ended.any()
+            offered, any_ended = self._given(rollout, row, observation, info, ended), ended.any()
             if not (any_ended and self._mode is AutoresetMode.DISABLED):  # Or it is asked after the reset.
-                offered += self._asked(rollout, ended)
-            rollout.masks[row] = masks.allowed_by_all(interface.actions, offered)
+                offered += self._asked(rollout, row, ended)
+            rollout.masks[row] = masks.allowed_by_all(layout, offered, rollout.features[row])
             if any_ended:
-                rollout.masks[row, ended & ~rollout.masks[row].any(1)] = True
-        elif (type(info) is not dict or MASK_KEY in info) and interface.actions.logits:
-            for legal in self._given(rollout, None, info, ended):
+                stuck = ended & ~rollout.masks[row].any(1)
+                rollout.masks[row, stuck] = layout.present(rollout.features[row, stuck])
+        elif (type(info) is not dict or MASK_KEY in info) and layout.logits:
+            for legal in self._given(rollout, row, None, info, ended):
                 self._cannot_obey(legal[~ended])
 
-    def _given(self, rollout: Rollout, observation: Any, info: Any, unneeded: np.ndarray) -> list[np.ndarray]:
+    def _given(
+        self, rollout: Rollout, row: int, observation: Any, info: Any, unneeded: np.ndarray
+    ) -> list[np.ndarray]:
         """Return the masks that came with a step or a reset, each `[env, logit]`."""
         batches = [
             masks.in_infos(info, self._count),
             observation[MASK_KEY] if masks.is_in(observation) else None,
         ]
-        layout = rollout.interface.actions
-        return [masks.flat_batch(layout, batch, unneeded) for batch in batches if batch is not None]
+        layout, features = rollout.interface.actions, rollout.features[row]
+        return [masks.flat_batch(layout, batch, unneeded, features) for batch in batches if batch is not None]
 
-    def _asked(self, rollout: Rollout, ended: np.ndarray) -> list[np.ndarray]:
+    def _asked(self, rollout: Rollout, row: int, ended: np.ndarray) -> list[np.ndarray]:
         if self._mask_method is None:
             return []
-        return [masks.flat_batch(rollout.interface.actions, self._call(self._mask_method, ended), ended)]
+        batch = self._call(self._mask_method, ended)
+        return [masks.flat_batch(rollout.interface.actions, batch, ended, rollout.features[row])]

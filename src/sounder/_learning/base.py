@@ -254,7 +254,7 @@ class OffPolicy(FromStoredSteps):
         return super().defaults(task) | {
             "envs": 4,
             "rollout": 8,
-            "replay_size": 200_000 if task.pixels or task.memory else 1_000_000,
+            "replay_size": 200_000 if task.pixels or task.memory or task.lists else 1_000_000,
             "updates_per_step": 0.25 if task.pixels else 1.0,
             "warmup": 2000,
             "random_warmup": True,

@@ -26,11 +26,16 @@ class Task(NamedTuple):
     game: bool = False
     self_play: bool = False
     features: int = 0
-    """The numbers in an observation, images aside."""
+    """The numbers in an observation, images aside. A list counts as its length and one item."""
     erratic_log: bool = False
     """Whether the run has a log in which an action says nothing of the next, as in random play."""
     durations: bool = False
     """Whether steps are discounted by the time that they took."""
+    lists: bool = False
+    """Whether observations hold a sequence or a graph."""
+    graphs: bool = False
+    picks: bool = False
+    """Whether an action has a `Pick`."""
 
 
 class Spaces(NamedTuple):

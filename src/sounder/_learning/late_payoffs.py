@@ -76,7 +76,7 @@ class LatePayoffs:
                     self._open[index] = _Episode([], [])
                 rewards, seen = self._open[index]
                 if len(rewards) % _STEPS_BETWEEN_LOOKS == 0:
-                    seen.append(batch.features[time, env].copy())
+                    seen.append(batch.interface.observations.summary(batch.features[time, env]).copy())
                 rewards.append(reward)
                 if ended or len(rewards) == _LONGEST_EPISODE:
                     found |= self._add(self._open.pop(index))

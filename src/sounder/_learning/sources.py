@@ -19,10 +19,10 @@ from sounder._data.batch import FIELD, OBSERVED, Batch
 from sounder._data.dataset import Dataset
 from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Minibatches, Span, minibatch_fields
-from sounder._data.replay import Drawn, Replay, replay_fields
+from sounder._data.replay import Drawn, Replay, replay_fields, rows_from_file
 from sounder._data.replay_kernels import n_step_returns
 from sounder._envs import source
-from sounder._envs.goals import GoalRules, require_goals
+from sounder._envs.goals import ACHIEVED, DESIRED, GoalRules, require_goals
 from sounder._learning import centring, horizon
 from sounder._learning.base import FromStoredSteps, OffPolicy, QLearning, declared_fields
 from sounder._learning.declarations import STORED_COSTS
@@ -80,12 +80,8 @@ class Source(ABC):
             Span(algorithm.n_step, algorithm.sequence, algorithm.burn_in) if state else Span(algorithm.n_step)
         )
         self._span, self._samples = span, math.ceil(algorithm.minibatch / max(span.sequence, 1))
-        self._shape = architecture.interface, architecture.features, state, self._fields, span
-        self._bytes = size_of(minibatch_fields(*self._shape, self._samples))
-        self._bytes += 32 * self._samples * span.n_step * span.times
-        require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
         self._usually_due = algorithm.rollout
-        self._tables: Tables | None = None
+        self._lay_out()
         self._digest = run.data._digest() if run.data and run.folder else None
         if saved and saved.get("log", self._digest) != self._digest:
             warnings.warn(
@@ -93,6 +89,30 @@ class Source(ABC):
                 stacklevel=2,
             )
         self._open(saved)
+
+    def _lay_out(self) -> None:
+        """Work out the shape of a minibatch, for the capacities that the policy now has."""
+        network, span = self._run.policy.network, self._span
+        architecture = network.architecture
+        self._interface = interface = architecture.interface
+        self._pieces = frames.fitted_to(self._pieces, interface.observations, architecture.feedback)
+        self._shape = interface, architecture.features, network.state, self._fields, span
+        self._bytes = size_of(minibatch_fields(*self._shape, self._samples))
+        self._bytes += 32 * self._samples * span.n_step * span.times
+        require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
+        self._tables: Tables | None = None
+
+    def follow_capacities(self) -> None:
+        """Lay all that it holds out again, now that the policy's lists have grown."""
+        before, state = self._interface, self._run.policy.network.state
+        self._lay_out()
+        for buffer in self.buffers:
+            needed = size_of(
+                replay_fields(self._interface, state, self._pieces, buffer.capacity, self._fields)
+            )
+            what = f"A buffer of {buffer.capacity:,} observations, now that their lists have grown,"
+            require_memory(needed, what, "Resume with a lower replay_size.")
+            buffer.resize(self._pieces, before, self._interface)
 
     @abstractmethod
     def _open(self, saved: dict[str, Any] | None) -> None:
@@ -225,9 +245,6 @@ class ReplaySource(Source):
             raise ConfigError(f"replay_size must be at least {least}, to hold a whole step.")
         self.replay = self._new_buffer(size, "Lower replay_size.")
         self.buffers.append(self.replay)
-        self._rows_in_a_file = max(
-            1, _FILE_BYTES * size // sum(x.nbytes for x in self.replay.columns.values())
-        )
         if isinstance(algorithm, QLearning) and algorithm.hindsight:
             self._hindsight = self._open_hindsight()
         self._needed_from: list[int] = []
@@ -237,6 +254,10 @@ class ReplaySource(Source):
         self._log = run.folder and run.resources.enter_context(contextlib.closing(ReplayLog(run.folder)))
         if saved:
             self._restore(saved)
+
+    @property
+    def _rows_in_a_file(self) -> int:
+        return max(1, _FILE_BYTES // sum(x.strides[0] for x in self.replay.columns.values() if x.size))
 
     def add(self, batch: Batch, progress: Progress) -> int:
         algorithm, scalars = self._algorithm, self._scalars
@@ -255,10 +276,15 @@ class ReplaySource(Source):
         """A rollout keeps no observation where an episode terminated, which only hindsight would read."""
         if self._hindsight or self._fields:
             return
+        steps, layout = batch.only(batch.valid[:-1] & ~batch.lost_finals()), batch.interface.observations
+        if layout.capacities != (room := self._interface.observations.capacities):
+            if any(np.greater(layout.largest(x), room).any() for x in (batch.features, batch.final_features)):
+                return
+            steps.resize(self._interface)
         if self._borrowed.get(lender) != number - 1:
             self.replay.interrupt(lender)
         self._borrowed[lender] = number
-        self.replay.add(batch.only(batch.valid[:-1] & ~batch.lost_finals()), stream=lender)
+        self.replay.add(steps, stream=lender)
         self._after_storing(batch)
 
     def forget(self) -> None:
@@ -289,6 +315,8 @@ class ReplaySource(Source):
         run = self._run
         observations = run.policy.architecture.interface.observations
         require_goals(observations.space)
+        if any(each.path[0] in (ACHIEVED, DESIRED) for each in observations.lists):
+            raise ConfigError("hindsight=True needs goals of a fixed size, and these hold a list or a graph.")
         if run.policy.architecture.feedback:
             raise ConfigError(
                 "hindsight=True changes rewards, and feedback=True shows the network the old ones."
@@ -299,14 +327,16 @@ class ReplaySource(Source):
     def _write(self, log: ReplayLog) -> None:
         log.wait()
         if (first := max(log.end, self.replay.oldest)) < self.replay.written:
-            log.append(first, self.replay.since(first))
+            log.append(
+                first, self.replay.since(first), {"capacities": self._interface.observations.capacities}
+            )
 
     def _restore(self, saved: dict[str, Any]) -> None:
         assert self._log
         replay, self._needed_from, end = self.replay, list(map(int, saved["needed_from"])), int(saved["end"])
         oldest = max(self._needed_from[-1], end - replay.capacity)
-        for first, rows in self._log.read(oldest, end, usable_memory()):
-            replay.extend(first, rows)
+        for first, file in self._log.read(oldest, end, usable_memory()):
+            replay.extend(first, rows_from_file(*file, self._pieces, self._interface))
         replay.oldest, replay.written = max(oldest, replay.oldest) if replay.written == end else end, end
         self._log.keep_only(min(self._needed_from))
         if replay.oldest > oldest:

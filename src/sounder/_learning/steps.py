@@ -80,6 +80,11 @@ class Steps:
     def observations(self) -> Tensor:
         """`[batch, features]`: the normalised observations, images aside."""
         interface = self._architecture.interface
+        if interface.observations.lists:
+            raise ConfigError(
+                "steps.observations has a fixed width, and these observations hold lists or graphs. Read them "
+                "through a declared Head."
+            )
         inputs = Inputs(interface, self._architecture.features, 0)
         return Tensor(inputs.read(slice(0, interface.observations.features)))
 

@@ -17,6 +17,7 @@ from sounder._models.architecture import Architecture
 from sounder._models.assembly import assemble
 from sounder._models.initialisers import Initialiser
 from sounder._models.inputs import Inputs
+from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ class Network:
     def state(self) -> int:
         """Floats of memory for each environment."""
         return self.graph.outputs["states"].width
+
+    def resized(self, interface: Interface) -> "Network":
+        """Return the same network, on the same layout of weights, for an interface with other capacities."""
+        return build_network(dataclasses.replace(self.architecture, interface=interface))
 
     def batch_fields(self, steps: int, envs: int, every_final: bool = False) -> Fields:
         architecture = self.architecture

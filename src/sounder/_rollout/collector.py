@@ -39,6 +39,8 @@ class Collector:
         self._game_twin = _compiled_game_twin(envs, runners, referee)
         self._begun = False
         self.env_seconds = 0.0
+        self.restarting = False
+        """Whether it is in the middle of beginning new episodes."""
 
     def begin(self) -> None:
         """Show the runners the environments' first observations."""
@@ -66,7 +68,9 @@ class Collector:
         if self._referee:
             self._referee.end_games()
         started = perf_counter()
+        self.restarting = True
         self.envs.reset(self.runners, t)
+        self.restarting = False
         self.env_seconds += perf_counter() - started
         for runner in self.runners:
             runner.restart(t)

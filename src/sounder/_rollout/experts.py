@@ -15,6 +15,7 @@ from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure, text
 from sounder._specs.interface import Interface
 from sounder._specs.leaf import Leaf
+from sounder._specs.lists import Collection
 from sounder.errors import ConfigError
 
 _EARLY_CHECKS, _ANSWERS_KEPT, _SENTENCES_KEPT = 256, 64, 50_000
@@ -29,22 +30,17 @@ def expert_for(teacher: Agent | Callable[..., Any], interface: Interface) -> "Ex
 class Expert(ABC):
     """An expert labels the student's steps with the teacher's actions."""
 
-    def __init__(self, interface: Interface) -> None:
-        self._interface, self._layout = interface, interface.actions
-
     def labels(self, batch: Batch) -> np.ndarray:
         """Return an array like `batch.actions`, which is NaN where the teacher was not asked."""
-        steps, labels = batch.steps, np.full_like(batch.actions, np.nan)
-        legal = (
-            batch.masks[:-1] if batch.masks.size else np.ones((steps, batch.envs, self._layout.logits), bool)
-        )
+        steps, labels, layout = batch.steps, np.full_like(batch.actions, np.nan), batch.interface.actions
+        legal = batch.masks[:-1] if batch.masks.size else np.ones((steps, batch.envs, layout.logits), bool)
         self._fill(labels, batch, legal)
         asked = ~np.isnan(labels[..., 0])
-        if not allows(legal[asked], labels[asked], self._layout).all():
+        if not allows(legal[asked], labels[asked], layout).all():
             raise ConfigError(
                 "The teacher chose an action that the mask forbids. Give its function a parameter `mask`."
             )
-        return within_bounds(labels, self._layout)
+        return within_bounds(labels, layout)
 
     @abstractmethod
     def _fill(self, labels: np.ndarray, batch: Batch, legal: np.ndarray) -> None: ...
@@ -54,7 +50,6 @@ class AgentExpert(Expert):
     """An agent's memory follows each episode, and its feedback is of what the student did."""
 
     def __init__(self, teacher: Agent, interface: Interface) -> None:
-        super().__init__(interface)
         self._teacher = teacher
         self._states: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         """By a batch's first environment: the agent's state, and the last rewards."""
@@ -63,28 +58,29 @@ class AgentExpert(Expert):
 
     def _fill(self, labels: np.ndarray, batch: Batch, legal: np.ndarray) -> None:
         teacher, width = self._teacher, self._teacher._architecture.feedback
+        layout = batch.interface.actions
         first = (teacher.initial_state(batch.envs), np.zeros(batch.envs))
         state, rewards = self._states.setdefault(int(batch.indices[0, 0]), first)
         for t in range(batch.steps):
             state[batch.starts[t]] = 0
             if not len(envs := np.flatnonzero(batch.valid[t])):
                 continue
-            observations = self._interface.observations.read(batch.features[t, envs], batch.pixels[t, envs])
-            mask = legal[t, envs] if teacher._interface.masks else None
+            features = batch.features[t, envs]
+            observations = batch.interface.observations.read(features, batch.pixels[t, envs])
+            mask = list(map(layout.unpadded, legal[t, envs], features)) if teacher._interface.masks else None
             actions, after = teacher.act_batch(observations, state[envs], mask=mask, reward=rewards[envs])
             if width:
-                taken = self._layout.separate(
-                    batch.actions[t, envs], self._layout.env_actions(batch.actions[t, envs])
-                )
-                own = teacher._interface.actions
+                taken = layout.separate(batch.actions[t, envs], layout.env_actions(batch.actions[t, envs]))
+                own = teacher._interface.with_room_of(batch.interface).actions
                 feedback.advance(
                     own, state[envs, -width:], np.array([*map(own.encode, taken)]), after[:, -width:]
                 )
             state[envs], rewards[:] = after, batch.rewards[t]
-            labels[t, envs] = [self._layout.encode(structure.member(actions, n)) for n in range(len(envs))]
+            labels[t, envs] = [layout.encode(structure.member(actions, n)) for n in range(len(envs))]
 
 
 class _Answer(NamedTuple):
+    interface: Interface
     features: np.ndarray
     pixels: np.ndarray
     legal: np.ndarray
@@ -98,8 +94,9 @@ class FunctionExpert(Expert):
     """
 
     def __init__(self, teacher: Callable[..., Any], interface: Interface) -> None:
-        super().__init__(interface)
-        self._script = Script(teacher, bool(interface.masks))
+        self._script = Script(
+            teacher, bool(interface.masks) and not (interface.actions.picks and interface.masks_optional)
+        )
         self._sentences: dict[bytes, str] = {}
         self._answers: deque[_Answer] = deque(maxlen=_ANSWERS_KEPT)
         self._rng, self._checks = np.random.default_rng(0), 0
@@ -123,7 +120,8 @@ class FunctionExpert(Expert):
             for t in np.flatnonzero(batch.valid[:-1, n]):
                 if batch.starts[t, n]:
                     self._script.reset()
-                question = batch.features[t, n].copy(), batch.pixels[t, n].copy(), legal[t, n].copy()
+                rows = batch.features[t, n].copy(), batch.pixels[t, n].copy(), legal[t, n].copy()
+                question = batch.interface, *rows
                 self._answers.append(_Answer(*question, self._ask(*question)))
                 labels[t, n] = self._answers[-1].action
         if self._followed is None and len(self._envs) > 1 and self._answers and self._changes_its_mind():
@@ -141,11 +139,15 @@ class FunctionExpert(Expert):
         earlier = (self._answers[n] for n in self._rng.permutation(len(self._answers))[:count])
         return any(not np.allclose(self._ask(*answer[:-1]), answer.action, atol=1e-4) for answer in earlier)
 
-    def _ask(self, features: np.ndarray, pixels: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        layout = self._interface.observations
-        parts = (self._read(leaf, pixels if leaf.in_pixels else features) for leaf in layout.own)
-        return self._script.act(structure.assemble(layout.space, parts), legal, self._layout)
+    def _ask(
+        self, interface: Interface, features: np.ndarray, pixels: np.ndarray, legal: np.ndarray
+    ) -> np.ndarray:
+        layout = interface.observations
+        parts = (self._read(part, pixels if part.in_pixels else features) for part in layout.parts)
+        return self._script.act(structure.assemble(layout.space, parts), legal, interface.actions, features)
 
-    def _read(self, leaf: Leaf, row: np.ndarray) -> Any:
-        value = leaf.read(row)[()]
-        return self._sentences.get(value.tobytes(), value) if leaf.text else value
+    def _read(self, part: Leaf | Collection, row: np.ndarray) -> Any:
+        if isinstance(part, Collection):
+            return part.read(row)
+        value = part.read(row)[()]
+        return self._sentences.get(value.tobytes(), value) if part.text else value

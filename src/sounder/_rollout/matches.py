@@ -72,7 +72,8 @@ class Series:
                     drawable = epsilon != SAMPLE or not selector.runner.network.architecture.q_values
                     selector.epsilon = epsilon if episode.length < opening and drawable else usual
                     if now.valid[1, 0]:
-                        course.update(now.features[1].tobytes() + now.pixels[1].tobytes())
+                        features = now.interface.observations.packed(now.features[1, 0])
+                        course.update(features.tobytes() + now.pixels[1].tobytes())
                 self._collector.step(0)
             course.update(repr((sorted(episode.returns.items()), sorted(episode.moves.items()))).encode())
             yield _Played(dataclasses.replace(episode, infos=infos.kept(episode.infos)), course.digest())

@@ -7,6 +7,7 @@ from sounder._envs.base import AgentGroup, Envs
 from sounder._envs.games import Games
 from sounder._rollout.selectors import Selector
 from sounder._specs import feedback
+from sounder._specs.lists import Outgrown
 from sounder.errors import SounderError
 
 DECISION = (*OBSERVED, "states", "starts")
@@ -22,6 +23,8 @@ class PolicyRunner(AgentGroup):
         super().__init__(envs, selector.places, selector.interface)
         self.envs, self.selector, self.encoded = envs, selector, selector.reads_features
         self.rollout = selector.blank_batch(steps, self.columns)
+        if not self.learning:  # A learner's batches are shared, so the whole run makes room.
+            self.rollout.on_outgrown = self._make_room
         self._feedback = selector.feedback
         self._clip = bool(envs.source.atari and envs.source.atari.clip_rewards)
 
@@ -68,6 +71,11 @@ class PolicyRunner(AgentGroup):
             "zero, the log of zero or an index out of range in your module."
         )
 
+    def _make_room(self, outgrown: Outgrown) -> None:
+        """Let a list grow in the middle of a step, so that no episode is skipped or played again."""
+        self.selector.resize(self.rollout.interface.grown(outgrown))
+        self.rollout.resize(self.selector.interface)
+
     def _end_episodes(self, t: int, outcome: int) -> None:
         if self.encoded:
             self.require_finite(self.rollout, t + 1)
@@ -83,7 +91,7 @@ class TurnRunner(PolicyRunner):
         self.rollout.masks[:] = True
         self.due = np.zeros(self.columns, bool)
         self.chosen = np.zeros_like(self.rollout.actions[0])
-        self._decision = [array for name in DECISION if (array := self.rollout.block[name]).size]
+        self._decision = [name for name in DECISION if self.rollout.block[name].size]
 
     def begin(self) -> None:
         self.due[:] = False
@@ -94,7 +102,7 @@ class TurnRunner(PolicyRunner):
         now = self.rollout
         np.greater(self.due, self.envs.paused.repeat(len(self.places)), out=now.valid[0])
         if len(columns := now.valid[0].nonzero()[0]):
-            for array in self._decision:
+            for array in map(now.block.arrays.__getitem__, self._decision):
                 array[0, columns] = array[1, columns]
             if (failed := self.selector.choose_few(now, columns, self.env_actions)) >= 0:
                 raise self.cannot_act(now, 0, failed)

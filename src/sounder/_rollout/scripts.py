@@ -43,10 +43,13 @@ class Script:
         masked = self._always_masked or (self._takes_mask and not legal.all())
         return self._function(observation, **{"mask": legal.copy()} if masked else {})
 
-    def act(self, observation: Any, legal: np.ndarray, layout: ActionLayout) -> np.ndarray:
-        action = self.ask(observation, legal)
+    def act(
+        self, observation: Any, legal: np.ndarray, layout: ActionLayout, features: np.ndarray
+    ) -> np.ndarray:
+        """Return its action as a batch holds it. `legal` and `features` are the observation's rows there."""
+        action = self.ask(observation, layout.unpadded(legal, features))
         try:
-            return layout.encode(action)
+            return layout.encode(action, features)
         except Malformed as error:
             raise ConfigError(f"Your function did not give an action: {error}.") from None
 

@@ -51,6 +51,10 @@ class Selector(ABC):
         """Choose at step 0, where only these columns are valid, and leave the memory of the others alone."""
         return self.choose(batch, 0, env_actions)
 
+    def resize(self, interface: Interface) -> None:
+        """Get ready for batches in which lists have more room."""
+        self.interface = interface
+
     def begin_episodes(self, envs: Iterable[int]) -> None:  # noqa: B027
         """Note that these environments begin an episode."""
 
@@ -77,6 +81,9 @@ class PolicySelector(Selector):
     def choose(self, batch: Batch, t: int, env_actions: np.ndarray) -> int:
         return self.runner.act(batch, t, self.streams, self.epsilon, env_actions)
 
+    def resize(self, interface: Interface) -> None:
+        self.interface, self.runner = interface, self.runner.resized(interface.capacities)
+
     def choose_few(self, batch: Batch, columns: np.ndarray, env_actions: np.ndarray) -> int:
         if self.earlier:
             played: dict[int, list[int]] = {}
@@ -92,6 +99,10 @@ class PolicySelector(Selector):
 class _Baseline(Selector):
     """A baseline has no network, and plays one agent, so that each column is an environment."""
 
+    def __init__(self, place: int, interface: Interface) -> None:
+        super().__init__([place], interface)
+        self.reads_features = bool(interface.actions.picks)  # They say how long its lists are.
+
     def blank_batch(self, steps: int, columns: int) -> Batch:
         fields = dict(batch_fields(self.interface, 0, 0, steps, columns))
         fields["actions"] = fields["actions"][0], np.float64  # The environment gets just what was chosen.
@@ -101,7 +112,7 @@ class _Baseline(Selector):
         layout = self.interface.actions
         masks = batch.masks[t] if self.interface.masks else np.ones((batch.envs, layout.logits), bool)
         for n in np.flatnonzero(batch.valid[t]).tolist():
-            if (action := self._action(n, masks[n])) is None:
+            if (action := self._action(n, masks[n], batch.features[t, n])) is None:
                 return n
             batch.actions[t, n] = action
         if layout.continuous:
@@ -109,7 +120,7 @@ class _Baseline(Selector):
         return -1
 
     @abstractmethod
-    def _action(self, n: int, legal: np.ndarray) -> np.ndarray | None:
+    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray | None:
         """Return an action as a batch holds it, or None if there is none to take."""
 
 
@@ -120,15 +131,19 @@ class RandomSelector(_Baseline):
     """
 
     def __init__(self, envs: Envs, place: int, interface: Interface, seed: int, modest: bool = False) -> None:
-        super().__init__([place], interface)
+        super().__init__(place, interface)
         layout, seeds = interface.actions, _seeds(envs, [place], seed)
-        self._parts = list(itertools.pairwise([0, *layout.sizes.cumsum().tolist()]))
+        self.resize(interface)
         self.rngs = [np.random.default_rng(each) for each in seeds]
         self._spaces = [] if modest or not layout.continuous else [copy.deepcopy(layout.space) for _ in seeds]
         for space, each in zip(self._spaces, seeds, strict=False):
             space.seed(derive(each, "numbers"))
 
-    def _action(self, n: int, legal: np.ndarray) -> np.ndarray | None:
+    def resize(self, interface: Interface) -> None:
+        self.interface = interface
+        self._parts = list(itertools.pairwise([0, *interface.actions.sizes.cumsum().tolist()]))
+
+    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray | None:
         layout, rng = self.interface.actions, self.rngs[n]
         if self._spaces:
             action = layout.encode(self._spaces[n].sample())
@@ -147,7 +162,7 @@ class FunctionSelector(_Baseline):
     """The user's function gets the environment's own observation."""
 
     def __init__(self, envs: Envs, place: int, interface: Interface, function: Callable[..., Any]) -> None:
-        super().__init__([place], interface)
+        super().__init__(place, interface)
         self._envs = envs
         script = Script(function, bool(interface.masks) and not interface.masks_optional)
         first = script if envs.placement.role == "eval" else script.twin()
@@ -157,9 +172,9 @@ class FunctionSelector(_Baseline):
         for n in envs:
             self._scripts[n].reset()
 
-    def _action(self, n: int, legal: np.ndarray) -> np.ndarray:
+    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray:
         observation = self._envs.latest_observation(n, self.places[0])
-        return self._scripts[n].act(observation, legal, self.interface.actions)
+        return self._scripts[n].act(observation, legal, self.interface.actions, features)
 
 
 def selector_for(envs: Envs, place: int, player: Any, deterministic: bool) -> Selector:
@@ -175,6 +190,7 @@ def selector_for(envs: Envs, place: int, player: Any, deterministic: bool) -> Se
     if problem := architecture.interface.for_acting_in(given, architecture.visible_space).mismatch(given):
         whom = "" if name is None else f"{name!r} in "
         raise ConfigError(f"The agent cannot play {whom}{envs.source.name}: {problem}.")
+    player = player.with_room_of(given)
     if str(name) in architecture.interface.agents:
         player = player.seated(name)
     epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE

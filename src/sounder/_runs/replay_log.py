@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +28,10 @@ class ReplayLog:
         self._writing: tuple[Future[None], int] | None = None
         """The write that is under way, and the `end` to go back to if it fails."""
 
-    def append(self, first: int, rows: Rows) -> None:
-        """It waits only if the last file is still being written."""
+    def append(self, first: int, rows: Rows, layout: dict[str, Any]) -> None:
+        """It waits only if the last file is still being written. `layout` is kept with the rows, to read them by."""
         self.wait()
-        self._writing = self._writer.submit(self._write, first, rows), self.end
+        self._writing = self._writer.submit(self._write, first, checkpoints.Saved(layout, rows)), self.end
         self.end = first + len(rows["kind"])
 
     def wait(self) -> None:
@@ -40,13 +41,13 @@ class ReplayLog:
             self._writing, self.end = None, before if error else self.end
             future.result()
 
-    def read(self, first: int, end: int, memory: float) -> Iterator[tuple[int, Rows]]:
+    def read(self, first: int, end: int, memory: float) -> Iterator[tuple[int, checkpoints.Saved]]:
         """The files that cover these positions, each with its first. One that is damaged is left out."""
         self.end = end
         for (start, stop), path in self._files().items():
             if first < stop <= end:
                 try:
-                    yield start, checkpoints.read(path, memory).arrays
+                    yield start, checkpoints.read(path, memory)
                 except CheckpointError as error:
                     warnings.warn(str(error), stacklevel=2)
 
@@ -59,11 +60,11 @@ class ReplayLog:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _write(self, first: int, rows: Rows) -> None:
-        path = self._folder / f"{first:012d}-{first + len(rows['kind']):012d}.safetensors"
+    def _write(self, first: int, saved: checkpoints.Saved) -> None:
+        path = self._folder / f"{first:012d}-{first + len(saved.arrays['kind']):012d}.safetensors"
         with files.writing(path):
             self._folder.mkdir(parents=True, exist_ok=True)
-        checkpoints.write_file(path, checkpoints.Saved({}, rows))
+        checkpoints.write_file(path, saved)
 
     def _files(self) -> dict[tuple[int, int], Path]:
         names = ((_NAME.fullmatch(path.name), path) for path in sorted(self._folder.glob("*")))

@@ -26,10 +26,12 @@ from sounder._rollout.referee import Match
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
 from sounder._schemes.opponents import PoolReplica
+from sounder._schemes.overflow import Overflow
 from sounder._schemes.registry import scheme_of
 from sounder._seeding import derive, seed_globals
 from sounder._shared_values import Snapshot
 from sounder._specs import text
+from sounder._specs.lists import Outgrown
 from sounder._workers.block import Block
 
 
@@ -99,6 +101,8 @@ class Actor:
 
     reads_weights = True
     """Whether the weights come with each publication."""
+    overflow: Overflow | None = None
+    """Once a step has been left half written, this is its answer to every call for more."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self.setup, self.job, self.rank, self.values = setup, setup.jobs[0], setup.rank, dict(setup.values)
@@ -162,13 +166,19 @@ class Actor:
     def ready(self) -> None:
         """Answer, which shows that the environments are open."""
 
-    def collect(self, slot: int) -> Collected:
+    def collect(self, slot: int) -> Collected | Overflow:
+        if self.overflow:
+            return self.overflow
         self.refresh()
         batches = [policy.slots[slot] for policy in self.policies]
         for policy, batch in zip(self.policies, batches, strict=True):
             batch.versions[:], batch.indices[:] = self.updates, policy.columns
-        with _shared_values.showing(self.values), self._overhearing() as sentences:
-            matches = self.fill(self._collector, batches)
+        try:
+            with _shared_values.showing(self.values), self._overhearing() as sentences:
+                matches = self.fill(self._collector, batches)
+        except Outgrown as outgrown:
+            self.overflow = Overflow((self._collector.envs.steps, self._collector.restarting), outgrown)
+            return self.overflow
         return Collected(slot, self.metrics.take_notes(), matches, sentences)
 
     def _overhearing(self) -> contextlib.AbstractContextManager[Collection[str]]:

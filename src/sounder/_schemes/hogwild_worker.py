@@ -22,7 +22,9 @@ from sounder._kernels.optimizer import apply_gradient
 from sounder._rollout.referee import Match
 from sounder._schemes.actor import Actor, Collected, PolicyReplica, WorkerSetup
 from sounder._schemes.job import Job, split
+from sounder._schemes.overflow import Overflow
 from sounder._seeding import derive
+from sounder._specs.lists import Outgrown
 from sounder._workers.block import Block
 
 _SHIFT_SECONDS = 0.25
@@ -158,13 +160,19 @@ class HogwildWorker(Actor):
         ]
         self._groups = itertools.cycle(list(zip(map(self.open, parts), batches, strict=True)))
 
-    def work(self, slot: int, quota: int) -> ShiftReport:
+    def work(self, slot: int, quota: int) -> ShiftReport | Overflow:
         """Update until `quota` steps are taken, or for a quarter of a second. A server takes one gradient."""
+        if self.overflow:
+            return self.overflow
         deadline = clock() + (0.0 if self.reads_weights else _SHIFT_SECONDS)
         steps, updates, matches = 0, 0, list[Match]()
         with _shared_values.showing(self.values):
             while not updates or (steps < quota and clock() < deadline):
-                batches = self._update(matches)
+                try:
+                    batches = self._update(matches)
+                except Outgrown as outgrown:
+                    self.overflow = Overflow((0, False), outgrown)
+                    return self.overflow
                 steps, updates = steps + batches[0].moves.item(0), updates + 1
         reports = [
             updater.report(batches[number], slot, self._vectors[slot][str(number)])

@@ -74,20 +74,28 @@ class OpponentPool:
         for slot in filled:
             for k, policy in enumerate(self._policies):
                 weights = policy.network.graph.layout.views(self.arrays[f"weights/{k}"][slot])
-                scaling = Block(policy.scaling.block.fields, self.arrays[f"scaling/{k}"][slot]).arrays
-                arrays |= grouped(f"{slot}/{k}/weights", weights) | grouped(f"{slot}/{k}/scaling", scaling)
+                scaling = policy.network.new_scaling(policy.scaling.normalise)
+                scaling.block.bytes[:] = self.arrays[f"scaling/{k}"][slot]
+                arrays |= grouped(f"{slot}/{k}/weights", weights)
+                arrays |= grouped(f"{slot}/{k}/scaling", scaling.to_saved())
         return Saved({"ratings": ratings[filled].tolist()}, arrays)
 
     def restore(self, saved: Saved) -> None:
-        self.games.extend(map(tuple, saved.arrays["games"].tolist()))
+        """Take up a saved pool, for the capacities that the policies now have."""
+        self.games = deque(map(tuple, saved.arrays["games"].tolist()), _GAMES)
+        self.arrays = Block(_fields(self._policies, self._settings.pool)).arrays
+        self.arrays["ratings"][:] = np.nan
         for slot, rating in enumerate(saved.state["ratings"][: self._settings.pool]):
             self.arrays["ratings"][slot] = rating
             for k, policy in enumerate(self._policies):
-                layout, fields = policy.network.graph.layout, policy.scaling.block.fields
+                layout, scaling = (
+                    policy.network.graph.layout,
+                    policy.network.new_scaling(policy.scaling.normalise),
+                )
                 self.arrays[f"weights/{k}"][slot] = layout.flatten(saved.group(f"{slot}/{k}/weights"))
-                for name, array in Block(fields, self.arrays[f"scaling/{k}"][slot]).arrays.items():
-                    # Versions that were saved before a module's statistics were gathered have its first ones.
-                    array[:] = (policy.scaling.block.arrays | saved.group(f"{slot}/{k}/scaling"))[name]
+                # Versions that were saved before a module's statistics were gathered have its first ones.
+                scaling.restore(policy.scaling.to_saved() | saved.group(f"{slot}/{k}/scaling"))
+                self.arrays[f"scaling/{k}"][slot] = scaling.block.bytes
 
     def _put(self, slot: Any, rating: float) -> None:
         self.arrays["ratings"][slot] = rating

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from sounder._schemes.overflow import Overflow
 from sounder._workers.block import Block
 from sounder._workers.pool import Lost, Pool, Reply
 from sounder.errors import WorkerError
@@ -56,8 +57,11 @@ class Supervisor:
         self.pending[rank] += 1
         self._pool.submit(rank, method, *args, send=send, fetch=fetch)
 
-    def receive(self, deadline: float | None = None) -> Reply | Lost | None:
-        """Return the next event, or None at the monotonic deadline. A lost worker's successor has no open calls."""
+    def receive(self, deadline: float | None = None, overflows: bool = False) -> Reply | Lost | None:
+        """Return the next event, or None at the monotonic deadline. A lost worker's successor has no open calls.
+
+        An `Overflow` is raised as `Outgrown`, unless the caller takes `overflows`.
+        """
         while True:
             left = _PATIENCE_SECONDS if deadline is None else max(0.0, deadline - time.monotonic())
             started = time.monotonic()
@@ -67,6 +71,8 @@ class Supervisor:
                 self._longest_wait = max(self._longest_wait, self._listened - self._awaited_since[event.rank])
                 self._awaited_since[event.rank] = self._listened
                 self.pending[event.rank] -= 1
+                if isinstance(event.value, Overflow) and not overflows:
+                    raise event.value.outgrown
             elif event is not None:
                 self._replace(event)
             elif deadline is None or left > _PATIENCE_SECONDS:

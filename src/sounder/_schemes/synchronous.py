@@ -1,11 +1,13 @@
 """Workers collect under one version of the weights, and then the caller's process updates it."""
 
 import time
+from typing import Any
 
 from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._schemes.actor import Collected
 from sounder._schemes.base import CentralScheme
+from sounder._schemes.overflow import Overflow
 from sounder._workers.pool import Lost, Reply
 
 _GRACE = 0.05
@@ -36,7 +38,7 @@ class Synchronous(CentralScheme):
         """Return the workers whose slots hold a rollout of the current weights."""
         supervisor, started, deadline = self.supervisor, time.monotonic(), None
         asked: set[int] = set()
-        arrived: dict[int, Collected] = {}
+        arrived: dict[int, Any] = {}
         late: set[int] = set()
         while len(arrived) < len(asked) or len(arrived) < self.quorum(len(supervisor.pending)):
             quorum = self.quorum(len(supervisor.pending))
@@ -47,7 +49,7 @@ class Synchronous(CentralScheme):
                     self.ask_for_rollout(rank, 0)
             if deadline is None and len(arrived) >= quorum:
                 deadline = (now := time.monotonic()) + _GRACE * (now - started)
-            event = supervisor.receive(deadline)
+            event = supervisor.receive(deadline, overflows=True)
             if event is None:
                 break
             if isinstance(event, Lost):
@@ -56,10 +58,14 @@ class Synchronous(CentralScheme):
                 deadline = None
             elif event.rank in asked:
                 arrived[event.rank] = event.value
+            elif isinstance(event.value, Overflow):
+                raise event.value.outgrown
             else:
                 self.drop(event)
                 if isinstance(event.value, Collected):
                     late.add(event.rank)
+        if overflows := [arrived[rank] for rank in sorted(arrived) if isinstance(arrived[rank], Overflow)]:
+            raise min(overflows, key=lambda each: each.moment).outgrown  # Whatever the number of workers.
         for rank in sorted(arrived):
             self.note_rollout(rank, arrived[rank])
         return sorted(arrived)

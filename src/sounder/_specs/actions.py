@@ -16,6 +16,7 @@ from sounder._specs.structure import Malformed
 from sounder._specs.values import as_array
 from sounder.errors import ConfigError
 
+MASK_KEY = "action_mask"
 _LARGE, _HUGE = 1e9, 1e18
 _FAR_OFF_CENTRE = 2.0**10
 """Where a range lies this many times its size from zero, float32 is too coarse to act in it."""
@@ -101,8 +102,13 @@ class ActionLayout:
 
     @cached_property
     def one_hot(self) -> OneHot:
-        """It takes choices that count from 0."""
-        return OneHot(self.sizes)
+        """It takes choices that count from 0. A `Pick` gets no columns, since a place in a list means nothing."""
+        return OneHot(self.fixed_sizes)
+
+    @cached_property
+    def fixed_sizes(self) -> np.ndarray:
+        """`sizes`, with 0 for each `Pick`."""
+        return np.where(np.isin(np.arange(len(self.sizes)), list(self.picks)), 0, self.sizes)
 
     @cached_property
     def conversions(self) -> dict[int, Conversion]:
@@ -161,11 +167,15 @@ class ActionLayout:
         """Return the continuous part of an array or a graph's tensor of actions, in the environment's units."""
         return scaled(actions[..., len(self.sizes) :], *self.bounds)
 
-    def encode(self, action: Any) -> np.ndarray:
-        """A member of the space as a batch holds it, but in float64. It may be beyond a Box's bounds."""
+    def encode(self, action: Any, features: np.ndarray | None = None) -> np.ndarray:
+        """A member of the space as a batch holds it, but in float64. It may be beyond a Box's bounds.
+
+        Given the observation's row of `features`, a `Pick` must choose an item that is there.
+        """
+        sizes = self.options(features).clip(min=1) if self.picks and features is not None else self.sizes
         row, bounds = np.zeros(self.width), self.bounds if self.exact_bounds is None else self.exact_bounds
         choices, numbers = row[: len(self.sizes)], row[len(self.sizes) :]
-        for (path, _), (leaf, columns) in zip(structure.leaves(self.space), self.leaves, strict=True):
+        for (path, given), (leaf, columns) in zip(structure.leaves(self.space), self.leaves, strict=True):
             try:
                 value = np.asarray(as_array(structure.at(action, path)), float)
                 value = value.reshape(columns.stop - columns.start)
@@ -177,9 +187,14 @@ class ActionLayout:
                 fits = np.isfinite(value).all()
             else:
                 chosen = choices[columns] = value - self.starts[columns]
-                fits = ((chosen >= 0) & (chosen < self.sizes[columns]) & (chosen % 1 == 0)).all()
+                fits = ((chosen >= 0) & (chosen < sizes[columns]) & (chosen % 1 == 0)).all()
             if not fits:
-                raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {leaf}")
+                allowed = (
+                    f"{given}, which now goes up to {sizes[columns.start] - 1}"
+                    if isinstance(given, Pick)
+                    else leaf
+                )
+                raise Malformed(f"{structure.label('action', path)} of {action!r:.80} is not in {allowed}")
         return row
 
     def encode_all(self, parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -206,6 +221,8 @@ class ActionLayout:
 
     def present(self, features: np.ndarray) -> np.ndarray:
         """Return the `[..., logit]` masks that rule out only absent items. An empty list keeps its first option."""
+        if not self.picks:
+            return np.ones((*features.shape[:-1], self.logits), bool)
         return self._ranks < np.maximum(self.options(features), 1).repeat(self.sizes, axis=-1)
 
     @cached_property
@@ -214,9 +231,22 @@ class ActionLayout:
         return np.arange(self.logits) - self._first_logits.repeat(self.sizes)
 
     def moved(self, rows: np.ndarray, to: "ActionLayout") -> np.ndarray:
-        """Return `[..., logit]` rows as a layout with larger capacities has them. Later columns are kept at the end."""
-        places = np.repeat(self.sizes.cumsum(), to.sizes - self.sizes)
-        return np.insert(rows, places, 0, axis=-1)
+        """Return `[..., logit]` rows as a layout with other capacities has them. Later columns are kept at the end."""
+        new = np.zeros((*rows.shape[:-1], rows.shape[-1] + to.logits - self.logits), rows.dtype)
+        for source, target, kept in zip(
+            self._first_logits, to._first_logits, np.minimum(self.sizes, to.sizes), strict=True
+        ):
+            new[..., target : target + kept] = rows[..., source : source + kept]
+        new[..., to.logits :] = rows[..., self.logits :]
+        return new
+
+    def unpadded(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Return one row's flags or numbers for each logit, without those of absent items."""
+        return logits[self._ranks < self.options(features).repeat(self.sizes)] if self.picks else logits
+
+    def mask_of_member(self, batch: Any, n: int) -> Any:
+        """Return the `n`th of a batch of masks. The masks of a `Pick` differ in length, so they may be in a tuple."""
+        return _member(self.space, batch, n) if self.picks else structure.member(batch, n)
 
     def flat_mask(self, mask: Any, features: np.ndarray | None = None) -> np.ndarray:
         """A flag for each logit, from the layout of `space.sample(mask=...)` or from one already flat.
@@ -235,7 +265,9 @@ class ActionLayout:
         if len(self.sizes) == 1:
             count = int(features[self._lists[self.picks[0]].count])
             plain = type(mask) is np.ndarray and mask.shape == (count,) and mask.dtype.kind in "biu"
-            legal[:count] = mask if plain else self._flattened(mask, np.array([count]))
+            legal[:count] = (
+                True if mask is None else mask if plain else self._flattened(mask, np.array([count]))
+            )
             if not count:
                 legal[0] = True
             return legal
@@ -273,7 +305,7 @@ class ActionLayout:
 
 def _picked(pick: Pick, lists: Sequence[ItemList]) -> ItemList:
     """Return the list from which a `Pick` chooses."""
-    offered = [each for each in lists if each.nodes is None]
+    offered = [each for each in lists if each.nodes is None and each.path != (MASK_KEY,)]
     wanted = tuple(map(str, pick.path))
     found = [each for each in offered if not wanted or tuple(map(str, each.path)) == wanted]
     if len(found) == 1:
@@ -282,6 +314,17 @@ def _picked(pick: Pick, lists: Sequence[ItemList]) -> ItemList:
         raise ConfigError(f"{pick} chooses from a Sequence or a Graph, but the observation space has none.")
     choices = " or ".join(repr(Pick(*each.path)) for each in offered)
     raise ConfigError(f"{pick} does not name one Sequence or Graph of the observation. Write {choices}.")
+
+
+def _member(space: Any, batch: Any, n: int) -> Any:
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        return {
+            key: _member(space[key], part, n) for key, part in batch.items() if not str(key).startswith("_")
+        }
+    if isinstance(space, spaces.Tuple) and isinstance(batch, tuple) and len(batch) == len(space):
+        return tuple(_member(*part, n) for part in zip(space, batch, strict=True))
+    is_one_row = isinstance(space, Pick | spaces.Dict | spaces.Tuple)
+    return None if batch is None else batch[n] if is_one_row else structure.member(batch, n)
 
 
 def _concatenated(mask: Any) -> np.ndarray:

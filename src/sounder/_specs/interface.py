@@ -1,6 +1,6 @@
 """What an environment looks like from outside, and the arrays into which its steps are written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure
+from sounder._specs.actions import MASK_KEY as MASK_KEY
 from sounder._specs.actions import ActionLayout, first_scales
 from sounder._specs.columns import Column
 from sounder._specs.leaf import Leaf
+from sounder._specs.lists import Outgrown
 from sounder._specs.observations import ObservationLayout
-
-MASK_KEY = "action_mask"
 
 MaskSource = Literal["info", "observation", "method"]
 
@@ -97,14 +97,28 @@ class Interface:
             vars(resized)["observations"] = resized.observations.narrowed_to(space)
         return resized
 
-    def capacities_for(self, counts: Mapping[int, int]) -> list[int]:
-        """Return capacities that hold so many items in the lists with these numbers. None of them shrinks."""
-        return [
-            each.capacity_for(count)
-            if (count := counts.get(each.number, 0)) > each.capacity
-            else each.capacity
-            for each in self.observations.lists
-        ]
+    def grown(self, outgrown: Outgrown) -> "Interface":
+        """Return this interface with room for a list that has outgrown it. Its capacity at least doubles."""
+        capacities = self.observations.capacities
+        for each in self.observations.lists:
+            if each.key == outgrown.key and each.capacity < outgrown.count:
+                capacities[each.number] = max(
+                    each.capacity_for(outgrown.count), min(2 * each.capacity, each.most)
+                )
+        return self.resized(capacities)
+
+    def capacities_in(self, other: "Interface") -> list[int]:
+        """Return the capacity that another interface has for each of this one's lists, or else this one's."""
+        theirs = {each.key: each.capacity for each in other.observations.lists}
+        return [theirs.get(each.key, each.capacity) for each in self.observations.lists]
+
+    def with_room_of(self, other: "Interface") -> "Interface":
+        """Return this interface with at least the capacities that the other states. It is itself if it has them."""
+        if not other.capacities:
+            return self
+        own = self.observations.capacities
+        wanted = list(map(max, own, self.capacities_in(other)))
+        return self if wanted == own else self.resized(wanted)
 
     def timed_by(self, duration: str | None) -> "Interface":
         """Return this interface with that number in `info` as the duration of its steps."""
@@ -182,6 +196,8 @@ class Rollout:
     """The agent's, by which environments write these rows and read its actions."""
     keeps_every_final = False
     """Whether the last observation of a terminated episode is wanted too."""
+    on_outgrown: Callable[[Outgrown], None] | None = None
+    """It is to `resize` the rollout when a list does not fit. Without it, `write` raises `Outgrown`."""
     features: np.ndarray
     """`[time + 1, env, feature]`: raw observations, then any feedback."""
     pixels: np.ndarray
@@ -202,3 +218,21 @@ class Rollout:
     """`[time, env]`."""
     truncated: np.ndarray
     """`[time, env]`."""
+
+    def write(self, observation: Any, row: int, envs: int | slice = slice(None)) -> None:
+        """Store one environment's observation, or a batch of them all. It may replace `features` and `masks`."""
+        while True:
+            try:
+                rows = self.features[row, envs], self.pixels[row, envs]
+                return self.interface.observations.write(observation, *rows)
+            except Outgrown as outgrown:
+                if not self.on_outgrown:
+                    raise
+                self.on_outgrown(outgrown)
+
+    def resize(self, interface: Interface) -> None:
+        """Lay what it holds out for other capacities. Arrays whose width does not depend on those are kept."""
+        before, self.interface = self.interface, interface
+        self.features = before.observations.moved(self.features, interface.observations)
+        if self.masks.size:
+            self.masks = before.actions.moved(self.masks, interface.actions)

@@ -26,11 +26,11 @@ Contents = tuple[int, list[np.ndarray]]
 
 
 class Outgrown(Exception):
-    """The list with this `number` has `count` items, which is more than its capacity."""
+    """The list with this `key` has `count` items, which is more than its capacity."""
 
-    def __init__(self, number: int, count: int) -> None:
-        super().__init__(number, count)
-        self.number, self.count = number, count
+    def __init__(self, key: tuple[Any, ...], count: int) -> None:
+        super().__init__(key, count)
+        self.key, self.count = key, count
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,11 @@ class ItemList:
     def columns(self) -> slice:
         """The columns of all the room for items."""
         return slice(self.start, self.start + self.capacity * self.width)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """What the same list has in a space whose keys are in another order."""
+        return *map(str, self.path), self.nodes is None
 
     @cached_property
     def most(self) -> int:
@@ -140,7 +145,7 @@ class ItemList:
         """Write the count and clear the slots beyond it. Return the columns that are left for the items."""
         if count > self.capacity:
             self.require_allowed(count)
-            raise Outgrown(self.number, count)
+            raise Outgrown(self.key, count)
         stop = self.start + count * self.width
         row[self.count] = count
         row[stop : self.columns.stop] = 0
@@ -204,6 +209,7 @@ class Collection:
             leaves = _leaves_of(item, name, own, offsets)
             self.lists.append(ItemList(path, own, capacity, column, item, stacked, leaves, name, nodes))
             column = self.lists[-1].columns.stop
+        self.columns = slice(self.lists[0].count, column)
         self._plain_shape = None if self.is_graph else self.lists[0].plain_shape
 
     def contents(self, observation: Any) -> list[Contents]:
@@ -292,9 +298,9 @@ class Collection:
         links = edges.items(rows)[:, -2:].astype(np.int64)
         return spaces.GraphInstance(nodes.read(rows), edges.read(rows) if edges.leaves else None, links)
 
-    def copy(self, given: Any) -> Any:
-        """Return a sequence or a graph as new arrays, with all of its digits."""
-        found, copies = self.contents_of(given), list[Any]()
+    def copy(self, observation: Any, member: tuple[int, ...] = ()) -> Any:
+        """Return its part of an observation, or of that member of a batch, as new arrays with all of their digits."""
+        found, copies = self.contents_of(structure.at(self._given(observation), member)), list[Any]()
         for each, (count, values) in zip(self.lists, found, strict=True):
             arrays = [
                 np.array(values[k] if count else (), None if count else leaf.space.dtype).reshape(

@@ -84,6 +84,38 @@ class ObservationLayout:
         """The number of features, with one item standing for each list."""
         return self.features - sum((each.capacity - 1) * each.width for each in self.lists)
 
+    def distinct_columns(self, width: int) -> np.ndarray:
+        """Return, for each column of a row so wide, its place in a row that has room for one item in each list."""
+        places = np.arange(width)
+        for each in self.lists:
+            each.slots(places)[:] = each.slots(places)[0].copy()
+            places[each.columns.stop :] -= (each.capacity - 1) * each.width
+        return places
+
+    def summary(self, rows: np.ndarray) -> np.ndarray:
+        """Return rows with the mean item in place of each list, so that neither capacity nor order shows in them."""
+        parts, done = [], 0
+        for each in self.lists:
+            counts = np.maximum(rows[..., each.count, None], 1)
+            items = each.slots(rows)[
+                ..., : int(counts.max(initial=1)), : each.leaves[-1].columns.stop if each.leaves else 0
+            ]
+            parts += [rows[..., done : each.start], items.sum(-2) / counts]
+            done = each.columns.stop
+        return np.concatenate([*parts, rows[..., done:]], axis=-1) if parts else rows
+
+    def packed(self, row: np.ndarray) -> np.ndarray:
+        """Return a row without the room that its lists leave empty, so that it is the same under any capacities."""
+        parts, done = [], 0
+        for each in self.lists:
+            parts += [row[done : each.start], each.items(row).ravel()]
+            done = each.columns.stop
+        return np.concatenate([*parts, row[done:]]) if parts else row
+
+    def largest(self, rows: np.ndarray) -> list[int]:
+        """Return the most items that each list has in any of these rows."""
+        return [int(rows[..., each.count].max(initial=0)) for each in self.lists]
+
     def narrowed_to(self, space: spaces.Dict) -> "ObservationLayout":
         """Return a layout that writes only the keys of that space, into the same columns."""
         narrow = copy.copy(self)
@@ -93,22 +125,18 @@ class ObservationLayout:
         narrow.leaves = narrow.own + self.extras
         return narrow
 
-    def offsets_for(self, observation: Any) -> dict[str, list[float]]:
-        """The values in one observation that are so large that float32 would lose small changes in them."""
+    def offsets_for(self, examples: Sequence[Any]) -> dict[str, list[float]]:
+        """Return the first values that are so large that float32 would lose small changes in them.
+
+        They are those of the first observation or, for a list, of the first in which it has items.
+        """
         found = {
-            str(place): leaf.offset_for(leaf.numbers(observation, ())) for place, leaf in enumerate(self.own)
+            str(place): leaf.offset_for(leaf.numbers(examples[0], ())) for place, leaf in enumerate(self.own)
         }
         for collection in self.collections:
-            found |= collection.offsets_for(observation)
+            for observation in reversed(examples):
+                found |= collection.offsets_for(observation)
         return {key: offset for key, offset in found.items() if offset}
-
-    def counts(self, observation: Any) -> list[int]:
-        """Return how many items each list has in one observation."""
-        counts = [0] * len(self.lists)
-        for collection in self.collections:
-            for each, (count, _) in zip(collection.lists, collection.contents(observation), strict=True):
-                counts[each.number] = count
-        return counts
 
     def write(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
         """Store one observation in two rows, or a batch of them in two matrices.

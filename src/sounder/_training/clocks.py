@@ -14,8 +14,8 @@ class ClockDetector:
     around, as the hour of a day does, is no such input.
     """
 
-    def __init__(self, features: int) -> None:
-        self._candidates = np.arange(features)
+    def __init__(self) -> None:
+        self._candidates = np.zeros(0, np.int64)
         self._final_values: np.ndarray | None = None
         self._time_limits = 0
 
@@ -26,17 +26,19 @@ class ClockDetector:
         return int(self._candidates[0]) if found else None
 
     def watch(self, batch: Batch) -> None:
-        if not len(self._candidates) or self._time_limits >= _ENOUGH_TIME_LIMITS:
+        if self._time_limits >= _ENOUGH_TIME_LIMITS or (self._time_limits and not len(self._candidates)):
             return
         if self._final_values is None and not np.count_nonzero(batch.truncated):
             return
         times, envs = np.nonzero(batch.truncated & ~batch.terminated & batch.starts[1:])
-        finals = batch.final_features[batch.slot_of(times), envs][:, self._candidates]
+        layout = batch.interface.observations
+        finals = layout.summary(batch.final_features[batch.slot_of(times), envs][:, : layout.features])
         if self._final_values is None:
             if not len(finals):
                 return
-            self._final_values = finals[0]
-        ordinary = batch.features[batch.valid][:, self._candidates]
+            self._candidates, self._final_values = np.arange(finals.shape[1]), finals[0]
+        finals = finals[:, self._candidates]
+        ordinary = layout.summary(batch.features[batch.valid])[:, self._candidates]
         kept = (finals == self._final_values).all(0) & (ordinary != self._final_values).all(0)
         self._candidates, self._final_values = self._candidates[kept], self._final_values[kept]
         self._time_limits += len(finals)

@@ -34,7 +34,7 @@ class Diagnostics:
         self._observed: set[int] = set()
         """Hashes of the observations that were compared for earlier rows."""
         self._paths: Counter[tuple[int, ...]] = Counter()
-        self.clocks = ClockDetector(policy.architecture.interface.observations.features)
+        self.clocks = ClockDetector()
         actions = policy.architecture.interface.actions
         centre, half_range, low, high = actions.bounds.astype(np.float64)
         self._bounded = bool(np.isfinite([low, high]).any())
@@ -76,17 +76,23 @@ class Diagnostics:
     def _scales(self) -> dict[str, Any]:
         """Root mean squares, over the whole run, of what the network is given."""
         policy, moments = self._policy, self._policy.moments
-        count, features = max(moments.count, 1), policy.architecture.interface.observations.features
+        count, layout = max(moments.count, 1), policy.architecture.interface.observations
+        features = layout.features
         discounted = math.sqrt(moments.squares[-1] / count + moments.mean[-1] ** 2)
         scales = {"reward_scale": discounted * float(policy.scaling.reward[0])}
         if features and not policy.scaling.normalise:
             squares = moments.squares[:features] / count + moments.mean[:features] ** 2
+            for each in layout.lists:  # A network does not read these as numbers.
+                squares[each.count] = 0
+                if each.nodes is not None:
+                    each.slots(squares)[:, -2:] = 0
             scales["observation_scale"] = math.sqrt(squares.max())
         return scales
 
     def _flattened(self, batch: Batch) -> dict[str, Any]:
         """The first input that still varies, but by next to nothing once it is normalised."""
-        scaling, columns = self._policy.scaling, slice(batch.interface.observations.features)
+        scaling, layout = self._policy.scaling, batch.interface.observations
+        columns = slice(layout.lists[0].count if layout.lists else layout.features)
         sample = batch.features[-_COMPARED_STEPS:, :4, columns]
         low, high = sample.min((0, 1)).astype(np.float64), sample.max((0, 1))
         spread, centre = (np.abs(x - low) * scaling.scale[columns] for x in (high, scaling.mean[columns]))

@@ -91,7 +91,9 @@ def learner_cores(algorithm: Algorithm, options: Options) -> int:
 def suggested_workers(interface: Interface, step_seconds: float, compiled: bool = False) -> int:
     """Return the workers that a default run of PPO would choose on this machine."""
     seen = interface.observations
-    task = Task(bool(seen.images), bool(interface.actions.continuous), False, False, features=seen.features)
+    task = Task(
+        bool(seen.images), bool(interface.actions.continuous), False, False, features=seen.distinct_features
+    )
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
     algorithm = _with_defaults(PPO(), defaults, options)
     return _size(algorithm, options, defaults["envs"], step_seconds, compiled)[1]
@@ -151,9 +153,12 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
         own_model=bool(policies[0].architecture.own),
         game=len(mapping.agents) > 1,
         self_play=bool(mapping.self_play),
-        features=max(each.observations.features for each in interfaces),
+        features=max(each.observations.distinct_features for each in interfaces),
         erratic_log=erratic_log,
         durations=bool(interfaces[0].duration),
+        lists=any(each.observations.lists for each in interfaces),
+        graphs=any(part.is_graph for each in interfaces for part in each.observations.collections),
+        picks=any(each.actions.picks for each in interfaces),
     )
 
 

@@ -1,6 +1,7 @@
 """The policies that a run trains: one, or in a game perhaps several."""
 
 import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,12 +11,14 @@ from sounder import _shared_values
 from sounder._agent.agent import Agent
 from sounder._agent.policy import Policy
 from sounder._data.metrics import Metrics, PolicyMetrics
+from sounder._learning.base import declared_fields
 from sounder._learning.sources import RunContext
 from sounder._models.network import Network
 from sounder._rollout.mapping import Players
 from sounder._schemes.job import Job, State
 from sounder._schemes.opponents import OpponentPool
 from sounder._seeding import derive
+from sounder._specs.lists import Outgrown
 from sounder._training.plan import Plan
 from sounder.errors import ConfigError
 
@@ -73,6 +76,28 @@ class PolicySet:
                 resources,
             )
             state.algorithm.open(run, saved[number])
+
+    def make_room(self, outgrown: Outgrown) -> None:
+        """Let a list grow in every policy that has it. No scheme may be running."""
+        pool = self.opponents and self.opponents.to_saved()
+        for number, (job, state) in enumerate(zip(self.jobs, self.states, strict=True)):
+            policy = state.policy
+            if (grown := policy.resized(policy.architecture.interface.grown(outgrown).capacities)) is policy:
+                continue
+            if declared_fields(job.algorithm, grown.architecture) != declared_fields(
+                job.algorithm, policy.architecture
+            ):
+                raise ConfigError(
+                    f"A field of {type(job.algorithm).__name__} is as wide as spaces.features or spaces.options, "
+                    "which change with the room that lists need. Give it a fixed width."
+                )
+            vars(policy).update(vars(grown))  # Its source, its callbacks and the opponents hold this object.
+            learning = _for_learning(policy.network, self._plan)
+            self.jobs[number] = dataclasses.replace(job, network=policy.network, learning_network=learning)
+            if source := state.algorithm.source:
+                source.follow_capacities()
+        if self.opponents and pool:
+            self.opponents.restore(pool)
 
     def live(self) -> list[Policy]:
         """Return the policies that are being trained, with the shared values as they now are."""

@@ -47,6 +47,7 @@ class PolicySpec:
         self._transfer: Transfer | None = None
         self._network: Network | None = None
         if self._inherited:
+            self._inherited = self._with_room(self._inherited, view.interface, resumed)
             self.architecture, self._network = self._inherited.architecture, self._inherited.network
         else:
             self.architecture = self._new_architecture(
@@ -81,6 +82,16 @@ class PolicySpec:
                 "If the parts do depend on each other, use ppo."
             )
         return policy, notes
+
+    def _with_room(self, policy: "Policy", probed: Interface, resumed: bool) -> "Policy":
+        """Return a saved policy with the capacities that this environment needs. A resumed run's never shrink."""
+        saved = policy.architecture.interface
+        if not resumed:
+            return policy.resized(saved.capacities_in(probed))
+        policy = policy.with_room_of(probed)
+        roomy = probed.with_room_of(policy.architecture.interface)
+        self.examples = probed.observations.moved(self.examples, roomy.observations)
+        return policy
 
     def _new_architecture(
         self, algorithm: Algorithm, interface: Interface, saved: Saved | None, agents: int

@@ -46,8 +46,7 @@ def earlier_policies(saved: SavedPolicies, policies: PolicySet) -> list[Policy]:
     for part, policy in zip(saved.parts, copies, strict=True):
         policy.weights[:] = policy.network.graph.layout.flatten(part.group("weights"))
         policy.value_offset = saved_offset(part)
-        for name, array in part.group("scaling").items():
-            policy.scaling.block[name][:] = array
+        policy.scaling.restore(part.group("scaling"))
     return copies
 
 

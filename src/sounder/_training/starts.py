@@ -100,7 +100,8 @@ def _seats(saved: Saved) -> tuple[list[str], str | None]:
 
     interface = saved_architecture(saved, None)[0].interface
     identity, mean = interface.observations.identity, saved.arrays.get("scaling/mean")
-    flags = mean[identity.columns] if identity and mean is not None else ()
+    places = interface.observations.distinct_columns(interface.observations.features)
+    flags = mean[places[identity.columns]] if identity and mean is not None else ()
     return interface.agents, next(
         (name for name, flag in zip(interface.agents, flags, strict=False) if flag), None
     )

@@ -12,6 +12,7 @@ from sounder._health.findings import Finding
 from sounder._schemes.job import Job
 from sounder._schemes.registry import scheme_of
 from sounder._schemes.warm_up import warm_up
+from sounder._specs.lists import Outgrown
 from sounder._training import saved_state
 from sounder._training.display import Display
 from sounder._training.metrics_log import MetricsLog
@@ -44,6 +45,9 @@ class Callback:
 
     def on_wait(self, starting: bool) -> None:
         """Called now and then while no worker answers."""
+
+    def on_growth(self) -> None:
+        """Called when the policies have new jobs and networks, with more room for a list."""
 
     def on_update(self) -> None:
         """Called after each update. This is the time to stop the run, or to ask for a row or a checkpoint."""
@@ -123,7 +127,7 @@ class Trainer:
             self.log.rows = [row for row in folder.metrics() if row.get("steps", 0) <= self.steps]
             self.findings = [finding for finding in folder.findings() if finding.steps <= self.steps]
         self._make_scheme = scheme_of(plan.algorithm).load()
-        _require_room(policies.jobs, buffers=1 + len(self._make_scheme.slot_widths(policies.jobs[0], 0)))
+        self._require_room()
         warm_up(pool)
 
     @property
@@ -162,9 +166,7 @@ class Trainer:
     def _step(self) -> None:
         log = self.log
         try:
-            self.batches = self.scheme.advance(
-                log.progress, (self.plan.options.steps or math.inf) - log.spent.steps
-            )
+            self.batches = self._advance()
         except _OutOfTime:
             self.stop_reason = "seconds"
             return
@@ -180,6 +182,29 @@ class Trainer:
         self.batches = ()
         for callback in self._callbacks:
             callback.after_step()
+
+    def _advance(self) -> list[Batch]:
+        """If a list outgrows the batches, the rollouts under way are dropped, and new workers begin new episodes."""
+        log = self.log
+        while True:
+            try:
+                return self.scheme.advance(
+                    log.progress, (self.plan.options.steps or math.inf) - log.spent.steps
+                )
+            except Outgrown as outgrown:
+                with self.signals.held():
+                    self.release_workers()
+                    self.policies.make_room(outgrown)
+                    self._tell("on_growth")
+            self._require_room()
+            self.reclaim_workers()
+
+    def _require_room(self) -> None:
+        jobs = self.policies.jobs
+        job, buffers = jobs[0], 1 + len(self._make_scheme.slot_widths(jobs[0], 0))
+        what = f"The buffers for {job.envs:,} environments and a rollout of {job.algorithm.rollout:,}"
+        size = buffers * sum(size_of(each.batch_fields(job.envs * each.seats)) for each in jobs)
+        require_memory(size, what, "Use fewer environments or a shorter rollout.")
 
     def save(self) -> None:
         """Write a row and a checkpoint, between two steps."""
@@ -316,13 +341,6 @@ class Trainer:
     def _tell(self, event: str, *arguments: Any) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(*arguments)
-
-
-def _require_room(jobs: Sequence[Job], buffers: int) -> None:
-    job = jobs[0]
-    what = f"The buffers for {job.envs:,} environments and a rollout of {job.algorithm.rollout:,}"
-    size = buffers * sum(size_of(each.batch_fields(job.envs * each.seats)) for each in jobs)
-    require_memory(size, what, "Use fewer environments or a shorter rollout.")
 
 
 def _threads_for_pytorch(jobs: Sequence[Job]) -> int | None:

@@ -10,10 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure, text
+from sounder._specs.pick import Pick
 from sounder._specs.structure import Path
 
 Element = tuple[int, ...]
 _NESTS = spaces.Dict, spaces.Tuple
+_OF_ANY_SIZE = spaces.Sequence, spaces.Graph, Pick
 
 
 def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[dict[int, int], bool]:
@@ -106,7 +108,11 @@ class Alignment:
             yield from ((twin, sides[1]) for twin in _twin(new, *sides[0]))
         elif isinstance(new, _NESTS) and not isinstance(old, _NESTS):
             yield from ((sides[0], twin) for twin in _twin(old, *sides[1]))
-        elif not isinstance(old, _NESTS):
+        elif structure.is_collection(old) and type(old) is type(new):
+            for name in ("feature_space", "node_space", "edge_space"):
+                if None not in (items := [getattr(side, name, None) for side in (old, new)]):
+                    yield from self._pairs(root, ((*old_path, name), items[0]), ((*new_path, name), items[1]))
+        elif not isinstance(old, _NESTS) and not any(isinstance(side, _OF_ANY_SIZE) for side in (old, new)):
             yield sides
         for before, after in keys:
             yield from self._pairs(root, ((*old_path, before), old[before]), ((*new_path, after), new[after]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sounder._data.frames import Piece
-from sounder._data.replay import Replay
+from sounder._data.replay import Replay, rows_from_file
 from sounder._data.replay_kernels import START, STEP
 from sounder._data.trajectories import AT_ONCE, Leaves, Trajectories, joined
 from sounder._runs.folder import RunFolder
@@ -53,7 +53,8 @@ def read(path: Path) -> tuple[Trajectories, Interface]:
 def _restored(folder: Path, interface: Interface, pieces: list[Piece], first: int, end: int) -> Replay:
     replay = Replay(interface, 0, pieces, max(1, end - first))
     with contextlib.closing(ReplayLog(folder)) as log:
-        for start, rows in log.read(first, end, usable_memory()):
+        for start, file in log.read(first, end, usable_memory()):
+            rows = rows_from_file(*file, pieces, interface)
             replay.extend(start, rows | {"states": rows["states"][:, :0]})
     replay.oldest = max(replay.oldest, first)
     return replay

@@ -30,7 +30,13 @@ class Audit(Callback):
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
-        jobs, states = trainer.policies.jobs, trainer.policies.states
+        self._take_up_jobs()
+
+    def on_growth(self) -> None:
+        self._take_up_jobs()
+
+    def _take_up_jobs(self) -> None:
+        jobs, states = self._trainer.policies.jobs, self._trainer.policies.states
         self._lowered = [
             each for job in jobs if (each := job.learning_network.lowered or job.network.lowered)
         ]
@@ -148,4 +154,6 @@ class _PolicyAudit:
         for name in OBSERVED:
             finals = batch.block[f"final_{name}"][batch.slot_of(times[is_final]), envs[is_final]]
             sample.block[name][0, is_final] = finals
-        sample.masks[0, is_final] = sample.valid[:] = True
+        sample.valid[:] = True
+        if sample.masks.size:
+            sample.masks[0, is_final] = sample.interface.actions.present(sample.features[0, is_final])

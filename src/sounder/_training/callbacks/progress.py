@@ -112,7 +112,9 @@ def _reading(interface: Interface) -> Iterator[str]:
         channels, height, width = leaf.image or ()
         order = "channels last" if leaf.channels_last else "channels first"
         yield f"{leaf.name} {leaf.space.shape} is an image: {height} × {width}, {channels} deep, {order}"
-    if interface.masks:
+    for each in interface.observations.collections:
+        yield f"{each.name} is a {'graph' if each.is_graph else 'list'} of any size"
+    if interface.masks and not (interface.actions.picks and interface.masks_optional):
         yield f"action masks come from the environment's {interface.masks}"
     if interface.state:
         yield f"critics also see the game's {interface.central_key}"
