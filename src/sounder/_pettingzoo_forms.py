@@ -21,6 +21,11 @@ class _Form:
     def action_space(self, agent: str) -> Any:
         return self.game.action_space
 
+    @property
+    def next_action_mask(self) -> Any:
+        """The game's own, if it has one."""
+        return self.game.next_action_mask
+
     def render(self) -> Any:
         return self.game.render() if hasattr(self.game, "render") else None
 

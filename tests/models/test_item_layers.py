@@ -26,7 +26,7 @@ SETUPS = {
     "attention": (sounder.Model(), Heads()),
     "pooling, with memory": (sounder.Model(attention_heads=0, memory="gru", item_size=8), Heads()),
     "a list for the critic": (sounder.Model(critic_only="machines", item_layers=1), Heads()),
-    "quantiles": (sounder.Model(item_layers=1), Heads(ActionValues(dueling=True, atoms=2))),
+    "action values": (sounder.Model(item_layers=1), Heads(ActionValues(dueling=True))),
 }
 
 
@@ -71,9 +71,10 @@ def filled(network, observations):
     return batch
 
 
-def results(runner, observations):
+def results(runner, observations, picked=0):
     """Return, for each observation, the logits of each part of its action and then its value."""
     batch, actions = filled(runner.network, observations), runner.network.architecture.interface.actions
+    batch.actions[0, :, 1:3] = picked
     runner.think(batch, batch.rows[0])
     values, options = runner.value(batch, 0), np.maximum(actions.options(batch.features[0]), 1)
     return [
@@ -92,9 +93,12 @@ def test_padding_and_order_change_nothing(setup):
     runner = runner_for(tight)
     alone = [results(runner, [seen])[0] for seen in observations]
     reordered = [shuffled(seen, rng) for seen in observations]
+    firsts = [[order.argmin() if len(order) else 0 for order in each[1:]] for each in reordered]
     for compiled in (True, False):  # PyTorch pads all to the longest.
         together = results(
-            runner_for(roomy, compiled), [*(each[0] for each in reordered), observation(rng, 20)]
+            runner_for(roomy, compiled),
+            [*(each[0] for each in reordered), observation(rng, 20)],
+            [*firsts, [0, 0]],
         )
         for (first, jobs, nodes, *rest), found, (_, by_job, by_node) in zip(
             alone, together, reordered, strict=False
@@ -120,6 +124,13 @@ def test_the_engines_agree_on_gradients(setup):
     assert all(x.any() for name, x in gradients.items() if "memory" not in name)
 
 
+def test_a_pick_alone_may_have_quantiles():
+    heads, rng = Heads(ActionValues(dueling=True, atoms=2)), np.random.default_rng(1)
+    ours = runner_for(network := network_for(sounder.Model(item_layers=1), heads, [9, 9, 9, 18], ACTED[1]))
+    batch = filled(network, [observation(rng, most) for most in (0, 3, 9)])
+    compare_networks(ours, Runner(network, ours.engine.weights, ours.scaling, compiled=False), batch)
+
+
 @pytest.mark.parametrize("key", ["clock", "machines", "roads"])
 def test_the_ranking_of_jobs_sees_the_rest_of_the_observation(key):
     rng, runner = np.random.default_rng(3), runner_for(network_for(*SETUPS["attention"], [9, 9, 9, 18]))
@@ -135,6 +146,7 @@ def test_the_ranking_of_jobs_sees_the_rest_of_the_observation(key):
     [
         (sounder.Model(critic_only="jobs"), Heads(), "hides the list"),
         (sounder.Model(feedback=True), Heads(), "last item that was picked"),
+        (sounder.Model(), Heads(ActionValues(atoms=2)), "atoms=1"),
         (sounder.Model(), Heads(Squashed(), ActionCritics()), "cannot value a Pick"),
     ],
 )

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sounder._agent import probabilities
+from sounder._agent.given_masks import GivenMasks, advice
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._data.batch import Batch, diagnose
@@ -44,6 +45,8 @@ class Agent:
         self._last_runner: Runner | None = None
         self._rng = np.random.default_rng()
         self._state = self.initial_state(1)
+        self._given = GivenMasks(self._interface, None, 1, needed=False)
+        """The masks of the observations in the batch."""
 
     @property
     def observation_space(self) -> "gymnasium.Space":
@@ -115,7 +118,8 @@ class Agent:
     ) -> Any:
         """A member of the action space. With feedback, `reward` is the last one; the first step needs none.
 
-        An agent that learnt from a table also takes a row of it, with its cells by name or in order.
+        An agent that learnt from a table also takes a row of it, with its cells by name or in order. `mask` may be
+        the environment's `next_action_mask`, or a pair of an ordinary mask and that.
         """
         batch = self._load_one(observation, mask, reward)
         env_actions, self._state = self._choose(batch, deterministic)
@@ -143,7 +147,8 @@ class Agent:
     ) -> tuple[Any, np.ndarray]:
         """Actions and the next state, for observations batched as a vector environment batches them.
 
-        `state` has a row for each environment. Set a row to zero when its episode ends.
+        `state` has a row for each environment. Set a row to zero when its episode ends. In place of one
+        `next_action_mask`, `mask` has a list of them.
         """
         with _as_config_error():
             named = self._interface.columns.get("observation")
@@ -152,11 +157,15 @@ class Agent:
             count = next(filter(self._is_visible, self._interface.observations.parts)).count(observations)
             batch = self._batch_of(count)
             self._write(observations, batch, slice(None))
-            mask, layout = self._mask_for(observations, mask, needed=True), batch.interface.actions
+            mask, layout = (
+                self._mask_for(observations, mask, needed=True, count=count),
+                batch.interface.actions,
+            )
             if self._interface.masks:
                 batch.masks[0] = layout.present(batch.features[0])
             for n in range(count if mask is not None else 0):
                 batch.masks[0, n] = layout.flat_mask(layout.mask_of_member(mask, n), batch.features[0, n])
+            self._given.narrow_first_part(batch)
         self._load_state(batch, self.initial_state(count) if state is None else np.asarray(state), reward)
         env_actions, state = self._choose(batch, deterministic)
         return self._interface.actions.batched(batch.actions[0], env_actions), state
@@ -184,7 +193,7 @@ class Agent:
 
         A discrete part has an array whose last axis is its options, which for a `Pick` are its list's items. A
         continuous one has `(mean, deviation)` in the environment's units; a Gaussian's are from before it is clipped
-        to the bounds.
+        to the bounds. A part that depends on earlier ones is as it is after those that deterministic `act` takes.
         """
         batch = self._load_one(observation, mask, reward)
         self._choose(batch, deterministic=True)
@@ -193,9 +202,11 @@ class Agent:
     def log_prob(self, observation: Any, action: Any, *, mask: Any = None, reward: Any = None) -> float:
         """Return an action's log probability, or log density in the environment's units. Memory does not advance."""
         batch = self._load_one(observation, mask, reward)
+        ordinary = batch.masks[0, 0].copy()
         self._choose(batch, deterministic=True)
+        batch.masks[0, 0] = ordinary
         with _as_config_error():
-            return probabilities.log_prob(self._runner, batch, action)
+            return probabilities.log_prob(self._runner, batch, action, self._given or None)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file, which `sounder.load` reads."""
@@ -229,15 +240,18 @@ class Agent:
         self._batch.valid[:] = True
         return self._batch
 
-    def _mask_for(self, observation: Any, mask: Any, needed: bool) -> Any:
-        source = self._interface.masks
+    def _mask_for(self, observation: Any, mask: Any, needed: bool, count: int = 1) -> Any:
+        """Return the ordinary mask, and keep the functions that were given for the parts."""
+        source, self._given = self._interface.masks, GivenMasks(self._interface, mask, count, needed)
+        mask, needed = self._given.ordinary, needed and not self._given.are_complete
         if source is None and mask is not None:
             raise ConfigError("This agent was trained without action masks, so it cannot take one.")
         if mask is None and source == "observation":
             return observation[MASK_KEY]
-        if mask is None and source and needed and not self._interface.masks_optional:
-            where = f"info[{MASK_KEY!r}]" if source == "info" else "env.action_masks()"
-            raise ConfigError(f"This agent was trained with action masks. Pass mask={where}.")
+        if mask is None and source in ("info", "method") and needed and not self._interface.masks_optional:
+            raise ConfigError(
+                f"This agent was trained with action masks. Pass mask={advice(self._interface)}."
+            )
         return mask
 
     def _is_visible(self, part: Leaf | Collection) -> bool:
@@ -283,6 +297,7 @@ class Agent:
                 )
             else:
                 self._mask_for(observation, mask, needs_mask)
+            self._given.narrow_first_part(batch)
         self._load_state(batch, self._state, reward)
         return batch
 
@@ -316,7 +331,11 @@ class Agent:
             else self._rng.integers(2**63, size=(batch.envs,), dtype=np.uint64)
         )
         env_actions = np.empty((batch.envs, layout.continuous), np.float32)
-        if (failed := self._runner.act(batch, 0, streams, GREEDY if greedy else SAMPLE, env_actions)) >= 0:
+        with _as_config_error() if self._given else nullcontext():
+            failed = self._runner.act(
+                batch, 0, streams, GREEDY if greedy else SAMPLE, env_actions, self._given or None
+            )
+        if failed >= 0:
             raise _cannot_act(batch, failed)
         state = self.initial_state(batch.envs)
         state[:, 0], state[:, 1 : 1 + self._policy.network.state] = 1, batch.states[1]

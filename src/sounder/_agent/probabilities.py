@@ -1,10 +1,12 @@
 """What a policy thinks of the actions, in the environment's own terms."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from sounder._agent.part_by_part import LegalAfter
 from sounder._agent.runner import Runner
 from sounder._compiler.engines.engine import Arguments
 from sounder._compiler.operations.elementwise import exp
@@ -13,6 +15,7 @@ from sounder._data.batch import Batch
 from sounder._kernels.sampling import INSIDE
 from sounder._models.distributions import policy_of
 from sounder._specs import structure
+from sounder._specs.parts import NextMask
 
 
 def probabilities(runner: Runner, batch: Batch) -> Any:
@@ -49,12 +52,17 @@ def probabilities(runner: Runner, batch: Batch) -> Any:
     return structure.assemble(layout.space, (part(*leaf) for leaf in layout.leaves))
 
 
-def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
+def log_prob(runner: Runner, batch: Batch, action: Any, legal_after: LegalAfter | None) -> float:
     """Return the log probability of an action at the batch's one step, on which the runner has acted greedily."""
     architecture, layout = runner.network.architecture, batch.interface.actions
     row, choices = layout.encode(action, batch.features[0, 0]), len(layout.sizes)
     if architecture.q_values:
         return 0.0 if (row == batch.actions[0, 0]).all() else -np.inf
+    if legal_after:
+        later = functools.partial(legal_after, batch, 0, 0)
+        batch.masks[0, 0] = NextMask(
+            batch.interface.parts, batch.masks[0, 0], batch.features[0, 0], later
+        ).along(row)
     if (
         batch.masks.size
         and not batch.masks[0, 0, layout.sizes.cumsum() - layout.sizes + row[:choices].astype(int)].all()
@@ -65,6 +73,8 @@ def log_prob(runner: Runner, batch: Batch, action: Any) -> float:
             return -np.inf
         row[choices:] = row[choices:].clip(-INSIDE, INSIDE)
     batch.actions[0, 0] = row
+    if runner.in_parts:
+        runner.think(batch, batch.rows[0])
     runner.score(batch)
     half_range = layout.bounds[1]
     return float(batch.log_probs[0, 0] - np.log(half_range[half_range > 0]).sum())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sounder import _shared_values
+from sounder._agent.part_by_part import LegalAfter, PartByPart, with_last_actions
 from sounder._compiler.engines.compiled.engine import CompiledEngine
 from sounder._compiler.engines.engine import Arguments, Engine
 from sounder._compiler.graph import SHARED, STATISTICS
@@ -62,6 +63,8 @@ class Runner:
         self._follow(self.engine if graph else self._on_pytorch())
         self.coefficients = np.zeros(len(COEFFICIENTS), np.float32)
         self._views: weakref.WeakKeyDictionary[Batch, _Views] = weakref.WeakKeyDictionary()
+        self.in_parts = architecture.interface.dependent_parts
+        """Whether its later outputs depend on the earlier choices, so that one pass cannot act."""
         self._distribution = DISTRIBUTIONS.index(architecture.distribution)
 
         def log_prob(outputs: str) -> Value:
@@ -100,6 +103,7 @@ class Runner:
     def _follow(self, engine: Engine) -> None:
         self.engine, self.graph = engine, engine.graph
         outputs, values, states = (self.graph.outputs[name] for name in ("outputs", "values", "states"))
+        self._part_by_part: PartByPart | None = None
         self._valuing = (("values", values),)
         self._acting = ("outputs", outputs), *self._valuing, ("next_states", states)
         self._thinking = ("outputs", outputs), ("next_states", states)
@@ -134,11 +138,41 @@ class Runner:
         assert isinstance(self.engine, CompiledEngine)
         return self.engine.task(self._thinking, self.arguments(batch))
 
-    def act(self, batch: Batch, t: int, streams: np.ndarray, epsilon: float, env_actions: np.ndarray) -> int:
-        """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1."""
+    def act(
+        self,
+        batch: Batch,
+        t: int,
+        streams: np.ndarray,
+        epsilon: float,
+        env_actions: np.ndarray,
+        legal_after: LegalAfter | None = None,
+    ) -> int:
+        """Fill step `t`'s outputs, values, actions and next memory. Returns a row that cannot act, or -1.
+
+        `legal_after` narrows the mask of each later part of an action, once the earlier ones are chosen.
+        """
+        if legal_after or self.in_parts:
+            return self.act_in_parts(batch, t, None, streams, epsilon, env_actions, legal_after)
         arguments, choices, rows, _ = self._of(batch)
         self.engine.forward(self._acting, arguments, rows[t])
         return choose.unchecked(choices, t, streams, epsilon, env_actions)
+
+    def act_in_parts(
+        self,
+        batch: Batch,
+        t: int,
+        columns: np.ndarray | None,
+        streams: np.ndarray,
+        epsilon: float,
+        env_actions: np.ndarray,
+        legal_after: LegalAfter | None,
+    ) -> int:
+        """Do as `act` does, a part at a time: for all columns or, without their values, for some."""
+        if self._part_by_part is None:
+            self._part_by_part = PartByPart(self.network.architecture.interface, self.engine, self.scorer)
+        return self._part_by_part.act(
+            batch, self._of(batch)[:2], t, columns, (streams, epsilon), env_actions, legal_after
+        )
 
     def think(self, batch: Batch, rows: np.ndarray) -> None:
         """Fill the outputs and the next memory of some rows only."""
@@ -158,7 +192,8 @@ class Runner:
     def predict(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The log-probabilities and values that the present weights give."""
         arguments, _, _, steps = self._of(batch)
-        self.engine.forward(self._predicting, arguments, *self._all_rows(batch))
+        whole = with_last_actions(arguments) if self.in_parts else arguments
+        self.engine.forward(self._predicting, whole, *self._all_rows(batch))
         self.scorer.forward(self._rescoring, arguments, steps)
         log_probs, values = (arguments.arrays[f"predicted_{name}"] for name in ("log_probs", "values"))
         return log_probs.reshape(-1, batch.envs).copy(), values.reshape(-1, batch.envs).copy()

@@ -120,8 +120,8 @@ def _replay_algorithm(config: Config, probe: Probe) -> DQN | SAC | TD3 | None:
         heads = inheriting.architecture_of(config.init.first).heads
         kind = TD3 if isinstance(heads.policy, Deterministic) else SAC if heads.critics else kind
     kind = kind if kind.keeps_limits or not config.options.limits else SAC
-    if kind is not DQN and any(each.picks for each in actions):  # Critics of actions cannot value a Pick.
-        return None
+    if kind is not DQN and any(each.dependent_parts or each.actions.picks for each in probe.interfaces):
+        return None  # Critics of actions cannot value those.
     goals = not probe.is_game and has_goals(probe.interfaces[0].observations.space)
     return kind(hindsight=True) if goals else kind()
 

@@ -18,6 +18,8 @@ from sounder._workers.block import Fields
 
 _DTYPES = {"features": np.float32, "pixels": np.uint8}
 _MOST_DRAWS, _ROWS_AT_ONCE = 64, 4096
+_STEP_MASKS = "step_masks"
+"""The masks that a step's later parts met. Its observation may have been stored before they were known."""
 
 
 class Drawn(NamedTuple):
@@ -43,6 +45,7 @@ def replay_fields(
         "terminated": ((), bool),
         **({"durations": ((), np.float32)} if interface.duration else {}),
         "masks": ((interface.actions.logits if interface.masks else 0,), bool),
+        **({_STEP_MASKS: ((interface.actions.logits,), bool)} if interface.next_masks else {}),
         "states": ((state,), np.float32),
         **{f"piece {n}": ((each.outer, each.inner), _DTYPES[each.table]) for n, each in enumerate(pieces)},
         **{FIELD + name: ((width,), np.float32) for name, width in fields.items()},
@@ -64,8 +67,8 @@ def _moved(
     """Return some of a buffer's rows as they are held under other capacities."""
     name = f"piece {[piece.table for piece in pieces].index('features')}"
     moved = {name: before.observations.moved(rows[name], after.observations)}
-    if after.actions.picks:
-        moved["masks"] = before.actions.moved(rows["masks"], after.actions)
+    for masks in rows.keys() & {"masks", _STEP_MASKS} if after.actions.picks else ():
+        moved[masks] = before.actions.moved(rows[masks], after.actions)
     return {**rows, **moved}
 
 
@@ -140,6 +143,8 @@ class Replay:
         columns["terminated"][slots] = batch.terminated.take(step)
         if (durations := batch.durations) is not None:
             columns["durations"][slots] = durations.take(step)
+        if _STEP_MASKS in columns:
+            columns[_STEP_MASKS][slots] = as_table(batch.masks)[step]
         if columns["states"].size:
             columns["states"][slots] = as_table(batch.states)[seen]
         for name in self._fields:
@@ -177,8 +182,7 @@ class Replay:
 
     def actions_on(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions that were taken on these observations, and whether there was one. If not, it is zero."""
-        after = self.following.take(positions % self.capacity)
-        acted = ((after >= 0) & (self["kind", after] == STEP))[..., None]
+        after, acted = self._steps_from(positions)
         return self["actions", after] * acted, acted
 
     def draw(self, rng: np.random.Generator, count: int, length: int, across: bool) -> Drawn | None:
@@ -208,6 +212,14 @@ class Replay:
                 piece.of(into[piece.table])[..., -1 - age, :] = self[f"piece {k}", chain[age]]
         if into["masks"].size:
             into["masks"][:] = self["masks", positions]
+        if _STEP_MASKS in self.columns:
+            after, acted = self._steps_from(positions)
+            np.copyto(into["masks"], self[_STEP_MASKS, after], where=acted)
+
+    def _steps_from(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that follow these observations, and whether each is a step that was taken on it."""
+        after = self.following.take(positions % self.capacity)
+        return after, ((after >= 0) & (self["kind", after] == STEP))[..., None]
 
     def _chain(self, positions: np.ndarray) -> list[np.ndarray]:
         """Return the rows that hold their frames, the newest first."""

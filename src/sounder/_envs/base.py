@@ -18,6 +18,7 @@ from sounder._seeding import derive
 from sounder._specs import structure
 from sounder._specs.interface import MASK_KEY, Interface, MaskSource, Rollout
 from sounder._specs.lists import Collection
+from sounder._specs.parts import Chosen
 from sounder._specs.structure import Malformed
 from sounder._workers.watch import watch
 from sounder.errors import ConfigError, EnvError
@@ -99,6 +100,8 @@ class Envs(ABC):
         self.infos: list[dict[str, float]] = []
         """The numbers in `info` at each episode's end, until `take_measures`."""
         self._late_mask = False
+        self._next_masks: dict[int, Callable[..., Any] | None] = {}
+        """The `next_action_mask` of each environment that has one."""
         self._sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._switched_off: dict[int, SwitchedOff] = {}
         self._replacements = 0
@@ -136,6 +139,17 @@ class Envs(ABC):
             return [dataclasses.replace(self.interface, masks="info", masks_optional=True)]
         return self.interfaces
 
+    def legal_after(
+        self, n: int, agent: int, rollout: Rollout, row: int, column: int, chosen: Chosen
+    ) -> np.ndarray:
+        """Return the flags of the part after those `chosen`, by environment `n` and the mask in the rollout."""
+        try:
+            return self._legal_after(n, agent, rollout, row, column, chosen)
+        except (Raised, Malformed) as fault:
+            if isinstance(fault, Malformed):
+                raise self.fault(n, f"{fault}.", agent=agent) from None
+            raise self._blame(n, fault) from None
+
     def example(self, agent: int) -> Any:
         """Return a copy of an agent's latest observation in the first environment, made of plain arrays."""
         return plain_copy(self.interfaces[agent], self.latest_observation(0, agent))
@@ -166,6 +180,21 @@ class Envs(ABC):
         place = "" if worker is None else f"worker {worker}, "
         at = self.steps if step is None else step
         return EnvError(f"Environment {which} of {self.source.name} ({place}step {at}): {problem}")
+
+    def _legal_after(
+        self, n: int, agent: int, rollout: Rollout, row: int, column: int, chosen: Chosen
+    ) -> np.ndarray:
+        name, method = self.agents[agent], self._next_masks.get(n)
+        given = method and (self._call(method, chosen) if name is None else self._call(method, name, chosen))
+        return rollout.interface.parts.legal(
+            rollout.masks[row, column], rollout.features[row, column], chosen, given
+        )
+
+    def _narrow_first_part(self, n: int, agent: int, rollout: Rollout, row: int, column: int) -> None:
+        """The first part's mask belongs to the observation, since action values look ahead by it."""
+        if self.interfaces[agent].next_masks:
+            legal = self._legal_after(n, agent, rollout, row, column, ())
+            rollout.masks[row, column, : len(legal)] = legal
 
     def _costs_of(self, group: AgentGroup) -> Sequence[str]:
         """Return the names of the costs that are to be written into this group's rollout."""
@@ -251,7 +280,7 @@ class Envs(ABC):
         self, observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]
     ) -> None:
         """Give environments of one agent their `interface`."""
-        self.interface = describe(observation_space, action_space, offers)
+        self.interface = describe(observation_space, action_space, offers, any(self._next_masks.values()))
         self.agents, self.interfaces = [None], [self.interface]
 
     def _reset(self, env: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
@@ -331,9 +360,11 @@ def plain_copy(interface: Interface, observation: Any, lead: tuple[int, ...] = (
     return structure.assemble(layout.space, parts)
 
 
-def describe(observation_space: Any, action_space: Any, offers: dict[MaskSource, bool]) -> Interface:
+def describe(
+    observation_space: Any, action_space: Any, offers: dict[MaskSource, bool], next_masks: bool = False
+) -> Interface:
     """Return an environment's interface, from its spaces and from where its first reset offered a mask."""
     spaces = structure.describe(observation_space), structure.describe(action_space, "action")
     source = next((source for source, offered in offers.items() if offered), None)
-    masks = source if Interface(*spaces).actions.logits else None
-    return Interface(*spaces, masks, stacks=True)
+    chooses = bool(Interface(*spaces).actions.logits)
+    return Interface(*spaces, source if chooses else None, next_masks=chooses and next_masks, stacks=True)

@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sounder._envs import base, costs, dialects, infos, masks
+from sounder._envs import base, costs, dialects, infos, masks, next_masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised, SeveralAgents
 from sounder._envs.simulation import Simulation
 from sounder._envs.source import Source
 from sounder._envs.turns import is_game
 from sounder._specs.interface import MASK_KEY, Rollout
+from sounder._specs.parts import NEXT_MASK, Chosen
 from sounder._specs.structure import Malformed
 from sounder._specs.values import one_number
 from sounder.errors import ConfigError
+
+
+def _fail(error: Exception, action: Any) -> None:
+    raise error
 
 
 class EnvList(EnvInstances):
@@ -131,8 +136,22 @@ class EnvList(EnvInstances):
     def latest_info(self, n: int) -> Mapping[Any, Any]:
         return infos.as_mapping(self._latest[n][-1])
 
+    def legal_after(
+        self, n: int, agent: int, rollout: Rollout, row: int, column: int, chosen: Chosen
+    ) -> np.ndarray:
+        """An environment that raises here fails at its next step, where it can be replaced."""
+        try:
+            return self._legal_after(n, agent, rollout, row, column, chosen)
+        except (Raised, Malformed) as fault:
+            if isinstance(fault, Malformed) or not self.placement.restart:
+                raise self._blame(n, fault) from None
+            self._steps[n] = functools.partial(_fail, fault.error)
+            return rollout.masks[row, column, rollout.interface.parts.spans[len(chosen)]]
+
     def _start(self, n: int, seed: int | None) -> tuple[Any, Any]:
-        return self._reset(self.envs[n], seed)
+        first = self._reset(self.envs[n], seed)
+        self._next_masks[n] = next_masks.method_of(self.envs[n])
+        return first
 
     def _adopt(self, n: int, env: Any) -> None:
         if is_game(env):
@@ -148,8 +167,8 @@ class EnvList(EnvInstances):
 
     def _allow_masks_at_some_steps(self, bare: Any) -> None:
         """A `Simulation` has a mask only at the decisions that are given one."""
-        has_room = self.interface.actions.logits and self.interface.masks in (None, "info")
-        if has_room and isinstance(bare, Simulation) and bare.may_give_masks():
+        has_room = self.interface.actions.logits and self.interface.masks in (None, "info", NEXT_MASK)
+        if has_room and isinstance(bare, Simulation) and (self.interface.next_masks or bare.may_give_masks()):
             self.interface = dataclasses.replace(self.interface, masks="info", masks_optional=True)
             self.interfaces = [self.interface]
 
@@ -193,6 +212,7 @@ class EnvList(EnvInstances):
                 with contextlib.suppress(Raised, Malformed):
                     if (offered := self._legal(rollout, t + 1, n, observation, info)).any():
                         legal[:] = offered
+                    self._narrow_first_part(n, 0, rollout, t + 1, n)
         if info:
             self.infos.append(infos.numbers_in(info))
         self._ended.append(n)
@@ -202,6 +222,7 @@ class EnvList(EnvInstances):
         self._write_observation(rollout, row, n, observation, info)
         if self._masked:
             rollout.masks[row, n] = self._legal(rollout, row, n, observation, info)
+            self._narrow_first_part(n, 0, rollout, row, n)
         elif MASK_KEY in info and self._actions.logits:
             self._cannot_obey(self._actions.flat_mask(info[MASK_KEY]))
 

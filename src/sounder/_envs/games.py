@@ -1,5 +1,6 @@
 """Games, from PettingZoo or as Python, behind the interface that all environments have."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._envs import base, costs, infos, masks
+from sounder._envs import base, costs, infos, masks, next_masks
 from sounder._envs.base import AgentGroup, EnvInstances, Placement, Raised
 from sounder._envs.source import Source
 from sounder._envs.turns import AgentObservation, GameAdapter, PositionAdapter, Turn, adapter_for
@@ -175,6 +176,8 @@ class Games(EnvInstances):
                             raise Malformed(_NO_FINAL)
                         group.rollout.starts[1, column] = False
                         self._write(group, column, seen, final=True)
+                        with contextlib.suppress(Raised, Malformed):
+                            self._narrow_first_part(n, place, group.rollout, 1, column)
             for place, seen in turn.due.items():
                 group, column = self._seat(n, place)
                 if first := place not in episode.owed:
@@ -186,8 +189,11 @@ class Games(EnvInstances):
                 episode.owed[place], episode.infos[place] = 0.0, seen.info
                 group.rollout.valid[1, column], group.rollout.starts[1, column] = True, first
                 self._write(group, column, seen, final=False)
+                self._narrow_first_part(n, place, group.rollout, 1, column)
         except Malformed as error:
             raise self.fault(n, f"{error}.", agent=place) from None
+        except Raised as fault:
+            raise self._blame(n, fault) from None
 
     def _count(self, n: int, place: int, info: Mapping[Any, Any]) -> None:
         """Note the costs of an agent's last action, which are in the info that comes with its result."""
@@ -261,6 +267,7 @@ class Games(EnvInstances):
             self.placement.on_seed(self.games[n].env, seed)
         if not (turn := self._ask(self.games[n].reset, seed)).due:
             raise Malformed("no agent is to act after a reset")
+        self._next_masks[n] = next_masks.method_of_game(self.games[n].env)
         return turn
 
     def _describe(self, name: Any) -> Interface:
@@ -270,7 +277,9 @@ class Games(EnvInstances):
         except Raised as fault:
             raise self._blame(0, fault) from None
         keys = getattr(observed, "spaces", ())
-        interface = base.describe(observed, actions, {"observation": MASK_KEY in keys, "info": True})
+        interface = base.describe(
+            observed, actions, {"observation": MASK_KEY in keys, "info": True}, bool(self._next_masks[0])
+        )
         return dataclasses.replace(interface, masks_optional=interface.masks == "info")
 
 

@@ -131,6 +131,7 @@ class _FirstLegal(AgentGroup):
     def __init__(self, envs: Envs, place: int) -> None:
         interface = for_a_new_agent(envs.interfaces[place], envs.source.reading, [])
         super().__init__(envs, [place], interface)
+        self._envs = envs
         observed, actions, rows = interface.observations, interface.actions, (2, self.columns)
         fields = {
             "features": ((*rows, observed.features), np.float32),
@@ -161,10 +162,14 @@ class _FirstLegal(AgentGroup):
         return [each.capacity_for(count) for each, count in zip(lists, self._largest, strict=True)]
 
     def choose(self) -> None:
-        if self.rollout.masks.size:
-            sizes = self.rollout.interface.actions.sizes
-            for k, legal in enumerate(np.split(self.rollout.masks[1], sizes.cumsum()[:-1], axis=1)):
-                self.rollout.actions[0, :, k] = legal.argmax(1)
+        rollout, interface = self.rollout, self.rollout.interface
+        for k, span in enumerate(interface.parts.spans if rollout.masks.size else ()):
+            for n, chosen in enumerate(interface.parts.chosen(rollout.actions[0], k)):
+                if chosen and interface.next_masks and rollout.valid[1, n]:
+                    rollout.masks[1, n, span] = self._envs.legal_after(
+                        n, self.places[0], rollout, 1, n, chosen
+                    )
+            rollout.actions[0, :, k] = rollout.masks[1, :, span].argmax(1)
 
 
 @np.errstate(over="ignore")  # The rollouts have no offsets yet.

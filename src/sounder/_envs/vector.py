@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sounder._envs import base, costs, dialects, infos, masks
+from sounder._envs import base, costs, dialects, infos, masks, next_masks
 from sounder._envs.base import AgentGroup, Envs, Placement, Raised
 from sounder._envs.source import Source
 from sounder._specs import structure
@@ -147,7 +147,9 @@ class EnvVector(Envs):
                 env, seed = self._make(0, self._asked_for, seed=seed)
                 self._adopt(env)
                 self._mask_method = self._call(masks.vector_method_of, self.env)
-                return self._reset_all(seed)
+                first = self._reset_all(seed)
+                self._next_masks = dict(self._call(next_masks.methods_in_vector, self.env, self._count))
+                return first
             except Raised as fault:
                 if self.env is None and self.placement.role == "train" and not self.steps:
                     fault.error.add_note(_ONLY_ONCE)
@@ -277,6 +279,7 @@ class EnvVector(Envs):
             ]
             offered = given + self._asked(rollout, row, self._nobody)
             rollout.masks[row] = masks.allowed_by_all(layout, offered, rollout.features[row])
+            self._narrow_first_parts(rollout, row, self._nobody)
 
     def _write_first(self, rollout: Rollout, row: int) -> None:
         try:
@@ -310,9 +313,15 @@ class EnvVector(Envs):
             if any_ended:
                 stuck = ended & ~rollout.masks[row].any(1)
                 rollout.masks[row, stuck] = layout.present(rollout.features[row, stuck])
+            self._narrow_first_parts(rollout, row, ended)
         elif (type(info) is not dict or MASK_KEY in info) and layout.logits:
             for legal in self._given(rollout, row, None, info, ended):
                 self._cannot_obey(legal[~ended])
+
+    def _narrow_first_parts(self, rollout: Rollout, row: int, ended: np.ndarray) -> None:
+        for n in self._next_masks:
+            if not ended[n]:
+                self._narrow_first_part(n, 0, rollout, row, n)
 
     def _given(
         self, rollout: Rollout, row: int, observation: Any, info: Any, unneeded: np.ndarray

@@ -148,6 +148,7 @@ class Objectives:
         graph = self._runner.graph
         steps = Steps(self._runner.network.architecture, graph, self._fields, tables.n_step)
         terms, group, owners = _terms(loss(steps, **keywords), graph)
+        terms += steps._implied_terms
         key = graph, terms, group, owners, tuple(steps._reports.items()), trains
         if key not in self._by_graph:
             if len(self._by_graph) >= _MOST_LOSSES:

@@ -6,6 +6,7 @@ from sounder._compiler.operations.movement import columns
 from sounder._compiler.tensor import Tensor
 from sounder._compiler.values import Value
 from sounder._models.architecture import Architecture
+from sounder._models.chain_rule import Chain
 from sounder._models.distributions import Categoricals, Squashed, policy_of
 from sounder.errors import ConfigError
 
@@ -36,11 +37,18 @@ class Choices:
 
 
 class ActionDistribution:
-    """Independent discrete and continuous parts. Continuous actions are on the scale where -1 to 1 spans the bounds."""
+    """Discrete and continuous parts. Continuous actions are on the scale where -1 to 1 spans the bounds.
 
-    def __init__(self, architecture: Architecture, outputs: Value) -> None:
+    Where parts depend on each other, each is as it is after the step's own earlier choices. Entropy and KL are then
+    unbiased estimates, as are their gradients, if those choices were drawn by this policy or by the outputs `drawn_by`.
+    """
+
+    def __init__(self, architecture: Architecture, outputs: Value, drawn_by: Value | None = None) -> None:
         self._layout, self._outputs = architecture.interface.actions, outputs
         self._whole = policy_of(architecture, outputs)
+        self._joint: Any = self._whole
+        if architecture.interface.dependent_parts:
+            self._joint = Chain(architecture, outputs, drawn_by or outputs)
         self.choices = Choices(self._whole.discrete) if self._whole.discrete else None
         """The discrete parts, if there are any."""
         self.is_bounded = architecture.distribution != "gaussian"
@@ -56,11 +64,11 @@ class ActionDistribution:
         return Tensor(self._whole.log_prob(actions.value), ())
 
     def entropy(self) -> Tensor:
-        return Tensor(self._whole.entropy(), ())
+        return Tensor(self._joint.entropy(), ())
 
     def kl_from(self, old: "ActionDistribution") -> Tensor:
-        """Return KL(old ‖ self), exactly."""
-        return Tensor(self._whole.kl_from(old._whole), ())
+        """Return KL(old ‖ self), which is exact for independent parts."""
+        return Tensor(self._joint.kl_from(old._joint), ())
 
     def draw(self, noise: Tensor) -> tuple[Tensor | None, Tensor]:
         """Return a differentiable continuous action, if there is such a part, and an estimate of the entropy."""

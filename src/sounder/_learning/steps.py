@@ -20,6 +20,7 @@ from sounder._learning.policy import ActionDistribution
 from sounder._models import critics, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.assembly import HEAD
+from sounder._models.chain_rule import ValuesInTurn
 from sounder._models.distributions import IMPOSSIBLE, policy_of
 from sounder._models.heads import COST_VALUES
 from sounder._models.inputs import Inputs, masks
@@ -49,7 +50,9 @@ class Steps:
         """`[batch, n]`: logits or action values, then means, then log deviations."""
         self.values = Tensor(graph.outputs["values"], ())
         """The critic's value of the observation or, where actions are valued, that of the best action."""
-        self.policy = ActionDistribution(architecture, outputs)
+        self.policy = ActionDistribution(
+            architecture, outputs, None if n_step else load("outputs", outputs.width)
+        )
 
         # Only a rollout has these.
         self.advantages, self.returns = _recorded("advantages"), _recorded("returns")
@@ -218,8 +221,16 @@ class Steps:
 
     @cached_property
     def _valuation(self) -> Any:
+        if self._architecture.interface.dependent_parts:
+            return ValuesInTurn(self._architecture.interface, self._graph.outputs["outputs"])
         choices = policy_of(self._architecture, self._graph.outputs["outputs"]).discrete
         return choices and joint_actions.valuation(self._architecture, choices)
+
+    @property
+    def _implied_terms(self) -> tuple[Value, ...]:
+        """What every loss includes. Of parts that are valued in turn, it teaches only the last by itself."""
+        in_turn = self._architecture.q_values and self._architecture.interface.dependent_parts
+        return (self._valuation.inconsistency(),) if in_turn else ()
 
     def _of_target(self, value: Value, copy: str = TARGET) -> Value:
         layout = self._graph.layout

@@ -96,8 +96,9 @@ class Architecture:
 
     @property
     def values_parts(self) -> bool:
-        """Whether the network values actions that have several discrete parts."""
-        return bool(self.q_values or self.heads.critics) and len(self.interface.actions.sizes) > 1
+        """Whether the network values actions that have several discrete parts, all at once."""
+        several = len(self.interface.actions.sizes) > 1 and not self.interface.dependent_parts
+        return bool(self.q_values or self.heads.critics) and several
 
     @cached_property
     def combinations(self) -> int:
@@ -105,7 +106,6 @@ class Architecture:
         count = math.prod(self.interface.actions.sizes.tolist())
         built_in = self.model is not None or not self.q_values
         joint = self.values_parts and self.heads.joint and self.heads.atoms == 1
-        joint = joint and not self.interface.actions.picks
         return count if joint and built_in and count <= MOST_COMBINATIONS else 0
 
     @cached_property
@@ -216,6 +216,15 @@ def architecture_for(
     if interface.actions.picks and heads.critics:
         raise ConfigError(
             "Critics of actions, which sac, td3 and iql have, cannot value a Pick. Use ppo or dqn, or bc on a log."
+        )
+    if interface.dependent_parts and heads.critics:
+        raise ConfigError(
+            "Critics of actions, which sac and iql have, value every action that the policy might take, and "
+            "next_action_mask is known only along the one that was taken. Use ppo or dqn, or bc on a log."
+        )
+    if interface.dependent_parts and heads.atoms > 1:
+        raise ConfigError(
+            "Where the parts of an action depend on each other, ActionValues must have atoms=1."
         )
     if callable(model):
         return Architecture(interface, None, OwnCode(model, "network"), heads)

@@ -24,12 +24,14 @@ from sounder._compiler.operations.elementwise import clamp, maximum, tanh, where
 from sounder._compiler.operations.lists import padded
 from sounder._compiler.operations.movement import columns, join, transpose
 from sounder._compiler.operations.reductions import add_up, spread
-from sounder._compiler.operations.sources import NOTHING
+from sounder._compiler.operations.sources import NOTHING, constant
 from sounder._compiler.values import Value
 from sounder._models import critics, item_layers, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import Builder, has_own_critic, state_size
+from sounder._models.chain_rule import ValuesInTurn
 from sounder._models.conversions import converted
+from sounder._models.dependence import Dependence
 from sounder._models.distributions import Categoricals
 from sounder._models.heads import ActionValues, Deterministic, Head, Parameter, Squashed, StateCritic
 from sounder._models.initialisers import Constant, Initialiser
@@ -99,14 +101,16 @@ class _Assembly:
             assert result is not None
             features, outputs = [], columns(result, 0, result.width - 1)
             self.results["values"] = columns(result, result.width - 1, 1)
+        if isinstance(policy, ActionValues):
+            outputs = self._action_values(policy, outputs, features)
+        if architecture.interface.dependent_parts:
+            outputs = self._dependent(outputs, features)
         outputs = converted(
             architecture,
             outputs,
             lambda name, means: builder.linear(name, features or [means], means.width, 0),
         )
-        if isinstance(policy, ActionValues):
-            outputs = self._action_values(policy, outputs, features)
-        elif isinstance(policy, Deterministic):
+        if isinstance(policy, Deterministic):
             outputs = join(tanh(columns(outputs, 0, continuous)), log_std)
         elif isinstance(policy, Squashed) and continuous:
             if features:
@@ -145,11 +149,22 @@ class _Assembly:
         parts, taken = [], 0
         for place, number in actions.picks.items():
             items, before = self._items[number], sum(widths[:place])
-            scores = item_layers.scores(builder, f"actor.pick{place}", items, features, atoms, _QUIET)
-            self.results[f"{PICK}{place}"] = scores
-            parts += [columns(fixed, taken, before - taken), padded(scores, items.count)]
+            if place:  # It is scored once the earlier parts are known.
+                scores = constant([0] * int(actions.sizes[place]))
+            else:
+                own = item_layers.scores(builder, "actor.pick0", items, features, atoms, _QUIET)
+                self.results[f"{PICK}0"], scores = own, padded(own, items.count)
+            parts += [columns(fixed, taken, before - taken), scores]
             taken = before
         return join(*parts, columns(fixed, taken, width - taken))
+
+    def _dependent(self, outputs: Value, features: list[Value]) -> Value:
+        dependence = Dependence(self.builder, self._architecture, features, self._items)
+        outputs = dependence.add(outputs)
+        for place, scores in dependence.scores.items():
+            own = self.results.get(name := f"{PICK}{place}")
+            self.results[name] = own + scores if own else scores
+        return outputs
 
     def _action_values(self, head: ActionValues, outputs: Value, features: list[Value]) -> Value:
         """Return a value for each option. `outputs` has each option's atoms in turn."""
@@ -158,7 +173,7 @@ class _Assembly:
         if head.dueling and features:
             if not legal.width:
                 values = values - _for_each_option(add_up(values, options) / options, options)
-            elif head.legal_mean:
+            elif head.legal_mean and not architecture.interface.dependent_parts:
                 legal = join(*[legal] * head.atoms)
                 mean = add_up(where(legal, values, 0), options) / maximum(add_up(legal, options), 1)
                 values = values - _for_each_option(mean, options)
@@ -175,7 +190,9 @@ class _Assembly:
     def add_critic(self) -> None:
         architecture, results = self._architecture, self.results
         builder = self.builder.with_model(self._critic_model)
-        if self._heads.q_values:
+        if self._heads.q_values and architecture.interface.dependent_parts:
+            results["values"] = ValuesInTurn(architecture.interface, results["outputs"]).best_value()
+        elif self._heads.q_values:
             choices = Categoricals(self._actions, results["outputs"], masks(architecture.interface))
             results["values"] = choices.best_value()
         elif self._heads.critics:

@@ -18,6 +18,7 @@ from sounder._compiler.values import Value
 from sounder._data.normaliser import Scaling
 from sounder._models.network import Network, own_module
 from sounder._specs import structure
+from sounder.errors import ConfigError
 
 _PARTS = ("encoder", "network", "actor", "critic", "policy", "deviation", "value", "heads")
 
@@ -112,16 +113,23 @@ class NetworkModule(nn.Module):
             if tensor.data_ptr() != home.data_ptr():
                 tensor.data = home.copy_(tensor.data)
 
-    def forward(self, features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        self, features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor, actions: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         """Outputs, values and the last state, from normalised `[time × batch, ...]` rows.
 
-        `state` is `[batch, state]` and `starts` is `[time, batch]`.
+        `state` is `[batch, state]` and `starts` is `[time, batch]`. Where the parts of an action depend on each other,
+        each part's outputs are for the earlier ones in `actions`, which count from 0.
         """
         graph = self._network.graph.outputs
         wanted: tuple[Value, ...] = graph["outputs"], graph["values"]
         if self._network.state:
             wanted += (graph["states"],)
-        outputs, values, *states = self._evaluate(wanted, features, pixels, state, starts)
+        if actions is None and self._network.architecture.interface.dependent_parts:
+            raise ConfigError(
+                "This network's later outputs depend on the earlier parts of an action. Pass actions=."
+            )
+        outputs, values, *states = self._evaluate(wanted, features, pixels, state, starts, actions)
         return outputs, values.squeeze(1), states[0].unflatten(0, starts.shape)[-1] if states else state
 
     def call_own(self, *rows: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -149,11 +157,19 @@ class NetworkModule(nn.Module):
         return self.named[name].permute(self._layout.orders[name]).reshape(1, -1)
 
     def _evaluate(
-        self, values: tuple[Value, ...], features: Tensor, pixels: Tensor, state: Tensor, starts: Tensor
+        self,
+        values: tuple[Value, ...],
+        features: Tensor,
+        pixels: Tensor,
+        state: Tensor,
+        starts: Tensor,
+        actions: Tensor | None = None,
     ) -> list[Tensor]:
         ones = features.new_ones(1, features.shape[1] + pixels.shape[1])
         arguments = {"features": features, "pixels": pixels, "states": state, "starts": starts.reshape(-1, 1)}
         arguments |= {"mean": 0 * ones, "scale": ones, "limit": features.new_full((1, 1), math.inf)}
+        if actions is not None:
+            arguments["actions"] = actions.float()
         arguments[STATISTICS] = features.new_tensor(self._statistics)[None]
         arguments["masks"] = features.new_ones(
             features.shape[0], self._network.architecture.interface.actions.logits

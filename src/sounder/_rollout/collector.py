@@ -191,7 +191,7 @@ def _compiled_twin(envs: Envs, runner: PolicyRunner) -> "CompiledRollout | None"
     """Return None unless there is one agent, and kernels can choose for it."""
     if isinstance(envs, Games) or not _can_do_without_python(envs):
         return None
-    if not isinstance(runner.selector, PolicySelector):
+    if not isinstance(runner.selector, PolicySelector) or runner.selector.runner.in_parts:
         return None
     from sounder._rollout.compiled import CompiledRollout  # Other runs need not compile its kernels.
 

@@ -30,7 +30,7 @@ def can_choose(selector: Selector) -> bool:
     """Return whether the kernel has a twin of this selector."""
     if type(selector) is RandomSelector:
         return not selector.interface.actions.continuous
-    return type(selector) is PolicySelector
+    return type(selector) is PolicySelector and not selector.runner.in_parts
 
 
 class CompiledTurns:

@@ -1,5 +1,6 @@
 """Asking a teacher, which is an agent or a function, what it would have done where the student was."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,6 +12,7 @@ import numpy as np
 from sounder._agent.agent import Agent
 from sounder._data.batch import Batch
 from sounder._data.episodes import allows, within_bounds
+from sounder._rollout import mask_trees
 from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure, text
 from sounder._specs.interface import Interface
@@ -31,11 +33,17 @@ class Expert(ABC):
     """An expert labels the student's steps with the teacher's actions."""
 
     def labels(self, batch: Batch) -> np.ndarray:
-        """Return an array like `batch.actions`, which is NaN where the teacher was not asked."""
+        """Return an array like `batch.actions`, which is NaN where the teacher was not asked.
+
+        Masks that depend on earlier parts become those that the teacher's own choices meet.
+        """
         steps, labels, layout = batch.steps, np.full_like(batch.actions, np.nan), batch.interface.actions
         legal = batch.masks[:-1] if batch.masks.size else np.ones((steps, batch.envs, layout.logits), bool)
-        self._fill(labels, batch, legal)
+        given = mask_trees.next_masks(batch) if batch.interface.next_masks else legal
+        self._fill(labels, batch, given)
         asked = ~np.isnan(labels[..., 0])
+        for t, n in np.argwhere(asked) if batch.interface.next_masks else ():
+            legal[t, n] = given[t, n].along(labels[t, n])
         if not allows(legal[asked], labels[asked], layout).all():
             raise ConfigError(
                 "The teacher chose an action that the mask forbids. Give its function a parameter `mask`."
@@ -67,7 +75,9 @@ class AgentExpert(Expert):
                 continue
             features = batch.features[t, envs]
             observations = batch.interface.observations.read(features, batch.pixels[t, envs])
-            mask = list(map(layout.unpadded, legal[t, envs], features)) if teacher._interface.masks else None
+            mask = list(legal[t, envs]) if teacher._interface.masks else None
+            if mask and not batch.interface.next_masks:
+                mask = list(map(layout.unpadded, mask, features))
             actions, after = teacher.act_batch(observations, state[envs], mask=mask, reward=rewards[envs])
             if width:
                 taken = layout.separate(batch.actions[t, envs], layout.env_actions(batch.actions[t, envs]))
@@ -120,7 +130,7 @@ class FunctionExpert(Expert):
             for t in np.flatnonzero(batch.valid[:-1, n]):
                 if batch.starts[t, n]:
                     self._script.reset()
-                rows = batch.features[t, n].copy(), batch.pixels[t, n].copy(), legal[t, n].copy()
+                rows = batch.features[t, n].copy(), batch.pixels[t, n].copy(), copy.copy(legal[t, n])
                 question = batch.interface, *rows
                 self._answers.append(_Answer(*question, self._ask(*question)))
                 labels[t, n] = self._answers[-1].action

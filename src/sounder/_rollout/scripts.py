@@ -9,6 +9,7 @@ import numpy as np
 
 from sounder._envs.source import name_of
 from sounder._specs.actions import ActionLayout
+from sounder._specs.parts import NextMask
 from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
@@ -39,15 +40,19 @@ class Script:
                 ) from None
         return twin
 
-    def ask(self, observation: Any, legal: np.ndarray) -> Any:
+    def ask(self, observation: Any, legal: np.ndarray | NextMask) -> Any:
+        if isinstance(legal, NextMask):
+            return self._function(observation, **{"mask": legal} if self._takes_mask else {})
         masked = self._always_masked or (self._takes_mask and not legal.all())
         return self._function(observation, **{"mask": legal.copy()} if masked else {})
 
     def act(
-        self, observation: Any, legal: np.ndarray, layout: ActionLayout, features: np.ndarray
+        self, observation: Any, legal: np.ndarray | NextMask, layout: ActionLayout, features: np.ndarray
     ) -> np.ndarray:
         """Return its action as a batch holds it. `legal` and `features` are the observation's rows there."""
-        action = self.ask(observation, layout.unpadded(legal, features))
+        action = self.ask(
+            observation, legal if isinstance(legal, NextMask) else layout.unpadded(legal, features)
+        )
         try:
             return layout.encode(action, features)
         except Malformed as error:

@@ -2,21 +2,24 @@
 
 import copy
 import dataclasses
-import itertools
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from sounder._agent.part_by_part import LegalAfter
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
 from sounder._data.batch import Batch, batch_fields
 from sounder._envs.base import Envs
 from sounder._kernels.sampling import GREEDY, SAMPLE, choose
+from sounder._rollout import mask_trees
 from sounder._rollout.scripts import Script
 from sounder._seeding import derive
-from sounder._specs.interface import Interface
+from sounder._specs.interface import Interface, Rollout
+from sounder._specs.parts import Chosen, NextMask
 from sounder._workers.block import Block
 from sounder.errors import ConfigError
 
@@ -59,6 +62,16 @@ class Selector(ABC):
         """Note that these environments begin an episode."""
 
 
+def _later_masks(envs: Envs, places: Sequence[int]) -> LegalAfter | None:
+    """Return what asks a column's environment for the mask of a later part, if the environments have such."""
+
+    def legal_after(rollout: Rollout, t: int, column: int, chosen: Chosen) -> np.ndarray:
+        n, seat = divmod(column, len(places))
+        return envs.legal_after(n, places[seat], rollout, t, column, chosen)
+
+    return legal_after if envs.interfaces[places[0]].next_masks else None
+
+
 class PolicySelector(Selector):
     """A network draws its actions or, with an `epsilon` of 0 or more, is epsilon-greedy."""
 
@@ -70,6 +83,7 @@ class PolicySelector(Selector):
         super().__init__(places, architecture.interface.for_acting_in(given, architecture.visible_space))
         self.runner, self.epsilon, self.feedback = runner, epsilon, architecture.feedback
         self.streams = np.array(_seeds(envs, places, envs.placement.seed), np.uint64)
+        self._legal_after = _later_masks(envs, places) if len(given.parts) > 1 else None
         self.earlier: Sequence[Runner] = ()
         """The earlier versions under self-play."""
         self.versions = np.full(len(self.streams), LATEST)
@@ -79,28 +93,39 @@ class PolicySelector(Selector):
         return Batch(self.interface, self.runner.network.blank_batch(steps, columns).block)
 
     def choose(self, batch: Batch, t: int, env_actions: np.ndarray) -> int:
-        return self.runner.act(batch, t, self.streams, self.epsilon, env_actions)
+        if self._legal_after and mask_trees.FIELD in batch.block.arrays:
+            mask_trees.fill(batch, t, self._legal_after)
+        return self.runner.act(batch, t, self.streams, self.epsilon, env_actions, self._legal_after)
 
     def resize(self, interface: Interface) -> None:
         self.interface, self.runner = interface, self.runner.resized(interface.capacities)
 
     def choose_few(self, batch: Batch, columns: np.ndarray, env_actions: np.ndarray) -> int:
-        if self.earlier:
-            played: dict[int, list[int]] = {}
-            for column, version in zip(columns.tolist(), self.versions[columns].tolist(), strict=True):
-                played.setdefault(version, []).append(column)
-            for version, own in played.items():
-                (self.runner if version == LATEST else self.earlier[version]).think(batch, np.array(own))
-        else:
-            self.runner.think(batch, columns)
-        return choose.unchecked(self.runner.choices(batch), 0, self.streams, self.epsilon, env_actions)
+        draws = self.streams, self.epsilon, env_actions
+        if self._legal_after or self.runner.in_parts:
+            played = self._by_runner(columns)
+            return max(
+                runner.act_in_parts(batch, 0, own, *draws, self._legal_after) for runner, own in played
+            )
+        for runner, own in self._by_runner(columns):
+            runner.think(batch, own)
+        return choose.unchecked(self.runner.choices(batch), 0, *draws)
+
+    def _by_runner(self, columns: np.ndarray) -> list[tuple[Runner, np.ndarray]]:
+        if not self.earlier:
+            return [(self.runner, columns)]
+        played: dict[int, list[int]] = {}
+        for column, version in zip(columns.tolist(), self.versions[columns].tolist(), strict=True):
+            played.setdefault(version, []).append(column)
+        return [(self.runner if n == LATEST else self.earlier[n], np.array(own)) for n, own in played.items()]
 
 
 class _Baseline(Selector):
     """A baseline has no network, and plays one agent, so that each column is an environment."""
 
-    def __init__(self, place: int, interface: Interface) -> None:
+    def __init__(self, envs: Envs, place: int, interface: Interface) -> None:
         super().__init__([place], interface)
+        self._legal_after = _later_masks(envs, [place])
         self.reads_features = bool(interface.actions.picks)  # They say how long its lists are.
 
     def blank_batch(self, steps: int, columns: int) -> Batch:
@@ -112,15 +137,21 @@ class _Baseline(Selector):
         layout = self.interface.actions
         masks = batch.masks[t] if self.interface.masks else np.ones((batch.envs, layout.logits), bool)
         for n in np.flatnonzero(batch.valid[t]).tolist():
-            if (action := self._action(n, masks[n], batch.features[t, n])) is None:
+            legal = masks[n]
+            if self._legal_after:
+                later = functools.cache(functools.partial(self._legal_after, batch, t, n))
+                legal = NextMask(self.interface.parts, legal, batch.features[t, n], later)
+            if (action := self._action(n, legal, batch.features[t, n])) is None:
                 return n
             batch.actions[t, n] = action
+            if self._legal_after:
+                masks[n] = legal.along(action)
         if layout.continuous:
             env_actions[:] = layout.env_actions(batch.actions[t])
         return -1
 
     @abstractmethod
-    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray | None:
+    def _action(self, n: int, legal: np.ndarray | NextMask, features: np.ndarray) -> np.ndarray | None:
         """Return an action as a batch holds it, or None if there is none to take."""
 
 
@@ -131,28 +162,26 @@ class RandomSelector(_Baseline):
     """
 
     def __init__(self, envs: Envs, place: int, interface: Interface, seed: int, modest: bool = False) -> None:
-        super().__init__(place, interface)
+        super().__init__(envs, place, interface)
         layout, seeds = interface.actions, _seeds(envs, [place], seed)
-        self.resize(interface)
         self.rngs = [np.random.default_rng(each) for each in seeds]
         self._spaces = [] if modest or not layout.continuous else [copy.deepcopy(layout.space) for _ in seeds]
         for space, each in zip(self._spaces, seeds, strict=False):
             space.seed(derive(each, "numbers"))
 
-    def resize(self, interface: Interface) -> None:
-        self.interface = interface
-        self._parts = list(itertools.pairwise([0, *interface.actions.sizes.cumsum().tolist()]))
-
-    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray | None:
-        layout, rng = self.interface.actions, self.rngs[n]
+    def _action(self, n: int, legal: np.ndarray | NextMask, features: np.ndarray) -> np.ndarray | None:
+        layout, parts, rng = self.interface.actions, self.interface.parts, self.rngs[n]
         if self._spaces:
             action = layout.encode(self._spaces[n].sample())
         else:
             action = np.zeros(layout.width)
             if layout.continuous:
-                action[len(self._parts) :] = rng.uniform(-1, 1, layout.continuous)
-        for k, (begin, end) in enumerate(self._parts):
-            if not len(options := np.flatnonzero(legal[begin:end])):
+                action[len(parts) :] = rng.uniform(-1, 1, layout.continuous)
+        for k, span in enumerate(parts.spans):
+            flags = (
+                legal.flags(*parts.chosen(action[None], k)) if isinstance(legal, NextMask) else legal[span]
+            )
+            if not len(options := np.flatnonzero(flags)):
                 return None
             action[k] = options[rng.integers(len(options))]
         return action
@@ -162,7 +191,7 @@ class FunctionSelector(_Baseline):
     """The user's function gets the environment's own observation."""
 
     def __init__(self, envs: Envs, place: int, interface: Interface, function: Callable[..., Any]) -> None:
-        super().__init__(place, interface)
+        super().__init__(envs, place, interface)
         self._envs = envs
         script = Script(function, bool(interface.masks) and not interface.masks_optional)
         first = script if envs.placement.role == "eval" else script.twin()
@@ -172,7 +201,7 @@ class FunctionSelector(_Baseline):
         for n in envs:
             self._scripts[n].reset()
 
-    def _action(self, n: int, legal: np.ndarray, features: np.ndarray) -> np.ndarray:
+    def _action(self, n: int, legal: np.ndarray | NextMask, features: np.ndarray) -> np.ndarray:
         observation = self._envs.latest_observation(n, self.places[0])
         return self._scripts[n].act(observation, legal, self.interface.actions, features)
 

@@ -20,6 +20,7 @@ from sounder._learning.learner import Learner, Shards
 from sounder._learning.multipliers import carried_over
 from sounder._learning.state import AlgorithmState
 from sounder._models.network import Network
+from sounder._rollout import mask_trees
 from sounder._rollout.mapping import ONE_AGENT, PolicyMapping
 from sounder._schemes.registry import scheme_of
 from sounder._shared_values import SharedValue
@@ -49,6 +50,7 @@ class Job:
     learning_network: Network
     mapping: PolicyMapping = ONE_AGENT
     name: str = ""
+    asks_teacher: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the user's code only if it has to run it."""
@@ -98,7 +100,9 @@ class Job:
         return range(self.indices(rank).start * self.seats, self.indices(rank).stop * self.seats)
 
     def batch_fields(self, envs: int) -> Fields:
-        return self.network.batch_fields(self.algorithm.rollout, envs, scheme_of(self.algorithm).replays)
+        steps, interface = self.algorithm.rollout, self.network.architecture.interface
+        fields = self.network.batch_fields(steps, envs, scheme_of(self.algorithm).replays)
+        return {**fields, **mask_trees.fields(interface, steps, envs)} if self.asks_teacher else fields
 
     def batch(self, block: Block) -> Batch:
         return Batch(self.network.architecture.interface, block)

@@ -15,8 +15,9 @@ from sounder._specs.columns import Column
 from sounder._specs.leaf import Leaf
 from sounder._specs.lists import Outgrown
 from sounder._specs.observations import ObservationLayout
+from sounder._specs.parts import NEXT_MASK, Parts
 
-MaskSource = Literal["info", "observation", "method"]
+MaskSource = Literal["info", "observation", "method", "next_action_mask"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Interface:
     masks: MaskSource | None = None
     masks_optional: bool = False
     """Only some steps have a mask. At the others every action is legal."""
+    next_masks: bool = field(default=False, kw_only=True)
+    """The environment's `next_action_mask` narrows each part's mask, by the parts before it."""
     images: bool = True
     """Arrays that are shaped like images are images."""
     stacks: bool = False
@@ -58,6 +61,8 @@ class Interface:
     """How many items a row has room for in each of the observation's lists. No weight depends on it."""
 
     def __post_init__(self) -> None:
+        if self.next_masks and not self.masks:
+            vars(self).update(masks=NEXT_MASK)
         if not self.masks and structure.has_kind(
             self.action_space, "Pick"
         ):  # Absent items are always masked.
@@ -89,6 +94,16 @@ class Interface:
     def actions(self) -> ActionLayout:
         lists = self.observations.lists if structure.has_kind(self.action_space, "Pick") else ()
         return ActionLayout(structure.build(self.action_space), self.action_scales, lists)
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(self.actions)
+
+    @cached_property
+    def dependent_parts(self) -> bool:
+        """Whether a network chooses each part of an action knowing the earlier ones. The continuous ones come last."""
+        actions = self.actions
+        return bool(self.next_masks or actions.picks) and len(actions.sizes) + bool(actions.continuous) > 1
 
     def resized(self, capacities: Sequence[int]) -> "Interface":
         """Return this interface with room for so many items in each list."""
@@ -155,6 +170,8 @@ class Interface:
         own, others = (_acted(side.actions.space) for side in (self, other))
         if own != others or (self.masks and list(own) != list(others)):
             return f"it acts in {self.actions.space}, but the environment takes {other.actions.space}"
+        if self.next_masks > other.next_masks or (other.next_masks and not self.masks):
+            return f"it was trained {'with' if self.next_masks else 'without'} {NEXT_MASK}, unlike this environment"
         if bool(self.masks) != bool(other.masks) and not (self.masks_optional or other.masks_optional):
             return (
                 f"it was trained {'with' if self.masks else 'without'} action masks, unlike this environment"

@@ -104,7 +104,14 @@ class _Recorder(Evaluator):
             seen = given.observation_space
         acted = runner.rollout.interface.action_space
         return Loaded(
-            whole, Interface(seen, acted, (given.masks or "info") if has_masks else None, stacks=True)
+            whole,
+            Interface(
+                seen,
+                acted,
+                (given.masks or "info") if has_masks else None,
+                next_masks=given.next_masks,
+                stacks=True,
+            ),
         )
 
     def _episodes(self, collector: Collector, max_steps: int) -> list["_Episode"]:

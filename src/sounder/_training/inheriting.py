@@ -92,6 +92,8 @@ def _inherit(
 def _other_place(saved: Interface, wanted: Interface, resumed: bool) -> str | None:
     if resumed and saved.agents != wanted.agents:
         return f"its policy is shared by {saved.agents or 'no others'}, and this one by {wanted.agents or 'no others'}"
+    if resumed and saved.next_masks != wanted.next_masks:
+        return "it has learnt without next_action_mask. Train with init= instead"
     if bool(saved.state) != bool(wanted.state):
         return f"it needs central_critic={bool(saved.state)}"
     return None if saved.state == wanted.state else "its critic sees another state"
@@ -200,7 +202,7 @@ def _needs_transfer(policy: "Policy", start: Start, interface: Interface, heads:
         return True
     if align_spaces(old, dataclasses.replace(old, interface=interface)).moved:
         return True
-    if old.heads.extra != heads.extra:
+    if old.heads.extra != heads.extra or old.interface.next_masks != interface.next_masks:
         return True
     is_valued_otherwise = old.heads.joint != heads.joint and (
         old.values_parts or (old.q_values and bool(interface.masks))

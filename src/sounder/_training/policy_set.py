@@ -45,6 +45,7 @@ class PolicySet:
                 learning_network=_for_learning(policy.network, plan),
                 mapping=plan.mapping,
                 name=spec.name,
+                asks_teacher=config.teacher is not None and plan.data is None,
             )
             metrics = PolicyMetrics(self.metrics, spec.name) if len(plan.policies) > 1 else self.metrics
             self.jobs.append(job)

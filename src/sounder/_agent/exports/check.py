@@ -122,9 +122,10 @@ def check(agent: Exportable, step: ActStep, runtime: Runtime) -> None:
             observations = structure.assemble(
                 policy.architecture.visible_space, map(inputs.get, step.observations)
             )
-            actions, state = agent.act_batch(
-                observations, state, mask=inputs.get(step.mask), reward=inputs.get(step.reward)
-            )
+            mask: Any = inputs.get(step.mask)
+            if policy.architecture.interface.next_masks:  # The one mask has every part's.
+                mask = mask, [lambda chosen: None] * count
+            actions, state = agent.act_batch(observations, state, mask=mask, reward=inputs.get(step.reward))
             wanted = [structure.at(actions, path) for path, _ in structure.leaves(layout.space)]
             wanted.append(state[:, step.state_columns])
             found, rows = runtime.run(inputs), _decided(agent._batch, layout)

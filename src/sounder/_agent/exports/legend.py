@@ -9,10 +9,16 @@ import numpy as np
 from sounder._specs import columns
 from sounder._specs.interface import Interface
 
+_IN_TURN = (
+    "The mask has each discrete part's flags in turn, and no part depends on the flags of a later one.",
+    "So call once for each part, with the same state: begin with ones, and before each call fill in",
+    "what next_action_mask gives for the parts that are known. The last call gives the action and the state.",
+)
+
 
 def legend(interface: Interface) -> tuple[str, ...]:
-    """Return a line for each column, if the agent learnt from a table. Each is safe in a comment of any language."""
-    lines = []
+    """Return lines on a table's columns and on `next_action_mask`, if it has them. Each is safe in any comment."""
+    lines = list(_IN_TURN) if interface.next_masks and len(interface.parts) > 1 else []
     for role, space in (("observation", interface.observations.space), ("action", interface.actions.space)):
         for path, leaf, own in columns.places(space, named) if (named := interface.columns.get(role)) else ():
             part, first = role + "".join(f"[{_quoted(key)}]" for key in path), 0

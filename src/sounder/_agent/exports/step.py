@@ -23,6 +23,7 @@ from sounder._compiler.order import reachable
 from sounder._compiler.tensor import Tensor
 from sounder._compiler.values import Value
 from sounder._kernels.sampling import INSIDE
+from sounder._models import dependence
 from sounder._specs import feedback, structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.encodings import Conversion, OneHot, scaled, shifted
@@ -231,13 +232,19 @@ def _memory(state: Value, spans: list[tuple[int, int]], width: int) -> Value:
 
 def _best(policy: Policy, outputs: Value, legal: Value) -> Tensor:
     """Return the best action, as a batch holds one."""
-    layout, choices, offset = policy.architecture.interface.actions, [], 0
+    layout, choices, offset = policy.architecture.interface.actions, list[Value](), 0
     outputs = for_each_step(outputs)
-    for size, run in itertools.groupby(layout.sizes.tolist()):
-        logits = columns(outputs, offset, size * len(list(run)))
-        allowed = columns(legal, offset, logits.width) if legal.width else None
-        choices.append(_first_largest(logits, allowed, size))
-        offset += logits.width
+    if (interface := policy.architecture.interface).dependent_parts:
+        masks = dependence.by_part(interface, legal)
+        outputs, choices = dependence.unrolled(
+            interface, outputs, lambda k, x: _first_largest(x, masks[k], x.width)
+        )
+    else:
+        for size, run in itertools.groupby(layout.sizes.tolist()):
+            logits = columns(outputs, offset, size * len(list(run)))
+            allowed = columns(legal, offset, logits.width) if legal.width else None
+            choices.append(_first_largest(logits, allowed, size))
+            offset += logits.width
     means = columns(outputs, layout.logits, layout.continuous)
     if means.width and policy.architecture.distribution != "gaussian":
         means = clamp(tanh(means), -INSIDE, INSIDE)

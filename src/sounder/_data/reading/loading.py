@@ -67,6 +67,7 @@ def in_spaces(loaded: Loaded, observation_space: Any, action_space: Any) -> Inte
         own.observations.space if observation_space is None else observation_space,
         own.actions.space if action_space is None else action_space,
         {own.masks: True} if own.masks else {},
+        own.next_masks,
     )
     return dataclasses.replace(given, columns=own.columns)
 

@@ -8,6 +8,7 @@ from sounder._compiled_env import root_of
 from sounder._envs import dialects
 from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.compiled.state import NO_LIMIT
+from sounder._specs.parts import NEXT_MASK
 
 _HARMLESS = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
 """What `gymnasium.make` adds."""
@@ -26,6 +27,8 @@ def limit_of(env: Any) -> int:
     for name, instead in _INSTEAD.items():
         if name in vars(bare) or getattr(type(bare), name, None) is not getattr(root, name, None):
             raise Uncompilable(f"it has its own `{name}`, which compiled code does not call. Use `{instead}`")
+    if hasattr(bare, NEXT_MASK):
+        raise Uncompilable(f"it has `{NEXT_MASK}`, which compiled code does not call")
     for name in ("__setattr__", "__getattribute__"):
         if getattr(type(bare), name) is not getattr(root, name):
             raise Uncompilable(f"it has its own `{name}`, which compiled code does not call. Use a method")

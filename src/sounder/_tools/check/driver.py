@@ -70,6 +70,7 @@ def _examine(source: Source, duration: str | None, seconds: float, seed: int, re
     )
     report.action_space = _summary([each.actions.space for each in subject.interfaces], seen.is_game)
     report.masks = interface.masks
+    report.parts = interface.parts.order() if interface.dependent_parts else None
     if seen.is_game:
         report.agents = [str(name) for name in seen.agents]
     if seen.compiled or seen.refusal:

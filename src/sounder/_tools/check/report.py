@@ -19,6 +19,8 @@ class CheckReport:
     observation_space: str | None = None
     action_space: str | None = None
     masks: str | None = None
+    parts: str | None = field(default=None, kw_only=True)
+    """The order in which the parts of an action are chosen, if each depends on the earlier ones."""
     durations: str | None = None
     compiled: bool | None = None
     agents: list[str] | None = None
@@ -56,6 +58,7 @@ class CheckReport:
             "actions": self.action_space and textwrap.shorten(self.action_space, 200),
             "masks": self.masks and f"from the {self.masks}",
             "durations": self.durations,
+            "order of parts": self.parts,
             "random policy": score,
             "speed": self.steps_per_second
             and f"{self.steps_per_second:,.0f} steps a second on one core{as_python}",

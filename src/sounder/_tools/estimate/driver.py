@@ -79,6 +79,11 @@ def estimate(
     rng = np.random.default_rng(schema.read("seed", schema.integer(0), seed or 0))
     if (data := as_dataset(data)).rewards is None:
         raise ConfigError("The log has no rewards. Name their column with Dataset(..., rewards=...).")
+    if data._interface.next_masks or (isinstance(agent, Agent) and agent._interface.next_masks):
+        raise ConfigError(
+            "A log has what next_action_mask allowed only after the choices that it made, so it cannot show what "
+            "another player would do. Use evaluate."
+        )
     horizon = horizon_of(data, gamma, max_steps)
     if horizon.longest > _SLOW_BEYOND:
         advice = "max_steps= or gamma= would be quicker"

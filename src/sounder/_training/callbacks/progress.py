@@ -116,5 +116,7 @@ def _reading(interface: Interface) -> Iterator[str]:
         yield f"{each.name} is a {'graph' if each.is_graph else 'list'} of any size"
     if interface.masks and not (interface.actions.picks and interface.masks_optional):
         yield f"action masks come from the environment's {interface.masks}"
+    if interface.dependent_parts:
+        yield f"each part of an action is chosen knowing the earlier ones: {interface.parts.order()}"
     if interface.state:
         yield f"critics also see the game's {interface.central_key}"
