@@ -27,6 +27,7 @@ from benchmarks.games import learning as games
 from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
+from benchmarks.lists import learning as lists
 from benchmarks.loops import cases as loop_cases
 from benchmarks.own import cases as own_cases
 from benchmarks.replay import cases as replay_cases
@@ -64,6 +65,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "fine_tuning": offline.fine_tuning_table,
     "limits": speed_limits.table,
     "limits_rate": speed_limits.rates,
+    "lists": lists.table,
     "games": games.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,

@@ -11,13 +11,15 @@ from toy_training import batches_of, pinned
 
 import sounder
 from sounder import ConfigError
-from sounder.tasks import TSP, BlackBox, ConnectFour, GridWorld, Inventory
+from sounder.tasks import TSP, BlackBox, ConnectFour, GridWorld, Inventory, JobShop, Salesman
 
 RECTANGLE = [(0, 0), (0.75, 0), (0.75, 1), (0, 1)]  # Its diagonals are 1.25.
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*(infinity|symmetric and normalized)")
-@pytest.mark.parametrize("name", sorted({*sounder.tasks.__all__} - {"ConnectFour", "LeducPoker"}))
+@pytest.mark.filterwarnings("error", "ignore:.*(infinity|symmetric and normalized|out of date)")
+@pytest.mark.parametrize(
+    "name", sorted({*sounder.tasks.__all__} - {"ConnectFour", "LeducPoker", "JobShop", "Salesman"})
+)
 def test_gymnasium_accepts_it_and_each_episode_is_new(name):
     env = gym.make(f"sounder/{name}-v0").unwrapped
     check_env(env)
@@ -179,3 +181,64 @@ def test_connect_four_is_pettingzoos_move_for_move():
         assert all(theirs.terminations.values())
         outcomes.add(position.rewards[0])
     assert outcomes == {-1, 0, 1}
+
+
+def test_the_salesman_sees_the_open_cities_while_facing_home():
+    env = gym.make("sounder/TSP-v1", points=RECTANGLE)
+    start, _ = env.reset(seed=0)
+    np.testing.assert_array_equal(
+        start["cities"], [[0.75, 0, 0.75, 0.75], [0.75, 1, 1.25, 1.25], [0, 1, 1, 1]]
+    )
+    steps = [env.step(row) for row in (0, 1, 0)]
+    np.testing.assert_array_equal(steps[0][0]["cities"], [[0, -1, 1, 1.25], [0.75, -1, 1.25, 1]])
+    assert [step[0]["home"].item() for step in steps] == [0.75, 1, 1.25]
+    assert [step[1:3] for step in steps] == [(-0.75, False), (-1.25, False), (-0.75 - 1.25, True)]
+    assert all(step[0] in env.observation_space for step in steps)
+    assert (steps[-1][0]["cities"].shape, env.unwrapped.tour.tolist()) == ((0, 4), [0, 1, 3, 2])
+
+
+def makespan_by_the_clock(routes, durations):
+    """At each tick, each free machine takes the waiting job with the most work left, or the first of those."""
+    left = [list(zip(route, times, strict=True)) for route, times in zip(routes, durations, strict=True)]
+    job_free, machine_free = [0] * len(left), [0] * len(routes[0])
+    for tick in itertools.takewhile(lambda _: any(left), itertools.count()):
+        for job in sorted(range(len(left)), key=lambda job: -sum(time for _, time in left[job])):
+            if left[job] and max(job_free[job], machine_free[left[job][0][0]]) <= tick:
+                machine, time = left[job].pop(0)
+                job_free[job] = machine_free[machine] = tick + time
+    return max(job_free)
+
+
+@pytest.mark.parametrize(("jobs", "machines"), [((2, 9), 4), (1, 3), (5, 1), (range(12, 13), 10)])
+def test_the_shops_makespan_is_that_of_a_plain_scheduler(jobs, machines):
+    env = gym.make("sounder/JobShop-v0", jobs=jobs, machines=machines).unwrapped
+    for seed in range(5):
+        (observation, info), total, done = env.reset(seed=seed), 0, False
+        routes, durations = env.routes[: env.count], env.durations[: env.count]
+        assert (np.sort(routes) == np.arange(machines)).all()
+        while not done:
+            row = np.where(info["action_mask"], observation["jobs"][:, 2], -1).argmax()
+            observation, reward, done, _, info = env.step(row)
+            total += reward
+            assert observation in env.observation_space
+        loads = np.bincount(routes.ravel(), durations.ravel())
+        assert info["makespan"] == makespan_by_the_clock(routes.tolist(), durations.tolist())
+        assert max(loads.max(), durations.sum(1).max()) == info["bound"] <= info["makespan"]
+        assert total == pytest.approx(1 - info["makespan"] / info["bound"])
+
+
+def test_bad_input_to_the_tasks_with_lists_is_named():
+    for mistake, message in [
+        (lambda: Salesman(cities=1), "cities must be a whole number of at least 2"),
+        (lambda: Salesman(points=[(0, 0), (2, 0)]), "pairs of coordinates from 0 to 1"),
+        (lambda: Salesman(5, RECTANGLE), "there are 4 points"),
+        (lambda: JobShop(jobs=(9, 6)), "the fewest and the most"),
+        (lambda: JobShop(machines=0), "machines must be"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            mistake()
+    for env in (Salesman(cities=4), JobShop(jobs=3)):
+        env.reset(seed=0)
+        for action in (-1, 3):
+            with pytest.raises(ValueError, match=r"not the row|not waiting"):
+                env.step(action)

@@ -6,7 +6,7 @@ import enum
 import gymnasium
 import numba
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 
 import sounder
 
@@ -197,3 +197,45 @@ class Faulty(sounder.CompiledEnv):
 
     def legal(self, out):
         out[0] = out[1] = not self.is_due(Fault.MASK)
+
+
+class Queues(sounder.CompiledEnv):
+    """Two lists of chance lengths, one of records and not stacked, beside a fixed part."""
+
+    observation_space = Dict(
+        clock=Box(0, 99, ()),
+        jobs=Sequence(Dict(due=Box(0, 1, (2,), np.float64), kind=Discrete(3, start=-1))),
+        tools=Sequence(Discrete(2), stack=True),
+    )
+    action_space = sounder.Pick("jobs")
+    max_steps = 5
+
+    room: int = 6
+    most: int = 6
+    jobs: int
+    clock: int
+    luck: float
+
+    @property
+    def max_items(self):
+        return {"jobs": self.room, "tools": 2}
+
+    def start(self, rng):
+        self.jobs, self.clock, self.luck = 1, 0, 0.5
+
+    def advance(self, action, rng):
+        self.jobs, self.luck = rng.integers(self.most + 1), rng.random()
+        self.clock += 1
+        return action, False
+
+    def observe(self, out):
+        out["clock"] = self.clock
+        out["tools"].rows(self.jobs % 3)[:] = 1
+        jobs = out["jobs"].rows(self.jobs)
+        jobs["due"] = self.luck
+        for n in range(len(jobs["kind"])):
+            jobs["due"][n, 1], jobs["kind"][n] = n / 8, n % 3 - 1
+
+    def legal(self, out):
+        for n in range(len(out)):
+            out[n] = self.clock < 5 and n % 2 == 0

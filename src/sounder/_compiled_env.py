@@ -12,11 +12,19 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from sounder._compiled_observations import (
+    ARRAYS,
+    capacities_of,
+    count_in,
+    for_observe,
+    observation_in,
+    out_dtype,
+    picked_path,
+)
 from sounder._config import schema
 from sounder._shared_values import SharedValue
+from sounder._specs.pick import Pick
 from sounder.errors import ConfigError, _unknown
-
-_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 OVER, EVERYONE = -1, -2
 """Whose turn it is after termination, and in a game whose players all move at once."""
@@ -139,17 +147,21 @@ class Compilable:
     def _read_spaces(self) -> None:
         """Actions are given in 64 bits, in which Python and compiled code do the same arithmetic."""
         name, space = type(self).__name__, self.action_space
-        if not isinstance(space, _ARRAYS):
+        if not isinstance(space, ARRAYS | Pick):
             raise ConfigError(
-                f"The action space of {name} must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. "
+                f"The action space of {name} must be a Box, Discrete, MultiDiscrete, MultiBinary or Pick, not {space}. "
                 "Put the parts side by side in one."
             )
         wide = np.float64 if np.issubdtype(space.dtype, np.floating) else np.int64
-        self._action_dtype: Any = None if isinstance(space, spaces.Discrete) else wide
+        self._action_dtype: Any = None if isinstance(space, spaces.Discrete | Pick) else wide
         self._action_shape: tuple[int, ...] = space.shape or (1,)
-        self._out = _out_dtype(self.observation_space)
-        self._options = 0
-        if type(self).legal is not root_of(type(self)).legal:
+        self._list_capacities = capacities_of(name, self.observation_space, getattr(self, "max_items", None))
+        self._out = out_dtype(self.observation_space, self._list_capacities)
+        self._options, self._has_legal = 0, type(self).legal is not root_of(type(self)).legal
+        self._picked_list = picked_path(space, self._list_capacities) if isinstance(space, Pick) else None
+        if self._picked_list is not None:
+            self._options = self._list_capacities[self._picked_list]
+        elif self._has_legal:
             if isinstance(space, spaces.Box):
                 raise ConfigError(f"{name}.legal masks discrete actions, but the action space is {space}.")
             self._options = spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
@@ -158,12 +170,19 @@ class Compilable:
 
     def _observation(self, *player: int) -> Any:
         out = np.zeros((), self._out)
-        _require_filled("observe", self.observe(*player, out), out)
+        given = for_observe(out)
+        _require_filled("observe", self.observe(*player, given), given)
+        if self._picked_list is not None:
+            self._items_to_pick = count_in(out, self._picked_list)
         return observation_in(out, self.observation_space)
 
+    def _all_flags(self) -> np.ndarray:
+        """Return a mask that allows everything. That of a `Pick` is for the list in the last observation."""
+        return np.ones(self._options if self._picked_list is None else self._items_to_pick, bool)
+
     def _flags_of_legal(self, *player: int) -> np.ndarray:
-        out = np.ones(self._options, bool)
-        if self._options:
+        out = self._all_flags()
+        if self._has_legal and len(out):
             _require_filled("legal", self.legal(*player, out), out)
         return out
 
@@ -235,31 +254,6 @@ def _array_like(name: str, default: np.ndarray, value: Any) -> np.ndarray:
     )
 
 
-def _out_dtype(space: Any) -> np.dtype:
-    """Of what `observe` fills: an array of at least one axis, or a record of those for a `Dict`."""
-    if isinstance(space, _ARRAYS):
-        return np.dtype((space.dtype, space.shape or (1,)))
-    if isinstance(space, spaces.Dict) and all(
-        isinstance(key, str) and isinstance(part, _ARRAYS) for key, part in space.items()
-    ):
-        return np.dtype([(key, _out_dtype(part)) for key, part in space.items()], align=True)
-    raise ConfigError(
-        "A compiled observation space must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
-        f"of those with text for keys, not {space}."
-    )
-
-
-def observation_in(out: np.ndarray, space: Any) -> Any:
-    """Return the observation that `observe` has written into an array or a record."""
-    if out.dtype.names:
-        return {key: _member(space[key], out[key].copy()) for key in out.dtype.names}
-    return _member(space, out)
-
-
-def _member(space: Any, out: np.ndarray) -> Any:
-    return out if space.shape else out[0] if isinstance(space, spaces.Discrete) else out.reshape(())
-
-
 def _require_filled(method: str, returned: Any, out: np.ndarray) -> None:
     if returned is not None and returned is not out:
         raise TypeError(f"{method} must write into its argument, as in `out[:] = ...`, and return nothing.")
@@ -283,7 +277,8 @@ class CompiledEnv(Compilable, gymnasium.Env[Any, Any]):
     """An environment that `train` and `evaluate` compile, and that is an ordinary one everywhere else.
 
     Set the two spaces, annotate the fields that hold the state, and write `start`, `advance` and `observe`.
-    Any field can be given as a keyword argument. docs/compiled-environments.md has the rest.
+    Any field can be given as a keyword argument. With lists, set `max_items`.
+    docs/compiled-environments.md has the rest.
     """
 
     _FILLED: ClassVar[dict[str, int]] = {"observe": 1, "legal": 1}
@@ -297,7 +292,7 @@ class CompiledEnv(Compilable, gymnasium.Env[Any, Any]):
         raise NotImplementedError(f"{type(self).__name__} needs a method advance(self, action, rng).")
 
     def observe(self, out: Any) -> None:
-        """Write the observation into `out`, which starts as zeros."""
+        """Write the observation into `out`, which starts as zeros. For a list, fill its `rows(count)`."""
         raise NotImplementedError(f"{type(self).__name__} needs a method observe(self, out).")
 
     def legal(self, out: np.ndarray) -> None:
@@ -337,8 +332,8 @@ class CompiledEnv(Compilable, gymnasium.Env[Any, Any]):
 
     def _info(self, terminated: bool, ended: bool) -> dict[str, Any]:
         info = self._logged_fields() if ended else {}
-        if self._options:
-            info["action_mask"] = (np.ones(self._options) if terminated else self._flags_of_legal()).astype(
+        if self._has_legal:
+            info["action_mask"] = (self._all_flags() if terminated else self._flags_of_legal()).astype(
                 np.int8
             )
         return info

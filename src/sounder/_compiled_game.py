@@ -7,7 +7,7 @@ import numpy as np
 
 from sounder._compiled_env import EVERYONE, OVER, Compilable, Position, is_of_kind
 from sounder._specs.actions import ActionLayout
-from sounder._specs.structure import Malformed
+from sounder._specs.structure import Malformed, is_collection, leaves
 from sounder.errors import ConfigError, _import_extra
 
 
@@ -95,6 +95,11 @@ class CompiledGame(Compilable):
         return AtOnce(self) if self._simultaneous else InTurns(self)
 
     def _read_spaces(self) -> None:
+        if any(is_collection(part) for _, part in leaves(self.observation_space)):
+            raise ConfigError(
+                f"{type(self).__name__} observes a list or a graph, which a CompiledGame cannot. Pad it to a Box, or "
+                "write the game for PettingZoo."
+            )
         super()._read_spaces()
         self._player_count, self._simultaneous = (
             len(self.possible_agents),

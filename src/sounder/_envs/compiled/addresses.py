@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
+from sounder._compiled_observations import ROWS, is_list, place_of
 from sounder._envs.compiled.numba_internals import array_at
 
 _T = TypeVar("_T", bound=type)
@@ -33,13 +34,44 @@ class _RecordType(Address):
         super().__init__(f"out{dtype}")
 
 
-def _emit_view(context: Any, builder: Any, dtype: np.dtype, address: Any) -> Any:
+@addressed
+class _ListType(Address):
+    """A list in an observation. Its first word is its count."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.rows, self.offset = place_of(dtype, (ROWS,))
+        super().__init__(f"list{dtype}")
+
+
+@addressed
+class _RowsType(Address):
+    """A list whose items are records, after `rows`. Each part is as long as its count."""
+
+    def __init__(self, owner: _ListType) -> None:
+        fields: Any = owner.rows.fields
+        self.parts = {key: (part, owner.offset + at) for key, (part, at) in fields.items()}
+        super().__init__(f"rows of {owner.name}")
+
+
+def _emit_view(context: Any, builder: Any, dtype: np.dtype, address: Any, count: Any = None) -> Any:
+    """An array has only its first `count` rows, if that is given."""
+    if dtype.names:
+        return builder.inttoptr(address, _WORDS)
     shape = [address.type(length) for length in dtype.shape]
-    return array_at(context, builder, _kind_of(dtype), address, shape)
+    return array_at(
+        context, builder, _kind_of(dtype), address, shape if count is None else [count, *shape[1:]]
+    )
+
+
+def _emit_offset(builder: Any, words: Any, offset: int) -> Any:
+    start = builder.ptrtoint(words, _WORDS.pointee)
+    return builder.add(start, start.type(offset))
 
 
 def _kind_of(dtype: np.dtype) -> Any:
-    return _RecordType(dtype) if dtype.names else types.Array(numba.from_dtype(dtype.base), dtype.ndim, "C")
+    if dtype.names:
+        return _ListType(dtype) if is_list(dtype) else _RecordType(dtype)
+    return types.Array(numba.from_dtype(dtype.base), dtype.ndim, "C")
 
 
 def viewer(seen: np.dtype | Address) -> Any:
@@ -63,14 +95,14 @@ def _part(typing: Any, record: Any, key: Any) -> Any:
     dtype, offset = record.parts[key.literal_value]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.ptrtoint(arguments[0], _WORDS.pointee)
-        return _emit_view(context, builder, dtype, builder.add(start, start.type(offset)))
+        count = builder.load(arguments[0]) if isinstance(record, _RowsType) else None
+        return _emit_view(context, builder, dtype, _emit_offset(builder, arguments[0], offset), count)
 
     return _kind_of(dtype)(record, key), generate
 
 
 def _has(record: Any, key: Any) -> bool:
-    return isinstance(record, _RecordType) and getattr(key, "literal_value", None) in record.parts
+    return isinstance(record, _RecordType | _RowsType) and getattr(key, "literal_value", None) in record.parts
 
 
 @extending.overload(operator.getitem, prefer_literal=True, strict=False)
@@ -84,3 +116,27 @@ def _set_part(record: Any, key: Any, value: Any) -> Any:
         _part(record, key)[:] = value
 
     return fill if _has(record, key) else None
+
+
+@extending.intrinsic
+def _counted(typing: Any, owner: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words, length = arguments
+        builder.store(length, words)
+        if owner.rows.names:
+            return words
+        return _emit_view(context, builder, owner.rows, _emit_offset(builder, words, owner.offset), length)
+
+    return (_RowsType(owner) if owner.rows.names else _kind_of(owner.rows))(owner, types.int64), generate
+
+
+@extending.overload_method(_ListType, "rows", strict=False)
+def _rows(owner: Any, count: Any) -> Any:
+    capacity = (owner.rows[0] if owner.rows.names else owner.rows).shape[0]
+
+    def rows(owner: Any, count: int) -> Any:
+        if not 0 <= count <= capacity:
+            raise ValueError("a list has more items than max_items")
+        return _counted(owner, count)
+
+    return rows if isinstance(count, types.Integer) else None

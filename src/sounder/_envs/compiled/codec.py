@@ -1,6 +1,7 @@
 """How an agent reads observations and gives actions, in kernels. It is the twin of the encodings in `_specs`."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,14 +9,16 @@ import numpy as np
 from gymnasium import spaces
 from numba import float64, int64
 
+from sounder._compiled_observations import COUNT, ROWS, place_of
 from sounder._envs.compiled import calls
 from sounder._envs.compiled.calls import enter
 from sounder._envs.compiled.machine_code import Form
 from sounder._kernels.jit import DOUBLES, INDEX_ROWS, INDICES, inlined, inner, record_type
-from sounder._kernels.views import address, bytes_at, doubles_at, floats_at
+from sounder._kernels.views import address, bytes_at, doubles_at, floats_at, integers_at
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface
 from sounder._specs.leaf import Leaf
+from sounder._specs.lists import ItemList, Outgrown
 from sounder._specs.structure import Malformed
 
 SOURCES = [*calls.SOURCES, Path(__file__)]
@@ -24,14 +27,19 @@ IN_FEATURES, IN_PIXELS, BY_ELEMENT = range(3)
 """Where `observe` writes: straight into one of the rollout's rows, or into `out`, from which `elements` are taken."""
 UNSIGNED, SIGNED, FLOATING = range(3)
 _KINDS = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOATING}
+_COLUMNS = 11
+"""Those of `Codec.elements`, and one for the shift."""
 
 
 class Codec(NamedTuple):
     """`out` and `action` are room for one observation and one action, so a codec serves one thread.
 
     `elements` has rows of a number's offset in `out`, its kind and size, whether it is a pixel, its column, and its
-    options if it is one-hot; its `shift` is subtracted first. `bounds` has rows of centre, half range, low and high.
-    The first two scale a continuous action if it is `exact`; it is rounded if it is `whole`.
+    options if it is one-hot; its `shift` is subtracted first. For a number in a list's first item there follow the
+    offset of the count, the bytes and the columns from one item to the next, and the capacity; otherwise zeros.
+    `masked` is the number of flags that an entry writes, and `picked` the column that counts a `Pick`'s list, or -1.
+    `bounds` has rows of centre, half range, low and high. The first two scale a continuous action if it is `exact`; it
+    is rounded if it is `whole`.
     """
 
     target: int
@@ -39,6 +47,7 @@ class Codec(NamedTuple):
     elements: np.ndarray
     shifts: np.ndarray
     masked: int
+    picked: int
     action: np.ndarray
     firsts: np.ndarray
     sizes: np.ndarray
@@ -53,6 +62,7 @@ CODEC = record_type(
     INDICES,
     INDEX_ROWS,
     DOUBLES,
+    int64,
     int64,
     INDICES,
     INDICES,
@@ -73,21 +83,34 @@ def _number_at(at: int, kind: int, size: int) -> float:
     return float(bits << spare >> spare) if kind == SIGNED else float(np.uint64(bits))
 
 
+@inlined
+def _store(features: np.ndarray, row: int, column: int, options: int, number: float) -> None:
+    if not options:
+        features[row, column] = number
+    elif 0 <= number < options:
+        for option in range(options):
+            features[row, column + option] = option == int(number)
+    else:
+        raise Malformed
+
+
 @inner
 def take_elements(codec: Codec, out: int, features: np.ndarray, pixels: np.ndarray, row: int) -> None:
     """Write into a row the observation that is at the address `out`."""
     for n in range(len(codec.elements)):
-        offset, kind, size, is_pixel, column, options = codec.elements[n]
-        number = _number_at(out + offset, kind, size) - codec.shifts[n]
-        if is_pixel:
-            pixels[row, column] = number
-        elif not options:
-            features[row, column] = number
-        elif 0 <= number < options:
-            for option in range(options):
-                features[row, column + option] = option == int(number)
+        offset, kind, size, is_pixel, column, options, counter, stride, width, capacity = codec.elements[n]
+        if capacity:
+            count = integers_at(out + counter, 1)[0]
+            for item in range(count):
+                number = _number_at(out + offset + item * stride, kind, size) - codec.shifts[n]
+                _store(features, row, column + item * width, options, number)
+            for item in range(count, capacity):
+                for option in range(max(options, 1)):
+                    features[row, column + item * width + option] = 0
+        elif is_pixel:
+            pixels[row, column] = _number_at(out + offset, kind, size) - codec.shifts[n]
         else:
-            raise Malformed
+            _store(features, row, column, options, _number_at(out + offset, kind, size) - codec.shifts[n])
 
 
 @inner
@@ -103,6 +126,14 @@ def settle_mask(sizes: np.ndarray, masks: np.ndarray, row: int, ended: bool) -> 
             masks[row, option] |= ended and not allowed
         masks[row, begin] |= idle and allowed
         begin += size
+
+
+@inlined
+def clear_absent(codec: Codec, features: np.ndarray, masks: np.ndarray, row: int) -> None:
+    """Rule out a `Pick` beyond the end of its list. An empty list keeps its first option."""
+    if codec.picked >= 0:
+        for option in range(max(1, int(features[row, codec.picked])), masks.shape[1]):
+            masks[row, option] = False
 
 
 @inlined
@@ -128,8 +159,10 @@ def show(
     turn = enter(entry, calls, state, player, address(codec.action), rewards, out, mask)
     if codec.target == BY_ELEMENT:
         take_elements(codec, out, features, pixels, row)
-    for option in range(0 if codec.masked else masks.shape[1]):
-        masks[row, option] = True
+    for option in range(
+        codec.masked, masks.shape[1]
+    ):  # The agent may have more room for a list than the class.
+        masks[row, option] = not codec.masked
     return turn
 
 
@@ -149,7 +182,12 @@ def decode(codec: Codec, actions: np.ndarray, row: int, env_actions: np.ndarray,
 
 
 def codec_of(form: Form, interface: Interface) -> Codec:
-    """Return the codec by which an agent of this interface plays a class of that form."""
+    """Return the codec by which an agent of this interface plays a class of that form.
+
+    It raises `Outgrown` if the agent has less room for a list than the class.
+    """
+    lists, picks = interface.observations.lists, interface.actions.picks
+    listed = [each for collection in interface.observations.collections for each in collection.lists]
     leaves, target = interface.observations.own, BY_ELEMENT
     if len(leaves) == 1 and not (form.out.names or leaves[0].one_hot or leaves[0].order):
         if leaves[0].in_pixels and form.out.base == np.uint8:
@@ -159,16 +197,19 @@ def codec_of(form: Form, interface: Interface) -> Codec:
     return Codec(
         target=target,
         out=np.zeros(form.out.itemsize // 8 + 1, np.int64),
-        **elements_of(form.out, [(leaf, 0) for leaf in leaves]),
-        masked=int(form.options > 0),
+        **elements_of(form.out, [(leaf, 0) for leaf in leaves], listed),
+        masked=form.options,
+        picked=lists[picks[0]].count if picks else -1,
         **_acting(interface.actions),
     )
 
 
-def elements_of(out: np.dtype, leaves: Sequence[tuple[Leaf, int]]) -> dict[str, Any]:
+def elements_of(
+    out: np.dtype, leaves: Sequence[tuple[Leaf, int]], lists: Sequence[ItemList] = ()
+) -> dict[str, Any]:
     """Return a codec's `elements` and `shifts`. Each leaf comes with its observation's place among several."""
     parts: Any = out.fields
-    tables = [np.zeros((0, 7))]
+    tables = [np.zeros((0, _COLUMNS)), *(table for each in lists for table in _list_elements(each, out))]
     for leaf, place in leaves:
         dtype, offset = parts[leaf.path[-1]] if parts else (out, 0)
         tables.append(_elements(leaf, dtype, place * out.itemsize + offset))
@@ -176,7 +217,22 @@ def elements_of(out: np.dtype, leaves: Sequence[tuple[Leaf, int]]) -> dict[str, 
     return {"elements": table[:, :-1].astype(np.int64, order="C"), "shifts": table[:, -1].copy()}
 
 
-def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
+def _list_elements(items: ItemList, out: np.dtype) -> Iterator[np.ndarray]:
+    """Yield the rows of `Codec.elements` for a list's count, and for each leaf of its first item."""
+    counter = place_of(out, (*items.path, COUNT))[1]
+    yield np.array([[counter, SIGNED, 8, False, items.count, *[0] * (_COLUMNS - 5)]])
+    for leaf in items.leaves:
+        rows, offset = place_of(out, (*items.path, ROWS, *leaf.path))
+        if rows.shape[0] > items.capacity:
+            raise Outgrown(items.key, rows.shape[0])
+        item = np.dtype((rows.base, rows.shape[1:] or (1,)))
+        first = dataclasses.replace(leaf, start=items.start + leaf.start)
+        yield _elements(first, item, offset, (counter, item.itemsize, items.width, items.capacity))
+
+
+def _elements(
+    leaf: Leaf, dtype: np.dtype, offset: int, in_list: tuple[int, ...] = (0, 0, 0, 0)
+) -> np.ndarray:
     """Return rows of `Codec.elements`, each with its shift."""
     size, places = dtype.base.itemsize, np.arange(dtype.itemsize // dtype.base.itemsize)
     columns, options = places, np.zeros_like(places)
@@ -187,7 +243,7 @@ def _elements(leaf: Leaf, dtype: np.dtype, offset: int) -> np.ndarray:
     elif leaf.order:
         places = places.reshape(dtype.shape).transpose(leaf.order).ravel()
     parts = offset + size * places, _KINDS[dtype.base.kind], size, leaf.in_pixels, leaf.start + columns
-    return np.stack(np.broadcast_arrays(*parts, options, shifts), axis=1)
+    return np.stack(np.broadcast_arrays(*parts, options, *in_list, shifts), axis=1)
 
 
 def _acting(layout: ActionLayout) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numba import extending, types
 
 from sounder._compiled_env import EVERYONE, OVER, Compilable, CompiledEnv
+from sounder._compiled_observations import place_of
 from sounder._envs.compiled.addresses import viewer
 from sounder._envs.compiled.calls import ADVANCE, MOVER, REDRAW, SHOW, START
 from sounder._envs.compiled.reach import Reach
@@ -28,6 +29,8 @@ def entry_of(key: str, env: Compilable, reach: Reach, fields: Mapping[str, Field
     """Return the function of the signature `calls.ENTRY`. Numba drops the branches that are for other classes."""
     self_at, out_at, size = viewer(self_type(key, reach, fields)), viewer(env._out), env._out.itemsize
     options, one_choice = env._options, env._action_dtype is None
+    picks, has_legal = env._picked_list is not None, env._has_legal
+    count_offset = place_of(env._out, env._picked_list or ())[1]
     mask_at = viewer(np.dtype((bool, (max(options, 1),))))
     numbers_at = viewer(np.dtype((env._action_dtype or np.int64, env._action_shape)))
     players, is_alone, takes_turns = env._player_count, isinstance(env, CompiledEnv), not env._simultaneous
@@ -75,7 +78,14 @@ def entry_of(key: str, env: Compilable, reach: Reach, fields: Mapping[str, Field
                     bytes_at(own, size)[n] = 0
                 for n in range(options):
                     flags[n] = True
-                if is_alone:
+                if picks:
+                    self.observe(out_at(own))
+                    count = integers_at(own + count_offset, 1)[0]
+                    for n in range(max(count, 1), options):
+                        flags[n] = False
+                    if has_legal and count and turn != OVER:
+                        self.legal(flags[:count])
+                elif is_alone:
                     self.observe(out_at(own))
                     if options and turn != OVER:
                         self.legal(flags)

@@ -17,6 +17,7 @@ from sounder._envs.compiled.journal import EPISODES, STEPS
 from sounder._envs.compiled.state import NUMBERS, OUTCOME
 from sounder._envs.compiled.stepping import Steps, VectorEnvState
 from sounder._envs.compiled.vector_state import steps_of, vector_state_of
+from sounder._envs.compiled.wrapping import limit_of
 from sounder._envs.env_list import EnvList
 from sounder._specs.interface import Rollout
 from sounder._specs.structure import Malformed
@@ -27,6 +28,10 @@ class CompiledEnvs(CompiledInstances, EnvList):
     """A list of `CompiledEnv`s, which kernels step straight into a rollout."""
 
     def __init__(self, opened: EnvList) -> None:
+        first = opened.instance(0)
+        limit_of(opened.envs[0])  # It refuses a wrapper, which may have other spaces.
+        if capacities := list(first._list_capacities.values()):
+            opened.interface = opened.interfaces[0] = opened.interface.resized(capacities)
         layout = opened.interface.actions
         is_small = not layout.continuous and (layout.sizes <= 256).all() and not layout.starts.any()
         super().__init__(opened, layout.width, bool(is_small))
@@ -143,6 +148,8 @@ class CompiledEnvs(CompiledInstances, EnvList):
             return super().latest_info(n)
         outcome = self._custody.states.words[n, OUTCOME]
         env = cast(CompiledEnv, self._custody.recall(n))
+        if env._picked_list is not None:
+            env._observation()  # It says how long the mask is.
         return env._info(terminated=outcome == base.ENDED, ended=outcome != base.RUNNING)
 
     def take_measures(self) -> Iterator[tuple[str, float, int]]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sounder._compiled_env import EVERYONE, Position, observation_in
+from sounder._compiled_env import EVERYONE, Position
 from sounder._compiled_game import require_allowed
+from sounder._compiled_observations import observation_in
 from sounder._envs import base, infos
 from sounder._envs.base import ENDED, RUNNING, TRUNCATED, AgentGroup
 from sounder._envs.compiled import dealing, records

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from sounder._envs.compiled.addresses import Address
 from sounder._envs.compiled.numba_internals import as_dtype, statements
 from sounder._envs.compiled.rng_type import RngType
 
@@ -252,6 +253,10 @@ class Variables:
 
     def _item(self, owner: Any, kind: Any) -> Callable[[], Kinds]:
         """An item of a mixed tuple does not have the kinds that only the other items account for."""
+        if isinstance(
+            self.type(owner), Address
+        ):  # A part of `out` has its own dtype, whatever was put in another.
+            return lambda: _as_numpy(kind)
         others = _as_numpy(self.type(owner)) - _as_numpy(kind)
         return lambda: self[owner] - others
 

@@ -38,6 +38,8 @@ class Form(NamedTuple):
     action_dtype: Any
     action_shape: Any
     options: int
+    picked: tuple[str, ...] | None
+    """The path of the list from which a `Pick` chooses."""
     logged: tuple[str, ...]
     players: int
     simultaneous: bool
@@ -144,7 +146,7 @@ class MachineCode:
 
 
 def _form_of(env: Compilable) -> Form:
-    acting = env._action_dtype, env._action_shape, env._options
+    acting = env._action_dtype, env._action_shape, env._options, env._picked_list
     return Form(type(env), env._out, *acting, env.logged, env._player_count, env._simultaneous)
 
 

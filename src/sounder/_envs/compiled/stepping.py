@@ -10,7 +10,7 @@ from sounder._compiled_env import OVER
 from sounder._envs.base import ENDED, RUNNING, TRUNCATED
 from sounder._envs.compiled import codec
 from sounder._envs.compiled.calls import ADVANCE, SHOW, START, field_at, is_cut, state_at
-from sounder._envs.compiled.codec import CODEC, Codec, decode, settle_mask, show
+from sounder._envs.compiled.codec import CODEC, Codec, clear_absent, decode, settle_mask, show
 from sounder._envs.compiled.journal import EPISODES, MEMBER, NOTED, STARTING
 from sounder._envs.compiled.state import OUTCOME
 from sounder._kernels.clock import now
@@ -142,6 +142,7 @@ def step_all(
         ended = terminated or is_cut(state_at(states, n), vector.limit)
         if vector.codec.masked and (ended or len(vector.codec.sizes) > 1):
             settle_mask(vector.codec.sizes, steps.masks, row + envs, ended)
+            clear_absent(vector.codec, steps.features, steps.masks, row + envs)
         if ended:
             steps.terminated[row], steps.truncated[row] = terminated, not terminated
             states[n, OUTCOME] = ENDED if terminated else TRUNCATED

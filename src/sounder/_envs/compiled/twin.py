@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from sounder import _shared_values
 from sounder._compiled_env import EVERYONE, OVER, Position
+from sounder._compiled_observations import observation_in
 from sounder._envs.compiled import interrupts, overlaps
 from sounder._envs.compiled.calls import ADVANCE, SHOW, START, call_entry
 from sounder._envs.compiled.constants import is_frozen
@@ -85,7 +86,7 @@ class Twin:
             other = self._copy_of_python()  # Its `observe` may draw numbers.
             other._np_random = copy.deepcopy(other.np_random)
             position = other._as_position()
-            self._turn, self._masks[:] = position.turn, position.masks
+            self._turn, self._masks[:] = position.turn, _compiled_masks(other, position)
         ends = layout.sizes.cumsum()
         for _ in range(count):
             actions = []
@@ -202,7 +203,7 @@ class Twin:
             return Differs(f"in Python it raises {error!r}, and compiled it does not")
         if doubt:
             self._has_ended = not position.due or self.python._elapsed >= self._limit
-            self._turn, self._masks[:] = position.turn, position.masks
+            self._turn, self._masks[:] = position.turn, _compiled_masks(self.python, position)
             try:
                 self._push()
             except Uncompilable:
@@ -217,16 +218,15 @@ class Twin:
     def _results_beside(self, position: Position) -> dict[str, Any]:
         """Return, by their names, pairs of what a step has given in Python and compiled."""
         pairs: dict[str, Any] = {}
-        for player, (observation, out) in enumerate(zip(position.observations, self._out, strict=True)):
+        masks = _compiled_masks(self.python, position)
+        for player, observation in enumerate(position.observations):
             own = "the" if len(self._out) == 1 else f"player {player}'s"
             pairs[f"{own} reward"] = position.rewards[player], self._rewards[player]
             pairs["`terminated`"] = position.terminated, self._turn == OVER
             pairs["the turn"] = position.turn, self._turn
-            for key in out.dtype.names or ():
-                pairs[f"{own} observation[{key!r}]"] = np.ravel(observation[key]), out[key].ravel()
-            if not out.dtype.names:
-                pairs[f"{own} observation"] = np.ravel(observation), out.ravel()
-            pairs[f"{own} mask"] = position.masks[player], self._masks[player]
+            compiled = observation_in(self._out[player, ...], self.python.observation_space)
+            pairs |= _arrays_beside(f"{own} observation", observation, compiled)
+            pairs[f"{own} mask"] = masks[player], self._masks[player]
         return pairs
 
     def _settle_fields(self) -> Iterator[str]:
@@ -266,6 +266,25 @@ class Twin:
             numbers, **overlaps.copies(states.arrays(0)), _elapsed=int(states.words[0, ELAPSED])
         )
         python.np_random.bit_generator.state = self._generator.bit_generator.state
+
+
+def _compiled_masks(env: Any, position: Position) -> np.ndarray:
+    """Return the masks of an environment's latest position as an entry gives them, with a `Pick`'s padded."""
+    if env._picked_list is None:
+        return position.masks
+    masks = np.arange(env._options)[None] < max(env._items_to_pick, 1)
+    masks[:, : position.masks.size] = position.masks
+    return masks
+
+
+def _arrays_beside(name: str, python: Any, compiled: Any) -> dict[str, Any]:
+    """Return, by their names, the pairs of arrays in two observations."""
+    if not isinstance(python, dict | tuple):
+        return {name: (np.ravel(python), np.ravel(compiled))}
+    pairs = {f"the length of {name}": (len(python), len(compiled))}
+    for key in python if isinstance(python, dict) else range(min(len(python), len(compiled))):
+        pairs |= _arrays_beside(f"{name}[{key!r}]", python[key], compiled[key])
+    return pairs
 
 
 def _difference(python: Any, compiled: Any) -> str | None:
