@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -28,12 +29,20 @@ def converted(steps: Trajectories, own: Interface, other: Interface) -> Trajecto
         finals = leaves_in(steps.finals, own, other, "observation")
     except BadRow as error:
         raise BadRow(steps.lengths.cumsum()[error.row] - 1, f"the next {error}") from None
-    masks, final_masks = (steps.masks, steps.final_masks) if other.masks else (None, None)
-    if masks is not None:
+    if not other.masks:
+        steps = dataclasses.replace(steps, masks=None, final_masks=None)
+    if steps.masks is not None:
         _require_same_options(own, other)
-    return dataclasses.replace(
-        steps, observations=observations, actions=actions, finals=finals, masks=masks, final_masks=final_masks
-    )
+    steps = with_masks_for(steps, own, other)
+    return dataclasses.replace(steps, observations=observations, actions=actions, finals=finals)
+
+
+def with_masks_for(steps: Trajectories, own: Interface, other: Interface) -> Trajectories:
+    """Return steps whose masks have the room that the other interface gives each `Pick`."""
+    if steps.masks is None or steps.final_masks is None or not other.actions.picks:
+        return steps
+    masks, final_masks = (own.actions.moved(each, other.actions) for each in (steps.masks, steps.final_masks))
+    return dataclasses.replace(steps, masks=masks, final_masks=final_masks)
 
 
 def encoded(steps: Trajectories, own: Interface, other: Interface) -> Iterator[Episodes]:
@@ -80,7 +89,15 @@ def leaves_in(leaves: Leaves, own: Interface, other: Interface, role: str) -> Le
     if ours and theirs and (ours != theirs or not _is_alike(space_of(own, role), space)):
         values = columns.to_columns(space_of(own, role), ours, leaves)
         leaves = columns.to_leaves(space, theirs, {x["name"]: _as_column(x, ours, values) for x in theirs})
+    if role == "observation" and _tuples_in(own) != _tuples_in(other):
+        raise Malformed(f"its lists of tuples are stacked otherwise than those of {space}")
     return fitted(leaves, space, role)
+
+
+def _tuples_in(interface: Interface) -> set[tuple[Any, ...]]:
+    """Return the lists that have a tuple of arrays, which could be taken for a tuple of items."""
+    lists = interface.observations.lists
+    return {each.key for each in lists if each.stacked and isinstance(each.space, spaces.Tuple)}
 
 
 def _is_alike(one: spaces.Space, other: spaces.Space) -> bool:
@@ -122,7 +139,10 @@ def _as_column(wanted: Column, ours: Sequence[Column], values: Leaves) -> np.nda
 def _require_same_options(own: Interface, other: Interface) -> None:
     """Refuse masks whose options the other interface has in another order."""
     ours, theirs = own.columns.get("action"), other.columns.get("action")
-    if own.actions.sizes.tolist() != other.actions.sizes.tolist():
+    first, second = (
+        (list(x.picks), np.delete(x.sizes, list(x.picks)).tolist()) for x in (own.actions, other.actions)
+    )
+    if first != second:
         raise Malformed(f"the masks are for {own.actions.space}, and are needed for {other.actions.space}")
     if ours and theirs and ours != theirs:
         raise Malformed(

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._config import schema
-from sounder._data import conversion, summary
+from sounder._data import conversion, ragged, summary
 from sounder._data.episodes import Episodes
 from sounder._data.reading import loading, saving, sources, tables
 from sounder._data.reading.loading import Loaded
@@ -148,7 +148,10 @@ class Dataset:
 
     @property
     def observations(self) -> Any:
-        """The observation that each step acted on, as `[step, ...]` arrays that are nested as the space is."""
+        """The observation that each step acted on, as `[step, ...]` arrays that are nested as the space is.
+
+        The array of a list or a graph has one of those for each step.
+        """
         return _nested(self._loaded.interface.observations.space, self._steps.observations)
 
     @property
@@ -214,7 +217,11 @@ class Dataset:
     def _digest(self) -> str:
         """Return a fingerprint that is the same for the same steps, however they were laid out."""
         digest = hashlib.sha256()
-        for part in vars(self._steps).values():
+        space = self._loaded.interface.observations.space
+        observed = {
+            name: ragged.stored(space, vars(self._steps)[name]) for name in ("observations", "finals")
+        }
+        for part in (vars(self._steps) | observed).values():
             for array in part.values() if isinstance(part, dict) else [] if part is None else [part]:
                 for first in range(0, len(array), at_once := max(1, 16 * AT_ONCE // max(1, array[0].size))):
                     digest.update(array[first : first + at_once].astype(np.float32, order="C").ravel().data)
@@ -261,7 +268,11 @@ def _arguments_of(options: Options) -> dict[str, Any]:
     """Return the arguments of `Dataset` that were given, with each space as text."""
     usual = vars(Options())
     given = {name: value for name, value in vars(options).items() if name == "parts" or value != usual[name]}
-    described = {name: json.dumps(structure.describe(given[name])) for name in _SPACES if name in given}
+    described = {
+        name: json.dumps(structure.describe(given[name], name.removesuffix("_space")))
+        for name in _SPACES
+        if name in given
+    }
     return given.pop("parts", {}) | given | described
 
 

@@ -24,7 +24,7 @@ class Doubts:
         layout, every = interface.observations, math.ceil(len(data) / _STEPS_TO_LOOK_AT)
         seen, done, has_masks = [], [], False
         for episodes in data._encoded(interface):
-            seen.append(episodes.features[::every].copy())
+            seen.append(episodes.features[::every, : layout.fixed_features].copy())
             done.append(episodes.actions[::every].copy())
             has_masks = episodes.masks is not None
         features, actions = np.concatenate(seen), np.concatenate(done)
@@ -38,7 +38,7 @@ class Doubts:
                 f"{beyond:.0%} of the logged actions are beyond {interface.actions.space}, and count as its "
                 "bounds. If they were recorded in other units, pass them as the environment takes them."
             )
-        if interface.masks and not has_masks:
+        if interface.offers_masks and not has_masks:
             _warn(
                 "The environment has action masks and the log has none, so the agent cannot tell an "
                 "action that was forbidden from one that was passed over. Give it `action_masks` or `infos`."

@@ -32,6 +32,9 @@ def batch_of(
     batch.pixels[:-1, 0], final_pixels[lasts, 0] = episodes.pixels, episodes.final_pixels
     if episodes.masks is not None:
         batch.masks[:-1, 0], final_masks[lasts, 0] = episodes.masks, episodes.final_masks
+    if interface.actions.picks:
+        batch.masks[:] &= interface.actions.present(batch.features)
+        final_masks &= interface.actions.present(batch.final_features)
     batch.actions[:, 0], batch.rewards[:, 0] = (
         within_bounds(episodes.actions, interface.actions),
         episodes.rewards,

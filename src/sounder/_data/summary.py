@@ -23,7 +23,7 @@ def summary(steps: Trajectories, own: Interface, returns: np.ndarray, lengths: n
         "returns": "unknown, as there are no rewards" if np.isnan(returns).all() else _spread(returns),
         "ends": f"{terminated:,} terminated, {len(lengths) - terminated:,} cut short",
         "observations": _space(own, "observation"),
-        "actions": _space(own, "action") + (", with masks" if own.masks else ""),
+        "actions": _space(own, "action") + (", with masks" if own.offers_masks else ""),
     }
     if gaps := len(steps.lengths) - len(lengths):
         lines["ends"] += f"; {counted(gaps, 'gap')} within episodes"

@@ -10,10 +10,15 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._specs import structure, text
+from sounder._specs.lists import MOST_ITEMS
+from sounder._specs.pick import Pick
 from sounder._specs.structure import Malformed
 
 Leaves = dict[Any, np.ndarray]
-"""A `[row, ...]` array for each leaf of a space, by its path; or for each column of a table, by its name."""
+"""A `[row, ...]` array for each leaf of a space, by its path; or for each column of a table, by its name.
+
+That of a list or a graph holds objects, as `ragged` makes them.
+"""
 
 AT_ONCE = 2**16
 """So many rows are worked on at a time, so that a long log needs little more memory than its own size."""
@@ -138,13 +143,20 @@ def fitted(leaves: Leaves, space: spaces.Space, role: str) -> Leaves:
         if (array := by_name.get(tuple(map(str, path)))) is None:
             held = ", ".join(structure.label(role, each) for each in leaves)
             raise Malformed(f"{name} of {space} is missing: the log has {held}")
+        if structure.is_collection(leaf) != (array.dtype == object):
+            raise Malformed(f"{name} is a list or a graph only in one of the log and {space}")
+        if structure.is_collection(leaf):
+            result[path] = array
+            continue
         shape = (text.COLUMNS,) if isinstance(leaf, spaces.Text) else leaf.shape
         may_reshape = role == "action" or math.prod(shape) == 1
         if array.shape[1:] != shape and not (may_reshape and math.prod(array.shape[1:]) == math.prod(shape)):
             raise Malformed(f"{name} has shape {array.shape[1:]}, but its space says {shape}")
         array = array.reshape(len(array), *shape)
         is_choice = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-        if is_choice or (role == "action" and isinstance(leaf, spaces.MultiBinary)):
+        if isinstance(leaf, Pick):
+            array = _as_choices(array, spaces.Discrete(MOST_ITEMS), name)
+        elif is_choice or (role == "action" and isinstance(leaf, spaces.MultiBinary)):
             array = _as_choices(array, leaf, name)
         result[path] = array
     return result

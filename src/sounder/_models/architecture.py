@@ -14,7 +14,7 @@ from gymnasium import spaces
 from sounder._envs.source import name_of
 from sounder._models.heads import Deterministic, Heads, MeanConversion, Squashed
 from sounder._models.model import Model
-from sounder._specs import feedback, structure
+from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
 from sounder._specs.interface import Interface
 from sounder._specs.leaf import Leaf
@@ -110,7 +110,7 @@ class Architecture:
 
     @cached_property
     def feedback(self) -> int:
-        return feedback.width(self.interface.actions) if self.model and self.model.feedback else 0
+        return self.head + 2 if self.model and self.model.feedback else 0
 
     @property
     def features(self) -> int:

@@ -104,9 +104,7 @@ class FunctionExpert(Expert):
     """
 
     def __init__(self, teacher: Callable[..., Any], interface: Interface) -> None:
-        self._script = Script(
-            teacher, bool(interface.masks) and not (interface.actions.picks and interface.masks_optional)
-        )
+        self._script = Script(teacher, interface.offers_masks)
         self._sentences: dict[bytes, str] = {}
         self._answers: deque[_Answer] = deque(maxlen=_ANSWERS_KEPT)
         self._rng, self._checks = np.random.default_rng(0), 0

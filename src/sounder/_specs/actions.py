@@ -102,13 +102,8 @@ class ActionLayout:
 
     @cached_property
     def one_hot(self) -> OneHot:
-        """It takes choices that count from 0. A `Pick` gets no columns, since a place in a list means nothing."""
-        return OneHot(self.fixed_sizes)
-
-    @cached_property
-    def fixed_sizes(self) -> np.ndarray:
-        """`sizes`, with 0 for each `Pick`."""
-        return np.where(np.isin(np.arange(len(self.sizes)), list(self.picks)), 0, self.sizes)
+        """It takes choices that count from 0."""
+        return OneHot(self.sizes)
 
     @cached_property
     def conversions(self) -> dict[int, Conversion]:

@@ -54,6 +54,7 @@ def places(space: spaces.Space, columns: Sequence[Column]) -> list[tuple[Path, A
             own = [by_name[name]]
         result.append((path, leaf, own))
     fit = all(_width(own) == math.prod(leaf.shape or ()) for _, leaf, own in result)
+    fit = fit and not any(structure.is_collection(leaf) for _, leaf, _ in result)
     if not fit or (left and not isinstance(space, spaces.Dict)):
         raise Malformed(f"the columns {', '.join(by_name)} do not fit {space}")
     return result

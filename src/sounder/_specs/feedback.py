@@ -9,13 +9,9 @@ from sounder._specs.actions import ActionLayout
 REWARD, STEP_COUNT = -2, -1
 
 
-def width(layout: ActionLayout) -> int:
-    return int(layout.fixed_sizes.sum()) + layout.continuous + 2
-
-
 def of_actions(layout: ActionLayout, actions: Any) -> list[Any]:
     """Return the parts that tell of an array or a graph's tensor of actions: the choices, then the clipped numbers."""
-    parts = [layout.one_hot(actions[..., : len(layout.sizes)])] if layout.fixed_sizes.any() else []
+    parts = [layout.one_hot(actions[..., : len(layout.sizes)])] if layout.logits else []
     if layout.continuous:
         centre, half_range = layout.bounds[:2]
         parts.append((layout.env_actions(actions) - centre) / np.maximum(half_range, 1e-30))
@@ -24,6 +20,5 @@ def of_actions(layout: ActionLayout, actions: Any) -> list[Any]:
 
 def advance(layout: ActionLayout, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
     """Write the `[env, feedback]` that follows `actions`, all but the reward."""
-    if parts := of_actions(layout, actions):
-        np.concatenate(parts, axis=1, out=after[:, :REWARD])
+    np.concatenate(of_actions(layout, actions), axis=1, out=after[:, :REWARD])
     after[:, REWARD], after[:, STEP_COUNT] = 0, before[:, STEP_COUNT] + 1

@@ -63,9 +63,8 @@ class Interface:
     def __post_init__(self) -> None:
         if self.next_masks and not self.masks:
             vars(self).update(masks=NEXT_MASK)
-        if not self.masks and structure.has_kind(
-            self.action_space, "Pick"
-        ):  # Absent items are always masked.
+        # Absent items are always masked.
+        if not self.masks and structure.has_kind(self.action_space, "Pick"):
             vars(self).update(masks="info", masks_optional=True)
 
     duration: str | None = field(default=None, compare=False)
@@ -78,6 +77,11 @@ class Interface:
         if "action_scales" in saved or saved.get("revision"):
             return interface
         return replace(interface, action_scales=first_scales(interface.actions))
+
+    @property
+    def offers_masks(self) -> bool:
+        """Whether the environment is known to give masks. With a `Pick`, a batch has them even if it does not."""
+        return bool(self.masks) and not (self.masks_optional and self.actions.picks)
 
     @property
     def central_key(self) -> str | None:

@@ -192,10 +192,10 @@ class Collection:
         self,
         path: Path,
         space: Any,
-        number: int,
-        column: int,
-        capacities: Sequence[int],
-        offsets: Mapping[str, list[float]],
+        number: int = 0,
+        column: int = 0,
+        capacities: Sequence[int] = (),
+        offsets: Mapping[str, list[float]] = {},
     ) -> None:
         self.path, self.space, self.name = path, space, structure.label("observation", path)
         self.is_graph = isinstance(space, spaces.Graph)
@@ -300,7 +300,11 @@ class Collection:
 
     def copy(self, observation: Any, member: tuple[int, ...] = ()) -> Any:
         """Return its part of an observation, or of that member of a batch, as new arrays with all of their digits."""
-        found, copies = self.contents_of(structure.at(self._given(observation), member)), list[Any]()
+        return self.assembled(self.contents_of(structure.at(self._given(observation), member)))
+
+    def assembled(self, found: Sequence[Contents]) -> Any:
+        """Return the sequence or the graph that has a copy of these contents."""
+        copies = list[Any]()
         for each, (count, values) in zip(self.lists, found, strict=True):
             arrays = [
                 np.array(values[k] if count else (), None if count else leaf.space.dtype).reshape(

@@ -80,6 +80,11 @@ class ObservationLayout:
         return [each.capacity for each in self.lists]
 
     @property
+    def fixed_features(self) -> int:
+        """The number of features before the first list."""
+        return self.lists[0].count if self.lists else self.features
+
+    @property
     def distinct_features(self) -> int:
         """The number of features, with one item standing for each list."""
         return self.features - sum((each.capacity - 1) * each.width for each in self.lists)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sounder._agent.policy import Policy
 from sounder._config import schema
+from sounder._data import conversion, ragged
 from sounder._data.batch import OBSERVED, Batch
 from sounder._data.dataset import Dataset
 from sounder._data.reading.loading import Loaded
@@ -79,13 +80,16 @@ class _Recorder(Evaluator):
         runner = collector.runners[0]
         runner.encoded = runner.learning = runner.rollout.keeps_every_final = True
         played: list[Trajectories] = []
-        capped = 0
+        interfaces: list[Interface] = []
+        capped, restricted = 0, False
         with self._generators:
             for _ in self._rounds(collector):
                 wanted = min(self._width, len(self._seeds) - len(played))
                 for episode in self._episodes(collector, min(max_steps, steps))[:wanted]:
                     if steps:
                         played.append(episode.up_to(steps, runner.rollout.interface))
+                        interfaces.append(runner.rollout.interface)
+                        restricted |= episode.is_restricted(played[-1].steps, runner.rollout.interface)
                         capped += played[-1].steps == max_steps and not episode.has_ended
                         steps -= played[-1].steps
                 if not steps:
@@ -94,25 +98,26 @@ class _Recorder(Evaluator):
             warnings.warn(
                 f"{capped} of {len(played)} episodes were stopped at max_steps={max_steps:,}.", stacklevel=3
             )
-        whole, given = joined(played), envs.interfaces[0]
+        last, given = interfaces[-1], envs.interfaces[0]
+        played[:] = [conversion.with_masks_for(*pair, last) for pair in zip(played, interfaces, strict=True)]
+        whole = joined(played)
         always = given.masks and not given.masks_optional
-        has_masks = whole.masks is not None and (always or not whole.masks.all())
+        has_masks = whole.masks is not None and (always or restricted)
         if not has_masks:
             whole = dataclasses.replace(whole, masks=None, final_masks=None)
         seen = structure.describe(runner.rollout.interface.observations.space)
         if [*whole.observations] == [path for path, _ in structure.leaves(given.observations.space)]:
             seen = given.observation_space
         acted = runner.rollout.interface.action_space
-        return Loaded(
-            whole,
-            Interface(
-                seen,
-                acted,
-                (given.masks or "info") if has_masks else None,
-                next_masks=given.next_masks,
-                stacks=True,
-            ),
+        own = Interface(
+            seen,
+            acted,
+            (given.masks or "info") if has_masks else None,
+            next_masks=given.next_masks,
+            stacks=True,
         )
+        own = ragged.with_room_for(own, whole.observations, whole.finals)
+        return Loaded(conversion.with_masks_for(whole, last, own), own)
 
     def _episodes(self, collector: Collector, max_steps: int) -> list["_Episode"]:
         """Play one episode in each environment, as an evaluation does."""
@@ -144,20 +149,41 @@ class _Episode:
 
     def __init__(self) -> None:
         self.has_ended = False
-        self._rows: dict[str, list[np.ndarray]] = {name: [] for name in _OF_A_STEP}
+        self._kept: list[tuple[Interface, dict[str, np.ndarray]]] = []
 
     def keep(self, batch: Batch, steps: int, n: int, is_over: bool) -> None:
-        for name, rows in self._rows.items():
-            rows.append(batch.block[name][: steps + (is_over and name in OBSERVED), n].copy())
+        rows = {
+            name: batch.block[name][: steps + (is_over and name in OBSERVED), n].copy() for name in _OF_A_STEP
+        }
+        self._kept.append((batch.interface, rows))
+
+    def is_restricted(self, steps: int, interface: Interface) -> bool:
+        """Return whether a mask forbade an action in its first steps."""
+        rows = self._rows(interface)
+        return (
+            bool(interface.masks)
+            and (rows["masks"] != interface.actions.present(rows["features"]))[:steps].any()
+        )
+
+    def _rows(self, interface: Interface) -> dict[str, np.ndarray]:
+        """Return all of its rows, with the room that lists have come to have."""
+        for then, rows in self._kept:
+            if then is not interface:
+                rows["features"] = then.observations.moved(rows["features"], interface.observations)
+                if interface.actions.picks:
+                    rows["masks"] = then.actions.moved(rows["masks"], interface.actions)
+        whole = {name: np.concatenate([rows[name] for _, rows in self._kept]) for name in _OF_A_STEP}
+        self._kept = [(interface, whole)]
+        return whole
 
     def up_to(self, most: int, interface: Interface) -> Trajectories:
-        rows = {name: np.concatenate(each) for name, each in self._rows.items()}
+        rows = self._rows(interface)
         steps, layout = min(most, len(rows["rewards"])), interface.actions
         actions, masks = rows["actions"][:steps], rows["masks"] if interface.masks else None
 
         def observed(own: slice) -> dict[Any, np.ndarray]:
             nested = interface.observations.read(rows["features"][own], rows["pixels"][own])
-            return structure.flattened(interface.observations.space, nested)
+            return ragged.leaves_of(interface.observations.space, nested)
 
         final, yes = slice(steps, steps + 1), np.ones(1, bool)
         return Trajectories(

@@ -91,8 +91,7 @@ class Diagnostics:
 
     def _flattened(self, batch: Batch) -> dict[str, Any]:
         """The first input that still varies, but by next to nothing once it is normalised."""
-        scaling, layout = self._policy.scaling, batch.interface.observations
-        columns = slice(layout.lists[0].count if layout.lists else layout.features)
+        scaling, columns = self._policy.scaling, slice(batch.interface.observations.fixed_features)
         sample = batch.features[-_COMPARED_STEPS:, :4, columns]
         low, high = sample.min((0, 1)).astype(np.float64), sample.max((0, 1))
         spread, centre = (np.abs(x - low) * scaling.scale[columns] for x in (high, scaling.mean[columns]))

@@ -69,7 +69,11 @@ def read_log(config: Config, interface: Interface | None) -> "Dataset | None":
         spaces = interface.observations.space, interface.actions.space
         return as_dataset(config.data, *spaces, demonstrations=config.teacher is not None)
     if config.eval_source:
-        return as_dataset(config.data, None, look_at(config.eval_source, config).interfaces[0].actions.space)
+        seen = look_at(config.eval_source, config).interfaces[0]
+        observed = (
+            seen.observations.space if seen.observations.lists else None
+        )  # No log tells a list's space.
+        return as_dataset(config.data, observed, seen.actions.space)
     return as_dataset(config.data)
 
 

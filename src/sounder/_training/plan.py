@@ -78,6 +78,8 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         probe = first_look.look_at(source, config)
         data = None if probe.is_game else first_look.read_log(config, probe.interfaces[0])
 
+    if data is not None:
+        probe = probe._replace(interfaces=[probe.interfaces[0].with_room_of(data._interface)])
     if probe.refusal:  # Workers do not try again to compile what the probe could not.
         source = replace(source, compiled=False)
     if probe.size > 1:

@@ -14,6 +14,7 @@ from sounder._models import built_in, critics
 from sounder._models.architecture import Architecture
 from sounder._specs import structure
 from sounder._specs.leaf import Leaf
+from sounder._specs.pick import Pick
 
 IDENTITY, TAKEN, FEEDBACK = "identity", "action taken", "feedback"
 """The parts that are not of a space: which agent acts, the action that a critic values, and the last step."""
@@ -57,6 +58,8 @@ class Labels:
         self.numbers: list[Label] = []
         """The labels of the continuous actions."""
         for path, leaf in structure.leaves(architecture.interface.actions.space):
+            if isinstance(leaf, Pick):
+                continue
             is_box = isinstance(leaf, spaces.Box)
             labels = self._entries(structure.label("action", path), leaf, one_hot=not is_box)
             (self.numbers if is_box else self.logits).extend(labels)

@@ -71,6 +71,8 @@ class Weights:
 
     def _axes(self, names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> tuple[_Axis, _Axis]:
         sides, own = (self._old, self._new), self._new.architecture.own
+        if self._new.architecture.interface.observations.lists:  # Both networks have the same spaces.
+            return [None, None], [None, None]
         if own and names[1].startswith(f"{own.role}."):
             acted = [side.logits + side.numbers for side in sides]
             return _guessed(0, acted, shapes), _guessed(1, list(map(_flat_input, sides)), shapes)

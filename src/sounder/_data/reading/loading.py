@@ -1,6 +1,7 @@
 """From what the user gave to trajectories, with the spaces that they are in."""
 
 import dataclasses
+import functools
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sounder._data import conversion
+from sounder._data import conversion, ragged
 from sounder._data.reading import inferred_spaces, masks, replays, saving, sources, splitting
 from sounder._data.reading.cells import Cells
 from sounder._data.reading.options import Options
@@ -66,10 +67,10 @@ def in_spaces(loaded: Loaded, observation_space: Any, action_space: Any) -> Inte
     given = describe(
         own.observations.space if observation_space is None else observation_space,
         own.actions.space if action_space is None else action_space,
-        {own.masks: True} if own.masks else {},
+        {own.masks: True} if own.masks and own.offers_masks else {},
         own.next_masks,
     )
-    return dataclasses.replace(given, columns=own.columns)
+    return dataclasses.replace(given, columns=own.columns, capacities=given.capacities_in(own))
 
 
 def warn_of_guessed_order(loaded: Loaded, interface: Interface, roles: list[str]) -> None:
@@ -106,9 +107,10 @@ def _combined(parts: list[Loaded], options: Options) -> Loaded:
         low, high = np.min([x.low for x in boxes], 0), np.max([x.high for x in boxes], 0)
         actions = spaces.Box(np.asarray(low), np.asarray(high), dtype=low.dtype)
     interface = in_spaces(first, options.observation_space, actions)
-    interface = dataclasses.replace(
-        interface, masks=next(filter(None, (x.interface.masks for x in parts)), None)
-    )
+    offered = next((part.interface.masks for part in parts if part.interface.offers_masks), None)
+    interface = dataclasses.replace(interface, masks=offered, masks_optional=False)
+    for part in parts:
+        interface = interface.with_room_of(part.interface)
     steps = []
     for number, part in enumerate(parts):
         try:
@@ -142,6 +144,7 @@ class _Logs:
         self._firsts = [0]
         self._done: list[np.ndarray] = []
         self._masks_may_follow: list[np.ndarray] = []
+        self._pickings: list[Interface] = []
 
     def add(self, found: sources.Found) -> None:
         try:
@@ -156,10 +159,13 @@ class _Logs:
         self._origins.append((found.place, origins))
         self._firsts.append(self._firsts[-1] + steps.steps)
         self._done.append(done)
+        if rows.picking:
+            self._pickings.append(rows.picking)
         self._masks_may_follow.append(np.full(len(done), rows.masks_may_follow))
 
     def loaded(self, options: Options) -> Loaded:
         try:
+            self._widen_masks()
             return self._loaded(joined(_filled_alike(self.parts)), options)
         except Malformed as error:
             step = error.row if isinstance(error, BadRow) else 0
@@ -168,6 +174,16 @@ class _Logs:
             if isinstance(error, BadRow):
                 error.row = step if origins is None else int(origins[step])
             raise place.error(error) from None
+
+    def _widen_masks(self) -> None:
+        """With a `Pick`, lay the masks of every log out for the longest lists of all."""
+        if self._pickings:
+            widest = functools.reduce(Interface.with_room_of, self._pickings)
+            pairs = zip(self.parts, self._pickings, strict=True)
+            self.parts, self._pickings = (
+                [conversion.with_masks_for(*pair, widest) for pair in pairs],
+                [widest],
+            )
 
     def _loaded(self, steps: Trajectories, options: Options) -> Loaded:
         self._reader.require_all_used()
@@ -184,6 +200,10 @@ class _Logs:
             describe(observed, acted, offer),  # type: ignore[arg-type]
             columns={role: each for role, each in named.items() if each},
         )
+        if self._pickings:
+            interface = interface.resized(self._pickings[0].capacities)
+        else:
+            interface = ragged.with_room_for(interface, observations, finals)
         steps = dataclasses.replace(
             steps,
             observations=observations,
@@ -192,6 +212,8 @@ class _Logs:
             terminated=steps.terminated | splitting.terminated_among(steps, np.concatenate(self._done)),
         )
         steps = conversion.converted(steps, interface, interface)
+        if interface.actions.picks:
+            masks.require_present(steps, interface)
         if steps.masks is not None:
             steps = masks.that_allow_the_actions(
                 steps, np.concatenate(self._masks_may_follow), interface.actions
@@ -241,7 +263,7 @@ def _shapes(steps: Trajectories) -> dict[str, tuple[int, ...]]:
         for role, each in (("observation", steps.observations), ("action", steps.actions))
         for key, array in each.items()
     }
-    return {name: array.shape[1:] if array[0].size > 1 else () for name, array in leaves.items()}
+    return {name: array.shape[1:] if array[:1].size > 1 else () for name, array in leaves.items()}
 
 
 def _side_by_side(table: Leaves) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sounder._data import ragged
 from sounder._data.episodes import allows
 from sounder._data.reading import cells
 from sounder._data.reading.parts import Log, Table, by_position, is_table
@@ -14,14 +15,17 @@ from sounder._data.trajectories import BadRow, Leaves, Trajectories, count
 from sounder._envs import infos
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
-from sounder._specs.interface import MASK_KEY
+from sounder._specs.interface import MASK_KEY, Interface
 from sounder._specs.structure import Malformed
 
 
 def read(
-    log: Log, observations: Leaves, steps: int, space: Any, reader: cells.Cells
+    log: Log, observations: Leaves, steps: int, space: Any, reader: cells.Cells, picking: Interface | None
 ) -> tuple[np.ndarray | None, bool]:
-    """Return a flat mask for each observation or for each action, and whether they are from infos."""
+    """Return a flat mask for each observation or for each action, and whether they are from infos.
+
+    With a `Pick`, they are laid out for the capacities of `picking`.
+    """
     given, from_infos = log.part("masks"), False
     if "masks" not in log.chosen and _is_one_number_each(given):
         given = None  # Some logs have a "mask" that is 0 where an episode terminates.
@@ -31,6 +35,8 @@ def read(
         given, from_infos = _masks_in(log.part("infos")), True
     if given is None:
         return None, False
+    if picking:
+        return _of_picks(by_position(given), observations, steps, picking), False
     layout = None if space is None else ActionLayout(space)
     if layout and not layout.logits:
         if "masks" in log.chosen:
@@ -42,6 +48,35 @@ def read(
     if len(legal) not in (steps, count(observations)):
         raise Malformed(f"there are {len(legal)} action masks for {steps} actions")
     return legal, from_infos
+
+
+def _of_picks(given: Any, observations: Leaves, steps: int, interface: Interface) -> np.ndarray:
+    """Each mask is as long as the list of its own observation."""
+    layout, counts = interface.actions, ragged.count_rows(observations, interface)
+    given = list(_members(given) if isinstance(given, Mapping) else given)
+    if len(given) not in (steps, len(counts)):
+        raise Malformed(f"there are {len(given)} action masks for {steps} actions")
+    legal, features = np.zeros((len(given), layout.logits), bool), np.zeros(interface.observations.features)
+    columns = [each.count for each in interface.observations.lists]
+    for row, mask in enumerate(given):
+        features[columns] = counts[row]
+        try:
+            legal[row] = layout.flat_mask(cells.parsed(mask), features)
+        except Malformed as error:
+            raise BadRow(row, str(error)) from None
+    return legal
+
+
+def require_present(steps: Trajectories, interface: Interface) -> None:
+    """Refuse a `Pick` of an item that its list does not have."""
+    layout, counts = interface.actions, ragged.count_rows(steps.observations, interface)
+    chosen = layout.encode_all([*steps.actions.values()])
+    for place, number in layout.picks.items():
+        for row in np.flatnonzero(chosen[:, place] >= np.maximum(counts[:, number], 1)):
+            name = interface.observations.lists[number].name
+            raise BadRow(
+                row, f"the action picks item {chosen[row, place]:.0f}, and {name} has {counts[row, number]}"
+            )
 
 
 def that_allow_the_actions(steps: Trajectories, may_follow: np.ndarray, layout: ActionLayout) -> Trajectories:

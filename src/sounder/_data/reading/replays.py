@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sounder._data import ragged
 from sounder._data.frames import Piece
 from sounder._data.replay import Replay, rows_from_file
 from sounder._data.replay_kernels import START, STEP
@@ -111,5 +112,5 @@ def _observed(
         "masks": np.zeros((len(positions), interface.actions.logits if interface.masks else 0), bool),
     }
     replay.read(positions, tables)
-    leaves = structure.flattened(layout.space, layout.read(tables["features"], tables["pixels"]))
+    leaves = ragged.leaves_of(layout.space, layout.read(tables["features"], tables["pixels"]))
     return leaves, tables["masks"] if interface.masks else None

@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from sounder._data import ragged
 from sounder._data.reading import cells, clocks, masks, numerals
 from sounder._data.reading.cells import Cells
 from sounder._data.reading.options import Options
 from sounder._data.reading.parts import Log, Table, by_position, is_table
 from sounder._data.trajectories import BadRow, Leaves, count
+from sounder._envs.base import describe
 from sounder._specs import columns, structure, text
+from sounder._specs.interface import Interface
+from sounder._specs.lists import Collection
 from sounder._specs.structure import Malformed, Path
 from sounder.errors import ConfigError
+
+_MORE_THAN_A_CELL = spaces.Dict, spaces.Tuple, spaces.Text, spaces.Sequence, spaces.Graph
 
 
 class Place(NamedTuple):
@@ -47,6 +53,8 @@ class Rows:
     """Numbers that sort as the episodes' names do."""
     clock: clocks.Clock | None
     masks: np.ndarray | None
+    picking: Interface | None
+    """If an action has a `Pick`, the interface for whose capacities the masks are laid out."""
     masks_may_follow: bool
     """The masks are from one info for each action, which may be the info before it or the one after."""
 
@@ -66,7 +74,8 @@ def read_rows(log: Log, place: Place, options: Options, reader: Cells) -> Rows:
         rewards = reader.numbers(_one_column(rewards, "rewards"), _title(log, "rewards")).ravel()
         if len(rewards) != steps:
             raise Malformed(f"`rewards` is not one number for each of the {steps} actions")
-    legal, from_infos = masks.read(log, observations, steps, options.action_space, reader)
+    picking = _picking(options, observations, successors)
+    legal, from_infos = masks.read(log, observations, steps, options.action_space, reader, picking)
     starts = log.part("episode_starts")
     starts = (
         None if starts is None else reader.flags(by_position(starts), _title(log, "episode_starts")).ravel()
@@ -86,8 +95,18 @@ def read_rows(log: Log, place: Place, options: Options, reader: Cells) -> Rows:
         episodes=_episodes(log, steps),
         clock=clocks.clock_of(log, steps, reader, by_working_days=options.max_gap is None),
         masks=legal,
+        picking=picking,
         masks_may_follow=from_infos and legal is not None and len(legal) == steps,
     )
+
+
+def _picking(options: Options, *tables: Leaves | None) -> Interface | None:
+    acted = options.action_space
+    if acted is None or not structure.has_kind(structure.describe(acted, "action"), "Pick"):
+        return None
+    if options.observation_space is None:
+        raise Malformed(f"{acted} chooses from a list, whose space is not known. Pass observation_space=")
+    return ragged.with_room_for(describe(options.observation_space, acted, {}), *filter(None, tables))
 
 
 def _decimal_mark(log: Log) -> str | None:
@@ -150,13 +169,13 @@ def _leaves(given: Any, space: Any, log: Log, part: str, reader: Cells) -> Leave
             given = {key: given[columns.find(key, given)] for key in space.spaces}
         if isinstance(given, Table):
             found: Leaves = {name: reader.values(column, name) for name, column in given.items()}
-        elif not isinstance(space, spaces.Dict | spaces.Tuple | spaces.Text) and _is_one_column(
-            given, log, part
-        ):
+        elif not isinstance(space, _MORE_THAN_A_CELL) and _is_one_column(given, log, part):
             found = {log.name_of(part): reader.values(given, log.name_of(part))}
         else:
             found = {
-                path: _array(values, leaf, structure.label(role, path), reader)
+                path: ragged.checked(Collection(path, leaf), map(cells.parsed, by_position(values)))
+                if structure.is_collection(leaf)
+                else _array(values, leaf, structure.label(role, path), reader)
                 for path, leaf, values in _by_leaf(given, space)
             }
         if len({len(array) for array in found.values()}) != 1:

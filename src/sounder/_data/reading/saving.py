@@ -4,9 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from sounder._data import ragged
 from sounder._data.trajectories import Trajectories
 from sounder._runs import checkpoints
-from sounder._specs import structure
 from sounder._specs.interface import Interface
 from sounder._workers.machine import usable_memory
 from sounder.errors import CheckpointError
@@ -21,11 +21,15 @@ def write(
     arrays: dict[str, Any] = {}
     for name, part in vars(steps).items():
         if isinstance(part, dict):
-            arrays |= {f"{name}/{n}": array for n, array in enumerate(part.values())}
+            arrays |= checkpoints.grouped(name, ragged.stored(_space_of(name, interface), part))
         elif part is not None:
             arrays[name] = part
     state = {"interface": dataclasses.asdict(interface), "guessed": guessed, "inferred": bounds_are_inferred}
     checkpoints.write_file(path, checkpoints.Saved(state, arrays), _KEY)
+
+
+def _space_of(part: str, interface: Interface) -> Any:
+    return interface.actions.space if part == "actions" else interface.observations.space
 
 
 def is_safetensors(path: Path) -> bool:
@@ -43,10 +47,8 @@ def read(path: Path) -> tuple[Trajectories, Interface, tuple[str, ...], bool]:
     try:
         interface = Interface.from_saved(saved.state["interface"])
         parts: dict[str, Any] = {name: array for name, array in saved.arrays.items() if "/" not in name}
-        observed, acted = interface.observations.space, interface.actions.space
-        for name, space in (("observations", observed), ("finals", observed), ("actions", acted)):
-            leaves = enumerate(structure.leaves(space))
-            parts[name] = {place: saved.arrays[f"{name}/{n}"] for n, (place, _) in leaves}
+        for name in ("observations", "finals", "actions"):
+            parts[name] = ragged.restored(_space_of(name, interface), saved.group(name))
         guessed, are_inferred = tuple(saved.state["guessed"]), bool(saved.state["inferred"])
         return Trajectories(**_OPTIONAL | parts), interface, guessed, are_inferred
     except (LookupError, TypeError, ValueError) as error:

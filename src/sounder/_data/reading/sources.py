@@ -17,6 +17,7 @@ from sounder._data.reading.parts import NAMES, Log, Table, by_position, is_log, 
 from sounder._data.reading.rows import Place
 from sounder._specs import structure
 from sounder._specs.columns import plain
+from sounder._specs.lists import Collection
 from sounder._specs.structure import Malformed
 from sounder.errors import ConfigError
 
@@ -149,6 +150,12 @@ def _fits(given: Any, space: Any, any_shape: bool = False) -> bool:
     """Return whether this is one member of the space, as opposed to a sequence of them."""
     for path, leaf in structure.leaves(space):
         if isinstance(value := structure.at(given, path), str):
+            continue
+        if structure.is_collection(leaf):
+            try:
+                Collection(path, leaf).contents_of(value)
+            except Malformed:
+                return False
             continue
         shape = np.shape(by_position(value))
         is_one = math.prod(shape) == math.prod(leaf.shape or ()) and (any_shape or math.prod(shape) == 1)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sounder._data import ragged
 from sounder._data.reading.options import Options
 from sounder._data.reading.order import order_of
 from sounder._data.reading.rows import Rows
@@ -162,6 +163,8 @@ def _jumps(observations: Leaves, successors: Leaves, order: np.ndarray | None) -
     """Return for each row whether it does not begin with what the one before led to."""
 
     def differ(began: np.ndarray, led_to: np.ndarray) -> np.ndarray:
+        if began.dtype == object:
+            return np.fromiter(map(ragged.differ, began, led_to), bool, len(began))
         unequal = began != led_to
         if began.dtype.kind == "f" or led_to.dtype.kind == "f":
             one, other = began[unequal], led_to[unequal]
@@ -245,6 +248,8 @@ def _empty_cell(rows: Rows, row: int) -> Malformed:
 
 def _not_finite(leaves: Leaves, role: str, row: int) -> BadRow | None:
     for key, array in leaves.items():
+        if array.dtype == object:  # Lists were checked as they were read.
+            continue
         cell = np.ravel(array[row])
         for value in cell[~np.isfinite(cell)]:
             is_column = isinstance(key, str)

@@ -69,7 +69,7 @@ def _examine(source: Source, duration: str | None, seconds: float, seed: int, re
         [each.observations.space for each in subject.interfaces], seen.is_game
     )
     report.action_space = _summary([each.actions.space for each in subject.interfaces], seen.is_game)
-    report.masks = interface.masks
+    report.masks = interface.masks if interface.offers_masks else None
     report.parts = interface.parts.order() if interface.dependent_parts else None
     if seen.is_game:
         report.agents = [str(name) for name in seen.agents]

@@ -3,12 +3,8 @@
 import time
 from collections.abc import Iterator
 
-import numpy as np
-from gymnasium import spaces
-
 from sounder._health.findings import Finding
 from sounder._specs.interface import MASK_KEY
-from sounder._specs.observations import ObservationLayout
 from sounder._tools.check.player import Inspected, Player
 from sounder._tools.check.report import CheckReport
 
@@ -18,16 +14,11 @@ _MASK_LOOKALIKES = ("mask", "masks", "action_masks", "legal_actions", "legal_mov
 
 def play(player: Player, seconds: float, report: CheckReport) -> None:
     """Fill in the report's measurements, and what is wrong with them."""
-    layouts, deadline = [each.observations for each in player.interfaces], time.monotonic() + seconds
-    lowest = [np.full(layout.features, np.inf) for layout in layouts]
-    highest = [-each for each in lowest]
+    deadline = time.monotonic() + seconds
     seen: set[float] = set()
     terminated_after: list[int] = []
     while report.steps < (_ENOUGH_STEPS if len(report.returns) >= _ENOUGH_EPISODES else _MOST_STEPS):
-        first, step = player.first, player.step()
-        for place, (features, _) in (*first.items(), *step.observations.items()):
-            np.minimum(lowest[place], features, out=lowest[place])
-            np.maximum(highest[place], features, out=highest[place])
+        step = player.step()
         seen.update(step.rewards)
         report.steps += 1
         if ending := step.ending:
@@ -39,31 +30,13 @@ def play(player: Player, seconds: float, report: CheckReport) -> None:
             break
     report.steps_per_second = report.steps / max(player.seconds, 1e-9)
     # Agents that are alike would only repeat each other's findings.
-    report.errors += next(filter(None, map(list, map(_outside_space, layouts, lowest, highest))), [])
+    report.errors += next(filter(None, (list(each.findings()) for each in player.extremes)), [])
+    report.lists = "; ".join(player.extremes[0].sizes()) or None
     report.errors += player.audit.findings if player.audit else []
     report.warnings += _episodes(report, terminated_after)
     report.warnings += _rewards(report, seen)
     if isinstance(player.envs, Inspected):
         report.warnings += _returned_objects(player.envs, bool(report.masks))
-
-
-def _outside_space(layout: ObservationLayout, lowest: np.ndarray, highest: np.ndarray) -> Iterator[Finding]:
-    for leaf in layout.leaves:
-        if isinstance(leaf.space, spaces.Box) and not leaf.in_pixels:
-            bounds = leaf.space.low, leaf.space.high
-            low, high = (bound.transpose(leaf.order).ravel().astype(float) for bound in bounds)
-            offset = 0 if leaf.offset is None else leaf.offset
-            least, most = lowest[leaf.columns] + offset, highest[leaf.columns] + offset
-            # Observations were rounded to float32 on the way here.
-            below, above = least < low - 1e-6 * abs(low), most > high + 1e-6 * abs(high)
-            for n in np.flatnonzero(below | above)[:1]:
-                yield Finding(
-                    "observation_outside_space",
-                    f"{leaf.name} reached {least[n] if below[n] else most[n]:g} at index {n}, but its space "
-                    f"is from {low[n]:g} to {high[n]:g}.",
-                    "Either the space or the observation is wrong.",
-                    "Widen observation_space, or clip the observation.",
-                )
 
 
 def _episodes(report: CheckReport, terminated_after: list[int]) -> Iterator[Finding]:

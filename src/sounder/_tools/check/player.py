@@ -19,6 +19,7 @@ from sounder._rollout.runners import runner_for
 from sounder._rollout.selectors import RandomSelector
 from sounder._specs.interface import Interface, Rollout
 from sounder._specs.observations import ObservationLayout
+from sounder._tools.check.extremes import Extremes
 from sounder._tools.check.rewards import RewardAudit
 
 
@@ -45,7 +46,10 @@ def digest(observations: Mapping[int, Sequence[np.ndarray]]) -> int:
 
 
 def _bytes(layout: ObservationLayout, observation: Any) -> bytes:
-    return b"".join(leaf.numbers(observation, ()).tobytes() for leaf in layout.leaves)
+    arrays = [leaf.numbers(observation, ()) for leaf in layout.leaves]
+    for collection in layout.collections:
+        arrays += [array for _, own in collection.contents(observation) for array in own]
+    return b"".join(array.tobytes() for array in arrays)
 
 
 class Inspected(EnvList):
@@ -98,6 +102,7 @@ class Player:
         else:
             self.envs = open_envs(source, placement, subject.is_game)
         self.interfaces, self.starts = subject.interfaces, list[int]()
+        self.extremes = [Extremes(each.observations) for each in self.interfaces] if inspect else []
         self._total, self._length = 0.0, 0
         try:
             if inspect and isinstance(self.envs, Games) and isinstance(self.envs.games[0], AECAdapter):
@@ -176,7 +181,10 @@ class Player:
             if batch.valid[1, 0]:
                 if problem := batch.interface.observations.first_non_finite(batch.features[1, 0]):
                     raise self.envs.fault(0, f"{problem}.", agent=place)
-                found[place] = batch.features[1, 0].copy(), batch.pixels[1, 0].copy()
+                layout, features = batch.interface.observations, batch.features[1, 0]
+                if self.extremes:
+                    self.extremes[place].add(layout, features)
+                found[place] = layout.packed(features).copy(), batch.pixels[1, 0].copy()
         return found
 
     def _note_start(self) -> None:

@@ -18,6 +18,7 @@ class CheckReport:
     env: str
     observation_space: str | None = None
     action_space: str | None = None
+    lists: str | None = None
     masks: str | None = None
     parts: str | None = field(default=None, kw_only=True)
     """The order in which the parts of an action are chosen, if each depends on the earlier ones."""
@@ -56,6 +57,7 @@ class CheckReport:
             "agents": self.agents and textwrap.shorten(", ".join(self.agents), 200),
             "observations": self.observation_space and textwrap.shorten(self.observation_space, 200),
             "actions": self.action_space and textwrap.shorten(self.action_space, 200),
+            "lists": self.lists,
             "masks": self.masks and f"from the {self.masks}",
             "durations": self.durations,
             "order of parts": self.parts,

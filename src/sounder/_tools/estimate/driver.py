@@ -84,6 +84,11 @@ def estimate(
             "A log has what next_action_mask allowed only after the choices that it made, so it cannot show what "
             "another player would do. Use evaluate."
         )
+    if data._interface.observations.lists:
+        raise ConfigError(
+            "estimate fits its values to observations of a fixed size, and this log's hold lists or graphs. Score the "
+            "agent in an environment, with evaluate."
+        )
     horizon = horizon_of(data, gamma, max_steps)
     if horizon.longest > _SLOW_BEYOND:
         advice = "max_steps= or gamma= would be quicker"

@@ -114,7 +114,7 @@ def _reading(interface: Interface) -> Iterator[str]:
         yield f"{leaf.name} {leaf.space.shape} is an image: {height} × {width}, {channels} deep, {order}"
     for each in interface.observations.collections:
         yield f"{each.name} is a {'graph' if each.is_graph else 'list'} of any size"
-    if interface.masks and not (interface.actions.picks and interface.masks_optional):
+    if interface.offers_masks:
         yield f"action masks come from the environment's {interface.masks}"
     if interface.dependent_parts:
         yield f"each part of an action is chosen knowing the earlier ones: {interface.parts.order()}"
