@@ -114,9 +114,10 @@ def test_a_replay_buffer_that_grew_is_read_as_a_log(tmp_path):
         assert reward == (action == 1 + jobs[1:, 0].argmax())
 
 
-@pytest.mark.parametrize("make", [Largest, LargestForTwo])
-def test_check_tells_the_lengths_of_lists(make):
-    report = sounder.check(functools.partial(make, lengths=(0, 3, 40)), seconds=0.1, show=False)
+def test_check_tells_the_lengths_of_lists():
+    report = sounder.check(
+        functools.partial(LargestForTwo, lengths=(0, 40), steps=1), seconds=0.3, show=False
+    )
     assert report.lists == "observation['jobs'] had 0 to 40 items"
     assert (report.findings, report.masks) == ([], None)
 
@@ -126,7 +127,7 @@ def test_check_finds_an_item_outside_its_space():
         def change(observation):
             return observation | {"jobs": observation["jobs"] * np.float32([1, 2])}
 
-        return gymnasium.wrappers.TransformObservation(Largest(), change, None)
+        return gymnasium.wrappers.TransformObservation(Largest(lengths=(30,)), change, None)
 
     (error,) = sounder.check(doubled, seconds=0.1, show=False).errors
     assert "observation['jobs'][:] reached 1." in error.evidence

@@ -91,7 +91,7 @@ def _from_arrays(collection: Collection, arrays: Mapping[str, np.ndarray]) -> np
 
 def stored(space: spaces.Space, leaves: Leaves) -> dict[str, np.ndarray]:
     """Return leaves as arrays of numbers, named by their places."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for n, ((path, part), array) in enumerate(zip(structure.leaves(space), leaves.values(), strict=True)):
         if structure.is_collection(part):
             arrays |= {f"{n}/{name}": x for name, x in _to_arrays(Collection(path, part), array).items()}

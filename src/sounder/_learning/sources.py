@@ -81,7 +81,8 @@ class Source(ABC):
         )
         self._span, self._samples = span, math.ceil(algorithm.minibatch / max(span.sequence, 1))
         self._usually_due = algorithm.rollout
-        self._lay_out()
+        self._interface = architecture.interface
+        self.follow_capacities()
         self._digest = run.data._digest() if run.data and run.folder else None
         if saved and saved.get("log", self._digest) != self._digest:
             warnings.warn(
@@ -90,29 +91,24 @@ class Source(ABC):
             )
         self._open(saved)
 
-    def _lay_out(self) -> None:
-        """Work out the shape of a minibatch, for the capacities that the policy now has."""
-        network, span = self._run.policy.network, self._span
-        architecture = network.architecture
-        self._interface = interface = architecture.interface
-        self._pieces = frames.fitted_to(self._pieces, interface.observations, architecture.feedback)
-        self._shape = interface, architecture.features, network.state, self._fields, span
-        self._bytes = size_of(minibatch_fields(*self._shape, self._samples))
-        self._bytes += 32 * self._samples * span.n_step * span.times
-        require_memory(self._bytes, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
-        self._tables: Tables | None = None
-
     def follow_capacities(self) -> None:
-        """Lay all that it holds out again, now that the policy's lists have grown."""
-        before, state = self._interface, self._run.policy.network.state
-        self._lay_out()
+        """Lay all that it holds out for the capacities that the policy now has, unless the memory is too little."""
+        network, span = self._run.policy.network, self._span
+        architecture, interface = network.architecture, network.architecture.interface
+        pieces = frames.fitted_to(self._pieces, interface.observations, architecture.feedback)
+        shape = interface, architecture.features, network.state, self._fields, span
+        size = (
+            size_of(minibatch_fields(*shape, self._samples)) + 32 * self._samples * span.n_step * span.times
+        )
+        require_memory(size, "A minibatch", "Lower minibatch, n_step, sequence or burn_in.")
         for buffer in self.buffers:
-            needed = size_of(
-                replay_fields(self._interface, state, self._pieces, buffer.capacity, self._fields)
-            )
+            needed = size_of(replay_fields(interface, network.state, pieces, buffer.capacity, self._fields))
             what = f"A buffer of {buffer.capacity:,} observations, now that their lists have grown,"
             require_memory(needed, what, "Resume with a lower replay_size.")
-            buffer.resize(self._pieces, before, self._interface)
+        for buffer in self.buffers:
+            buffer.resize(pieces, self._interface, interface)
+        self._interface, self._pieces, self._shape, self._bytes = interface, pieces, shape, size
+        self._tables: Tables | None = None
 
     @abstractmethod
     def _open(self, saved: dict[str, Any] | None) -> None:

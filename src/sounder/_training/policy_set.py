@@ -80,7 +80,7 @@ class PolicySet:
 
     def make_room(self, outgrown: Outgrown) -> None:
         """Let a list grow in every policy that has it. No scheme may be running."""
-        pool = self.opponents and self.opponents.to_saved()
+        pool, sources = self.opponents and self.opponents.to_saved(), []
         for number, (job, state) in enumerate(zip(self.jobs, self.states, strict=True)):
             policy = state.policy
             if (grown := policy.resized(policy.architecture.interface.grown(outgrown).capacities)) is policy:
@@ -95,10 +95,13 @@ class PolicySet:
             vars(policy).update(vars(grown))  # Its source, its callbacks and the opponents hold this object.
             learning = _for_learning(policy.network, self._plan)
             self.jobs[number] = dataclasses.replace(job, network=policy.network, learning_network=learning)
-            if source := state.algorithm.source:
-                source.follow_capacities()
+            sources.append(state.algorithm.source)
         if self.opponents and pool:
             self.opponents.restore(pool)
+        for source in filter(
+            None, sources
+        ):  # They come last, since one that is refused its memory can still be saved.
+            source.follow_capacities()
 
     def live(self) -> list[Policy]:
         """Return the policies that are being trained, with the shared values as they now are."""
