@@ -397,3 +397,27 @@ def test_check_speaks_of_durations(time, named, codes, said, monkeypatch):
     report = sounder.check(simulation(function), duration=named, seconds=60, show=False)
     assert [finding.code for finding in report.findings] == codes
     assert said in " ".join(str(report).split())
+
+
+def test_it_trains_on_lists_and_on_parts_that_depend_on_each_other():
+    def picking(decide, rng):
+        jobs = rng.random((rng.integers(2, 9), 1)).tolist()
+        while jobs:
+            mask = None if len(jobs) % 2 else [0] + [1] * (len(jobs) - 1)
+            job = decide({"jobs": jobs}, mask=mask, info={"dt": 1})
+            assert mask is None or job > 0
+            del jobs[job]
+
+    def pairing(decide, rng):
+        while True:
+            first, second = decide(
+                [0], mask=lambda chosen: [n not in chosen for n in range(3)], info={"dt": 1}
+            )
+            assert first != second
+
+    for env in (
+        sounder.Simulation(picking, Dict(jobs=Sequence(SEEN)), sounder.Pick("jobs")),
+        sounder.Simulation(pairing, SEEN, MultiDiscrete([3, 3]), max_steps=5),
+    ):
+        agent = train(env, steps=64, envs=2, duration="dt").agent
+        assert min(sounder.evaluate(agent, env, episodes=3, deterministic=False).lengths) > 1
