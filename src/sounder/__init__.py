@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from sounder._loops.function import CompiledFunction as CompiledFunction
     from sounder._loops.function import compile as compile
     from sounder._models.model import Model as Model
+    from sounder._models.padded import PaddedGraph as PaddedGraph
+    from sounder._models.padded import PaddedList as PaddedList
     from sounder._rollout.outcomes import Evaluation as Evaluation
     from sounder._search.controller import Controller as Controller
     from sounder._search.driver import search as search
@@ -104,6 +106,8 @@ _HOMES = {
     "Model": "_models.model",
     "NStepQ": "_algorithms.nstep_q",
     "PPO": "_algorithms.ppo",
+    "PaddedGraph": "_models.padded",
+    "PaddedList": "_models.padded",
     "Partial": "_training.saved_policies",
     "Permutation": "_search.spaces",
     "Pick": "_specs.pick",

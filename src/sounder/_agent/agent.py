@@ -14,7 +14,7 @@ from sounder._agent import probabilities
 from sounder._agent.given_masks import GivenMasks, advice
 from sounder._agent.policy import Policy
 from sounder._agent.runner import Runner
-from sounder._data.batch import Batch, diagnose
+from sounder._data.batch import Batch, diagnose, empty_list_hint
 from sounder._kernels.sampling import GREEDY, SAMPLE
 from sounder._runs import checkpoints
 from sounder._specs import columns, feedback
@@ -355,7 +355,7 @@ def _cannot_act(batch: Batch, n: int) -> SounderError:
     return (
         ConfigError(f"Cannot act: {problem}.")
         if problem
-        else SounderError("The network's output is not finite.")
+        else SounderError("The network's output is not finite." + empty_list_hint(batch, 0, n))
     )
 
 

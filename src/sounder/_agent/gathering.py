@@ -1,6 +1,7 @@
 """Teaching the running statistics of the user's module, between updates, from collected observations."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,19 @@ _FEWEST_ROWS, _ROWS_IN_A_CALL, _MOST_CALLS = 8, 32, 16
 def gatherer(policy: Policy) -> Callable[[Batch, int], None]:
     """Return a function that brings the statistics in the live policy's scaling up to date.
 
-    It takes a batch, and the number of steps that this is all of or a sample of.
+    It takes a batch, and the number of steps that this is all of or a sample of. It refuses a list that is too
+    short for the module.
     """
-    return _Gatherer(policy).add if policy.network.statistics else lambda batch, steps: None
+    network = policy.network
+    learn = _Gatherer(policy).add if network.statistics else None
+
+    def gather(batch: Batch, steps: int) -> None:
+        if network.short_faults:
+            network.require_items(batch.features[:-1][batch.valid[:-1]])
+        if learn:
+            learn(batch, steps)
+
+    return gather
 
 
 class _Gatherer:
@@ -43,17 +54,26 @@ class _Gatherer:
         self._module.refresh()
         # Each call gets rows from all over the rollout, so that the last one leaves no bias.
         order = np.resize(np.random.default_rng(count).permutation(count), size)
-        learnt = own.gather([[x[picks] for x in rows] for picks in np.array_split(order, calls)])
+        learnt = own.gather(
+            self._arguments(*(x[picks] for x in rows)) for picks in np.array_split(order, calls)
+        )
         self._policy.scaling.block["statistics"][:] = np.concatenate([x.ravel() for x in learnt.values()])
 
     def _rows(self, batch: Batch) -> list[np.ndarray]:
-        """Return the valid steps as the module takes them."""
-        scaling, valid, own = self._policy.scaling, batch.valid[:-1], self._module.own
-        features, limit, rows = batch.features.shape[2], scaling.limit[0], []
-        for leaf in self._policy.architecture.visible:
-            table, first = (batch.pixels, features) if leaf.in_pixels else (batch.features, 0)
-            mean, scale = (x[first:][leaf.columns] for x in (scaling.mean, scaling.scale))
-            rows.append(((table[:-1, :, leaf.columns][valid] - mean) * scale).clip(-limit, limit))
+        """Return the valid steps: their features and then pixels, and the module's memory."""
+        valid, own = batch.valid[:-1], self._module.own
+        rows = [np.concatenate([batch.features[:-1][valid], batch.pixels[:-1][valid]], axis=1)]
         if own and own.state_size:
             rows += [batch.states[:-1, :, : own.state_size][valid], batch.starts[:-1][valid][:, None]]
         return rows
+
+    def _arguments(self, observed: np.ndarray, *memory: np.ndarray) -> list[Any]:
+        """Return some of those rows as the module takes them."""
+        import torch
+
+        from sounder._models.modules.observations import observed_rows
+
+        scaling, limit = self._policy.scaling, self._policy.scaling.limit[0]
+        scaled = ((observed - scaling.mean) * scaling.scale).clip(-limit, limit)
+        rows = observed_rows(self._policy.architecture, observed, scaled)
+        return rows + [torch.from_numpy(x).float() for x in memory]

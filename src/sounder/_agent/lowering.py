@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sounder._agent.runner import Runner
-from sounder._compiler.agreement import ROUNDING, differing_gradient, numbers_differ
+from sounder._compiler.agreement import ROUNDING, differing_gradient, nudge, numbers_differ
 from sounder._compiler.engines.engine import Arguments, Outputs
 from sounder._compiler.layout import Layout
 from sounder._compiler.objective import Objective
@@ -18,6 +18,7 @@ from sounder._compiler.tracing.lowered import Lowered
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._data.batch import Batch
 from sounder._models.architecture import Architecture
+from sounder._models.examples import with_counts
 from sounder._models.network import Network, build_graph, build_network
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 
 BATCH_SIZES = (1, 2, 35)
 """Some code acts otherwise for one sample, or for many."""
-_NUDGE = 0.02
+_SHORT, _LONG = 6, 67
+"""Items in the lists of made-up observations."""
 _COMPARED = ("outputs", "values", "states")
 
 
@@ -57,31 +59,39 @@ def lowered_network(architecture: Architecture) -> Network:
             lowered=Lowered(graph, module.trace.shared, ((subject, own.module, module.trace),)),
         )
         _compare(lowered, own)
+        if architecture.visible_lists:
+            _compare_lengths(lowered, own)
     except Unsupported as failure:
         return dataclasses.replace(network, refusal=failure.explain(subject, own.module))
     return lowered
 
 
 def example_runners(network: Network, own: "OwnModule | None" = None) -> list[Runner]:
-    """The compiled one, then PyTorch's. Their weights are nudged, since a layer of zeros hides what is before it."""
+    """The compiled one, then PyTorch's. They share their weights, which are nudged."""
     weights, layout = network.initial_weights(0, own), network.graph.layout
     for view in layout.views(weights).values():
-        view += (
-            _NUDGE
-            * (view.std() or 1)
-            * np.random.default_rng(view.size).standard_normal(view.shape, np.float32)
-        )
+        nudge(view)
     scaling = network.new_scaling(normalise=False)
     return [Runner(network, weights, scaling, compiled) for compiled in (True, False)]
 
 
-def example_batch(network: Network, steps: int, envs: int) -> Batch:
-    """The start of episodes, with real observations, the first of every choice, and made-up targets."""
-    batch, rng = network.blank_batch(steps, envs), np.random.default_rng(0)
-    features = network.architecture.interface.observations.features
-    rows = network.architecture.example_rows((steps + 1) * envs).reshape(steps + 1, envs, -1)
+def example_batch(network: Network, steps: int, envs: int, counts: np.ndarray | None = None) -> Batch:
+    """The start of episodes, with real observations, the first of every choice, and made-up targets.
+
+    With `[env, list]` counts, the lists have so many made-up items.
+    """
+    batch, rng, interface = (
+        network.blank_batch(steps, envs),
+        np.random.default_rng(0),
+        network.architecture.interface,
+    )
+    features, rows = interface.observations.features, network.architecture.example_rows((steps + 1) * envs)
+    if counts is not None:
+        rows = with_counts(interface.observations, rows, np.tile(counts, (steps + 1, 1)))
+    rows = rows.reshape(steps + 1, envs, -1)
     batch.features[..., :features], batch.pixels[:] = rows[..., :features], rows[..., features:]
-    batch.starts[0] = batch.valid[:] = batch.masks[:] = True
+    batch.starts[0] = batch.valid[:] = True
+    batch.masks[:] = interface.actions.present(batch.features) if interface.actions.picks else True
     batch.set_targets(*rng.standard_normal((2, steps, envs)))
     return batch
 
@@ -145,3 +155,32 @@ def _compare(network: Network, own: "OwnModule") -> None:
             if count == 1:  # A `squeeze()` that drops the batch's axis. The graph does what was meant.
                 continue
             raise Unsupported(f"fails on a batch of {count}: {error!r:.200}") from error
+
+
+def _compare_lengths(network: Network, own: "OwnModule") -> None:
+    """The graph was inferred from a few lengths of the lists. Prove it on shorter ones, longer ones and a mixture."""
+    interface = network.architecture.interface
+    numbers = np.arange(len(interface.observations.lists))
+    network = network.resized(
+        interface.resized(np.maximum(interface.observations.capacities, _LONG + numbers).tolist())
+    )
+    fewest = np.array(
+        [max((count + 1 for k, count in network.short_faults if k == n), default=0) for n in numbers]
+    )
+    mixed = np.random.default_rng(0).integers(fewest, 2 * _SHORT, (BATCH_SIZES[-1], len(numbers)))
+    cases: list[Any] = [
+        fewest,
+        1,
+        2,
+        _LONG + numbers,
+        *(np.where(numbers == n, 1, _SHORT) for n in numbers if len(numbers) > 1),
+    ]
+    ours, theirs = example_runners(network, own)
+    for counts in (*(np.tile(np.maximum(each, fewest), (2, 1)) for each in cases), mixed):
+        try:
+            compare_networks(
+                ours, theirs, example_batch(network, 2 if network.state else 1, len(counts), counts)
+            )
+        except Exception as error:
+            sizes = " and ".join(map(str, counts.max(0).clip(1)))
+            raise Unsupported(f"fails on lists of {sizes} items: {error!r:.200}") from error

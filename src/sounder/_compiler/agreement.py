@@ -9,6 +9,13 @@ _TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 1e-2
 """Shares of the largest number. One ReLU that rounding puts on its other side moves a gradient visibly."""
 ROUNDING = 1e-5
 """What a relative change of this size to the inputs decides, as at a tie, may differ. That is the `slack`."""
+_NUDGE = 0.02
+
+
+def nudge(weights: np.ndarray) -> None:
+    """Add a little noise to a parameter before a comparison, since a layer of zeros hides what is before it."""
+    noise = np.random.default_rng(weights.size).standard_normal(weights.shape, np.float32)
+    weights += _NUDGE * (weights.std() or 1) * noise
 
 
 def _largest(array: np.ndarray) -> float:

@@ -20,7 +20,7 @@ def first_largest(x: Value, size: int) -> Value:
     """Return the place of each vector's largest element. A NaN counts as the largest."""
     places = indices(0, (x.width // size, 0), (size, -1))
     is_largest = where(equal(x, x), equal(x, spread(largest(x, size), size)), 1)
-    return detach(-largest(where(is_largest, places, -_HUGE), size))
+    return detach(-largest(where(is_largest, places, indices(1 - size)), size))
 
 
 def shift_for_exp(peak: Value) -> Value:

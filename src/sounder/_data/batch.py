@@ -221,6 +221,17 @@ class Batch(Rollout):
                 np.concatenate([part.block[name] for part in parts], axis=1, out=array)
 
 
+def empty_list_hint(batch: Batch, t: int, n: int) -> str:
+    """Return a sentence for an output that is not finite, if a list of that observation is empty."""
+    for each in batch.interface.observations.lists:
+        if not batch.features[t, n, each.count]:
+            return (
+                f" {each.name} is empty, so look first for a division by its count, which needs .clamp(min=1), or for "
+                "a softmax in which all is masked."
+            )
+    return ""
+
+
 def diagnose(batch: Batch, t: int, n: int) -> str | None:
     """What is wrong with an observation on which acting failed; None if the fault is the network's."""
     interface = batch.interface

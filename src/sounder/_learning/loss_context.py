@@ -17,7 +17,7 @@ from sounder._data.batch import Batch
 from sounder._data.experience import Experience
 from sounder._learning.steps import Steps
 from sounder._models.inputs import Inputs
-from sounder._models.modules.observations import users_observation
+from sounder._models.modules.observations import observed_values, users_observation
 from sounder.errors import ConfigError
 
 _steps_of = lru_cache(4)(Steps)
@@ -83,8 +83,7 @@ class LossContext:
         """The samples' observations as an encoder gets them."""
         architecture = self._architecture
         inputs = Inputs(architecture.interface, architecture.features, 0)
-        leaves = [self._tensor(inputs.read(leaf.columns, leaf.in_pixels)) for leaf in architecture.visible]
-        return users_observation(architecture, leaves)
+        return users_observation(architecture, [*map(self._tensor, observed_values(architecture, inputs))])
 
     @property
     def log_probs(self) -> Tensor:

@@ -65,6 +65,12 @@ class _TracedContext(LossContext):
     def index(self) -> Any:
         raise Unsupported("reads context.index")
 
+    @functools.cached_property
+    def observations(self) -> Any:
+        if self._architecture.visible_lists:
+            raise Unsupported("reads context.observations, which has lists")
+        return super().observations
+
 
 def _trace(extra_loss: Callable[[Any], Any], runner: Runner, kept: set[str]) -> Trace:
     """`kept` names the attributes in which the network's `forward` leaves tensors."""

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._envs.source import name_of
+from sounder._models.examples import sampled_rows
 from sounder._models.heads import Deterministic, Heads, MeanConversion, Squashed
 from sounder._models.model import Model
 from sounder._specs import structure
@@ -23,6 +24,8 @@ from sounder.errors import ConfigError, _unknown
 
 MOST_COMBINATIONS = 1024
 """The largest number of combinations of discrete actions that each get a value of their own."""
+ITEMS = "items/"
+"""Among the results of the user's encoder, the prefix of its features of a list's items."""
 _STOCK_HEADS = Heads()
 
 
@@ -169,14 +172,18 @@ class Architecture:
         """Features and then pixels: of real observations if there are any, and otherwise of members of the space."""
         layout, examples = self.interface.observations, self.own.examples if self.own else None
         if examples is None:
-            space = structure.build(self.interface.observation_space)
-            space.seed(0)
-            features = np.zeros((count, layout.features), "f")
-            pixels = np.zeros((count, layout.pixels), np.uint8)
-            for row in zip(features, pixels, strict=True):
-                layout.write(space.sample(), *row)
-            examples = np.concatenate([features.clip(-1e3, 1e3), pixels], axis=1)
+            examples = sampled_rows(layout, structure.build(self.interface.observation_space), count)
         return examples[np.arange(count) % len(examples)]
+
+    def resized(self, interface: Interface) -> "Architecture":
+        """Return it for an interface whose lists have other capacities."""
+        own, before, after = self.own, self.interface.observations, interface.observations
+        if own and own.examples is not None:
+            fits = (own.examples[:, [each.count for each in before.lists]] <= after.capacities).all(1)
+            own = dataclasses.replace(
+                own, examples=before.moved(own.examples[fits], after) if fits.any() else None
+            )
+        return dataclasses.replace(self, interface=interface, own=own)
 
     def without_code(self) -> "Architecture":
         """Return a copy for a process that is to import neither the user's module nor PyTorch."""

@@ -11,6 +11,7 @@ The graph has these outputs.
 | action_values | where the outputs are not these: of each critic, combination of options, or atom |
 | picks/K | the scores of discrete part K, a `Pick`, before they are padded to the list's capacity |
 | heads/NAME | a further head or parameter |
+| own/NAME | if there are lists, what the user's module gave, around which `resizing.py` assembles the rest again |
 
 Its groups are "all", "policy", "critic", which is all the rest, and one for each further head or parameter.
 """
@@ -25,9 +26,10 @@ from sounder._compiler.operations.lists import padded
 from sounder._compiler.operations.movement import columns, join, transpose
 from sounder._compiler.operations.reductions import add_up, spread
 from sounder._compiler.operations.sources import NOTHING, constant
+from sounder._compiler.sizes import size_of
 from sounder._compiler.values import Value
 from sounder._models import critics, item_layers, joint_actions
-from sounder._models.architecture import Architecture
+from sounder._models.architecture import ITEMS, Architecture
 from sounder._models.built_in import Builder, has_own_critic, state_size
 from sounder._models.chain_rule import ValuesInTurn
 from sounder._models.conversions import converted
@@ -46,6 +48,10 @@ HEAD = "heads/"
 """The prefix of a further head among a graph's outputs."""
 PICK = "picks/"
 """The prefix of a `Pick`'s scores."""
+OWN = "own/"
+"""The prefix of the results of the user's module."""
+AddOwn = Callable[[Inputs, Layout], dict[str, Value]]
+"""It adds the user's module to a graph, and returns its results by the names that `OwnModule` gives them."""
 _COPIES_OF_WEIGHTS = 8  # Weights, gradient, moments, and their copies for workers and checkpoints.
 _QUIET = 0.01
 """The gain of a policy's last layer, which makes the first policy nearly uniform."""
@@ -53,26 +59,26 @@ _LOG_STD_RANGE = -10, 2
 
 
 def assemble(
-    architecture: Architecture, own: "OwnModule | None", add_own: Callable[[Inputs, Layout], Value] | None
+    architecture: Architecture, own: "OwnModule | None", add_own: AddOwn | None
 ) -> tuple[Graph, dict[str, Initialiser]]:
     """Return the graph, and how its built-in parameters start. `add_own` adds the user's module."""
-    assembly = _Assembly(architecture, own)
-    assembly.add_policy(add_own)
-    assembly.add_critic()
-    for head in architecture.heads.extra:
-        if isinstance(head, Head):
-            assembly.add_head(head)
-    builder = assembly.builder
-    _require_room(builder.layout.size)
-    outputs = assembly.results | {"states": builder.inputs.next_states()}
-    return Graph(outputs, builder.layout, assembly.groups()), builder.initialisers
+    assembly = _Assembly(architecture, own.state_size if own else 0, bool(own and own.gives_log_std))
+    outputs, builder = assembly.add_all(add_own), assembly.builder
+    return Graph(outputs, builder.layout, assembly.groups(own)), builder.initialisers
+
+
+def assemble_around(
+    architecture: Architecture, state_size: int, gives_log_std: bool, add_own: AddOwn
+) -> dict[str, Value]:
+    """Return the outputs of the graph, where only so much is known of the user's module."""
+    return _Assembly(architecture, state_size, gives_log_std).add_all(add_own)
 
 
 class _Assembly:
-    def __init__(self, architecture: Architecture, own: "OwnModule | None") -> None:
-        self._architecture, self._own, self._heads = architecture, own, architecture.heads
+    def __init__(self, architecture: Architecture, own_state: int, gives_log_std: bool) -> None:
+        self._architecture, self._gives_log_std, self._heads = architecture, gives_log_std, architecture.heads
         self._actions, model = architecture.interface.actions, architecture.model
-        state = state_size(model) if model else own.state_size if own else 0
+        state = state_size(model) if model else own_state
         self._critic_model = critics.model_of(architecture, bool(state))
         if self._heads.critics or (self._heads.critic and has_own_critic(architecture)):
             state += state_size(self._critic_model)
@@ -87,20 +93,29 @@ class _Assembly:
         """What the encoder made of the items of each list, by its number."""
         self._own_groups: dict[str, tuple[str, ...]] = {}
 
-    def add_policy(self, add_own: Callable[[Inputs, Layout], Value] | None) -> None:
+    def add_all(self, add_own: AddOwn | None) -> dict[str, Value]:
+        self.add_policy(add_own)
+        self.add_critic()
+        for head in self._heads.extra:
+            if isinstance(head, Head):
+                self.add_head(head)
+        _require_room(self.builder.layout.size)
+        return self.results | {"states": self.builder.inputs.next_states()}
+
+    def add_policy(self, add_own: AddOwn | None) -> None:
         architecture, builder, policy = self._architecture, self.builder, self._heads.policy
         continuous, log_std = self._actions.continuous, NOTHING
-        if continuous and (isinstance(policy, Deterministic) or not (self._own and self._own.gives_log_std)):
+        if continuous and (isinstance(policy, Deterministic) or not self._gives_log_std):
             # It comes first, so that the critic's parameters are the last.
             log_std = builder.parameter("log_std", (continuous,), Constant((builder.model.log_std,)))
-        result = add_own(builder.inputs, builder.layout) if add_own else None
+        own = add_own(builder.inputs, builder.layout) if add_own else {}
+        if architecture.interface.observations.lists:
+            self.results |= {OWN + name: value for name, value in own.items()}
         if architecture.model:
-            features = self._features["policy"] = self._policy_trunk(result)
+            features = self._features["policy"] = self._policy_trunk(own)
             outputs = self._policy_head(features)
         else:
-            assert result is not None
-            features, outputs = [], columns(result, 0, result.width - 1)
-            self.results["values"] = columns(result, result.width - 1, 1)
+            features, outputs, self.results["values"] = [], self._own_outputs(own["outputs"]), own["values"]
         if isinstance(policy, ActionValues):
             outputs = self._action_values(policy, outputs, features)
         if architecture.interface.dependent_parts:
@@ -125,11 +140,30 @@ class _Assembly:
                 self.results[HEAD + each.name] = builder.parameter(each.name, (each.width,))
                 self._own_groups[each.name] = (each.name,)
 
-    def _policy_trunk(self, own_encoding: Value | None) -> list[Value]:
+    def _of_present(self, number: int, of_items: Value) -> item_layers.ItemFeatures:
+        """Return what the user's module gave for each place of a list, with zeros for whatever it made of padding."""
+        items = self.builder.inputs.items(self._architecture.interface.observations.lists[number])
+        present = spread(items.present, of_items.width // items.size)
+        return item_layers.ItemFeatures(where(present, of_items, 0), items.count)
+
+    def _own_outputs(self, given: Value) -> Value:
+        """Return the action parameters of the user's network, with each `Pick`'s padded to its list's capacity."""
+        widths = [self._heads.atoms * size for size in self._actions.sizes_given(size_of)]
+        parts, taken = [], 0
+        for place, number in self._actions.picks.items():
+            before = sum(widths[:place])
+            scores = self._of_present(number, columns(given, before, widths[place]))
+            self.results[f"{PICK}{place}"] = scores.values
+            parts += [columns(given, taken, before - taken), padded(scores.values, scores.count)]
+            taken = before + widths[place]
+        return join(*parts, columns(given, taken, given.width - taken))
+
+    def _policy_trunk(self, own: dict[str, Value]) -> list[Value]:
         architecture, builder = self._architecture, self.builder
         lists, told = architecture.visible_lists, builder.inputs.read(architecture.told)
-        if own_encoding:
-            encoded, self._inputs = [own_encoding], [own_encoding, told]
+        if own:
+            encoded, self._inputs = [own["features"]], [own["features"], told]
+            self._items = {n: self._of_present(n, own[f"{ITEMS}{n}"]) for n in self._actions.picks.values()}
         elif builder.model.encoder is None and not (lists or architecture.hides_some):
             encoded, self._inputs = [], [builder.inputs.read(slice(0, architecture.features))]
         else:
@@ -225,9 +259,8 @@ class _Assembly:
         )
         self._own_groups[head.name] = tuple(builder.layout.shapes)[first:]
 
-    def groups(self) -> dict[str, tuple[str, ...]]:
-        own, heads = self._own, self._heads
-        frozen = set(own.frozen) if own else set()
+    def groups(self, own: "OwnModule | None") -> dict[str, tuple[str, ...]]:
+        heads, frozen = self._heads, set(own.frozen) if own else set()
         if isinstance(heads.policy, Deterministic):
             frozen.add("log_std")
         in_policy = parameters_of(self.results["outputs"]) | (own.policy_parameters if own else set())

@@ -1,24 +1,24 @@
 """An architecture's graph, and its first weights."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sounder._compiler.graph import STATISTICS, Graph
-from sounder._compiler.layout import Layout, zeros
+from sounder._compiler.layout import zeros
 from sounder._compiler.tracing.lowered import Lowered
-from sounder._compiler.values import Value
 from sounder._data.batch import Batch, batch_fields
 from sounder._data.normaliser import Scaling
 from sounder._models.architecture import Architecture
-from sounder._models.assembly import assemble
+from sounder._models.assembly import AddOwn, assemble
 from sounder._models.initialisers import Initialiser
-from sounder._models.inputs import Inputs
+from sounder._models.resizing import reassembled
 from sounder._specs.interface import Interface
 from sounder._workers.block import Block, Fields
+from sounder.errors import ConfigError
 
 if TYPE_CHECKING:
     from sounder._models.modules.own import OwnModule
@@ -34,7 +34,8 @@ class Network:
     The graph calls the user's module, if there is one. A `lowered` graph does the same by itself, on the same layout.
     `refusal` says why this network must run on PyTorch all the same.
 
-    `statistics` has the running statistics of the user's module, as a new scaling starts with them.
+    `statistics` has the running statistics of the user's module, as a new scaling starts with them. `short_faults` has
+    what goes wrong in that module if a list is ever so short, by the list's number and its count of items.
     """
 
     architecture: Architecture
@@ -44,6 +45,7 @@ class Network:
     refusal: str | None = None
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     initialisers: dict[str, Initialiser] = field(default_factory=dict)
+    short_faults: dict[tuple[int, int], str] = field(default_factory=dict)
 
     def compiled_graph(self) -> Graph | None:
         """The one that the compiled engine can run, as things now stand."""
@@ -62,14 +64,30 @@ class Network:
             lowered=lowered.for_worker(),
         )
 
+    def resized(self, interface: Interface) -> "Network":
+        """Return it for lists of other capacities, on the same layout. It must have no `extra_loss` lowered into it."""
+        architecture = self.architecture.resized(interface)
+        if not architecture.own:
+            return build_network(architecture)
+
+        @functools.cache
+        def moved(graph: Graph) -> Graph:
+            outputs = reassembled(graph.outputs, graph.layout, self.architecture, architecture)
+            return dataclasses.replace(graph, outputs=outputs)
+
+        lowered = self.lowered and dataclasses.replace(self.lowered, graph=moved(self.lowered.graph))
+        return dataclasses.replace(self, architecture=architecture, graph=moved(self.graph), lowered=lowered)
+
+    def require_items(self, features: np.ndarray) -> None:
+        """Refuse rows of features in which a list has too few items for the user's module."""
+        for (number, count), fault in self.short_faults.items():
+            if (features[..., self.architecture.interface.observations.lists[number].count] == count).any():
+                raise ConfigError(fault)
+
     @property
     def state(self) -> int:
         """Floats of memory for each environment."""
         return self.graph.outputs["states"].width
-
-    def resized(self, interface: Interface) -> "Network":
-        """Return the same network, on the same layout of weights, for an interface with other capacities."""
-        return build_network(dataclasses.replace(self.architecture, interface=interface))
 
     def batch_fields(self, steps: int, envs: int, every_final: bool = False) -> Fields:
         architecture = self.architecture
@@ -135,14 +153,21 @@ def build_network(architecture: Architecture, own: "OwnModule | None" = None) ->
     graph, initialisers = assemble(architecture, own, own.add_to if own else None)
     if not own:
         return Network(architecture, graph, initialisers=initialisers)
-    statistics = own.statistics.read()
-    return Network(
-        architecture, graph, own.mode_dependent_layers, statistics=statistics, initialisers=initialisers
+    from sounder._models.modules.padding import check_padding
+
+    network = Network(
+        architecture,
+        graph,
+        own.mode_dependent_layers,
+        statistics=own.statistics.read(),
+        initialisers=initialisers,
+        short_faults=check_padding(own),
     )
+    if architecture.own and architecture.own.examples is not None:
+        network.require_items(architecture.own.examples)
+    return network
 
 
-def build_graph(
-    architecture: Architecture, own: "OwnModule", add_own: Callable[[Inputs, Layout], Value]
-) -> Graph:
+def build_graph(architecture: Architecture, own: "OwnModule", add_own: AddOwn) -> Graph:
     """Return the graph in which `add_own` stands for the user's module."""
     return assemble(architecture, own, add_own)[0]

@@ -183,6 +183,11 @@ class NetworkModule(nn.Module):
     def _encode(self, observation: Any) -> Tensor:
         """The built-in encoder, on what the user's own would be given."""
         architecture = self._network.architecture
+        if architecture.visible_lists:
+            raise ConfigError(
+                "The built-in encoder of lists and graphs cannot be called by itself. Use agent.act_batch, or give "
+                "the model an encoder of your own."
+            )
         first = structure.at(observation, architecture.visible[0].path)
         features, pixels = (
             first.new_zeros(len(first), width)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sounder._data.batch import OBSERVED, Batch, diagnose
+from sounder._data.batch import OBSERVED, Batch, diagnose, empty_list_hint
 from sounder._envs.base import AgentGroup, Envs
 from sounder._envs.games import Games
 from sounder._rollout.selectors import Selector
@@ -69,6 +69,7 @@ class PolicyRunner(AgentGroup):
         return SounderError(
             "The network's output is not finite, although its input is. Lower lr, or look for a division by "
             "zero, the log of zero or an index out of range in your module."
+            + empty_list_hint(batch, t, column)
         )
 
     def _make_room(self, outgrown: Outgrown) -> None:

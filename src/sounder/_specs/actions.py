@@ -1,7 +1,7 @@
 """Any action as discrete choices followed by continuous numbers, and any mask as one flat row."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -205,6 +205,11 @@ class ActionLayout:
             else:
                 rows[:, columns] = values - self.starts[columns]
         return rows
+
+    def sizes_given(self, length_of: Callable[[int], int]) -> list[int]:
+        """Return the `sizes`, where each `Pick` has as many options as `length_of` says for its list's number."""
+        sizes = enumerate(self.sizes.tolist())
+        return [length_of(self.picks[place]) if place in self.picks else size for place, size in sizes]
 
     def options(self, features: np.ndarray) -> np.ndarray:
         """Return `[..., part]` sizes at these rows of features: a `Pick` has as many options as its list has items."""

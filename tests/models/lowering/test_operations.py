@@ -176,6 +176,11 @@ EXPRESSIONS = {
     "one hot": lambda x, w: (
         x * F.one_hot(x.argmax(2), 6) + torch.zeros_like(x).scatter(2, x.topk(2)[1], x[..., :2])
     ),
+    "scatter and reduce": lambda x, w: sum(
+        x.scatter_reduce(1, index, (x * w)[:, :3], how, include_self=own)
+        for index in (x[:, :3, :4].argmax(2, keepdim=True).expand(-1, -1, 6), x.argsort(1)[:, :3] // 2)
+        for how, own in (("sum", False), ("mean", True), ("mean", False), ("amax", True), ("amin", False))
+    ),
     "scatter": lambda x, w: (
         x.scatter_add(1, x.argmax(1, keepdim=True), (x * w)[:, :1])
         + x.index_add(1, torch.tensor([0, 0]), x[:, 2:])

@@ -43,6 +43,15 @@ def is_number(codes: Codes) -> np.ndarray:
     return codes >> _VALUE == 0
 
 
+def parts_of(codes: Codes) -> tuple[np.ndarray, np.ndarray]:
+    """Return each one's value, by its number, and its column."""
+    return codes >> _VALUE, codes & _COLUMN_BITS
+
+
+def code_of(numbers: np.ndarray, columns: np.ndarray) -> Codes:
+    return numbers << _VALUE | columns
+
+
 def numbers_of(codes: Codes) -> np.ndarray:
     return codes.astype(np.uint32).view(np.float32)
 
@@ -53,21 +62,6 @@ def _ranks(vectors: Codes) -> np.ndarray:
         return vectors[:, 0]
     whole = np.ascontiguousarray(vectors, ">i8").view(f"V{8 * vectors.shape[1]}")
     return np.unique(whole[:, 0], return_inverse=True)[1]
-
-
-def distinct(operands: Sequence[Codes]) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the distinct rows of some matrices side by side, whatever their samples, and which one each row is.
-
-    They come in the order in which the largest operand lies in memory, so that it need not be moved.
-    """
-    ranks = [_ranks(for_samples(x, ANY)) for x in operands]
-    sizes = [(samples_of(x).any(), len(np.unique(r))) for x, r in zip(operands, ranks, strict=True)]
-    keys = np.stack([ranks[k] for k in sorted(range(len(ranks)), key=lambda k: (sizes[k], -k))])
-    order = np.lexsort(keys)
-    is_new = np.concatenate([[True], np.diff(keys[:, order]).any(0)])
-    which = np.empty_like(order)
-    which[order] = is_new.cumsum() - 1
-    return order[is_new], which
 
 
 def common_sample(*operands: Codes) -> np.ndarray:
@@ -121,7 +115,7 @@ class Codebook:
     def value(self, codes: Codes) -> Value:
         """The value whose columns these are, in this order, whatever their samples."""
         codes = for_samples(codes.ravel(), ANY)
-        numbers, wanted = codes >> _VALUE, codes & _COLUMN_BITS
+        numbers, wanted = parts_of(codes)
         present, edges = np.unique(numbers).tolist(), np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
         if len(edges) <= len(present) + 3:
             return join(
@@ -157,13 +151,31 @@ class Codebook:
             raise self.mixing
         return value
 
+    def distinct(self, operands: Sequence[Codes]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the places of the distinct rows of matrices side by side, whatever their samples, and each row's.
+
+        They come in the order in which the largest operand lies in memory, so that it need not be moved.
+        """
+        ranks = [_ranks(for_samples(x, ANY)) for x in operands]
+        sizes = [(samples_of(x).any(), len(np.unique(r))) for x, r in zip(operands, ranks, strict=True)]
+        keys = np.stack([ranks[k] for k in sorted(range(len(ranks)), key=lambda k: (sizes[k], -k))])
+        order = np.lexsort(keys)
+        is_new = np.concatenate([[True], np.diff(keys[:, order]).any(0)])
+        which = np.empty_like(order)
+        which[order] = is_new.cumsum() - 1
+        return order[is_new], which
+
+    def spans(self, matrix: Codes) -> list[slice]:
+        """Return the ranges of a matrix's columns that each get a product of their own."""
+        return [slice(None)]
+
     def apply(self, function: Callable[..., Value], *operands: Codes) -> Codes:
         """Map each row of some matrices to a row of the result.
 
         `function` gets each operand's distinct rows side by side in one value, and gives theirs in the same way.
         """
         samples = common_sample(*operands)
-        places, which = distinct(operands)
+        places, which = self.distinct(operands)
         result = function(*(self.value(x[places]) for x in operands))
         return for_samples(self.codes(result).reshape(len(places), -1)[which], samples[:, None])
 

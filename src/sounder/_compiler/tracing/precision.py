@@ -14,7 +14,7 @@ from sounder._compiler.tracing.unsupported import Unsupported
 _LARGEST_WHOLE = 2**24
 """Up to here float32 has every whole number."""
 _ADDS = {"add", "sub", "rsub"}
-_ACCUMULATES = {"scatter_add", "index_add", "scatter"}
+_ACCUMULATES = {"scatter_add", "index_add", "scatter", "scatter_reduce"}
 _GROWS = {
     *(_ADDS | _ACCUMULATES),
     *("mul", "pow", "div", "floor_divide", "neg", "sum", "cumsum", "prod"),

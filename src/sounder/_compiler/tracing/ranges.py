@@ -52,6 +52,17 @@ def _take(x: Extent, index: Extent, run: int) -> Extent:
     return Extent(*(end.reshape(-1, run).take(index.low.astype(int), 0, mode="clip").ravel() for end in x))
 
 
+def _put(x: Extent, index: Extent, run: int, width: int) -> Extent:
+    """Any runs may meet in one place."""
+    ends = np.minimum(x.low, 0), np.maximum(x.high, 0)
+    return Extent(*(np.tile(end.reshape(-1, run).sum(0), width // run) for end in ends))
+
+
+def _rearranged(*arguments: Any) -> Extent:
+    sources = arguments[:-1]
+    return Extent(min(x.low.min() for x in sources), max(x.high.max() for x in sources))
+
+
 _RULES: dict[str, Callable[..., Extent]] = {
     **dict.fromkeys(("copy", "detach", "for_each_step"), lambda x: x),
     **dict.fromkeys(("less", "equal", "sigmoid"), lambda *_: _TRUTH),
@@ -75,6 +86,8 @@ _RULES: dict[str, Callable[..., Extent]] = {
     "join": _rising(lambda *parts: np.concatenate(parts)),
     "transpose": _rising(lambda x, height, width: x.reshape(-1, height, width).swapaxes(1, 2).ravel()),
     "take": _take,
+    "put": _put,
+    "rearranged": _rearranged,
 }
 
 

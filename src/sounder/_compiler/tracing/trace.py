@@ -1,6 +1,7 @@
 """Values that do what some of the user's code does, for as long as that code goes on doing it."""
 
 import contextlib
+import copy
 import io
 import logging
 import pickle
@@ -25,6 +26,7 @@ from sounder._compiler.torch_internals import (
     storage_of,
     tensors_in,
 )
+from sounder._compiler.tracing.codes import Codebook
 from sounder._compiler.tracing.guards import Change, Guards
 from sounder._compiler.tracing.ranges import Extent
 from sounder._compiler.tracing.tracer import Tracer
@@ -41,7 +43,7 @@ _PATIENCE, _TOO_MUCH = 5.0, 0.8
 """Once tracing again has taken so many seconds, and such a share of all the time, PyTorch would be quicker."""
 
 
-class _Pass(NamedTuple):
+class Pass(NamedTuple):
     values: dict[str, Value]
     tracer: Tracer
 
@@ -119,8 +121,9 @@ class Trace:
         module: nn.Module,
         ignored: Iterable[Tensor],
         observed: Mapping[Value, Extent],
+        book: type[Codebook] = Codebook,
     ) -> None:
-        self._observed = observed
+        self._observed, self._book = observed, book
         self._run, self._roots, self._module, self._ignored = run, [*roots, module], module, list(ignored)
         self.shared: dict[str, SharedValue] = {}
         self.kept: set[str] = set()
@@ -136,6 +139,12 @@ class Trace:
         if (other := self._pass(_OTHER_BATCH, 1, strict=False)).values != self.values:
             cause = "depends on the size of the batch, or differs from call to call"
             raise Unsupported(cause, _first_difference(first.tracer, other.tracer))
+
+    def of(self, run: Callable[[Tracer], dict[str, Value]], observed: Mapping[Value, Extent]) -> Pass:
+        """Trace the same code once on other inputs. It may note their sizes in an attribute."""
+        twin = copy.copy(self)
+        twin._run, twin._observed = run, observed
+        return twin._pass(_BATCH, 1, strict=False)
 
     def failure(self) -> Unsupported | None:
         """Return why the values are no longer the code's. It is traced again if anything in its reach has changed."""
@@ -165,7 +174,7 @@ class Trace:
         except Exception as error:
             raise Unsupported(f"reads something that cannot be watched: {error!r:.200}") from error
 
-    def _vary_shared(self, first: _Pass) -> None:
+    def _vary_shared(self, first: Pass) -> None:
         """The graph must read each shared value, and be the same whatever they hold."""
         read = {shared_argument(name, _shared_values.newest(x).size) for name, x in self.shared.items()}
         if not read.issubset(reachable(self.values.values())):
@@ -181,12 +190,12 @@ class Trace:
         names = " or ".join(map(repr, self.shared))
         return Unsupported(f"works on the shared value {names} outside PyTorch", line or self._read_at)
 
-    def _pass(self, count: int, scale: float | None, strict: bool = True) -> _Pass:
+    def _pass(self, count: int, scale: float | None, strict: bool = True) -> Pass:
         """Shared values read as random numbers of this `scale`, which are known again wherever they turn up.
 
         With None they are as they are. Unless `strict`, the code may note the batch's size in an attribute.
         """
-        tracer, rng = Tracer(count, self._observed), np.random.default_rng(count)
+        tracer, rng = Tracer(count, self._observed, self._book), np.random.default_rng(count)
         arrays: dict[str, np.ndarray] = {}
 
         def read_shared(value: SharedValue, action: str) -> np.ndarray:
@@ -200,7 +209,7 @@ class Trace:
         require_no_hooks(self._module)
         if effects and strict:
             raise Unsupported(f"changes {effects[0].name}")
-        return _Pass(values, tracer)
+        return Pass(values, tracer)
 
     def _stand_in(
         self, value: SharedValue, action: str, scale: float | None, tracer: Tracer, rng: np.random.Generator

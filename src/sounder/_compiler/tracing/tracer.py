@@ -63,8 +63,8 @@ class Step(NamedTuple):
 class Tracer:
     """Tensors that it was not told of are constants, and nothing may be drawn at random."""
 
-    def __init__(self, count: int, observed: Mapping[Value, Extent]) -> None:
-        self.book = Codebook(count, observed)
+    def __init__(self, count: int, observed: Mapping[Value, Extent], book: type[Codebook] = Codebook) -> None:
+        self.book = book(count, observed)
         self._precision = Precision(self.book)
         self.path: list[Step] = []
         self.read: set[int] = set()

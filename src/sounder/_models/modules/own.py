@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,13 +16,20 @@ from sounder._compiler import modes
 from sounder._compiler.layout import Layout
 from sounder._compiler.operations.foreign import call_module
 from sounder._compiler.operations.movement import columns
+from sounder._compiler.sizes import evaluated, size_of
 from sounder._compiler.torch_internals import backward_nodes
 from sounder._compiler.values import Value
-from sounder._models.architecture import Architecture
+from sounder._models.architecture import ITEMS, Architecture
 from sounder._models.heads import StateCritic
 from sounder._models.inputs import Inputs
 from sounder._models.modules import copies
-from sounder._models.modules.observations import example_rows, users_observation, users_space
+from sounder._models.modules.observations import (
+    example_rows,
+    lengths_in,
+    observed_values,
+    users_observation,
+    users_space,
+)
 from sounder._models.modules.state import StatePacking
 from sounder._models.modules.statistics import Statistics, numbers_in
 from sounder.errors import ConfigError
@@ -30,8 +38,10 @@ from sounder.errors import ConfigError
 class OwnModule:
     """A fresh copy of the user's `module`.
 
-    It is called with the rows of each visible leaf and, if it has memory, with the state and the episode starts.
-    An encoder gives its features. A network gives its action parameters, its value and its state, side by side.
+    It is called with the rows of the `observed_values` and, if it has memory, with the state and the episode starts.
+    It gives its `results` side by side, whose `widths` may follow the lengths of lists. Those of an encoder are its
+    "features" and, for each list N that is picked from, "items/N". Those of a network are its "outputs", its "values"
+    and its "state".
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -56,18 +66,7 @@ class OwnModule:
         entries = self.module.state_dict(keep_vars=True).items()
         code.state_keys = {key: names[id(x)] for key, x in entries if id(x) in names}
         self.frozen = {name for name, parameter in self.parameters.items() if not parameter.requires_grad}
-        self.gives_log_std = self._whole and bool(actions.continuous) and self.width - 1 > architecture.head
-        if self._whole and (atoms := architecture.heads.atoms) > 1:
-            if self.width - 1 != actions.logits * atoms:
-                raise ConfigError(
-                    f"The network gives {self.width - 1} action parameters, but this algorithm needs {atoms} for each "
-                    f"of the {actions.logits} options in turn."
-                )
-        elif self._whole and self.width - 1 not in (architecture.head, architecture.outputs):
-            raise ConfigError(
-                f"The network gives {self.width - 1} action parameters, but {actions.space} needs {actions.logits} "
-                f"logits, then {actions.continuous} means, then optionally as many log deviations."
-            )
+        self.gives_log_std = self._whole and self.widths["outputs"] != self._action_widths[0]
 
     def _make(self, made: Any) -> None:
         copies.require_module(made, "model" if self._whole else "encoder")
@@ -80,7 +79,7 @@ class OwnModule:
         self.state_size = self._packing.size
         self._around: Callable[[], AbstractContextManager[None]] = nullcontext
         with copies.WithoutOriginal(made, self.role):
-            self.width = self(*self.examples(2)).shape[1] - self.state_size  # This also settles lazy layers.
+            self.widths = self._widths_at(self.examples(2))  # This also settles lazy layers.
         self._gathering = modes.gathering_layers(self.module, in_training)
         for name in sorted(
             self._gathering & modes.hidden_batch_norms(self.module, lambda: self(*self.examples(2)))
@@ -100,24 +99,121 @@ class OwnModule:
 
     def results(self, *rows: Tensor) -> dict[str, Tensor]:
         """Return float32, whatever precision the module computes in."""
+        found = self._unchecked(rows)
+        if lengths := lengths_in(self.architecture, rows):
+            self._require_widths(found, lengths)
+        return found
+
+    def _unchecked(self, rows: Sequence[Tensor]) -> dict[str, Tensor]:
         with self._around():
             result, count = self._forward(self.module, rows), rows[0].shape[0]
         if not self._whole:
-            return {"features": _features(result, count).float()}
+            return self._encoded(result, count, lengths_in(self.architecture, rows))
         outputs, values, *after = self._results(result, count)
         found = {"outputs": outputs.float(), "values": values.reshape(-1, 1).float()}
         return found | {"state": self._packing.pack(after[0]).float()} if after else found
 
-    def gather(self, batches: Sequence[Sequence[np.ndarray]]) -> dict[str, np.ndarray]:
+    def _encoded(self, result: Any, count: int, lengths: Mapping[int, int]) -> dict[str, Tensor]:
+        interface = self.architecture.interface
+        if not (picked := list(dict.fromkeys(interface.actions.picks.values()))):
+            return {"features": _features(result, count).float()}
+        features, *items = result if isinstance(result, tuple | list) and result else [result]
+        if [x.shape[:-1] for x in items if isinstance(x, Tensor)] != [(count, lengths[n]) for n in picked]:
+            names = " and then ".join(interface.observations.lists[number].name for number in picked)
+            given = [
+                tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__ for x in (features, *items)
+            ]
+            raise ConfigError(
+                f"Beside a Pick, the encoder must return a tuple: [batch, features], and then [batch, size, features] "
+                f"for the items of {names}. For a batch of {count}, padded to {lengths[picked[0]]}, it gave {given}."
+            )
+        of_items = {f"{ITEMS}{number}": x.flatten(1).float() for number, x in zip(picked, items, strict=True)}
+        return {"features": _features(features, count).float()} | of_items
+
+    @functools.cached_property
+    def _action_widths(self) -> list[int]:
+        """The widths that a network's action parameters may have: without log deviations, and with them."""
+        actions, atoms = self.architecture.interface.actions, self.architecture.heads.atoms
+        options = sum(actions.sizes_given(size_of))
+        return [options * atoms] if atoms > 1 else [options + k * actions.continuous for k in (1, 2)]
+
+    def _widths_at(self, rows: Sequence[Tensor]) -> dict[str, int]:
+        """Return the widths of its results for all lengths of the lists, from what it gives for some rows."""
+        found, lengths = self._unchecked(rows), lengths_in(self.architecture, rows)
+        widths = {name: x.shape[1] for name, x in found.items()}
+        for number, length in lengths.items():
+            if (name := f"{ITEMS}{number}") in widths:
+                widths[name] = widths[name] // length * size_of(number)
+        if self._whole:
+            fitting = [each for each in self._action_widths if evaluated(each, lengths) == widths["outputs"]]
+            if not fitting:
+                raise self._wrong_actions(widths["outputs"], lengths)
+            widths["outputs"] = fitting[0]
+        return widths
+
+    def _require_widths(self, found: Mapping[str, Tensor], lengths: Mapping[int, int]) -> None:
+        for name, x in found.items():
+            if x.shape[1] != evaluated(self.widths[name], lengths):
+                if name == "outputs":
+                    raise self._wrong_actions(x.shape[1], lengths)
+                raise ConfigError(
+                    f"The number of your {self.role}'s features changes with the padding of its lists. Pool over the "
+                    "items, with a sum, a mean or a maximum of those that are present."
+                )
+
+    def _wrong_actions(self, given: int, lengths: Mapping[int, int]) -> ConfigError:
+        actions, atoms = self.architecture.interface.actions, self.architecture.heads.atoms
+        options = sum(actions.sizes_given(lengths.__getitem__))
+        if atoms > 1:
+            need = f"this algorithm needs {atoms} for each of the {options} options in turn"
+        else:
+            need = (
+                f"{actions.space} needs {options} logits, then {actions.continuous} means, then optionally as many "
+                "log deviations"
+            )
+        picks = "".join(
+            f" A Pick has an option for each place of its padded list, which had {lengths[number]}."
+            for number in dict.fromkeys(actions.picks.values())
+        )
+        return ConfigError(f"The network gives {given} action parameters, but {need}.{picks}")
+
+    def of_items(
+        self, results: Mapping[str, Tensor], counts: Mapping[int, int], lengths: Mapping[int, int]
+    ) -> dict[str, Tensor]:
+        """Return the results without the places of absent items, if every row has so many present ones."""
+        found, actions = dict(results), self.architecture.interface.actions
+        for number, length in lengths.items():
+            if (name := f"{ITEMS}{number}") in found:
+                found[name] = found[name][:, : found[name].shape[1] // length * counts[number]]
+        if self._whole:
+            atoms, sizes = self.architecture.heads.atoms, actions.sizes_given(lengths.__getitem__)
+            widths = [atoms * size for size in sizes]
+            *parts, rest = found["outputs"].split([*widths, found["outputs"].shape[1] - sum(widths)], 1)
+            kept = (
+                x[:, : atoms * n] for x, n in zip(parts, actions.sizes_given(counts.__getitem__), strict=True)
+            )
+            found["outputs"] = torch.cat([*kept, rest], 1)
+        return found
+
+    def gather(self, batches: Iterable[Sequence[Tensor]]) -> dict[str, np.ndarray]:
         """Call the module in training mode on each batch of rows, and return its statistics."""
         modes.set_to_gather(self.module, self._gathering)
         with modes.default_modes(), modes.one_thread(), torch.no_grad():
             for rows in batches:
-                self._forward(self.module, [torch.from_numpy(x).float() for x in rows])
+                self._forward(self.module, rows)
         return self.statistics.read()
 
+    def gathered(self, rows: Sequence[Tensor]) -> dict[str, np.ndarray]:
+        """Return the statistics that a copy of the module would have after one such call."""
+        if not self.statistics.slots:
+            return {}
+        modes.set_to_gather(twin := copies.private_copy(self.module), self._gathering)
+        with torch.no_grad():
+            self._forward(twin, rows)
+        return {name: x for name, x in numbers_in(twin, self.role).items() if name in self.statistics.slots}
+
     def _forward(self, module: Any, rows: Sequence[Tensor]) -> Any:
-        observation = users_observation(self.architecture, rows[: len(self.architecture.visible)])
+        observation = users_observation(self.architecture, rows)
         state = None
         if self.state_size:
             initial = self._packing.pack(self._initial_state(module, rows[0].shape[0])).to(rows[-2])
@@ -125,24 +221,32 @@ class OwnModule:
         return module(observation, state) if self._takes_state else module(observation)
 
     def _feed(self, module: nn.Module, count: int, scale: float, shift: float) -> None:
-        rows, leaves = self.examples(count), len(self.architecture.visible)
-        self._forward(module, [*(x * scale + shift for x in rows[:leaves]), *rows[leaves:]])
+        rows = example_rows(self.architecture, count, change=lambda x: x * scale + shift)
+        self._forward(module, rows + self._first_memory(count))
 
-    def examples(self, count: int) -> list[Tensor]:
-        """Rows to call it with, at the start of episodes."""
-        memory = [torch.zeros(count, self.state_size), torch.ones(count, 1)] if self.state_size else []
-        return example_rows(self.architecture, count) + memory
+    def examples(
+        self, count: int, counts: Mapping[int, int] | None = None, lengths: Mapping[int, int] | None = None
+    ) -> list[Tensor]:
+        """Rows to call it with, at the start of episodes. Lists may be given `counts` of items, and `lengths`."""
+        return example_rows(self.architecture, count, counts, lengths) + self._first_memory(count)
 
-    def add_to(self, inputs: Inputs, layout: Layout) -> Value:
-        """Its result in a graph, but for the state, which is remembered."""
+    def _first_memory(self, count: int) -> list[Tensor]:
+        return [torch.zeros(count, self.state_size), torch.ones(count, 1)] if self.state_size else []
+
+    def add_to(self, inputs: Inputs, layout: Layout) -> dict[str, Value]:
+        """Return its results in a graph. The state is remembered."""
         for name, parameter in self.parameters.items():
             layout.add(name, tuple(parameter.shape))
         memory = [inputs.recall(self.state_size), inputs.starts] if self.state_size else []
-        leaves = (inputs.read(leaf.columns, leaf.in_pixels) for leaf in self.architecture.visible)
-        result = call_module(*leaves, *memory, self.width + self.state_size)
+        ends = [0, *itertools.accumulate(self.widths.values())]
+        result = call_module(*observed_values(self.architecture, inputs), *memory, ends[-1])
+        found = {
+            name: columns(result, at, width)
+            for at, (name, width) in zip(ends, self.widths.items(), strict=False)
+        }
         if memory:
-            inputs.remember(memory[0], columns(result, self.width, self.state_size))
-        return columns(result, 0, self.width)
+            inputs.remember(memory[0], found["state"])
+        return found
 
     @functools.cached_property
     def policy_parameters(self) -> set[str]:
@@ -155,7 +259,7 @@ class OwnModule:
         with modes.default_modes(), modes.seeded(0), hook:
             self(*(rows := self.examples(2)))
             if self.state_size:
-                observation = users_observation(self.architecture, rows[:-2])
+                observation = users_observation(self.architecture, rows)
                 with self._around():
                     self.module(observation, found[-1][2])
         used = {id(getattr(node, "variable", None)) for node in backward_nodes(found[-1][0])}
@@ -176,7 +280,7 @@ class OwnModule:
                 "Without memory, forward(observation) may return (action_parameters, value)."
             )
         outputs, architecture = result[0], self.architecture
-        is_critic = architecture.heads.critic == StateCritic() and not architecture.unseen
+        is_critic = architecture.heads.critic == StateCritic() and not architecture.hides_some
         values = result[1] if is_critic else outputs.new_zeros(count)
         if (
             outputs.ndim != 2

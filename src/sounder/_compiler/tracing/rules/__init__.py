@@ -7,7 +7,8 @@ from sounder._compiler.tracing.rules import (
     pointwise,
     products,
     reductions,
+    scattering,
     spatial,
 )
 
-__all__ = ["indexing", "losses", "movement", "pointwise", "products", "reductions", "spatial"]
+__all__ = ["indexing", "losses", "movement", "pointwise", "products", "reductions", "scattering", "spatial"]

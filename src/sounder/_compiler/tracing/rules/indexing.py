@@ -1,4 +1,4 @@
-"""Reading and writing at places that depend on the data. Fixed places only move codes, and need no rule."""
+"""Reading at places that depend on the data. Fixed places only move codes, and need no rule."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,11 @@ from sounder._compiler.tracing.codes import (
     Codebook,
     Codes,
     common_sample,
-    distinct,
     for_samples,
     is_number,
     numbers_of,
     samples_of,
 )
-from sounder._compiler.tracing.rules.pointwise import add
 from sounder._compiler.tracing.rules.table import rule
 from sounder._compiler.tracing.unsupported import Unsupported
 from sounder._compiler.values import Value
@@ -28,7 +26,7 @@ def _look_up(book: Codebook, tables: Codes, which: np.ndarray, index: Codes) -> 
     """`tables[which, index]`, for tables of `[table, option, column]`. An index that is out of range gives NaNs."""
     which, index = np.broadcast_arrays(which, index)
     (options, run), flat = tables.shape[1:], tables.reshape(len(tables), -1)
-    places, kinds = distinct([flat])
+    places, kinds = book.distinct([flat])
     source = book.value(flat[places])
 
     def pick(index: Value, first: Value) -> Value:
@@ -71,11 +69,26 @@ def checked_gather(book: Codebook, x: Codes, axis: int, index: Codes, sparse_gra
     return gather(book, x, axis, index)
 
 
+def reached_by(x: Codes, axis: int, index: Codes) -> Codes:
+    """Return a view of the part that an index along this axis can reach."""
+    return x[tuple(slice(None if a == axis % x.ndim else n) for a, n in enumerate(index.shape))]
+
+
+def axes_of_runs(x: Codes, axis: int, index: Codes) -> tuple[list[int], list[int]]:
+    """Sort the other axes: those that part tables, and those that an index was expanded along, within one sample."""
+    others = [a for a in range(x.ndim) if a != axis]
+    apart = [a for a in others if np.diff(index, axis=a).any() or np.diff(samples_of(x), axis=a).any()]
+    return apart, [a for a in others if a not in apart]
+
+
 def gather(book: Codebook, x: Codes, axis: int, index: Codes) -> Codes:
-    x = x[tuple(slice(None if a == axis % x.ndim else n) for a, n in enumerate(index.shape))]
-    x, index = np.moveaxis(x, axis, -1), np.moveaxis(index, axis, -1)
-    which = np.arange(x.size // x.shape[-1]).reshape(*x.shape[:-1], 1)
-    return np.moveaxis(_look_up(book, x.reshape(-1, x.shape[-1], 1), which, index)[..., 0], -1, axis)
+    x, axis = reached_by(x, axis, index), axis % x.ndim
+    apart, whole = axes_of_runs(x, axis, index)
+    order, run = (*apart, axis, *whole), math.prod(x.shape[a] for a in whole)
+    tables, index = x.transpose(order).reshape(-1, x.shape[axis], run), index.transpose(order)
+    firsts = index.reshape(len(tables), -1, run)[..., 0]
+    found = _look_up(book, tables, np.arange(len(tables))[:, None], firsts)
+    return found.reshape(index.shape).transpose(np.argsort(order))
 
 
 @rule("index")
@@ -102,43 +115,3 @@ def _index(book: Codebook, x: Codes, indices: Sequence[Codes | None]) -> Codes:
     # Neighbours' axes stay where they were.
     first = min(given) if max(given) - min(given) < len(given) else 0
     return np.moveaxis(found, range(len(shape)), range(first, first + len(shape)))
-
-
-def _scatter(book: Codebook, x: Codes, axis: int, index: Codes, source: Any, adds: bool) -> Codes:
-    """One slice of the index at a time, against every place."""
-    book.require_index(index, 0, x.shape[axis])
-    result = x.copy()
-    reached = tuple(slice(None if a == axis % x.ndim else n) for a, n in enumerate(index.shape))
-    target, places = np.moveaxis(result[reached], axis, -1), book.of_numbers(np.arange(x.shape[axis]))
-    source = (
-        source[tuple(map(slice, index.shape))]
-        if np.ndim(source)
-        else np.full(index.shape, book.of_numbers(source))
-    )
-    for at, new in zip(*(np.moveaxis(each, axis, 0)[..., None] for each in (index, source)), strict=True):
-        hit = book.each(equal, at, places)
-        target[...] = (
-            add(book, target, book.each(where, hit, new, 0)) if adds else book.each(where, hit, new, target)
-        )
-    return result
-
-
-@rule("scatter")
-def _scatter_over(
-    book: Codebook, x: Codes, axis: int, index: Codes, source: Any, reduce: str | None = None
-) -> Codes:
-    if reduce not in (None, "add"):
-        raise Unsupported(f"uses scatter with reduce={reduce!r}")
-    return _scatter(book, x, axis, index, source, adds=bool(reduce))
-
-
-@rule("scatter_add")
-def _scatter_onto(book: Codebook, x: Codes, axis: int, index: Codes, source: Codes) -> Codes:
-    return _scatter(book, x, axis, index, source, adds=True)
-
-
-@rule("index_add")
-def _add_at(book: Codebook, x: Codes, axis: int, index: Codes, source: Codes, alpha: float = 1) -> Codes:
-    along = index.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-    scaled = source if alpha == 1 else book.each(lambda x: x * alpha, source)
-    return _scatter(book, x, axis, np.broadcast_to(along, source.shape), scaled, adds=True)

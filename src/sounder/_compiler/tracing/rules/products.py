@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def matrix_product(book: Codebook, a: Codes, b: Codes, bias: Codes | None = None
     """`bias` is a row that all steps share."""
     (height, depth), width = a.shape, b.shape[1]
     if weights := shared_value(book, b):
+        first, *others = book.spans(a)
+        if others:
+            parts = (matrix_product(book, a[:, span], b[span]) for span in others)
+            return functools.reduce(
+                functools.partial(add, book), parts, matrix_product(book, a[:, first], b[first], bias)
+            )
         start = NOTHING if bias is None else book.value(bias)
         return book.apply(
             lambda x: (sparse_linear if is_sparse(x) else linear)(x, weights, start, depth, width), a

@@ -295,8 +295,8 @@ def _length(
     return book.each(lambda x: where(x, ops.power(where(x, x, 1), 1 / order), 0), total)
 
 
-@rule("_cdist_forward")
-def _distances(book: Codebook, a: Codes, b: Codes, order: float, mode: int | None) -> Codes:
+@rule("_cdist_forward", "_euclidean_dist")
+def _distances(book: Codebook, a: Codes, b: Codes, order: float = 2, mode: int | None = None) -> Codes:
     return _length(book, subtract(book, a[..., None, :], b[..., None, :, :]), order, -1)
 
 

@@ -1,0 +1,1 @@
+"""One graph for lists of every length, from traces at a few lengths."""
