@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -214,15 +214,18 @@ class Agent:
         checkpoints.write_file(file, self._policy.to_saved())
         return file
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
+    def export(
+        self, path: str | os.PathLike[str], *, capacity: int | Mapping[str, int] | None = None
+    ) -> Path:
         """Write deterministic `act`, with normalisation, memory, masks and bounds inside.
 
-        `policy.c` gives C and its header, `policy.py` a NumPy module, and `policy.onnx` an ONNX model.
+        `policy.c` gives C and its header, `policy.py` a NumPy module, and `policy.onnx` an ONNX model. C has room
+        for `capacity` items or nodes in each list, which may be a dict by the lists' keys. The others take any number.
         """
         from sounder._agent.exports.write import export
 
         file = file_at(path)
-        export(self, file)
+        export(self, file, capacity)
         return file
 
     @property

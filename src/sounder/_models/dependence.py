@@ -112,12 +112,17 @@ class Dependence:
 
 
 def unrolled(
-    interface: Interface, outputs: Value, choose: Callable[[int, Value], Value]
-) -> tuple[Value, list[Value]]:
-    """Return the outputs and the choices, where `choose` makes each from its part's number and logits."""
-    layout, parts, made = interface.actions, [], dict[Value, Value]()
-    for number, part in enumerate(by_part(interface, outputs)):
-        parts.append(substitute(part, lambda value, _: made.get(value)))
-        if number < len(layout.sizes):
-            made[choice(layout, number)] = choose(number, parts[-1])
-    return join(*parts), list(made.values())
+    layout: ActionLayout, parts: Sequence[Value], choose: Callable[[int, Value], Value]
+) -> tuple[list[Value], Value]:
+    """Return the choices and the rest of the outputs, from `parts` as `by_part` gives them.
+
+    `choose` makes each choice from its part's number and logits.
+    """
+    made: dict[Value, Value] = {}
+
+    def knowing_those(part: Value) -> Value:
+        return substitute(part, lambda value, _: made.get(value))
+
+    for number in range(len(layout.sizes)):
+        made[choice(layout, number)] = choose(number, knowing_those(parts[number]))
+    return list(made.values()), knowing_those(join(*parts[len(layout.sizes) :]))

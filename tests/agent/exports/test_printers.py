@@ -1,5 +1,6 @@
 """Each printer agrees with PyTorch on every operation that a policy can have, and on random graphs."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -12,15 +13,17 @@ from sounder._agent.exports.c_source import CPrinter
 from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.onnx_model import OnnxPrinter
 from sounder._agent.exports.plain import plain
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.ports import Port, input_port
+from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.movement import join, put, take
-from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import argument, constant, parameter
 from sounder._compiler.order import reachable
 from sounder._compiler.values import OPERATIONS
 
 ONLY_IN_GRADIENTS = {"frame_gradient", "product_where", "standardise_backward"}
 ONLY_IN_GRADIENTS |= {name for name, operation in OPERATIONS.items() if operation.sums_steps}
+ON_LISTS = {name for name, recipe in RECIPES.items() if recipe is RECIPES["items"]}
+"""An export reads lists from inputs of their own, which test_exported_lists.py gives it."""
 EDGES = np.float32([-1e4, -20, -3, -1, -0.5, -1e-4, 0, 1e-4, 0.5, 1, 2, 20, 80, np.nan])
 FLOAT = np.dtype(np.float32)
 
@@ -38,10 +41,10 @@ def printed(sketch, y, folder):
         if array.ndim == 1:
             sources[source] = constant(array)
         else:
-            port = Port(name, array.dtype, array.shape[1:], load(f"input {name}", array.shape[1]))
+            port = dataclasses.replace(input_port(name, array.dtype, array.shape[1:]), is_checked=False)
             tables[port], sources[source] = array, port.value
-    step = ActStep(list(tables), [Port("y", FLOAT, (y.width,), *plain([y], sources))])
-    for suffix, text in zip([".c", ".h"], CPrinter(step).files("policy"), strict=True):
+    step = ActStep(list(tables), [], [Port("y", FLOAT, (y.width,), *plain([y], sources, {}, {}))])
+    for suffix, text in zip([".c", ".h"], CPrinter(step, {}).files("policy"), strict=True):
         (folder / f"policy{suffix}").write_text(text)
     in_c = CPolicy(folder / "policy.c")
     source = "import base64, numpy as np\n" + NumpyPrinter(step).function()
@@ -73,7 +76,7 @@ def test_every_elementwise_operation_on_ties_and_extremes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(RECIPES.keys() - ONLY_IN_GRADIENTS))
+@pytest.mark.parametrize("name", sorted(RECIPES.keys() - ONLY_IN_GRADIENTS - ON_LISTS))
 def test_any_other_operation(name, tmp_path):
     sketch = one_step([*name.encode()])
     inputs = (sketch.table(sketch.normal(sketch.steps, sketch.pick(WIDTHS[:8]))) for _ in range(6))
@@ -86,7 +89,11 @@ def test_any_other_operation(name, tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_graph(seed, tmp_path):
     sketch = one_step([seed])
-    within_a_step = {name: recipe for name, recipe in RECIPES.items() if not name.startswith("batch_")}
+    within_a_step = {
+        name: recipe
+        for name, recipe in RECIPES.items()
+        if not name.startswith("batch_") and name not in ON_LISTS
+    }
     assert_printers_agree(sketch, grow(sketch, 30, within_a_step), tmp_path)
 
 

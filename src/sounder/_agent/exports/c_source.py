@@ -4,20 +4,24 @@ import inspect
 import itertools
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from sounder._agent.exports.plain import numbers, operands
+from sounder._agent.exports.ports import WHOLE_IN_FLOAT32, Port
 from sounder._agent.exports.printer import INFIX, MARK, Printer
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.convolution import Window
 from sounder._compiler.operations.elementwise import Elementwise, add, for_each_step, maximum
+from sounder._compiler.operations.lists import indices
 from sounder._compiler.operations.movement import columns
 from sounder._compiler.operations.sources import NOTHING
+from sounder._compiler.sizes import Size, evaluated
 from sounder._compiler.values import Value
 from sounder._version import __version__
+from sounder.errors import ConfigError
 
 _MOST_ON_THE_STACK = 16_384  # Floats.
 _NUMBERS_A_LINE = 8
@@ -35,7 +39,7 @@ _HEADER = """\
 #define {MACRO}_OBSERVATION_SIZE {observation}
 #define {MACRO}_STATE_SIZE {state}
 #define {MACRO}_ACTION_SIZE {action}
-
+{capacities}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -51,6 +55,10 @@ int {prefix}_act(const float *observation, float *state, float *action);
 #endif
 
 #endif
+"""
+_CAPACITIES = """
+/* A list has room for so many items. Those beyond its count are not used, and take no time. A count above the
+ * capacity, or a link to a node beyond the count, is outside its space. */
 """
 _SOURCE = """\
 /* {mark} {version}. */
@@ -108,6 +116,15 @@ static int are_options(const float *x, long count, const float *first, const flo
     return 1;
 }
 """,
+    "are_below": """\
+/* Whole numbers from 0 up to, but not including, `stop`. */
+static int are_below(const float *x, long count, long stop)
+{
+    for (long i = 0; i < count; i++)
+        if (!(x[i] >= 0 && x[i] < (float)stop && x[i] == floorf(x[i]))) return 0;
+    return 1;
+}
+""",
     "are_pixels": """\
 /* From 0 to 255, and not fractions from 0 to 1. */
 static int are_pixels(const float *x, long count)
@@ -149,8 +166,23 @@ def flat_inputs(step: ActStep) -> list[Port]:
     return [port for port in step.inputs if port is not step.state]
 
 
-def _side_by_side(array: str, ports: Sequence[Port]) -> dict[Port, Stretch]:
-    offsets = itertools.accumulate((port.value.width for port in ports), initial=0)
+def room_for(ports: Sequence[Port], capacities: Mapping[int, int]) -> int:
+    """Return the floats that these ports take side by side."""
+    return sum(evaluated(port.value.width, capacities) for port in ports)
+
+
+def _times(name: str, size: Any) -> str:
+    """Return the C for a product with an integer or a `Size`."""
+    return f"{name} * ({size})" if isinstance(size, Size) else f"{name} * {size}"
+
+
+def _element(run: str, length: Any) -> str:
+    """Return the C for the place of element `i` in the run with that number."""
+    return f"{_times(run, length)} + i"
+
+
+def _side_by_side(array: str, ports: Sequence[Port], capacities: Mapping[int, int]) -> dict[Port, Stretch]:
+    offsets = itertools.accumulate((room_for([port], capacities) for port in ports), initial=0)
     return {port: Stretch(array, offset) for port, offset in zip(ports, offsets, strict=False)}
 
 
@@ -166,7 +198,10 @@ def _owner(x: Value) -> Value:
 
 
 class CPrinter(Printer):
-    """It has no `tanh`: the engine's formula is several times as quick as the library's function."""
+    """It has no `tanh`: the engine's formula is several times as quick as the library's function.
+
+    Memory is laid out for the `capacities` of the lists. Loops run to their sizes, which are named as a `Size` prints.
+    """
 
     PRIMITIVES: ClassVar = {
         **INFIX,
@@ -178,14 +213,17 @@ class CPrinter(Printer):
         "fmod": "fmodf({}, {})",
     }
 
-    def __init__(self, step: ActStep) -> None:
+    def __init__(self, step: ActStep, capacities: Mapping[int, int]) -> None:
         super().__init__(step)
+        self._capacities = capacities
+        self._counts = {each.count: f"count{each.layout.number}" for each in step.lists}
         self._body: list[str] = []
         self._definitions: list[str] = []
         self._functions: dict[Callable[..., Any], str] = {}
         self._kind, self._statements = "float", list[str]()
         """These belong to the function that is being printed."""
-        self._places = _side_by_side("observation", flat_inputs(step)) | _side_by_side("action", step.actions)
+        self._places = _side_by_side("observation", flat_inputs(step), capacities)
+        self._places |= _side_by_side("action", step.actions, capacities)
         self._places |= {port: Stretch("state") for port in (step.state, step.next_state) if port}
         self._times = {y: time for time, y in enumerate(self.order)}
         self._last_read = {_owner(x): time for y, time in self._times.items() for x in operands(y)}
@@ -196,6 +234,7 @@ class CPrinter(Printer):
 
     def files(self, stem: str) -> tuple[str, str]:
         """The source and its header."""
+        self._read_counts()
         self._refuse_bad_input()
         self.walk()
         for port in self.step.outputs:
@@ -214,7 +253,8 @@ class CPrinter(Printer):
         header = _HEADER.format(
             **names,
             layout="\n".join(f" *   {line}" for line in self.manual()),
-            observation=sum(port.value.width for port in flat_inputs(step)),
+            observation=room_for(flat_inputs(step), self._capacities),
+            capacities=self._capacity_macros(prefix.upper()),
             state=step.state.value.width if step.state else 1,
             action=sum(port.value.width for port in step.actions),
             memory="Zero `state` at the start of each episode." if step.state else "`state` may be null.",
@@ -224,48 +264,85 @@ class CPrinter(Printer):
 
     def manual(self) -> list[str]:
         return [
-            f"{self._places[port].at():<20}{re.sub(r'[^-.A-Za-z0-9]', '_', port.name)} {list(port.shape)}"
+            f"{self._places[port].at():<20}{self._described(port)}"
             for port in (*flat_inputs(self.step), *self.step.actions)
         ] + [*self.step.legend]
+
+    def _described(self, port: Port) -> str:
+        capacities = {each.count: self._capacities[each.layout.number] for each in self.step.lists}
+        name = re.sub(r"[^-.A-Za-z0-9]", "_", port.name)
+        if port in capacities:
+            return f"{name}, from 0 to {capacities[port]}"
+        return f"{name} {[capacities[port.count], *port.shape] if port.count else list(port.shape)}"
+
+    def _capacity_macros(self, macro: str) -> str:
+        names = ["_".join(re.findall(r"[A-Z0-9]+", each.key.upper())) for each in self.step.lists]
+        lines = []
+        for name, each in zip(names, self.step.lists, strict=True):
+            number = each.layout.number
+            words = macro, name, "CAPACITY", str(number) if names.count(name) > 1 else ""
+            lines.append(f"#define {'_'.join(filter(None, words))} {self._capacities[number]}\n")
+        return _CAPACITIES + "".join(lines) if lines else ""
+
+    def _refusal(self, check: str, *arguments: Any, when: str = "") -> str:
+        if (definition := _CHECKS[check]) not in self._definitions:
+            self._definitions.append(definition)
+        return f"if ({when}!{check}({', '.join(map(str, arguments))})) return 1;"
+
+    def _read_counts(self) -> None:
+        for each in self.step.lists:
+            place, count = self._places[each.count], self._counts[each.count]
+            size = f"n{each.layout.number}"
+            self._body += [
+                self._refusal("are_finite", place.pointer(), 1),
+                self._refusal("are_below", place.pointer(), 1, self._capacities[each.layout.number] + 1),
+                f"const long {count} = (long){place.at()}, {size} = {count} > 0 ? {count} : 1;",
+                f"(void){size};",
+            ]
+
+    def _used(self, port: Port) -> Any:
+        """Return how many of an input's numbers mean something."""
+        return f"{self._counts[port.count]} * {port.elements}" if port.count else port.elements
 
     def _refuse_bad_input(self) -> None:
         """Print the checks of `Agent.act`, which come before anything is written."""
         step = self.step
-
-        def refuse_unless(check: str, port: Port, *more: str, when: str = "") -> None:
-            if (definition := _CHECKS[check]) not in self._definitions:
-                self._definitions.append(definition)
-            arguments = ", ".join([self._places[port].pointer(), str(port.value.width), *more])
-            self._body.append(f"if ({when}!{check}({arguments})) return 1;")
-
-        for port in (port for port in step.inputs if port.is_checked):
+        for port in (port for port in step.inputs if port.is_checked and port not in self._counts):
+            place, used = self._places[port], self._used(port)
             if port.options:
-                ends = (self._array("float", end.astype(np.float32)).pointer() for end in port.options)
-                refuse_unless("are_options", port, *ends)
+                ends = [self._array("float", end.astype(np.float32)).pointer() for end in port.options]
+                item = place.pointer(f"n * {port.elements}" if port.count else "")
+                items = {"n": self._counts[port.count]} if port.count else {}
+                self._loop(self._refusal("are_options", item, port.elements, *ends), **items)
             elif port.is_pixels:
-                refuse_unless("are_pixels", port)
+                self._body.append(self._refusal("are_pixels", place.pointer(), used))
             else:
-                refuse_unless("are_finite", port, when="state[0] != 0 && " if port is step.reward else "")
+                when = "state[0] != 0 && " if port is step.reward else ""
+                self._body.append(self._refusal("are_finite", place.pointer(), used, when=when))
+            if port.nodes:
+                self._body.append(self._refusal("are_below", place.pointer(), used, self._counts[port.nodes]))
         if step.masks:
-            self._body.append("int legal = 0;")
+            options = " + ".join(str(self._used(port)) for port in step.masks)
+            self._body.append(f"int legal = {options} == 0;" if step.masks[0].count else "int legal = 0;")
             for port in step.masks:
                 flag = self._places[port].at("i")
-                self._loop(f"{{ if ({flag} < 0) return 1; legal |= {flag} > 0; }}", i=port.value.width)
+                self._loop(f"{{ if ({flag} < 0) return 1; legal |= {flag} > 0; }}", i=self._used(port))
             self._body.append("if (!legal) return 1;")
 
     def _new(self, y: Value) -> Stretch:
         """The first gap in `work` that is wide enough."""
+        width = evaluated(y.width, self._capacities)
         self._taken = sorted(each for each in self._taken if each[2] >= self._times[y])
         offset = 0
         for begin, end, _ in self._taken:
-            if offset + y.width <= begin:
+            if offset + width <= begin:
                 break
             offset = end
-        self._taken.append((offset, offset + y.width, self._last_read[y]))
-        self._work = max(self._work, offset + y.width)
+        self._taken.append((offset, offset + width, self._last_read[y]))
+        self._work = max(self._work, offset + width)
         return Stretch("work", offset)
 
-    def _loop(self, statement: str, **counts: int) -> None:
+    def _loop(self, statement: str, **counts: Any) -> None:
         loops = (f"for (long {name} = 0; {name} < {count}; {name}++)" for name, count in counts.items())
         self._body.append("\n".join("    " * depth + line for depth, line in enumerate([*loops, statement])))
 
@@ -290,7 +367,8 @@ class CPrinter(Printer):
         element = x.at("i")
         if port.conversion:
             formula, origin, others = port.conversion
-            arrays = (self._array("double", array.astype(float)).at("i") for array in (origin, *others))
+            place = f"i % {port.elements}" if port.count else "i"
+            arrays = (self._array("double", array.astype(float)).at(place) for array in (origin, *others))
             function = self._function(formula.__name__.strip("_"), formula, "double")
             element = f"(float){function}((double){element}, {', '.join(arrays)})"
         self._loop(f"{target.at('i')} = {element};", i=port.value.width)
@@ -306,7 +384,7 @@ class CPrinter(Printer):
         """A new value that is `start` over and over, or zeros if that has no columns."""
         out = self._new(y)
         if start.width:
-            statement = f"{out.at(f'n * {start.width} + i')} = {self.of(start).at('i')};"
+            statement = f"{out.at(_element('n', start.width))} = {self.of(start).at('i')};"
             self._loop(statement, n=y.width // start.width, i=start.width)
         else:
             self._loop(f"{out.at('i')} = 0;", i=y.width)
@@ -343,6 +421,18 @@ class CPrinter(Printer):
     def for_each_step(self, y: Value, x: Value) -> Stretch:
         return self.of(x)
 
+    def indices(self, y: Value, offset: Any, *axes: Any) -> Stretch:
+        if indices.reach(*(evaluated(each, self._capacities) for each in y.settings)) > WHOLE_IN_FLOAT32:
+            raise ConfigError(
+                f"With a capacity of {max(self._capacities.values()):,}, this network would index more than "
+                f"{WHOLE_IN_FLOAT32:,} numbers in one step. Give a smaller capacity."
+            )
+        out, (planes, rows, width), strides = self._new(y), axes[::2], axes[1::2]
+        place = _element(f"({_times('n', rows)} + j)", width)
+        number = " + ".join([str(offset), *map(_times, "nji", strides)])
+        self._loop(f"{out.at(place)} = (float)({number});", n=planes, j=rows, i=width)
+        return out
+
     def columns(self, y: Value, x: Value, offset: int, width: int) -> Stretch:
         return Stretch(self.of(x).array, self.of(x).offset + offset)
 
@@ -354,27 +444,27 @@ class CPrinter(Printer):
         return out
 
     def take(self, y: Value, x: Value, index: Value, run: int) -> Stretch:
-        out, source = self._new(y), self.of(x).at(f"{self._index(index)} * {run} + i")
-        self._loop(f"{out.at(f'n * {run} + i')} = {source};", n=index.width, i=run)
+        out, source = self._new(y), self.of(x).at(_element(self._index(index), run))
+        self._loop(f"{out.at(_element('n', run))} = {source};", n=index.width, i=run)
         return out
 
     def put(self, y: Value, x: Value, index: Value, run: int, width: int) -> Stretch:
         out = self._repeated(y, NOTHING)
-        target = out.at(f"{self._index(index)} * {run} + i")
-        self._loop(f"{target} += {self.of(x).at(f'n * {run} + i')};", n=index.width, i=run)
+        target = out.at(_element(self._index(index), run))
+        self._loop(f"{target} += {self.of(x).at(_element('n', run))};", n=index.width, i=run)
         return out
 
     def transpose(self, y: Value, x: Value, height: int, width: int) -> Stretch:
         out, size = self._new(y), height * width
-        target = out.at(f"n * {size} + j * {height} + i")
-        source = self.of(x).at(f"n * {size} + i * {width} + j")
+        target = out.at(f"{_times('n', size)} + {_times('j', height)} + i")
+        source = self.of(x).at(f"{_times('n', size)} + {_times('i', width)} + j")
         self._loop(f"{target} = {source};", n=y.width // size, i=height, j=width)
         return out
 
     def _reduced(self, y: Value, x: Value, size: int, by: Elementwise) -> Stretch:
         out, function = self._new(y), self._function(by.name, by.formula, "float")
-        self._loop(f"{out.at('n')} = {self.of(x).at(f'n * {size}')};", n=y.width)
-        following = self.of(x).at(f"n * {size} + i + 1")
+        self._loop(f"{out.at('n')} = {self.of(x).at(_times('n', size))};", n=y.width)
+        following = self.of(x).at(f"{_element('n', size)} + 1")
         self._loop(f"{out.at('n')} = {function}({out.at('n')}, {following});", n=y.width, i=size - 1)
         return out
 
@@ -386,7 +476,7 @@ class CPrinter(Printer):
 
     def spread(self, y: Value, x: Value, size: int) -> Stretch:
         out = self._new(y)
-        self._loop(f"{out.at(f'n * {size} + i')} = {self.of(x).at('n')};", n=x.width, i=size)
+        self._loop(f"{out.at(_element('n', size))} = {self.of(x).at('n')};", n=x.width, i=size)
         return out
 
     def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> Stretch:
@@ -396,8 +486,8 @@ class CPrinter(Printer):
         return out
 
     def matmul(self, y: Value, a: Value, b: Value, height: int, depth: int, width: int) -> Stretch:
-        out, right = self._repeated(y, NOTHING), self.of(b).pointer(f"n / {height} * {depth * width}")
-        pointers = out.pointer(f"n * {width}"), self.of(a).pointer(f"n * {depth}"), right
+        out, right = self._repeated(y, NOTHING), self.of(b).pointer(_times(f"n / ({height})", depth * width))
+        pointers = out.pointer(_times("n", width)), self.of(a).pointer(_times("n", depth)), right
         self._add_product(*pointers, depth, width, n=y.width // width)
         return out
 

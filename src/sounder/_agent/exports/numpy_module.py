@@ -10,13 +10,16 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._agent.exports import numpy_parts
+from sounder._agent.exports.lists import ListPorts
 from sounder._agent.exports.plain import numbers
+from sounder._agent.exports.ports import Port
 from sounder._agent.exports.printer import INFIX, MARK, Printer
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.convolution import Window
 from sounder._compiler.values import Value
 from sounder._models.architecture import Architecture
 from sounder._specs import structure, text
+from sounder._specs.lists import Collection
 from sounder._version import __version__
 
 _LINE = 100
@@ -90,14 +93,16 @@ class NumpyPrinter(Printer):
 
     def manual(self) -> list[str]:
         return [
-            f"{side:<7}{ascii(port.name)[1:-1]}: {port.dtype} {list(port.shape)}"
+            f"{side:<7}{ascii(port.name)[1:-1]}: {port.dtype} [{ascii(port.axes)[1:-1]}]"
             for side, ports in (("input", self.step.inputs), ("output", self.step.actions))
             for port in ports
-            if port is not self.step.state
+            if port is not self.step.state and port not in (each.count for each in self.step.lists)
         ] + [*self.step.legend]
 
     def function(self) -> str:
         """`step`, from the elements of each input to those of each output, and what it uses."""
+        for each in self.step.lists:
+            self._lines.append(f"n{each.layout.number} = max(int({self._given[each.count]}[0]), 1)")
         self.walk()
         results = [self._converted(self.of(port.value), port, port.dtype) for port in self.step.outputs]
         body = _block([*self._lines, f"return {', '.join(results)},"], 1)
@@ -108,7 +113,7 @@ class NumpyPrinter(Printer):
         step, interface, given = self.step, architecture.interface, self._given
         self._borrowed |= dict.fromkeys((structure.at, numpy_parts.checked))
         lines = []
-        if not step.mask:
+        if not step.mask_inputs:
             lines += ["if mask is not None:", '    raise ValueError("This policy takes no mask=.")']
         for port, leaf in zip(step.observations, architecture.visible, strict=True):
             x, name = given[port], ascii(port.name)
@@ -119,19 +124,24 @@ class NumpyPrinter(Printer):
                 self._borrowed[text] = None
                 lines.append(f"{x} = hashed_words({x}) if isinstance({x}, str) else {x}")
             lines.append(f"{x} = checked({name}, {x}, {port.shape})")
-            if port.options:
-                ends = (self._array(end, "<i8") for end in port.options)
-                lines.append(self._call(numpy_parts.require_options, name, x, *ends))
-            if port.is_pixels:
-                lines.append(self._call(numpy_parts.require_pixels, name, x))
+            lines += self._requirements(port)
+        lists = {each.layout.number: each for each in step.lists}
+        for collection in interface.observations.collections:
+            if collection.lists[0].number in lists:
+                lines += self._collection(collection, [lists[each.number] for each in collection.lists])
         if step.mask_parts:
             joined = f"np.concatenate([{', '.join(given[port] for port in step.mask_parts)}])"
             lines.append(self._call(numpy_parts.legal_options, joined, interface.actions.logits, False))
-        if step.mask:
+        if step.mask_inputs:
+            widths = [
+                f"{given[port.count]}[0]" if port.count else str(port.elements) for port in step.mask_inputs
+            ]
             flags = self._call(
-                numpy_parts.legal_options, "mask", step.mask.value.width, interface.masks_optional
+                numpy_parts.legal_options, "mask", " + ".join(widths), interface.masks_optional
             )
-            lines.append(f"{given[step.mask]} = {flags}")
+            if len(widths) > 1:
+                flags = f"np.split({flags}, np.cumsum([{', '.join(widths[:-1])}]))"
+            lines.append(f"{', '.join(given[port] for port in step.mask_inputs)} = {flags}")
         if step.state:
             lines.append(f"{given[step.state]} = self.state")
         if step.reward:
@@ -152,6 +162,44 @@ class NumpyPrinter(Printer):
             tuples=lambda parts: "(" + "".join(f"{part}, " for part in parts).rstrip() + ")",
         )
         return [*lines, f"return {action}"]
+
+    def _requirements(self, port: Port) -> list[str]:
+        """Return the lines that refuse finite numbers which are outside a port's space."""
+        x, name = self._given[port], ascii(port.name)
+        if port.options:
+            ends = (self._array(end, "<i8") for end in port.options)
+            return [self._call(numpy_parts.require_options, name, x, *ends)]
+        if port.nodes:
+            return [self._call(numpy_parts.require_options, name, x, 0, f"{self._given[port.nodes]}[0] - 1")]
+        return [self._call(numpy_parts.require_pixels, name, x)] if port.is_pixels else []
+
+    def _collection(self, collection: Collection, lists: list[ListPorts]) -> list[str]:
+        """Return the lines that read a sequence or a graph into the inputs of its lists."""
+        name = ascii(collection.name)
+        whole = self._call(numpy_parts.observed, name, "observation", ascii(_key(collection.path)))
+        if collection.is_graph:
+            lines = [f"items, edges, links = {self._call(numpy_parts.graph_parts, name, whole)}"]
+        else:
+            lines = [f"items = {whole}"]
+        for each, source in zip(lists, ("items", "edges"), strict=False):
+            count, layout = self._given[each.count], each.layout
+            stacked = layout.stacked and isinstance(layout.space, spaces.Tuple)
+            parts = [(source, leaf.path, leaf.text) for leaf in layout.leaves] + [("links", (), False)]
+            for port, (given, path, is_text) in zip(each.arrays, parts, strict=False):
+                x, name = self._given[port], ascii(port.name)
+                lines.append(
+                    f"{x} = {self._call(numpy_parts.of_each_item, name, given, ascii(_key(path)), stacked)}"
+                )
+                if is_text:
+                    self._borrowed[text] = None
+                    lines.append(f"{x} = [hashed_words(x) if isinstance(x, str) else x for x in {x}]")
+                if port is each.arrays[0]:
+                    lines.append(f"{count} = np.array([len({x})])")
+                lines.append(
+                    f"{x} = {self._call(numpy_parts.checked_items, name, x, f'{count}[0]', port.shape)}"
+                )
+                lines += self._requirements(port)
+        return lines
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> str:
         self._borrowed[function] = None
@@ -184,13 +232,19 @@ class NumpyPrinter(Printer):
         return f"np.float32({number if np.isfinite(number) else repr(str(number))})"
 
     def read(self, port: Port) -> str:
-        return self._converted(self._given[port], port, np.dtype(np.float32))
+        if not port.count:
+            return self._converted(self._given[port], port, np.dtype(np.float32))
+        items = self._let(f"np.resize({self._given[port]}, ({port.size}, {port.elements}))")
+        return self._let(f"{self._converted(items, port, np.dtype(np.float32))}.ravel()")
 
     def constant(self, x: Value) -> str:
         return self._array(numbers(x), "<f4")
 
     def for_each_step(self, y: Value, x: Value) -> str:
         return self.of(x)
+
+    def indices(self, y: Value, *settings: Any) -> str:
+        return self._let(self._call(numpy_parts.places, *settings))
 
     def columns(self, y: Value, x: Value, offset: int, width: int) -> str:
         return self._let(f"{self.of(x)}[{offset} : {offset + width}]")

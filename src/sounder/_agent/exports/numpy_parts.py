@@ -38,7 +38,40 @@ def observed(name: str, observation: Any, path: tuple[Any, ...]) -> Any:
         raise ValueError(f"{name} is missing.") from None
 
 
+def graph_parts(name: str, graph: Any) -> list[Any]:
+    """The nodes, the edges and their links. One that is None has no items."""
+    try:
+        nodes, edges, links = (
+            map(graph.get, ("nodes", "edges", "edge_links")) if hasattr(graph, "get") else graph
+        )
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must have nodes, edges and edge_links, not {graph!r:.80}.") from None
+    return [() if part is None else part for part in (nodes, edges, links)]
+
+
+def of_each_item(name: str, items: Any, path: tuple[Any, ...], stacked: bool) -> Any:
+    """One part of all the items of a list. Items that are dicts may come stacked or not."""
+    try:
+        if len(items) and path:
+            by_key = hasattr(items, "keys") or getattr(getattr(items, "dtype", None), "names", None)
+            items = at(items, path) if stacked or by_key else [at(item, path) for item in items]
+        return items if len(items) else []
+    except (LookupError, TypeError):
+        raise ValueError(f"{name} is missing, or is not in a list of items.") from None
+
+
+def checked_items(name: str, items: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    if len(items) != count:
+        raise ValueError(f"{name} has {len(items)} items, but the rest of its list has {count}.")
+    if np.prod(shape) == 1 and np.size(items) == count:
+        items = np.reshape(items, (count, *shape))
+    rows = checked(name, items, (count, *shape)) if count else np.zeros(0)
+    return rows.reshape(count, int(np.prod(shape)))
+
+
 def legal_options(mask: Any, options: int, optional: bool) -> np.ndarray:
+    if not options and (mask is None or not len(mask)):
+        return np.zeros(0)
     if mask is None and not optional:
         raise ValueError("This policy was trained with action masks. Pass mask=...")
     flags = np.ones(options) if mask is None else checked("mask", mask, (options,))
@@ -51,6 +84,16 @@ def last_reward(reward: Any, state: np.ndarray) -> np.ndarray:
     if reward is None and state[0]:
         raise ValueError("This policy was trained with feedback. Pass reward=..., or reset() it first.")
     return checked("reward", 0 if reward is None else reward, ())
+
+
+def places(offset: int, *axes: int) -> np.ndarray:
+    """The offset, plus each multiple of each axis's stride. An axis is a count and a stride."""
+    found = np.array([offset])
+    for count, stride in zip(axes[::2], axes[1::2]):  # noqa: B905  # An export may run on Python 3.9.
+        found = np.add.outer(found, stride * np.arange(count)).ravel()
+    if np.abs(found).max() > 2**24:
+        raise ValueError("The lists are too long for this network, whose indices are float32.")
+    return found.astype(np.float32)
 
 
 def put_runs(runs: np.ndarray, index: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A step as an ONNX model, in which a value is `[batch, width]` and a constant is `[1, width]`."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
@@ -8,18 +9,26 @@ import onnx
 from onnx import compose, helper, numpy_helper
 
 from sounder._agent.exports.plain import numbers
+from sounder._agent.exports.ports import WHOLE_IN_FLOAT32, Port
 from sounder._agent.exports.printer import PRODUCER, Printer
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.convolution import Window
+from sounder._compiler.sizes import Size, size_of, terms_of
 from sounder._compiler.values import Value
 from sounder._version import __version__
 
 OPSET = 18
 
 
+def _axes(port: Port) -> list[str | int]:
+    """Return a port's shape. Its lists may be padded to any length, which has a name."""
+    padded = [port.count.name.replace("count", "length", 1)] if port.count else []
+    return ["batch", *padded, *port.shape]
+
+
 def _declared(port: Port) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(port.dtype)
-    return helper.make_tensor_value_info(port.name, kind, ["batch", *port.shape])
+    return helper.make_tensor_value_info(port.name, kind, _axes(port))
 
 
 class OnnxPrinter(Printer):
@@ -48,6 +57,12 @@ class OnnxPrinter(Printer):
         if step.legend:
             self._model.doc_string = "\n".join(step.legend)
         self._graph = self._model.graph
+        self._far: list[str] = []
+        """A flag for each array of indices, which is set if float32 cannot hold them."""
+        self._sizes: dict[Any, str] = {
+            each.size: self._node("Max", self._length(each.arrays[0]), self._array([1]))
+            for each in step.lists
+        }
 
     def model(self) -> bytes:
         self.walk()
@@ -60,7 +75,7 @@ class OnnxPrinter(Printer):
 
     def manual(self) -> list[str]:
         return [
-            f"{side:<7}{port.name}: {port.dtype} [{', '.join(['batch', *map(str, port.shape)])}]"
+            f"{side:<7}{port.name}: {port.dtype} [{', '.join(map(str, _axes(port)))}]"
             for side, ports in (("input", self.step.inputs), ("output", self.step.outputs))
             for port in ports
         ] + [*self.step.legend]
@@ -71,23 +86,49 @@ class OnnxPrinter(Printer):
         read = {
             port: self.printed.get(port.value) or self.read(port) for port in step.inputs if port.is_checked
         }
-        for port, x in read.items():
+
+        def of_items(port: Port, x: str) -> str:
+            """Return `[batch, item, element]` with zeros for absent items, if the port is a list's."""
+            if not port.count:
+                return x
+            present = self._node("Less", self._cast(self._range(port.size), np.float32), read[port.count])
+            return self._node("Where", self._shaped(present, port.size, 1), x, self.number(0))
+
+        def outside(x: str, first: str, last: str) -> str:
+            return self._node("Sub", x, self.primitive("clamp", x, first, last))
+
+        rows = {
+            port: self._shaped(x, port.size, port.elements) if port.count else x for port, x in read.items()
+        }
+        for port, x in rows.items():
+            if port.count:
+                length = self._cast(self._length(port), np.float32)
+                problem = f"{port.count.name} is negative or exceeds the length of {port.name}"
+                yield problem, outside(read[port.count], self.number(0), length)
             if port.options:
                 origin = port.conversion.origin if port.conversion else 0
-                inside = self.primitive(
-                    "clamp", x, *(self._array(end - origin, np.float32) for end in port.options)
-                )
-                yield f"{port.name} is outside its space", self._node("Sub", x, inside)
+                first, last = (self._array(end - origin, np.float32) for end in port.options)
+                yield f"{port.name} is outside its space", of_items(port, outside(x, first, last))
+            elif port.nodes:
+                last = self._shaped(self._node("Sub", read[port.nodes], self.number(1)), 1, 1)
+                yield f"{port.name} names no node", of_items(port, outside(x, self.number(0), last))
             elif port.dtype.kind == "f":
                 if port is step.reward and step.state:
                     begun = self._node("Slice", read[step.state], *(self._array([n]) for n in (0, 1, 1)))
                     x = self._node("Where", self._cast(begun, bool), x, self.number(0))
-                yield f"{port.name} is not finite", self._node("Sub", x, x)
+                yield f"{port.name} is not finite", of_items(port, self._node("Sub", x, x))
         if step.masks:
-            flags = self._node("Concat", *(read[port] for port in step.masks), axis=1)
-            most = self._node("ReduceMax", flags, self._array([1]))
-            allows_nothing = self._node("LessOrEqual", most, self.number(0))
-            yield "the mask allows no action", self._cast(allows_nothing, np.float32)
+            flags = [self._shaped(of_items(port, rows[port]), port.value.width) for port in step.masks]
+            most = self._node("ReduceMax", self._node("Concat", *flags, axis=1), self._array([1]))
+            fault = self._cast(self._node("LessOrEqual", most, self.number(0)), np.float32)
+            if len(counts := [read[port.count] for port in step.masks if port.count]) == len(step.masks):
+                fault = self._node("Mul", fault, self._node("Sum", *counts))  # Empty lists leave no choice.
+            yield "the mask allows no action", fault
+        if self._far:
+            yield (
+                "the lists are too long for this network",
+                self._cast(self._combined("Or", self._far), np.float32),
+            )
 
     def _guard(self, problem: str, fault: str) -> str:
         """Return a zero. ONNX has no assertion, but an index out of range is an error that names its node."""
@@ -104,8 +145,33 @@ class OnnxPrinter(Printer):
         )
         return name
 
-    def _shaped(self, x: str, *shape: int) -> str:
-        return self._node("Reshape", x, self._array([-1, *shape]))
+    def _length(self, port: Port) -> str:
+        """Return the length to which the user has padded a list."""
+        return self._node("Shape", port.name, start=1, end=2)
+
+    def _integers(self, *sizes: Any) -> str:
+        """Return a vector of integers and `Size`s."""
+        if not any(isinstance(size, Size) for size in sizes):
+            return self._array(sizes)
+        if len(sizes) > 1:
+            return self._node("Concat", *map(self._integers, sizes), axis=0)
+        if sizes[0] not in self._sizes:
+            terms = (
+                self._combined("Mul", [self._array([factor]), *(self._sizes[size_of(n)] for n in lists)])
+                for lists, factor in terms_of(sizes[0])
+            )
+            self._sizes[sizes[0]] = self._combined("Add", list(terms))
+        return self._sizes[sizes[0]]
+
+    def _combined(self, kind: str, operands: list[str]) -> str:
+        return functools.reduce(functools.partial(self._node, kind), operands)
+
+    def _range(self, size: Any) -> str:
+        stop = self._node("Squeeze", self._integers(size))
+        return self._node("Range", self._array(0), stop, self._array(1))
+
+    def _shaped(self, x: str, *shape: Any) -> str:
+        return self._node("Reshape", x, self._integers(-1, *shape))
 
     def _cast(self, x: str, dtype: Any) -> str:
         return self._node("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -120,7 +186,7 @@ class OnnxPrinter(Printer):
     def _repeated(self, x: str, *shape: int) -> str:
         """Broadcast against `[batch, *shape]`."""
         batch = self._node("Shape", self.step.inputs[0].name, end=1)
-        return self._node("Expand", x, self._node("Concat", batch, self._array(shape), axis=0))
+        return self._node("Expand", x, self._node("Concat", batch, self._integers(*shape), axis=0))
 
     def _each_of_a_run(self, index: Value, run: int) -> str:
         return self._repeated(self._shaped(self._cast(self.of(index), np.int64), index.width, 1), 1, run)
@@ -140,8 +206,15 @@ class OnnxPrinter(Printer):
         return self._array(number, np.float32)
 
     def read(self, port: Port) -> str:
-        x = port.name if len(port.shape) == 1 else self._shaped(port.name, port.value.width)
-        return self._converted(x, port.dtype, port, np.dtype(np.float32))
+        if not port.count:
+            x = port.name if len(port.shape) == 1 else self._shaped(port.name, port.value.width)
+            return self._converted(x, port.dtype, port, np.dtype(np.float32))
+        dtype = np.dtype(np.float64 if port.conversion else np.float32)
+        missing = self._node("Sub", self._integers(port.size), self._length(port))
+        pads = self._node("Concat", self._array([0]), missing, axis=0)
+        x = self._node("Pad", self._cast(port.name, dtype), pads, "", self._array([1]))
+        x = self._converted(self._shaped(x, port.elements), dtype, port, np.dtype(np.float32))
+        return self._shaped(x, port.value.width)
 
     def constant(self, x: Value) -> str:
         return self._array(numbers(x)[None], np.float32)
@@ -149,8 +222,19 @@ class OnnxPrinter(Printer):
     def for_each_step(self, y: Value, x: Value) -> str:
         return self._repeated(self.of(x), 1)
 
+    def indices(self, y: Value, offset: Any, *axes: Any) -> str:
+        places = self._integers(offset)
+        for count, stride in zip(axes[::2], axes[1::2], strict=True):
+            if count != 1:
+                steps = self._node("Mul", self._range(count), self._integers(stride))
+                places = self._node("Add", self._shaped(places, 1), steps)
+        places = self._cast(self._shaped(places, y.width), np.float32)
+        farthest = self._node("ReduceMax", self._node("Abs", places))
+        self._far.append(self._node("GreaterOrEqual", farthest, self.number(WHOLE_IN_FLOAT32)))
+        return self._repeated(places, 1)
+
     def columns(self, y: Value, x: Value, offset: int, width: int) -> str:
-        return self._node("Slice", self.of(x), *(self._array([n]) for n in (offset, offset + width, 1)))
+        return self._node("Slice", self.of(x), *map(self._integers, (offset, offset + width, 1)))
 
     def join(self, y: Value, *parts: Value) -> str:
         return self._node("Concat", *map(self.of, parts), axis=1)
@@ -191,7 +275,7 @@ class OnnxPrinter(Printer):
 
     def spread(self, y: Value, x: Value, size: int) -> str:
         return self._shaped(
-            self._node("Expand", self._shaped(self.of(x), 1), self._array([1, size])), y.width
+            self._node("Expand", self._shaped(self.of(x), 1), self._integers(1, size)), y.width
         )
 
     def linear(self, y: Value, x: Value, w: Value, start: Value, depth: int, width: int) -> str:

@@ -1,10 +1,13 @@
 """A graph cut down for printers: one step, with its weights as constants, in few kinds of operation."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from sounder._agent.exports.ports import given
 from sounder._compiler.engines.compiled.engine import CompiledEngine
 from sounder._compiler.engines.engine import Arguments
 from sounder._compiler.graph import Graph
@@ -19,6 +22,7 @@ from sounder._compiler.operations.elementwise import (
     sqrt,
     where,
 )
+from sounder._compiler.operations.lists import indices
 from sounder._compiler.operations.movement import columns, put, take, transpose
 from sounder._compiler.operations.normalisation import standardise
 from sounder._compiler.operations.products import linear, sparse_linear
@@ -26,6 +30,7 @@ from sounder._compiler.operations.reductions import add_up, spread
 from sounder._compiler.operations.rows import load, observe, recall
 from sounder._compiler.operations.sources import NOTHING, argument, constant, parameter
 from sounder._compiler.order import within_a_step
+from sounder._compiler.sizes import evaluated, lists_in
 from sounder._compiler.values import Operation, Value, inputs_first
 
 
@@ -43,13 +48,21 @@ def filled(width: int, number: float = 0) -> Value:
     return for_each_step(constant(np.full(width, number))) if width else NOTHING
 
 
+def number_of(size: Any) -> Value | int:
+    """Return an integer or a `Size` as an operand."""
+    return indices(size, (1, 0)) if lists_in(size) else size
+
+
+def scaled_within(x: Value, mean: Value, scale: Value, limit: Value) -> Value:
+    x = (x - mean) * scale
+    return x if numbers(limit)[0] == math.inf else clamp(x, -limit, limit)
+
+
 def _observe(
     table: Value, mean: Value, scale: Value, limit: Value, offset: int, planes: int, _: bool
 ) -> Value:
-    x = (columns(table, offset, mean.width) - mean) * scale
-    return transpose(
-        x if numbers(limit)[0] == math.inf else clamp(x, -limit, limit), planes, x.width // planes
-    )
+    x = scaled_within(columns(table, offset, mean.width), mean, scale, limit)
+    return transpose(x, planes, x.width // planes)
 
 
 def _recall(table: Value, offset: int, width: int, direction: int) -> Value:
@@ -57,18 +70,33 @@ def _recall(table: Value, offset: int, width: int, direction: int) -> Value:
 
 
 def _standardise(x: Value, epsilon: Value, size: int) -> Value:
-    centred = x - spread(add_up(x, size) / size, size)
-    return centred * spread(1 / sqrt(add_up(centred * centred, size) / size + epsilon), size)
+    centred = x - spread(add_up(x, size) / number_of(size), size)
+    return centred * spread(1 / sqrt(add_up(centred * centred, size) / number_of(size) + epsilon), size)
 
 
 def _in_range(index: Value, count: int) -> Value:
     index = for_each_step(index)
-    return equal(index < count, 1 - (index < 0))
+    return equal(index < number_of(count), 1 - (index < 0))
+
+
+def _is_always_in_range(index: Value, count: Any) -> bool:
+    if index.operation is constant:
+        least = evaluated(count, dict.fromkeys(lists_in(count), 1))
+        return bool(((numbers(index) >= 0) & (numbers(index) < least)).all())
+    if index.operation is indices:
+        offset, *axes = index.settings
+        with contextlib.suppress(ValueError):  # The answer depends on the lengths of the lists.
+            spans = [(length - 1) * stride for length, stride in zip(axes[::2], axes[1::2], strict=True)]
+            return (
+                offset + sum(min(x, 0) for x in spans) >= 0
+                and offset + sum(max(x, 0) for x in spans) <= count - 1
+            )
+    return False
 
 
 def _take(x: Value, index: Value, run: int) -> Value:
     count = x.width // run
-    if index.operation is constant and ((numbers(index) >= 0) & (numbers(index) < count)).all():
+    if _is_always_in_range(index, count):
         return take(x, index, run)
     valid = _in_range(index, count)
     return where(spread(valid, run), take(x, where(valid, index, 0), run), math.nan)
@@ -93,24 +121,29 @@ _RULES: dict[Operation, Callable[..., Value]] = {
 }
 
 
-def plain(roots: Sequence[Value], sources: Mapping[Value, Value]) -> list[Value]:
+def plain(
+    roots: Sequence[Value],
+    sources: Mapping[Value, Value],
+    readers: Mapping[Operation, Callable[..., Value]],
+    sizes: Mapping[int, Any],
+) -> list[Value]:
     """`sources` gives a value for each parameter and argument, and has constants for those that steps share.
 
+    `readers` are the rules for reading lists, and `sizes` has the `Size` of each list, or 1 for one that is not given.
     In the result, every value is a constant or has a row for each step, and every index is in range.
     """
-    new = dict(sources)
+    new, rules = dict(sources), {**_RULES, **readers}
     for y in inputs_first(roots, within_a_step):
         if y.operation not in (parameter, argument):
-            inputs, rule = tuple(new[x] for x in within_a_step(y)), _RULES.get(y.operation)
-            new[y] = (
-                rule(*inputs, *y.settings) if rule and y.per_step else y.operation.node(inputs, y.settings)
-            )
+            inputs, rule = tuple(new[x] for x in within_a_step(y)), rules.get(y.operation)
+            settings = tuple(evaluated(setting, sizes) for setting in y.settings)
+            new[y] = rule(*inputs, *settings) if rule and y.per_step else y.operation.node(inputs, settings)
     return _folded([for_each_step(new[root]) for root in roots])
 
 
 def _folded(roots: list[Value]) -> list[Value]:
     """What is the same at every step is computed now."""
-    order = [y for y in inputs_first(roots, operands) if y.operation is not load]
+    order = [y for y in inputs_first(roots, operands) if y.operation is not given]
     shared = dict.fromkeys(
         x for y in order for x in y.inputs if not x.per_step and x.operation is not constant
     )

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from sounder._agent.exports.plain import operands
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.ports import Port
+from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.elementwise import Elementwise, for_each_step
 from sounder._compiler.values import Value, inputs_first
 from sounder._kernels.lanes import Lanes

@@ -2,14 +2,15 @@
 
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._agent.exports.c_source import flat_inputs, prefix_for
-from sounder._agent.exports.step import ActStep, Port
+from sounder._agent.exports.c_source import flat_inputs, prefix_for, room_for
+from sounder._agent.exports.ports import Port
+from sounder._agent.exports.step import ActStep
 from sounder.errors import SounderError
 
 _COMPILERS = ("cc", "gcc", "clang")  # Not $CC, which is often for another machine.
@@ -33,11 +34,15 @@ int main(void)
 
 
 class Runtime(NamedTuple):
-    """`run` takes a batch for each of a step's inputs, and gives one for each of its outputs."""
+    """`run` takes a batch for each of a step's inputs, and gives one for each of its outputs.
+
+    If it has `capacities`, by the numbers of the lists, it takes no longer ones.
+    """
 
     name: str
     run: Callable[[dict[Port, np.ndarray]], Sequence[np.ndarray]]
     only_floats: bool = False
+    capacities: Mapping[int, int] | None = None
 
 
 def _rows(batch: np.ndarray) -> np.ndarray:
@@ -78,7 +83,9 @@ def on_numpy(step: ActStep, source: str) -> Runtime:
     return Runtime("NumPy", run)
 
 
-def on_c(step: ActStep, stem: str, source: str, header: str, folder: Path) -> Runtime | None:
+def on_c(
+    step: ActStep, capacities: Mapping[int, int], stem: str, source: str, header: str, folder: Path
+) -> Runtime | None:
     """It is built and run in the empty `folder`."""
 
     def call(*command: str | Path) -> str:
@@ -107,13 +114,17 @@ def on_c(step: ActStep, stem: str, source: str, header: str, folder: Path) -> Ru
         return None
     state = [step.state] if step.state else []
     sides = {"observation": flat_inputs(step), "state": state, "action": step.actions}
-    sizes = {name: sum(port.value.width for port in ports) for name, ports in sides.items()}
+    sizes = {name: room_for(ports, capacities) for name, ports in sides.items()}
     (folder / f"{stem}.h").write_text(header, "utf-8")
     if failure := build(compiler, source, _MAIN.format(prefix=prefix_for(stem), **sizes)):
         raise SounderError(f"{compiler} could not compile the export, so nothing was written: {failure}")
 
     def run(inputs: dict[Port, np.ndarray]) -> list[np.ndarray]:
-        given = [_rows(inputs[port]) for port in (*flat_inputs(step), *state)]
+        given = []
+        for port in (*flat_inputs(step), *state):
+            rows = _rows(inputs[port]).astype(np.float32)
+            spare = room_for([port], capacities) - rows.shape[1]
+            given.append(np.pad(rows, ((0, 0), (0, spare)), constant_values=np.nan))
         np.concatenate(given, axis=1, dtype=np.float32).tofile(folder / "given")
         if failure := call(program):
             raise SounderError(f"The compiled export failed, so nothing was written: {failure}")
@@ -123,4 +134,4 @@ def on_c(step: ActStep, stem: str, source: str, header: str, folder: Path) -> Ru
             x.reshape(-1, *port.shape) for port, x in zip(step.outputs, [*parts[:-1], after], strict=False)
         ]
 
-    return Runtime(compiler, run, only_floats=True)
+    return Runtime(compiler, run, only_floats=True, capacities=capacities)

@@ -9,13 +9,14 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sounder._agent.exports import runtimes
 from sounder._agent.exports.c_source import CPrinter
 from sounder._agent.exports.check import Exportable, check
+from sounder._agent.exports.lists import capacities_for
 from sounder._agent.exports.numpy_module import NumpyPrinter
 from sounder._agent.exports.printer import MARK, PRODUCER
 from sounder._agent.exports.step import ActStep, step_of, traced
@@ -39,19 +40,23 @@ class Export(NamedTuple):
     runtime: runtimes.Runtime | None
 
 
-def export(agent: Exportable, file: Path) -> Export:
-    """Any suffix but `.c` and `.py` means ONNX."""
+def export(agent: Exportable, file: Path, capacity: Any = None) -> Export:
+    """Any suffix but `.c` and `.py` means ONNX. `capacity` is as `Agent.export` takes it."""
     suffix = file.suffix.lower()
     if suffix in _NEARLY_C:
         raise ConfigError(
             f"Export to {file.with_suffix('.c')}. That writes the header too, which C++ can include."
+        )
+    if capacity is not None and suffix != ".c":
+        raise ConfigError(
+            "capacity is only for C. A NumPy module and an ONNX model take lists of any length."
         )
     try:
         _require_replaceable(file)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             policy = traced(agent._policy)
             if suffix == ".c":
-                result = _as_c(policy, file, Path(folder))
+                result = _as_c(policy, file, Path(folder), capacity)
             else:
                 result = _as_numpy(policy, file) if suffix == ".py" else _as_onnx(policy, file)
             if result.runtime:
@@ -76,6 +81,10 @@ def _as_onnx(policy: Policy, file: Path) -> Export:
 
         return own_model(policy, OPSET)
 
+    if policy.architecture.visible_lists and not policy.network.graph.compiles:
+        raise ConfigError(
+            f"An agent that observes lists can be exported only if its network compiles, and {policy.network.refusal}."
+        )
     step = step_of(policy, whole_state=True)
     model = (printer := OnnxPrinter(step, own)).model()
     return Export(step, printer.manual(), {file: model}, runtimes.on_onnxruntime(step, model))
@@ -87,7 +96,7 @@ def _as_numpy(policy: Policy, file: Path) -> Export:
     return Export(step, printer.manual(), {file: source.encode()}, runtimes.on_numpy(step, source))
 
 
-def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
+def _as_c(policy: Policy, file: Path, folder: Path, capacity: Any) -> Export:
     if not re.fullmatch(r"[\w .+()-]+", file.stem):
         raise ConfigError(f"C cannot include a header named {file.stem!r}. Keep to letters, digits, - and _.")
     step = _step_for_code(policy, file)
@@ -99,16 +108,19 @@ def _as_c(policy: Policy, file: Path, folder: Path) -> Export:
                 f"{np.spacing(np.float32(origin)):g}. If that is too coarse, export to .py or .onnx.",
                 stacklevel=4,
             )
-    source, header = (printer := CPrinter(step)).files(file.stem)
+    capacities = capacities_for(step.lists, capacity)
+    source, header = (printer := CPrinter(step, capacities)).files(file.stem)
     files = {file: source.encode(), file.with_suffix(".h"): header.encode()}
-    return Export(step, printer.manual(), files, runtimes.on_c(step, file.stem, source, header, folder))
+    return Export(
+        step, printer.manual(), files, runtimes.on_c(step, capacities, file.stem, source, header, folder)
+    )
 
 
 def _step_for_code(policy: Policy, file: Path) -> ActStep:
     if not policy.network.graph.compiles:
+        cure = "" if policy.architecture.visible_lists else " ONNX may still take it."
         raise ConfigError(
-            f"Only a network that compiles can be exported to {file.suffix}, and {policy.network.refusal}. "
-            "ONNX may still take it."
+            f"Only a network that compiles can be exported to {file.suffix}, and {policy.network.refusal}.{cure}"
         )
     return step_of(policy, whole_state=False)
 
