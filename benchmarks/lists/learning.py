@@ -5,6 +5,7 @@ import json
 import math
 import runpy
 import statistics
+import time
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,7 +16,7 @@ from benchmarks import harness
 from benchmarks.lists.problems import IndependentSet, minimum_degree, most_work_remaining
 from sounder.tasks import JobShop, Salesman
 
-_SEEDS, _SECONDS, _UNSEEN = (0, 1, 2), 600, 1_000_000
+_SEEDS, _UNSEEN = (0, 1, 2), 1_000_000
 _OPTIMA = {20: 3.83, 50: 5.69}
 """The mean length of the shortest tour through so many random points of the unit square."""
 
@@ -25,6 +26,7 @@ class Case(NamedTuple):
 
     title: str
     env: Any
+    steps: int
     size: str
     instances: dict[int, int]
     rule: Any = None
@@ -34,14 +36,22 @@ class Case(NamedTuple):
 # With these many tours, the standard error of a mean is about 0.1% of it.
 _TOURS = {20: 10_000, 50: 2_000}
 CASES = {
-    "tsp": Case("tour, trained on 20 cities", Salesman, "cities", _TOURS),
-    "tsp-example": Case("the same, with the example's network", Salesman, "cities", _TOURS, example="tsp.py"),
+    "tsp": Case("tour, trained on 20 cities", Salesman, 6_000_000, "cities", _TOURS),
+    "tsp-example": Case(
+        "the same, with the example's network", Salesman, 6_000_000, "cities", _TOURS, example="tsp.py"
+    ),
     "shop": Case(
-        "makespan, trained on 6 to 15 jobs", JobShop, "jobs", {15: 200, 30: 200, 50: 200}, most_work_remaining
+        "makespan, trained on 6 to 15 jobs",
+        JobShop,
+        1_500_000,
+        "jobs",
+        {15: 200, 30: 200, 50: 200},
+        most_work_remaining,
     ),
     "sets": Case(
         "independent set, trained on 10 to 20 nodes",
         IndependentSet,
+        500_000,
         "nodes",
         {20: 500, 100: 500},
         minimum_degree,
@@ -89,13 +99,14 @@ def assess(case, agent, share=1.0):
     return results
 
 
-def learn(case, seed, seconds, workers=None, share=1.0):
-    settings = {} if workers is None else {"workers": workers}
+def learn(case, seed, share=1.0):
+    """With one worker, all of a run is on one core of this process."""
+    settings, started = {}, time.process_time()
     if case.example:
         settings["model"] = runpy.run_path(str(harness.ROOT / "examples" / case.example))["Attention"]
-    run = sounder.train(case.env, seconds=seconds, seed=seed, progress=False, **settings)
+    run = sounder.train(case.env, steps=case.steps, workers=1, seed=seed, progress=False, **settings)
     return {
-        "seconds": round(run.seconds),
+        "seconds": round(time.process_time() - started),
         "steps": run.steps,
         "findings": [finding.code for finding in run.findings],
         "sizes": assess(case, run.agent, share),
@@ -113,7 +124,7 @@ def table() -> str:
             rows.append(
                 [
                     case.title,
-                    f"{runs[0]['seconds']} s",
+                    f"{case.steps / 1e6:g}M steps, {max(run['seconds'] for run in runs)} s",
                     f"{seeds[0]['instances']:,} of {size} {case.size}",
                     ", ".join(f"{each['mean']:.4g}" for each in seeds),
                     f"{rival}: {against:.4g}",
@@ -135,13 +146,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seed", type=int, nargs="+", default=_SEEDS, help="only 0, 1 and 2 are saved")
-    parser.add_argument("--seconds", type=float, default=_SECONDS)
-    parser.add_argument("--workers", type=int)
     parser.add_argument("--share", type=float, default=1.0, help="play only this share of the instances")
     options = parser.parse_args()
     for name in options.cases:
         for seed in options.seed:
-            result = learn(CASES[name], seed, options.seconds, options.workers, options.share)
+            result = learn(CASES[name], seed, options.share)
             print(name, seed, json.dumps(result), flush=True)
             if seed in _SEEDS:
                 harness.save("lists", f"{name}/{seed}", result)

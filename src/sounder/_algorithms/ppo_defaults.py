@@ -35,6 +35,15 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
         }
     elif task.memory or (task.self_play and not task.continuous):
         own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
+    elif task.lists and not task.continuous:  # Each step is many items to learn from, and costs as much.
+        own = {
+            "envs": 32,
+            "rollout": 32,
+            "minibatch": 256,
+            "epochs": 3,
+            "lr": Linear(3e-3),
+            "gae_lambda": 0.9,
+        }
     elif task.continuous:
         own = _continuous_defaults(given, task)
     else:
