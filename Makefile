@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 UV := $(BIN)/uv
+INSTALL := $(BIN)/python -m pip install
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick test-gpu test-oldest test-arm test-windows bench
+.PHONY: demo test mypy pytest test-quick test-gpu test-oldest test-arm test-windows bench
 
 demo: .venv/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -12,13 +14,18 @@ demo: .venv/.core
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(MAKE) --no-print-directory -j 2 mypy pytest
+
+mypy: .venv/.dev
+	$(BIN)/mypy
+
+pytest: .venv/.dev
+	$(PYTEST)
 
 test-quick: .venv/.dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 # It fails where PyTorch sees no GPU, so that skipped tests are not taken for passed ones.
 test-gpu: .venv/.dev
@@ -48,11 +55,11 @@ bench: .venv/.dev
 
 .venv/.core: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(INSTALL) --quiet -c constraints.txt -e .
 	touch $@
 
 .venv/.dev: .venv/.core
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(INSTALL) --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
 $(UV): | .venv/.core

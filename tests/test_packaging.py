@@ -43,10 +43,17 @@ def test_an_installed_copy_is_whole(origin, tmp_path):
         json.loads(output("-c", "import json, sounder; print(json.dumps(sounder.__file__))"))
     ).is_relative_to(site)
     assert "atari-appo" in "".join(output(site / "bin" / "sounder", "train", "--help").split())
+    assert (site / "sounder" / "py.typed").exists()
+    assert (site / "sounder" / "_tools" / "report" / "page.css").exists()
+    if origin is git_url:  # Training from it would only repeat the wheel's test, if it has every file.
+        files = subprocess.check_output(
+            ["git", "ls-tree", "-r", "--name-only", "HEAD"], cwd=ROOT / "src", text=True
+        )
+        assert "sounder/_api.py" in files
+        assert [name for name in files.splitlines() if not (site / name).exists()] == []
+        return
     first = re.search(r"^sounder (train [^#\n]*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)[1]
     assert (
         " won, "
         in json.loads(output(site / "bin" / "sounder", *first.split(), "--seconds=1", "--json"))["verdict"]
     )
-    assert (site / "sounder" / "py.typed").exists()
-    assert (site / "sounder" / "_tools" / "report" / "page.css").exists()

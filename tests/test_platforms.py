@@ -55,7 +55,7 @@ def test_ppo_with_two_workers_solves_cartpole():
 def test_every_scheme_trains_in_workers_without_what_only_linux_has(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_LINUX)
     variables = importing_tests()
-    variables["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    variables["PYTHONPATH"] = f"{tmp_path}{os.pathsep}{variables['PYTHONPATH']}"
     python("-c", TRAIN, folder=tmp_path, variables=variables)
 
 

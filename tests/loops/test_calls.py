@@ -402,7 +402,9 @@ def test_a_size_at_which_the_function_acts_otherwise_gets_its_own_graph():
         ),
     ],
 )
-def test_bad_data_raises_what_pytorch_raises(function, bad, error):
+def test_bad_data_raises_what_pytorch_raises(function, bad, error, monkeypatch):
+    # PyTorch's exporter turns these checks off for the whole process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     function = sounder.compile(function, strict=True)
     for _ in range(2):
         function(torch.ones(2, 3), torch.zeros(2, 1).long())

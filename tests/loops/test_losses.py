@@ -9,6 +9,8 @@ from torch import distributions as D
 from torch import nn
 from toy_loops import assert_same, mlp
 
+pytestmark = pytest.mark.usefixtures("unfused")
+
 STEPS = 30
 
 

@@ -228,6 +228,7 @@ def network_of(expression):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unfused")
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_an_expression_has_pytorchs_values_and_gradients(name):
     network = network_of(EXPRESSIONS[name])

@@ -326,10 +326,9 @@ def test_frozen_weights_stay_through_a_resume_and_an_init(tmp_path):
         assert not torch.equal(after["value.weight"], first["value.weight"])
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a3c"])
 @pytest.mark.slow
-def test_only_the_callers_process_imports_pytorch(algo, tmp_path):
-    script = f"""
+def test_only_the_callers_process_imports_pytorch(tmp_path):
+    script = """
         import os, sys, gymnasium, sounder, torch
 
         class Watched(gymnasium.Wrapper):
@@ -341,14 +340,16 @@ def test_only_the_callers_process_imports_pytorch(algo, tmp_path):
             return torch.nn.Linear(4, 8)
 
         caller, model = os.getpid(), sounder.Model(encoder=encoder)
-        sounder.train(
-            lambda: Watched(gymnasium.make("CartPole-v1")), {algo!r}, model=model, steps=2000, workers=1, out="run",
-            extra_loss=lambda context: torch.square(context.values).mean(), eval_every=1000, step_timeout=60,
-        )
+        for algo in ("ppo", "a3c"):
+            sounder.train(
+                lambda: Watched(gymnasium.make("CartPole-v1")), algo, model=model, steps=2000, workers=1, out=algo,
+                extra_loss=lambda context: torch.square(context.values).mean(), eval_every=1000, step_timeout=60,
+            )
     """
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
-    loading = "import sys, sounder; sounder.load('run').act([0] * 4); assert 'torch' not in sys.modules"
+    acting = "[sounder.load(run).act([0] * 4) for run in ('ppo', 'a3c')]"
+    loading = f"import sys, sounder; {acting}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", loading], cwd=tmp_path, check=True)
 
 
