@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 from torch import nn
 from toy_exports import numpy_policy
-from toy_parts import Assign, Differ, Rising, Sides
+from toy_parts import Assign, Differ, Dispatch, Rising, Sides
 from toy_training import POLICY_GRADIENT, small, train
 
 import sounder
@@ -253,6 +253,10 @@ def test_a_whole_network_of_the_users_gains_the_dependence(compiled):
     assert means[0] != means[1]
 
 
+def carried(agent, env):
+    return train(env, steps=0, init=sounder.Partial(agent)).agent
+
+
 class Free(Assign):
     next_action_mask, ALLOWED = None, np.ones((2, 3, 4), bool)
 
@@ -263,9 +267,58 @@ def test_an_agent_goes_on_where_masks_have_been_added(agent):
         sounder.evaluate(old, Assign)
     with pytest.raises(ConfigError, match="trained with next_action_mask"):
         sounder.evaluate(agent, Free)
-    new = train(Assign, sounder.PPO(lr=1e-12, rollout=4), 32, init=sounder.Partial(old)).agent
-    for name, chances in new.probabilities(0, mask=lambda chosen: None).items():
-        np.testing.assert_allclose(chances, old.probabilities(0)[name], atol=0.02)
+    for name, chances in carried(old, Assign).probabilities(0, mask=lambda chosen: None).items():
+        np.testing.assert_allclose(chances, old.probabilities(0)[name], atol=1e-5)
+
+
+class Wider(Assign):
+    next_action_mask = staticmethod(lambda chosen: None)
+
+    action_space = spaces.Dict(
+        day=spaces.Discrete(2), job=spaces.Discrete(4, start=-2), machine=spaces.Discrete(4, start=1)
+    )
+
+
+def test_what_depends_on_a_choice_follows_it_to_its_new_place():
+    old = train(Assign, "a2c", 2048).agent
+    new = carried(old, Wider)
+    new._policy.network.graph.layout.views(new._policy.weights)["actor.parts.choice0.weight"][:] = 0
+    for job in range(3):
+        before = old.probabilities(0, mask=lambda x, job=job: None if x else np.arange(3) == job)
+        after = new.probabilities(0, mask=lambda x, job=job: np.arange(4) == job + 1 if len(x) == 1 else None)
+        np.testing.assert_allclose(after["machine"], before["machine"], atol=1e-5)
+
+
+def best_fit(seen, mask):
+    pairs = [(job, machine) for job in np.flatnonzero(mask(())) for machine in np.flatnonzero(mask((job,)))]
+    return max(pairs, key=lambda pair: seen["jobs"][pair[0]].sum() - seen["machines"][pair[1], 0])
+
+
+def test_a_later_pick_sees_the_item_that_was_picked():
+    """Without masks, only that shows which machine suits the job."""
+    free, model = lambda: Dispatch(3, masked=False), small(item_size=16, item_layers=1, attention_heads=0)
+    run = train(free, "ppo", 6000, model=model)
+    assert ratio_error(run) < 1e-4
+    machines = np.float32([[0.1], [0.9]])
+    seen = {"jobs": np.float32([[0.9, 0.5], [0.1, 0.5]]), "machines": machines}
+    assert [run.agent.act(seen, mask=(np.arange(2) == job, None))[1] for job in range(2)] == [1, 0]
+
+
+class Growing(Dispatch):
+    episodes = 0
+
+    def reset(self, **settings):
+        self.episodes += 1
+        self.most = 3 if self.episodes < 12 else 9
+        return super().reset(**settings)
+
+
+def test_masks_follow_lists_that_grow():
+    model = small(item_size=8, item_layers=0)
+    agent = train(Growing, DQN, 160, envs=4, model=model).agent
+    assert len(sounder.evaluate(agent, lambda: Dispatch(30), episodes=4).returns) == 4
+    for teacher in (best_fit, agent):
+        sounder.imitate(Growing, teacher, steps=96, progress=False, model=model, updates_per_step=0.05)
 
 
 def test_an_export_is_called_once_for_each_part(agent, tmp_path):

@@ -123,8 +123,10 @@ class Games(EnvInstances):
         return self.turns[n].due[agent].observation
 
     def interfaces_as_played(self) -> list[Interface]:
-        if self._mask_in_info:
-            return self.interfaces
+        if self._mask_in_info:  # An agent that needs `next_action_mask` must never act without it.
+            return [
+                dataclasses.replace(x, masks_optional=False) if x.next_masks else x for x in self.interfaces
+            ]
         return [
             dataclasses.replace(each, masks=None, masks_optional=False) if each.masks == "info" else each
             for each in self.interfaces

@@ -24,6 +24,7 @@ from sounder._specs.leaf import Leaf
 
 LAYERS = "actor.parts"
 """The prefix of these layers' names."""
+CONTEXT = f"{LAYERS}.context"
 _WIDTH, _RELU_GAIN, _SPREAD = 64, 2**0.5, Normal(0.5)
 
 
@@ -80,7 +81,7 @@ class Dependence:
             read += map(builder.inputs.leaf, plain_leaves(self._architecture))
         if not sum(x.width for x in read):
             return builder.parameter(f"{LAYERS}_bias", (_WIDTH,))
-        return builder.linear(f"{LAYERS}.context", read, _WIDTH)
+        return builder.linear(CONTEXT, read, _WIDTH)
 
     def _with_choice(self, hidden: Value, part: int) -> Value:
         builder, name, chosen = self._builder, f"{LAYERS}.choice{part}", choice(self._layout, part)

@@ -11,8 +11,8 @@ from sounder._specs.interface import Interface
 
 _IN_TURN = (
     "The mask has each discrete part's flags in turn, and no part depends on the flags of a later one.",
-    "So call once for each part, with the same state: begin with ones, and before each call fill in",
-    "what next_action_mask gives for the parts that are known. The last call gives the action and the state.",
+    "So act once for each part. Begin with ones, and before each call fill in what next_action_mask gives",
+    "for the parts that are known. If there is a state, put it back as it was after each call but the last.",
 )
 
 

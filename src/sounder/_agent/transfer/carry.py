@@ -1,6 +1,7 @@
 """From a saved agent to a new one that acts as it did."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from sounder.errors import ConfigError
 _KEPT_COUNT = 1024
 """Where there are new inputs, the old statistics weigh only this many steps, so that the new ones settle soon."""
 _TYPICAL_OBSERVATIONS = 64
+_GIVES_LOGITS = re.compile(r"(policy|actor\.pick0\.output|actor\.parts\.output\d+(\.output)?)\.(weight|bias)")
 
 
 class Transfer:
@@ -58,7 +60,7 @@ class Transfer:
                 target["log_std"][self._units.after] = _typical_log_std(self._saved)[self._units.before]
             target["log_std"] += np.log(self._units.scale)
         if self.architecture.q_values and not self.old.q_values:
-            for name in {"policy.weight", "policy.bias"} & target.keys():
+            for name in filter(_GIVES_LOGITS.fullmatch, target):
                 target[name] *= VALUE_OF_A_NAT
         if type(self.old.heads.critic) is type(policy.architecture.heads.critic):
             policy.value_offset = saved_offset(self._saved)

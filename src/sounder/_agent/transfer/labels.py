@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from sounder._agent.transfer.alignment import Alignment
 from sounder._envs.games import OBSERVATIONS
-from sounder._models import built_in, critics
+from sounder._models import built_in, critics, dependence
 from sounder._models.architecture import Architecture
 from sounder._specs import structure
 from sounder._specs.leaf import Leaf
@@ -82,8 +82,11 @@ class Labels:
         return self._entries(leaf.name, leaf.space, leaf.one_hot)
 
     def role(self, name: str) -> str:
-        """Return what a parameter is for: its name, but with an image's key or the kind of critic in it."""
+        """Return what a parameter is for: its name, but with an image's key, an action's part or the kind of critic."""
         architecture, heads = self.architecture, self.architecture.heads
+        for kind in ("choice", "output"):
+            if labels := self._of_part(kind, name):
+                return f"{kind} of {'the means' if labels is self.numbers else labels[0][:2]}"
         found = re.match(r"(encoder|critic)\.images\.(\d+)", name)
         if found and not (found[1] == "encoder" and architecture.own):
             leaves = architecture.visible if found[1] == "encoder" else self._encoded_by_critic
@@ -105,7 +108,7 @@ class Labels:
             return self.logits + self.numbers
         if re.fullmatch(r"critic\.q\.\d+\.value", layer):
             return self.logits or [Label("action", "any")]
-        return None
+        return self._of_part("output", name)
 
     def columns(self, name: str, width: int) -> list[Label] | None:
         """Return the inputs that a built-in matrix has a column for, unless it reads only the layer before it."""
@@ -114,11 +117,15 @@ class Labels:
             return None
         if not architecture.model and layer.startswith("actor.corrections."):
             return self.numbers
+        if not architecture.model and layer == dependence.CONTEXT:
+            return self.logits + self._encoded(dependence.plain_leaves(architecture))
+        if labels := self._of_part("choice", name):
+            return labels
         if architecture.heads.critics and layer.startswith("critic."):
             return self._read_by_q_critic(layer, width)
         if not (model := architecture.model):
             return self._read_beside_own_network if layer == "critic.hidden.0" else None
-        heads = ["policy", "deviation", "actor.joint", "actor.corrections."]
+        heads = ["policy", "deviation", "actor.joint", "actor.corrections.", dependence.CONTEXT]
         if built_in.has_own_critic(architecture) and not architecture.q_values:
             hidden = model.hidden if model.critic_hidden is None else model.critic_hidden
             if layer in _first_layers("critic", hidden, model.memory, ["value"]):
@@ -128,6 +135,15 @@ class Labels:
         if layer.startswith(_first_layers("actor", model.hidden, model.memory, heads)):
             return self._after_encoder(self._told, width)
         return None
+
+    def _of_part(self, kind: str, name: str) -> list[Label] | None:
+        """Return the options or means of the part whose "choice" a parameter embeds, or whose "output" it gives."""
+        interface = self.architecture.interface
+        found = re.fullmatch(rf"{re.escape(dependence.LAYERS)}\.{kind}(\d+)\.weight", name)
+        if not found or interface.actions.picks:  # With those, weights are carried by their names.
+            return None
+        spans = interface.parts.spans[int(found[1]) :]
+        return self.logits[spans[0]] if spans else self.numbers
 
     def _read_by_q_critic(self, layer: str, width: int) -> list[Label] | None:
         architecture = self.architecture

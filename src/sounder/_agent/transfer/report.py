@@ -3,6 +3,7 @@
 from sounder._agent.transfer.alignment import Alignment
 from sounder._agent.transfer.labels import IDENTITY, Labels, is_critic
 from sounder._agent.transfer.units import Units
+from sounder._models import dependence
 from sounder._models.heads import COST_VALUES, Parameter
 
 _HARMLESS = ("actor.joint.", "actor.corrections.", "deviation.", f"heads.{COST_VALUES}.")
@@ -14,6 +15,8 @@ def sentences(
 ) -> list[str]:
     """`left_out` names the old parameters that were not used, and `fresh` the new ones that got nothing."""
     fresh = [name for name in fresh if not name.startswith(_HARMLESS)]
+    if not old.architecture.interface.dependent_parts:  # What these layers add starts at zero.
+        fresh = [name for name in fresh if not name.startswith(dependence.LAYERS)]
     left_out = [
         name for name in left_out if not name.startswith("heads.")
     ]  # They served the old algorithm alone.
