@@ -327,3 +327,10 @@ def test_an_export_is_called_once_for_each_part(agent, tmp_path):
         first = env.next_action_mask(())
         job = policy.act(env.day, mask=np.r_[first, np.ones(4, bool)])["job"]
         assert policy.act(env.day, mask=np.r_[first, env.next_action_mask((job,))]) == best
+
+
+def test_dqn_begins_with_the_picks_of_a_policy():
+    old = train(Dispatch, "a2c", 64, model=small(item_size=8, item_layers=0)).agent
+    new = train(Dispatch, DQN, 0, init=sounder.Partial(old)).agent
+    before, after = (sounder.evaluate(each, Dispatch, episodes=20).returns for each in (old, new))
+    assert before == after

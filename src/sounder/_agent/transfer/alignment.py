@@ -101,7 +101,9 @@ class Alignment:
             by_name = {str(key): key for key in new}
             keys = [(key, by_name[str(key)]) for key in old if str(key) in by_name]
         elif isinstance(old, spaces.Tuple) and isinstance(new, spaces.Tuple):
-            places, sure = align(*([str(structure.describe(part)) for part in side] for side in (old, new)))
+            places, sure = align(
+                *([str(structure.describe(part, root)) for part in side] for side in (old, new))
+            )
             self._note(structure.label(root, new_path), [(places, sure)])
             keys = list(places.items())
         elif isinstance(old, _NESTS) and not isinstance(new, _NESTS):
