@@ -8,8 +8,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
+from torch import nn
 from toy_exports import CPolicy, flat, make_agent, numpy_policy
 from toy_training import train
+from zoo.lists import OnJobs
 
 import sounder
 from sounder import ConfigError
@@ -162,3 +164,32 @@ class WithAtoms(sounder.DQN):
 def test_action_values_of_items_pass_the_exports_own_check(algo, actions, tmp_path):
     agent = train(Drawn(SHOP, actions, shop), algo, 20, model=sounder.Model(**SMALL)).agent
     assert agent.export(tmp_path / "policy.py").exists()
+
+
+class Mean(nn.Module):
+    """The mean of an empty list is no number."""
+
+    def __init__(self, *spaces):
+        super().__init__()
+        self.embed = nn.Linear(3, 9)
+
+    def forward(self, observation):
+        jobs, present = observation["jobs"]
+        mean = (self.embed(jobs).tanh() * present[..., None]).sum(1) / present.sum(1, keepdim=True)
+        return mean[:, 1:], mean[:, 0]
+
+
+def test_the_users_module_serves_every_length_that_it_can_take(tmp_path):
+    def jobs(rng, count, _):
+        return {"clock": rng.random(2, np.float32), "jobs": rng.random((count, 3), np.float32)}
+
+    agent = make_agent(Drawn(OnJobs.observation_space, spaces.Box(-9, 9, (8,)), jobs), model=Mean)
+    agent = sounder.load(agent.save(tmp_path / "agent.safetensors"))
+    policy, rng = numpy_policy(agent.export(tmp_path / "policy.py")), np.random.default_rng(0)
+    for observation in (jobs(rng, count, None) for count in (1, 8, 70)):
+        assert policy.act(observation) == pytest.approx(agent.act(observation), abs=1e-4)
+    with pytest.raises(ValueError, match="too few items"):
+        policy.act(jobs(rng, 0, None))
+    in_c = CPolicy(agent.export(tmp_path / "policy.c", capacity=3))
+    with pytest.raises(ValueError, match="refused its input"):
+        in_c.act(np.zeros(in_c.sizes["OBSERVATION"]))

@@ -298,6 +298,10 @@ class CPrinter(Printer):
                 self._refusal("are_below", place.pointer(), 1, self._capacities[each.layout.number] + 1),
                 f"const long {count} = (long){place.at()}, {size} = {count} > 0 ? {count} : 1;",
                 f"(void){size};",
+                *(
+                    f"if ({count} == {items}) return 1; /* The network cannot take so few. */"
+                    for items in each.refused
+                ),
             ]
 
     def _used(self, port: Port) -> Any:

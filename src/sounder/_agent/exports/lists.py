@@ -8,6 +8,7 @@ import numpy as np
 
 from sounder._agent.exports.plain import filled, scaled_within
 from sounder._agent.exports.ports import Port, input_port, leaf_port, port_name
+from sounder._agent.policy import Policy
 from sounder._compiler.operations.elementwise import equal, where
 from sounder._compiler.operations.lists import indices, item_count, items, padded
 from sounder._compiler.operations.movement import columns, join, take, transpose
@@ -16,11 +17,13 @@ from sounder._compiler.operations.sources import constant
 from sounder._compiler.sizes import size_of
 from sounder._compiler.values import Operation, Value
 from sounder._config import schema
+from sounder._kernels.sampling import GREEDY
+from sounder._models.examples import with_counts
 from sounder._specs.leaf import Leaf
 from sounder._specs.lists import ItemList
-from sounder._specs.observations import ObservationLayout
 from sounder.errors import ConfigError
 
+_A_FEW = 3
 _CAPACITY, _EDGES_A_NODE = 128, 8
 """The room that C has unless it is told, or unless the agent has met more."""
 
@@ -35,6 +38,8 @@ class ListPorts:
     count: Port
     leaves: tuple[Port, ...]
     links: Port | None
+    refused: tuple[int, ...]
+    """The counts at which the user's module gives no action, such as 0."""
 
     @property
     def size(self) -> Any:
@@ -65,11 +70,30 @@ def present(count: Port, size: Any) -> Value:
     return indices(0, (size, 1)) < count.value
 
 
-def list_ports(layout: ObservationLayout, visible: Sequence[ItemList]) -> dict[int, ListPorts]:
+def _refused_counts(policy: Policy, items: ItemList) -> tuple[int, ...]:
+    """Return which of the counts 0 and 1 leave the user's module without an action, as a mean or a deviation may."""
+    architecture, refused = policy.architecture, []
+    layout = architecture.interface.observations
+    for count in (0, 1) if architecture.own else ():
+        counts = np.minimum(layout.capacities, _A_FEW)
+        counts[items.number] = count
+        batch = policy.network.blank_batch(1, 1)
+        (row,) = with_counts(layout, architecture.example_rows(1), counts[None])
+        batch.features[0, 0, : layout.features], batch.pixels[0, 0] = np.split(row, [layout.features])
+        batch.starts[0] = batch.valid[:] = True
+        if architecture.interface.masks:
+            batch.masks[0] = architecture.interface.actions.present(batch.features[0])
+        env_actions = np.empty((1, architecture.interface.actions.continuous), np.float32)
+        if policy.runner().act(batch, 0, np.zeros(1, np.uint64), GREEDY, env_actions) >= 0:
+            refused.append(count)
+    return tuple(refused)
+
+
+def list_ports(policy: Policy) -> dict[int, ListPorts]:
     """Return the inputs of the lists that the policy sees, by their numbers."""
     found: dict[int, ListPorts] = {}
-    graphs = {each.nodes for each in layout.lists}
-    for each in visible:
+    graphs = {each.nodes for each in policy.architecture.interface.observations.lists}
+    for each in policy.architecture.visible_lists:
         number, size, links = each.number, size_of(each.number), None
         path = each.path + (("nodes",) if number in graphs else () if each.nodes is None else ("edges",))
         count = input_port(port_name("count", path), np.int64, (), f"count {number}")
@@ -80,7 +104,8 @@ def list_ports(layout: ObservationLayout, visible: Sequence[ItemList]) -> dict[i
         if each.nodes is not None:
             name, nodes = port_name("observation", (*each.path, "edge_links")), found[each.nodes].count
             links = input_port(name, np.int64, (2,), f"links {number}", size, count=count, nodes=nodes)
-        found[number] = ListPorts(each, ".".join(map(str, path)), count, tuple(leaves), links)
+        refused = _refused_counts(policy, each)
+        found[number] = ListPorts(each, ".".join(map(str, path)), count, tuple(leaves), links, refused)
     return found
 
 

@@ -199,6 +199,9 @@ class NumpyPrinter(Printer):
                     f"{x} = {self._call(numpy_parts.checked_items, name, x, f'{count}[0]', port.shape)}"
                 )
                 lines += self._requirements(port)
+            if each.refused:
+                problem = ascii(f"{layout.name} has too few items for this network.")
+                lines += [f"if {count}[0] in {each.refused}:", f"    raise ValueError({problem})"]
         return lines
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> str:

@@ -117,6 +117,13 @@ class OnnxPrinter(Printer):
                     begun = self._node("Slice", read[step.state], *(self._array([n]) for n in (0, 1, 1)))
                     x = self._node("Where", self._cast(begun, bool), x, self.number(0))
                 yield f"{port.name} is not finite", of_items(port, self._node("Sub", x, x))
+        for each in step.lists:
+            for items in each.refused:
+                is_that = self._node("Equal", read[each.count], self.number(items))
+                yield (
+                    f"the network cannot take a {each.count.name} of {items}",
+                    self._cast(is_that, np.float32),
+                )
         if step.masks:
             flags = [self._shaped(of_items(port, rows[port]), port.value.width) for port in step.masks]
             most = self._node("ReduceMax", self._node("Concat", *flags, axis=1), self._array([1]))

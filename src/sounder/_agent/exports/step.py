@@ -91,7 +91,7 @@ def step_of(policy: Policy, whole_state: bool) -> ActStep:
     architecture, graph = policy.architecture, policy.network.graph
     interface, layout = architecture.interface, architecture.interface.actions
     seen = {leaf: leaf_port("observation", leaf, str(n)) for n, leaf in enumerate(architecture.visible)}
-    lists = list_ports(interface.observations, architecture.visible_lists)
+    lists = list_ports(policy)
     mask_parts, mask_inputs = _mask_parts(policy, seen), _leaf_masks(layout, lists) if layout.picks else []
     if interface.masks and not (mask_parts or mask_inputs):
         mask_inputs = [input_port("mask", bool, (layout.logits,))]
