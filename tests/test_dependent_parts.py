@@ -5,6 +5,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from torch import nn
 from toy_exports import numpy_policy
@@ -334,3 +335,22 @@ def test_dqn_begins_with_the_picks_of_a_policy():
     new = train(Dispatch, DQN, 0, init=sounder.Partial(old)).agent
     before, after = (sounder.evaluate(each, Dispatch, episodes=20).returns for each in (old, new))
     assert before == after
+
+
+class Scorer(nn.Linear):
+    """It scores each job and each machine by its size alone."""
+
+    def __init__(self, observed, acted):
+        super().__init__(1, 1)
+
+    def forward(self, seen):
+        sizes = torch.cat([seen["jobs"].values[..., :1], seen["machines"].values], 1)
+        return super().forward(sizes).squeeze(2), self.bias.expand(len(sizes))
+
+
+def test_a_later_pick_of_the_users_network_sees_the_earlier_item():
+    run = train(lambda: Dispatch(masked=False), model=Scorer, compiled=False)
+    assert ratio_error(run) < 1e-4
+    seen = {"jobs": np.float32([[0.9, 0.5], [0.1, 0.5]]), "machines": np.float32([[0.1], [0.9]])}
+    first, second = (run.agent.probabilities(seen, mask=(np.arange(2) == k, None))[1] for k in range(2))
+    assert abs(first[0] - second[0]) > 1e-4

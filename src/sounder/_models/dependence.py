@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sounder._compiler.graph import substitute
 from sounder._compiler.operations.elementwise import relu, where
-from sounder._compiler.operations.lists import padded
+from sounder._compiler.operations.lists import padded, size_for
 from sounder._compiler.operations.movement import columns, join, take
+from sounder._compiler.operations.products import matmul
 from sounder._compiler.operations.rows import load
 from sounder._compiler.values import Value
 from sounder._models import item_layers
@@ -97,7 +98,10 @@ class Dependence:
         name = f"{LAYERS}.output{part}"
         if part in self._layout.picks:
             items = self._items_of(part)
-            self.scores[part] = item_layers.scores(self._builder, name, items, [hidden], 1, gain=0)
+            # A product learns which items suit each other much sooner than a layer on their sum does.
+            query = self._builder.linear(f"{name}.query", [hidden], items.width, gain=0)
+            matches = matmul(items.values, query, size_for(items.count), items.width, 1)
+            self.scores[part] = matches + item_layers.scores(self._builder, name, items, [hidden], 1, gain=0)
             return outputs + padded(self.scores[part], items.count)
         width = outputs.width if part < len(self._layout.sizes) else self._layout.continuous
         corrected = self._builder.linear(name, [hidden], width, gain=0, start=columns(outputs, 0, width))

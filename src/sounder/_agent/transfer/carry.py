@@ -24,7 +24,9 @@ from sounder.errors import ConfigError
 _KEPT_COUNT = 1024
 """Where there are new inputs, the old statistics weigh only this many steps, so that the new ones settle soon."""
 _TYPICAL_OBSERVATIONS = 64
-_GIVES_LOGITS = re.compile(r"(policy|actor\.pick0\.output|actor\.parts\.output\d+(\.output)?)\.(weight|bias)")
+_GIVES_LOGITS = re.compile(
+    r"(policy|actor\.pick0\.output|actor\.parts\.output\d+(\.output|\.query)?)\.(weight|bias)"
+)
 
 
 class Transfer:
