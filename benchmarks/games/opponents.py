@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 _LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
-_FOURS = np.array(
+FOURS = np.array(
     [
         [7 * (row + k * down) + column + k * across for k in range(4)]
         for row, column, (down, across) in itertools.product(
@@ -43,7 +43,7 @@ def _dropped(board: np.ndarray, column: int, side: int) -> tuple[np.ndarray, boo
     """And whether that wins."""
     board = board.copy()
     board[np.flatnonzero(~board[:, column].any(1))[-1], column, side] = 1
-    return board, bool(board[..., side].ravel()[_FOURS].all(1).any())
+    return board, bool(board[..., side].ravel()[FOURS].all(1).any())
 
 
 def two_ahead(observation: Any) -> int:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sounder._agent.agent import Agent as Agent
     from sounder._algorithms.a2c import A2C as A2C
     from sounder._algorithms.a3c import A3C as A3C
+    from sounder._algorithms.alphazero import AlphaZero as AlphaZero
     from sounder._algorithms.appo import APPO as APPO
     from sounder._algorithms.auto import Auto as Auto
     from sounder._algorithms.bc import BC as BC
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from sounder._models.model import Model as Model
     from sounder._models.padded import PaddedGraph as PaddedGraph
     from sounder._models.padded import PaddedList as PaddedList
+    from sounder._planning.planner import Planner as Planner
     from sounder._rollout.outcomes import Evaluation as Evaluation
     from sounder._search.controller import Controller as Controller
     from sounder._search.driver import search as search
@@ -85,6 +87,7 @@ _HOMES = {
     "APPO": "_algorithms.appo",
     "Agent": "_agent.agent",
     "Algorithm": "_learning.base",
+    "AlphaZero": "_algorithms.alphazero",
     "Atari": "_envs.source",
     "Auto": "_algorithms.auto",
     "BC": "_algorithms.bc",
@@ -111,6 +114,7 @@ _HOMES = {
     "Partial": "_training.saved_policies",
     "Permutation": "_search.spaces",
     "Pick": "_specs.pick",
+    "Planner": "_planning.planner",
     "REINFORCE": "_algorithms.reinforce",
     "Run": "_training.results",
     "SAC": "_algorithms.sac",

@@ -26,6 +26,12 @@ class _Form:
         """The game's own, if it has one."""
         return self.game.next_action_mask
 
+    @property
+    def redraw(self) -> Any:
+        """The game's own, if it has one, for an agent's name."""
+        method = self.game.redraw
+        return lambda agent, rng: method(self.possible_agents.index(agent), rng)
+
     def render(self) -> Any:
         return self.game.render() if hasattr(self.game, "render") else None
 

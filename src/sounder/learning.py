@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sounder._config.schedules import Linear, Progress, Schedule, read_schedule
 from sounder._config.schema import choice, flag, inherit, integer, number, positive, setting, several
+from sounder._config.tree_search import TreeSearch
 from sounder._data.batch import Batch
 from sounder._learning.base import Algorithm, Asynchronous, Offline, OffPolicy, QLearning
 from sounder._learning.declarations import Spaces, TargetNetwork, Task
@@ -66,6 +67,7 @@ __all__ = [
     "TargetNetwork",
     "Task",
     "Tensor",
+    "TreeSearch",
     "cat",
     "choice",
     "flag",

@@ -48,6 +48,8 @@ class Policy:
     value_offset: float = 0.0
     multipliers: dict[str, float] = field(default_factory=dict)
     offline: bool = False
+    gamma: float | None = None
+    """The discount that its critic last learnt with, unless it was saved without that."""
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -122,6 +124,7 @@ class Policy:
             "value_offset": self.value_offset,
             "multipliers": self.multipliers,
             "offline": self.offline,
+            "gamma": self.gamma,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -177,6 +180,7 @@ class Policy:
             )
             policy.multipliers = {name: float(x) for name, x in description.get("multipliers", {}).items()}
             policy.offline = bool(description.get("offline"))
+            policy.gamma = None if description.get("gamma") is None else float(description["gamma"])
             policy.shared, policy.atari = saved_values(saved), dict(description["atari"])
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error

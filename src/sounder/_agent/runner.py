@@ -178,6 +178,10 @@ class Runner:
         """Fill the outputs and the next memory of some rows only."""
         self.engine.forward(self._thinking, self.arguments(batch), rows)
 
+    def assess(self, batch: Batch, rows: np.ndarray) -> None:
+        """Fill the outputs, the values and the next memory of some rows only."""
+        self.engine.forward(self._acting, self.arguments(batch), rows)
+
     def value(self, batch: Batch, t: int) -> np.ndarray:
         """Fill and return row `t` of the batch's values, without advancing memory."""
         views = self._of(batch)

@@ -4,6 +4,7 @@ from typing import Any
 
 from sounder._algorithms.a2c import A2C
 from sounder._algorithms.a3c import A3C
+from sounder._algorithms.alphazero import AlphaZero
 from sounder._algorithms.appo import APPO
 from sounder._algorithms.auto import Auto
 from sounder._algorithms.bc import BC
@@ -34,6 +35,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "sac": SAC,
     "td3": TD3,
     "dqn": DQN,
+    "alphazero": AlphaZero,
 }
 """Those that learn in an environment."""
 OFFLINE: dict[str, type[Algorithm]] = {"iql": IQL, "td3+bc": TD3BC, "bc": BC}

@@ -1,6 +1,7 @@
 """The arguments of commands that open a trained agent."""
 
 import argparse
+import functools
 from typing import Any
 
 import sounder
@@ -32,6 +33,7 @@ def add_play(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of a command that plays episodes."""
     add_agent(parser)
     flags.add_players(parser, "--player", "play that agent by random, ./RUN or FILE.py:FUNCTION")
+    parser.add_argument("--simulations", help="the run's agents search so many times before each move")
     add_episodes(parser)
 
 
@@ -60,6 +62,9 @@ def add_scoring(parser: argparse.ArgumentParser, episodes: int) -> None:
 def player(arguments: argparse.Namespace) -> Any:
     """The agent or, in a game, a player for each: the run's own, under those that are given now."""
     saved, given = agent(arguments), flags.players(arguments)
+    if arguments.simulations is not None:
+        plan = functools.partial(sounder.Planner, simulations=arguments.simulations)
+        saved = {name: plan(each) for name, each in saved.items()} if isinstance(saved, dict) else plan(saved)
     if not isinstance(saved, dict):
         if given:
             raise ConfigError("--player is for the run of a game.")

@@ -231,6 +231,10 @@ class AECAdapter(GameAdapter):
 
     def reset(self, seed: int | None) -> Turn:
         self.env.reset(seed=seed)
+        return self.join()
+
+    def join(self) -> Turn:
+        """Take up the game where it stands."""
         self._playing = set()
         self._gone: dict[int, float] = {}
         """Those that have left, each with what `_cumulative_rewards` still held for it then."""

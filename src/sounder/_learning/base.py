@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from sounder._config.schedules import Progress, Schedule, functions_in, read_schedule
 from sounder._config.schema import Settings, choice, flag, integer, number, positive, setting
+from sounder._config.tree_search import TreeSearch
 from sounder._envs.source import name_of
 from sounder._learning import horizon
 from sounder._learning.declarations import COST_RETURNS, STORED_COSTS, Spaces, TargetNetwork, Task
@@ -108,6 +109,10 @@ class Algorithm(Settings):
 
     def exploration(self, worker: int, progress: Progress) -> float | None:
         """Return how often a worker acts at random rather than greedily. With None, it draws from the policy."""
+        return None
+
+    def search(self) -> TreeSearch | None:
+        """Declare a search for each move. A batch's `outputs` and `values` are then the search's."""
         return None
 
     def epochs_at_once(self) -> int:
@@ -259,6 +264,10 @@ class OffPolicy(FromStoredSteps):
             "warmup": 2000,
             "random_warmup": True,
         }
+
+    def replay_window(self, stored: int) -> int:
+        """Return how many of the observations that have been `stored` so far to keep, if `replay_size` allows."""
+        return stored
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

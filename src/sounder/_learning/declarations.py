@@ -36,6 +36,8 @@ class Task(NamedTuple):
     graphs: bool = False
     picks: bool = False
     """Whether an action has a `Pick`."""
+    compiled: bool = False
+    """Whether the environment runs as compiled code."""
 
 
 class Spaces(NamedTuple):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 GAMMA = 0.999
 GROWN, PAYS_LATE, MEAN_DURATION = "horizon_grown", "pays_late", "mean_duration"
+LATEST = "latest_discount"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
 _RECENT_STEPS = 10_000

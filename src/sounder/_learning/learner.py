@@ -122,6 +122,11 @@ class Learner:
             )
         self._gamma = gamma
 
+    @property
+    def reward_scale(self) -> float:
+        """The factor from the environment's rewards to those that values are in. It changes between updates."""
+        return float(self._runner.scaling.reward[0])
+
     def reward_gap(self, batch: Batch) -> float:
         """Return the usual number of steps from one reward to the next, in episodes that terminate."""
         if self._reward_gap is None:
@@ -279,6 +284,7 @@ class Learner:
         self._gamma = horizon.discount(algorithm, state, batch, progress, self.reward_gap)
         if source := self._state.source:
             self._gamma = source.discount(self._gamma)
+        state[horizon.LATEST] = float(self._gamma)
         if algorithm.limit_horizon or algorithm.grow_horizon:
             self.log("gamma", self._gamma)
         if commitments.INPUT in state and horizon.is_kept_short(algorithm, state):

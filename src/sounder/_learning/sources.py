@@ -5,6 +5,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +22,11 @@ from sounder._data.hindsight import EVIDENCE, Hindsight
 from sounder._data.minibatches import Minibatches, Span, minibatch_fields
 from sounder._data.replay import Drawn, Replay, replay_fields, rows_from_file
 from sounder._data.replay_kernels import n_step_returns
+from sounder._data.symmetries import Symmetry, rearrange, symmetries_of
 from sounder._envs import source
+from sounder._envs.base import EnvInstances, Placement
 from sounder._envs.goals import ACHIEVED, DESIRED, GoalRules, require_goals
+from sounder._envs.opening import open_envs
 from sounder._learning import centring, horizon
 from sounder._learning.base import FromStoredSteps, OffPolicy, QLearning, declared_fields
 from sounder._learning.declarations import STORED_COSTS
@@ -57,6 +61,19 @@ class RunContext(NamedTuple):
     resources: contextlib.ExitStack
 
 
+def _declared_symmetries(run: RunContext) -> list[Symmetry]:
+    with contextlib.closing(
+        open_envs(replace(run.source, compiled=False), Placement(range(1), run.seed, "probe"))
+    ) as envs:
+        assert isinstance(envs, EnvInstances)
+        method = getattr(envs.envs[0], "symmetries", None) or getattr(envs.instance(0), "symmetries", None)
+        return (
+            symmetries_of(method, run.policy.architecture.interface, run.source.name)
+            if callable(method)
+            else []
+        )
+
+
 class Source(ABC):
     """Draws minibatches in equal shares from its `buffers`. `scalars` is the algorithm's state, which is saved."""
 
@@ -76,6 +93,7 @@ class Source(ABC):
         pieces = frames.pieces(architecture.interface.observations, architecture.feedback, run.examples)
         self._pieces = [frames.Piece(*each) for each in saved["pieces"]] if saved else pieces
         self._hindsight: Hindsight | None = None
+        self._symmetries = _declared_symmetries(run) if algorithm.search() else []
         span = (
             Span(algorithm.n_step, algorithm.sequence, algorithm.burn_in) if state else Span(algorithm.n_step)
         )
@@ -157,6 +175,7 @@ class Source(ABC):
             for first, buffer in enumerate(self.buffers):
                 if not self._fill(buffer, slice(first, now * self._samples, shares), rng, gamma):
                     return
+            rearrange(self._drawn.arrays, self._symmetries, now * self._samples)
             yield np.arange(self._drawn.samples), np.arange(now + 1) * self._samples, self._span.times
             self._scalars["gradient_steps"] = self._scalars.get("gradient_steps", 0) + now
 
@@ -259,6 +278,8 @@ class ReplaySource(Source):
         algorithm, scalars = self._algorithm, self._scalars
         self._store(batch)
         self._after_storing(batch)
+        kept = algorithm.replay_window(self.replay.written)
+        self.replay.oldest = max(self.replay.oldest, self.replay.written - kept)
         self._usually_due = math.ceil(batch.rewards.size * algorithm.updates_per_step)
         steps, owed = int(np.count_nonzero(batch.valid[:-1])), scalars.get("owed", 0)
         # A resumed run whose buffer was lost waits for a new one.

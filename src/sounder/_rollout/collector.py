@@ -1,8 +1,8 @@
 """The one loop that steps environments: runners act, environments step, runners observe."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from sounder._data.metrics import Metrics
 from sounder._envs.base import Envs
 from sounder._envs.games import Games
 from sounder._kernels.cache import clock
+from sounder._kernels.sampling import GREEDY, SAMPLE
+from sounder._planning.player import SearchingPolicy
 from sounder._rollout.mapping import PolicyMapping
 from sounder._rollout.referee import Match, Referee, Versions
 from sounder._rollout.runners import PolicyRunner, TurnRunner, runner_for
-from sounder._rollout.selectors import PolicySelector, selector_for
+from sounder._rollout.selectors import PolicySelector, Selector, selector_for
 from sounder._rollout.trajectories import StepBuilder, TrajectoryBuilder, TurnBuilder
 from sounder.errors import ConfigError
 
@@ -141,12 +143,23 @@ class Collector:
                 self.restart(0)
 
 
+def seat_player(envs: Envs, place: int, player: Any, deterministic: bool) -> Selector:
+    """Return the selector by which any player, a `Planner` too, plays one agent without learning."""
+    selector = selector_for(envs, place, player, deterministic)
+    if not isinstance(player, SearchingPolicy):
+        return selector
+    from sounder._rollout.searching import SearchSelector  # Other runs need not load search.
+
+    return SearchSelector.of_planner(envs, place, player, GREEDY if deterministic else SAMPLE)
+
+
 def training_collector(
     envs: Envs,
     mapping: PolicyMapping,
     networks: Sequence[tuple[Runner, Runner]],
     for_replay: bool,
     versions: Versions | None = None,
+    selector: Callable[[Envs, Sequence[int], Runner], PolicySelector] = PolicySelector,
 ) -> Collector:
     """Return a collector for a mapping's policies, each given by the network that acts and the one that values."""
     if envs.agents != mapping.agents:
@@ -158,12 +171,12 @@ def training_collector(
                 f"Environment {envs.placement.indices[0]} differs from the first, so the agent cannot play it: "
                 f"{problem}."
             )
-        learners.append((PolicySelector(envs, places, runner), critic, for_replay))
+        learners.append((selector(envs, places, runner), critic, for_replay))
     if not isinstance(envs, Games):
         return Collector(envs, [StepBuilder(envs, *learners[0])])
     builders = [TurnBuilder(envs, *each) for each in learners]
     fixed = [
-        runner_for(envs, selector_for(envs, place, player, deterministic=False))
+        runner_for(envs, seat_player(envs, place, player, deterministic=False))
         for place, player in mapping.fixed.items()
     ]
     return Collector(envs, [*builders, *fixed], Referee(envs, mapping, builders, versions))
@@ -191,7 +204,7 @@ def _compiled_twin(envs: Envs, runner: PolicyRunner) -> "CompiledRollout | None"
     """Return None unless there is one agent, and kernels can choose for it."""
     if isinstance(envs, Games) or not _can_do_without_python(envs):
         return None
-    if not isinstance(runner.selector, PolicySelector) or runner.selector.runner.in_parts:
+    if type(runner.selector) is not PolicySelector or runner.selector.runner.in_parts:
         return None
     from sounder._rollout.compiled import CompiledRollout  # Other runs need not compile its kernels.
 

@@ -21,12 +21,11 @@ from sounder._envs.generators import Generators
 from sounder._envs.opening import open_envs
 from sounder._envs.source import Source
 from sounder._envs.vector import EnvVector
-from sounder._rollout.collector import Collector
+from sounder._rollout.collector import Collector, seat_player
 from sounder._rollout.mapping import Players, by_place
 from sounder._rollout.matches import Series
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._rollout.runners import runner_for
-from sounder._rollout.selectors import selector_for
 from sounder._seeding import derive, seed_globals
 from sounder._specs.interface import Interface
 from sounder._workers import open_pool
@@ -90,7 +89,7 @@ class Evaluator:
             raise ConfigError(
                 f"No player is given for {', '.join(missing)}. Each needs an Agent, a function or 'random'."
             )
-        selectors = [selector_for(envs, place, each, deterministic) for place, each in seated.items()]
+        selectors = [seat_player(envs, place, each, deterministic) for place, each in seated.items()]
         for each in seated.values():
             if isinstance(each, Policy):
                 self._warn_of_other_units(each.architecture.interface)

@@ -1,4 +1,4 @@
-"""Asking a teacher, which is an agent or a function, what it would have done where the student was."""
+"""Asking a teacher, which is an agent, a planner or a function, what it would have done where the student was."""
 
 import copy
 import warnings
@@ -12,6 +12,7 @@ import numpy as np
 from sounder._agent.agent import Agent
 from sounder._data.batch import Batch
 from sounder._data.episodes import allows, within_bounds
+from sounder._planning.player import searching_policy
 from sounder._rollout import mask_trees
 from sounder._rollout.scripts import Script
 from sounder._specs import feedback, structure, text
@@ -26,7 +27,7 @@ _EARLY_CHECKS, _ANSWERS_KEPT, _SENTENCES_KEPT = 256, 64, 50_000
 def expert_for(teacher: Agent | Callable[..., Any], interface: Interface) -> "Expert":
     if isinstance(teacher, Agent):
         return AgentExpert(teacher, interface)
-    return FunctionExpert(teacher, interface)
+    return PlannerExpert() if searching_policy(teacher) else FunctionExpert(teacher, interface)
 
 
 class Expert(ABC):
@@ -87,6 +88,14 @@ class AgentExpert(Expert):
                 )
             state[envs], rewards[:] = after, batch.rewards[t]
             labels[t, envs] = [layout.encode(structure.member(actions, n)) for n in range(len(envs))]
+
+
+class PlannerExpert(Expert):
+    """A planner needs the state, so the worker's `TaughtSelector` has asked it, and marked its choice."""
+
+    def _fill(self, labels: np.ndarray, batch: Batch, legal: np.ndarray) -> None:
+        asked = batch.valid[:-1]
+        labels[asked, 0] = batch.outputs[:-1][asked].argmax(-1)
 
 
 class _Answer(NamedTuple):

@@ -36,6 +36,8 @@ class Selector(ABC):
     """How many of a batch's features tell of the last action and reward."""
     reads_features = False
     """Whether it needs observations to be written into the batch."""
+    searches = False
+    """Whether a step's `outputs` and `values` are a search's, which the network cannot work out again."""
 
     def __init__(self, places: Sequence[int], interface: Interface) -> None:
         self.places, self.interface = places, interface

@@ -170,7 +170,8 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         batch.valid[:] = batch.starts[:] = batch.terminated[:] = batch.truncated[:] = False
         batch.starts[0], batch.masks[:], batch.rewards[:], batch.costs[:] = True, True, 0, 0
         if len(waiting := np.flatnonzero(self._waiting)):
-            self.selector.runner.think(self.rollout, waiting)  # By the new weights, as the learner will.
+            if not self.selector.searches:
+                self.selector.runner.think(self.rollout, waiting)  # By the new weights, as the learner will.
             self._record_steps(waiting)
 
     def act(self, t: int) -> None:
@@ -218,7 +219,12 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         self._record(np.flatnonzero(self.due & self._recorded), row=1)
         for t, column in np.argwhere(~np.isfinite(batch.features).all(2))[:1]:
             raise self.cannot_act(batch, t, column)
-        if not self.for_replay:
+        if self.selector.searches and not self.for_replay:
+            unsearched = ~batch.valid
+            batch.values[unsearched] = self.critic.predict(batch)[1][unsearched]
+            runner.score(batch)
+            self._value_finals()
+        elif not self.for_replay:
             batch.log_probs[:], batch.values[:] = runner.predict(batch)
             batch.outputs[:] = (
                 runner.arguments(batch).arrays["predicted_outputs"].reshape(batch.outputs.shape)
@@ -239,7 +245,13 @@ class TurnBuilder(TrajectoryBuilder, TurnRunner):
         return times
 
     def _record_steps(self, columns: np.ndarray) -> None:
-        self._batch.actions[self._record(columns, row=0), columns] = self.chosen[columns]
+        batch, now, times = self._batch, self.rollout, self._record(columns, row=0)
+        batch.actions[times, columns] = self.chosen[columns]
+        if self.selector.searches:
+            batch.outputs[times, columns], batch.values[times, columns] = (
+                now.outputs[0, columns],
+                now.values[0, columns],
+            )
         self._waiting[columns] = True
 
     def _close_steps(self, columns: int | np.ndarray, rewards: float | np.ndarray) -> np.ndarray:

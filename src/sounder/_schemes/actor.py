@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from sounder._config.schedules import Progress
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
-from sounder._envs.base import Placement
+from sounder._envs.base import Envs, Placement
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
 from sounder._learning.state import AlgorithmState
+from sounder._planning.player import SearchingPolicy, Thinking
 from sounder._rollout.collector import Collector, training_collector
 from sounder._rollout.referee import Match
+from sounder._rollout.selectors import PolicySelector
 from sounder._schemes.broadcast import Broadcast
 from sounder._schemes.job import Job
 from sounder._schemes.opponents import PoolReplica
@@ -141,8 +143,21 @@ class Actor:
         )
         networks = [(policy.runner, policy.critic) for policy in self.policies]
         return training_collector(
-            envs, job.mapping, networks, scheme_of(job.algorithm).replays, self._opponents
+            envs, job.mapping, networks, scheme_of(job.algorithm).replays, self._opponents, self._selector
         )
+
+    def _selector(self, envs: Envs, places: Sequence[int], runner: Runner) -> PolicySelector:
+        algorithm, teacher = self.job.algorithm, self.job.teacher
+        if not ((search := algorithm.search()) or teacher):
+            return PolicySelector(envs, places, runner)
+        from sounder._rollout.searching import (  # Other runs need not load search.
+            SearchSelector,
+            TaughtSelector,
+        )
+
+        if search:
+            return SearchSelector(envs, places, runner, Thinking(search, algorithm.gamma), {})
+        return TaughtSelector(envs, places, runner, cast(SearchingPolicy, teacher))
 
     def fill(self, collector: Collector, batches: Sequence[Batch]) -> Sequence[Match]:
         """Collect a batch for each policy, and return the matches against earlier versions."""

@@ -180,7 +180,10 @@ class CentralScheme(Scheme):
         batch = policy.batch_of(filled)
         state.policy.moments.add(batch)
         if state.updates == 0:  # There were no statistics to scale the first rewards by.
+            before = state.policy.scaling.reward.item()
             policy.fit_rewards()
+            if policy.job.algorithm.search():  # Its values hold real rewards already.
+                batch.values *= state.policy.scaling.reward / before
         if samples := int(np.count_nonzero(batch.valid[:-1])):
             with engine.updating():
                 learner._learn(batch, progress, self._on_policy)

@@ -16,10 +16,12 @@ from sounder._data.normaliser import Scaling
 from sounder._envs.source import Source
 from sounder._learning.base import Algorithm
 from sounder._learning.centring import OFFSET
+from sounder._learning.horizon import LATEST
 from sounder._learning.learner import Learner, Shards
 from sounder._learning.multipliers import carried_over
 from sounder._learning.state import AlgorithmState
 from sounder._models.network import Network
+from sounder._planning.player import SearchingPolicy
 from sounder._rollout import mask_trees
 from sounder._rollout.mapping import ONE_AGENT, PolicyMapping
 from sounder._schemes.registry import scheme_of
@@ -51,6 +53,8 @@ class Job:
     mapping: PolicyMapping = ONE_AGENT
     name: str = ""
     asks_teacher: bool = False
+    teacher: SearchingPolicy | None = None
+    """A teacher that searches is asked by the workers, which have the states."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the user's code only if it has to run it."""
@@ -144,6 +148,7 @@ class State:
         self.optimizer = Block(optimizer_fields(len(policy.weights))).arrays
         self.optimizer["weights"][:] = policy.weights
         policy.weights = self.optimizer["weights"]
+        policy.gamma = algorithm.gamma if policy.gamma is None else policy.gamma
         self.policy, self.shared = policy, shared
         self.algorithm = AlgorithmState(algorithm, policy.weights)
         if policy.value_offset:
@@ -156,6 +161,7 @@ class State:
         """Call it once the weights have had those updates."""
         self.steps, self.updates = self.steps + steps, self.updates + updates
         self.policy.value_offset = self.algorithm.scalars.get(OFFSET, 0.0)
+        self.policy.gamma = self.algorithm.scalars.get(LATEST, self.policy.gamma)
         if limits := self.policy.architecture.interface.limits:
             self.policy.multipliers = carried_over(self.algorithm.scalars, limits)
         self.algorithm.after_steps(self.policy.weights, self.steps - steps, self.steps)

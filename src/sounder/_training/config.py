@@ -123,10 +123,8 @@ def read_config(
 
 
 def can_be_asked(teacher: Any) -> bool:
-    """Return whether a teacher is a function or an agent, and not demonstrations."""
-    from sounder._agent.agent import Agent
-
-    return isinstance(teacher, Agent) or callable(teacher)
+    """Return whether a teacher is a function, an agent or a planner, and not demonstrations."""
+    return hasattr(teacher, "_policy") or callable(teacher)
 
 
 def _leaves_its_log(start: SavedPolicies | None, algorithm: Algorithm) -> bool:
@@ -142,6 +140,8 @@ def _require_use_of_log(algorithm: Algorithm, env: Any, data: Any) -> None:
             f"{name} learns in an environment, and this is a log. To learn from a log alone, name 'iql', 'td3+bc' or "
             "'bc', as in train(data, 'iql')."
         )
+    if data is not None and algorithm.search():
+        raise ConfigError(f"{name} learns from its own searches, which a log does not hold. Leave data out.")
     if data is not None and not isinstance(algorithm, OffPolicy):
         raise ConfigError(
             f"{name} cannot learn from data, which only an algorithm that replays steps can. Use sac, td3 or dqn."

@@ -115,7 +115,7 @@ def make_plan(config: Config, source: Source, checkpoint: SavedPolicies | None =
         )
         for (name, places), own in zip(mapping.policies.items(), starts.for_teams(start, teams), strict=True)
     ]
-    task = planning.task_of(policies, mapping, first_look.is_erratic(data))
+    task = planning.task_of(policies, mapping, first_look.is_erratic(data))._replace(compiled=probe.compiled)
     algorithm, options = planning.resolve(
         config, algorithm, task, source.size, probe.step_seconds, probe.compiled
     )

@@ -27,6 +27,8 @@ GRADIENT_STEPS = 20_000
 """The length of a run that has no environment, and is given no limit."""
 _BYTES_TO_SHUFFLE = 16
 _STEP_OVERHEAD, _COMPILED_STEP_OVERHEAD = 4e-6, 0.5e-6
+_SIMULATION = 3e-6
+"""About the seconds that a small network takes for one simulation of a search."""
 _WORTH_STARTING = 1.0
 """Seconds of stepping below which starting workers takes longer than it saves."""
 _WORTH_A_MESSAGE = 250e-6
@@ -40,6 +42,8 @@ def _size(
 ) -> tuple[int, int]:
     """Return the environments and workers. The workers may depend on a timing, but only where no result does."""
     scheme = scheme_of(algorithm)
+    if step_seconds and (search := algorithm.search()):
+        step_seconds = search.seconds or (search.simulations or 0) * (step_seconds + _SIMULATION)
     independent = not (scheme.in_step or scheme.central)
     group = (algorithm._parallelism().envs_per_update or 1) if independent else 1
     workers = options.workers or capacity(options.backend, options.address, options.cpus_per_worker)

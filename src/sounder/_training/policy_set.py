@@ -14,6 +14,7 @@ from sounder._data.metrics import Metrics, PolicyMetrics
 from sounder._learning.base import declared_fields
 from sounder._learning.sources import RunContext
 from sounder._models.network import Network
+from sounder._planning.player import require_searchable, searching_policy
 from sounder._rollout.mapping import Players
 from sounder._schemes.job import Job, State
 from sounder._schemes.opponents import OpponentPool
@@ -35,6 +36,8 @@ class PolicySet:
         self.notes: list[str] = []
         for spec in plan.policies:
             policy, notes = spec.build(algorithm)
+            if algorithm.search():
+                require_searchable(policy.network)
             job = Job(
                 source=plan.source,
                 network=policy.network,
@@ -44,6 +47,7 @@ class PolicySet:
                 cores=plan.cores,
                 learning_network=_for_learning(policy.network, plan),
                 mapping=plan.mapping,
+                teacher=searching_policy(config.teacher),
                 name=spec.name,
                 asks_teacher=config.teacher is not None and plan.data is None,
             )

@@ -163,6 +163,9 @@ class JobShop(CompiledEnv):
             end = max(end, self.earliest_start(job) + self.work[job])
         return end
 
+    def redraw(self, rng: np.random.Generator) -> None:
+        """Draw nothing: a planner may know the whole instance, of which the observation is a summary."""
+
     def observe(self, out: Any) -> None:
         left = self.makespan - self.now
         out["shop"][0], out["shop"][1] = self.largest_load() / left, min(1.0, left / self.bound)

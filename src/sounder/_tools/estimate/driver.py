@@ -13,6 +13,7 @@ from sounder._agent.agent import Agent
 from sounder._config import schema
 from sounder._data.dataset import as_dataset
 from sounder._data.summary import rounded
+from sounder._planning.player import searching_policy
 from sounder._rollout.mapping import as_player
 from sounder._tools import interval
 from sounder._tools.estimate.exposure import Exposure, exposure_of, why_unknown
@@ -69,6 +70,10 @@ def estimate(
     that makes one. The return is undiscounted unless `gamma` is given. Episodes begin as the log's do, and have the
     time limit that those show. `max_steps` takes its place.
     """
+    if searching_policy(agent):
+        raise ConfigError(
+            "A Planner needs an environment to search, and a log has none. Estimate its agent instead."
+        )
     if as_player(agent) is None:
         raise ConfigError(
             "estimate takes an Agent, such as run.agent or sounder.load(path), a function from an observation to an "

@@ -37,6 +37,7 @@ _OWN = {
     "sac": _REPLAY | {"temperature": "log:1e-3:1e-1"},
     "td3": _REPLAY | {"noise": "log:0.05:0.5"},
     "dqn": _REPLAY | {"final_epsilon": "log:0.005:0.2"},
+    "alphazero": {"lr": "log:3e-4:1e-2", "minibatch": "128,256,512", "simulations": "8,16,32,64"},
     **dict.fromkeys(("a3c", "a2c", "nstep-q", "impala", "appo"), _SHORT),
     **dict.fromkeys(("ppo", "dppo"), _LONG),
     "trpo": _LONG | {"target_kl": "log:2e-3:1e-1"},

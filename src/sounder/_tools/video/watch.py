@@ -1,6 +1,7 @@
 """Evaluation with a camera: the episodes of `evaluate`, with each frame handed to a screen."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
@@ -43,6 +44,19 @@ def _picture(frame: Any, source: Source) -> np.ndarray:
     return frame.repeat(zoom, 0).repeat(zoom, 1) if zoom > 1 else frame
 
 
+class _OnCamera:
+    """A `step` that is filmed. The copies that a search plays on have the plain one."""
+
+    def __init__(self, filmed: Callable[[Any], Any], plain: Callable[[Any], Any]) -> None:
+        self._filmed, self._plain = filmed, plain
+
+    def __call__(self, action: Any) -> Any:
+        return self._filmed(action)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self._plain, memo)
+
+
 def _filmed(source: Source, show: Show, *count: int) -> Any:
     try:
         with warnings.catch_warnings():
@@ -78,7 +92,7 @@ def _filmed(source: Source, show: Show, *count: int) -> Any:
         film()
         return result
 
-    env.step = filmed_step
+    env.step = _OnCamera(filmed_step, step)
     return env
 
 

@@ -1,0 +1,1 @@
+"""Tree search: AlphaZero on connect four, and a Planner on tours."""

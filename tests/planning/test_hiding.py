@@ -1,0 +1,108 @@
+"""Search knows no more than the player."""
+
+import copy
+import random
+
+import gymnasium
+import numpy as np
+import pytest
+from toy_planning import Blurred, Coin, Derived, Drawn, Redrawn, Tree, tree
+
+import sounder
+from sounder.tasks import LeducPoker
+
+
+def search(agent, env, simulations=200):
+    return sounder.Planner(agent, simulations, gamma=1.0).search(env, *env.reset(seed=3))
+
+
+@pytest.mark.parametrize("source", ["np_random", "generator", "legacy", "bound", "closure", "global"])
+def test_a_coin_toss_stays_at_one_half(constant, source):
+    env = Coin(source)
+    assert search(constant(Coin), env).values == pytest.approx([0.5, 0.5], abs=0.15)
+
+
+@pytest.mark.parametrize("source", ["np_random", "bound", "closure", "global"])
+def test_search_uses_up_none_of_the_environments_numbers(constant, source):
+    tosses = []
+    for searches in (False, True):
+        np.random.seed(0)
+        env = Coin(source)
+        search(constant(Coin), env, 3) if searches else env.reset(seed=3)
+        tosses.append([env.step(0)[1] for _ in range(20)])
+    assert tosses[0] == tosses[1]
+
+
+def test_a_planner_calls_no_better_than_chance(constant):
+    result = sounder.evaluate(sounder.Planner(constant(Coin), 2), Coin, episodes=100)
+    assert 0.35 < result.mean < 0.65
+
+
+def test_a_copy_that_keeps_the_generator_is_refused(constant):
+    class Careless(Coin):
+        def __deepcopy__(self, memo):
+            twin = copy.copy(self)
+            twin.generator = copy.deepcopy(self.generator)
+            return twin
+
+    with pytest.raises(sounder.ConfigError, match="copy of its generator"):
+        search(constant(Coin), Careless("generator"))
+
+
+GENERATORS = {
+    "its own": lambda self, seed: self.np_random,
+    "default_rng": lambda self, seed: np.random.default_rng(seed),
+    "RandomState": lambda self, seed: np.random.RandomState(seed),
+    "global": lambda self, seed: random,
+}
+
+
+@pytest.mark.parametrize("make", GENERATORS.values(), ids=GENERATORS)
+def test_a_future_that_is_drawn_ahead_is_refused_and_one_that_is_shown_is_not(constant, make):
+    with pytest.raises(sounder.ConfigError, match=r"hides what it draws at the start.*redraw\(self, rng\)"):
+        search(constant(Coin), Drawn(make))
+    assert search(constant(Coin), Derived(make), 60).values.max() == pytest.approx(3, abs=0.3)
+
+
+def test_a_generator_that_cannot_be_followed_is_refused(constant):
+    with pytest.raises(sounder.ConfigError, match="cannot follow"):
+        search(constant(Coin), Drawn(lambda self, seed: random.Random(seed)))
+
+
+def test_noise_in_an_observation_is_refused(constant):
+    with pytest.raises(sounder.ConfigError, match="noise"):
+        search(constant(Coin), Blurred())
+
+
+def test_what_is_redrawn_is_not_known(constant):
+    assert search(constant(Coin), Redrawn(), 400).values == pytest.approx([1.5, 1.5], abs=0.25)
+
+
+def test_a_secret_move_is_refused(constant):
+    pennies = {0: (0, ([0], 1), ([0], 2)), 1: (1, ([1, -1],), ([-1, 1],)), 2: (1, ([-1, 1],), ([1, -1],))}
+    with pytest.raises(sounder.ConfigError, match="hides a move of player_0 from player_1"):
+        sounder.Planner(constant(Tree)).act(tree(pennies, shown=[0, 1, 1, 3, 4, 5, 6, 7]))
+
+
+def test_poker_is_searched_without_the_other_card(constant):
+    """Games that differ only in what the mover cannot see give the same search."""
+    games, found = [LeducPoker() for _ in range(12)], {}
+    for seed, game in enumerate(games):
+        own = game.reset(seed=seed).observations[0].tobytes()
+        found.setdefault(own, []).append(sounder.Planner(constant(LeducPoker), 3000).search(game).values)
+        if len(found[own]) == 3:
+            break
+    assert np.nanmax(np.ptp(found[own], axis=0)) < 0.5
+
+
+def test_training_is_refused_too():
+    with pytest.raises(sounder.ConfigError, match="hides"):
+        sounder.train("Blackjack-v1", "alphazero", steps=10, envs=2, workers=1, progress=False)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
+def test_environments_that_show_everything_are_taken(name):
+    run = sounder.train(
+        name, sounder.AlphaZero(simulations=2, rollout=2), steps=4, envs=2, workers=1, progress=False
+    )
+    assert gymnasium.make(name).action_space == run.agent.action_space
