@@ -28,6 +28,7 @@ from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
 from benchmarks.lists import learning as lists
+from benchmarks.lists import rates as lists_rates
 from benchmarks.loops import cases as loop_cases
 from benchmarks.own import cases as own_cases
 from benchmarks.replay import cases as replay_cases
@@ -66,6 +67,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "limits": speed_limits.table,
     "limits_rate": speed_limits.rates,
     "lists": lists.table,
+    "lists_rates": lists_rates.table,
     "games": games.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
