@@ -16,7 +16,9 @@ class DeepSet(nn.Module):
     def __init__(self, observation_space, action_space):
         super().__init__()
         features = observation_space["jobs"].feature_space.shape[0]
-        self.embed = nn.Sequential(nn.Linear(features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU())
+        self.embed = nn.Sequential(
+            nn.Linear(features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU()
+        )
         self.score = nn.Sequential(nn.Linear(2 * _WIDTH + 1, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1))
         self.value = nn.Sequential(nn.Linear(_WIDTH + 1, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1))
 

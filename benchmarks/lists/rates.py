@@ -110,7 +110,9 @@ def table() -> str:
         if network in results:
             ours, eager, even, rare = (statistics.median(results[network][side]["rate"]) for side in _SIDES)
             ratios = f"{ours / eager:.1f}×", f"{rare / even:.2f}"
-            rows.append([title, f"{ours:,.0f}", f"{eager:,.0f}", ratios[0], f"{even:,.0f}", f"{rare:,.0f}", ratios[1]])
+            rows.append(
+                [title, f"{ours:,.0f}", f"{eager:,.0f}", ratios[0], f"{even:,.0f}", f"{rare:,.0f}", ratios[1]]
+            )
     header = ["network", "steps a second, 5 to 20 items", "in eager PyTorch", "ratio", "10 to 20 items"]
     return harness.table([*header, "and one list in 1,000 of 200", "ratio"], rows)
 

@@ -148,9 +148,12 @@ def _mixture(values: Outputs) -> Objective:
 
 def _compare(network: Network, own: "OwnModule") -> None:
     ours, theirs = example_runners(network, own)
+    capacities = np.array(network.architecture.interface.observations.capacities)
     for count in BATCH_SIZES:
+        # PyTorch would hold every pair of items of a whole batch at once.
+        counts = np.tile(capacities.clip(max=_LONG), (count, 1)) if (capacities > 4 * _LONG).any() else None
         try:
-            compare_networks(ours, theirs, example_batch(network, 2 if network.state else 1, count))
+            compare_networks(ours, theirs, example_batch(network, 2 if network.state else 1, count, counts))
         except Exception as error:
             if count == 1:  # A `squeeze()` that drops the batch's axis. The graph does what was meant.
                 continue

@@ -171,6 +171,20 @@ def test_the_wrong_shapes_beside_a_pick_are_named():
         build_network(architecture_of(Fixed))
 
 
+def test_very_long_lists_are_not_tried_as_they_are():
+    class Modest(DeepSet):
+        def forward(self, observation):
+            assert observation["jobs"].present.shape[1] < 100
+            return super().forward(observation)
+
+    architecture = architecture_of(Modest)
+    architecture = architecture.resized(architecture.interface.resized([3000]))
+    layout = architecture.interface.observations
+    architecture.own.examples = np.zeros((1, layout.features), "f")
+    layout.write(shop(2000), architecture.own.examples[0], np.zeros(0))
+    assert lowered_network(architecture).refusal is None
+
+
 def test_a_loop_over_the_items_runs_on_pytorch():
     network = lowered_network(architecture_of(mixing(lambda _, x, present, values: x.cumsum(1))))
     assert "depends on the length of a list" in network.refusal

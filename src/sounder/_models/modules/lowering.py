@@ -10,8 +10,10 @@ from torch import nn
 
 from sounder._compiler.graph import STATISTICS
 from sounder._compiler.layout import Layout
-from sounder._compiler.operations.elementwise import for_each_step
+from sounder._compiler.operations.elementwise import copy, for_each_step
+from sounder._compiler.operations.movement import join
 from sounder._compiler.operations.sources import argument, parameter
+from sounder._compiler.sizes import Size
 from sounder._compiler.tracing.codes import Codebook, Codes
 from sounder._compiler.tracing.lengths.codebook import ListCodebook, at_lengths
 from sounder._compiler.tracing.lengths.generalise import Lengths, for_all_lengths, lengths_to_trace
@@ -102,6 +104,11 @@ def _as_stored(book: Codebook, leaf: Leaf, value: Value) -> Codes:
     return rows
 
 
+def _as_result(value: Value) -> Value:
+    """A join is sliced part by part, and whether a seam lies within a slice might depend on the lengths of lists."""
+    return copy(value) if value.operation is join and isinstance(value.width, Size) else for_each_step(value)
+
+
 class LoweredModule:
     """It has an `OwnModule`'s `add_to`, which leaves a `trace`."""
 
@@ -159,7 +166,7 @@ class LoweredModule:
             values = for_all_lengths(lambda lengths: self.trace.of(*at(lengths)), lists, widths)
         if {name: value.width for name, value in values.items()} != own.widths:
             raise Unsupported("gives results whose shapes change from call to call")
-        values = {name: for_each_step(value) for name, value in values.items()}
+        values = {name: _as_result(value) for name, value in values.items()}
         if memory:
             inputs.remember(memory[0], values["state"])
         return values

@@ -17,8 +17,8 @@ from sounder._specs import structure
 from sounder._specs.leaf import Leaf
 from sounder._specs.lists import Collection, ItemList
 
-_EXAMPLES = 16
-"""The observations that made-up lists take their items from."""
+_EXAMPLES, _MOST_ITEMS = 16, 40
+"""The observations that made-up lists take their items from, and the longest list that is tried as it is."""
 
 
 def users_space(architecture: Architecture) -> spaces.Space:
@@ -115,9 +115,9 @@ def users_observation(architecture: Architecture, rows: Sequence[Tensor]) -> Any
 
 
 def example_lengths(architecture: Architecture) -> dict[int, int]:
-    """Return the most items that the examples have in each visible list, or 2. PyTorch treats an axis of 1 apart."""
+    """Return the most items that the examples have in each visible list, within limits. PyTorch treats 1 apart."""
     rows = architecture.example_rows(_EXAMPLES) if architecture.visible_lists else np.zeros(0)
-    return {each.number: max(2, int(rows[:, each.count].max())) for each in architecture.visible_lists}
+    return {x.number: int(rows[:, x.count].max().clip(2, _MOST_ITEMS)) for x in architecture.visible_lists}
 
 
 def example_rows(
@@ -137,8 +137,8 @@ def example_rows(
     if room != interface.observations.capacities:
         architecture = architecture.resized(interface.resized(room))
     layout, raw = architecture.interface.observations, architecture.example_rows(count)
-    if counts:
-        wanted = [counts.get(each.number, each.capacity) for each in lists]
+    if counts or any(raw[:, each.count].max() > lengths[each.number] for each in architecture.visible_lists):
+        wanted = [(counts or lengths).get(each.number, min(each.capacity, _MOST_ITEMS)) for each in lists]
         raw = architecture.example_rows(max(count, _EXAMPLES))
         raw = with_counts(layout, raw, np.tile(wanted, (len(raw), 1)))[:count]
     scaled = raw.astype(np.float32)
