@@ -38,7 +38,12 @@ _TOURS = {20: 10_000, 50: 2_000}
 CASES = {
     "tsp": Case("tour, trained on 20 cities", Salesman, 6_000_000, "cities", _TOURS),
     "tsp-example": Case(
-        "the same, with the example's network", Salesman, 6_000_000, "cities", _TOURS, example="tsp.py"
+        "the same, with the example's network and settings",
+        Salesman,
+        6_000_000,
+        "cities",
+        _TOURS,
+        example="tsp.py",
     ),
     "shop": Case(
         "makespan, trained on 6 to 15 jobs",
@@ -103,7 +108,8 @@ def learn(case, seed, share=1.0):
     """With one worker, all of a run is on one core of this process."""
     settings, started = {}, time.process_time()
     if case.example:
-        settings["model"] = runpy.run_path(str(harness.ROOT / "examples" / case.example))["Attention"]
+        example = runpy.run_path(str(harness.ROOT / "examples" / case.example))
+        settings = example["SETTINGS"] | {"model": example["Attention"]}
     run = sounder.train(case.env, steps=case.steps, workers=1, seed=seed, progress=False, **settings)
     return {
         "seconds": round(time.process_time() - started),
