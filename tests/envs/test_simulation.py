@@ -2,13 +2,16 @@
 
 import contextlib
 import copy
+import io
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import gymnasium as gym
@@ -421,3 +424,92 @@ def test_it_trains_on_lists_and_on_parts_that_depend_on_each_other():
     ):
         agent = train(env, steps=64, envs=2, duration="dt").agent
         assert min(sounder.evaluate(agent, env, episodes=3, deterministic=False).lengths) > 1
+
+
+def test_episodes_that_share_their_model_are_refused():
+    model = {}
+
+    def function(decide, rng):
+        model["time"] = 0
+        while model["time"] < 10:
+            decide([model["time"] / 10], 1)
+            model["time"] += 1
+
+    for settings in ({}, {"envs": 1, "eval_every": 64}):
+        with pytest.raises(sounder.ConfigError, match="changed the other's course"):
+            train(simulation(function), **settings)
+    assert train(simulation(function), envs=1).metrics[-1]["return_mean"] == 10
+
+
+@pytest.mark.parametrize("generator", [random, np.random])
+def test_a_global_generator_may_be_seeded_but_not_alike_each_time(generator):
+    def seeded(seed, draw):
+        def function(decide, rng):
+            generator.seed(seed(rng))
+            for _ in range(4):
+                decide([draw()])
+
+        return simulation(function)
+
+    with pytest.raises(sounder.ConfigError, match="same seed in every episode"):
+        train(seeded(lambda rng: 42, generator.random))
+    train(seeded(lambda rng: 42, lambda: 0))
+    train(seeded(lambda rng: int(rng.integers(2**31)), generator.random))
+
+
+def test_an_episode_redirects_only_its_own_output(capsys):
+    kept = []
+
+    def function(decide, rng):
+        with contextlib.redirect_stdout(io.StringIO()) as own:
+            kept.append(own)
+            while True:
+                print(decide([0]))
+
+    envs = [simulation(function), simulation(function)]
+    for action, env in enumerate(envs):
+        env.reset()
+        env.step(action)
+    for action, env in enumerate(envs):
+        print("outside")
+        env.step(action)
+        env.close()
+    print("after")
+    assert [own.getvalue() for own in kept] == ["0\n0\n", "1\n1\n"]
+    assert capsys.readouterr().out == "outside\noutside\nafter\n"
+
+
+def test_a_decision_that_was_lost_in_another_thread_is_an_error():
+    def function(decide, rng):
+        decide([0])
+        with ThreadPoolExecutor() as pool:
+            pool.submit(decide, [0])
+
+    (env := simulation(function)).reset()
+    with pytest.raises(sounder.EnvError, match="in the thread that runs"):
+        env.step(0)
+
+
+def paired(decide, rng):
+    assert tuple(decide([0], mask=([0, 1, 1, 1], lambda chosen: [1, 0] if chosen else None))) == (1, 0)
+
+
+def test_a_mask_may_be_flags_and_a_function_unless_a_wrapper_renumbers_the_actions():
+    train(env := sounder.Simulation(paired, SEEN, MultiDiscrete([2, 2])))
+    shifted = gym.wrappers.TransformAction(
+        env, lambda action: action - 1, MultiDiscrete([2, 2], start=[1, 1])
+    )
+    with pytest.raises(sounder.ConfigError, match="a next_action_mask of its own"):
+        train(shifted)
+
+
+def test_a_bare_function_and_a_timedelta_are_named():
+    with pytest.raises(sounder.ConfigError, match=r"Pass sounder.Simulation\(guess"):
+        train(guess)
+
+    def function(decide, rng):
+        while True:
+            decide([0], info={"dt": np.timedelta64(1, "s")})
+
+    with pytest.raises(sounder.EnvError, match="not one number"):
+        train(simulation(function), duration="dt")

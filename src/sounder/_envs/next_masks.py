@@ -9,10 +9,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from gymnasium.spaces import Box, Space
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from sounder._compiled_game import CompiledGame
 from sounder._envs import dialects
+from sounder._specs import structure
 from sounder._specs.parts import NEXT_MASK, Chosen
 from sounder.errors import ConfigError
 
@@ -24,8 +26,24 @@ def method_of(env: Any) -> Method | None:
     """Return that of the outermost layer that has one."""
     for layer in (*dialects.layers(env), getattr(env, "unwrapped", env)):
         if callable(method := getattr(layer, NEXT_MASK, None)):
+            _require_same_choices(env, layer)
             return method
     return None
+
+
+def _require_same_choices(outer: Any, holder: Any) -> None:
+    """A wrapper that renumbers the actions would have the method asked about other choices than were made."""
+    offered, known = (_choices_of(layer) for layer in (outer, holder))
+    if offered != known:
+        raise ConfigError(
+            f"{type(holder).__name__} has {NEXT_MASK} for the actions {holder.action_space}, and a wrapper changes "
+            f"those to {outer.action_space}. Give the wrapper a {NEXT_MASK} of its own."
+        )
+
+
+def _choices_of(env: Any) -> list[Space]:
+    parts = structure.leaves(getattr(env, "action_space", None))
+    return [part for _, part in parts if isinstance(part, Space) and not isinstance(part, Box)]
 
 
 def methods_in_vector(env: Any, count: int) -> dict[int, Method]:
@@ -35,8 +53,8 @@ def methods_in_vector(env: Any, count: int) -> dict[int, Method]:
         isinstance(inner, AsyncVectorEnv) and any(inner.call("has_wrapper_attr", NEXT_MASK))
     ):
         raise ConfigError(
-            f"Each environment is asked its own {NEXT_MASK}, which a {type(inner).__name__} does not allow. Pass one "
-            "environment, which workers= runs in parallel, or a SyncVectorEnv whose members have the method."
+            f"Each environment is asked its own {NEXT_MASK}, which this {type(inner).__name__} does not allow. "
+            "Pass one environment, which workers= runs in parallel, or a SyncVectorEnv whose members have the method."
         )
     if isinstance(inner, SyncVectorEnv):
         return {n: method for n, one in enumerate(inner.envs) if (method := method_of(one))}

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sounder._envs import dialects
 from sounder._envs.base import AgentGroup, Envs, Placement
+from sounder._envs.env_list import EnvList
 from sounder._envs.games import Games
 from sounder._envs.normalisers import Quantity
 from sounder._envs.opening import open_envs
+from sounder._envs.simulation import Simulation
 from sounder._envs.source import Reading, Source
 from sounder._seeding import derive
 from sounder._specs.interface import Interface, Rollout
@@ -52,6 +55,7 @@ class Probe(NamedTuple):
     asked: int
     size: int
     """How many environments a vector held, when it was `asked` for so many."""
+    is_simulation: bool = False
 
     @property
     def is_game(self) -> bool:
@@ -98,7 +102,7 @@ def probe(
         searches = is_game or (first.actions.logits and not first.masks and not source.atari)
         seconds = _SEARCH_SECONDS if searches else _TIMING_SECONDS if timed else 0.0
         has_lists = any(each.observations.lists for each in envs.interfaces)
-        groups = [_FirstLegal(envs, place) for place in range(len(envs.agents))]
+        groups = [FirstLegal(envs, place) for place in range(len(envs.agents))]
         wanted = _EXAMPLES if examples or is_game or has_lists else 1
         seen, durations = _play(envs, groups, wanted, math.inf if has_lists else seconds)
         interfaces = envs.interfaces_as_played()
@@ -122,10 +126,11 @@ def probe(
             envs.normalisers,
             len(placement.indices),
             size,
+            isinstance(envs, EnvList) and isinstance(dialects.layers(envs.instance(0))[-1], Simulation),
         )
 
 
-class _FirstLegal(AgentGroup):
+class FirstLegal(AgentGroup):
     """One agent under the first legal action. A probe has no collector, so as not to wait for the kernels."""
 
     def __init__(self, envs: Envs, place: int) -> None:
@@ -174,7 +179,7 @@ class _FirstLegal(AgentGroup):
 
 @np.errstate(over="ignore")  # The rollouts have no offsets yet.
 def _play(
-    envs: Envs, groups: Sequence[_FirstLegal], wanted: int, seconds: float
+    envs: Envs, groups: Sequence[FirstLegal], wanted: int, seconds: float
 ) -> tuple[list[list[Any]], list[float]]:
     """Return up to `wanted` of each agent's first observations, and the seconds that each step took.
 
@@ -201,7 +206,7 @@ def _play(
 
 
 @np.errstate(over="ignore")
-def _look_at_more_episodes(envs: Envs, groups: Sequence[_FirstLegal], seen: list[list[Any]]) -> None:
+def _look_at_more_episodes(envs: Envs, groups: Sequence[FirstLegal], seen: list[list[Any]]) -> None:
     """Measure the lists at the start of further episodes. A vector's own members are those."""
     with contextlib.suppress(EnvError):
         for episode in range(0 if envs.source.vectorized and len(envs.placement.indices) > 1 else _RESETS):

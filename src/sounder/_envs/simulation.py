@@ -29,7 +29,7 @@ class Simulation(gymnasium.Env):
     The function runs its own loop. At any depth in it, `decide(observation, reward=0, mask=None, info=None,
     truncated=False)` returns an action. `reward` and `info` are of the time since the last call, and a reward from
     before the first action is added to that action's. `mask` has a flag for each option, or is a function that serves
-    as `next_action_mask`. `rng` is a seeded NumPy generator.
+    as `next_action_mask`, or a pair of both. `rng` is a seeded NumPy generator.
 
     The episode terminates when the function returns its last reward, a pair of that and an info, or None. A call with
     no decision in it is passed over. The episode is truncated after `max_steps` actions, or by `truncated=True`. Then,
@@ -148,7 +148,10 @@ class _Episode:
         except Malformed as error:
             self.call.unwind()
             raise EnvError(f"In {self._name}, {error}.") from None
-        if not (self.mask is _NO_MASK or self.mask is None or callable(self.mask)):
+        if isinstance(self.mask, tuple | list) and len(self.mask) == 2 and callable(self.mask[1]):
+            ordinary, self.mask = self.mask
+            info |= {} if ordinary is None else {MASK_KEY: infos.kept(ordinary)}
+        elif not (self.mask is _NO_MASK or self.mask is None or callable(self.mask)):
             info[MASK_KEY] = infos.kept(self.mask)
         if truncated := bool(truncated or is_last):
             self.mask = _frozen(self.mask) if callable(self.mask) else None

@@ -169,11 +169,21 @@ def resolve(
         instance = copying.Instance(env)
         return Source(instance, name, release=instance.release)
     if callable(env):
+        if _takes_decide(env) and "decide" not in kwargs:
+            raise ConfigError(
+                f"{name_of(env)} runs its own loop. Pass sounder.Simulation({name_of(env)}, observation_space, "
+                "action_space)."
+            )
         make = functools.partial(_with_own_arguments, env, kwargs)
         return Source(make, name_of(env), arguments=kwargs, given=env)
     raise ConfigError(
         f"env must be a Gymnasium id, an environment, or a function that makes one, not {env!r}."
     )
+
+
+def _takes_decide(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_varnames[: code.co_argcount][:1] == ("decide",)
 
 
 def for_evaluation(source: Source, env: Any, kwargs: Mapping[str, Any] | None) -> Source | None:

@@ -39,13 +39,19 @@ class SuspendableCall:
         self._root.gr_context = contextvars.copy_context()
         self._paused: Any = self._root
         """Where it goes on. That is another greenlet if the simulator runs on greenlets too."""
+        self._streams: tuple[Any, Any] | None = None
+        """Standard output and error, while it has redirected them."""
+        self._misuse: EnvError | None = None
         _unfinished.add(self)
 
     def resume(self, value: Any = None) -> Any:
         if threading.get_ident() != self._thread:
             raise EnvError(f"An episode of {self._name} must be stepped in the thread that reset it.")
-        self._root.parent = getcurrent()
-        return self._paused.switch(value)
+        result = self._enter(self._paused.switch, value)
+        if self._misuse:  # It was raised in another thread, where nobody may have heard of it.
+            self.unwind()
+            raise self._misuse
+        return result
 
     def unwind(self) -> None:
         """Raise `Unwound` where it is paused, and wait for its end. Any other exception that it raises passes on."""
@@ -56,9 +62,9 @@ class SuspendableCall:
         if threading.get_ident() != self._thread or not self._root:
             self._root = self._paused = None  # Its own thread unwinds a greenlet that nothing refers to.
             return
-        self._root.parent, tracer = getcurrent(), sys.gettrace()
+        tracer = sys.gettrace()
         try:
-            self._paused.throw(Unwound())
+            self._enter(self._paused.throw, Unwound())
         finally:
             if self._refusals >= _PATIENCE:
                 sys.settrace(tracer)
@@ -68,6 +74,18 @@ class SuspendableCall:
                 "blocks have not run. Let GeneratorExit pass: catch Exception, and not everything.",
                 stacklevel=1,
             )
+
+    def _enter(self, switch: Callable[[Any], Any], value: Any) -> Any:
+        """Run it for a while. A `redirect_stdout` in which it pauses holds for itself alone."""
+        self._root.parent, outer = getcurrent(), (sys.stdout, sys.stderr)
+        if self._streams:
+            sys.stdout, sys.stderr = self._streams
+        try:
+            return switch(value)
+        finally:
+            inner = sys.stdout, sys.stderr
+            self._streams = None if inner == outer else inner
+            sys.stdout, sys.stderr = outer
 
     def _run(self, function: Callable[[Callable[[Any], Any]], Any]) -> Any:
         try:
@@ -86,7 +104,8 @@ class SuspendableCall:
             self._insist()
             raise Unwound
         if threading.get_ident() != self._thread:
-            raise EnvError(f"decide must be called in the thread that runs {self._name}.")
+            self._misuse = EnvError(f"decide must be called in the thread that runs {self._name}.")
+            raise self._misuse
         self._paused = getcurrent()
         return self._root.parent.switch(value)
 

@@ -24,7 +24,9 @@ def as_array(value: Any) -> np.ndarray | None:
 
 
 def one_number(name: str, value: Any) -> float:
-    if isinstance(value, SCALARS):
+    if isinstance(value, SCALARS) and not isinstance(
+        value, np.timedelta64
+    ):  # NumPy counts that as an integer.
         return float(value)
     array = as_array(value)
     if array is None or array.size != 1:

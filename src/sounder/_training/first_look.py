@@ -5,7 +5,9 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
+from sounder._config.measure import Measure
 from sounder._envs.base import Placement
+from sounder._envs.interference import require_independent_episodes
 from sounder._envs.probing import Probe, probe
 from sounder._envs.source import Source
 from sounder._models.architecture import has_own_module
@@ -38,13 +40,16 @@ class _Prober:
             "with_state": algorithm.central_critic,
         }
         self._share = (options.envs or 1) // (options.workers or 1)
+        is_evaluated = config.eval_source or options.eval_every or Measure.of(vars(options)).needs_evaluation
+        has_own_process = options.envs == options.workers and (options.envs or 0) > 1
+        self._takes_turns = not (has_own_process or (options.envs == 1 and not is_evaluated))
         self._values = _shared_values.snapshots(config.shared)
 
     def look(self) -> Probe:
         source = self._source
         with _shared_values.showing(self._values):
             try:
-                return probe(source, self._placement, **self._wanted)
+                seen = probe(source, self._placement, **self._wanted)
             except EnvError:
                 # The simulator may allow only its own size.
                 if source.vectorized and not source.atari and self._share > 1:
@@ -52,6 +57,9 @@ class _Prober:
                     with contextlib.suppress(EnvError):
                         return probe(source, placement, **self._wanted)
                 raise
+            if seen.is_simulation and self._takes_turns:
+                require_independent_episodes(source, self._placement)
+            return seen
 
     def close(self) -> None: ...
 
