@@ -15,6 +15,7 @@ import sounder
 from sounder import returns
 from sounder._cli import main
 from sounder._learning.sources import ReplaySource
+from sounder._runs.folder import RunFolder
 
 GAMMA, LIMIT = 0.8, 12
 
@@ -228,3 +229,59 @@ def test_a_run_keeps_its_durations_and_the_meaning_of_its_gamma(tmp_path):
     assert saved() == ("dt", False)
     with pytest.raises(sounder.ConfigError, match="This run has duration='dt'"):
         train(Jobs, "dqn", steps=200, out=tmp_path, resume="auto")
+
+
+def is_quick(agent):
+    return agent.act([1.0]) == 0
+
+
+def test_episodes_that_are_cut_by_steps_are_judged_by_the_clock(tmp_path):
+    """Quick jobs earn 12 in an episode and 1 for each unit of time. Slow ones earn 24, and 0.4."""
+    slow = train(Jobs, steps=1024).agent
+    assert not is_quick(slow)
+    run = train(Jobs, steps=6144, duration="dt", init=slow, eval_every=128, eval_episodes=1, out=tmp_path)
+    assert [run.metrics[n]["eval_reward_rate"] for n in (0, -1)] == pytest.approx([0.4, 1])
+    assert 0.9 < run.metrics[-1]["reward_rate"] <= 1
+    assert is_quick(sounder.load(tmp_path, checkpoint="best"))
+    assert not run.findings
+
+    players = {"quick": tmp_path, "slow": slow}
+    assert "quick earned most for each unit of time" in str(sounder.compare(players, Jobs, episodes=2))
+    table = sounder.compare(players, Jobs, episodes=2, measure="reward_rate")
+    assert table.means == pytest.approx({"quick": 1, "slow": 0.4})
+
+    assert is_quick(train(Jobs, steps=6144, duration="dt", init=slow, limits={"cost": 20}).agent)
+    candidates = sounder.Auto(candidates=[pinned("ppo"), pinned("ppo", lr=0)])
+    assert is_quick(train(Jobs, candidates, steps=12_000, duration="dt", init=slow).agent)
+
+
+def test_tune_goes_by_the_clock_too():
+    settings = {"steps": 2048, "envs": 8, "duration": "dt", "model": small(), "progress": False}
+    vary = {"lr": [1e-2]}
+    tuning = sounder.tune(
+        Jobs, pinned("ppo", lr=0), trials=3, seeds=1, jobs=1, vary=vary, only=True, **settings
+    )
+    assert tuning.to_dict()["measure"] == "reward_rate"
+    assert 1 >= tuning.fresh["best"].scores[0] > tuning.fresh["start"].scores[0]
+
+
+def test_once_an_episode_terminates_the_return_decides(tmp_path):
+    class Breaks(Jobs):
+        steps = 0
+
+        def step(self, action):
+            observation, reward, _, truncated, info = super().step(action)
+            self.steps += 1
+            return observation, reward, self.steps == 600, truncated, info
+
+    slow = train(Jobs, steps=1024).agent
+    run = train(Breaks, steps=6144, duration="dt", init=slow, eval_every=512, eval_episodes=1, out=tmp_path)
+    assert run.metrics[-1]["terminations"] == 8
+    assert RunFolder(tmp_path).best()["score"] == 12
+    assert "time_limit_in_steps" in [finding.code for finding in run.findings]
+
+
+@pytest.mark.parametrize(("unit", "is_found"), [(1, False), (3600, True)])
+def test_a_gamma_that_leaves_nothing_of_the_next_step_is_a_finding(unit, is_found):
+    run = train(Jobs, pinned("ppo", gamma=0.99), duration="dt", env_kwargs={"unit": unit})
+    assert ("steps_outlast_horizon" in [finding.code for finding in run.findings]) == is_found

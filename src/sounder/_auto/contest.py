@@ -12,8 +12,10 @@ from sounder._auto.candidate import Candidate
 from sounder._auto.field import Field
 from sounder._auto.record import Record
 from sounder._auto.standings import Standings
+from sounder._config.measure import EVAL_RATE, RATE
 from sounder._config.options import STOPS
 from sounder._health.findings import Finding
+from sounder._health.learning import time_limit_in_steps
 from sounder._training.callbacks.progress import clock
 from sounder._training.config import Config
 from sounder._training.display import Display
@@ -184,7 +186,7 @@ class Contest:
     def _row(self) -> dict[str, Any]:
         """Return the run's totals, the best agent's scores, and each candidate's latest score by the measure."""
         candidates, best = self._field.candidates, self._standings.best
-        log, (column, sign, _) = best.candidate.trainer.log, best.candidate.trainer.plan.measure
+        log, (column, sign, *_) = best.candidate.trainer.log, best.candidate.trainer.plan.measure
         row = self._field.spent._asdict() | {
             "return_mean": best.columns.get("eval_return"),
             "episodes": sum(each.trainer.log.episodes for each in candidates.values()),
@@ -192,13 +194,18 @@ class Contest:
             **best.columns,
             **{_SCORE + name: sign * each.points[-1][1] for name, each in candidates.items() if each.points},
         }
+        if self._standings.measure.column == EVAL_RATE:
+            row[RATE] = best.columns.get(EVAL_RATE)
         if self._config.options.best_by:
             row[column] = self._standings.best_value
         return row | {VERDICT: verdict} if (verdict := self._standings.verdict()) else row
 
     def _findings(self) -> list[Finding]:
-        """A candidate that lost was starved, so what it shows is no sign of a fault."""
-        return self._standings.best.candidate.trainer.findings
+        """A candidate that lost was starved, so what it shows is no sign of a fault, unless it lost by being quick."""
+        own = self._standings.best.candidate.trainer.findings
+        every = (finding for each in self._field.candidates.values() for finding in each.trainer.findings)
+        unfair = [finding for finding in every if finding.code == time_limit_in_steps.__name__]
+        return own if any(finding in own for finding in unfair) else [*own, *unfair[:1]]
 
     def _show_findings(self) -> None:
         for finding in self._findings():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sounder._agent.policy import Policy
-from sounder._config.measure import OF_EPISODES, Measure
+from sounder._config.measure import EVAL_RATE, OF_EPISODES, RATE, Measure
 from sounder._rollout.mapping import RANDOM, Players
 from sounder._rollout.outcomes import MAX_STEPS, Evaluation
 from sounder._seeding import derive
@@ -23,6 +23,7 @@ _ON_THE_SAME_EPISODES = {
     "rating": "eval_return",
     "return_std": "eval_return_std",
     "length_mean": _LENGTH,
+    RATE: EVAL_RATE,
 }
 """The column of an evaluation that stands for one of training, which explores and has episodes of its own."""
 _SHORTEST_CAP = 2000
@@ -47,11 +48,11 @@ class Judge:
     def __init__(self, trainer: Trainer, patience: float) -> None:
         self._host, self._options, self._evaluator = trainer, trainer.plan.options, evaluator_for(trainer)
         self.cap = int(min(max(patience, _SHORTEST_CAP), MAX_STEPS))
-        column, sign, _ = trainer.plan.measure
+        column, sign, _, timed = trainer.plan.measure
         column = (
             f"eval_{column}" if column.startswith(OF_EPISODES) else _ON_THE_SAME_EPISODES.get(column, column)
         )
-        self.measure = Measure(column, sign)
+        self.measure = self._first_measure = Measure(column, sign, timed=timed)
         self.by_episodes = self.measure.needs_evaluation or column == _LENGTH
         """Whether the measure comes from these episodes, and not from what training logs."""
 
@@ -60,6 +61,12 @@ class Judge:
         if outgrown := self.cap < min(length, MAX_STEPS):
             self.cap = min(2 * length, MAX_STEPS)
         return outgrown
+
+    def follow(self, trainers: Sequence[Trainer]) -> bool:
+        """Take the measure that the candidates' episodes call for, and return whether it is a new one."""
+        before = self.measure
+        self.measure = self._first_measure.in_view_of(*(each.log.rate_columns for each in trainers))
+        return self.measure != before
 
     def score(
         self,

@@ -11,7 +11,7 @@ from sounder._auto import allocation
 from sounder._auto.candidate import Candidate
 from sounder._auto.field import Field
 from sounder._auto.judge import Judge, Score
-from sounder._config.measure import EVAL_TOTAL, EVAL_TOTAL_HIGH
+from sounder._config.measure import EVAL_TOTAL, EVAL_TOTAL_HIGH, Measure
 from sounder._rollout.outcomes import Evaluation
 from sounder._training import saved_state
 from sounder._training.saved_policies import SavedPolicies
@@ -62,6 +62,11 @@ class Standings:
         self.evaluation: Evaluation | None = None
         """The best agent's score on fresh episodes, once the run is over."""
         self._is_stale = self._is_decided = False
+
+    @property
+    def measure(self) -> Measure:
+        """What the candidates are now judged by."""
+        return self._judge.measure
 
     @property
     def best_value(self) -> float | None:
@@ -138,6 +143,7 @@ class Standings:
             candidate, earlier, int(best["steps"]), (first, second), best["columns"], saved["bounds"]
         )
         self._judge.cap, self._is_decided = int(saved["cap"]), bool(saved["is_decided"])
+        self._judge.follow([each.trainer for each in self._field.candidates.values()])
         self._is_stale = saved["measure"] != self._measure()
 
     def note_changes(self, candidate: Candidate) -> None:
@@ -157,6 +163,7 @@ class Standings:
         for each in candidates:
             self.note_changes(each)
         outgrown = self._judge.allow(max(max(log.lengths, default=0) for log in logs))
+        self._is_stale |= self._judge.follow([each.trainer for each in candidates])
         if not (outgrown or self._is_stale):
             return
         self._is_stale = self._is_decided = False

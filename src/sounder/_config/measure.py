@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sounder._config.schema import number, read
 
-EVALUATED = ("eval_return", "eval_capped", "eval_info/", "eval_info_total")
+EVALUATED = ("eval_return", "eval_reward_rate", "eval_capped", "eval_info/", "eval_info_total")
 """How the columns of an evaluation begin."""
 INFO, INFO_COUNT = "info/", "info_count/"
 """How the columns begin that have the mean of a number in `info` and, if only some episodes had it, how many did."""
@@ -20,7 +20,10 @@ MULTIPLIER, RETURN_ERROR = "multiplier/", "eval_return_error"
 OF_EPISODES = INFO, TOTAL
 """How the columns begin that are means over the training episodes since the last row."""
 ENV_CHANGES = "env_changes"
-_OF_THE_WINDOW = ("return_mean", "return_std", "length_mean")
+RATE, EVAL_RATE, TERMINATIONS = "reward_rate", "eval_reward_rate", "terminations"
+"""With `duration`: the reward for each unit of time, and how many training episodes have terminated."""
+_RATE_FOR = {"return_mean": RATE, "eval_return": EVAL_RATE}
+_OF_THE_WINDOW = ("return_mean", "return_std", "length_mean", RATE)
 _WINDOW, _FEWEST_EPISODES = 100, 30
 _LARGEST, _ROUNDING = 1e30, 1e-6
 _LEVEL = (
@@ -58,12 +61,22 @@ def is_within(total: float, limit: float) -> bool:
     return total <= limit + _ROUNDING * abs(limit)
 
 
+def never_ends(*rows: Mapping[str, Any]) -> bool:
+    """Return whether, by the latest rows of some runs with `duration`, episodes end only by being cut short."""
+    has_rate = any(row.get(RATE) is not None for row in rows)
+    return has_rate and not any(row.get(TERMINATIONS) for row in rows)
+
+
 class Measure(NamedTuple):
-    """`sign` is -1 if lower is better. Only an agent that keeps the `limits` competes."""
+    """`sign` is -1 if lower is better. Only an agent that keeps the `limits` competes.
+
+    If it is `timed`, steps have durations and the user has named no measure.
+    """
 
     column: str
     sign: int = 1
     limits: tuple[tuple[str, float], ...] = ()
+    timed: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Measure":
@@ -80,7 +93,22 @@ class Measure(NamedTuple):
         evaluates = any(
             settings.get(name) is not None for name in ("eval_every", "eval_env", "eval_env_kwargs")
         )
-        return cls("eval_return" if evaluates or limits else "return_mean", 1, limits)
+        column = "eval_return" if evaluates or limits else "return_mean"
+        return cls(column, 1, limits, timed=bool(settings.get("duration")))
+
+    def in_view_of(self, *latest: Mapping[str, Any]) -> "Measure":
+        """Return the measure that holds, given the latest row of each run that competes.
+
+        The return of an episode that was cut short grows with the time that it was allowed, and so favours a slow agent
+        if the cut goes by steps. So a task that never ends is judged by its reward for each unit of time.
+        """
+        if self.timed and never_ends(*latest):
+            return self._replace(column=_RATE_FOR[self.column], timed=False)
+        return self
+
+    def has_switched(self, rows: _Rows) -> bool:
+        """Return whether the last row has made another column the measure."""
+        return self.in_view_of(*rows[-1:]) != self.in_view_of(*rows[-2:-1])
 
     @property
     def needs_evaluation(self) -> bool:
@@ -127,6 +155,8 @@ class Measure(NamedTuple):
 
         A mean over training episodes counts only if there are enough of them, all from the environment as it now is.
         """
+        if (own := self.in_view_of(*rows[-1:])) is not self:
+            return own.standing(rows, settings, at)
         at %= len(rows) or 1
         if not rows or (score := self.score(rows[at])) is None or not self.keeps_limits(rows[at]):
             return None

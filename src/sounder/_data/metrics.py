@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sounder._config.measure import INFO, TOTAL
+from sounder._config.measure import INFO, TERMINATIONS, TOTAL
 from sounder._data.batch import Batch
 
 NO_FLAG = "no_flag/"
 """How the totals begin which say that a number in `info` was neither 0 nor 1."""
 AGENT_EPISODES = "agent_episodes"
 """The total of the episodes whose last infos were logged. In a game each agent's counts."""
+TIMED = ("timed_episodes", "timed_return", "timed_time")
+"""With `duration`, the totals of the episodes that have ended: their number, their returns and their times."""
 _OF_THE_RUN = ("lr", "policy_lag", "learner_seconds_per_rollout")
 
 
@@ -65,6 +67,12 @@ class Metrics:
         if batch.costs.size and len(totals := batch.episode_costs[batch.episode_lengths > 0]):
             for name, mean in zip(batch.interface.costs, totals.mean(0).tolist(), strict=True):
                 self.log(TOTAL + name, mean, len(totals))
+            if duration := batch.interface.duration:
+                earned = batch.episode_returns[batch.episode_lengths > 0].sum()
+                time = totals[:, batch.interface.costs.index(duration)].sum()
+                for name, amount in zip(TIMED, (len(totals), earned, time), strict=True):
+                    self.totals[name] += float(amount)
+                self.totals[TERMINATIONS] += np.count_nonzero(batch.terminated & batch.valid[:-1])
 
     def merge(self, other: "Metrics") -> None:
         self.descent += other.descent

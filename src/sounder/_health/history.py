@@ -3,13 +3,14 @@
 import itertools
 import math
 import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._config.measure import TOTAL, Measure
+from sounder._config.measure import TOTAL, Measure, never_ends
 
 Words = tuple[str, str, str] | None
 """A symptom's evidence, likely cause and advice; None if the run does not have it."""
@@ -19,6 +20,7 @@ _OPEN_ENDED_STEPS = 1_000_000
 _SMOOTHED_ROWS, _STRETCHES = 5, 8
 _STANDARD_ERRORS = 2.5
 _STEADY_ROWS, _STEADY_CORRELATION = 8, 0.9
+MUCH_LONGER = 1.2
 
 
 def either(*cures: str | bool | None) -> str:
@@ -27,6 +29,15 @@ def either(*cures: str | bool | None) -> str:
     comma = "," if len(others) > 1 else ""
     sentence = f"{', '.join(others)}{comma} or {last}." if others else f"{last}."
     return sentence[0].upper() + sentence[1:]
+
+
+def times_differ(rows: Sequence[Mapping[str, Any]], duration: str | None) -> bool:
+    """Return whether episodes are cut short after times so different that their returns cannot be compared.
+
+    One row may hide such a change, and so counts as one.
+    """
+    times = [time for row in rows if (time := row.get(f"{TOTAL}{duration}")) is not None]
+    return never_ends(*rows[-1:]) and (len(times) < 2 or max(times) > MUCH_LONGER * min(times))
 
 
 class LogFacts(NamedTuple):
@@ -186,8 +197,10 @@ class History:
         """Whether the first returns are no yardstick for later ones.
 
         The task may seem to change, as under a curriculum; the user's own measure may have improved; or the first
-        episodes may have earned their returns by breaking a limit.
+        episodes may have earned their returns by breaking a limit, or by taking longer.
         """
+        if times_differ(self.rows, self.facts.options.get("duration")):
+            return True
         infos = (name for name in self.latest if name.startswith("info/"))
         limits = Measure.of(self.facts.options).limits
         broke_a_limit = any(

@@ -3,12 +3,14 @@
 import math
 import statistics
 
-from sounder._health.history import LAST_SHARE, History, Words, either
+from sounder._config.measure import RATE, TERMINATIONS, TOTAL, Measure
+from sounder._health.history import LAST_SHARE, MUCH_LONGER, History, Words, either
 from sounder._health.lost_ground import lost_ground
 
 _NARROW_GAUSSIAN = math.log(0.03 * math.sqrt(2 * math.pi * math.e))
 """The entropy of an action whose noise is 3% of half its range."""
 _NOISE_OF_A_RATING = 35
+_NEARLY_NOTHING = 0.1
 
 
 def _normalise_rewards(run: History) -> str | bool:
@@ -221,6 +223,41 @@ def discount_misleads(run: History) -> Words:
         "a late payoff.",
         f"Raise gamma to {1 - 10.0 ** -round(math.log10(horizon)):.10g}"
         + (", with relative_gamma=True." if is_relative else "."),
+    )
+
+
+def time_limit_in_steps(run: History) -> Words:
+    if not (Measure.of(run.facts.options).timed and run.latest.get(TERMINATIONS)):
+        return None
+    time = TOTAL + run.facts.options["duration"]
+    rows = [row for row in run.rows if row.get(time) and row.get(RATE) is not None]
+    if not rows or 2 * run.latest[TERMINATIONS] > run.latest["episodes"]:
+        return None
+    slow, quick = (max(rows, key=lambda row: row[column]) for column in ("return_mean", RATE))
+    shorter, longer = sorted(row["length_mean"] for row in (slow, quick))
+    if slow[time] < MUCH_LONGER * quick[time] or longer > MUCH_LONGER * shorter:
+        return None
+    return (
+        f"The best mean return, {slow['return_mean']:,.4g}, was earned in a time of {slow[time]:,.4g}. At step "
+        f"{quick['steps']:,} the agent earned {quick['return_mean']:,.4g} in {quick[time]:,.4g}, which is more for "
+        "each unit of time.",
+        "Most episodes are cut after a number of steps, so a slow agent gets more time. Some terminate, so the best "
+        "agent is still chosen by its return.",
+        f"Truncate episodes by the clock, or set best_by={RATE!r}.",
+    )
+
+
+def steps_outlast_horizon(run: History) -> Words:
+    settings, taken = run.facts.algorithm, run.latest.get("mean_duration")
+    if not taken or settings.get("relative_gamma"):
+        return None
+    if not settings["gamma"] ** taken < _NEARLY_NOTHING < settings["gamma"]:
+        return None
+    return (
+        f"A step takes {taken:,.4g} in the mean, over which gamma={settings['gamma']:g} leaves "
+        f"{settings['gamma'] ** taken:.2g} of what follows.",
+        "With duration, a gamma that you give is for one unit of time. So the agent looks no further than one step.",
+        "Leave gamma out, or set relative_gamma=True to have it apply to a step of mean duration.",
     )
 
 

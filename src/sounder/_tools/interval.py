@@ -19,7 +19,8 @@ class Estimate(NamedTuple):
         return None if self.margin is None else (self.mean - self.margin, self.mean + self.margin)
 
     def __str__(self) -> str:
-        return f"{self.mean:,.2f}" + ("" if self.margin is None else f" ± {self.margin:,.2f}")
+        form = _format_of(self.mean)
+        return f"{self.mean:{form}}" + ("" if self.margin is None else f" ± {self.margin:{form}}")
 
 
 def t_quantile(freedom: float) -> float:
@@ -36,3 +37,12 @@ def estimate(values: Sequence[float | None]) -> Estimate | None:
         return Estimate(known[0], None) if known else None
     error = statistics.stdev(known) / math.sqrt(len(known))
     return Estimate(statistics.fmean(known), t_quantile(len(known) - 1) * error)
+
+
+def shown(score: float) -> str:
+    """Return a score as text, with two decimals unless it is too small for those, as a reward for each second is."""
+    return format(score, _format_of(score))
+
+
+def _format_of(score: float) -> str:
+    return ".3g" if 0 < abs(score) < 0.1 else ",.2f"

@@ -18,6 +18,7 @@ from sounder._training import diagnostics
 from sounder._training.env_changes import EnvChanges
 from sounder._training.info_columns import InfoColumns
 from sounder._training.plan import Plan
+from sounder._training.reward_rate import RewardRate
 from sounder._training.spent import Spent
 
 _FEWEST_STEPS, _SHARE_OF_STEPS, _LONGEST_SECONDS = 2000, 0.005, 30.0
@@ -51,6 +52,7 @@ class MetricsLog:
         lowered = [each.policy.network.lowered for each in states]
         self.env_changes = EnvChanges(plan, [name for each in lowered if each for name in each.shared])
         self.infos = InfoColumns()
+        self._rate = RewardRate(plan.options.target_window) if plan.options.duration else None
         self.logged_by_hooks: set[str] = set()
         self.best_score = -math.inf
         """The score that a row must reach to make the best checkpoint."""
@@ -75,6 +77,11 @@ class MetricsLog:
         """All that is spent of the budget, here and elsewhere."""
         return self.elsewhere.plus(Spent(self._state.steps, self.seconds))
 
+    @property
+    def rate_columns(self) -> dict[str, Any]:
+        """The columns on the reward for each unit of time, as they now stand. Without `duration` there are none."""
+        return self._rate.columns() if self._rate else {}
+
     def start_clock(self) -> None:
         self._started = clock()
 
@@ -86,6 +93,8 @@ class MetricsLog:
         for measurer, batch in zip(self._diagnostics, batches, strict=False):
             measurer.clocks.watch(batch)
         metrics = self._metrics
+        if self._rate:
+            self._rate.absorb(metrics)
         if metrics.returns:
             self._add_episodes(metrics.returns, metrics.lengths)
             if self.first_returns is not None:
@@ -117,6 +126,7 @@ class MetricsLog:
             "return_mean": self.return_mean,
             "return_std": self._return_std(),
             "length_mean": sum(self.lengths) / len(self.lengths) if self.lengths else None,
+            **self.rate_columns,
             "episodes": self.episodes,
             "updates": state.updates,
             "steps_per_second": steps / max(seconds, 1e-9),
@@ -160,6 +170,7 @@ class MetricsLog:
             "returns": list(self.returns),
             "lengths": list(self.lengths),
             "first_returns": self.first_returns,
+            "rate": self._rate and self._rate.to_saved(),
         }
         known = {"flags": self.infos.to_saved(), "stages": self.env_changes.to_saved()}
         return (
@@ -173,6 +184,8 @@ class MetricsLog:
         self.env_changes.restore(saved.get("stages"))
         changed = self.env_changes.since_checkpoint
         self.infos.restore(saved.get("flags", ({}, {})))
+        if self._rate and saved.get("rate") and not changed:
+            self._rate.restore(saved["rate"])
         first = None if changed else saved.get("first_returns")
         self.first_returns = None if first is None else [float(value) for value in first]
         if saved["returns"] and not changed:

@@ -5,7 +5,7 @@ import math
 import statistics
 from typing import Any
 
-from sounder._config.measure import EVAL_TOTAL, RETURN_ERROR
+from sounder._config.measure import EVAL_RATE, EVAL_TOTAL, RETURN_ERROR
 from sounder._rollout.evaluation import Evaluator, TimedEvaluator, open_evaluator
 from sounder._rollout.outcomes import Evaluation
 from sounder._seeding import derive
@@ -37,11 +37,18 @@ def evaluator_for(trainer: Trainer) -> Evaluator | TimedEvaluator:
 
 
 def columns_of(result: Evaluation, trainer: Trainer) -> dict[str, Any]:
-    scores = {"eval_return": result.mean, "eval_return_std": result.std, "eval_capped": result.capped}
+    scores: dict[str, Any] = {
+        "eval_return": result.mean,
+        "eval_return_std": result.std,
+        "eval_capped": result.capped,
+    }
     scores |= {f"eval_return/{name}": own.mean for name, own in result.by_agent.items()}
     if trainer.plan.measure.limits:
         scores[RETURN_ERROR] = result.std / math.sqrt(len(result.returns))
     costs = trainer.plan.measure.costs
     totals = result.knowing(costs).totals
     scores |= {EVAL_TOTAL + name: statistics.fmean(totals[name]) for name in costs}
+    if duration := trainer.plan.options.duration:
+        time = math.fsum(totals.get(duration, ()))
+        scores[EVAL_RATE] = math.fsum(result.returns) / time if time > 0 else None
     return scores | trainer.log.infos.of_evaluation(result.infos, trainer.plan.eval_source is None)

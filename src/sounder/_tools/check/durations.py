@@ -55,9 +55,9 @@ def examine(subject: Subject, name: str, seed: int, seconds: float, report: Chec
             Finding(
                 "time_limit_in_steps",
                 f"Every episode was truncated after {endings[0].length:,} steps, however long those took.",
-                "If actions change the durations, the agent seeks reward for each unit of time, while returns, and "
-                "the choice of the best agent, count it for each step.",
-                "Truncate episodes by the clock.",
+                "If actions change the durations, the return may fall as the agent gets quicker. The best agent is "
+                "then chosen by reward_rate, but target and compare go by the return.",
+                "Truncate episodes by the clock, or follow the column reward_rate.",
             )
         )
 

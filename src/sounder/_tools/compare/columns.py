@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sounder._config import schema
-from sounder._config.measure import EVAL_TOTAL, Measure, read_best_by
+from sounder._config.measure import EVAL_RATE, EVAL_TOTAL, Measure, read_best_by
 from sounder._envs.infos import numbers_in
 from sounder._rollout.outcomes import Evaluation, flags_among
 from sounder._tools.limits import incurred_in
@@ -22,12 +22,12 @@ def read_measure(given: Any) -> Measure:
     """Return the measure that `best_by` would name so. A column may be named with or without `eval_`."""
     if given is None:
         return Measure(RETURN)
-    column, sign, _ = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
+    column, sign, *_ = Measure.of({"best_by": schema.read("measure", read_best_by, given).strip()})
     column = _OF_TRAINING.get(column, "eval_" + column.removeprefix("eval_"))
-    if column not in (RETURN, LENGTH) and not column.startswith((INFO, EVAL_TOTAL, f"{RETURN}/")):
+    if column not in (RETURN, LENGTH, EVAL_RATE) and not column.startswith((INFO, EVAL_TOTAL, f"{RETURN}/")):
         raise ConfigError(
-            f"measure must be {RETURN}, {LENGTH}, {INFO}NAME (a number in an episode's last info) or {EVAL_TOTAL}NAME "
-            f"(its sum over the episode), after a - if lower is better. It cannot be {given!r}."
+            f"measure must be {RETURN}, {LENGTH}, {EVAL_RATE}, {INFO}NAME (a number in an episode's last info) or "
+            f"{EVAL_TOTAL}NAME (its sum over the episode), after a - if lower is better. It cannot be {given!r}."
         )
     return Measure(column, sign)
 
@@ -35,8 +35,8 @@ def read_measure(given: Any) -> Measure:
 class Columns:
     """It reads all the evaluations of one comparison in the same way."""
 
-    def __init__(self, evaluations: Iterable[Evaluation]) -> None:
-        every = list(evaluations)
+    def __init__(self, evaluations: Iterable[Evaluation], duration: str | None = None) -> None:
+        every, self._duration = list(evaluations), duration
         self._flags = dict.fromkeys(flags_among(info for each in every for info in each.infos), 0.0)
         self._names = list(dict.fromkeys(name for each in every for name in self._all(each)))
         self.incurred = incurred_in(every)
@@ -55,7 +55,12 @@ class Columns:
     def _all(self, evaluation: Evaluation) -> Mapping[str, Sequence[float]]:
         last = [self._flags | numbers_in(info) for info in evaluation.infos]
         names = dict.fromkeys(name for info in last for name in info)
+        times = evaluation.totals.get(self._duration, []) if self._duration else []
+        rates = [
+            x / time if time > 0 else math.nan for x, time in zip(evaluation.returns, times, strict=False)
+        ]
         return {
+            **({EVAL_RATE: rates} if rates else {}),
             RETURN: evaluation.returns,
             LENGTH: evaluation.lengths,
             **{INFO + name: [info.get(name, math.nan) for info in last] for name in names},

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sounder._config import schema
-from sounder._config.measure import EVAL_TOTAL
+from sounder._config.measure import EVAL_RATE, EVAL_TOTAL, RATE
 from sounder._models.model import Model
 from sounder._seeding import derive
 from sounder._tools.arena import choose_arena
-from sounder._tools.compare.columns import read_measure
-from sounder._tools.compare.entrants import Entrant, read_entrants
+from sounder._tools.compare.columns import LENGTH, RETURN, read_measure
+from sounder._tools.compare.entrants import Entrant, duration_of, read_entrants
 from sounder._tools.compare.play import Host, Solos
 from sounder._tools.compare.table import Comparison
 from sounder._tools.compare.tournament import Tournament, find_sides
@@ -80,7 +80,8 @@ def compare(
         for name, each in scores.items()
         if 0 < each.known < episodes
     ]
-    notes = list(dict.fromkeys([*arena.notes, *host.notes, *partly, *absent]))
+    timing = _notes_on_time(played) if measure is None and duration_of(entrants) else []
+    notes = list(dict.fromkeys([*arena.notes, *host.notes, *partly, *absent, *timing]))
     return Comparison(scores, totals, judged, arena, seeds, held, ratings, notes)
 
 
@@ -107,6 +108,23 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
         f"These seats were taken together: {', '.join(map(str, side))}." for side in sides if side[1:]
     ]
     return Tournament(host, entrants, sides)
+
+
+def _notes_on_time(played: Solos | Tournament) -> list[str]:
+    """Where every episode has as many steps, a slow player gets more time in which to earn its return."""
+    lengths, returns, rates = (
+        {name: each.mean for name, each in played.scores(column).items() if each.known}
+        for column in (LENGTH, RETURN, EVAL_RATE)
+    )
+    if not rates or len(set(lengths.values())) > 1:
+        return []
+    quickest = max(rates, key=rates.__getitem__)
+    if returns[quickest] == max(returns.values()):
+        return []
+    return [
+        f"All played equally many steps, in unequal times, and {quickest} earned most for each unit of time. If "
+        f"episodes are cut after those steps, go by measure={RATE!r} (--measure {RATE})."
+    ]
 
 
 def _limits_of(entrants: Sequence[Entrant], given: Mapping[str, float] | None) -> dict[str, dict[str, float]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sounder._agent.agent import Agent
 from sounder._api import load
 from sounder._config import user_code
 from sounder._envs.source import name_of
@@ -32,6 +33,8 @@ class Entrant:
     players: list[Any] = field(default_factory=list)
     configs: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)
+    duration: str | None = None
+    """The number in `info` that its agents were discounted by."""
 
 
 def read_entrants(given: Any, checkpoint: str | int | None, model: Any) -> list[Entrant]:
@@ -48,6 +51,11 @@ def read_entrants(given: Any, checkpoint: str | int | None, model: Any) -> list[
         if names.count(name) > 1:
             raise ConfigError(f"Two players are called {name!r}. Give each a name of its own.")
     return [_entrant(name, each, checkpoint, model) for name, each in named]
+
+
+def duration_of(entrants: Sequence[Entrant]) -> str | None:
+    """Return the name of a step's duration, if any of these was trained with one."""
+    return next((each.duration for each in entrants if each.duration), None)
 
 
 def _name(given: Any) -> str:
@@ -72,6 +80,9 @@ def _entrant(name: str, given: Any, checkpoint: str | int | None, model: Any) ->
             player = load(path, checkpoint=checkpoint, model=model) if path else seed
         entrant.players.append(player)
         entrant.limits = strictest([entrant.limits, limits_of(player, config)])
+        for each in player.values() if isinstance(player, Mapping) else [player]:
+            if isinstance(each, Agent):
+                entrant.duration = entrant.duration or each._policy.architecture.interface.duration
     return entrant
 
 

@@ -11,7 +11,7 @@ from sounder._rollout.evaluation import open_evaluator
 from sounder._rollout.outcomes import Evaluation
 from sounder._tools.arena import Arena
 from sounder._tools.compare.columns import Columns
-from sounder._tools.compare.entrants import Entrant
+from sounder._tools.compare.entrants import Entrant, duration_of
 from sounder._tools.compare.scores import Scores
 from sounder.errors import ConfigError, EnvError
 
@@ -79,7 +79,7 @@ class Solos:
         self._played = {
             x.name: [host.scored(x.name, host.lineup(x, each)) for each in x.players] for x in entrants
         }
-        self.columns = Columns(each for own in self._played.values() for each in own)
+        self.columns = Columns((each for own in self._played.values() for each in own), duration_of(entrants))
 
     def scores(self, column: str) -> dict[str, Scores]:
         return {

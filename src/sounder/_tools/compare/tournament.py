@@ -9,7 +9,7 @@ import numpy as np
 from sounder._rollout.mapping import RANDOM
 from sounder._rollout.outcomes import Evaluation
 from sounder._tools.compare.columns import Columns
-from sounder._tools.compare.entrants import Entrant
+from sounder._tools.compare.entrants import Entrant, duration_of
 from sounder._tools.compare.play import Host
 from sounder._tools.compare.ratings import fit_ratings
 from sounder._tools.compare.scores import Scores, combined
@@ -63,7 +63,9 @@ class Tournament:
         self._played: dict[tuple[tuple[str, int], ...], Evaluation] = {}
         """The games by who took each side, as an entrant's name and its seed's place."""
         self._games = {pair: self._meet(*pair) for pair in itertools.permutations(self._players, 2)}
-        self.columns = Columns(own for each in self._played.values() for own in each.by_agent.values())
+        self.columns = Columns(
+            (own for each in self._played.values() for own in each.by_agent.values()), duration_of(entrants)
+        )
 
     def scores(self, column: str) -> dict[str, Scores]:
         """Return what each entrant scored on its own side, as a mean over sides and opponents."""

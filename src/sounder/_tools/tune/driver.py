@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from sounder._config import schema
-from sounder._config.measure import Measure
+from sounder._config.measure import RATE, Measure
 from sounder._config.schema import Settings
 from sounder._learning.base import Algorithm
 from sounder._runs import checkpoints, config, files, lock
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
+from sounder._tools.interval import shown
 from sounder._tools.seeds import Seeds, read_jobs, seed_runs, train_all
 from sounder._tools.settings import defaults, has_env, read_settings
 from sounder._tools.tune import space as spaces
@@ -140,6 +141,17 @@ def _best(outcomes: list[dict[str, Any]], settings: Mapping[str, Any]) -> dict[s
     return max(complete, key=lambda outcome: (sign * outcome["score"], -outcome["trial"]), default=None)
 
 
+def _on_one_scale(
+    outcomes: list[dict[str, Any]], settings: Mapping[str, Any]
+) -> tuple[list[dict[str, Any]], Mapping[str, Any]]:
+    """Return the trials and the settings, which go by the reward for each unit of time if every finished trial did."""
+    rates = [outcome.get(RATE) for outcome in outcomes if outcome["state"] == "complete"]
+    if not rates or None in rates:
+        return outcomes, settings
+    column = Measure.of(settings).in_view_of({RATE: rates[0]}).column
+    return [each | {"score": each.get(RATE)} for each in outcomes], {**settings, "best_by": column}
+
+
 def _search(
     settings: Mapping[str, Any], space: Space, journal: Path, trials: int, jobs: int | None
 ) -> list[dict[str, Any]]:
@@ -155,14 +167,15 @@ def _search(
 
         def done(outcome: dict[str, Any]) -> None:
             outcomes.append(outcome)
-            result = "" if outcome["score"] is None else f"{outcome['score']:,.2f}"
+            scored, judged = _on_one_scale(outcomes, settings)
+            result = "" if scored[-1]["score"] is None else shown(scored[-1]["score"])
             what = describe(outcome) + "".join(f" [{code}]" for code in outcome.get("findings", ()))
             what += f" ({outcome['standing']})" if outcome.get("standing") else ""
             display.say(f"trial {outcome['trial']:>3} {outcome['state']:<8} {result:>10}  {what}")
             if "error" in outcome:
                 display.say(f"          {outcome['error'].strip().splitlines()[-1]}")
-            if best := _best(outcomes, settings):
-                status = f"{len(outcomes)} of {trials} trials | best {best['score']:,.2f}"
+            if best := _best(scored, judged):
+                status = f"{len(outcomes)} of {trials} trials | best {shown(best['score'])}"
                 if display.is_due() or len(outcomes) == trials:
                     display.show(status)
             elif len(outcomes) >= _FAILURES_AT_FIRST and _have_all_failed(outcomes):
@@ -193,9 +206,10 @@ def _no_winner(outcomes: list[dict[str, Any]]) -> SounderError:
     return SounderError(f"All {len(outcomes)} trials failed. The last: {outcomes[-1].get('error')}")
 
 
-def _write_best(run: Path, file: Path) -> None:
-    """The run's own config, without what belongs to that run alone."""
-    kept = {k: v for k, v in RunFolder(run).config().items() if k not in _OF_ONE_RUN}
+def _write_best(run: Path, file: Path, best_by: str | None) -> None:
+    """The run's own config, without what belongs to that run alone, as `best_by` does unless the user gave it."""
+    dropped = _OF_ONE_RUN if best_by else (*_OF_ONE_RUN, "best_by")
+    kept = {k: v for k, v in RunFolder(run).config().items() if k not in dropped}
     files.write_atomic(file, config.dumps({"format": checkpoints.FORMAT, **kept}).encode())
 
 
@@ -248,15 +262,16 @@ def tune(
         _claim(folder, start, space, bool(resume))
         try:
             outcomes = _search(start, space, folder / _JOURNAL, trials, jobs)
-            if (best := _best(outcomes, start)) is None:
+            outcomes, judged = _on_one_scale(outcomes, start)
+            if (best := _best(outcomes, judged)) is None:
                 raise _no_winner(outcomes)
         except SounderError:
             _release_if_unused(folder)
             raise
-        fresh = _on_fresh_seeds(start, best, outcomes, seeds, jobs, kept)
+        fresh = _on_fresh_seeds(judged, best, outcomes, seeds, jobs, kept)
         if kept and (path := fresh["best"].path):
-            _write_best(path / f"seed-{start['seed']}", kept / BEST)
-    return Tuning(spaces.apply(start, best["values"]), best, outcomes, fresh, kept)
+            _write_best(path / f"seed-{start['seed']}", kept / BEST, start["best_by"])
+    return Tuning(spaces.apply(judged, best["values"]), best, outcomes, fresh, kept)
 
 
 def _on_fresh_seeds(

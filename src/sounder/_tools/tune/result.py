@@ -10,7 +10,7 @@ from typing import Any
 from sounder._config.measure import Measure
 from sounder._config.schedules import functions_in
 from sounder._learning.base import Algorithm
-from sounder._tools.interval import estimate
+from sounder._tools.interval import estimate, shown
 from sounder._tools.seeds import Seeds
 from sounder._tools.settings import Settings
 
@@ -77,7 +77,7 @@ class Tuning:
         standing = f" ({best['standing']})" if measure.limits else ""
         lines = [
             f"{len(self.trials)} trials: {counts}. Scores are the {which}.",
-            f"Best: trial {best['trial']}, which scored {best['score']:,.2f}{standing} with {describe(best)}.",
+            f"Best: trial {best['trial']}, which scored {shown(best['score'])}{standing} with {describe(best)}.",
             "On fresh seeds, with a 95% t interval:",
         ]
         ranks = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sounder._config.measure import Measure
+from sounder._config.measure import RATE, Measure
 from sounder._seeding import derive
 from sounder._tools.limits import Deployed, excess
 from sounder._tools.settings import has_env, train_here
@@ -50,13 +50,15 @@ class _Referee:
     def __init__(self, trial: Any, settings: Mapping[str, Any], may_prune: bool) -> None:
         self._trial, self._may_prune = trial, may_prune
         self._steps, self._seconds = settings["steps"], settings["seconds"]
-        in_training = {name: settings.get(name) for name in ("best_by", "self_play", "limits")}
+        in_training = {name: settings.get(name) for name in ("best_by", "self_play", "limits", "duration")}
         self._measure = Measure.of(in_training if has_env(settings) else settings)
         self._stage, self._started, self._best_within = 0, 0.0, _OVER
         self.has_pruned = False
 
     def __call__(self, update: "Update") -> None:
         self._started, measure = self._started or time.perf_counter(), self._measure
+        if measure.timed:
+            measure = measure.in_view_of(update.metrics)
         if measure.limits and measure.keeps_limits(row := update.metrics):
             self._best_within = max(self._best_within, _OVER if (x := measure.score(row)) is None else x)
         spent = (
@@ -120,11 +122,14 @@ def run_trial(
         outcome["state"] = "pruned" if referee.has_pruned else "complete"
         if measure.limits:
             outcome |= _against_limits(Deployed.of(measure, run.metrics, None), referee.has_pruned)
+        if (by_rate := measure.in_view_of(*run.metrics[-1:])) != measure and outcome["score"] is not None:
+            deployed = Deployed.of(by_rate, run.metrics, None) if measure.limits else None
+            outcome[RATE] = deployed.score if deployed else by_rate.last_value(run.metrics)
         if outcome["score"] is None and "excess" not in outcome:
             outcome |= {"state": "failed", "error": _why_unscored(run)}
     trial.set_user_attr("outcome", outcome)
     if outcome["state"] == "complete":
-        study.tell(trial, measure.sign * outcome["score"])
+        study.tell(trial, measure.sign * (outcome["score"] if outcome.get(RATE) is None else outcome[RATE]))
     elif outcome["state"] == "over":
         study.tell(trial, _OVER * (1 + min(outcome["excess"], -_OVER)))
     else:  # The sampler learns to avoid pruned trials, and would ignore failed ones.

@@ -44,6 +44,9 @@ class Checkpoints(Callback):
             self._log.best_score = -math.inf
             self._folder.forget_best()
         self._folder.add_metrics(row)
+        if self._measure.has_switched(self._log.rows):  # The best is chosen again, by the metrics.
+            self._folder.forget_best()
+            self._log.best_score = (self._folder.best() or {}).get("score", -math.inf)
         self._trainer.save_wanted |= self._row_is_best()
 
     def on_finding(self, finding: Finding) -> None:

@@ -56,7 +56,7 @@ class Evaluation(Callback):
             score = None
             with contextlib.suppress(CheckpointError):  # One that is damaged loses to any other.
                 saved = read_saved(folder.path, best["steps"])
-                score = measure.score(
+                score = measure.in_view_of(*log.rows[-1:]).score(
                     self._scores_of(saved_state.earlier_policies(saved, self._trainer.policies))
                 )
             log.best_score = score if score is not None and math.isfinite(score) else -sys.float_info.max

@@ -10,6 +10,7 @@ from typing import Any
 from sounder._config.measure import ENV_CHANGES, EVAL_TOTAL_HIGH, TOTAL, Measure
 from sounder._health import limits as findings
 from sounder._health.findings import Finding
+from sounder._health.history import times_differ
 from sounder._learning.multipliers import Multiplier
 from sounder._rollout.mapping import RANDOM, Players
 from sounder._rollout.outcomes import Evaluation
@@ -73,6 +74,9 @@ class Limits(Callback):
         trainer, rows = self._trainer, self._log.rows
         if self._measure.starts_afresh(rows):
             trainer.accepted = None
+        if trainer.accepted and self._measure.has_switched(rows):
+            anew = self._measure.in_view_of(row).score(trainer.accepted.row)
+            trainer.accepted = trainer.accepted._replace(score=_OUTDATED if anew is None else anew)
         score = self._measure.standing(rows, self._plan.settings)
         if score is not None and self._beats_the_best(score):
             trainer.accepted = Accepted([policy.copy() for policy in trainer.policies.live()], score, row)
@@ -90,6 +94,8 @@ class Limits(Callback):
 
     def _poor_return(self, given: dict[str, Any]) -> Finding | None:
         trainer, rows = self._trainer, self._log.rows
+        if times_differ(rows, self._plan.options.duration):
+            return None
         if finding := findings.return_given_up(self._limits, rows, given):
             return finding
         if trainer.stop_reason == "target" or any(each.code == findings.MISSING for each in trainer.findings):
@@ -180,7 +186,7 @@ class Limits(Callback):
     def _is_wanted(self, played: Evaluation) -> bool:
         """Return whether the agent would be the best. A measure that training logs may have no value just now."""
         row = self._log.row((), columns_of(played, self._trainer))
-        score = self._measure.with_ties(row, self._log.rows)
+        score = self._measure.in_view_of(*self._log.rows[-1:]).with_ties(row, self._log.rows)
         return score is None or self._beats_the_best(score)
 
     def _beats_the_best(self, score: float) -> bool:
