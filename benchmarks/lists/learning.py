@@ -40,7 +40,7 @@ CASES = {
     "tsp-example": Case(
         "the same, with the example's network and settings",
         Salesman,
-        12_000_000,
+        8_000_000,
         "cities",
         _TOURS,
         example="tsp.py",
