@@ -1,4 +1,4 @@
-"""Train the examples on the bundled tasks, and score them: python -m benchmarks.examples."""
+"""Train the example that learns to optimise, and score it: python -m benchmarks.examples."""
 
 import json
 import subprocess
@@ -6,34 +6,25 @@ import sys
 
 from benchmarks import harness
 
-_SCRIPTS = {"tsp": "examples/tsp.py", "blackbox": "examples/learn_to_optimise.py"}
+_COMMAND = "examples/learn_to_optimise.py --seed 0 --json"
 
 
 def table() -> str:
-    tour, optimiser = (harness.load(name)["seed 0"] for name in _SCRIPTS)
-    rows = [
-        (tour, "mean tour", tour["learned"], f"nearest neighbour: {tour['nearest_neighbour']:.3f}"),
-        (
-            optimiser,
-            "mean best value",
-            optimiser["learned"]["mean"],
-            f"random search: {optimiser['random_search']['mean']:.3f}",
-        ),
+    result = harness.load("blackbox")["seed 0"]
+    row = [
+        f"`{result['command']}`",
+        f"mean best value: {result['learned']['mean']:.3f}",
+        f"random search: {result['random_search']['mean']:.3f}",
+        f"{result['training_seconds']:.0f} s",
     ]
     return harness.table(
-        ["command", "on 1,000 unseen instances; lower is better", "against", "training"],
-        (
-            [f"`{r['command']}`", f"{name}: {value:.3f}", other, f"{r['training_seconds']:.0f} s"]
-            for r, name, value, other in rows
-        ),
+        ["command", "on 1,000 unseen instances; lower is better", "against", "training"], [row]
     )
 
 
 def main() -> None:
-    for name, script in _SCRIPTS.items():
-        command = f"{script} --seed 0 --json"
-        output = subprocess.check_output([sys.executable, *command.split()], cwd=harness.ROOT, text=True)
-        harness.save(name, "seed 0", {"command": f"python {command}", **json.loads(output)})
+    output = subprocess.check_output([sys.executable, *_COMMAND.split()], cwd=harness.ROOT, text=True)
+    harness.save("blackbox", "seed 0", {"command": f"python {_COMMAND}", **json.loads(output)})
     print(table())
 
 

@@ -18,6 +18,7 @@ from benchmarks import (
     imitation,
     memory,
     offline,
+    simulation,
     speed_limits,
     tune,
 )
@@ -68,6 +69,8 @@ _TABLES: dict[str, Callable[[], str]] = {
     "limits_rate": speed_limits.rates,
     "lists": lists.table,
     "lists_rates": lists_rates.table,
+    "simulation": simulation.table,
+    "simulation_overhead": simulation.overhead_table,
     "games": games.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
