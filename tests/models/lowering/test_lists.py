@@ -126,6 +126,15 @@ def test_a_damaged_graph_is_refused_or_runs_within_its_arrays(tmp_path):
             r"first in mean \(.*test_lists.py",
         ),
         (mixing(lambda _, x, present, values: x + x.amax(1, keepdim=True)), "first in amax"),
+        (
+            mixing(
+                lambda self, x, present, values: (
+                    x + (self.bias - values[..., :1].abs()).relu().amax(1, keepdim=True)
+                ),
+                bias=nn.Parameter(torch.full((WIDTH,), -1.0)),
+            ),
+            "first in amax",
+        ),
         (mixing(lambda _, x, present, values: (x @ x.mT).softmax(2) @ x), "first in softmax"),
         (
             mixing(lambda self, x, present, values: self.norm(values.mT).mT, norm=nn.BatchNorm1d(3)),

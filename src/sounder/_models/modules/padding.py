@@ -82,9 +82,11 @@ def check_padding(own: OwnModule) -> dict[tuple[int, int], str]:
             _require_no_leak(own, each, counts, plain if compares else None)
             # A few items seldom surround the zeros of the padding, as many do, so these show in a maximum.
             few = counts | {each.number: 2}
-            with contextlib.suppress(RuntimeError, IndexError):  # It would say so itself.
-                if compares and (short := _outcome(own, few, few)).is_finite:
-                    _require_no_leak(own, each, few, short)
+            for _ in range(2 * compares):
+                _negate_vectors(own)
+                with contextlib.suppress(RuntimeError, IndexError):  # It would say so itself.
+                    if (short := _outcome(own, few, few)).is_finite:
+                        _require_no_leak(own, each, few, short)
         for each, count in itertools.product(lists, (0, 1)):
             if fault := _fault_when_short(own, each, count, counts, compares):
                 faults[each.number, count] = fault
@@ -102,6 +104,13 @@ def _nudged(own: OwnModule) -> Iterator[None]:
     finally:
         for array, numbers in zip(arrays, before, strict=True):
             array[...] = numbers
+
+
+def _negate_vectors(own: OwnModule) -> None:
+    """A ReLU hides the padding behind a bias that is negative now, and may not stay so."""
+    for x in own.parameters.values():
+        if x.ndim == 1 and x.requires_grad:
+            x.detach().neg_()
 
 
 def _outcome(own: OwnModule, counts: dict[int, int], lengths: dict[int, int]) -> _Outcome:
