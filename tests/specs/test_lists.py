@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -64,7 +65,13 @@ def test_a_list_is_its_count_its_items_and_zeros(item, given, expected, stack):
 def test_items_that_are_tuples_are_read_as_the_space_says():
     item, given = Tuple([Box(0, 9, ()), Box(0, 9, ())]), ((1, 2), (3, 4))
     assert row_of(interface_of(Sequence(item), capacities=[2]), given).tolist() == [2, 1, 2, 3, 4]
-    assert row_of(interface_of(Sequence(item, stack=True), capacities=[2]), given).tolist() == [2, 1, 3, 2, 4]
+    stacked, arrays = interface_of(Sequence(item, stack=True), capacities=[2]), tuple(np.array(given))
+    assert row_of(stacked, arrays).tolist() == [2, 1, 3, 2, 4]
+    for items in (given, list(given), np.array(given)):  # They would be read transposed.
+        with pytest.raises(Malformed, match="an array for each part"):
+            row_of(stacked, items)
+    with pytest.raises(Malformed, match="each item must be a tuple"):
+        row_of(interface_of(Sequence(item), capacities=[2]), arrays)
     assert interface_of(Sequence(item)).mismatch(interface_of(Sequence(item, stack=True)))
 
 
@@ -166,7 +173,7 @@ def test_pick_is_a_gymnasium_space():
     pick = Pick("jobs", seed=0)
     assert {int(pick.sample(np.int8([0, 1, 0, 1]))) for _ in range(30)} == {1, 3}
     assert pick.sample(probability=np.array([0, 0, 1.0])) == 2
-    assert pick.sample() == pick.sample(np.int8([])) == 0
+    assert pick.sample(np.int8([])) == 0
     assert [x in pick for x in (3, np.int32(0), np.array(7), -1, 1.0, [1])] == [True] * 3 + [False] * 3
     assert pick == Pick("jobs") != Pick()
 
@@ -200,3 +207,11 @@ def test_timestamps_in_items_keep_their_digits():
     row = row_of(interface, [late + 0.25, late - 1])
     assert row.tolist() == [2, 0.25, -1, 0, 0]
     assert interface.observations.read(row, row[:0]) == (late + 0.25, late - 1)
+
+
+def test_a_pick_that_is_sampled_without_a_length_says_so():
+    with pytest.warns(UserWarning, match="always gives 0"):
+        assert Pick().sample() == 0
+    with warnings.catch_warnings(action="error"):
+        assert Pick().sample(np.int8([0, 0, 1])) == 2
+        assert structure.for_sampling(Dict(job=Pick(), speed=PAIR)).sample()["job"] == 0

@@ -183,10 +183,9 @@ class Agent:
                 batch.interface.observations.write_state(
                     {key: state}, batch.features[0, 0], batch.pixels[0, 0]
                 )
-        return (
-            float(self._runner.value(batch, 0)[0] / self._policy.scaling.reward[0])
-            + self._policy.value_offset
-        )
+        if not np.isfinite(value := self._runner.value(batch, 0)[0]):
+            raise _cannot_act(batch, 0)
+        return float(value / self._policy.scaling.reward[0]) + self._policy.value_offset
 
     def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
         """What `act(deterministic=False)` draws from, nested as the action space is. Memory does not advance.

@@ -12,6 +12,7 @@ import numpy as np
 from sounder._envs.generators import Generators
 from sounder._envs.rebinding import rebind_functions
 from sounder._envs.turns import is_game
+from sounder._specs.structure import for_sampling
 from sounder.errors import ConfigError
 
 _States = list[tuple[Any, dict[str, Any]]]
@@ -162,7 +163,7 @@ def _trace(states: _States) -> list[bytes]:
     with Generators() as generators:
         for part in (part for part, _ in states if hasattr(part, "action_space") and not is_game(part)):
             generators.seed(part, 0)
-            (actions := copy.deepcopy(part.action_space)).seed(0)
+            (actions := for_sampling(part.action_space)).seed(0)
             part.reset(seed=0)
             for _ in range(_COMPARED_STEPS):
                 observation, reward, *ends, _ = part.step(actions.sample())

@@ -131,9 +131,9 @@ class Algorithm(Settings):
                 f"Use {'iql or td3+bc' if from_log else 'sac, td3 or ppo'}."
             )
         if isinstance(heads.policy, Deterministic) and spaces.choices:
+            others = ("dqn or ppo", "bc") if interface.actions.picks else ("sac, dqn or ppo", "iql")
             raise ConfigError(
-                f"{name} needs continuous actions, and some of these are discrete. "
-                f"Use {'iql' if from_log else 'sac, dqn or ppo'}."
+                f"{name} needs continuous actions, and some of these are discrete. Use {others[from_log]}."
             )
         if heads.critics and not spaces.bounded:
             raise ConfigError(

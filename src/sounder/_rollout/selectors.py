@@ -1,6 +1,5 @@
 """The ways to choose actions: by a policy, by the user's function, or by chance."""
 
-import copy
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
@@ -20,6 +19,7 @@ from sounder._rollout.scripts import Script
 from sounder._seeding import derive
 from sounder._specs.interface import Interface, Rollout
 from sounder._specs.parts import Chosen, NextMask
+from sounder._specs.structure import for_sampling
 from sounder._workers.block import Block
 from sounder.errors import ConfigError
 
@@ -167,7 +167,7 @@ class RandomSelector(_Baseline):
         super().__init__(envs, place, interface)
         layout, seeds = interface.actions, _seeds(envs, [place], seed)
         self.rngs = [np.random.default_rng(each) for each in seeds]
-        self._spaces = [] if modest or not layout.continuous else [copy.deepcopy(layout.space) for _ in seeds]
+        self._spaces = [] if modest or not layout.continuous else [for_sampling(layout.space) for _ in seeds]
         for space, each in zip(self._spaces, seeds, strict=False):
             space.seed(derive(each, "numbers"))
 

@@ -55,6 +55,7 @@ class Leaf:
     offset: np.ndarray | None = None
     root: str = "observation"
     """What `path` starts from, as messages name it."""
+    in_list: bool = False
 
     @classmethod
     def of(cls, path: Path, space: Any, start: int, image_axes: int, offset: list[float] | None) -> "Leaf":
@@ -157,9 +158,8 @@ class Leaf:
             raise Malformed(f"{self.name} is {given!r:.80}, not {'text' if self.text else 'numbers'}")
         scalar = math.prod(self.space.shape) == 1 and value.size == math.prod(lead)
         if value.shape != lead + self.space.shape and not scalar:
-            raise Malformed(
-                f"{self.name} has shape {value.shape}, but its space says {lead + self.space.shape}"
-            )
+            wanted = f"a row of shape {self._shape} for each item" if self.in_list else lead + self._shape
+            raise Malformed(f"{self.name} has shape {value.shape}, but its space says {wanted}")
         return value.reshape(*lead, -1)
 
     def count(self, observations: Any) -> int:
@@ -185,6 +185,11 @@ class Leaf:
         return value.astype(value.dtype if fractions else self.space.dtype).reshape(
             rows.shape[:-1] + self.space.shape
         )
+
+    @cached_property
+    def may_need_offset(self) -> bool:
+        ends = (self.space.low, self.space.high) if isinstance(self.space, spaces.Box) else ()
+        return any(self.offset_for(np.nan_to_num(end).ravel()) for end in ends)
 
     def offset_for(self, value: np.ndarray) -> list[float] | None:
         """Return those of a flattened value's elements that are so large that float32 would lose small changes."""

@@ -124,6 +124,8 @@ class ItemList:
         if is_tuple and any(len(each) != len(self.space) for each in ([given] if stacked else given)):
             whole = "with stack=True, the list" if stacked else "each item"
             raise ValueError(f"{whole} must be a tuple of {len(self.space)} parts")
+        if is_tuple:
+            self._require_own_form(given)
         if not stacked:
             self.require_allowed(len(given))
             return len(given), [[structure.at(item, leaf.path) for item in given] for leaf in self.leaves]
@@ -132,6 +134,17 @@ class ItemList:
             raise ValueError(f"its parts have different lengths, {sorted(lengths)}")
         self.require_allowed(len(columns[0]))
         return len(columns[0]), columns
+
+    def _require_own_form(self, given: Any) -> None:
+        """With as many items as a `Tuple` has parts, the other form would fit too, and be read transposed."""
+        if not self.stacked:
+            if isinstance(given, tuple) and all(isinstance(each, np.ndarray) for each in given):
+                raise ValueError("without stack=True, each item must be a tuple, and not an array")
+        elif not isinstance(given, tuple) or any(
+            isinstance(each, tuple) and not isinstance(part, spaces.Tuple | spaces.Text)
+            for each, part in zip(given, self.space, strict=True)
+        ):
+            raise ValueError("with stack=True, the list must be a tuple with an array for each part")
 
     def write(self, contents: Contents, row: np.ndarray) -> None:
         count, values = contents
@@ -339,7 +352,7 @@ def _leaves_of(item: Any, name: str, number: int, offsets: Mapping[str, list[flo
     for place, (path, part) in enumerate(structure.leaves(item)):
         start = leaves[-1].columns.stop if leaves else 0
         leaf = Leaf.of(path, part, start, 3, offsets.get(_offset_key(number, place)))
-        leaves.append(dataclasses.replace(leaf, root=f"{name}[:]"))
+        leaves.append(dataclasses.replace(leaf, root=f"{name}[:]", in_list=True))
         if leaf.image:
             raise ConfigError(
                 f"{leaves[-1].name} is shaped like an image, {part.shape}, and Sounder cannot train on lists of "

@@ -1,5 +1,6 @@
 """The action space that chooses an item of a list, or a node of a graph."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -25,6 +26,12 @@ class Pick(spaces.Space[np.int64]):
 
     def sample(self, mask: Any | None = None, probability: Any | None = None) -> np.int64:
         """Draw an index that `mask` allows, or by `probability`. The space knows no length, so without them it is 0."""
+        if mask is None and probability is None:
+            warnings.warn(
+                "Pick.sample() does not know the list's length, so it always gives 0. For a random item pass "
+                "mask=np.ones(len(items), np.int8), or play sounder.evaluate('random', env).",
+                stacklevel=2,
+            )
         if mask is not None and probability is not None:
             raise ValueError("Give either mask or probability, not both.")
         if probability is not None and len(probability):

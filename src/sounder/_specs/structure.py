@@ -1,5 +1,6 @@
 """Gymnasium spaces as trees: their leaves, and a form that JSON can hold."""
 
+import copy
 import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -205,6 +206,15 @@ def assemble(space: Any, values: Iterator[Any], dicts: Callable = dict, tuples: 
     if isinstance(space, spaces.Tuple):
         return tuples([assemble(part, values, dicts, tuples) for part in space.spaces])
     return next(values)
+
+
+def for_sampling(space: Any) -> Any:
+    """Return a copy of an action space in which each `Pick`, which knows no length, has the first item alone."""
+    parts = [part for _, part in leaves(space)]
+    if any(isinstance(part, Pick) for part in parts):
+        known = (spaces.Discrete(1) if isinstance(part, Pick) else part for part in parts)
+        space = assemble(space, known, spaces.Dict, spaces.Tuple)
+    return copy.deepcopy(space)
 
 
 def options(leaf: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,12 @@ def _inherit(
     policy = Policy.from_saved(saved, model, config.shared, config.options.compiled is not False)
     old = policy.architecture
     if problem := old.interface.mismatch(interface) or _other_place(old.interface, interface, resumed):
-        cure = "" if resumed else " To keep what fits, pass init=sounder.Partial(...), or --partial."
+        has_lists = old.interface.observations.lists or interface.observations.lists
+        cure = (
+            ""
+            if resumed or has_lists
+            else " To keep what fits, pass init=sounder.Partial(...), or --partial."
+        )
         raise ConfigError(f"The saved agent cannot go on in {config.source.name}: {problem}.{cure}")
     if resumed and old.interface.limits.keys() != interface.limits.keys():
         raise ConfigError(

@@ -193,3 +193,16 @@ def test_the_users_module_serves_every_length_that_it_can_take(tmp_path):
     in_c = CPolicy(agent.export(tmp_path / "policy.c", capacity=3))
     with pytest.raises(ValueError, match="refused its input"):
         in_c.act(np.zeros(in_c.sizes["OBSERVATION"]))
+
+
+def test_numpy_refuses_forms_that_it_would_misread(tmp_path):
+    space = spaces.Dict(g=spaces.Graph(spaces.Box(0, 1, (1,)), None), tools=SHOP["tools"])
+    links, nodes = np.array([[0, 1]]), np.ones((2, 1))
+    good = {"g": spaces.GraphInstance(nodes, None, links), "tools": (np.array([0, 1]), np.array([1, 0]))}
+    agent = make_agent(Drawn(space, spaces.Discrete(2), lambda *_: good), model=sounder.Model(**SMALL))
+    policy = numpy_policy(agent.export(tmp_path / "policy.py"))
+    assert policy.act(good) == agent.act(good)
+    with pytest.raises(ValueError, match="edge_space is None"):
+        policy.act(good | {"g": spaces.GraphInstance(nodes, links, None)})
+    with pytest.raises(ValueError, match="stack=True"):
+        policy.act(good | {"tools": [(0, 1), (1, 0)]})

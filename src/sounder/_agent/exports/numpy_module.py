@@ -178,7 +178,10 @@ class NumpyPrinter(Printer):
         name = ascii(collection.name)
         whole = self._call(numpy_parts.observed, name, "observation", ascii(_key(collection.path)))
         if collection.is_graph:
-            lines = [f"items, edges, links = {self._call(numpy_parts.graph_parts, name, whole)}"]
+            has_edge_space = collection.space.edge_space is not None
+            lines = [
+                f"items, edges, links = {self._call(numpy_parts.graph_parts, name, whole, has_edge_space)}"
+            ]
         else:
             lines = [f"items = {whole}"]
         for each, source in zip(lists, ("items", "edges"), strict=False):

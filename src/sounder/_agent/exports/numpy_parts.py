@@ -17,7 +17,7 @@ def checked(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     if array.dtype.kind not in "biuf" or not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise ValueError(f"{name} must be finite numbers, not {given!r:.80}.")
     if array.shape != shape and not array.size == np.prod(shape) == 1:
-        raise ValueError(f"{name} must have the shape {shape}, not {array.shape}.")
+        raise ValueError(f"{name} must have the shape {tuple(map(int, shape))}, not {array.shape}.")
     return array.ravel()
 
 
@@ -38,7 +38,7 @@ def observed(name: str, observation: Any, path: tuple[Any, ...]) -> Any:
         raise ValueError(f"{name} is missing.") from None
 
 
-def graph_parts(name: str, graph: Any) -> list[Any]:
+def graph_parts(name: str, graph: Any, has_edge_space: bool) -> list[Any]:
     """The nodes, the edges and their links. One that is None has no items."""
     try:
         nodes, edges, links = (
@@ -46,6 +46,8 @@ def graph_parts(name: str, graph: Any) -> list[Any]:
         )
     except (TypeError, ValueError):
         raise ValueError(f"{name} must have nodes, edges and edge_links, not {graph!r:.80}.") from None
+    if not has_edge_space and edges is not None and np.size(edges):
+        raise ValueError(f"{name}.edges has values, but the graph's edge_space is None.")
     return [() if part is None else part for part in (nodes, edges, links)]
 
 
@@ -54,7 +56,12 @@ def of_each_item(name: str, items: Any, path: tuple[Any, ...], stacked: bool) ->
     try:
         if len(items) and path:
             by_key = hasattr(items, "keys") or getattr(getattr(items, "dtype", None), "names", None)
-            items = at(items, path) if stacked or by_key else [at(item, path) for item in items]
+            whole, items = items, at(items, path) if stacked or by_key else [at(item, path) for item in items]
+            numbers_in_tuple = isinstance(items, tuple) and not all(isinstance(x, str) for x in items)
+            if stacked and (numbers_in_tuple or not isinstance(whole, tuple)):
+                raise ValueError(f"{name} has stack=True, so it must be an array in a tuple of all parts.")
+            if not stacked and isinstance(whole, tuple) and all(isinstance(x, np.ndarray) for x in whole):
+                raise ValueError(f"{name} lacks stack=True, so each item must be a tuple, and not an array.")
         return items if len(items) else []
     except (LookupError, TypeError):
         raise ValueError(f"{name} is missing, or is not in a list of items.") from None
@@ -65,6 +72,10 @@ def checked_items(name: str, items: Any, count: int, shape: tuple[int, ...]) -> 
         raise ValueError(f"{name} has {len(items)} items, but the rest of its list has {count}.")
     if np.prod(shape) == 1 and np.size(items) == count:
         items = np.reshape(items, (count, *shape))
+    if count and np.shape(items)[1:] != shape:
+        raise ValueError(
+            f"{name} must have a row of shape {shape} for each item, not the shape {np.shape(items)}."
+        )
     rows = checked(name, items, (count, *shape)) if count else np.zeros(0)
     return rows.reshape(count, int(np.prod(shape)))
 

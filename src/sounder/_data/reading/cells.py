@@ -66,7 +66,11 @@ def stacked(cells: Sequence[Any], name: str) -> np.ndarray:
         if array is None and not _is_empty(cell):
             raise BadRow(row, f"{name} is {cell!r:.80}, not numbers")
         if array is not None and array.shape != first.shape and (array.size, first.size) != (1, 1):
-            raise BadRow(row, f"{name} has shape {array.shape}, and earlier it had {first.shape}")
+            is_list = (
+                "observation" in name and array.ndim == first.ndim and array.shape[1:] == first.shape[1:]
+            )
+            cure = ". If it is a list, give an observation_space with a Sequence" if is_list else ""
+            raise BadRow(row, f"{name} has shape {array.shape}, and earlier it had {first.shape}{cure}")
     return np.array([np.full(first.shape, np.nan) if x is None else x.reshape(first.shape) for x in arrays])
 
 
