@@ -5,6 +5,7 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import sounder
@@ -139,13 +140,87 @@ def test_a_replay_buffer_keeps_its_steps_through_growth_and_a_resume(tmp_path):
     assert run.metrics[-1]["replay_held"] >= run.steps
 
 
+class Curriculum(Largest):
+    """Its lists get longer with the steps that it has taken, which it reports."""
+
+    def step(self, action):
+        self.lengths = (2 + self.taken // 8,)
+        *result, _ = super().step(action)
+        return *result, {"taken": self.taken}
+
+
+@pytest.mark.parametrize(
+    ("algo", "workers", "is_vector"),
+    [
+        (sounder.PPO(rollout=8), 1, False),
+        (sounder.PPO(rollout=8), 1, True),
+        (sounder.A3C(rollout=8, envs_per_update=1), 1, False),
+        (sounder.IMPALA(rollout=8), 2, False),
+    ],
+)
+def test_environments_keep_their_state_through_growth(algo, workers, is_vector):
+    vector = sounder.Vectorized(lambda n: gymnasium.vector.SyncVectorEnv([Curriculum] * n))
+    settings = QUICK | {"envs": 2, "workers": workers}
+    run = sounder.train(vector if is_vector else Curriculum, algo, steps=300, model=SMALL, **settings)
+    assert max(capacities(run.agent)) >= 2 + 140 // 8
+    assert run.metrics[-1]["worker_restarts"] == 0
+
+
+def test_kept_environments_are_made_and_closed_once():
+    events = []
+
+    class Counted(Curriculum):
+        def __init__(self):
+            super().__init__()
+            self.role = sounder.env_context().role
+            events.append((self.role, "made"))
+
+        def close(self):
+            events.append((self.role, "closed"))
+
+    run = sounder.train(Counted, sounder.PPO(rollout=8), steps=200, model=SMALL, **QUICK)
+    assert capacities(run.agent)[0] > 4
+    assert [event for role, event in events if role == "train"] == ["made"] * 4 + ["closed"] * 4
+
+
+class LateOrders(gymnasium.Env):
+    """Orders with Unix times come only after some steps, and only if the shop is opened."""
+
+    observation_space = spaces.Sequence(spaces.Box(0, np.inf, (1,), np.float64), stack=True)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.opened = 0
+        return np.zeros((0, 1)), {}
+
+    def step(self, action):
+        self.opened += action
+        return np.full((int(self.opened > 20), 1), 1.7e9), 0.0, False, False, {}
+
+
+def test_timestamps_keep_their_seconds_in_a_list_that_is_long_empty():
+    agent = sounder.train(LateOrders, steps=0, model=SMALL, **QUICK).agent
+    assert agent.value([[1.7e9]]) != agent.value([[1.7e9 + 1]])
+
+
+def test_an_action_that_is_no_pick_gets_a_word_on_order():
+    assert "must be a sounder.Pick" in sounder.check(LateOrders, seconds=0.01, show=False).lists
+
+
+def test_a_mask_inside_the_items_is_refused():
+    env = Largest()
+    env.observation_space["jobs"] = spaces.Sequence(spaces.Dict(action_mask=spaces.Discrete(2)))
+    with pytest.raises(ConfigError, match="would only be a feature"):
+        sounder.train(env, steps=0, **QUICK)
+
+
 def test_growth_does_not_depend_on_the_workers():
-    env = functools.partial(Largest, later=(2, 3, 3, 3, 3, 3, 6, 7, 8), late=40)
+    env = functools.partial(Largest, lengths=(2, 3) * 200 + (6, 7, 8))
     one, two = (
         sounder.train(env, sounder.PPO(rollout=16), steps=400, model=SMALL, **QUICK | {"workers": n}).agent
         for n in (1, 2)
     )
-    assert capacities(one) == capacities(two)
+    assert capacities(one) == capacities(two) != [4]
     np.testing.assert_allclose(one._policy.weights, two._policy.weights, atol=1e-4)
 
 

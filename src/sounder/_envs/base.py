@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sounder._envs import dialects
+from sounder._envs.keeping import Keeper
 from sounder._envs.normalisers import Quantity, SwitchedOff
 from sounder._envs.source import EnvContext, Role, Source, making
 from sounder._seeding import derive
@@ -43,6 +44,7 @@ class Placement:
     """Each `reseed` is for one episode, so no other is started unless a vector needs it to go on."""
     on_seed: Callable[[Any, int], None] | None = None
     """Called with an environment and its seed, just before a seeded reset."""
+    keeper: Keeper = dataclasses.field(default_factory=Keeper, compare=False)
 
 
 class Raised(Exception):
@@ -104,6 +106,8 @@ class Envs(ABC):
         """The `next_action_mask` of each environment that has one."""
         self._sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._switched_off: dict[int, SwitchedOff] = {}
+        self._indices: dict[int, int] = {}
+        """Each open environment's index in the run, by its `id`."""
         self._replacements = 0
         self._last_failure: dict[int, tuple[int, int]] = {}
 
@@ -223,13 +227,14 @@ class Envs(ABC):
         self.failures.append(str(self.fault(n, f"{type(fault.error).__name__}: {fault.error}")))
 
     def _make(self, n: int, *arguments: int, seed: int | None = None) -> tuple[Any, int]:
-        """Return a new environment, and the seed for its first reset."""
+        """Return a new environment or the one that was kept, and the seed for its first reset."""
         index, first = self.placement.indices[n], self.placement.seed
         if seed is None:
             replaced = n in self._last_failure
             seed = index + (derive(first, "replacement", index, self._replacements) if replaced else first)
-        with making(EnvContext(index, seed, self.placement.role)):
-            env = self._call(self.source.make, *arguments)
+        if (env := self.placement.keeper.take(index)) is None:
+            with making(EnvContext(index, seed, self.placement.role)):
+                env = self._call(self.source.make, *arguments)
         if not all(hasattr(env, name) for name in ("step", "reset", "observation_space", "action_space")):
             raise ConfigError(
                 f"{self.source.name} gave {env!r:.80}, which is not an environment: it needs step, reset, "
@@ -240,16 +245,18 @@ class Envs(ABC):
         except Raised:
             self.source.release(env)
             raise
-        self.frozen_normaliser = switched_off.frozen
+        self.frozen_normaliser, self._indices[id(env)] = switched_off.frozen, index
         if switched_off.names:
             self.normalisers |= switched_off.names
             self._switched_off[id(env)] = switched_off
         return env, seed
 
-    def _release(self, env: Any) -> None:
+    def _release(self, env: Any, may_keep: bool = True) -> None:
         if switched_off := self._switched_off.pop(id(env), None):
             switched_off.restore()
-        self.source.release(env)
+        index = self._indices.pop(id(env), None)
+        if not (may_keep and index is not None and self.placement.keeper.offer(index, env)):
+            self.source.release(env)
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*arguments: Any, **named: Any) -> Any:
@@ -360,11 +367,24 @@ def plain_copy(interface: Interface, observation: Any, lead: tuple[int, ...] = (
     return structure.assemble(layout.space, parts)
 
 
+def _refuse_masks_in_items(interface: Interface) -> None:
+    for number in interface.actions.picks.values():
+        each = interface.observations.lists[number]
+        if any(leaf.path == (MASK_KEY,) for leaf in each.leaves):
+            raise ConfigError(
+                f"The items of {each.name} have a key {MASK_KEY!r}, which would only be a feature and forbid nothing. "
+                f"Give the mask as info[{MASK_KEY!r}], with a flag for each item, or else rename the key."
+            )
+
+
 def describe(
     observation_space: Any, action_space: Any, offers: dict[MaskSource, bool], next_masks: bool = False
 ) -> Interface:
     """Return an environment's interface, from its spaces and from where its first reset offered a mask."""
     spaces = structure.describe(observation_space), structure.describe(action_space, "action")
     source = next((source for source, offered in offers.items() if offered), None)
-    chooses = bool(Interface(*spaces).actions.logits)
+    bare = Interface(*spaces)
+    chooses = bool(bare.actions.logits)
+    if not (source or next_masks):
+        _refuse_masks_in_items(bare)
     return Interface(*spaces, source if chooses else None, next_masks=chooses and next_masks, stacks=True)

@@ -27,6 +27,8 @@ _LARGEST_GRID = 11
 _STEPS, _EXAMPLES, _RESETS = 12, 4, 7
 _TIMING_SECONDS, _SEARCH_SECONDS = 0.02, 1.0
 """How long a slow environment is stepped to learn its speed, and to see whether masks or more agents come."""
+_STEPS_FOR_ITEMS, _SECONDS_FOR_ITEMS = 1000, 10.0
+"""How long it plays for the first items of a list whose numbers may need an offset."""
 
 
 class PolicyView(NamedTuple):
@@ -108,6 +110,7 @@ def probe(
         interfaces = envs.interfaces_as_played()
         if has_lists and not first.capacities:
             _look_at_more_episodes(envs, groups, seen)
+            _wait_for_items(envs, groups, seen)
             interfaces = [
                 each.resized(group.capacities()) for each, group in zip(interfaces, groups, strict=True)
             ]
@@ -166,15 +169,27 @@ class FirstLegal(AgentGroup):
         lists = self.rollout.interface.observations.lists
         return [each.capacity_for(count) for each, count in zip(lists, self._largest, strict=True)]
 
-    def choose(self) -> None:
+    def awaits_items(self) -> bool:
+        """Return whether a list that has always been empty may hold numbers that need an offset."""
+        lists = zip(self.rollout.interface.observations.lists, self._largest, strict=True)
+        return any(leaf.may_need_offset for each, count in lists if not count for leaf in each.leaves)
+
+    def choose(self, rng: np.random.Generator | None = None) -> None:
+        """With `rng`, it takes any legal action."""
         rollout, interface = self.rollout, self.rollout.interface
+        if rng:
+            actions, sizes = rollout.actions[0], interface.actions.sizes
+            actions[:] = rng.uniform(-1, 1, actions.shape)
+            actions[:, : len(sizes)] = rng.integers(sizes, size=(len(actions), len(sizes)))
+            self.env_actions[:] = interface.actions.env_actions(actions)
         for k, span in enumerate(interface.parts.spans if rollout.masks.size else ()):
             for n, chosen in enumerate(interface.parts.chosen(rollout.actions[0], k)):
                 if chosen and interface.next_masks and rollout.valid[1, n]:
                     rollout.masks[1, n, span] = self._envs.legal_after(
                         n, self.places[0], rollout, 1, n, chosen
                     )
-            rollout.actions[0, :, k] = rollout.masks[1, :, span].argmax(1)
+            legal = rollout.masks[1, :, span]
+            rollout.actions[0, :, k] = (legal * (1 + rng.random(legal.shape)) if rng else legal).argmax(1)
 
 
 @np.errstate(over="ignore")  # The rollouts have no offsets yet.
@@ -209,12 +224,46 @@ def _play(
 def _look_at_more_episodes(envs: Envs, groups: Sequence[FirstLegal], seen: list[list[Any]]) -> None:
     """Measure the lists at the start of further episodes. A vector's own members are those."""
     with contextlib.suppress(EnvError):
-        for episode in range(0 if envs.source.vectorized and len(envs.placement.indices) > 1 else _RESETS):
+        for episode in range(0 if _has_members(envs) else _RESETS):
             envs.reseed(derive(envs.placement.seed, "lists", episode))
             envs.begin(groups)
-            for place, group in enumerate(groups):
-                if group.measure_lists() and group.rollout.valid[1, 0]:
-                    seen[place].append(envs.example(place))
+            _keep_first_items(envs, groups, seen)
+
+
+@np.errstate(over="ignore")
+def _wait_for_items(envs: Envs, groups: Sequence[FirstLegal], seen: list[list[Any]]) -> None:
+    """Play at random until each list has had an item from which to take its offsets, as a queue's timestamps need."""
+    if not envs.source.reading.offsets or _has_members(envs):
+        return
+    rng, deadline = (
+        np.random.default_rng(derive(envs.placement.seed, "items")),
+        envs.clock() + _SECONDS_FOR_ITEMS,
+    )
+    ended = True
+    with contextlib.suppress(EnvError):
+        for step in range(_STEPS_FOR_ITEMS):
+            if not any(group.awaits_items() for group in groups) or envs.clock() > deadline:
+                break
+            if ended:
+                envs.reseed(derive(envs.placement.seed, "items", step))
+                envs.begin(groups)
+                ended = False
+            else:
+                for group in groups:
+                    group.choose(rng)
+                ended = bool(envs.step(groups, 0))
+            if not ended:
+                _keep_first_items(envs, groups, seen)
+
+
+def _has_members(envs: Envs) -> bool:
+    return envs.source.vectorized and len(envs.placement.indices) > 1
+
+
+def _keep_first_items(envs: Envs, groups: Sequence[FirstLegal], seen: list[list[Any]]) -> None:
+    for place, group in enumerate(groups):
+        if group.measure_lists() and group.rollout.valid[1, 0]:
+            seen[place].append(envs.example(place))
 
 
 def for_a_new_agent(interface: Interface, reading: Reading, examples: Sequence[Any]) -> Interface:

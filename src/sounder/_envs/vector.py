@@ -131,7 +131,7 @@ class EnvVector(Envs):
 
     def close(self) -> None:
         _in_use.pop(id(self), None)
-        self._release(self.env)
+        self._release(self.env, may_keep=not _forgets_resets(self.env))
         self.env = None
 
     def _must_be_remade_for(self, seed: int) -> bool:

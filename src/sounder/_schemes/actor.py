@@ -1,6 +1,8 @@
 """The worker's side of every scheme: environments, and a private copy of what the caller publishes."""
 
 import contextlib
+import functools
+import pickle
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +19,7 @@ from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._data.normaliser import Scaling
 from sounder._envs.base import Envs, Placement
+from sounder._envs.keeping import Keeper
 from sounder._envs.opening import open_envs
 from sounder._kernels.jit import load_kernels
 from sounder._kernels.sampling import SAMPLE
@@ -106,6 +109,10 @@ class Actor:
     overflow: Overflow | None = None
     """Once a step has been left half written, this is its answer to every call for more."""
 
+    @cached_property
+    def _keeper(self) -> Keeper:
+        return Keeper()
+
     def __init__(self, setup: WorkerSetup) -> None:
         self.setup, self.job, self.rank, self.values = setup, setup.jobs[0], setup.rank, dict(setup.values)
         load_kernels()
@@ -137,7 +144,9 @@ class Actor:
         """Open these of the run's environments, and return a collector on them."""
         job, options = self.job, self.job.options
         restart, watched = options.on_env_error == "restart", options.step_timeout is not None
-        placement = Placement(indices, self.setup.seed, "train", self.rank, restart, watched)
+        placement = Placement(
+            indices, self.setup.seed, "train", self.rank, restart, watched, keeper=self._keeper
+        )
         envs = self._opened.enter_context(
             contextlib.closing(open_envs(job.source, placement, job.mapping.is_game))
         )
@@ -181,6 +190,14 @@ class Actor:
     def ready(self) -> None:
         """Answer, which shows that the environments are open."""
 
+    def carry_on(self, factory: "functools.partial[Actor] | bytes") -> None:
+        """Become the worker that a later scheme's factory would make, but keep the environments, which are reset."""
+        successor = pickle.loads(factory) if isinstance(factory, bytes) else factory
+        with self._keeper.keeping():
+            self._opened.close()
+        self.overflow = None
+        type(self).__init__(self, *successor.args)
+
     def collect(self, slot: int) -> Collected | Overflow:
         if self.overflow:
             return self.overflow
@@ -202,3 +219,4 @@ class Actor:
 
     def close(self) -> None:
         self._opened.close()
+        self._keeper.close(self.job.source.release)

@@ -97,8 +97,8 @@ class Scheme(ABC):
         """Return the columns of each slot that this worker has for this policy."""
         return [len(job.columns(rank))]
 
-    def start(self) -> None:
-        self.supervisor.start(self.job.workers)
+    def start(self, carry_on: bool = False) -> None:
+        self.supervisor.start(self.job.workers, carry_on)
 
     @abstractmethod
     def advance(self, progress: Progress, steps_left: float) -> list[Batch]:

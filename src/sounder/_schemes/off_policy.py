@@ -31,7 +31,7 @@ class Offline(CentralScheme):
     def slot_widths(cls, job: Job, rank: int) -> list[int]:
         return []
 
-    def start(self) -> None:
+    def start(self, carry_on: bool = False) -> None:
         self._nothing = self.job.network.blank_batch(1, 1)
 
     def advance(self, progress: Progress, steps_left: float) -> list[Batch]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from sounder._schemes.overflow import Overflow
 from sounder._workers.block import Block
-from sounder._workers.pool import Lost, Pool, Reply
+from sounder._workers.pool import Lost, Pool, Reply, pack_factory
 from sounder.errors import WorkerError
 
 _PATIENCE_SECONDS = 0.2
@@ -38,16 +38,27 @@ class Supervisor:
         self._listened = self._longest_wait = 0.0
         self._awaited_since: dict[int, float] = {}
 
-    def start(self, size: int) -> None:
-        """Start the workers, and return when each is ready, so that start-up does not count as training."""
+    def start(self, size: int, carry_on: bool = False) -> None:
+        """Start the workers, and return when each is ready, so that start-up does not count as training.
+
+        To `carry_on`, the pool must have the idle workers of an earlier scheme.
+        """
         for rank in range(size):
-            self._pool.start(rank, self._factory(rank, 0))
-            self.pending[rank] = 0
-            self.submit(rank, "ready")
+            factory, self.pending[rank] = self._factory(rank, 0), 0
+            if carry_on:
+                self.submit(rank, "carry_on", factory if self._pool.in_process else pack_factory(factory))
+            else:
+                self._pool.start(rank, factory)
+                self.submit(rank, "ready")
         while any(self.pending.values()):
             if isinstance(event := self.receive(), Lost) and event.rank in self.pending:
                 self.submit(event.rank, "ready")
         self._longest_wait = 0.0
+
+    def drain(self) -> None:
+        """Wait until every worker is idle, and drop their answers."""
+        while any(self.pending.values()):
+            self.receive(overflows=True)
 
     def submit(
         self, rank: int, method: str, *args: Any, send: Sequence[Block] = (), fetch: Sequence[Block] = ()

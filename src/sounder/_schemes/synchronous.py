@@ -15,8 +15,8 @@ _GRACE = 0.05
 
 
 class Synchronous(CentralScheme):
-    def start(self) -> None:
-        super().start()
+    def start(self, carry_on: bool = False) -> None:
+        super().start(carry_on)
         self.pool.keep_in_step()
 
     def advance(self, progress: Progress, steps_left: float) -> list[Batch]:

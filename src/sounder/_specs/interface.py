@@ -18,6 +18,7 @@ from sounder._specs.observations import ObservationLayout
 from sounder._specs.parts import NEXT_MASK, Parts
 
 MaskSource = Literal["info", "observation", "method", "next_action_mask"]
+NO_PICK = "the built-in network does not see the order of items, so an action that chooses one must be a sounder.Pick"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Interface:
     def offers_masks(self) -> bool:
         """Whether the environment is known to give masks. With a `Pick`, a batch has them even if it does not."""
         return bool(self.masks) and not (self.masks_optional and self.actions.picks)
+
+    @property
+    def may_index_a_list(self) -> bool:
+        """Whether a discrete action could be meant as the place of an item, which only a `Pick` can learn."""
+        return bool(self.observations.lists and self.actions.logits and not self.actions.picks)
 
     @property
     def central_key(self) -> str | None:

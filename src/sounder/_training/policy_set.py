@@ -83,7 +83,7 @@ class PolicySet:
             state.algorithm.open(run, saved[number])
 
     def make_room(self, outgrown: Outgrown) -> None:
-        """Let a list grow in every policy that has it. No scheme may be running."""
+        """Let a list grow in every policy that has it. No worker may be busy."""
         pool, sources = self.opponents and self.opponents.to_saved(), []
         for number, (job, state) in enumerate(zip(self.jobs, self.states, strict=True)):
             policy = state.policy

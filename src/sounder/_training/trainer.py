@@ -184,7 +184,7 @@ class Trainer:
             callback.after_step()
 
     def _advance(self) -> list[Batch]:
-        """If a list outgrows the batches, the rollouts under way are dropped, and new workers begin new episodes."""
+        """If a list outgrows the batches, the rollouts under way are dropped, and new episodes begin."""
         log = self.log
         while True:
             try:
@@ -192,12 +192,23 @@ class Trainer:
                     log.progress, (self.plan.options.steps or math.inf) - log.spent.steps
                 )
             except Outgrown as outgrown:
-                with self.signals.held():
-                    self.release_workers()
-                    self.policies.make_room(outgrown)
-                    self._tell("on_growth")
-            self._require_room()
+                self._make_room(outgrown)
+
+    def _make_room(self, outgrown: Outgrown) -> None:
+        """The workers carry on with their environments, unless one was lost for good and all must be placed again."""
+        supervisor = self.scheme.supervisor
+        supervisor.drain()
+        with self.signals.held():
+            self.scheme.settle()
+            if len(supervisor.pending) < self.scheme.job.workers:
+                self.release_workers()
+            self.policies.make_room(outgrown)
+            self._tell("on_growth")
+        self._require_room()
+        if self._released:
             self.reclaim_workers()
+        else:
+            self._start_workers(carry_on=True)
 
     def _require_room(self) -> None:
         jobs = self.policies.jobs
@@ -316,10 +327,10 @@ class Trainer:
         )
         self.count_lost_process(f"Worker {rank} {reason}", outcome)
 
-    def _start_workers(self) -> None:
+    def _start_workers(self, carry_on: bool = False) -> None:
         policies, self._starting = self.policies, True
         self.scheme = self._make_scheme(policies.jobs, policies.states, self.pool, self, policies.opponents)
-        self.scheme.start()
+        self.scheme.start(carry_on)
         self._starting = False
 
     def _record(self) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from sounder._health.findings import Finding
-from sounder._specs.interface import MASK_KEY
+from sounder._specs.interface import MASK_KEY, NO_PICK
 from sounder._tools.check.player import Inspected, Player
 from sounder._tools.check.report import CheckReport
 
@@ -31,7 +31,8 @@ def play(player: Player, seconds: float, report: CheckReport) -> None:
     report.steps_per_second = report.steps / max(player.seconds, 1e-9)
     # Agents that are alike would only repeat each other's findings.
     report.errors += next(filter(None, (list(each.findings()) for each in player.extremes)), [])
-    report.lists = "; ".join(player.extremes[0].sizes()) or None
+    advice = [NO_PICK] if player.envs.interfaces[0].may_index_a_list else []
+    report.lists = "; ".join(player.extremes[0].sizes() + advice) or None
     report.errors += player.audit.findings if player.audit else []
     report.warnings += _episodes(report, terminated_after)
     report.warnings += _rewards(report, seen)

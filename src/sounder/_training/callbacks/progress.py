@@ -6,7 +6,7 @@ import numpy as np
 
 from sounder._algorithms import registry
 from sounder._health.findings import Finding
-from sounder._specs.interface import Interface
+from sounder._specs.interface import NO_PICK, Interface
 from sounder._training.config import NO_ENV
 from sounder._training.trainer import Callback, Trainer
 
@@ -114,6 +114,8 @@ def _reading(interface: Interface) -> Iterator[str]:
         yield f"{leaf.name} {leaf.space.shape} is an image: {height} × {width}, {channels} deep, {order}"
     for each in interface.observations.collections:
         yield f"{each.name} is a {'graph' if each.is_graph else 'list'} of any size"
+    if interface.may_index_a_list:
+        yield NO_PICK
     if interface.offers_masks:
         yield f"action masks come from the environment's {interface.masks}"
     if interface.dependent_parts:
