@@ -25,6 +25,7 @@ from benchmarks import (
 from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
+from benchmarks.games import poker
 from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
@@ -72,6 +73,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "simulation": simulation.table,
     "simulation_overhead": simulation.overhead_table,
     "games": games.table,
+    "poker": poker.table,
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
     "exports": exports.table,

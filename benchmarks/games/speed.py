@@ -60,7 +60,22 @@ def _spread() -> Case:
     return Case("simple_spread_v4, common settings", goals)
 
 
-CASES = {"spread": _spread()}
+def _connect_four() -> Case:
+    """The second row has large batches and one epoch, so that less of either side's time goes to learning."""
+    light = {"rollout": 32, "minibatch": 1024, "epochs": 1}
+    goals = []
+    for title, options in (("defaults", {"settings": {}}), ("one epoch", {"settings": light, "envs": 128})):
+        options |= {"algo": "PPO", "model": None, "self_play": True, "workers": 2, "seconds": 6}
+        compiled = sides.sounder(f"compiled, {title}", env="sounder/ConnectFour-v0", **options)
+        goals.append(
+            Goal(
+                compiled, sides.sounder(f"PettingZoo's, {title}", env="classic/connect_four-v3", **options), 8
+            )
+        )
+    return Case("connect four, PPO by self-play", goals)
+
+
+CASES = {"spread": _spread(), "connect-four": _connect_four()}
 
 if __name__ == "__main__":
     sys.exit(main("games-speed", __doc__, CASES))

@@ -285,7 +285,8 @@ def evaluate(
     *,
     episodes: int = 10,
     seed: int = 0,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
+    opening: int | None = None,
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     step_timeout: float | None = None,
@@ -293,7 +294,8 @@ def evaluate(
     """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000).
 
     `agent` may also be a baseline: a function from an observation to an action, or "random". In a game it is a
-    dict with one of these for each agent, or one for all.
+    dict with one of these for each agent, or one for all, and its first `opening` steps are random. `deterministic`
+    is as for `Agent.act`.
 
     With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
     """
@@ -307,11 +309,12 @@ def evaluate(
     seed = schema.read("seed", schema.integer(0), seed or 0)
     cap = schema.read("max_steps", schema.integer(), MAX_STEPS if max_steps is None else max_steps)
     timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
+    opening = None if opening is None else schema.read("opening", schema.integer(0), opening)
     source = resolve(env, env_kwargs, atari)
     if callable(player):  # A function was written for the observations as the environment gives them.
         source = dataclasses.replace(source, unnormalised=("rewards",))
     with contextlib.closing(open_evaluator(source, episodes, seed, timeout, at_once=at_once)) as evaluator:
-        result = evaluator.run(player, deterministic, cap)
+        result = evaluator.run(player, deterministic, cap, opening)
     if result.capped:
         warnings.warn(
             f"{result.capped} of {episodes} episodes were stopped at max_steps={cap:,}.", stacklevel=2

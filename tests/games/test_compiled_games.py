@@ -176,3 +176,13 @@ def test_mistakes_in_the_class_are_named():
         Returning().step([0, 1])
     with pytest.raises(ConfigError, match="All 2 players move at once"):
         Returning().step(0)
+
+
+@pytest.mark.slow
+def test_workers_play_the_same_games_and_a_run_resumes(tmp_path):
+    alone, shared = (
+        train(Race, self_play=_POOL, compiled=True, workers=n, out=tmp_path / str(n)) for n in (1, 2)
+    )
+    assert alone.metrics[-1]["return_mean"] == pytest.approx(shared.metrics[-1]["return_mean"])
+    resumed = sounder.resume(tmp_path / "1", env=Race, steps=600, progress=False)
+    assert resumed.metrics[-1]["episodes"] > alone.metrics[-1]["episodes"]

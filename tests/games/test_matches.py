@@ -64,3 +64,32 @@ def test_an_evaluation_needs_no_key_that_only_the_critic_sees(wrap):
     assert sounder.evaluate(agent, showing("sensor")) == sounder.evaluate(agent, both)
     with pytest.raises(sounder.ConfigError, match="it observes"):
         sounder.evaluate(agent, showing("inside"))
+
+
+def test_a_tournament_whose_games_would_repeat_gives_every_pair_the_same_openings():
+    seen = {"one": [], "other": []}
+
+    def recording(name):
+        def perfect(observation):
+            seen[name].append(observation["pile"])
+            return max(observation["pile"] % 4, 1) - 1
+
+        return perfect
+
+    players = {name: recording(name) for name in seen} | {"timid": lambda observation: 0}
+    table = sounder.compare(players, SamePile, episodes=20)
+    assert (
+        "The games were played each with its first 3 steps at random, the same for every pair." in table.notes
+    )
+    assert set(seen["one"]) == set(range(1, 12))
+    assert table.ratings["one"] == pytest.approx(table.ratings["other"])
+    assert table.ratings["one"] > table.ratings["timid"] + 100
+    assert table.difference("one", "other") == pytest.approx((0, 0, 0))
+    assert any("all the same game" in note for note in sounder.compare(players, SamePile, opening=0).notes)
+
+
+def test_an_opening_is_for_games_and_may_be_asked_for():
+    result = sounder.evaluate(lambda observation: 0, SamePile, episodes=30, opening=1)
+    assert set(result.lengths) == {9, 10, 11}
+    with pytest.raises(sounder.ConfigError, match="opening is for games"):
+        sounder.evaluate("random", Cue, opening=1)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -114,10 +115,11 @@ class Agent:
         return np.zeros((n, 1 + self._policy.network.state + self._architecture.feedback), np.float32)
 
     def act(
-        self, observation: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
+        self, observation: Any, *, deterministic: bool | None = None, mask: Any = None, reward: Any = None
     ) -> Any:
         """A member of the action space. With feedback, `reward` is the last one; the first step needs none.
 
+        By default it is `deterministic`, unless it learnt by self-play in a game that hides something.
         An agent that learnt from a table also takes a row of it, with its cells by name or in order. `mask` may be
         the environment's `next_action_mask`, or a pair of an ordinary mask and that.
         """
@@ -126,7 +128,7 @@ class Agent:
         return self._interface.actions.separate(batch.actions[0], env_actions)[0]
 
     def decide(
-        self, row: Any, *, deterministic: bool = True, mask: Any = None, reward: Any = None
+        self, row: Any, *, deterministic: bool | None = None, mask: Any = None, reward: Any = None
     ) -> dict[str, Any]:
         """Act in the terms of the table that the agent learnt from: return a cell for each column of its actions."""
         if not (named := self._interface.columns.get("action")):
@@ -141,7 +143,7 @@ class Agent:
         observations: Any,
         state: np.ndarray | None = None,
         *,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         mask: Any = None,
         reward: Any = None,
     ) -> tuple[Any, np.ndarray]:
@@ -225,6 +227,12 @@ class Agent:
 
         file = file_at(path)
         export(self, file, capacity)
+        if not self._policy.is_greedy(None):
+            warnings.warn(
+                f"{file} always takes the likeliest action. In this agent's game an opponent can exploit that, so "
+                "play it with act, which draws its actions.",
+                stacklevel=2,
+            )
         return file
 
     @property
@@ -324,9 +332,9 @@ class Agent:
         if not np.isfinite(batch.features[0]).all():
             raise _cannot_act(batch, int(np.isfinite(batch.features[0]).all(1).argmin()))
 
-    def _choose(self, batch: Batch, deterministic: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _choose(self, batch: Batch, deterministic: bool | None) -> tuple[np.ndarray, np.ndarray]:
         layout, width = self._interface.actions, self._architecture.feedback
-        greedy = deterministic or self._architecture.q_values
+        greedy = self._policy.is_greedy(deterministic)
         streams = (
             np.zeros(batch.envs, np.uint64)
             if greedy

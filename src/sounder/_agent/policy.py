@@ -50,6 +50,8 @@ class Policy:
     offline: bool = False
     gamma: float | None = None
     """The discount that its critic last learnt with, unless it was saved without that."""
+    mixed: bool = False
+    """Whether it draws its actions unless told otherwise, since in its game a foreseeable player is exploited."""
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -107,6 +109,12 @@ class Policy:
         weights = plain.flatten(graph.layout.views(self.weights))
         return dataclasses.replace(self, network=network, weights=weights, compiled=False)
 
+    def is_greedy(self, deterministic: bool | None) -> bool:
+        """Return whether it takes its best action. Action values are no distribution to draw from."""
+        return self.architecture.q_values or (
+            not self.mixed if deterministic is None else bool(deterministic)
+        )
+
     def runner(self) -> Runner:
         return Runner(self.network, self.weights, self.scaling, self.compiled)
 
@@ -125,6 +133,7 @@ class Policy:
             "multipliers": self.multipliers,
             "offline": self.offline,
             "gamma": self.gamma,
+            "mixed": self.mixed,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -179,8 +188,8 @@ class Policy:
                 saved.group("moments")[n] for n in ("mean", "squares")
             )
             policy.multipliers = {name: float(x) for name, x in description.get("multipliers", {}).items()}
-            policy.offline = bool(description.get("offline"))
             policy.gamma = None if description.get("gamma") is None else float(description["gamma"])
+            policy.offline, policy.mixed = bool(description.get("offline")), bool(description.get("mixed"))
             policy.shared, policy.atari = saved_values(saved), dict(description["atari"])
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error

@@ -33,6 +33,8 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
             "lr": Linear(1e-3),
             "gae_lambda": 0.9,
         }
+    elif task.hidden and not task.continuous:
+        own = _hidden_defaults(given)
     elif task.memory or (task.self_play and not task.continuous):
         own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
     elif task.lists and not task.continuous:  # Each step is many items to learn from, and costs as much.
@@ -53,6 +55,18 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
     if given.entropy is None and not (task.pixels or task.game):
         own["novelty"] = 0.1
     return shared | own
+
+
+def _hidden_defaults(given: Any) -> dict[str, Any]:
+    """Players that answer each other circle around a mixed equilibrium, and momentum widens the circles.
+
+    The log barrier damps them, also in states that are seldom reached, where an entropy bonus has no grip.
+    """
+    own: dict[str, Any] = {"envs": 64, "rollout": 32, "minibatch": 512, "epochs": 1, "lr": Linear(7e-4)}
+    own |= {"optimizer": "rmsprop", "gae_lambda": 0.9, "rare_rewards": False}
+    if given.entropy is None:
+        own |= {"entropy": 0.04, "saturation_penalty": Linear(0.05, 0.03)}
+    return own
 
 
 def _continuous_defaults(given: Any, task: Task) -> dict[str, Any]:

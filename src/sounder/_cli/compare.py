@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
                 f"Two players are called {name!r}. Give each a name of its own, as NAME=PLAYER."
             )
         players[name] = player
-    names = "episodes seed measure limits checkpoint deterministic max_steps cooperative step_timeout"
+    names = "episodes seed measure limits checkpoint deterministic opening max_steps cooperative step_timeout"
     table = sounder.compare(
         players,
         arguments.env,

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     agent, arena = saved_agent.player(arguments), saved_agent.arena(arguments)
     own = limited.limits_of(agent, dict(saved_agent.configs(arguments)).get(arguments.run))
     limits = limited.read_given(arguments.limits) or own
-    names = "episodes", "seed", "deterministic", "max_steps", "step_timeout"
+    names = "episodes", "seed", "deterministic", "opening", "max_steps", "step_timeout"
     settings = {name: getattr(arguments, name) for name in names}
     result = sounder.evaluate(agent, arena.env, env_kwargs=arena.kwargs, **settings).knowing(limits)
     absent = limited.notes_on_absent(limits, own, limited.incurred_in([result]))

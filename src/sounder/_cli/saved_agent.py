@@ -45,13 +45,15 @@ def add_episodes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--deterministic",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="take the likeliest action",
+        help="take the likeliest action (default: unless the agent is for a game that hides something)",
     )
 
 
 def add_scoring(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument("--episodes", default=episodes, help=f"episodes to play (default: {episodes})")
+    parser.add_argument(
+        "--opening", metavar="STEPS", help="in a game: begin each episode with so many random steps"
+    )
     parser.add_argument(
         "--limits", metavar="NAME=X", help="limits on an episode's totals (default: those of the training)"
     )

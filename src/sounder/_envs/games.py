@@ -122,6 +122,13 @@ class Games(EnvInstances):
     def latest_observation(self, n: int, agent: int) -> Any:
         return self.turns[n].due[agent].observation
 
+    def views(self, n: int) -> list[Any]:
+        """Return what every agent of a game sees now, or None for one that is absent."""
+        try:
+            return self._ask(self.games[n].observations)
+        except (Raised, Malformed) as fault:
+            raise self._blame(n, fault) from None
+
     def interfaces_as_played(self) -> list[Interface]:
         if self._mask_in_info:  # An agent that needs `next_action_mask` must never act without it.
             return [

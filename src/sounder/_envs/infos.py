@@ -58,6 +58,15 @@ def kept(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
+def contents(value: Any) -> Any:
+    """Return something that is equal, and prints alike, for observations that hold the same."""
+    if isinstance(value, Mapping):
+        return tuple((key, contents(part)) for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(contents, value))
+    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+
+
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
     """Return every number by its path, as in `name`, `name/key` and, for a small array, `name/0`."""
     found = {}

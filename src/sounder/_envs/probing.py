@@ -14,6 +14,7 @@ from sounder._envs.env_list import EnvList
 from sounder._envs.games import Games
 from sounder._envs.normalisers import Quantity
 from sounder._envs.opening import open_envs
+from sounder._envs.secrets import hides_something
 from sounder._envs.simulation import Simulation
 from sounder._envs.source import Reading, Source
 from sounder._seeding import derive
@@ -58,6 +59,8 @@ class Probe(NamedTuple):
     size: int
     """How many environments a vector held, when it was `asked` for so many."""
     is_simulation: bool = False
+    hides: bool = False
+    """Whether a game was found to hide something from a player, if its `secrets` were looked for."""
 
     @property
     def is_game(self) -> bool:
@@ -90,7 +93,12 @@ class Probe(NamedTuple):
 
 
 def probe(
-    source: Source, placement: Placement, timed: bool, examples: bool = False, with_state: bool = False
+    source: Source,
+    placement: Placement,
+    timed: bool,
+    examples: bool = False,
+    with_state: bool = False,
+    secrets: bool = False,
 ) -> Probe:
     """Open one environment, look, and close it.
 
@@ -130,6 +138,7 @@ def probe(
             len(placement.indices),
             size,
             isinstance(envs, EnvList) and isinstance(dialects.layers(envs.instance(0))[-1], Simulation),
+            secrets and isinstance(envs, Games) and hides_something(envs, groups),
         )
 
 

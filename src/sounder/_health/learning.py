@@ -290,6 +290,10 @@ def cut_short(run: History) -> Words:
 
 
 def rating_stalled(run: History) -> Words:
+    if getattr(
+        run.facts.options.get("self_play"), "hidden", False
+    ):  # Good play may fold, and lose many games.
+        return None
     ratings = run.recent("rating", 3)
     if (
         not (ratings and run.untrained and run.spent >= 0.5 and run.steps >= 50_000)

@@ -31,6 +31,8 @@ class Task(NamedTuple):
     """Whether the run has a log in which an action says nothing of the next, as in random play."""
     durations: bool = False
     """Whether steps are discounted by the time that they took."""
+    hidden: bool = False
+    """Whether it is self-play in a game that hides something from a player, so that good play must be mixed."""
     lists: bool = False
     """Whether observations hold a sequence or a graph."""
     graphs: bool = False

@@ -143,14 +143,14 @@ class Collector:
                 self.restart(0)
 
 
-def seat_player(envs: Envs, place: int, player: Any, deterministic: bool) -> Selector:
+def seat_player(envs: Envs, place: int, player: Any, deterministic: bool | None) -> Selector:
     """Return the selector by which any player, a `Planner` too, plays one agent without learning."""
     selector = selector_for(envs, place, player, deterministic)
     if not isinstance(player, SearchingPolicy):
         return selector
     from sounder._rollout.searching import SearchSelector  # Other runs need not load search.
 
-    return SearchSelector.of_planner(envs, place, player, GREEDY if deterministic else SAMPLE)
+    return SearchSelector.of_planner(envs, place, player, GREEDY if deterministic in (None, True) else SAMPLE)
 
 
 def training_collector(

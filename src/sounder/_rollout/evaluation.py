@@ -63,16 +63,22 @@ class Evaluator:
         self._seeds = seeds
 
     def run(
-        self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS, vary: bool = True
+        self,
+        player: Player,
+        deterministic: bool | None = None,
+        max_steps: int = MAX_STEPS,
+        opening: int | None = None,
     ) -> Evaluation:
-        """One player plays every agent. With `vary`, a match is not one game repeated."""
+        """One player plays every agent. `opening` is as for `evaluate`."""
         envs, agents = self._envs, self._envs.agents
         players = player if isinstance(player, Players) else Players(dict.fromkeys(agents, player), agents)
         collector = self._seat(players, deterministic)
         with self._generators:
             if isinstance(envs, Games):
                 series = Series(envs, collector, functools.partial(self._rounds, collector), max_steps)
-                return series.evaluate(by_place(dict.fromkeys(players.scored), agents), vary)
+                return series.evaluate(by_place(dict.fromkeys(players.scored), agents), opening)
+            if opening:
+                raise ConfigError(f"opening is for games, and {envs.source.name} has one agent.")
             played = [each for _ in self._rounds(collector) for each in self._play(collector, max_steps)]
         returns, lengths, capped, last_infos, totals = zip(*played[: len(self._seeds)], strict=True)
         return Evaluation(list(returns), list(lengths), sum(capped), last_infos, _sums=totals)
@@ -80,7 +86,7 @@ class Evaluator:
     def close(self) -> None:
         self._envs.close()
 
-    def _seat(self, players: Players, deterministic: bool) -> Collector:
+    def _seat(self, players: Players, deterministic: bool | None) -> Collector:
         envs = self._envs
         if envs.agents == [None] and list(players.by_agent) != [None]:
             raise ConfigError(f"These are players for several agents, and {envs.source.name} has one.")
@@ -111,7 +117,7 @@ class Evaluator:
                 stacklevel=1,
             )
 
-    def _rounds(self, collector: Collector) -> Iterator[None]:
+    def _rounds(self, collector: Collector) -> Iterator[int]:
         """Begin an episode in every environment, each time from the next seeds, until there have been enough."""
         for seed in self._seeds[:: self._width]:
             if not self._unplayed:  # Opening them was the first episode's reset.
@@ -119,7 +125,7 @@ class Evaluator:
             self._unplayed = False
             self._generators.seed_steps(seed)
             collector.begin()
-            yield
+            yield seed
             self._envs.infos.clear()
 
     def _play(self, collector: Collector, max_steps: int) -> list[tuple[Any, ...]]:
@@ -151,14 +157,14 @@ class Evaluator:
 
 
 class _InWorker(Evaluator):
-    def run_packed(self, packed: bytes, deterministic: bool, max_steps: int, seeds: range) -> Evaluation:
+    def run_packed(self, packed: bytes, seeds: range, *settings: Any) -> Evaluation:
         self.use_seeds(seeds)
         player = pickle.loads(packed)()
         players = player.by_agent.values() if isinstance(player, Players) else [player]
         with _shared_values.showing(
             next((x.shared for x in players if isinstance(x, Policy) and x.shared), None)
         ):
-            evaluation = self.run(player, deterministic, max_steps)
+            evaluation = self.run(player, *settings)
         for info in (info for each in (evaluation, *evaluation.by_agent.values()) for info in each.infos):
             info |= {key: _sendable(value) for key, value in info.items()}
         return evaluation
@@ -206,9 +212,17 @@ class TimedEvaluator:
     def use_seeds(self, seeds: range) -> None:
         self._seeds = seeds
 
-    def run(self, player: Player, deterministic: bool = True, max_steps: int = MAX_STEPS) -> Evaluation:
+    def run(
+        self,
+        player: Player,
+        deterministic: bool | None = None,
+        max_steps: int = MAX_STEPS,
+        opening: int | None = None,
+    ) -> Evaluation:
         player = _without_code(player)
-        return self._call("run_packed", pack_factory(lambda: player), deterministic, max_steps, self._seeds)
+        return self._call(
+            "run_packed", pack_factory(lambda: player), self._seeds, deterministic, max_steps, opening
+        )
 
     def close(self) -> None:
         self._pool.close()

@@ -79,7 +79,9 @@ class AgentExpert(Expert):
             mask = list(legal[t, envs]) if teacher._interface.masks else None
             if mask and not batch.interface.next_masks:
                 mask = list(map(layout.unpadded, mask, features))
-            actions, after = teacher.act_batch(observations, state[envs], mask=mask, reward=rewards[envs])
+            actions, after = teacher.act_batch(
+                observations, state[envs], deterministic=True, mask=mask, reward=rewards[envs]
+            )
             if width:
                 taken = layout.separate(batch.actions[t, envs], layout.env_actions(batch.actions[t, envs]))
                 own = teacher._interface.with_room_of(batch.interface).actions

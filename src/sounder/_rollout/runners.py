@@ -86,6 +86,8 @@ class TurnRunner(PolicyRunner):
     """A runner for agents that act at their own pace. Row 0 has each one's last decision, and row 1 its next."""
 
     envs: Games
+    overruling: Selector | None = None
+    """If there is one, it replaces the selector's actions. The selector still sees every step."""
 
     def __init__(self, games: Games, selector: Selector) -> None:
         super().__init__(games, selector)
@@ -105,8 +107,9 @@ class TurnRunner(PolicyRunner):
         if len(columns := now.valid[0].nonzero()[0]):
             for array in map(now.block.arrays.__getitem__, self._decision):
                 array[0, columns] = array[1, columns]
-            if (failed := self.selector.choose_few(now, columns, self.env_actions)) >= 0:
-                raise self.cannot_act(now, 0, failed)
+            for selector in filter(None, (self.selector, self.overruling)):
+                if (failed := selector.choose_few(now, columns, self.env_actions)) >= 0:
+                    raise self.cannot_act(now, 0, failed)
             self.chosen[columns], self.due[columns] = now.actions[0, columns], False
 
     def observe(self, t: int, outcome: int) -> None:

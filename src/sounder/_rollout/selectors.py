@@ -208,7 +208,7 @@ class FunctionSelector(_Baseline):
         return self._scripts[n].act(observation, legal, self.interface.actions, features)
 
 
-def selector_for(envs: Envs, place: int, player: Any, deterministic: bool) -> Selector:
+def selector_for(envs: Envs, place: int, player: Any, deterministic: bool | None) -> Selector:
     """Return the selector by which a policy, a function or "random" plays one agent without learning."""
     name, given = envs.agents[place], envs.interfaces[place]
     if not isinstance(player, Policy):
@@ -224,7 +224,7 @@ def selector_for(envs: Envs, place: int, player: Any, deterministic: bool) -> Se
     player = player.with_room_of(given)
     if str(name) in architecture.interface.agents:
         player = player.seated(name)
-    epsilon = GREEDY if deterministic or architecture.q_values else SAMPLE
+    epsilon = GREEDY if player.is_greedy(deterministic) else SAMPLE
     return PolicySelector(envs, [place], player.runner(), epsilon)
 
 

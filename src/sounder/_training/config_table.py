@@ -44,7 +44,7 @@ def config_table(plan: Plan) -> dict[str, Any]:
         "algo": {"name": algo}
         | {k: value for k, value in vars(plan.algorithm).items() if k not in schedules},
         "policies": plan.mapping.names,
-        "self_play": vars(config.self_play) if config.self_play else {},
+        "self_play": vars(plan.mapping.self_play) if plan.mapping.self_play else {},
         "model": model,
         "atari": config.source.atari_options,
         **{name: kwargs for name, kwargs in arguments.items() if name not in code},

@@ -38,6 +38,7 @@ class _Prober:
             "timed": options.workers is None and not watched,
             "examples": has_own_module(config.model) or scheme_of(algorithm).replays,
             "with_state": algorithm.central_critic,
+            "secrets": bool(config.self_play and config.self_play.hidden is None),
         }
         self._share = (options.envs or 1) // (options.workers or 1)
         is_evaluated = config.eval_source or options.eval_every or Measure.of(vars(options)).needs_evaluation

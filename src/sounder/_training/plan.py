@@ -50,7 +50,7 @@ class Plan:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return vars(self.options) | {"self_play": self.config.self_play}
+        return vars(self.options) | {"self_play": self.mapping.self_play}
 
     @property
     def measure(self) -> Measure:
@@ -169,9 +169,10 @@ def _reading(config: Config, checkpoint: SavedPolicies | None, settings: dict[st
 
 def _map_policies(config: Config, probe: Probe, start: SavedPolicies | None) -> PolicyMapping:
     _require_suited(config, probe, start)
-    mapping = map_policies(probe.agents, probe.interfaces, config.policies or None, config.self_play)
+    self_play = config.self_play and config.self_play.settled(probe.hides)
+    mapping = map_policies(probe.agents, probe.interfaces, config.policies or None, self_play)
     if config.init and start and (apart := starts.policies_kept_apart(start, mapping, config.policies)):
-        return map_policies(probe.agents, probe.interfaces, apart, config.self_play)
+        return map_policies(probe.agents, probe.interfaces, apart, self_play)
     return mapping
 
 

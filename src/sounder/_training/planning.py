@@ -157,6 +157,7 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
         own_model=bool(policies[0].architecture.own),
         game=len(mapping.agents) > 1,
         self_play=bool(mapping.self_play),
+        hidden=bool(mapping.self_play and mapping.self_play.hidden),
         features=max(each.observations.distinct_features for each in interfaces),
         erratic_log=erratic_log,
         durations=bool(interfaces[0].duration),

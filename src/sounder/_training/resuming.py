@@ -102,7 +102,7 @@ def require_teams(saved: SavedPolicies, teams: list[list[Any]]) -> None:
 def self_play(config: Mapping[str, Any], given: Any) -> SelfPlay | None:
     """Return the settings of self-play. True keeps those that the run had."""
     if config["self_play"] and given in (None, True):
-        return SelfPlay(**config["self_play"])
+        return SelfPlay(**{"hidden": False} | config["self_play"])
     return read_self_play(given)
 
 

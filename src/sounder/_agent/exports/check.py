@@ -30,7 +30,7 @@ class Exportable(Protocol):
     def initial_state(self, n: int) -> np.ndarray: ...
 
     def act_batch(
-        self, observations: Any, state: np.ndarray, *, mask: Any, reward: Any
+        self, observations: Any, state: np.ndarray, *, deterministic: bool, mask: Any, reward: Any
     ) -> tuple[Any, np.ndarray]: ...
 
 
@@ -71,7 +71,9 @@ def check(agent: Exportable, step: ActStep, runtime: Runtime) -> None:
             inputs |= {step.state: state[:, step.state_columns]} if step.state else {}
             observations = trials.as_observed(policy, step, inputs, count)
             mask = trials.as_mask(policy, step, inputs, count)
-            actions, state = agent.act_batch(observations, state, mask=mask, reward=inputs.get(step.reward))
+            actions, state = agent.act_batch(
+                observations, state, deterministic=True, mask=mask, reward=inputs.get(step.reward)
+            )
             wanted = [structure.at(actions, path) for path, _ in structure.leaves(layout.space)]
             wanted.append(state[:, step.state_columns])
             found, rows = runtime.run(inputs), _decided(agent._batch)

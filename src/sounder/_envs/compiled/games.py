@@ -185,6 +185,9 @@ class CompiledGames(CompiledInstances, Games):
     def latest_observation(self, n: int, agent: int) -> Any:
         return observation_in(self._outs[n, agent, ...].copy(), self.interfaces[agent].observations.space)
 
+    def views(self, n: int) -> list[Any]:
+        return self._position(n).observations
+
     def _seats_of(self, group: AgentGroup) -> Seats:
         rollout, form = group.rollout, self._code.form
         if form.options and not rollout.interface.masks:

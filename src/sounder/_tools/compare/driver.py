@@ -6,13 +6,14 @@ from typing import Any
 from sounder._config import schema
 from sounder._config.measure import EVAL_RATE, EVAL_TOTAL, RATE
 from sounder._models.model import Model
+from sounder._rollout.mapping import RANDOM
 from sounder._seeding import derive
 from sounder._tools.arena import choose_arena
 from sounder._tools.compare.columns import LENGTH, RETURN, read_measure
 from sounder._tools.compare.entrants import Entrant, duration_of, read_entrants
 from sounder._tools.compare.play import Host, Solos
 from sounder._tools.compare.table import Comparison
-from sounder._tools.compare.tournament import Tournament, find_sides
+from sounder._tools.compare.tournament import PROBED_GAMES, Tournament, find_sides
 from sounder._tools.limits import notes_on_absent, read_given, strictest
 from sounder.errors import ConfigError
 
@@ -29,7 +30,8 @@ def compare(
     measure: str | None = None,
     limits: Mapping[str, float] | None = None,
     checkpoint: str | int | None = None,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
+    opening: int | None = None,
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     cooperative: bool | None = None,
@@ -44,7 +46,8 @@ def compare(
     return. `limits` are by default the agents' own, and `checkpoint` is as for `load`.
 
     In a game everyone plays everyone from every seat, and seats whose returns go together are taken by one player. If
-    all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team.
+    all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team. The first
+    `opening` steps of each game are random, and the same for all. By default there are some if games would repeat.
     """
     episodes, seed = (
         schema.read("episodes", schema.integer(2), episodes),
@@ -65,6 +68,7 @@ def compare(
         episodes=episodes,
         seed=seed,
         deterministic=deterministic,
+        opening=opening,
         max_steps=max_steps,
         step_timeout=timeout,
     )
@@ -90,10 +94,11 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
         if cooperative is not None:
             raise ConfigError("cooperative is for games, and this environment has one agent.")
         return Solos(host, entrants)
-    sides = [host.seats] if cooperative else find_sides(host, entrants)
+    at_random = None if cooperative else host.play(RANDOM, RANDOM, episodes=PROBED_GAMES, opening=0)
+    sides = find_sides(host, entrants, at_random) if at_random else [host.seats]
     if len(sides) == 1 and cooperative is False:
         sides = [[seat] for seat in host.seats]
-    if len(sides) == 1:
+    if at_random is None or len(sides) == 1:
         host.notes.append(
             "Each player took every seat, as a team, and scored the mean of its agents. For matches between the "
             "players, pass cooperative=False (--no-cooperative)."
@@ -107,7 +112,7 @@ def _play(host: Host, entrants: Sequence[Entrant], cooperative: bool | None) -> 
     host.notes += [
         f"These seats were taken together: {', '.join(map(str, side))}." for side in sides if side[1:]
     ]
-    return Tournament(host, entrants, sides)
+    return Tournament(host, entrants, sides, at_random)
 
 
 def _notes_on_time(played: Solos | Tournament) -> list[str]:

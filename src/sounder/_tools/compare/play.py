@@ -8,6 +8,7 @@ from typing import Any
 from sounder._api import evaluate
 from sounder._envs.source import resolve
 from sounder._rollout.evaluation import open_evaluator
+from sounder._rollout.matches import SAME_GAME
 from sounder._rollout.outcomes import Evaluation
 from sounder._tools.arena import Arena
 from sounder._tools.compare.columns import Columns
@@ -28,6 +29,9 @@ class Host:
             open_evaluator(source, 1, settings["seed"], settings["step_timeout"])
         ) as probe:
             interfaces = probe.interfaces()
+        self.interfaces = list(interfaces.values())
+        self.episodes: int = settings["episodes"]
+        self.opening: int | None = settings["opening"]
         self.seats = [name for name in interfaces if name is not None]
         """The agents of a game. Any other environment has none."""
         self.spaces = {name: (each.observation_space, each.action_space) for name, each in interfaces.items()}
@@ -45,12 +49,12 @@ class Host:
         except EnvError as error:
             raise EnvError(f"With {who}: {error}") from error
 
-    def scored(self, who: str, player: Any) -> Evaluation:
+    def scored(self, who: str, player: Any, **changed: Any) -> Evaluation:
         """Play episodes that count, and note what the reader should know about them."""
-        result = self.play(who, player)
+        result = self.play(who, player, **changed)
         if result.capped:
             self.notes.append(f"With {who}, episodes were stopped at {max(result.lengths):,} steps.")
-        if remark := vars(result)["_how"]:
+        if (remark := vars(result)["_how"]) and (remark == SAME_GAME or not changed):
             self.notes.append(f"The games of {who} were {remark.replace('each with', 'played, each with')}.")
         return result
 

@@ -1,12 +1,12 @@
 """A game with opponents: its sides, and everyone against everyone from every side."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from sounder._rollout.mapping import RANDOM
+from sounder._rollout.matches import SAME_GAME, describe_opening, opening_for
 from sounder._rollout.outcomes import Evaluation
 from sounder._tools.compare.columns import Columns
 from sounder._tools.compare.entrants import Entrant, duration_of
@@ -15,7 +15,9 @@ from sounder._tools.compare.ratings import fit_ratings
 from sounder._tools.compare.scores import Scores, combined
 from sounder.errors import ConfigError
 
-_PROBED_GAMES = 30
+PROBED_GAMES = 30
+_TRIAL_GAMES = 6
+"""A pairing that plays the same game so many times is taken to play no other."""
 _ALLIED = 0.5
 """The correlation of returns above which two seats are on one side."""
 _LOPSIDED = 0.9
@@ -23,13 +25,15 @@ _LOPSIDED = 0.9
 
 Sides = list[list[Any]]
 """A game's seats, in groups that win and lose together. A cooperative game has one."""
+_Takers = tuple[tuple[str, int], ...]
+"""Who takes each side, as an entrant's name and its seed's place."""
 
 
-def find_sides(host: Host, entrants: Sequence[Entrant]) -> Sides:
+def find_sides(host: Host, entrants: Sequence[Entrant], at_random: Evaluation) -> Sides:
     """Return the sides that random play shows. If that leaves a seat's return constant, the entrants play too."""
-    games = [host.play(RANDOM, RANDOM, episodes=_PROBED_GAMES)]
+    games = [at_random]
     if not np.ptp(_returns(games, host.seats), axis=1).all():
-        games += [host.play(x.name, host.lineup(x, x.players[0]), episodes=_PROBED_GAMES) for x in entrants]
+        games += [host.play(x.name, host.lineup(x, x.players[0]), episodes=PROBED_GAMES) for x in entrants]
     returns = _returns(games, host.seats)
     varies, labels = np.ptp(returns, axis=1) > 0, np.arange(len(returns))
     for one, other in itertools.combinations(np.flatnonzero(varies), 2):
@@ -57,12 +61,18 @@ def _require_everyone(games: Evaluation, seats: Sequence[Any]) -> None:
 class Tournament:
     """Each seed of each entrant takes each side in turn, while each seed of each other entrant takes the rest."""
 
-    def __init__(self, host: Host, entrants: Sequence[Entrant], sides: Sides) -> None:
+    def __init__(self, host: Host, entrants: Sequence[Entrant], sides: Sides, at_random: Evaluation) -> None:
         self._host, self._sides = host, sides
         self._players = {x.name: [host.lineup(x, each) for each in x.players] for x in entrants}
-        self._played: dict[tuple[tuple[str, int], ...], Evaluation] = {}
-        """The games by who took each side, as an entrant's name and its seed's place."""
-        self._games = {pair: self._meet(*pair) for pair in itertools.permutations(self._players, 2)}
+        self._played: dict[_Takers, Evaluation] = {}
+        meetings = {pair: self._meetings(*pair) for pair in itertools.permutations(self._players, 2)}
+        lineups = dict.fromkeys(takers for each in meetings.values() for own in each for takers in own)
+        self._opening = self._opening_for(lineups, at_random) if host.opening is None else host.opening
+        if self._opening:
+            host.notes.append(
+                f"The games were played {describe_opening(self._opening)}, the same for every pair."
+            )
+        self._games = {pair: [list(map(self._play, own)) for own in each] for pair, each in meetings.items()}
         self.columns = Columns(
             (own for each in self._played.values() for own in each.by_agent.values()), duration_of(entrants)
         )
@@ -103,24 +113,40 @@ class Tournament:
         won = (on_top & (on_top.sum(0) == 1)).mean(1)
         return all(each == spaces[0] for each in spaces) and won.max() < _LOPSIDED
 
-    def _meet(self, name: str, opponent: str) -> list[list[Evaluation]]:
-        """Return, for each side that the first takes, the games of each pair of seeds."""
+    def _meetings(self, name: str, opponent: str) -> list[list[_Takers]]:
+        """Return, for each side that the first takes, the takers for each pair of seeds."""
         seeds = ([(each, n) for n in range(len(self._players[each]))] for each in (name, opponent))
         pairs, places = list(itertools.product(*seeds)), range(len(self._sides))
         return [
-            [self._play(tuple(one if n == place else other for n in places)) for one, other in pairs]
-            for place in places
+            [tuple(one if n == place else other for n in places) for one, other in pairs] for place in places
         ]
 
-    def _play(self, takers: tuple[tuple[str, int], ...]) -> Evaluation:
+    def _opening_for(self, lineups: Iterable[_Takers], at_random: Evaluation) -> int:
+        """Return the random steps that keep any pairing from repeating one game.
+
+        Unless what one side gains the others lose, they would only distort a score that one game gives exactly.
+        """
+        host = self._host
+        totals = _returns([at_random], host.seats).sum(0)
+        if not np.allclose(totals, totals[0], rtol=1e-6, atol=1e-9):
+            return 0
+        opening = opening_for(host.episodes, host.interfaces, int(np.median(at_random.lengths)))
+        trials = (host.play(*self._seated(each), episodes=_TRIAL_GAMES, opening=0) for each in lineups)
+        return opening if opening and any(vars(each)["_how"] == SAME_GAME for each in trials) else 0
+
+    def _seated(self, takers: _Takers) -> tuple[str, dict[Any, Any]]:
+        """Return who plays, in words, and a player for each seat."""
+        players = {
+            seat: self._players[name][n][seat]
+            for side, (name, n) in zip(self._sides, takers, strict=True)
+            for seat in side
+        }
+        return " against ".join(sorted({name for name, _ in takers})), players
+
+    def _play(self, takers: _Takers) -> Evaluation:
         """With two sides, the same games are asked for twice: once for either entrant."""
         if takers not in self._played:
-            players = {
-                seat: self._players[name][n][seat]
-                for side, (name, n) in zip(self._sides, takers, strict=True)
-                for seat in side
-            }
-            games = self._host.scored(" against ".join(sorted({name for name, _ in takers})), players)
+            games = self._host.scored(*self._seated(takers), opening=self._opening)
             _require_everyone(games, self._host.seats)
             self._played[takers] = games
         return self._played[takers]

@@ -122,7 +122,7 @@ def watch(
     *,
     episodes: int,
     seed: int,
-    deterministic: bool,
+    deterministic: bool | None,
     max_steps: int,
 ) -> Evaluation:
     # Many environments draw with pygame, which would greet on stdout and look for a sound card.
@@ -132,4 +132,4 @@ def watch(
     filmed = dataclasses.replace(source, make=make, compiled=False)
     with contextlib.closing(Evaluator(filmed, episodes, seed, at_once=1)) as evaluator:
         # Varying a match takes trial games, which would be shown too.
-        return evaluator.run(player, deterministic, max_steps, vary=False)
+        return evaluator.run(player, deterministic, max_steps, opening=0)
