@@ -1,11 +1,14 @@
 """The shortest tours of `sounder/TSP-v1`, by Held and Karp's dynamic programme."""
 
+import functools
+
 import numba
 import numpy as np
 
 from sounder.tasks import Salesman
 
 
+@functools.cache
 def optimum(seed: int) -> float:
     """Return the length of the best tour in the episode with this seed."""
     (env := Salesman()).reset(seed=seed)

@@ -1,0 +1,163 @@
+"""Measure tree search, on one core. `long` and `speed` need `pip install bitbully open-spiel`."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import sounder
+from benchmarks import harness
+from benchmarks.planning import solver, tours
+from sounder.tasks import ConnectFour, Salesman
+
+_SHORT, _LONG, _TOUR_STEPS = 400_000, 4_000_000, 100_000
+_GAMES, _POSITIONS, _SPIEL_GAMES, _TOURS, _UNSEEN = 100, 1000, 100, 100, 1_000_000
+_TRIALS = 5
+
+
+def _train(env: Any, algo: Any, steps: int, seed: int, **settings: Any) -> tuple[sounder.Run, dict[str, Any]]:
+    started = time.process_time()
+    run = sounder.train(env, algo, steps=steps, seed=seed, workers=1, progress=False, **settings)
+    seconds, findings = round(time.process_time() - started), [finding.code for finding in run.findings]
+    return run, {"steps": run.steps, "seconds": seconds, "findings": findings}
+
+
+def short(seed: int) -> dict[str, Any]:
+    """Play a player that looks two moves ahead, from either side, with search and without."""
+    run, result = _train(ConnectFour, "alphazero", _SHORT, seed)
+    for name, wrap in {"planner": sounder.Planner, "network": lambda agent: agent}.items():
+        result[name] = []
+        for side, agent in run.agents.items():
+            players = dict.fromkeys(run.agents, solver.two_ply) | {side: wrap(agent)}
+            played = sounder.evaluate(players, ConnectFour, episodes=_GAMES, seed=_UNSEEN)
+            result[name].append(played.by_agent[side].returns.count(1) / _GAMES)
+    return result
+
+
+def long(seed: int) -> dict[str, Any]:
+    """Count the mistakes that a solver finds, and play OpenSpiel's MCTS."""
+    from benchmarks.planning import spiel
+
+    run, result = _train(ConnectFour, "alphazero", _LONG, seed)
+    planner, positions = sounder.Planner(run.agents["player_0"], 600), solver.puzzles(_POSITIONS, seed)
+    players = {"planner": planner.act, "minimax": solver.minimax}
+    result["mistakes"] = {name: solver.mistakes(player, positions) for name, player in players.items()}
+    return result | {"mcts": spiel.match(planner, _SPIEL_GAMES, 10_000, seed)}
+
+
+def speed(seed: int) -> dict[str, Any]:
+    """Time self-play with all that a worker does, beside the network alone on as many of its positions at once."""
+    from benchmarks.planning import spiel
+
+    agents, marks, seen = _train(ConnectFour, "alphazero", 20_000, seed)[0].agents, [], []
+
+    def mark(update: sounder.Update) -> None:
+        marks.append((update.steps, time.process_time()))
+        seen[:] = update.batch.observations[-1]
+
+    playing = sounder.AlphaZero(random_opening=0, warmup=10**6)
+    run, _ = _train(ConnectFour, playing, 30_000, seed, init=agents, on_update=mark)
+    moves, seconds = np.diff(marks[1:], axis=0).T
+    policy, rows = agents["player_0"]._policy, np.arange(len(seen) // 2)
+    runner, batch = policy.runner(), policy.network.blank_batch(1, len(rows))
+    batch.interface.observations.write(np.array(seen[::2]), batch.features[0], batch.pixels[0])
+    alone = []
+    for _ in range(_TRIALS):
+        started = time.process_time()
+        for _ in range(500):
+            runner.assess(batch, rows)
+        alone.append(500 * len(rows) / (time.process_time() - started))
+    simulations = vars(run.algo)["simulations"]
+    return {
+        "search": round(simulations * statistics.median(moves / seconds)),
+        "network": round(statistics.median(alone)),
+        "open_spiel": round(spiel.python_rate(agents["player_0"], simulations, 3)),
+    }
+
+
+def tour(seed: int) -> dict[str, Any]:
+    """Find the mean length of PPO's tours of 20 cities, with search and without."""
+    run, result = _train(Salesman, "ppo", _TOUR_STEPS, seed)
+    for name, player in {"policy": run.agent, "planner": sounder.Planner(run.agent, 200)}.items():
+        result[name] = round(-sounder.evaluate(player, Salesman, episodes=_TOURS, seed=_UNSEEN).mean, 4)
+    return result | {"optimum": round(statistics.fmean(map(tours.optimum, range(_UNSEEN, _UNSEEN + _TOURS))), 4)}
+
+
+CASES: dict[str, tuple[Callable[[int], dict[str, Any]], list[int]]] = {
+    "short": (short, [0, 1, 2]),
+    "long": (long, [0]),
+    "speed": (speed, [0]),
+    "tour": (tour, [0, 1, 2]),
+}
+
+
+def table() -> str:
+    results = harness.load("planning")
+    shorts, (longest,), (rates,), trips = (
+        [results[f"{name}/{seed}"] for seed in seeds] for name, (_, seeds) in CASES.items()
+    )
+
+    def cost(runs: list[dict[str, Any]]) -> str:
+        return f"{runs[0]['steps'] / 1e6:.2g}M steps, {max(run['seconds'] for run in runs):,} s"
+
+    def wins(name: str) -> str:
+        return "; ".join("{:.0%}, {:.0%}".format(*run[name]) for run in shorts)
+
+    def gaps(name: str) -> str:
+        return "; ".join(f"{run[name] / run['optimum'] - 1:.1%}" for run in trips)
+
+    mistakes, search = longest["mistakes"], rates["search"]
+    rows = [
+        [
+            f"connect four: wins in {_GAMES} games against two moves ahead, as first and as second player",
+            cost(shorts),
+            f"200 simulations: {wins('planner')}",
+            f"the network alone: {wins('network')}",
+        ],
+        [
+            f"moves that lose a won or drawn position, in {_POSITIONS:,} that are 4 to 14 moves old",
+            cost([longest]),
+            f"600 simulations: {mistakes['planner']:.1%}",
+            f"depth-5 minimax: {mistakes['minimax']:.1%}",
+        ],
+        [
+            "games against OpenSpiel's MCTS with 10,000 random rollouts a move",
+            "the same agent",
+            "600 simulations: {won} won, {drawn} drawn, {lost} lost".format(**longest["mcts"]),
+            "",
+        ],
+        [
+            "simulations a second in self-play",
+            "",
+            f"{search:,}",
+            f"{search / rates['network']:.0%} of the network alone; {search / rates['open_spiel']:.0f} times "
+            "OpenSpiel's Python MCTS on that network",
+        ],
+        [
+            f"{_TOURS} tours of 20 cities by PPO's agent, above the optimum",
+            cost(trips),
+            f"200 simulations: {gaps('planner')}",
+            f"the network alone: {gaps('policy')}",
+        ],
+    ]
+    return harness.table(["case", "training on one core", "with search, by seed", "beside"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.planning.cases", description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seed", type=int, nargs="+", help="only each case's own are saved")
+    options = parser.parse_args()
+    for name in options.cases:
+        measure, seeds = CASES[name]
+        for seed in options.seed or seeds:
+            print(name, seed, result := measure(seed), flush=True)
+            if seed in seeds:
+                harness.save("planning", f"{name}/{seed}", result)
+
+
+if __name__ == "__main__":
+    main()
