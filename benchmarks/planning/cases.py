@@ -83,7 +83,9 @@ def tour(seed: int) -> dict[str, Any]:
     run, result = _train(Salesman, "ppo", _TOUR_STEPS, seed)
     for name, player in {"policy": run.agent, "planner": sounder.Planner(run.agent, 200)}.items():
         result[name] = round(-sounder.evaluate(player, Salesman, episodes=_TOURS, seed=_UNSEEN).mean, 4)
-    return result | {"optimum": round(statistics.fmean(map(tours.optimum, range(_UNSEEN, _UNSEEN + _TOURS))), 4)}
+    return result | {
+        "optimum": round(statistics.fmean(map(tours.optimum, range(_UNSEEN, _UNSEEN + _TOURS))), 4)
+    }
 
 
 CASES: dict[str, tuple[Callable[[int], dict[str, Any]], list[int]]] = {

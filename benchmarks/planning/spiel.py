@@ -42,7 +42,10 @@ class _Network(mcts.Evaluator):
 
     def _judge(self, state: Any) -> tuple[np.ndarray, float]:
         if (key := state.history_str()) not in self._known:
-            planes, mover = np.reshape(state.observation_tensor(0), (3, 6, 7))[:, ::-1], state.current_player()
+            planes, mover = (
+                np.reshape(state.observation_tensor(0), (3, 6, 7))[:, ::-1],
+                state.current_player(),
+            )
             self._board[..., 0], self._board[..., 1] = planes[mover], planes[1 - mover]
             self._runner.assess(self._batch, self._row)
             value = self._batch.values.item(0) / self._runner.scaling.reward.item()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from toy_planning import Walk, tree
+from toy_planning import Growing, Walk, tree
 
 import sounder
 from sounder._data.symmetries import rearrange, symmetries_of
@@ -56,6 +56,22 @@ def test_a_run_resumes_with_its_buffer_and_rating(tmp_path):
     assert run.metrics[-1]["replay_held"] > first.metrics[-1]["replay_held"]
     assert "rating" in run.metrics[-1]
     assert "simulations=200" in repr(sounder.Planner(sounder.load(tmp_path)["player_1"]))
+
+
+def test_a_list_may_grow_in_training():
+    """It grows inside a search, when the buffer already holds narrower targets."""
+
+    class Longer(Growing):
+        episodes = 0
+
+        def reset(self, seed=None, options=None):
+            self.episodes += 1
+            self.more = 20 * (self.episodes > 8)
+            return super().reset()
+
+    run = train(Longer, 40, {"simulations": 4}, envs=2)
+    assert run.metrics[-1]["replay_held"] > 40
+    assert run.agent._interface.actions.logits >= 22
 
 
 def test_a_symmetry_moves_the_observation_the_mask_the_action_and_the_target(constant):

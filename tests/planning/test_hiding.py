@@ -49,6 +49,20 @@ def test_a_copy_that_keeps_the_generator_is_refused(constant):
         search(constant(Coin), Careless("generator"))
 
 
+def test_a_state_that_copies_share_is_refused(constant):
+    class Shared(Derived):
+        def step(self, action):
+            type(self).paid += 1
+            return super().step(action)[0], self.paid, not self.coins, False, {}
+
+        def reset(self, seed=None, options=None):
+            type(self).paid = 0
+            return super().reset(seed)
+
+    with pytest.raises(sounder.ConfigError, match="does not play as the original"):
+        search(constant(Coin), Shared())
+
+
 GENERATORS = {
     "its own": lambda self, seed: self.np_random,
     "default_rng": lambda self, seed: np.random.default_rng(seed),

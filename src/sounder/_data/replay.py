@@ -54,20 +54,29 @@ def replay_fields(
 
 
 def rows_from_file(
-    state: Mapping[str, Any], rows: dict[str, np.ndarray], pieces: Sequence[Piece], interface: Interface
+    state: Mapping[str, Any],
+    rows: dict[str, np.ndarray],
+    pieces: Sequence[Piece],
+    interface: Interface,
+    fields: Mapping[str, int],
 ) -> dict[str, np.ndarray]:
     """Return saved rows for this interface. Their file's `state` has the capacities that lists had then."""
     then = state.get("capacities")
-    return _moved(rows, pieces, interface.resized(then), interface) if then else rows
+    return _moved(rows, pieces, interface.resized(then), interface, fields) if then else rows
 
 
 def _moved(
-    rows: Mapping[str, np.ndarray], pieces: Sequence[Piece], before: Interface, after: Interface
+    rows: Mapping[str, np.ndarray],
+    pieces: Sequence[Piece],
+    before: Interface,
+    after: Interface,
+    fields: Mapping[str, int],
 ) -> dict[str, np.ndarray]:
-    """Return some of a buffer's rows as they are held under other capacities."""
+    """Return some of a buffer's rows under other capacities. A field that grows with those has the options."""
     name = f"piece {[piece.table for piece in pieces].index('features')}"
     moved = {name: before.observations.moved(rows[name], after.observations)}
-    for masks in rows.keys() & {"masks", _STEP_MASKS} if after.actions.picks else ():
+    grown = {FIELD + name for name, width in fields.items() if rows[FIELD + name].shape[1] != width}
+    for masks in rows.keys() & {"masks", _STEP_MASKS, *grown} if after.actions.picks else ():
         moved[masks] = before.actions.moved(rows[masks], after.actions)
     return {**rows, **moved}
 
@@ -102,12 +111,14 @@ class Replay:
         """A column's entries at some positions."""
         return self.columns[at[0]].take(at[1] % self.capacity, axis=0)
 
-    def resize(self, pieces: Sequence[Piece], before: Interface, after: Interface) -> None:
+    def resize(
+        self, pieces: Sequence[Piece], before: Interface, after: Interface, fields: Mapping[str, int]
+    ) -> None:
         """Lay the rows out for other capacities. Only those in use are touched, so the rest still takes no memory."""
         self.pieces = list(pieces)
         for first in range(0, min(max(self.written, 1), self.capacity), _ROWS_AT_ONCE):
             part = slice(first, first + _ROWS_AT_ONCE)
-            rows = _moved({name: x[part] for name, x in self.columns.items()}, pieces, before, after)
+            rows = _moved({name: x[part] for name, x in self.columns.items()}, pieces, before, after, fields)
             if not first:
                 new = {
                     name: np.zeros((self.capacity, *x.shape[1:]), x.dtype)

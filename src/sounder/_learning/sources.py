@@ -114,6 +114,7 @@ class Source(ABC):
         network, span = self._run.policy.network, self._span
         architecture, interface = network.architecture, network.architecture.interface
         pieces = frames.fitted_to(self._pieces, interface.observations, architecture.feedback)
+        self._fields = declared_fields(self._algorithm, architecture)
         shape = interface, architecture.features, network.state, self._fields, span
         size = (
             size_of(minibatch_fields(*shape, self._samples)) + 32 * self._samples * span.n_step * span.times
@@ -124,7 +125,7 @@ class Source(ABC):
             what = f"A buffer of {buffer.capacity:,} observations, now that their lists have grown,"
             require_memory(needed, what, "Resume with a lower replay_size.")
         for buffer in self.buffers:
-            buffer.resize(pieces, self._interface, interface)
+            buffer.resize(pieces, self._interface, interface, self._fields)
         self._interface, self._pieces, self._shape, self._bytes = interface, pieces, shape, size
         self._tables: Tables | None = None
 
@@ -353,7 +354,7 @@ class ReplaySource(Source):
         replay, self._needed_from, end = self.replay, list(map(int, saved["needed_from"])), int(saved["end"])
         oldest = max(self._needed_from[-1], end - replay.capacity)
         for first, file in self._log.read(oldest, end, usable_memory()):
-            replay.extend(first, rows_from_file(*file, self._pieces, self._interface))
+            replay.extend(first, rows_from_file(*file, self._pieces, self._interface, self._fields))
         replay.oldest, replay.written = max(oldest, replay.oldest) if replay.written == end else end, end
         self._log.keep_only(min(self._needed_from))
         if replay.oldest > oldest:

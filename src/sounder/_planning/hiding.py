@@ -31,7 +31,7 @@ _WORDS, _SEED = 624, 1_234_567
 """The numbers in a Mersenne Twister's table, and the seed of the first reset."""
 _EPISODES, _LONGEST, _STEPS, _COST_OF_A_COPY = 24, 200, 6000, 5
 """The most episodes, the most steps in one, and about how many steps it takes in all."""
-_CHANGED_MOVES, _AFTERMATH, _EVIDENCE_OF_NOISE = 3, 3, 6
+_COPIED_EPISODES, _CHANGED_MOVES, _AFTERMATH, _EVIDENCE_OF_NOISE = 4, 3, 3, 6
 _SLIGHT = 1e-4
 """A change in the last bits of a number may show only later. It is smaller than this share of what it changes."""
 
@@ -161,8 +161,13 @@ class _Examination:
         cancel = rewards.shape[1] == 2 and sizes.any() and (np.abs(rewards.sum(1)) <= 1e-6 * sizes).all()
         return Nature(bool(cancel), self._hidden or any(step.drawn for step in steps), self._hidden)
 
-    def _play(self, choose: Callable[[int, _Step], int], seed: int = _SEED) -> Iterator[_Step]:
-        """Yield the steps of an episode, of which the `t`th draws from the `t`th table."""
+    def _play(
+        self, choose: Callable[[int, _Step], int], seed: int = _SEED, copied_at: int = 0
+    ) -> Iterator[_Step]:
+        """Yield the steps of an episode, of which the `t`th draws from the `t`th table.
+
+        From the step `copied_at` a copy goes on, after its original has taken that step too.
+        """
         simulator = self._fork() if seed == _SEED else self._seeded(seed).forks()()
         layout = self._interface.actions
         self._spent += _COST_OF_A_COPY
@@ -176,6 +181,9 @@ class _Examination:
             if step.status != GOING or not step.legal.any():
                 return
             action = choose(t, step)
+            if t == copied_at:
+                original, simulator = simulator, simulator.forks()()
+                original.move(layout.starts[0] + action)
             if simulator.can_redraw:
                 _load(self._tables[t])
                 simulator.redraw()
@@ -197,15 +205,24 @@ class _Examination:
         view = np.nan_to_num(np.concatenate([features, pixels]))
         return _Step(action, simulator.turn, simulator.status, rewards, view, legal, _drawn(self._tables[t]))
 
-    def _again(self, changed: dict[int, int], seed: int = _SEED) -> Iterator[tuple[_Step, _Step]]:
+    def _again(
+        self, changed: dict[int, int], seed: int = _SEED, copied_at: int = 0
+    ) -> Iterator[tuple[_Step, _Step]]:
         """Yield each step of the episode beside that of a replay, in which some moves may be `changed`."""
-        replay = self._play(lambda t, last: changed.get(t, self._episode[t].action), seed)
+        replay = self._play(lambda t, last: changed.get(t, self._episode[t].action), seed, copied_at)
         return zip(self._episode, replay, strict=False)
 
     def _require_repeatable(self, number: int) -> None:
-        """Raise unless the tables alone decide the episode, and no seed has a say in it."""
+        """Raise unless the tables alone decide the episode, and no seed has a say in it, and copies are true."""
         if not all(one.is_like(other) for one, other in self._again({}, _SEED + 1 + number)):
             raise _Unrepeatable
+        if number < _COPIED_EPISODES:
+            pairs = self._again({}, copied_at=self._rng.integers(1, max(2, len(self._episode))))
+            if not all(one.is_like(other) for one, other in pairs):
+                raise ConfigError(
+                    f"A copy of {self._original.name} does not play as the original does, so it cannot be searched. "
+                    "Keep all of its state in attributes that copy.deepcopy copies, not in the class or in globals."
+                )
 
     def _try_changes(self, limit: int) -> None:
         episode, rng = self._episode, self._rng

@@ -89,9 +89,9 @@ class PolicySet:
             policy = state.policy
             if (grown := policy.resized(policy.architecture.interface.grown(outgrown).capacities)) is policy:
                 continue
-            if declared_fields(job.algorithm, grown.architecture) != declared_fields(
-                job.algorithm, policy.architecture
-            ):
+            old, new = (declared_fields(job.algorithm, each.architecture) for each in (policy, grown))
+            options = grown.architecture.interface.actions.logits if job.algorithm.search() else None
+            if any(width not in (old[name], options) for name, width in new.items()):
                 raise ConfigError(
                     f"A field of {type(job.algorithm).__name__} is as wide as spaces.features or spaces.options, "
                     "which change with the room that lists need. Give it a fixed width."

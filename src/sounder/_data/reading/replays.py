@@ -55,7 +55,7 @@ def _restored(folder: Path, interface: Interface, pieces: list[Piece], first: in
     replay = Replay(interface, 0, pieces, max(1, end - first))
     with contextlib.closing(ReplayLog(folder)) as log:
         for start, file in log.read(first, end, usable_memory()):
-            rows = rows_from_file(*file, pieces, interface)
+            rows = rows_from_file(*file, pieces, interface, {})
             replay.extend(start, rows | {"states": rows["states"][:, :0]})
     replay.oldest = max(replay.oldest, first)
     return replay
