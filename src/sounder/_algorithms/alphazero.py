@@ -36,13 +36,14 @@ class AlphaZero(OffPolicy):
                 "AlphaZero's values follow the search, so n_step, tau and center_rewards cannot apply."
             )
         return super().defaults(task) | {
-            "envs": 128 if task.compiled else 16,
-            "rollout": 8,
+            "envs": (128 if task.game else 32) if task.compiled else 8,
+            "rollout": 8 if task.game else 32,
             "gamma": 0.99 if task.game else 0.997,
             "limit_horizon": False,
             "random_opening": 0.5 if task.game else 0.0,
-            "gae_lambda": 0.7,
-            "value_weight": 0.25,
+            "gae_lambda": 0.8 if task.game else 0.95,
+            "value_weight": 0.1,
+            "normalize_rewards": True,
             "optimizer": "muon",
             "lr": Linear(8e-3),
             "weight_decay": 0.03,
