@@ -33,6 +33,7 @@ from benchmarks.lists import learning as lists
 from benchmarks.lists import rates as lists_rates
 from benchmarks.loops import cases as loop_cases
 from benchmarks.own import cases as own_cases
+from benchmarks.planning import cases as planning
 from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
@@ -77,6 +78,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
     "examples": examples.table,
     "exports": exports.table,
+    "planning": planning.table,
     "search": search.table,
     "healthy": healthy.table,
     "chaos": chaos.table,

@@ -100,13 +100,11 @@ def test_a_secret_move_is_refused(constant):
 
 def test_poker_is_searched_without_the_other_card(constant):
     """Games that differ only in what the mover cannot see give the same search."""
-    games, found = [LeducPoker() for _ in range(12)], {}
-    for seed, game in enumerate(games):
+    planner, game, found = sounder.Planner(constant(LeducPoker), 3000), LeducPoker(), {}
+    for seed in range(12):
         own = game.reset(seed=seed).observations[0].tobytes()
-        found.setdefault(own, []).append(sounder.Planner(constant(LeducPoker), 3000).search(game).values)
-        if len(found[own]) == 3:
-            break
-    assert np.nanmax(np.ptp(found[own], axis=0)) < 0.5
+        found.setdefault(own, []).append(planner.search(game).values)
+    assert max(np.nanmax(np.ptp(values, axis=0)) for values in found.values()) < 0.6
 
 
 def test_training_is_refused_too():

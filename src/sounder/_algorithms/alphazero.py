@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ class AlphaZero(OffPolicy):
     gae_lambda: float = setting(
         number(0, 1), "weight of later outcomes in a value's target, against the search's"
     )
+    window: float = setting(number(1, 1e9), "of n moves so far, the buffer keeps this many times n ** 0.6")
     weight_decay: float = setting(number(0, 1e6), "each step takes lr times this share off the weights")
     value_weight: float = setting(number(0, 1e6), "weight of the value loss")
 
@@ -36,9 +38,9 @@ class AlphaZero(OffPolicy):
                 "AlphaZero's values follow the search, so n_step, tau and center_rewards cannot apply."
             )
         return super().defaults(task) | {
-            "envs": (128 if task.game else 32) if task.compiled else 8,
+            "envs": 128 if task.game and task.compiled else 16,
             "rollout": 8 if task.game else 32,
-            "gamma": 0.99 if task.game else 0.997,
+            "gamma": 0.99,
             "limit_horizon": False,
             "random_opening": 0.5 if task.game else 0.0,
             "gae_lambda": 0.8 if task.game else 0.95,
@@ -51,6 +53,7 @@ class AlphaZero(OffPolicy):
             "minibatch": 256,
             "updates_per_step": 8 / 256,
             "replay_size": 500_000,
+            "window": 30.0 if task.game else 10.0,
             "warmup": 0,
             "random_warmup": False,
             "n_step": 1,
@@ -71,7 +74,7 @@ class AlphaZero(OffPolicy):
 
     def replay_window(self, stored: int) -> int:
         """Return a window that grows ever more slowly, as KataGo's does, since old searches were worse."""
-        return int(30 * stored**0.6)
+        return math.ceil(self.window * stored**0.6)
 
     def update(self, learner: Learner, batch: Batch) -> None:
         weights = np.exp(batch.outputs[:-1] - batch.outputs[:-1].max(-1, keepdims=True))

@@ -31,7 +31,7 @@ from sounder.errors import EnvError, SounderError
 
 _MOST_BYTES, _MOST_NODES = 2**28, 2**22
 """What one tree may take. When it is full, its simulations go on without adding to it."""
-TRUSTS = {True: 0.3, False: 1.5}
+_TRUSTS = {True: 0.3, False: 1.5}
 """The weight of values against priors, by whether the search is noisy. One that is has to go on exploring."""
 _FIRST_RACE, _GROWTH = 8, 16
 """Against the clock, a short race shows how long a simulation takes. Each next one is at most so many times longer."""
@@ -132,7 +132,7 @@ class Searcher:
         If it is `noisy`, the action is a draw from the improved policy, by Gumbel's trick.
         """
         started, forest = time.perf_counter(), self._forest
-        forest.units[[trees.PER_VALUE, trees.TRUST]] = 1 / self._runner.scaling.reward[0], TRUSTS[noisy]
+        forest.units[[trees.PER_VALUE, trees.TRUST]] = 1 / self._runner.scaling.reward[0], _TRUSTS[noisy]
         forest.trees[which] = 0
         forest.trees[which, REQUEST] = trees.EVALUATE
         forest.trees[which, TURN] = forest.trees[which, ASKED] = turns

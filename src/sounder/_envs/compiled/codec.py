@@ -23,8 +23,9 @@ from sounder._specs.structure import Malformed
 
 SOURCES = [*calls.SOURCES, Path(__file__)]
 
-IN_FEATURES, IN_PIXELS, BY_ELEMENT = range(3)
-"""Where `observe` writes: straight into one of the rollout's rows, or into `out`, from which `elements` are taken."""
+IN_FEATURES, IN_PIXELS, BY_ELEMENT, AS_INT8 = range(4)
+"""Where `observe` writes: straight into one of the rollout's rows, or into `out`, from which `elements` are taken.
+Those of a board of `int8` or `bool` are the first features, in their order."""
 UNSIGNED, SIGNED, FLOATING = range(3)
 _KINDS = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOATING}
 _COLUMNS = 11
@@ -159,6 +160,10 @@ def show(
     turn = enter(entry, calls, state, player, address(codec.action), rewards, out, mask)
     if codec.target == BY_ELEMENT:
         take_elements(codec, out, features, pixels, row)
+    elif codec.target == AS_INT8:
+        board, own = bytes_at(out, len(codec.elements)), features[row]
+        for column in range(len(board)):
+            own[column] = np.int8(board[column])
     for option in range(
         codec.masked, masks.shape[1]
     ):  # The agent may have more room for a list than the class.
@@ -192,8 +197,10 @@ def codec_of(form: Form, interface: Interface) -> Codec:
     if len(leaves) == 1 and not (form.out.names or leaves[0].one_hot or leaves[0].order):
         if leaves[0].in_pixels and form.out.base == np.uint8:
             target = IN_PIXELS
-        elif not leaves[0].in_pixels and form.out.base == np.float32 and leaves[0].offset is None:
-            target = IN_FEATURES
+        elif not leaves[0].in_pixels and leaves[0].offset is None:
+            target = {"float32": IN_FEATURES, "int8": AS_INT8, "bool": AS_INT8}.get(
+                form.out.base.name, target
+            )
     return Codec(
         target=target,
         out=np.zeros(form.out.itemsize // 8 + 1, np.int64),
