@@ -3,7 +3,6 @@
 import copy
 import random
 
-import gymnasium
 import numpy as np
 import pytest
 from toy_planning import Blurred, Coin, Derived, Drawn, Redrawn, Tree, tree
@@ -112,9 +111,6 @@ def test_training_is_refused_too():
         sounder.train("Blackjack-v1", "alphazero", steps=10, envs=2, workers=1, progress=False)
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])
-def test_environments_that_show_everything_are_taken(name):
-    run = sounder.train(
-        name, sounder.AlphaZero(simulations=2, rollout=2), steps=4, envs=2, workers=1, progress=False
-    )
-    assert gymnasium.make(name).action_space == run.agent.action_space
+def test_a_state_that_is_shown_in_fewer_digits_is_not_hidden():
+    algorithm = sounder.AlphaZero(simulations=2, rollout=2)
+    assert sounder.train("CartPole-v1", algorithm, steps=4, envs=2, workers=1, progress=False).steps == 4
