@@ -217,7 +217,7 @@ class _Examination:
         if not all(one.is_like(other) for one, other in self._again({}, _SEED + 1 + number)):
             raise _Unrepeatable
         if number < _COPIED_EPISODES:
-            pairs = self._again({}, copied_at=self._rng.integers(1, max(2, len(self._episode))))
+            pairs = self._again({}, copied_at=int(self._rng.integers(1, max(2, len(self._episode)))))
             if not all(one.is_like(other) for one, other in pairs):
                 raise ConfigError(
                     f"A copy of {self._original.name} does not play as the original does, so it cannot be searched. "
