@@ -13,7 +13,7 @@ from benchmarks import harness
 from benchmarks.planning import solver, tours
 from sounder.tasks import ConnectFour, Salesman
 
-_SHORT, _LONG, _TOUR_STEPS = 400_000, 3_500_000, 100_000
+_SHORT, _LONG, _TOUR_STEPS = 300_000, 3_500_000, 100_000
 _GAMES, _POSITIONS, _SPIEL_GAMES, _TOURS, _UNSEEN = 100, 1000, 100, 100, 1_000_000
 _TRIALS = 5
 
