@@ -29,7 +29,9 @@ def test_importing_sounder_and_its_help_need_nothing_heavy(tmp_path):
 
 
 def test_settings_and_the_help_of_train_need_no_kernels(tmp_path):
-    code = "import sounder._cli; sounder.PPO(lr=1); sounder.Model(); sounder._cli.main(['train', '--help'])"
+    code = (
+        "import sounder._cli; sounder.PPO(lr=1); sounder.Model(); sounder._cli.main(['train', 'ppo', '-h'])"
+    )
     assert "--gae-lambda" in run_without(["torch", "numba"], code, tmp_path)
 
 

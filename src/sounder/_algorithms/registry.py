@@ -43,9 +43,13 @@ NAMED: dict[str, type[Algorithm]] = {"auto": Auto, **ALGORITHMS, **OFFLINE}
 """All that `train` takes by name."""
 
 
+def key_of(name: str) -> str:
+    """Return a name as `NAMED` would spell it."""
+    return str(name).strip().lower().replace("_", "-")
+
+
 def find(name: str) -> type[Algorithm]:
-    key = str(name).strip().lower().replace("_", "-")
-    if key not in NAMED:
+    if (key := key_of(name)) not in NAMED:
         raise _unknown("algorithm", name, NAMED)
     return NAMED[key]
 

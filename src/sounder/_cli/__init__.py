@@ -1,4 +1,7 @@
-"""The `sounder` command. Each command is a module with `configure(parser)` and `run(arguments)`."""
+"""The `sounder` command. Each command is a module with `configure(parser)` and `run(arguments)`.
+
+One that trains also has its `USUAL_FLAGS`, which are all that its `--help` shows.
+"""
 
 import argparse
 import atexit
@@ -31,7 +34,8 @@ _COMMANDS = {
     "tune": "search for good settings",
     "search": "optimise a function of discrete choices",
 }
-_UNATTENDED = ("train", "imitate", "resume", "tune", "search")
+_TRAINING = ("train", "imitate", "resume", "tune")
+_UNATTENDED = (*_TRAINING, "search")
 """Their work is long and is kept in a folder, so it outlasts their output and a scheduler's warning."""
 
 
@@ -41,7 +45,11 @@ def _run(words: list[str]) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     parsers = {
         name: commands.add_parser(
-            name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            allow_abbrev=False,
+            add_help=name not in _TRAINING,
         )
         for name, summary in _COMMANDS.items()
     }
@@ -52,10 +60,16 @@ def _run(words: list[str]) -> int:
     with without_collection():
         command, own = importlib.import_module(f"sounder._cli.{words[0]}"), parsers[words[0]]
     command.configure(own)
+    where = f"`{own.prog} --help` lists the flags."
+    if words[0] in _TRAINING:
+        from sounder._cli import short_help
+
+        short_help.add(own, command.USUAL_FLAGS, words[1:])
+        where = f"`{own.prog} --help` lists the usual flags, and --help-all the rest."
     arguments, extra = own.parse_known_intermixed_args(words[1:])
     if extra:
         flag = extra[0].partition("=")[0]
-        require_known("flag", [flag], own._option_string_actions, f"`{own.prog} --help` lists the flags.")
+        require_known("flag", [flag], own._option_string_actions, where)
         own.error(f"unrecognised arguments: {' '.join(extra)}")
     return int(command.run(arguments) or 0)
 

@@ -4,9 +4,11 @@ import argparse
 
 import sounder
 from sounder._algorithms.imitation import Imitation
-from sounder._cli import flags, outcome, training_flags
+from sounder._cli import flags, outcome, short_help, training_flags
 from sounder._config.options import Options
 from sounder._models.model import Model
+
+USUAL_FLAGS = (*short_help.NEW_RUN_FLAGS, "--lr", "--minibatch", "--updates-per-step")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

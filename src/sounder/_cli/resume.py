@@ -5,10 +5,12 @@ from typing import Any
 
 import sounder
 from sounder._algorithms.registry import NAMED
-from sounder._cli import flags, log_flags, outcome, saved_agent
+from sounder._cli import flags, log_flags, outcome, saved_agent, short_help
 from sounder._config import user_code
 from sounder._config.options import Options
 from sounder._runs.folder import RunFolder
+
+USUAL_FLAGS = (*short_help.RUN_FLAGS, "--env", "--env-kwargs", "--model", "--lr")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,10 @@ import argparse
 import json
 
 import sounder
-from sounder._cli import outcome, several_runs, training_flags
+from sounder._cli import outcome, several_runs, short_help, training_flags
 from sounder.errors import ConfigError
+
+USUAL_FLAGS = (*short_help.NEW_RUN_FLAGS, "--seeds", "--config", "--init")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,21 @@ from sounder._tools.tune import space as spaces
 from sounder._tools.tune.driver import FRESH_SEEDS, TRIAL_STEPS, TRIALS, tune
 from sounder.errors import ConfigError
 
+USUAL_FLAGS = (
+    "--trials",
+    "--vary",
+    "--fix",
+    "--only",
+    "--seeds",
+    "--jobs",
+    "--resume",
+    "--out",
+    "--steps",
+    "--seconds",
+    "--env-kwargs",
+    "--config",
+)
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = (
