@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from sounder._tools.estimate.driver import estimate as estimate
     from sounder._tools.record import record as record
     from sounder._tools.report.page import report as report
+    from sounder._tools.sb3.driver import from_sb3 as from_sb3
     from sounder._tools.seeds import train_seeds as train_seeds
     from sounder._tools.tune.driver import tune as tune
     from sounder._training.callbacks.hooks import Update as Update
@@ -132,6 +133,7 @@ _HOMES = {
     "env_context": "_envs.source",
     "estimate": "_tools.estimate.driver",
     "evaluate": "_api",
+    "from_sb3": "_tools.sb3.driver",
     "imitate": "_api",
     "load": "_api",
     "record": "_tools.record",

@@ -36,6 +36,9 @@ class Policy:
     `compiled` is false if its run refused the compiled engine. That is not saved. `value_offset` is what
     the critic leaves out of every value, in the environment's units. `multipliers` is what a later run needs of
     the search for the weight of each limit. `offline` says that its latest run had only a log.
+
+    `imported` says that it came from another library, and has had no run since. If its critic came too, `settings`
+    are those of the algorithm under which that means what it does, and later runs hand them on.
     """
 
     network: Network
@@ -52,6 +55,8 @@ class Policy:
     """The discount that its critic last learnt with, unless it was saved without that."""
     mixed: bool = False
     """Whether it draws its actions unless told otherwise, since in its game a foreseeable player is exploited."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    imported: bool = False
 
     @classmethod
     def fresh(cls, network: Network, weights: np.ndarray, normalise: bool) -> "Policy":
@@ -134,6 +139,8 @@ class Policy:
             "offline": self.offline,
             "gamma": self.gamma,
             "mixed": self.mixed,
+            "settings": self.settings,
+            "imported": self.imported,
             "shared": {name: snapshot.version for name, snapshot in self.shared.items()},
             "atari": self.atari,
             "code_seed": architecture.own.seed if architecture.own else 0,
@@ -190,6 +197,7 @@ class Policy:
             policy.multipliers = {name: float(x) for name, x in description.get("multipliers", {}).items()}
             policy.gamma = None if description.get("gamma") is None else float(description["gamma"])
             policy.offline, policy.mixed = bool(description.get("offline")), bool(description.get("mixed"))
+            policy.settings, policy.imported = saved_settings(saved), is_imported(saved)
             policy.shared, policy.atari = saved_values(saved), dict(description["atari"])
         except DAMAGE as error:
             raise CheckpointError(f"The saved agent's statistics are damaged: {error!r}.") from error
@@ -255,6 +263,17 @@ def _from_graph(saved: Saved, architecture: Architecture, given: Mapping[str, Sh
 
 def saved_offset(saved: Saved) -> float:
     return float(saved.state["agent"].get("value_offset", 0.0))
+
+
+def saved_settings(saved: Saved) -> dict[str, Any]:
+    try:
+        return {name: x for name, x in saved.state["agent"].get("settings", {}).items() if x is not None}
+    except DAMAGE as error:
+        raise CheckpointError(f"The saved agent's description is damaged: {error!r}.") from error
+
+
+def is_imported(saved: Saved) -> bool:
+    return bool(saved.state.get("agent", {}).get("imported"))
 
 
 def saved_values(saved: Saved) -> dict[str, Snapshot]:

@@ -36,13 +36,14 @@ class DQN(TrustRegion):
     kl_temperature = VALUE_OF_A_NAT
 
     double: bool = setting(flag, "the present weights choose the action that the target network values", True)
-    dueling: bool = setting(flag, "an action's value is that of the state plus an advantage", True)
+    dueling: bool = setting(flag, "an action's value is that of the state plus an advantage (default: True)")
     first_epsilon: float = setting(number(0, 1), "the share of random actions at first (with init, 0.1)")
     final_epsilon: float = setting(number(0, 1), "the share of random actions in the end", 0.02)
     exploration_steps: int = inherit(NStepQ, "exploration_steps")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         usual = super().defaults(task) | {
+            "dueling": True,
             "rollout": 16,
             "updates_per_step": 0.25,
             "optimizer": "muon",
@@ -54,7 +55,7 @@ class DQN(TrustRegion):
         return usual | _IN_A_TRUST_REGION if self.trust_region else usual
 
     def heads(self, spaces: Spaces) -> Heads:
-        return Heads(ActionValues(self.dueling), width=128, activation="relu", layer_norm=True)
+        return Heads(ActionValues(self.dueling is not False), width=128, activation="relu", layer_norm=True)
 
     def exploration(self, worker: int, progress: Progress) -> float:
         return falling_epsilon(self.first_epsilon, self.final_epsilon, self.exploration_steps, progress)

@@ -37,17 +37,18 @@ class TwinCritics(TrustRegion):
     longest_first_horizon = 50  # Each step of a horizon is one more target that is built on the last.
 
     normalize_critics: bool = setting(
-        flag, "give the critics layer norm, and weigh the action as much as the observation", True
+        flag, "give the critics layer norm, and weigh the action as much as the observation (default: True)"
     )
     pessimism: float = setting(number(0, 1), "0 trusts the mean of the critics, and 1 the lesser")
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(
         integer(0),
-        "gradient steps before the policy learns too (2,000 if init brings a policy without such critics)",
+        "gradient steps before the policy learns too (2,000 if init's critics are new or imported)",
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {
+            "normalize_critics": True,
             "optimizer": "muon",
             "lr": Linear(1e-3, 1e-4),
             "pessimism": 1.0,
@@ -60,7 +61,7 @@ class TwinCritics(TrustRegion):
 
     def critics(self, spaces: Spaces) -> ActionCritics:
         """Return the critics. Beside many features, an action that counts as much as one of them goes unnoticed."""
-        if not self.normalize_critics:
+        if self.normalize_critics is False:
             return ActionCritics(2)
         action_gain = math.sqrt(max(1, spaces.features / max(1, spaces.continuous)))
         small_values = self.gamma is None and False not in (self.normalize_rewards, self.center_rewards)

@@ -17,6 +17,7 @@ LIMIT = 10.0
 """Normalised inputs are clipped to this many deviations."""
 _IMAGE_DEVIATIONS = 2  # Most pixels seldom change, so those that do are far out.
 _STEP_COUNT_SCALE = 0.01
+_SHARE_OF_THE_MEAN = 0.1
 _LEAST_SPREAD = 1e-37  # Its inverse still fits in float32.
 _ROUNDING = 1e-12
 """Items have not varied if their variance is this small a share of their mean square."""
@@ -81,7 +82,12 @@ class Moments:
     @property
     def reward_spread(self) -> float:
         """The discounted sum's deviation. A tenth of its mean is added, for constant rewards."""
-        return math.sqrt(self.squares[-1] / max(self.count, 1) + (0.1 * self.mean[-1]) ** 2)
+        return math.sqrt(self.squares[-1] / max(self.count, 1) + (_SHARE_OF_THE_MEAN * self.mean[-1]) ** 2)
+
+    def set_reward_spread(self, spread: float, mean: float) -> None:
+        """Make it so, for discounted sums whose mean is as near to this one as that spread allows."""
+        self.mean[-1] = np.clip(mean, -spread / _SHARE_OF_THE_MEAN, spread / _SHARE_OF_THE_MEAN)
+        self.squares[-1] = self.count * max(spread**2 - (_SHARE_OF_THE_MEAN * self.mean[-1]) ** 2, 0)
 
     def forget_outliers(self) -> None:
         """Keep one huge reward from dwarfing all others for the rest of the run.

@@ -223,7 +223,7 @@ class EnvList(EnvInstances):
         if self._masked:
             rollout.masks[row, n] = self._legal(rollout, row, n, observation, info)
             self._narrow_first_part(n, 0, rollout, row, n)
-        elif MASK_KEY in info and self._actions.logits:
+        elif MASK_KEY in info and self._actions.logits and not rollout.interface.ignores_masks:
             self._cannot_obey(self._actions.flat_mask(info[MASK_KEY]))
 
     def _write_observation(

@@ -244,7 +244,7 @@ class Games(EnvInstances):
         if interface.masks:
             legal = masks.allowed_by_all(layout, offered, features)
             rollout.masks[1, column] = layout.present(features) if final and not legal.any() else legal
-        elif offered:
+        elif offered and not interface.ignores_masks:
             self._cannot_obey(masks.allowed_by_all(layout, offered, features))
 
     def _state(self, n: int, key: str) -> dict[str, Any]:

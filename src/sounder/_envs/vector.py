@@ -314,7 +314,11 @@ class EnvVector(Envs):
                 stuck = ended & ~rollout.masks[row].any(1)
                 rollout.masks[row, stuck] = layout.present(rollout.features[row, stuck])
             self._narrow_first_parts(rollout, row, ended)
-        elif (type(info) is not dict or MASK_KEY in info) and layout.logits:
+        elif (
+            (type(info) is not dict or MASK_KEY in info)
+            and layout.logits
+            and not rollout.interface.ignores_masks
+        ):
             for legal in self._given(rollout, row, None, info, ended):
                 self._cannot_obey(legal[~ended])
 

@@ -26,6 +26,8 @@ MOST_COMBINATIONS = 1024
 """The largest number of combinations of discrete actions that each get a value of their own."""
 ITEMS = "items/"
 """Among the results of the user's encoder, the prefix of its features of a list's items."""
+IMPORTED = "sounder.from_sb3"
+"""What an imported network is said to be made by. Nobody has its code."""
 _STOCK_HEADS = Heads()
 
 
@@ -37,6 +39,12 @@ class AbsentCode:
     role: str
 
     def __call__(self, *spaces: Any) -> NoReturn:
+        if self.name == IMPORTED:
+            raise ConfigError(
+                "This agent's layers came from Stable-Baselines3, and are kept only as a graph. So it has no module, "
+                "and cannot be given other spaces, heads or limits, or be shared in a game. Plain init= trains it on "
+                "as it is, and sounder.imitate(env, agent) teaches a new agent that has none of these restrictions."
+            )
         again = "model=..." if self.role == "network" else "model=sounder.Model(encoder=...)"
         raise ConfigError(
             f"This agent {'is' if self.role == 'network' else 'has'} your own {self.role}, made by {self.name!r}. "

@@ -12,7 +12,7 @@ from typing import Any
 
 from sounder._config.measure import Measure
 from sounder._health.findings import Finding
-from sounder._runs import checkpoints, config, files, seal
+from sounder._runs import checkpoints, config, files, sb3_archive, seal
 from sounder._runs.checkpoints import Saved
 from sounder.errors import CheckpointError, ConfigError
 
@@ -35,6 +35,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         if not self.config_file.exists():
+            sb3_archive.refuse(self.path)
             raise CheckpointError(f"{self.path} is not a run folder: it has no config.toml.{self._hint()}")
         return config.read(self.config_file)
 

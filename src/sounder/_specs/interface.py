@@ -34,12 +34,16 @@ class Interface:
     masks: MaskSource | None = None
     masks_optional: bool = False
     """Only some steps have a mask. At the others every action is legal."""
+    ignores_masks: bool = field(default=False, kw_only=True)
+    """The agent has no `masks`, and acts without them even where its environment has some."""
     next_masks: bool = field(default=False, kw_only=True)
     """The environment's `next_action_mask` narrows each part's mask, by the parts before it."""
     images: bool = True
     """Arrays that are shaped like images are images."""
     stacks: bool = False
     """So are stacks of frames, which have four axes."""
+    either_layout: bool = field(default=False, kw_only=True)
+    """An image of bytes may come with its channels first or last, whichever its space has."""
     offsets: dict[str, list[float]] = field(default_factory=dict)
     """They are as `ObservationLayout.offsets_for` gives them."""
     action_scales: list[list[float]] | None = None
@@ -98,7 +102,9 @@ class Interface:
         image_axes = 3 + self.stacks if self.images else 0
         space = structure.build(self.observation_space)
         state = structure.build(self.state) if self.state else None
-        return ObservationLayout(space, image_axes, self.offsets, state, len(self.agents), self.capacities)
+        return ObservationLayout(
+            space, image_axes, self.offsets, state, len(self.agents), self.capacities, self.either_layout
+        )
 
     @cached_property
     def actions(self) -> ActionLayout:
@@ -182,7 +188,8 @@ class Interface:
             return f"it acts in {self.actions.space}, but the environment takes {other.actions.space}"
         if self.next_masks > other.next_masks or (other.next_masks and not self.masks):
             return f"it was trained {'with' if self.next_masks else 'without'} {NEXT_MASK}, unlike this environment"
-        if bool(self.masks) != bool(other.masks) and not (self.masks_optional or other.masks_optional):
+        needs_no_match = self.ignores_masks or self.masks_optional or other.masks_optional
+        if bool(self.masks) != bool(other.masks) and not needs_no_match:
             return (
                 f"it was trained {'with' if self.masks else 'without'} action masks, unlike this environment"
             )
@@ -203,7 +210,7 @@ def _observed(layout: ObservationLayout) -> dict[tuple[str, ...], Any]:
 def _encodings(leaves: Sequence[Leaf]) -> dict[tuple[str, ...], Any]:
     return {
         tuple(map(str, leaf.path)): (
-            leaf.space.shape,
+            leaf.image if leaf.other_shape else leaf.space.shape,
             leaf.in_pixels,
             leaf.text,
             leaf.one_hot and np.array(leaf.options).tolist(),

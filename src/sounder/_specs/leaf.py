@@ -56,6 +56,7 @@ class Leaf:
     root: str = "observation"
     """What `path` starts from, as messages name it."""
     in_list: bool = False
+    either_layout: bool = False
 
     @classmethod
     def of(cls, path: Path, space: Any, start: int, image_axes: int, offset: list[float] | None) -> "Leaf":
@@ -92,6 +93,14 @@ class Leaf:
     @cached_property
     def channels_last(self) -> bool:
         return self.image is not None and _channels_last(self.space.shape)
+
+    @cached_property
+    def other_shape(self) -> tuple[int, ...] | None:
+        """The shape with the channels at the other end, if an image may also come in that."""
+        shape = self.space.shape
+        if not self.either_layout or len(shape) != 3 or len(set(shape)) == 1:
+            return None
+        return self.image if self.channels_last else (*shape[1:], shape[0])
 
     @cached_property
     def in_pixels(self) -> bool:
@@ -156,6 +165,8 @@ class Leaf:
         value = _hashed(given) if self.text else as_array(given)
         if value is None:
             raise Malformed(f"{self.name} is {given!r:.80}, not {'text' if self.text else 'numbers'}")
+        if self.other_shape and value.shape == lead + self.other_shape:
+            value = np.moveaxis(value, -3, -1) if self.channels_last else np.moveaxis(value, -1, -3)
         scalar = math.prod(self.space.shape) == 1 and value.size == math.prod(lead)
         if value.shape != lead + self.space.shape and not scalar:
             wanted = f"a row of shape {self._shape} for each item" if self.in_list else lead + self._shape

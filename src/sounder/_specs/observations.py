@@ -35,11 +35,12 @@ class ObservationLayout:
         state: spaces.Space | None = None,
         agents: int = 0,
         capacities: Sequence[int] = (),
+        either_layout: bool = False,
     ) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
         self.features = self.pixels = 0
-        self._image_axes, self._offsets = image_axes, offsets or {}
+        self._image_axes, self._offsets, self._either_layout = image_axes, offsets or {}, either_layout
         parts = list(structure.leaves(space))
         central = list(structure.leaves(state, (_STATE,))) if state else []
         if any(structure.is_collection(part) for _, part in central):
@@ -68,7 +69,7 @@ class ObservationLayout:
     def _add(self, path: structure.Path, space: Any) -> Leaf:
         leaf = Leaf.of(path, space, self.features, self._image_axes, self._offsets.get(str(len(self.leaves))))
         if leaf.in_pixels:
-            leaf = replace(leaf, start=self.pixels)
+            leaf = replace(leaf, start=self.pixels, either_layout=self._either_layout)
             self.pixels = leaf.columns.stop
         else:
             self.features = leaf.columns.stop

@@ -81,7 +81,8 @@ class Diagnostics:
         discounted = math.sqrt(moments.squares[-1] / count + moments.mean[-1] ** 2)
         scales = {"reward_scale": discounted * float(policy.scaling.reward[0])}
         if features and not policy.scaling.normalise:
-            squares = moments.squares[:features] / count + moments.mean[:features] ** 2
+            mean, scale = policy.scaling.mean[:features], policy.scaling.scale[:features]
+            squares = (moments.squares[:features] / count + (moments.mean[:features] - mean) ** 2) * scale**2
             for each in layout.lists:  # A network does not read these as numbers.
                 squares[each.count] = 0
                 if each.nodes is not None:

@@ -1,12 +1,14 @@
 """Starting from a saved agent: whole, or as much of it as fits. What needs the kernels is imported late."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sounder import _shared_values
 from sounder._config import schema
 from sounder._learning.base import Algorithm
+from sounder._learning.declarations import Spaces
 from sounder._models.architecture import Architecture, architecture_for, is_bounded
 from sounder._models.heads import Heads
 from sounder._models.model import Model
@@ -27,6 +29,8 @@ CARE_NEAR_AN_END = 0.2
 """The share of that trust region for a task whose log has terminations. One wrong step can cost a whole episode."""
 _CRITIC_WARMUP = 2000
 """Gradient steps for new critics to learn a trained policy's values, before their gradient may change it."""
+_TRUST_AFTER_AN_IMPORT = 0.02
+"""Imported critics have no layer norm and have lost their replay buffer, so they soon forget what the policy avoids."""
 
 
 def whole_policy(
@@ -71,6 +75,12 @@ def _inherit(
     if resumed and bool(old.interface.duration) != bool(interface.duration):
         raise ConfigError(
             f"This run has duration={old.interface.duration!r}. To change that, train with init=."
+        )
+    if old.interface.prenormalised is False and interface.prenormalised:
+        warnings.warn(
+            f"The saved agent learnt from plain observations, and those of {config.source.name} come through a frozen "
+            "normaliser. Take it out: the agent normalises by itself.",
+            stacklevel=1,
         )
     limited = dataclasses.replace(old.interface, limits=interface.limits, costs=interface.costs)
     old = dataclasses.replace(old, interface=limited.timed_by(interface.duration))
@@ -149,7 +159,7 @@ def implied_settings(config: Config, checkpoint: SavedPolicies | None) -> dict[s
 
 def _settings_after(init: SavedPolicies, config: Config) -> dict[str, Any]:
     """Return the saved agent's normalisation, and defaults under which a run begins with its actions."""
-    from sounder._agent.policy import saved_offset
+    from sounder._agent.policy import is_imported, saved_offset
 
     old, normalise = _architecture(saved := init.first)
     _require_normalisation(config.algorithm, normalise)
@@ -166,7 +176,20 @@ def _settings_after(init: SavedPolicies, config: Config) -> dict[str, Any]:
     gets_new_critics = not old.heads.critics and "critic_warmup" in vars(config.algorithm)
     if init.is_offline or config.data is not None or gets_new_critics:
         wanted["trust_region"] = _TRUST_REGION
-    return wanted
+    if old.heads.critics and is_imported(saved):
+        wanted |= {"critic_warmup": _CRITIC_WARMUP, "trust_region": _TRUST_AFTER_AN_IMPORT}
+    return wanted | settings_of_critic(saved, config.algorithm)
+
+
+def settings_of_critic(saved: Saved, algorithm: Algorithm) -> dict[str, Any]:
+    """Return the settings that an imported critic was learnt under, if this algorithm keeps such a critic."""
+    from sounder._agent.policy import saved_settings
+
+    if not (settings := saved_settings(saved)):
+        return {}
+    old = architecture_of(saved)
+    keeps = type(algorithm.heads(Spaces.of(old.interface)).critic) is type(old.heads.critic)
+    return {name: x for name, x in settings.items() if keeps and name in vars(algorithm)}
 
 
 def model_after(saved: Saved, model: Model | Callable[..., Any] | None) -> Model | Callable[..., Any] | None:

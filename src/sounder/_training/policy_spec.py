@@ -40,6 +40,7 @@ class PolicySpec:
     ) -> None:
         self.name, self.agents = name, [mapping.agents[place] for place in mapping.policies[name]]
         self.examples, self._config, self._self_play = view.observations, config, mapping.self_play
+        self._kept_settings = [*inheriting.settings_of_critic(start.saved, algorithm)] if start.saved else []
         self._notes = [] if resumed else list(start.notes)
         number, seed = list(mapping.policies).index(name), config.options.seed
         self._seed = derive(seed, "weights", number) if number else derive(seed, "weights")
@@ -73,6 +74,8 @@ class PolicySpec:
             policy = policy.seated(None)
         if self._self_play:
             policy.mixed = bool(self._self_play.hidden)
+        policy.settings = {name: vars(algorithm)[name] for name in self._kept_settings}
+        policy.imported = False
         policy.atari = self._config.source.atari_options
         policy.compiled = self._config.options.compiled is not False
         whose = f"The policy {self.name!r} starts" if self.name else "Starting"

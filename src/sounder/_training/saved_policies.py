@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sounder._runs import checkpoints
+from sounder._runs import checkpoints, sb3_archive
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._runs.folder import RunFolder
 from sounder._specs import structure
@@ -99,6 +99,7 @@ def read_saved(path: Any, checkpoint: str | int | None = None) -> SavedPolicies:
         folder = RunFolder(path)
     except TypeError:
         raise ConfigError(f"Expected the path of a run folder or a saved agent, not {path!r}.") from None
+    sb3_archive.refuse(folder.path)
     if not folder.path.exists():
         raise CheckpointError(f"There is no run folder or saved agent at {folder.path}.")
     if folder.path.is_file() or checkpoints.is_checkpoint(folder.path):

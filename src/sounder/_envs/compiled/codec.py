@@ -20,6 +20,7 @@ from sounder._specs.interface import Interface
 from sounder._specs.leaf import Leaf
 from sounder._specs.lists import ItemList, Outgrown
 from sounder._specs.structure import Malformed
+from sounder.errors import ConfigError
 
 SOURCES = [*calls.SOURCES, Path(__file__)]
 
@@ -191,11 +192,13 @@ def codec_of(form: Form, interface: Interface) -> Codec:
 
     It raises `Outgrown` if the agent has less room for a list than the class.
     """
+    if form.options and interface.ignores_masks:
+        raise ConfigError("The agent was trained without action masks, and this environment has `legal`.")
     lists, picks = interface.observations.lists, interface.actions.picks
     listed = [each for collection in interface.observations.collections for each in collection.lists]
     leaves, target = interface.observations.own, BY_ELEMENT
     if len(leaves) == 1 and not (form.out.names or leaves[0].one_hot or leaves[0].order):
-        if leaves[0].in_pixels and form.out.base == np.uint8:
+        if leaves[0].in_pixels and form.out.base == np.uint8 and form.out.shape != leaves[0].other_shape:
             target = IN_PIXELS
         elif not leaves[0].in_pixels and leaves[0].offset is None:
             target = {"float32": IN_FEATURES, "int8": AS_INT8, "bool": AS_INT8}.get(
@@ -249,6 +252,8 @@ def _elements(
         columns = np.cumsum(options) - options
     elif leaf.order:
         places = places.reshape(dtype.shape).transpose(leaf.order).ravel()
+    elif dtype.shape == leaf.other_shape:
+        places = leaf.flattened(places.reshape(dtype.shape), ())
     parts = offset + size * places, _KINDS[dtype.base.kind], size, leaf.in_pixels, leaf.start + columns
     return np.stack(np.broadcast_arrays(*parts, options, *in_list, shifts), axis=1)
 

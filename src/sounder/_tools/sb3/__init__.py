@@ -1,0 +1,1 @@
+"""Importing a model of Stable-Baselines3 as an agent."""
