@@ -1,5 +1,7 @@
 """Short runs with every setting pinned, so that tuning the defaults cannot move a test."""
 
+from unittest import mock
+
 import numpy as np
 
 import sounder
@@ -78,7 +80,9 @@ def train(env, algo="ppo", steps=256, **options):
         "progress": False,
         "model": None if "init" in options else small(),
     }
-    return sounder.train(env, algo, steps=steps, **defaults | options)
+    # A shift of A3C that the clock cut short would move the normalisers sooner on a busy machine.
+    with mock.patch("sounder._schemes.hogwild_worker._SHIFT_SECONDS", 20):
+        return sounder.train(env, algo, steps=steps, **defaults | options)
 
 
 def batches_of(env, algo="ppo", steps=256, **options):
