@@ -149,6 +149,23 @@ class Blurred(gymnasium.Env):
         return np.float32([self.point + self.np_random.normal()])
 
 
+class Viewed(gymnasium.Env):
+    """It pays its action, which it writes into one view of an array and reads from another."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def __init__(self):
+        self.board = np.zeros((2, 3), np.float32)
+        self.views = {"column": self.board[::-1, 2], "row": np.broadcast_to(self.board[1], (2, 3))}
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.views["column"][0] = action
+        return np.zeros(1, np.float32), float(self.views["row"][1, 2]), True, False, {}
+
+
 class Growing(gymnasium.Env):
     """Pick one of two items. The second leads to a list with `more`, in which any pays 1."""
 

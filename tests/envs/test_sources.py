@@ -1,12 +1,14 @@
 """The environment that trains is the one that the user gave."""
 
 import collections
+import pickle
 import threading
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from toy_envs import Endless
+from toy_planning import Viewed
 from toy_simulators import Native, Simulator
 from toy_training import train
 
@@ -186,3 +188,11 @@ def test_a_function_inside_an_instance_reads_its_own_copy(way):
         "helper": module["indirect"],
     }[way]
     assert sounder.evaluate("random", gym.wrappers.TransformReward(env, function)).mean == 1 + 2 + 3
+
+
+def test_copies_keep_the_views_of_an_array():
+    given = resolve(env := Viewed())
+    for source in (given, pickle.loads(pickle.dumps(given)), resolve(lambda inner: inner, {"inner": env})):
+        one, other = source.make(), source.make()
+        assert one.step(1)[1] == 1
+        assert not other.board.any()

@@ -12,6 +12,7 @@ import numpy as np
 from sounder._envs.generators import Generators
 from sounder._envs.rebinding import rebind_functions
 from sounder._envs.turns import is_game
+from sounder._envs.views import Views
 from sounder._specs.structure import for_sampling
 from sounder.errors import ConfigError
 
@@ -43,8 +44,9 @@ def own_copy(value: Any) -> Any:
     ):
         return value
     try:
-        copied, parts = _plain_copy(value)
-        return _whole_copy(value, _states(parts))[0] if parts else copied
+        copied, originals = _plain_copy(value)
+        states, views = _lost(originals)
+        return _whole_copy(value, states, views)[0] if states or views else copied
     except Exception:
         return value
 
@@ -54,13 +56,13 @@ class Instance:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._states: _States = []
+        self._states, self._views = _lost([])
         self.obstacle: str | None = None
         """Why it cannot be copied."""
         try:
-            copied, parts = _plain_copy(env)
+            copied, originals = _plain_copy(env)
             close_quietly(copied)
-            self._states = _states(parts)
+            self._states, self._views = _lost(originals)
             if not all(_is_exact(*state) for state in self._states):
                 self._compare()
         except Exception as error:
@@ -68,7 +70,7 @@ class Instance:
 
     def __call__(self) -> Any:
         if self.obstacle is None:
-            return _whole_copy(self._env, self._states)[0]
+            return _whole_copy(self._env, self._states, self._views)[0]
         if id(self._env) in _lent:
             raise ConfigError(
                 f"The environment cannot be copied ({self.obstacle}), and more than one is needed. Pass its "
@@ -91,11 +93,13 @@ class Instance:
 
     def _compare(self) -> None:
         """What a simulator holds outside Python can be compared only by playing. That leaves the original changed."""
-        original = self._env, self._states
-        self._env, self._states = _whole_copy(*original)
-        played = _trace(_whole_copy(self._env, self._states)[1])
-        if played != _trace(original[1]) and played == _trace(_whole_copy(self._env, self._states)[1]):
-            self._env, self._states = original
+        original = self._env, self._states, self._views
+        self._env, self._states, self._views = _whole_copy(*original)
+        played = _trace(_whole_copy(self._env, self._states, self._views)[1])
+        if played != _trace(original[1]) and played == _trace(
+            _whole_copy(self._env, self._states, self._views)[1]
+        ):
+            self._env, self._states, self._views = original
             raise ValueError("a copy plays differently, so it has lost a change")
 
 
@@ -118,37 +122,37 @@ class VectorInstance:
 
 
 def _plain_copy(value: Any) -> tuple[Any, list[Any]]:
-    """Return a deep copy, and the parts of the original that were copied by calling their constructor again.
+    """Return a deep copy, and the parts of the original that were copied."""
+    memo: dict[int, Any] = {}
+    return copy.deepcopy(value, memo), memo.get(id(memo), [])
 
-    Gymnasium's `EzPickle` does that for MuJoCo, Box2D and Atari, and so loses every change made since.
+
+def _lost(originals: list[Any]) -> tuple[_States, Views]:
+    """Return what plain copies of these lose: the attributes of parts that are made anew, and arrays' views.
+
+    Gymnasium's `EzPickle` calls the constructor again for MuJoCo, Box2D and Atari, and so loses every change made
+    since. Each such part, and any more inside it, comes with those of its attributes that can be copied.
     """
-    memo: dict[int, Any] = {}
-    copied = copy.deepcopy(value, memo)
-    originals = memo.get(id(memo), ())
-    return copied, [part for part in originals if "_ezpickle_args" in getattr(part, "__dict__", ())]
-
-
-def _states(parts: list[Any]) -> _States:
-    """Return each part, and any more such inside it, with those of its attributes that can be copied."""
     states: _States = []
-    for part in parts:
-        state = {}
-        for name, attribute in vars(part).items():
-            with contextlib.suppress(Exception):
-                inner = _plain_copy(attribute)[1]
-                parts += [new for new in inner if not any(new is known for known in parts)]
-                state[name] = attribute
-        states.append((part, state))
-    return states
+    for part in originals:
+        if "_ezpickle_args" in getattr(part, "__dict__", ()) and not any(
+            part is known for known, _ in states
+        ):
+            states.append((part, state := {}))
+            for name, attribute in vars(part).items():
+                with contextlib.suppress(Exception):
+                    originals += _plain_copy(attribute)[1]
+                    state[name] = attribute
+    return states, Views(originals)
 
 
-def _whole_copy(value: Any, states: _States) -> tuple[Any, _States]:
-    memo: dict[int, Any] = {}
-    value, states = copy.deepcopy((value, states), memo)
+def _whole_copy(value: Any, states: _States, views: Views) -> tuple[Any, _States, Views]:
+    memo = views.memo()
+    value, states, views = copy.deepcopy((value, states, views), memo)
     rebind_functions(memo)
     for part, state in states:
         part.__dict__.update(state)
-    return value, states
+    return value, states, views
 
 
 def _is_exact(part: Any, state: dict[str, Any]) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sounder._envs.rebinding import rebind_functions
+from sounder._envs.views import Views
 from sounder._shared_values import SharedValue
 from sounder._specs.actions import ActionLayout
 from sounder.errors import ConfigError
@@ -47,6 +48,7 @@ class Forks:
                 self._fixed[id(part)] = part
             elif type(part).__module__.startswith("pygame"):
                 self._fixed[id(part)] = None
+        self._views = Views(self._parts)
         self._has_functions = any(isinstance(part, FunctionType) for part in self._parts)
         self._methods = [part for part in self._parts if isinstance(part, MethodType)]
         known = {id(each) for each in (*self._parts, *self._fixed.values())}
@@ -58,6 +60,7 @@ class Forks:
 
     def __call__(self) -> Any:
         memo = self._fixed | {id(part): object.__new__(type(part)) for part in self._rebuilt}
+        memo |= self._views.memo()
         try:
             value = copy.deepcopy(self._value, memo)
             for part in self._rebuilt:

@@ -10,22 +10,9 @@ from numba import types
 from numpy.lib.array_utils import byte_bounds
 
 from sounder._envs.compiled.numba_internals import array_at, cgutils, empty_array
+from sounder._envs.views import families
 
 _INT64 = ir.IntType(64)
-
-
-def families(arrays: Mapping[str, np.ndarray]) -> list[list[str]]:
-    """Return the names in groups, of which no two reach into the same stretch of memory."""
-    if len(arrays) < 2:
-        return [[name] for name in arrays]
-    groups: list[list[str]] = []
-    end = 0
-    for (low, high), name in sorted((byte_bounds(array), name) for name, array in arrays.items()):
-        if low >= end:
-            groups.append([])
-        groups[-1].append(name)
-        end = max(end, high)
-    return groups
 
 
 def copies(arrays: Mapping[str, np.ndarray], largest: float = np.inf) -> dict[str, np.ndarray]:

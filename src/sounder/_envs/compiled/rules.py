@@ -9,12 +9,13 @@ from llvmlite import ir
 from numba import extending, int64, types
 
 from sounder._envs import dialects
-from sounder._envs.compiled import codec, overlaps
+from sounder._envs.compiled import codec
 from sounder._envs.compiled.machine_code import MachineCode
 from sounder._envs.compiled.numba_internals import as_dtype, bit_generator_words, release
 from sounder._envs.compiled.refusal import Doubt, Uncompilable
 from sounder._envs.compiled.state import DATA, FIELDS, GENERATOR, OWNER, SHAPE, States
 from sounder._envs.compiled.wrapping import limit_of
+from sounder._envs.views import Views, families
 from sounder._kernels.jit import INDEX_ROWS, inlined, inner, kernel
 from sounder._kernels.numba_internals import call_named
 from sounder._kernels.views import bytes_at, integers_at
@@ -94,7 +95,7 @@ class Rules:
             for name, field in code.fields.items()
             if isinstance(field.kind, types.Array) and not field.shared
         }
-        for family in overlaps.families(values):
+        for family in families(values):
             if len(family) > 1 and any(values[name].flags.writeable for name in family):
                 raise Uncompilable(f"`self.{family[0]}` and `self.{family[1]}` share their memory")
         rows, self.words = [(code.words, 0, 0, 0, 0)], code.words
@@ -152,7 +153,7 @@ def rules_of(env: Any) -> Rules:
     """Return the rules of an instance, which may be wrapped and is left unchanged, or raise `Uncompilable`."""
     bare = dialects.layers(env)[-1]
     tables = {id(x): x for x in vars(bare).values() if isinstance(x, np.ndarray) and not x.flags.writeable}
-    started = copy.deepcopy(bare, tables)
+    started = copy.deepcopy(bare, tables | Views(vars(bare).values()).memo())
     limit = limit_of(env)
     started._step_unchecked(None)
     return Rules(MachineCode(started), started, limit)

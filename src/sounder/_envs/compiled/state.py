@@ -18,6 +18,7 @@ from sounder._envs.base import RUNNING
 from sounder._envs.compiled import overlaps
 from sounder._envs.compiled.numba_internals import as_dtype, bit_generator_words, release
 from sounder._envs.compiled.refusal import Uncompilable
+from sounder._envs.views import families
 from sounder._shared_values import SharedValue, Snapshot
 
 ELAPSED, MAX_STEPS, OUTCOME, GENERATOR, FIELDS = 0, 1, 2, 3, 7
@@ -165,7 +166,7 @@ class States:
             if name in moved:
                 setattr(env, name, of_same_kind(value, getattr(env, name, None)))
         arrays = self.arrays(n)
-        for family in overlaps.families(arrays):
+        for family in families(arrays):
             if moved.intersection(family):
                 vars(env).update(overlaps.copies({name: arrays[name] for name in family}))
             else:
@@ -276,7 +277,7 @@ def of_same_kind(value: Any, other: Any) -> Any:
 
 def _views_among(arrays: Mapping[str, np.ndarray]) -> set[str]:
     """Return the names of the arrays that may see a write to another, or show one to another."""
-    shared = (family for family in overlaps.families(arrays) if len(family) > 1)
+    shared = (family for family in families(arrays) if len(family) > 1)
     return {name for family in shared if any(arrays[x].flags.writeable for x in family) for name in family}
 
 
