@@ -50,7 +50,7 @@ def train(
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     model: Model | Callable[..., Any] | None = None,
-    init: "Agent | Mapping[Any, Agent] | PathLike | Partial | None" = None,
+    init: "Agent | Mapping[Any, Agent] | Run | PathLike | Partial | None" = None,
     data: Any = None,
     policies: Mapping[Any, Any] | Callable[[Any], Any] | None = None,
     self_play: bool | SelfPlay = False,

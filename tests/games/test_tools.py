@@ -98,7 +98,7 @@ def test_a_run_resumes_with_the_same_policies_and_starts_others_with_any(tmp_pat
     )
     with pytest.raises(sounder.ConfigError, match="This run's policies play"):
         sounder.resume(tmp_path / "run", env=Signal, policies={"speaker": "random"})
-    for init in (run.agents, tmp_path / "run"):
+    for init in (run, run.agents, tmp_path / "run"):
         assert sounder.evaluate(train(Signal, "a2c", 64, init=init).agents, Signal).mean == 1
     team = train(Roles, steps=1500).agents
     assert [agent.act(0) for agent in train(Roles, steps=64, init=team).agents.values()] == [0, 1, 2]
@@ -127,6 +127,18 @@ class NeverClears(Ledger):
         super().step(action)
         if action is not None:
             self._cumulative_rewards[mover] += owed
+
+
+def test_dismissing_an_agent_does_not_pay_the_others_again():
+    class PaysAgain(Ledger):
+        def _was_dead_step(self, action):
+            rewards = dict(self.rewards)
+            super()._was_dead_step(action)
+            self.rewards = {name: rewards[name] for name in self.agents}
+            self._accumulate_rewards()
+
+    returns = sounder.evaluate("random", PaysAgain, episodes=1).by_agent
+    assert (returns["first"].mean, returns["second"].mean) == (0, 12)
 
 
 class Unseeded(Nim):

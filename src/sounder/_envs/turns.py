@@ -269,13 +269,30 @@ class AECAdapter(GameAdapter):
                 self._gone.pop(place, None)
                 break
             turn.left[place] = seen._replace(observation=infos.kept(observation)), bool(terminated)
-            env.step(None)
+            self._dismiss()
             self._gone[place] = self._unclaimed(place)
         self._playing = (self._playing - turn.left.keys()) | turn.due.keys()
         if not turn.due:
             self._settle(turn)
         self._left = turn.left
         return turn
+
+    def _dismiss(self) -> None:
+        """Step an agent that is done. If that pays the others their last rewards again, as Shimmy does, undo it."""
+        before = self._accounts()
+        self.env.step(None)
+        for name, (reward, unclaimed) in self._accounts().items():
+            if reward and name in before and (reward, unclaimed) == (before[name][0], sum(before[name])):
+                self.env._cumulative_rewards[name] = before[name][1]
+
+    def _accounts(self) -> dict[Any, tuple[float, float]]:
+        """Return what `rewards` and `_cumulative_rewards` hold for each agent."""
+        rewards = getattr(self.env, "rewards", {})
+        return {
+            name: (self._reward(name, rewards[name]), self._unclaimed(place))
+            for name, place in self._places.items()
+            if name in rewards
+        }
 
     def _settle(self, turn: Turn) -> None:
         """Pay, at the end of an episode, the agents for which `last` will not be called again."""

@@ -9,6 +9,7 @@ from sounder._runs import checkpoints, sb3_archive
 from sounder._runs.checkpoints import Saved, grouped
 from sounder._runs.folder import RunFolder
 from sounder._specs import structure
+from sounder._training.results import Run
 from sounder._workers.machine import usable_memory
 from sounder.errors import CheckpointError, ConfigError
 
@@ -77,11 +78,13 @@ class SavedPolicies:
 class Partial:
     """An `init` that takes as much of an agent, or of one saved at a path, as fits the new spaces and model."""
 
-    agent: "Agent | Mapping[Any, Agent] | str | os.PathLike[str]"
+    agent: "Agent | Mapping[Any, Agent] | Run | str | os.PathLike[str]"
 
 
 def read_init(init: Any) -> SavedPolicies:
     agent = init.agent if isinstance(init, Partial) else init
+    if isinstance(agent, Run):
+        agent = agent.agents or agent.agent
     if not isinstance(agent, Mapping):
         return (
             SavedPolicies([[None]], [agent._policy.to_saved()])
