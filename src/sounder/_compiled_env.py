@@ -77,6 +77,8 @@ class Compilable:
     _FILLED: ClassVar[dict[str, int]] = {}
     """The methods that fill an array, each with the place of that parameter."""
     _elapsed, _player_count, _simultaneous = 0, 1, False
+    _has_ended = False
+    """Whether a call of `step` has ended the episode."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -130,7 +132,7 @@ class Compilable:
 
     def _call_start(self) -> None:
         self._read_spaces()
-        self._elapsed = 0
+        self._elapsed, self._has_ended = 0, False
         self.start(self.np_random)
         for name in self.logged:
             if not hasattr(self, name):
@@ -139,7 +141,11 @@ class Compilable:
     def _widened(self, action: Any) -> Any:
         """Return an action as `advance` gets it."""
         dtype = self._action_dtype
-        return int(action) if dtype is None else np.array(action, dtype).reshape(self._action_shape)
+        return (
+            int(np.asarray(action).item())
+            if dtype is None
+            else np.array(action, dtype).reshape(self._action_shape)
+        )
 
     def _is_out_of_time(self) -> bool:
         return self.max_steps is not None and bool(self._elapsed >= self.max_steps)
@@ -306,12 +312,15 @@ class CompiledEnv(Compilable, gymnasium.Env[Any, Any]):
         return self._observation(), self._info(terminated=False, ended=False)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not hasattr(self, "_out"):  # It was given its fields, and never reset.
+            self._read_spaces()
         result = self.advance(self._widened(action), self.np_random)
         if not isinstance(result, tuple) or len(result) != 2:
             raise TypeError(f"advance must return the reward and `terminated`, not {result!r:.80}.")
         reward, terminated = result[0], bool(result[1])
         self._elapsed += 1
         truncated = self._is_out_of_time()
+        self._has_ended = terminated or truncated
         return (
             self._observation(),
             float(reward.item() if isinstance(reward, np.ndarray) else reward),

@@ -1,6 +1,7 @@
 """`CompiledGame` as plain Python. `_envs/compiled` runs the same methods as machine code."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -73,18 +74,26 @@ class CompiledGame(Compilable):
 
     def step(self, action: Any) -> Position:
         """Make a legal move from where the fields stand, and return the position that follows."""
+        if self._has_ended:
+            raise ConfigError(
+                f"This game of {type(self).__name__} is over. Call reset, or make a new position."
+            )
         if self._action_layout is None:
             self._read_spaces()
         if (turn := self._checked_turn()) != EVERYONE:
             self._require_legal_move(turn, action)
-        elif not hasattr(action, "__len__") or len(action) != self._player_count:
+        elif (
+            isinstance(action, Mapping) or not hasattr(action, "__len__") or len(action) != self._player_count
+        ):
             raise ConfigError(
-                f"All {self._player_count} players move at once, so each needs an action, not {action!r}."
+                f"All {self._player_count} players move at once, so each needs an action, in a list, not {action!r}."
             )
         else:
             for player in range(self._player_count):
                 self._require_legal_move(player, action[player])
-        return self._step_unchecked(action)
+        position = self._step_unchecked(action)
+        self._has_ended = not position.due
+        return position
 
     def pettingzoo(self) -> Any:
         """Return this instance as a PettingZoo environment: an `AECEnv` or, without `turn`, a `ParallelEnv`."""

@@ -69,6 +69,9 @@ def test_a_list_may_grow_in_training():
             self.more = 20 * (self.episodes > 8)
             return super().reset()
 
+        def redraw(self, rng):
+            """Episodes depend on earlier ones, but nothing is hidden."""
+
     run = train(Longer, 40, {"simulations": 4}, envs=2)
     assert run.metrics[-1]["replay_held"] > 40
     assert run.agent._interface.actions.logits >= 22

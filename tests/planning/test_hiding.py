@@ -82,6 +82,34 @@ def test_a_generator_that_cannot_be_followed_is_refused(constant):
         search(constant(Coin), Drawn(lambda self, seed: random.Random(seed)))
 
 
+class Shoe(Coin):
+    """The coins are tossed ahead, for many episodes."""
+
+    coins = ()
+
+    def reset(self, seed=None, options=None):
+        result = super().reset(seed)
+        self.coin, *self.coins = self.coins or (self.np_random.random(99) < 0.5).tolist()
+        return result
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action == self.coin), True, False, {}
+
+
+def test_a_deck_that_outlasts_an_episode_is_refused(constant):
+    with pytest.raises(sounder.ConfigError, match="from one episode to the next"):
+        search(constant(Coin), Shoe())
+
+
+def test_players_may_begin_by_turns(constant):
+    class Rotating(Tree):
+        def start(self, rng):
+            self.node, self.movers[0] = 0, (self.movers[0] + 1) % 3
+
+    (env := Rotating(payoffs=np.ones((8, 2, 3))).pettingzoo()).reset()
+    assert sounder.Planner(constant(Tree), 4).search(env).values.tolist() == [1, 1]
+
+
 def test_noise_in_an_observation_is_refused(constant):
     with pytest.raises(sounder.ConfigError, match="noise"):
         search(constant(Coin), Blurred())
@@ -93,8 +121,9 @@ def test_what_is_redrawn_is_not_known(constant):
 
 def test_a_secret_move_is_refused(constant):
     pennies = {0: (0, ([0], 1), ([0], 2)), 1: (1, ([1, -1],), ([-1, 1],)), 2: (1, ([-1, 1],), ([1, -1],))}
+    (planner := sounder.Planner(constant(Tree))).act(tree(pennies))  # Only a table tells the two apart.
     with pytest.raises(sounder.ConfigError, match="hides a move of player_0 from player_1"):
-        sounder.Planner(constant(Tree)).act(tree(pennies, shown=[0, 1, 1, 3, 4, 5, 6, 7]))
+        planner.act(tree(pennies, shown=[0, 1, 1, 3, 4, 5, 6, 7]))
 
 
 def test_poker_is_searched_without_the_other_card(constant):

@@ -5,7 +5,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
-from toy_planning import Growing, Tree, Walk, tree
+from toy_planning import Growing, Tree, Viewed, Walk, tree
 
 import sounder
 from sounder._envs.source import resolve
@@ -92,6 +92,52 @@ def test_a_step_that_only_python_can_take_is_searched_there(constant):
             Walk(left=-(2**63) + 1, prize=9, max_steps=2)
         )
     assert found.action == 0
+
+
+def test_copies_keep_the_views_of_an_array(constant):
+    found = sounder.Planner(constant(Viewed), 4).search(env := Viewed(), *env.reset())
+    assert (found.values.tolist(), env.board.any()) == ([0, 1], False)
+
+
+def test_the_mask_in_info_is_not_forgotten():
+    class Masked(Viewed):
+        def reset(self, seed=None, options=None):
+            return super().reset()[0], {"action_mask": np.int8([1, 0])}
+
+    planner = sounder.Planner(sounder.train(Masked, steps=0, envs=1, workers=1, progress=False).agent, 4)
+    observation, info = (env := Masked()).reset()
+    assert planner.act(env, observation, info) == 0
+    with pytest.raises(sounder.ConfigError, match="masks in `info`"):
+        planner.act(env, observation)
+
+
+def test_an_episode_that_is_over_does_not_go_on(constant):
+    for env in (Walk(left=3), Tree()):
+        planner = sounder.Planner(constant(type(env)), 4)
+        env.step(np.array([0]))
+        with pytest.raises(sounder.ConfigError, match="is over"):
+            planner.act(env)
+        env.reset()
+        planner.act(env)
+    env.step(0)
+    with pytest.raises(sounder.ConfigError, match="is over"):
+        env.step(0)
+
+
+def test_it_follows_changes_to_the_module():
+    torch = pytest.importorskip("torch")
+
+    class Level(torch.nn.Linear):
+        def __init__(self, observation_space, action_space):
+            super().__init__(1, 3)
+
+        def forward(self, observation):
+            return (out := super().forward(observation))[:, :2], out[:, 2]
+
+    agent = sounder.train(Walk, model=Level, steps=0, envs=1, workers=1, progress=False).agent
+    (planner := sounder.Planner(agent, 2, gamma=1.0)).search(Walk(left=3))
+    agent.module.bias.data += 5
+    assert planner.search(Walk(left=3)).values[1] == pytest.approx(1 + agent.value([2]))
 
 
 def test_mistakes_are_named(planner):

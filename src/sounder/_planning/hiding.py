@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sounder._compiled_env import Compilable
 from sounder._envs.forking import global_bits
 from sounder._envs.generators import Generators
 from sounder._planning.simulators import Simulator, Solo
@@ -32,6 +33,8 @@ _WORDS, _SEED = 624, 1_234_567
 _EPISODES, _LONGEST, _STEPS, _COST_OF_A_COPY = 24, 200, 6000, 5
 """The most episodes, the most steps in one, and about how many steps it takes in all."""
 _COPIED_EPISODES, _CHANGED_MOVES, _AFTERMATH, _EVIDENCE_OF_NOISE = 4, 3, 3, 6
+_DEPTH, _HASHED = 6, 2**20
+"""How deep in containers settings are looked for, and the most entries of an array that are read."""
 _SLIGHT = 1e-4
 """A change in the last bits of a number may show only later. It is smaller than this share of what it changes."""
 
@@ -96,11 +99,9 @@ def nature_of(simulator: Simulator, interface: Interface, known: dict[Any, Natur
     What is found is `known` from then on, for environments of the same classes and settings.
     """
     with Generators(), simulator.blamed():
+        seed_globals(_SEED)
         (fresh := simulator.forks()()).start(_SEED)
-        layers = [(type(layer), getattr(layer, "__dict__", {})) for layer in fresh.layers()]
-        key = tuple(
-            (kind, repr({name: x for name, x in own.items() if np.isscalar(x)})) for kind, own in layers
-        )
+        key = tuple((type(layer), _digest(getattr(layer, "__dict__", {}))) for layer in fresh.layers())
         while key not in known:
             try:
                 known[key] = _examine(simulator, interface)
@@ -109,14 +110,27 @@ def nature_of(simulator: Simulator, interface: Interface, known: dict[Any, Natur
     return known[key]
 
 
+def _digest(value: Any, depth: int = _DEPTH) -> int:
+    """Return a hash of the numbers, the texts and the arrays in a value, and in the containers that it holds."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return hash(value.flat[:: 1 + value.size // _HASHED].tobytes())
+    if isinstance(value, dict | list | tuple) and depth:
+        items = value.values() if isinstance(value, dict) else value
+        return hash(tuple(_digest(item, depth - 1) for item in items))
+    if isinstance(value, Compilable):
+        return hash((type(value), _digest(vars(value), depth - 1)))
+    return hash(repr(value)) if np.isscalar(value) else 0
+
+
 def _examine(simulator: Simulator, interface: Interface) -> Nature:
     for start in _STARTS:
         with contextlib.suppress(_Unrepeatable):
             return _Examination(simulator, interface, start).run()
     raise _refusal(
         simulator,
-        "draws from a generator that search cannot follow, so there is no telling whether it hides anything",
-        "Draw from `self.np_random`, or give",
+        "draws from a generator that search cannot follow, or keeps something from one episode to the next, such as a "
+        "deck or a normaliser's statistics. So there is no telling whether it hides anything",
+        "Start each episode afresh from `self.np_random`, or give",
     )
 
 
@@ -128,6 +142,12 @@ def _refusal(simulator: Simulator, problem: str, lead: str = "Give") -> ConfigEr
     )
 
 
+def _forks_after_reset(simulator: Simulator, seed: int) -> Callable[[], Simulator]:
+    seed_globals(_SEED)
+    simulator.start(seed)
+    return simulator.forks()
+
+
 class _Examination:
     def __init__(
         self, simulator: Simulator, interface: Interface, start: Callable[[Simulator, int], None]
@@ -135,14 +155,9 @@ class _Examination:
         self._original, self._interface, self._start = simulator, interface, start
         self._rng, self._spent, self._hidden = np.random.default_rng(0), 0, False
         self._effects: defaultdict[tuple[bool, int], _Effect] = defaultdict(_Effect)
-        self._copy = simulator.forks()
-        self._fork = self._seeded(_SEED).forks()
-
-    def _seeded(self, seed: int) -> Simulator:
-        """Return a copy after a reset with this seed."""
-        seed_globals(_SEED)
-        (simulator := self._copy()).start(seed)
-        return simulator
+        self._fork = _forks_after_reset(simulator.forks()(), _SEED)
+        self._veteran = simulator.forks()()
+        """The copy that has played all earlier episodes, one after another."""
 
     def run(self) -> Nature:
         steps: list[_Step] = []
@@ -166,9 +181,13 @@ class _Examination:
     ) -> Iterator[_Step]:
         """Yield the steps of an episode, of which the `t`th draws from the `t`th table.
 
-        From the step `copied_at` a copy goes on, after its original has taken that step too.
+        With a `seed` of its own, the veteran plays. From the step `copied_at` a copy goes on, after its original has
+        taken that step too.
         """
-        simulator = self._fork() if seed == _SEED else self._seeded(seed).forks()()
+        if seed == _SEED:
+            simulator = self._fork()
+        else:
+            simulator = self._veteran = _forks_after_reset(self._veteran, seed)()
         layout = self._interface.actions
         self._spent += _COST_OF_A_COPY
         _load(self._tables[0])
@@ -213,10 +232,14 @@ class _Examination:
         return zip(self._episode, replay, strict=False)
 
     def _require_repeatable(self, number: int) -> None:
-        """Raise unless the tables alone decide the episode, and no seed has a say in it, and copies are true."""
-        if not all(one.is_like(other) for one, other in self._again({}, _SEED + 1 + number)):
-            raise _Unrepeatable
-        if number < _COPIED_EPISODES:
+        """Raise unless the tables alone decide the episode, whatever the seed and the past, and copies are true."""
+        for seed in self._rng.integers(_SEED, size=len(self._original.agents)).tolist():
+            first = next(pairs := self._again({}, seed))
+            if first[0].turn == first[1].turn:  # Players may begin by turns, which hides nothing.
+                if not all(one.is_like(other) for one, other in itertools.chain([first], pairs)):
+                    raise _Unrepeatable
+                break
+        if number < _COPIED_EPISODES or len(self._episode) < _COST_OF_A_COPY:
             pairs = self._again({}, copied_at=int(self._rng.integers(1, max(2, len(self._episode)))))
             if not all(one.is_like(other) for one, other in pairs):
                 raise ConfigError(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from sounder._agent.agent import Agent
+from sounder._agent.policy import Policy
 from sounder._compiled_env import Compilable
 from sounder._config import schema
 from sounder._config.tree_search import TreeSearch
@@ -21,7 +22,7 @@ from sounder._envs.generators import Generators
 from sounder._planning.hiding import Nature, nature_of
 from sounder._planning.lookahead import Lookahead
 from sounder._planning.player import SearchingPolicy, Thinking, require_searchable
-from sounder._planning.simulators import Simulator, simulator_for
+from sounder._planning.simulators import Simulator, already_over, simulator_for
 from sounder._planning.trees import GOING
 from sounder._seeding import derive
 from sounder._specs.lists import Outgrown
@@ -73,13 +74,20 @@ class Planner:
                 "This agent was saved without its discount. Pass the gamma of its run's last row."
             )
         self.agent, self._seed = agent, schema.read("seed", schema.integer(0), seed)
-        self._policy = SearchingPolicy(
-            **vars(agent._policy), thinking=Thinking(search, gamma, agent._policy.value_offset)
-        )
+        self._thinking = Thinking(search, gamma, agent._policy.value_offset)
+        self._plain: Policy | None = None
         self._lookaheads: dict[Any, Lookahead] = {}
         self._rules: dict[Any, tuple[Any, Any]] = {}
         self._latest: tuple[weakref.ref[Any], Nature] | None = None
         """The last Python environment, which need not be examined again."""
+
+    @property
+    def _policy(self) -> SearchingPolicy:
+        """It follows the agent's, which is replaced when the user takes `agent.module`."""
+        if self._plain is not self.agent._policy:
+            self._plain, self._lookaheads = self.agent._policy, {}
+            self._searching = SearchingPolicy(**vars(self._plain), thinking=self._thinking)
+        return self._searching
 
     def act(self, env: Any, observation: Any = None, info: Any = None, *, deterministic: bool = True) -> Any:
         """Return the action for whoever is to move in `env`, as it stands. It is left unchanged.
@@ -99,13 +107,24 @@ class Planner:
         with Generators():
             root = simulator_for(env, observation, info)
         if root.status != GOING:
-            raise ConfigError(f"This game of {root.name} is over, so there is no move to find.")
+            raise already_over(root.name)
+        interface, seen = self._policy.architecture.interface, root.seen_by(root.turn)
+        if (
+            info is None
+            and interface.masks == "info"
+            and not interface.masks_optional
+            and seen
+            and not seen[1]
+        ):
+            raise ConfigError(
+                "This agent was trained with the action masks in `info`. Call act(env, observation, info)."
+            )
         while True:
             try:
                 return self._search(self._lookahead(env, root), root, deterministic)
             except Outgrown as outgrown:
                 grown = self._policy.architecture.interface.grown(outgrown)
-                self._policy, self._lookaheads = (
+                self._searching, self._lookaheads = (
                     cast(SearchingPolicy, self._policy.resized(grown.capacities)),
                     {},
                 )

@@ -179,13 +179,15 @@ def simulator_for(env: Any, observation: Any = None, info: Any = None) -> Simula
     if isinstance(bare := dialects.layers(own)[-1], Compilable):  # It may never have been reset.
         bare.np_random = global_generator()
         bare._read_spaces()
+        if bare._has_ended:
+            raise already_over(name)
     if is_game(own):
         if isinstance(adapter := adapter_for(own), PositionAdapter):
             return Game(adapter, adapter.take(own._as_position()))
         if isinstance(adapter, AECAdapter):
             return Game(adapter, adapter.join())
         raise _simultaneous(name)
-    if observation is None and isinstance(bare, CompiledEnv) and _is_as_compiled(own):
+    if isinstance(bare, CompiledEnv) and _is_as_compiled(own):
         position = bare._as_position()
         observation, info = position.observations[0], position.info_for(0)
     if observation is None:
@@ -208,6 +210,10 @@ def _name_of(env: Any) -> str:
     """PettingZoo's classes are all called `raw_env`."""
     bare = getattr(env, "unwrapped", env)
     return str(getattr(bare, "metadata", {}).get("name", type(bare).__name__))
+
+
+def already_over(name: str) -> ConfigError:
+    return ConfigError(f"This episode of {name} is over, so there is no move to find.")
 
 
 def _simultaneous(name: str) -> ConfigError:
