@@ -18,8 +18,11 @@ def your_move(game: ConnectFour, mask: np.ndarray) -> int:
     free = [str(column) for column in np.flatnonzero(mask)]
     if arguments.quick:
         return int(np.random.choice(free))
-    while (column := input(f"\n{game}\nYour {'XO'[game.mover]} goes in column: ").strip()) not in free:
-        print(f"Choose one of {', '.join(free)}.")
+    try:
+        while (column := input(f"\n{game}\nYour {'XO'[game.mover]} goes in column: ").strip()) not in free:
+            print(f"Choose one of {', '.join(free)}.")
+    except (EOFError, KeyboardInterrupt):
+        raise SystemExit("\nYou left the game.") from None
     return int(column)
 
 

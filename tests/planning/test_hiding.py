@@ -67,6 +67,7 @@ GENERATORS = {
     "default_rng": lambda self, seed: np.random.default_rng(seed),
     "RandomState": lambda self, seed: np.random.RandomState(seed),
     "global": lambda self, seed: random,
+    "spawned": lambda self, seed: self.np_random.spawn(1)[0],
 }
 
 
@@ -124,6 +125,24 @@ def test_a_secret_move_is_refused(constant):
     (planner := sounder.Planner(constant(Tree))).act(tree(pennies))  # Only a table tells the two apart.
     with pytest.raises(sounder.ConfigError, match="hides a move of player_0 from player_1"):
         planner.act(tree(pennies, shown=[0, 1, 1, 3, 4, 5, 6, 7]))
+
+
+def test_a_changed_setting_is_tested_again_and_a_count_of_steps_is_not(constant):
+    class Counting(Derived):
+        hides, steps = False, 0
+
+        def pop(self):
+            self.steps += 1
+            return self.coins.pop() if self.hides else super().pop()
+
+    planner, env = sounder.Planner(constant(Coin), 2), Counting()
+    observation, info = env.reset()
+    for _ in range(2):
+        env.step(planner.act(env, observation, info))
+    assert [len(natures) for _, natures in planner._policy.natures.values()] == [1]
+    env.hides = True
+    with pytest.raises(sounder.ConfigError, match="hides"):
+        planner.act(env, observation, info)
 
 
 def test_poker_is_searched_without_the_other_card(constant):

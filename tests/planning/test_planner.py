@@ -25,6 +25,8 @@ def test_it_is_evaluated_compared_and_recorded(planner):
         {"search": planner, "alone": planner.agent}, Walk, env_kwargs=TEMPTING, episodes=2
     )
     assert table.means == {"search": 3.5, "alone": 1.5}
+    table = sounder.compare({"agent": planner.agent}, Walk, env_kwargs=TEMPTING, episodes=2, simulations=40)
+    assert table.means == {"agent": 3.5}
     assert sounder.record(planner, Walk, episodes=1, env_kwargs=TEMPTING).actions.tolist() == [1, 1, 0]
     assert pickle.loads(pickle.dumps(planner)).act(Walk(left=3, **TEMPTING)) == 1
 

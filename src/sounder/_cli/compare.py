@@ -50,6 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
             )
         players[name] = player
     names = "episodes seed measure limits checkpoint deterministic opening max_steps cooperative step_timeout"
+    names += " simulations"
     table = sounder.compare(
         players,
         arguments.env,

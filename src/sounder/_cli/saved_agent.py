@@ -1,13 +1,13 @@
 """The arguments of commands that open a trained agent."""
 
 import argparse
-import functools
 from typing import Any
 
 import sounder
 from sounder._cli import flags
 from sounder._runs.folder import RunFolder
 from sounder._tools.arena import Arena, Configs, choose_arena
+from sounder._tools.compare.entrants import searching
 from sounder.errors import ConfigError
 
 
@@ -33,7 +33,6 @@ def add_play(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of a command that plays episodes."""
     add_agent(parser)
     flags.add_players(parser, "--player", "play that agent by random, ./RUN or FILE.py:FUNCTION")
-    parser.add_argument("--simulations", help="the run's agents search so many times before each move")
     add_episodes(parser)
 
 
@@ -41,6 +40,7 @@ def add_episodes(parser: argparse.ArgumentParser) -> None:
     """Add the arguments that say which episodes are played, and how."""
     add_env(parser)
     parser.add_argument("--seed", default=0, help="seed of the first episode (default: 0)")
+    parser.add_argument("--simulations", help="saved agents search so many times before each move")
     parser.add_argument("--max-steps", help="cap on an episode (default: 30000)")
     parser.add_argument(
         "--deterministic",
@@ -65,8 +65,7 @@ def player(arguments: argparse.Namespace) -> Any:
     """The agent or, in a game, a player for each: the run's own, under those that are given now."""
     saved, given = agent(arguments), flags.players(arguments)
     if arguments.simulations is not None:
-        plan = functools.partial(sounder.Planner, simulations=arguments.simulations)
-        saved = {name: plan(each) for name, each in saved.items()} if isinstance(saved, dict) else plan(saved)
+        saved = searching(saved, arguments.simulations)
     if not isinstance(saved, dict):
         if given:
             raise ConfigError("--player is for the run of a game.")

@@ -82,8 +82,14 @@ def global_bits() -> np.random.BitGenerator:
     return np.random.get_bit_generator()  # type: ignore[attr-defined]
 
 
+class _GlobalGenerator(np.random.Generator):
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        """Return children on the same stream, which has no seed sequence to spawn others from."""
+        return [global_generator() for _ in range(n_children)]
+
+
 def global_generator() -> np.random.Generator:
-    return np.random.Generator(global_bits())
+    return _GlobalGenerator(global_bits())
 
 
 def _global_for(part: Any) -> Any:

@@ -93,21 +93,38 @@ _STARTS: tuple[Callable[[Simulator, int], None], ...] = (
 """The ways to start an episode that draws from the tables. The last serves where a seeded reset draws nothing."""
 
 
-def nature_of(simulator: Simulator, interface: Interface, known: dict[Any, Nature]) -> Nature:
+def nature_of(simulator: Simulator, interface: Interface, known: dict[Any, Any]) -> Nature:
     """Raise a `ConfigError` if search would know more than the player, who reads observations by this interface.
 
-    What is found is `known` from then on, for environments of the same classes and settings.
+    What is found is `known` from then on, for environments of the same classes and settings. Settings are the
+    attributes after a reset, but for those that play itself changes, such as a count of steps.
     """
     with Generators(), simulator.blamed():
-        seed_globals(_SEED)
-        (fresh := simulator.forks()()).start(_SEED)
-        key = tuple((type(layer), _digest(getattr(layer, "__dict__", {}))) for layer in fresh.layers())
-        while key not in known:
+        attributes = _attributes_after_reset(simulator)
+        restless, natures = known.setdefault(tuple(map(type, simulator.layers())), (set(), {}))
+
+        def settings() -> frozenset[Any]:
+            return frozenset(item for item in attributes.items() if item[0] not in restless)
+
+        while settings() not in natures:
             try:
-                known[key] = _examine(simulator, interface)
+                nature, played = _examine(simulator, interface)
             except Outgrown as outgrown:
                 interface = interface.grown(outgrown)
-    return known[key]
+            else:
+                restless.update(
+                    name for name, _ in attributes.items() ^ _attributes_after_reset(played).items()
+                )
+                natures[settings()] = nature
+        return natures[settings()]
+
+
+def _attributes_after_reset(simulator: Simulator) -> dict[tuple[int, str], int]:
+    """Return a digest of each attribute of each layer of a copy."""
+    seed_globals(_SEED)
+    (fresh := simulator.forks()()).start(_SEED)
+    layers = enumerate(getattr(layer, "__dict__", {}) for layer in fresh.layers())
+    return {(n, name): _digest(value) for n, members in layers for name, value in members.items()}
 
 
 def _digest(value: Any, depth: int = _DEPTH) -> int:
@@ -122,10 +139,12 @@ def _digest(value: Any, depth: int = _DEPTH) -> int:
     return hash(repr(value)) if np.isscalar(value) else 0
 
 
-def _examine(simulator: Simulator, interface: Interface) -> Nature:
+def _examine(simulator: Simulator, interface: Interface) -> tuple[Nature, Simulator]:
+    """Return what the examination finds, and a copy that has played an episode."""
     for start in _STARTS:
         with contextlib.suppress(_Unrepeatable):
-            return _Examination(simulator, interface, start).run()
+            examination = _Examination(simulator, interface, start)
+            return examination.run(), examination.played
     raise _refusal(
         simulator,
         "draws from a generator that search cannot follow, or keeps something from one episode to the next, such as a "
@@ -167,6 +186,7 @@ class _Examination:
             self._tables = self._rng.integers(2**32, size=(_LONGEST, _WORDS), dtype=np.uint32)
             self._episode = list(self._play(lambda t, last: self._rng.choice(np.flatnonzero(last.legal))))
             steps += self._episode[1:]
+            self.played = self._playing
             if not self._original.can_redraw:
                 self._require_repeatable(number)
                 self._try_changes(self._spent + _STEPS // (4 if number < 2 else _EPISODES // 2))
@@ -188,7 +208,7 @@ class _Examination:
             simulator = self._fork()
         else:
             simulator = self._veteran = _forks_after_reset(self._veteran, seed)()
-        layout = self._interface.actions
+        self._playing, layout = simulator, self._interface.actions
         self._spent += _COST_OF_A_COPY
         _load(self._tables[0])
         try:

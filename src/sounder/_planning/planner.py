@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import warnings
-import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,7 +18,7 @@ from sounder._envs.compiled.refusal import Uncompilable
 from sounder._envs.compiled.wrapping import limit_of
 from sounder._envs.forking import global_generator
 from sounder._envs.generators import Generators
-from sounder._planning.hiding import Nature, nature_of
+from sounder._planning.hiding import nature_of
 from sounder._planning.lookahead import Lookahead
 from sounder._planning.player import SearchingPolicy, Thinking, require_searchable
 from sounder._planning.simulators import Simulator, already_over, simulator_for
@@ -78,8 +77,6 @@ class Planner:
         self._plain: Policy | None = None
         self._lookaheads: dict[Any, Lookahead] = {}
         self._rules: dict[Any, tuple[Any, Any]] = {}
-        self._latest: tuple[weakref.ref[Any], Nature] | None = None
-        """The last Python environment, which need not be examined again."""
 
     @property
     def _policy(self) -> SearchingPolicy:
@@ -121,7 +118,7 @@ class Planner:
             )
         while True:
             try:
-                return self._search(self._lookahead(env, root), root, deterministic)
+                return self._search(self._lookahead(root), root, deterministic)
             except Outgrown as outgrown:
                 grown = self._policy.architecture.interface.grown(outgrown)
                 self._searching, self._lookaheads = (
@@ -147,14 +144,11 @@ class Planner:
             action, found.values[0, options], found.visits[0, options].astype(int), weights / weights.sum()
         )
 
-    def _lookahead(self, env: Any, root: Simulator) -> Lookahead:
+    def _lookahead(self, root: Simulator) -> Lookahead:
         interface = self._policy.architecture.interface
-        if self._latest and self._latest[0]() is env:
-            nature = self._latest[1]
-        else:
-            if problem := interface.mismatch(root.interface()):
-                raise ConfigError(f"The agent cannot play {root.name}: {problem}.")
-            self._latest = weakref.ref(env), (nature := nature_of(root, interface, self._policy.natures))
+        if problem := interface.mismatch(root.interface()):
+            raise ConfigError(f"The agent cannot play {root.name}: {problem}.")
+        nature = nature_of(root, interface, self._policy.natures)
         if (key := (root.name, tuple(root.agents), root.turn, nature)) not in self._lookaheads:
             policy, seeds = (
                 self._policy.for_seat(root.agents[root.turn]),

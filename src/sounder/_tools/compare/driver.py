@@ -10,7 +10,7 @@ from sounder._rollout.mapping import RANDOM
 from sounder._seeding import derive
 from sounder._tools.arena import choose_arena
 from sounder._tools.compare.columns import LENGTH, RETURN, read_measure
-from sounder._tools.compare.entrants import Entrant, duration_of, read_entrants
+from sounder._tools.compare.entrants import Entrant, duration_of, read_entrants, searching
 from sounder._tools.compare.play import Host, Solos
 from sounder._tools.compare.table import Comparison
 from sounder._tools.compare.tournament import PROBED_GAMES, Tournament, find_sides
@@ -32,6 +32,7 @@ def compare(
     checkpoint: str | int | None = None,
     deterministic: bool | None = None,
     opening: int | None = None,
+    simulations: int | None = None,
     max_steps: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     cooperative: bool | None = None,
@@ -48,6 +49,7 @@ def compare(
     In a game everyone plays everyone from every seat, and seats whose returns go together are taken by one player. If
     all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team. The first
     `opening` steps of each game are random, and the same for all. By default there are some if games would repeat.
+    With `simulations`, every agent plays as a `Planner` with so many.
     """
     episodes, seed = (
         schema.read("episodes", schema.integer(2), episodes),
@@ -55,6 +57,8 @@ def compare(
     )
     timeout = None if step_timeout is None else schema.read("step_timeout", schema.positive, step_timeout)
     judged, entrants = read_measure(measure), read_entrants(players, checkpoint, model)
+    for entrant in entrants if simulations is not None else ():
+        entrant.players = [searching(player, simulations) for player in entrant.players]
     seeds, held = range(seed, seed + episodes), _limits_of(entrants, read_given(limits))
     _require_fresh(entrants, seeds)
     arena = choose_arena([each for entrant in entrants for each in entrant.configs], env, env_kwargs)

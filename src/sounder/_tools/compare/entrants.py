@@ -58,6 +58,16 @@ def duration_of(entrants: Sequence[Entrant]) -> str | None:
     return next((each.duration for each in entrants if each.duration), None)
 
 
+def searching(player: Any, simulations: Any) -> Any:
+    """Return an `Agent`, or each in a dict, as a `Planner`. Any other player stays as it is."""
+    from sounder._agent.agent import Agent
+    from sounder._planning.planner import Planner
+
+    if isinstance(player, Mapping):
+        return {name: searching(each, simulations) for name, each in player.items()}
+    return Planner(player, simulations) if isinstance(player, Agent) else player
+
+
 def _name(given: Any) -> str:
     place = getattr(given, "path", None) or given
     return str(place) if isinstance(place, str | os.PathLike) else name_of(given)
