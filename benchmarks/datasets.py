@@ -1,4 +1,8 @@
-"""How long do ten million logged steps take to load, and in how much memory? python -m benchmarks.datasets."""
+"""How long do ten million logged steps take to load, and in how much memory? python -m benchmarks.datasets.
+
+A step has 8 sensors, 2 actions and a reward. Each source is read in a fresh process, and memory is the peak beyond what
+that process held before.
+"""
 
 import resource
 import tempfile

@@ -2,6 +2,9 @@
 
 For each seed, one run of PPO gives ten policies whose returns are spread as evenly as it allows. Every other one
 plays a fifth of the log, drawing its actions. All ten are then estimated, and evaluated, as they act deterministically.
+
+The log has 50,000 steps, and the truth is the mean of 200 episodes. The interval was widened after a first run on these
+seeds of Pendulum, in which it held 10, 7 and 7 times, so Pendulum is no fresh test of it.
 """
 
 import argparse

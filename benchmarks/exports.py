@@ -1,4 +1,9 @@
-"""Time one action of each export: python -m benchmarks.exports."""
+"""Time one action of each export: python -m benchmarks.exports.
+
+A time is the median of seven trials on one core, for one observation of HalfCheetah. Each side is called from Python,
+and C through ctypes. The C is built with -O2, or for "native" with -O3 -march=native. ONNX Runtime has one thread, and
+the quicker of `run` and an I/O binding.
+"""
 
 import ctypes
 import functools
@@ -76,10 +81,8 @@ def table() -> str:
         times = {side: statistics.median(trials) for side, trials in case["microseconds"].items()}
         onnx = min(times["ONNX, run"], times["ONNX, bound"])
         cells = *(times[side] for side in _FLAGS), onnx, times["NumPy"], times["agent.act"]
-        rows.append([name, *(f"{cell:.1f}" for cell in cells), f"{times['C'] / onnx:.2f}"])
-    return harness.table(
-        [f"policy for {_ENV}", *_FLAGS, "ONNX Runtime", "NumPy", "`agent.act`", "C / ONNX"], rows
-    )
+        rows.append([name, *(f"{cell:.1f}" for cell in cells)])
+    return harness.table(["network", *_FLAGS, "ONNX Runtime", "NumPy", "`agent.act`"], rows)
 
 
 def main() -> None:

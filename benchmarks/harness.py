@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ REQUIREMENTS = ROOT / "benchmarks" / "peers"
 PEERS = ROOT / ".peers"
 TIMEOUT = 600
 _PACKAGES = ("sounder-rl", "gymnasium", "numpy", "numba", "torch", "mujoco", "ale-py", "ray")
+_GENERATIONS = {"cpu family 25, model 1,": "Zen 3", "cpu family 26,": "Zen 5"}
 
 
 class TrialError(RuntimeError):
@@ -159,6 +161,20 @@ def call(
         callee = [python, "-m", "benchmarks.peers", function, json.dumps(arguments or {}), answer]
         run([*isolate, *callee], env=env, timeout=timeout)
         return json.loads(answer.read_text())
+
+
+def generation(result: Mapping[str, Any]) -> str:
+    """Return a short name for the processor on which a saved case was taken."""
+    processor = result["taken"]["hardware"]["processor"]
+    return next((name for mark, name in _GENERATIONS.items() if mark in processor), processor)
+
+
+def spread(values: Sequence[float], form: str = "{:,.0f}") -> str:
+    """Return the mean of some values, and their range unless both of its ends print the same."""
+    mean, low, high = map(form.format, (statistics.fmean(values), min(values), max(values)))
+    if low == high:
+        return mean
+    return f"{mean} ({low} to {high})" if min(values) < 0 else f"{mean} ({low}–{high})"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,4 +1,8 @@
-"""Does PPO keep what a student has learnt from a trained Hopper agent? python -m benchmarks.imitation."""
+"""Does PPO keep what a student has learnt from a trained Hopper agent? python -m benchmarks.imitation.
+
+The student imitates for the default 20,000 steps, and default PPO goes on from it. Each score is of 20 greedy episodes,
+as a share of the teacher's.
+"""
 
 import sounder
 from benchmarks import harness

@@ -2,6 +2,22 @@
 
 The cases are `lander`, `mujoco`, `d3rlpy`, `fine-tuning` and `time`. They need Box2D and MuJoCo, as .peers/suite has.
 The logs are made once, and kept in build/offline. `time` needs none of them, and an idle machine.
+
+The landers' logs have 100 episodes, and get the default 20,000 updates. The discrete one has 50 each from two PPO
+agents, stopped at returns of 250 and -100. The continuous one has 50 from Gymnasium's controller, and 50 from the same
+with its gains on the speeds times 0.4. A score is of 100 greedy episodes, or of 10 on MuJoCo.
+
+On MuJoCo, "medium" is 100,000 steps of a half-trained SAC's drawn actions, and "replay" is its buffer. Every side takes
+3,000 updates. d3rlpy has two layers of 256, minibatches of 256, its scalers and a cosine schedule, and for so short a
+run rates of 0.001 and a `tau` of 0.02. It was not tuned further. The greedy clone of HalfCheetah often stands still at
+the start, so its score understates what it has learnt.
+
+Fine-tuning goes on from those agents for 20,000 steps, with `init` and `data`, and is evaluated on 10 episodes every
+2,000. No run goes past the end of the trust region. That was tightened after Hopper had collapsed on these seeds, and
+DQN's was tuned on other seeds after it had lost ground on these.
+
+The time is that of 1,000 updates of IQL with minibatches of 256, on two cores, as the median of three. Sounder's
+includes setting up the run.
 """
 
 import argparse
@@ -200,16 +216,12 @@ def timing() -> None:
             harness.save("offline", f"time {width}", result, peers=["d3rlpy"])
 
 
-def _mean_and_range(scores: list[float]) -> str:
-    return f"{statistics.fmean(scores):,.0f} ({min(scores):,.0f} to {max(scores):,.0f})"
-
-
 def lander_table() -> str:
     results, rows = harness.load("offline"), []
     for env, kind in _LANDERS:
         if case := results.get(f"{env} {kind}"):
             halves = (f"{case[half]:.0f}" for half in ("good", "bad"))
-            rows.append([env, f"two {kind}", *halves, *(_mean_and_range(case[x]) for x in ("bc", "iql"))])
+            rows.append([env, f"two {kind}", *halves, *(harness.spread(case[x]) for x in ("bc", "iql"))])
     return harness.table(["task", "log of", "good half", "bad half", "cloning", "IQL"], rows)
 
 
@@ -218,10 +230,8 @@ def mujoco_table() -> str:
     for env, kind in _MUJOCO:
         if (case := results.get(f"{env} {kind}")) and (peer := results.get(f"{env} {kind} d3rlpy")):
             scores = case["bc"], case["iql"], case["td3+bc"], peer["iql"]
-            logged = (f"{case[name]:,.0f}" for name in ("steps", "log", "teacher"))
-            rows.append([env, kind, *logged, *map(_mean_and_range, scores)])
-    header = ["task", "log", "steps", "its mean", "its SAC", "cloning", "IQL", "TD3+BC", "d3rlpy's IQL"]
-    return harness.table(header, rows)
+            rows.append([f"{env}, {kind}", f"{case['log']:,.0f}", *map(harness.spread, scores)])
+    return harness.table(["log", "its return", "cloning", "IQL", "TD3+BC", "d3rlpy's IQL"], rows)
 
 
 def fine_tuning_table() -> str:
@@ -231,7 +241,7 @@ def fine_tuning_table() -> str:
         if case := results.get(f"{env} {kind} {offline} {online}"):
             curves, floor = case["seeds"].values(), case["random"]
             worst = ", ".join(f"{(min(x[1:]) - floor) / (x[0] - floor):.0%}" for x in curves)
-            first, last = (_mean_and_range([x[n] for x in curves]) for n in (0, -1))
+            first, last = (harness.spread([x[n] for x in curves]) for n in (0, -1))
             rows.append([env, kind, f"{offline}, {online}", first, worst, last])
     return harness.table(
         ["task", "log", "algorithms", "offline", "worst share", f"after {_FINE_STEPS:,} steps"], rows

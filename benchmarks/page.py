@@ -7,25 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import (
-    chaos,
-    datasets,
-    estimates,
-    examples,
-    exports,
-    harness,
-    healthy,
-    imitation,
-    memory,
-    offline,
-    simulation,
-    speed_limits,
-    tune,
-)
+from benchmarks import exports, harness, offline, simulation, speed_limits
 from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
-from benchmarks.games import poker
 from benchmarks.games import speed as games_speed
 from benchmarks.learning import table as learning
 from benchmarks.learning.cases import CASES as LEARNING_CASES
@@ -37,7 +22,7 @@ from benchmarks.planning import cases as planning
 from benchmarks.replay import cases as replay_cases
 from benchmarks.search import table as search
 from benchmarks.speed import cases as speed_cases
-from benchmarks.speed import table as speed_table
+from benchmarks.speed.table import summary
 from benchmarks.suite import scores
 
 _DOCS = harness.ROOT / "docs"
@@ -46,44 +31,71 @@ _COLOURS = {
     for n, algo in enumerate(("ppo", "dppo", "trpo", "a3c", "appo", "impala", "a2c", "reinforce", "nstep-q"))
 }
 
+# The rows of each table of speeds: a title, and its case or "case/side". `--table` prints a benchmark's other rows.
+_SPEED = {
+    "PPO, CartPole": "ppo-cartpole",
+    "PPO, Pendulum": "ppo-pendulum",
+    "PPO, HalfCheetah": "ppo-halfcheetah",
+    "PPO with LSTM, CartPole": "lstm",
+    "A3C, CartPole": "a3c",
+    "IMPALA, CartPole": "impala-peers",
+    "IMPALA, on another occasion": "impala",
+    "IMPALA on Ray": "impala-peers/IMPALA on Ray",
+    "DPPO, 2 workers, HalfCheetah": "dppo-common",
+    "PPO solves CartPole, whole process": "command",
+    "the same, beside a peer": "to-target/`sounder train ppo CartPole-v1 --target 475`",
+    "first-run compilation": "command/first-run compilation",
+    "a worker's peak memory": "memory",
+}
+_ACTORS = {
+    "learner, 256-step rollouts": "learner-cost",
+    "the same on Ray": "learner-cost/IMPALA on Ray",
+    "64 actors, 20 ms steps": "sleeping",
+    "the same on Ray, four nodes": "sleeping/IMPALA, 64 workers on four Ray nodes",
+}
+_OWN = {"MLP": "mlp", "residual MLP": "residual", "transformer": "transformer", "A3C, Pong": "pong"}
+_LOOPS = {"PPO, 200k steps": "ppo", "SAC, 15k steps": "sac", "A3C, 300k steps": "a3c"}
+_COMPILED = {
+    "stepping 1,024 CartPoles, one core": "stepping",
+    "A2C, CartPole": "a2c",
+    "A3C, CartPole": "a3c",
+    "PPO, CartPole": "ppo",
+    "PPO, Inventory to 11,000": "inventory",
+    "compiling Inventory": "compiling",
+}
+_REPLAY = {
+    "SAC, Pendulum, width 64": "pendulum",
+    "SAC, HalfCheetah, width 256": "cheetah",
+    "DQN, CartPole": "cartpole-short",
+}
+_GAMES = {"PPO, simple_spread": "spread", "PPO, compiled connect four": "connect-four"}
 
 _TABLES: dict[str, Callable[[], str]] = {
-    "speed": lambda: speed_table.tables(speed_cases.CASES, harness.load("speed")),
-    "own": lambda: speed_table.table(own_cases.CASES, harness.load("own")),
-    "loops": lambda: speed_table.table(loop_cases.CASES, harness.load("loops")),
-    "compiled": lambda: speed_table.tables(compiled_cases.CASES, harness.load("compiled")),
-    **{
-        suite: lambda suite=suite: learning.table(suite)
-        for suite in ("classic", "ray", "memory", "sparse", "mujoco", "atari", "replay")
-    },
-    "auto": auto.table,
+    "speed": lambda: summary("speed", speed_cases.CASES, _SPEED),
+    "actors": lambda: summary("speed", speed_cases.CASES, _ACTORS),
+    "own": lambda: summary("own", own_cases.CASES, _OWN),
+    "loops": lambda: summary("loops", loop_cases.CASES, _LOOPS),
+    "compiled": lambda: summary("compiled", compiled_cases.CASES, _COMPILED),
     "suite": scores.table,
-    "findings": scores.findings,
-    "replay_speed": lambda: speed_table.table(replay_cases.CASES, harness.load("replay")),
-    "imitation": imitation.table,
-    "datasets": datasets.table,
-    "estimates": estimates.table,
-    "offline_lander": offline.lander_table,
-    "offline_mujoco": offline.mujoco_table,
-    "offline_time": offline.time_table,
-    "fine_tuning": offline.fine_tuning_table,
+    "auto": auto.table,
+    "classic": learning.classic,
+    "mujoco": learning.mujoco,
+    "atari": learning.atari,
+    "sac": learning.sac,
+    "dqn": learning.dqn,
+    "replay_speed": lambda: summary("replay", replay_cases.CASES, _REPLAY),
+    "offline": offline.mujoco_table,
     "limits": speed_limits.table,
-    "limits_rate": speed_limits.rates,
     "lists": lists.table,
     "lists_rates": lists_rates.table,
     "simulation": simulation.table,
-    "simulation_overhead": simulation.overhead_table,
+    "simulation_overhead": simulation.overhead_sentence,
     "games": games.table,
-    "poker": poker.table,
-    "games_speed": lambda: speed_table.table(games_speed.CASES, harness.load("games-speed")),
-    "examples": examples.table,
-    "exports": exports.table,
-    "planning": planning.table,
+    "games_speed": lambda: summary("games-speed", games_speed.CASES, _GAMES),
+    "planning": lambda: planning.table() if harness.load("planning") else "",
     "search": search.table,
-    "healthy": healthy.table,
-    "chaos": chaos.table,
-    "growth": memory.table,
-    "tune": tune.table,
+    "exports": exports.table,
+    "findings": scores.findings,
 }
 
 

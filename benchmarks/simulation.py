@@ -1,4 +1,10 @@
-"""The SimPy example against its rules, and the overhead of a decision: python -m benchmarks.simulation [overhead]."""
+"""The SimPy example against its rules, and the overhead of a decision: python -m benchmarks.simulation [overhead].
+
+The example routes jobs to four servers of speeds 4, 2, 1 and 0.5, at a load of 0.8. Default PPO trains for a million
+steps with `duration="dt"`, and every router gets the same 200 unseen shifts of 300 jobs. Shortest queue breaks ties for
+the fastest server. Shortest expected delay also knows the speeds and the job's size. A seed is clearly ahead of a rule
+if the 95% interval of its gain is above zero.
+"""
 
 import argparse
 import time
@@ -66,18 +72,17 @@ def overhead():
 def table() -> str:
     results = harness.load("simulation")
     seeds = [results[f"seed {seed}"] for seed in _SEEDS]
-    rows = [["PPO, each seed", ", ".join(f"{each['minutes']['ppo']:.3f}" for each in seeds), None]]
+    rows = [["PPO", harness.spread([each["minutes"]["ppo"] for each in seeds], "{:.2f}"), None]]
     for name in simpy_queue.RULES:
-        gains = ", ".join("{:.3f} ({:.3f} to {:.3f})".format(*each["gain"][name]) for each in seeds)
-        rows.append([name, f"{seeds[0]['minutes'][name]:.3f}", gains])
-    return harness.table(["router", "minutes for a job", "PPO's gain over it, with a 95% interval"], rows)
+        ahead = sum(low > 0 for _, low, _ in (each["gain"][name] for each in seeds))
+        rows.append([name, f"{seeds[0]['minutes'][name]:.2f}", f"{ahead} of {len(seeds)}"])
+    return harness.table(["router", "minutes a job", "seeds clearly ahead"], rows)
 
 
-def overhead_table() -> str:
+def overhead_sentence() -> str:
     timed = harness.load("simulation")["overhead"]
-    names = {"simulation": "`Simulation`", "class": "a `gymnasium.Env` class"}
-    rows = ([label, f"{np.median(timed[name]):.1f}"] for name, label in names.items())
-    return harness.table(["a step that does nothing", "µs"], rows)
+    ours, plain = (np.median(timed[name]) for name in ("simulation", "class"))
+    return f"An empty step takes {ours:.1f} µs in a `Simulation`, and {plain:.1f} µs in a `gymnasium.Env`."
 
 
 def main() -> None:
@@ -86,7 +91,7 @@ def main() -> None:
     cases = parser.parse_args().cases
     if "overhead" in cases:
         harness.save("simulation", "overhead", overhead())
-        print(overhead_table())
+        print(overhead_sentence())
     if "learning" in cases:
         for seed in _SEEDS:
             harness.save("simulation", f"seed {seed}", learn(seed))

@@ -1,4 +1,8 @@
-"""MuJoCo's runners under a speed limit, as Safety-Gymnasium defines it: python -m benchmarks.speed_limits [rate]."""
+"""MuJoCo's runners under a speed limit, as Safety-Gymnasium defines it: python -m benchmarks.speed_limits [rate].
+
+A step costs 1 if the forward speed is above the task's limit, and an episode may cost 25 in the mean. Each agent is
+scored on 50 fresh episodes. The rate is of a whole run of 1M steps on two cores, as the mean of two.
+"""
 
 import argparse
 import functools
@@ -61,11 +65,8 @@ def table() -> str:
     for case in _CASES:
         seeds, (algo, name) = [results[f"{case}/{seed}"] for seed in _SEEDS], case.split("/")
         returns, costs = ([each[key] for each in seeds] for key in ("return", "cost"))
-        each_seed, mean = ", ".join(f"{x:,}" for x in returns), f"{statistics.fmean(returns):,.0f}"
-        rows.append([name, algo.upper(), f"{_STEPS[algo]:,}", each_seed, mean, ", ".join(map(str, costs))])
-    return harness.table(
-        ["environment", "algorithm", "steps", "each seed's return", "mean", "each seed's cost"], rows
-    )
+        rows.append([f"{algo.upper()}, {name}", f"{_STEPS[algo]:,}", harness.spread(returns), max(costs)])
+    return harness.table(["case", "steps", "return", "highest cost"], rows)
 
 
 def rates() -> str:
@@ -94,6 +95,7 @@ def main() -> None:
                 arguments = {"limits": limits, "seed": seed}
                 timed[side].append(harness.call("benchmarks.speed_limits:rate", arguments))
         harness.save("limits", "rate", timed)
+    print(table(), rates(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,10 @@
-"""Train on the suite's tasks for a minute each, on an idle machine: python -m benchmarks.auto SIDE... [--seeds N]."""
+"""Train on the suite's tasks for a minute each, on an idle machine: python -m benchmarks.auto SIDE... [--seeds N].
+
+The side `auto` has both cores. The side `single` runs PPO and SAC or DQN side by side, on one core each. A score is the
+greedy return over 10 to 100 episodes, normalised as in benchmarks.suite. A half's score is the mean of its tasks, with
+a 95% interval from resampling those. The saved results are from `auto single --half unseen --seeds 1`, which takes 27
+minutes. Their `auto` was taken apart from the other two, so the machine's speed may differ.
+"""
 
 import argparse
 import fnmatch

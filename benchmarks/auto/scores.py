@@ -28,26 +28,21 @@ def _score(side: str, task: str) -> float:
 def _overall(scores: list[float]) -> str:
     """Return the mean, with a 95% interval from resampling the tasks."""
     means = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores))).mean(1)
-    return "**{:.2f}** ({:.2f} to {:.2f})".format(np.mean(scores), *np.percentile(means, [2.5, 97.5]))
+    return "{:.2f} ({:.2f}–{:.2f})".format(np.mean(scores), *np.percentile(means, [2.5, 97.5]))
 
 
 def table() -> str:
+    """Return each half's score, and the tasks on which "auto" is well behind the better single algorithm."""
     rows, sides = [], {side: name for side, name in _NAMES.items() if harness.load(f"auto-{side}")}
     for half, tasks in HALVES.items():
         if not (ids := [task.id for task in tasks if runs("auto", task.id) and runs("ppo", task.id)]):
             continue
-        better = {task: max(_score("ppo", task), _score("replay", task)) for task in ids}
-        close = sum(_score("auto", task) >= _CLOSE * better[task] for task in ids)
         whole = [side for side in sides if all(runs(side, task) for task in ids)]
         cells = [_overall([_score(side, task) for task in ids]) if side in whole else None for side in sides]
-        rows.append(
-            [f"**the {half} half**", *cells, None, f"**{close} of {len(ids)}** at {_CLOSE:.0%} or more"]
-        )
+        rows.append([f"mean of {len(ids)} {half} tasks", *cells])
         for task in ids:
-            cells = [
-                " / ".join(f"{x:.2f}" for x in suite.normalise(task, runs(side, task))) for side in sides
-            ]
-            winners = " / ".join(run["verdict"].split()[0] for run in runs("auto", task))
-            share = f"{_score('auto', task) / better[task]:.0%}" if better[task] > 0 else None
-            rows.append([task, *cells, winners, share])
-    return harness.table(["task", *sides.values(), "the winner", '`"auto"` over the better single one'], rows)
+            if _score("auto", task) < _CLOSE * max(_score("ppo", task), _score("replay", task)):
+                rows.append(
+                    [task, *(f"{_score(side, task):.2f}" if side in whole else None for side in sides)]
+                )
+    return harness.table(["task", *sides.values()], rows)

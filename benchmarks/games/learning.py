@@ -1,4 +1,9 @@
-"""Are games learnt? `python -m benchmarks.games.learning CASE...` trains each on three seeds."""
+"""Are games learnt? `python -m benchmarks.games.learning CASE...` trains each on three seeds.
+
+Each run is default PPO on one core. A return is for each agent, over the last 100 training episodes. Random play has
+-27 on spread and -41 on speaker and listener. Board games are learnt by self-play, and then played greedily from either
+side, against random play and against the players in games/opponents.py. A range is over seeds and sides.
+"""
 
 import argparse
 import statistics
@@ -70,27 +75,20 @@ def _train(case: Case, seed: int) -> dict[str, Any]:
 
 
 def table() -> str:
-    rows = []
+    saved, rows = harness.load("games"), []
     for name, case in CASES.items():
-        saved = harness.load("games")
         if not (seeds := [saved[key] for seed in _SEEDS if (key := f"{name} {seed}") in saved]):
             continue
-        spent = [
-            f"{statistics.median(s['steps'] for s in seeds) / 1000:,.0f}k",
-            f"{statistics.median(s['seconds'] for s in seeds):.0f} s",
-        ]
-        title = case.env + ", central critic" * case.central_critic + ", self-play" * bool(case.opponents)
-        if not case.opponents:
-            rows.append([title, "return", " / ".join(f"{seed['return']:.1f}" for seed in seeds), *spent])
+        outcome, scores = "lost" if name == "tictactoe" else "won", []
         for opponent in case.opponents:
-            outcome = "lost" if "tictactoe" in name else "won"
-            shares = (
-                ", ".join(f"{side[outcome]:.1%}" for side in seed["against"][opponent]) for seed in seeds
-            )
-            rows.append(
-                [title, f"{outcome} against {opponent}, as first and second", " / ".join(shares), *spent]
-            )
-    return harness.table(["game", "measure", "each seed", "median steps", "median CPU time"], rows)
+            shares = [side[outcome] for seed in seeds for side in seed["against"][opponent]]
+            scores.append(f"{harness.spread(shares, '{:.1%}')} against {opponent}")
+        if case.opponents:
+            result = f"{outcome} {'; '.join(scores)}"
+        else:
+            result = f"return {statistics.fmean(seed['return'] for seed in seeds):.1f}"
+        rows.append([case.env.partition("/")[2], f"{case.steps:,}", result])
+    return harness.table(["game", "steps", "result"], rows)
 
 
 def main() -> None:

@@ -1,4 +1,8 @@
-"""How exploitable is default self-play at Leduc poker? `python -m benchmarks.games.poker` trains on three seeds."""
+"""How exploitable is default self-play at Leduc poker? `python -m benchmarks.games.poker` trains on three seeds.
+
+Exploitability is the chips that a best response wins in a game, as a mean over the two seats. games/exploitability.py
+computes it exactly, and agrees with OpenSpiel. Uniform play has 2.37.
+"""
 
 import argparse
 import time

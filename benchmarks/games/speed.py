@@ -1,4 +1,8 @@
-"""Measure PPO's rate on a game."""
+"""Measure PPO's rate on a game.
+
+A step is one of the game, for all its agents. The peers collect in two processes. Connect four has the same settings
+compiled as in PettingZoo: the defaults, or 128 games with one epoch in minibatches of 1,024.
+"""
 
 import concurrent.futures
 import sys

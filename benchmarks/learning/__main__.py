@@ -1,6 +1,14 @@
 """Does it learn? `python -m benchmarks.learning PATTERN...` runs the cases whose names match, seed by seed.
 
 Each case is a `sounder train` command. Results go to benchmarks/results/learning-SUITE.json as they come.
+
+The suites are classic, ray, memory, sparse, mujoco, atari and replay, and learning/cases.py has their commands. The
+suite sparse needs minigrid, and replay needs the packages in benchmarks/peers/suite.txt. A score is the mean return of
+the last 100 training episodes (Atari: 20), unless its case asks for greedy episodes.
+
+Recall asks for one of two cues after ten blank steps, so chance is 0.5. MixedRecall asks after four, with a mask and an
+idle continuous action. blind_cartpole hides the velocities. FlipBits has 15 bits, and Reach is MuJoCo's Reacher with a
+reward only within 2 cm of its goal.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """Every case of the learning benchmark: a `sounder train` command, its seeds and its goal."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,10 @@ class Case:
     @property
     def command(self) -> str:
         return f"sounder train {self.algo} {self.env} {self.flags}"
+
+    def flag(self, name: str) -> str | None:
+        """Return the value that the command gives to `--name`, if it has that flag."""
+        return dict(itertools.pairwise(self.flags.split())).get(f"--{name}")
 
 
 def _workers(algo: str) -> int:

@@ -1,4 +1,9 @@
-"""Train with the defaults on small problems, and play larger ones: python -m benchmarks.lists.learning [CASE ...]."""
+"""Train with the defaults on small problems, and play larger ones: python -m benchmarks.lists.learning [CASE ...].
+
+Each run is PPO with one worker, and its time is processor seconds. Agents play greedily, on the same instances as the
+rule. The optimum of a tour is the published mean over random instances. Shops have 10 machines, and a graph's nodes
+have 4.5 neighbours in the mean. The example's network is given geometric features and a bias towards near cities.
+"""
 
 import argparse
 import json
@@ -36,9 +41,9 @@ class Case(NamedTuple):
 # With these many tours, the standard error of a mean is about 0.1% of it.
 _TOURS = {20: 10_000, 50: 2_000}
 CASES = {
-    "tsp": Case("tour, trained on 20 cities", Salesman, 6_000_000, "cities", _TOURS),
+    "tsp": Case("tours, 20 cities", Salesman, 6_000_000, "cities", _TOURS),
     "tsp-example": Case(
-        "the same, with the example's network and settings",
+        "the same, by `examples/tsp.py`",
         Salesman,
         8_000_000,
         "cities",
@@ -46,7 +51,7 @@ CASES = {
         example="tsp.py",
     ),
     "shop": Case(
-        "makespan, trained on 6 to 15 jobs",
+        "job shops, 6–15 jobs",
         JobShop,
         1_500_000,
         "jobs",
@@ -54,7 +59,7 @@ CASES = {
         most_work_remaining,
     ),
     "sets": Case(
-        "independent set, trained on 10 to 20 nodes",
+        "independent sets, 10–20 nodes",
         IndependentSet,
         500_000,
         "nodes",
@@ -119,33 +124,31 @@ def learn(case, seed, share=1.0):
     }
 
 
+def _verdict(case: Case, seeds: list[dict[str, float]]) -> str:
+    """Say how the seeds' mean compares at one size. A difference within two standard errors is level."""
+    against = seeds[0]["against"]
+    difference = statistics.fmean(each["mean"] for each in seeds) - against
+    if abs(difference) <= 2 * max(each["error"] for each in seeds):
+        return "level"
+    better = difference > 0 if case.env is IndependentSet else difference < 0
+    return f"{abs(difference) / against:.1%} {'better' if better else 'worse'}"
+
+
 def table() -> str:
     results, rows = harness.load("lists"), []
     for name, case in CASES.items():
-        runs = [results[key] for seed in _SEEDS if (key := f"{name}/{seed}") in results]
-        for size in runs[0]["sizes"] if runs else ():
-            seeds = [run["sizes"][size] for run in runs]
-            against, mean = seeds[0]["against"], statistics.fmean(each["mean"] for each in seeds)
-            rival = case.rule.__name__.replace("_", " ") if case.rule else "optimum"
-            rows.append(
-                [
-                    case.title,
-                    f"{case.steps / 1e6:g}M steps, {max(run['seconds'] for run in runs)} s",
-                    f"{seeds[0]['instances']:,} of {size} {case.size}",
-                    ", ".join(f"{each['mean']:.4g}" for each in seeds),
-                    f"{rival}: {against:.4g}",
-                    f"{mean / against - 1:+.1%} ± {max(each['error'] for each in seeds) / against:.1%}",
-                ]
+        if runs := [results[key] for seed in _SEEDS if (key := f"{name}/{seed}") in results]:
+            verdicts = (
+                f"{size}: {_verdict(case, [run['sizes'][size] for run in runs])}" for size in runs[0]["sizes"]
             )
-    header = [
-        "score",
-        "training",
-        "unseen instances",
-        "each seed's mean",
-        "against",
-        "difference ± standard error",
-    ]
-    return harness.table(header, rows)
+            title = (
+                case.title
+                if len(runs) == len(_SEEDS)
+                else f"{case.title} ({len(runs)} of {len(_SEEDS)} seeds)"
+            )
+            rival = case.rule.__name__.replace("_", " ") if case.rule else "optimum"
+            rows.append([title, max(run["seconds"] for run in runs), rival, "; ".join(verdicts)])
+    return harness.table(["training", "CPU seconds", "against", "result, by size"], rows)
 
 
 def main() -> None:

@@ -1,4 +1,10 @@
-"""Measure PPO's rate on lists, with the default settings: python -m benchmarks.lists.rates [NETWORK ...]."""
+"""Measure PPO's rate on lists, with the default settings: python -m benchmarks.lists.rates [NETWORK ...].
+
+The environment is in Python, and its step costs next to nothing. Each rate is the median of three trials of three
+seconds, on two cores. In eager PyTorch, Sounder runs the same module with `compiled=False`, or the built-in graph as
+PyTorch's operations. The cost of rare long lists compares lists of 10 to 20 items with the same where one in
+1,000 has 200.
+"""
 
 import argparse
 import functools
@@ -17,8 +23,8 @@ from benchmarks import harness
 
 _NETWORKS = {
     "built-in": ("built in", None),
-    "deep-set": ("a deep set of your own", "benchmarks.lists.networks:DeepSet"),
-    "transformer": ("with a `TransformerEncoderLayer`", "benchmarks.lists.networks:Transformer"),
+    "deep-set": ("own deep set", "benchmarks.lists.networks:DeepSet"),
+    "transformer": ("own transformer", "benchmarks.lists.networks:Transformer"),
 }
 _SIDES: dict[str, dict[str, Any]] = {
     "compiled": {"fewest": 5},
@@ -109,12 +115,8 @@ def table() -> str:
     for network, (title, _) in _NETWORKS.items():
         if network in results:
             ours, eager, even, rare = (statistics.median(results[network][side]["rate"]) for side in _SIDES)
-            ratios = f"{ours / eager:.1f}×", f"{rare / even:.2f}"
-            rows.append(
-                [title, f"{ours:,.0f}", f"{eager:,.0f}", ratios[0], f"{even:,.0f}", f"{rare:,.0f}", ratios[1]]
-            )
-    header = ["network", "steps a second, 5 to 20 items", "in eager PyTorch", "ratio", "10 to 20 items"]
-    return harness.table([*header, "and one list in 1,000 of 200", "ratio"], rows)
+            rows.append([title, f"{ours:,.0f}", f"{ours / eager:.1f}×", f"{rare / even:.0%}"])
+    return harness.table(["network", "steps/s", "against eager PyTorch", "speed with rare long lists"], rows)
 
 
 def main() -> None:

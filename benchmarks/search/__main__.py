@@ -4,6 +4,11 @@ python -m benchmarks.search                        # everything
 python -m benchmarks.search --only cost workers    # the timings, which need an idle machine
 python -m benchmarks.search --only peers --keep    # only the peers' runs that are missing
 python -m benchmarks.search --table                # print what is saved
+
+A cell is the mean of 10 seeds. A peer gets 60 s of process CPU time a seed, and a star marks a cell in which that cut
+some runs short. The peers' saved scores are from an AMD EPYC with AVX-512, which matters only there. Under noise, of
+deviation 5, Sounder answers with `mode`. A peer answers with whichever did best of its best trial, its recommendation,
+and a vote among the best tenth of its trials. In the chain, each of 30 choices is good only after a certain other.
 """
 
 import argparse

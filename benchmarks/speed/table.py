@@ -126,6 +126,40 @@ def table(cases: Mapping[str, Case], results: Mapping[str, Any]) -> str:
     return harness.table(header, (row for row in rows if row[-1] or row[:3] not in compared))
 
 
+def _comparisons(goals: Sequence[Goal], sides: Mapping[str, Any]) -> str:
+    """Return the ratio to each other side. Of a peer's forms, which are named after a comma, the fastest counts."""
+    ratios: dict[str, tuple[float, str]] = {}
+    for goal in goals:
+        if goal.against and (gain := _gain(goal, sides)) is not None:
+            name = goal.against.name.partition(",")[0] if goal.against.peer else goal.against.name
+            name, ratio = name.removeprefix("on "), _ratio(gain, goal.against)
+            text = f"{ratio} of {name}" if ratio.endswith("%") else f"{ratio} {name}"
+            if _measured(sides[goal.against.name], goal.quantity)[1]:
+                text = f"over {text}"
+            ratios[name] = min((gain, text), ratios.get(name, (math.inf, "")))
+    return "; ".join(text for _, text in ratios.values())
+
+
+def summary(benchmark: str, cases: Mapping[str, Case], titles: Mapping[str, str]) -> str:
+    """Return a short table with a row for each title that has a result.
+
+    A title maps to "CASE/SIDE", or to "CASE" for that case's first side.
+    """
+    results, rows = harness.load(benchmark), []
+    for title, path in titles.items():
+        name, _, side = path.partition("/")
+        if name not in results:
+            continue
+        goals, sides = cases[name].goals, results[name]["sides"]
+        first = next(goal for goal in goals if side in ("", goal.side.name))
+        value, cut = _measured(sides[first.side.name], first.quantity)
+        assert value is not None
+        shown = show(value, first.quantity, cut) + ("" if _learnt(first, sides) else " (did not learn)")
+        alike = [goal for goal in goals if goal.side is first.side and goal.quantity == first.quantity]
+        rows.append([title, shown, _comparisons(alike, sides), harness.generation(results[name])])
+    return harness.table(["case", "Sounder", "relative speed", "CPU"], rows)
+
+
 def shortfalls(cases: Mapping[str, Case], results: Mapping[str, Any]) -> Iterator[str]:
     for title, goal, sides in _goals(cases, results):
         gain = _gain(goal, sides)

@@ -1,4 +1,19 @@
-"""Train default PPO on the suite's tasks, each run on one core: python -m benchmarks.suite SIDE... [--half HALF]."""
+"""Train default PPO on the suite's tasks, each run on one core: python -m benchmarks.suite SIDE... [--half HALF].
+
+The defaults were tuned on one half of the 24 tasks. The other, called unseen, was used only in choosing how the horizon
+grows, on other seeds of MountainCarContinuous, LunarLanderContinuous, BipedalWalker, Reacher and Pusher.
+
+A run's return is the mean over its last tenth of training. It is normalised so that random play scores 0 and the good
+return in suite/tasks.py scores 1. A half's score is the interquartile mean of its runs, with a 95% interval from
+resampling the seeds. POPGym's tasks give every side an LSTM. Stable-Baselines3 has its own defaults and flat
+observations. It takes no text, so it gets MiniGrid's observations without the mission. RecurrentPPO has one seed, which
+weighs as much as three.
+
+The side `broken` has a learning rate of 0 or 1, or no discount and a huge entropy bonus. A run that diverges and stops
+with an error counts as having a finding. The saved counts leave out `cut_short`, and `no_better_than_random` as it
+judges long episodes. They include `critic_explains_nothing` on runs that were slow to start and then learnt, where it
+is no longer raised.
+"""
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor

@@ -45,21 +45,19 @@ def estimate(by_task: list[np.ndarray]) -> tuple[float, float, float]:
 
 
 def table() -> str:
+    """Return each half's score, and the mean score on each task that both sides have run."""
     rows = []
     for half, tasks in HALVES.items():
-        row = [f"**the {half} half**", None, None]
+        row = [f"**{half} half**"]
         for side in NAMES:
             whole = all(runs(side, task.id) for task in tasks)
             scores = estimate([normalised(side, task.id) for task in tasks]) if whole else None
-            row.append(scores and "**{:.2f}** ({:.2f} to {:.2f})".format(*scores))
+            row.append(scores and "**{:.2f}** ({:.2f}–{:.2f})".format(*scores))
         rows.append(row)
         for task in tasks:
-            digits = 2 if abs(task.good) <= 1 else 1 if abs(task.good) < 50 else 0
-            cells = (
-                " / ".join(f"{run['return']:,.{digits}f}" for run in runs(side, task.id)) for side in NAMES
-            )
-            rows.append([task.id, f"{task.steps // 1000}k", f"{task.good:,g}", *cells])
-    return harness.table(["task", "steps", "a good return", *NAMES.values()], rows)
+            if all(runs(side, task.id) for side in NAMES):
+                rows.append([task.id, *(f"{normalised(side, task.id).mean():z.2f}" for side in NAMES)])
+    return harness.table(["task", *NAMES.values()], rows)
 
 
 def findings() -> str:
@@ -71,9 +69,15 @@ def findings() -> str:
     ]
     groups = {
         f"defaults, score above {_LEARNT}": [run for score, run in usual if score > _LEARNT],
-        "defaults, in between": [run for score, run in usual if _NOT_LEARNT <= score <= _LEARNT],
+        f"defaults, score {_NOT_LEARNT}–{_LEARNT}": [
+            run for score, run in usual if _NOT_LEARNT <= score <= _LEARNT
+        ],
         f"defaults, score below {_NOT_LEARNT}": [run for score, run in usual if score < _NOT_LEARNT],
         "broken on purpose": [run for task in TASKS for run in runs("broken", task)],
     }
-    rows = [[name, len(each), sum(bool(run["findings"]) for run in each)] for name, each in groups.items()]
-    return harness.table(["", "runs", "with a finding"], rows)
+    rows = [
+        [name, f"{sum(bool(run['findings']) for run in each)} of {len(each)}"]
+        for name, each in groups.items()
+        if each
+    ]
+    return harness.table(["runs", "with a finding"], rows)
