@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 INSTALL := $(BIN)/python -m pip install
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test mypy pytest test-quick test-gpu test-oldest test-arm test-windows bench
+.PHONY: demo test docs mypy pytest test-quick test-gpu test-oldest test-arm test-windows bench
 
 demo: .venv/.core
 	@out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -15,7 +15,13 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(MAKE) --no-print-directory -j 2 mypy pytest
+	$(MAKE) --no-print-directory -j 2 pytest mypy docs
+
+# A broken link fails the build. Search needs a server: python -m http.server -b localhost -d build/site
+docs: .venv/.dev
+	rm -rf build/pages
+	$(BIN)/python scripts/stage_docs.py build/pages
+	$(BIN)/zensical build --strict --clean
 
 mypy: .venv/.dev
 	$(BIN)/mypy
