@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks import exports, harness, offline, simulation, speed_limits
+from benchmarks import exports, harness, offline, race, simulation, speed_limits
 from benchmarks.auto import scores as auto
 from benchmarks.compiled import cases as compiled_cases
 from benchmarks.games import learning as games
@@ -72,6 +72,7 @@ _GAMES = {"PPO, simple_spread": "spread", "PPO, compiled connect four": "connect
 
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: summary("speed", speed_cases.CASES, _SPEED),
+    "race": race.table,
     "actors": lambda: summary("speed", speed_cases.CASES, _ACTORS),
     "own": lambda: summary("own", own_cases.CASES, _OWN),
     "loops": lambda: summary("loops", loop_cases.CASES, _LOOPS),
