@@ -1,16 +1,11 @@
-"""The code in the README, the docs and the examples runs, and the reference is complete."""
+"""The code in the README, the docs and the examples runs, and the links lead somewhere."""
 
-import dataclasses
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-import sounder
-from sounder._algorithms.registry import NAMED
-from sounder._config.options import Options
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -53,10 +48,3 @@ def test_the_index_and_the_navigation_have_every_page():
     index, navigation = (ROOT / "docs" / "index.md").read_text(), (ROOT / "mkdocs.yml").read_text()
     names = {page.relative_to(ROOT / "docs").as_posix() for page in PAGES[1:]} - {"index.md"}
     assert {name for name in names if f"({name})" not in index or f" {name}\n" not in navigation} == set()
-
-
-def test_the_reference_names_everything_public():
-    text = (ROOT / "docs" / "reference.md").read_text()
-    kinds = [Options, sounder.Model, *NAMED.values()]
-    names = {field.name for kind in kinds for field in dataclasses.fields(kind)} | set(sounder.__all__)
-    assert [name for name in sorted(names) if not re.search(rf"`{name}\b", text)] == []

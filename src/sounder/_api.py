@@ -80,17 +80,63 @@ def train(
     progress: bool = True,
     **misspelt: Any,
 ) -> Run:
-    """Train an agent until the first of `steps`, `seconds` and `target`; with none of them, for 1M steps.
+    """Train an agent until the first of `steps`, `seconds` and `target` is reached, and return the `Run`.
 
-    `env` is a Gymnasium id, "file.py:name", "package.module:name", a function that makes an environment, an
-    environment to copy, `Vectorized` or `Atari`. `algo` is a name such as "a3c", settings such as
-    `PPO(lr=3e-4)`, or "auto" to try several, by default for 60 seconds. `out` is the run folder, without which nothing
-    is written. docs/reference.md has the rest.
+    With none of the three, it trains for 1M steps. The default under "auto" is 60 seconds, and on a log it is 20,000
+    gradient steps. Ctrl-C saves the run, and raises a `KeyboardInterrupt` whose `run` is the run so far.
 
-    "iql", "td3+bc" and "bc" take a `Dataset` in place of `env`, and their `steps` (20,000) are gradient steps. Given
-    one as `data`, "sac", "td3" and "dqn" learn from it beside the environment.
-
-    Ctrl-C saves, and raises a KeyboardInterrupt whose `run` is the run so far.
+    Args:
+        env: What to learn in. It is a Gymnasium id, "file.py:name", "package.module:name", a class, a function that
+            makes an environment, an instance to copy, `Vectorized` or `Atari` (docs/environments.md#ways-to-name-one).
+            For "iql", "td3+bc" and "bc" it is a log, such as a `Dataset` (docs/plants.md#learn-from-it).
+        algo: A name such as "ppo", settings such as `PPO(lr=3e-4)`, or "auto" to try several (docs/auto.md).
+        steps: The budget in steps, counted over all environments. The last batch is always finished, and `steps=0`
+            gives the untrained agent. On a log these are gradient steps.
+        seconds: The budget in training time, which leaves out start-up.
+        target, target_window: The run stops when the mean return of the last `target_window` episodes reaches `target`.
+            That many episodes must have ended first.
+        envs: The number of environments in all, which are split over the workers. The default depends on the algorithm.
+        workers: The number of processes that step environments. With 1, they stay in your process. The default depends
+            on the machine and the job.
+        seed: The seed of weights, environments and actions. It also seeds `random`, `np.random` and PyTorch wherever
+            environments run.
+        env_kwargs: The arguments that each environment is made with.
+        model: A `Model`, or a function that makes your own network (docs/models.md).
+        init: An agent, a `Run` or a path to start from, normalisers included. The model's settings must match, except
+            that a new `log_std` replaces the learnt deviation. `Partial(agent)` takes only what fits
+            (docs/starting.md).
+        data: A log that "sac", "td3" or "dqn" learns from beside the environment (docs/replay.md#going-on-from-a-log).
+        policies: In a game, a dict or a function that says who plays each agent (docs/games.md#policies).
+        self_play: True or a `SelfPlay`, to play against earlier versions too (docs/games.md#self-play).
+        compiled: True requires the compiled path and False refuses it, both for the network and for a `CompiledEnv`. By
+            default it is used wherever it can be.
+        device: "cpu", or "cuda" for a central learner on a GPU (docs/models.md#on-a-gpu).
+        backend, address, cpus_per_worker: With `backend="ray"`, workers run on the cluster at `address`, and each
+            reserves `cpus_per_worker` CPUs (docs/cluster.md).
+        shared: Each `SharedValue` that environments and models read (docs/shared-values.md).
+        on_update: A function that is called with an `Update` after each update, or a list of such functions.
+        extra_loss: A function that adds a term to the algorithm's loss (docs/models.md#an-extra-loss).
+        out: The run folder. Without it nothing is written (docs/runs.md).
+        resume: With "auto", a run that is already in `out` is continued.
+        checkpoint_seconds, keep_checkpoints: The time between checkpoints, and how many of the latest are kept beside
+            the best.
+        eval_env, eval_env_kwargs: The environment for periodic evaluation, and its arguments. By default it is a copy
+            of the one for training.
+        eval_every, eval_episodes: The steps between evaluations, and the episodes in each
+            (docs/tools.md#while-training).
+        best_by: The column of the metrics that picks the best checkpoint, and that `tune` and `report` follow. By
+            default it is the return (docs/tools.md#your-own-measure).
+        limits: Upper limits on costs, by their names in `info`. Each is on the mean of an episode's total
+            (docs/plants.md#limits).
+        duration: The name of the number in `info` that says how long a step took. The step is discounted by `gamma` to
+            that power (docs/algorithms.md#steps-that-take-unequal-times).
+        on_env_error: With "raise", an environment's exception ends the run. With "restart", the environment is made
+            again (docs/runs.md#supervision).
+        step_timeout: The seconds after which a step or a reset counts as hung. By default Sounder waits for ever.
+        max_restarts: How many lost workers are replaced before the run gives up.
+        track: "tensorboard", "wandb", "mlflow", an object with `log(metrics, step)`, or a list of these
+            (docs/tools.md#trackers).
+        progress: Whether to show progress.
     """
     algorithm = registry.resolve(algo)
     for name in misspelt.keys() & schema.names(algorithm):
@@ -153,13 +199,16 @@ def _launch(config: Config) -> Run:
 def imitate(
     env: Any, teacher: Any, *, observation_space: Any = None, action_space: Any = None, **settings: Any
 ) -> Run:
-    """Train an agent to act as `teacher` does, for 20,000 steps unless a limit is given.
+    """Train an agent to act as `teacher` does, and return the `Run`. See docs/imitation.md.
 
-    `teacher` is an `Agent` or a function from an observation to an action, which is asked wherever the student goes;
-    or it is a list of episodes, each with `observations`, `actions` and, if known, `rewards`. `settings` are
-    `train`'s, or such as `lr`, `minibatch` and `updates_per_step`.
-
-    With None for `env`, this is `train(Dataset(teacher, observation_space=..., action_space=...), "bc")`.
+    Args:
+        env: An environment as for `train`, or None to learn from demonstrations alone. With None, the call is
+            `train(Dataset(teacher, observation_space=..., action_space=...), "bc")`.
+        teacher: An `Agent` or a function from an observation to an action, which is asked wherever the student goes. It
+            may also be a list of episodes, each with `observations`, `actions` and, if known, `rewards`.
+        observation_space, action_space: The spaces of the demonstrations, where there is no environment.
+        settings: Arguments of `train`, and settings such as `lr`, `minibatch` and `updates_per_step`. Unless one of
+            them sets a budget or a target, the run takes 20,000 steps.
     """
     kind, others = BC if env is None else Imitation, ("env", "algo", "data", "misspelt")
     known = [name for name in inspect.signature(train).parameters if name not in others]
@@ -203,11 +252,11 @@ def resume(
     progress: bool = True,
     **overrides: Any,
 ) -> Run:
-    """Continue a run from its latest checkpoint. Environments start new episodes.
+    """Continue or extend the run in `path` from its latest checkpoint, and return the `Run`.
 
-    The user's code is never imported from the folder, so pass again whatever the run used. So too its
-    `data`, unless that came from a file. `overrides` are
-    settings of `train` or of the algorithm; `steps` and `seconds` are totals.
+    Your code is never imported from the folder, so pass again whatever code the run used. Pass its `data` again too,
+    unless that came from a file. `overrides` are settings of `train` or of the algorithm, and among them `steps` and
+    `seconds` are totals for the whole run. Environments start new episodes. See docs/runs.md#resume.
     """
     folder = RunFolder(path)
     stored = folder.config()
@@ -257,11 +306,13 @@ def load(
     model: Model | Callable[..., Any] | None = None,
     shared: Iterable[SharedValue] | None = None,
 ) -> Any:
-    """The `Agent` in a run folder or a file from `Agent.save`. `checkpoint` is "latest", "best" or a step count.
+    """Return the `Agent` in a run folder, or in a file from `Agent.save`. A game's run gives a dict of them by name.
 
-    By default it is the agent that `train` gave: the latest or, for a run with `limits`, the best within them.
-    `model` is needed for `agent.module`, or if your own network or encoder did not compile. The `shared` values get
-    their saved arrays. The run of a game gives a dict of agents, by name.
+    Args:
+        checkpoint: "latest", "best" or a step count. By default it is the agent that `train` gave, which is the latest
+            or, for a run with `limits`, the best within them.
+        model: Your own network or encoder. It is needed for `agent.module`, or if the network did not compile.
+        shared: The run's shared values, which get their saved arrays.
     """
     saved = read_saved(path, checkpoint)
 
@@ -291,13 +342,19 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     step_timeout: float | None = None,
 ) -> Evaluation:
-    """Play whole episodes, the `k`th from `reset(seed=seed + k)`. Each is capped at `max_steps` (30,000).
+    """Play whole episodes, and return their `Evaluation`.
 
-    `agent` may also be a baseline: a function from an observation to an action, or "random". In a game it is a
-    dict with one of these for each agent, or one for all, and its first `opening` steps are random. `deterministic`
-    is as for `Agent.act`.
-
-    With `step_timeout` they are played in a process of their own, and an environment that hangs is an error.
+    Args:
+        agent: An `Agent`, a function from an observation to an action, or "random". In a game, give one of these for
+            all, or a dict with one for each agent.
+        env, env_kwargs: The environment and its arguments, as for `train`.
+        episodes, seed: Episode `k`, counted from 0, starts from `reset(seed=seed + k)`.
+        deterministic: This is as for `Agent.act`.
+        opening: How many of a game's first steps are random. By default, a match that would repeat one game varies its
+            openings (docs/games.md#matches).
+        max_steps: An episode is stopped after this many steps, by default 30,000.
+        step_timeout: If it is given, the episodes are played in a process of their own, and an environment that hangs
+            for this many seconds is an error.
     """
     from sounder._agent.policy import Policy
     from sounder._rollout.evaluation import VECTOR_WIDTH, open_evaluator

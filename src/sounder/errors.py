@@ -10,7 +10,7 @@ __all__ = ["CheckpointError", "ConfigError", "EnvError", "SounderError", "Worker
 
 
 class SounderError(Exception):
-    """Base of all errors raised by Sounder."""
+    """The base of every error that Sounder raises."""
 
 
 class ConfigError(SounderError, ValueError):

@@ -1,5 +1,7 @@
 """The names that an algorithm is written with. The built-in algorithms use no others.
 
+docs/new-algorithms.md shows how they fit together.
+
 The names that need compiled kernels are imported on first use, so that an algorithm's settings load quickly.
 """
 

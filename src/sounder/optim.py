@@ -6,6 +6,8 @@ model, so that the weights cannot change between its forward and backward pass:
     optimizer.pull(local_model)
     loss_of(local_model).backward()
     optimizer.push(local_model)
+
+See docs/migrating.md#a-hand-written-a3c.
 """
 
 import contextlib

@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 
 
 class Agent:
-    """Weights and normalisation together. Get one from `train` or `load`.
+    """A trained policy, with its weights and its normalisation. Get one from `train` or `load`.
 
-    An agent with memory or feedback follows one episode through `act`: call `reset` before each.
+    An agent with memory or feedback follows one episode through `act`, so call `reset` before each episode.
     """
 
     def __init__(self, policy: Policy, exported: dict[Path, int] | None = None) -> None:
@@ -51,10 +51,12 @@ class Agent:
 
     @property
     def observation_space(self) -> "gymnasium.Space":
+        """The space of the observations that the agent takes."""
         return self._interface.observations.space
 
     @property
     def action_space(self) -> "gymnasium.Space":
+        """The space of the actions that the agent returns."""
         return self._interface.actions.space
 
     @property
@@ -70,12 +72,15 @@ class Agent:
 
     @property
     def limits(self) -> dict[str, float]:
-        """The limits that it was trained under."""
+        """The limits that the agent was trained under."""
         return dict(self._interface.limits)
 
     @cached_property
     def module(self) -> "torch.nn.Module":
-        """The network, sharing this agent's weights. If you gave a whole network, it is of your class."""
+        """The network as an `nn.Module`, which shares this agent's weights and takes normalised inputs.
+
+        If you gave a whole network, it is of your class.
+        """
         _require_pytorch()
         from sounder._compiler.engines.pytorch.engine import PyTorchEngine
         from sounder._models.torch_module import module_on
@@ -88,7 +93,7 @@ class Agent:
         return module_on(self._policy.network, self._policy.weights).public
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
-        """A copy of the module's weights."""
+        """Return a copy of the module's weights."""
         _require_pytorch()
         import torch
 
@@ -105,23 +110,29 @@ class Agent:
         return {name: tensor.clone().contiguous() for name, tensor in module.state_dict().items()}
 
     def reset(self, seed: int | None = None) -> None:
-        """Start a new episode. `seed` fixes the draws of `deterministic=False`."""
+        """Forget memory and feedback, for a new episode. `seed` fixes the draws of `deterministic=False`."""
         self._state = self.initial_state(1)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
     def initial_state(self, n: int) -> np.ndarray:
-        """The state for `act_batch` at the start of `n` episodes. It is all zeros."""
+        """Return the state for `act_batch` at the start of `n` episodes. It is all zeros."""
         return np.zeros((n, 1 + self._policy.network.state + self._architecture.feedback), np.float32)
 
     def act(
         self, observation: Any, *, deterministic: bool | None = None, mask: Any = None, reward: Any = None
     ) -> Any:
-        """A member of the action space. With feedback, `reward` is the last one; the first step needs none.
+        """Return an action, which is a member of `action_space`.
 
-        By default it is `deterministic`, unless it learnt by self-play in a game that hides something.
-        An agent that learnt from a table also takes a row of it, with its cells by name or in order. `mask` may be
-        the environment's `next_action_mask`, or a pair of an ordinary mask and that.
+        An agent that was trained with masks or with feedback raises a `ConfigError` if it is not given them.
+
+        Args:
+            observation: A member of `observation_space`. An agent that learnt from a table also takes a row of it, with
+                its cells by name or in order.
+            deterministic: Whether to take the likeliest action and not a draw. By default it is true, unless the agent
+                learnt by self-play in a game that hides something (docs/games.md#games-that-hide-something).
+            mask: The action mask, the environment's `next_action_mask`, or a pair of the two.
+            reward: The last reward, for an agent with feedback. An episode's first step needs none.
         """
         batch = self._load_one(observation, mask, reward)
         env_actions, self._state = self._choose(batch, deterministic)
@@ -130,7 +141,7 @@ class Agent:
     def decide(
         self, row: Any, *, deterministic: bool | None = None, mask: Any = None, reward: Any = None
     ) -> dict[str, Any]:
-        """Act in the terms of the table that the agent learnt from: return a cell for each column of its actions."""
+        """Act on a row of the table that the agent learnt from, and return cells such as `{"valve": "open"}`."""
         if not (named := self._interface.columns.get("action")):
             raise ConfigError(
                 "This agent did not learn from a table's named columns of actions. Call act instead."
@@ -147,10 +158,11 @@ class Agent:
         mask: Any = None,
         reward: Any = None,
     ) -> tuple[Any, np.ndarray]:
-        """Actions and the next state, for observations batched as a vector environment batches them.
+        """Return actions and the next state, for observations batched as a vector environment batches them.
 
-        `state` has a row for each environment. Set a row to zero when its episode ends. In place of one
-        `next_action_mask`, `mask` has a list of them.
+        `state` has a row for each environment. Start from `initial_state(n)`, and set a row to zero when its episode
+        ends. Where `act` takes one `next_action_mask`, this takes a list of them. An agent that learnt from a table
+        also takes a data frame.
         """
         with _as_config_error():
             named = self._interface.columns.get("observation")
@@ -173,9 +185,10 @@ class Agent:
         return self._interface.actions.batched(batch.actions[0], env_actions), state
 
     def value(self, observation: Any, *, mask: Any = None, reward: Any = None, state: Any = None) -> float:
-        """The expected discounted return, in the environment's units. Memory does not advance.
+        """Return the expected discounted return, in the environment's units. Memory does not advance.
 
-        A central critic needs the `state`: `env.state()` or, where there is none, a list of all agents' observations.
+        For Atari, the units are those of the clipped rewards. A central critic needs the `state`, which is
+        `env.state()` or, where there is none, a list of all agents' observations.
         """
         batch = self._load_one(observation, mask, reward, valuing=True)
         if key := self._interface.central_key:
@@ -190,18 +203,21 @@ class Agent:
         return float(value / self._policy.scaling.reward[0]) + self._policy.value_offset
 
     def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
-        """What `act(deterministic=False)` draws from, nested as the action space is. Memory does not advance.
+        """Return what `act(deterministic=False)` draws from, nested as the action space is. Memory does not advance.
 
         A discrete part has an array whose last axis is its options, which for a `Pick` are its list's items. A
-        continuous one has `(mean, deviation)` in the environment's units; a Gaussian's are from before it is clipped
-        to the bounds. A part that depends on earlier ones is as it is after those that deterministic `act` takes.
+        continuous one has `(mean, deviation)` in the environment's units; a Gaussian's are from before it is clipped to
+        the bounds. A part that depends on earlier ones is as it is after those that deterministic `act` takes.
         """
         batch = self._load_one(observation, mask, reward)
         self._choose(batch, deterministic=True)
         return probabilities.probabilities(self._runner, batch)
 
     def log_prob(self, observation: Any, action: Any, *, mask: Any = None, reward: Any = None) -> float:
-        """Return an action's log probability, or log density in the environment's units. Memory does not advance."""
+        """Return an action's log probability, or its log density in the environment's units.
+
+        It is `-inf` for an action that the agent cannot draw. Memory does not advance.
+        """
         batch = self._load_one(observation, mask, reward)
         ordinary = batch.masks[0, 0].copy()
         self._choose(batch, deterministic=True)
@@ -220,8 +236,10 @@ class Agent:
     ) -> Path:
         """Write deterministic `act`, with normalisation, memory, masks and bounds inside.
 
-        `policy.c` gives C and its header, `policy.py` a NumPy module, and `policy.onnx` an ONNX model. C has room
-        for `capacity` items or nodes in each list, which may be a dict by the lists' keys. The others take any number.
+        `policy.c` gives C and its header, `policy.py` a NumPy module, and `policy.onnx` an ONNX model. C has room for
+        `capacity` items or nodes in each list, which may be a dict by the lists' keys. The others take any number.
+
+        See docs/export.md.
         """
         from sounder._agent.exports.write import export
 

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AlphaZero(OffPolicy):
-    """Gumbel AlphaZero. Workers search and play; the caller's process learns from their recent moves."""
+    """Gumbel AlphaZero. Workers search and play, and your process learns from their recent moves.
+
+    See docs/planning.md#alphazero.
+    """
 
     scheme = "synchronous"
 

@@ -21,6 +21,8 @@ class Auto(Algorithm):
 
     A candidate is a name, an algorithm's settings, or a pair of either and a model. Any other setting that is given
     here goes to every candidate that leaves it unset.
+
+    See docs/auto.md.
     """
 
     candidates: Sequence[Any] = setting(

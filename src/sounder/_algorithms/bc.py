@@ -20,7 +20,10 @@ _SMOOTHING, _NEAR_THE_BOUND = 0.01, 0.999
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BC(Offline):
-    """Behaviour cloning. A demonstrator is usually sure of itself, so labels are blurred to let a clone explore."""
+    """Behaviour cloning. A demonstrator is usually sure of itself, so labels are blurred to let a clone explore.
+
+    It learns from a log, with no environment (docs/algorithms.md#from-a-log).
+    """
 
     needs_rewards = False
 

@@ -31,13 +31,15 @@ A quicker target network has them settle while the anchor still remembers the fi
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DQN(TrustRegion):
-    """Deep Q-learning."""
+    """Deep Q-learning, for discrete actions. It has no critic, so it takes no `central_critic`. See docs/replay.md."""
 
     kl_temperature = VALUE_OF_A_NAT
 
     double: bool = setting(flag, "the present weights choose the action that the target network values", True)
     dueling: bool = setting(flag, "an action's value is that of the state plus an advantage (default: True)")
-    first_epsilon: float = setting(number(0, 1), "the share of random actions at first (with init, 0.1)")
+    first_epsilon: float = setting(
+        number(0, 1), "share of random actions at first (default: 1; with init, 0.1)"
+    )
     final_epsilon: float = setting(number(0, 1), "the share of random actions in the end", 0.02)
     exploration_steps: int = inherit(NStepQ, "exploration_steps")
 

@@ -25,7 +25,10 @@ _LEAST_DEVIATION = 0.05
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class IQL(OfflineCritics):
-    """Implicit Q-learning. Advantages are measured in their own deviation, so `beta` suits any rewards."""
+    """Implicit Q-learning. Advantages are measured in their own deviation, so `beta` suits any rewards.
+
+    It learns from a log, with no environment (docs/algorithms.md#from-a-log).
+    """
 
     steps_in_a_target = 10
 

@@ -28,10 +28,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class NStepQ(Asynchronous):
-    """Asynchronous n-step Q-learning."""
+    """Asynchronous n-step Q-learning, for discrete actions. It has no critic, so it takes no `central_critic`."""
 
     target_interval: int = setting(integer(), "steps between refreshes of the shared target network")
-    first_epsilon: float = setting(number(0, 1), "the share of random actions at first (with init, 0.1)")
+    first_epsilon: float = setting(
+        number(0, 1), "share of random actions at first (default: 1; with init, 0.1)"
+    )
     final_epsilons: tuple[float, ...] = setting(several(number(0, 1)), "each worker's last epsilon, in turn")
     exploration_steps: int = setting(integer(), "steps over which epsilon falls")
 

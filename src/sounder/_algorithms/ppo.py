@@ -33,7 +33,11 @@ _PENALTY_RANGE = (1e-4, 1e4)
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PPO(ActorCritic):
-    """Proximal policy optimisation. Workers collect; the caller's process learns."""
+    """Proximal policy optimisation. Workers collect, and your process learns.
+
+    By default `rate_kl`, `deviation_floor` and `novelty` follow the run
+    (docs/algorithms.md#defaults-that-follow-the-run).
+    """
 
     keeps_limits = True
 

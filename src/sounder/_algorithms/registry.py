@@ -1,4 +1,15 @@
-"""The built-in algorithms by name."""
+"""The built-in algorithms by name.
+
+Each is a frozen dataclass of settings. Give `train` an instance such as `PPO(lr=3e-4)`, or a name for the defaults.
+docs/algorithms.md says how to choose one.
+
+A setting that has no default of its own gets one from the spaces and the model, never from the environment's name. A
+run's `config.toml` records every value that it used.
+
+`lr`, `entropy`, `saturation_penalty`, `clip` and `deviation_floor` take a number or a schedule. A schedule is a
+`Linear`, or a function of the share of the run that is done, from 0 to 1. As a flag, it is `linear:3e-4:0` or
+`FILE.py:FUNCTION`.
+"""
 
 from typing import Any
 

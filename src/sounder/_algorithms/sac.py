@@ -30,7 +30,7 @@ _NATS_TO_GAIN = 0.01
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SAC(TwinCritics):
-    """Soft actor-critic."""
+    """Soft actor-critic, which learns from a replay buffer. See docs/replay.md."""
 
     keeps_limits = True
 
@@ -38,7 +38,9 @@ class SAC(TwinCritics):
     tune_temperature: bool = setting(
         flag, "move the temperature so as to hold the entropy at its target", True
     )
-    target_entropy: float = setting(number(-1e6, 1e6), "in nats (default: by the actions)")
+    target_entropy: float = setting(
+        number(-1e6, 1e6), "the entropy to hold, in nats (default: by the actions)"
+    )
 
     def defaults(self, task: Task) -> dict[str, Any]:
         return super().defaults(task) | {"temperature": 1e-4 if self.trust_region else 0.01, "pessimism": 0.5}

@@ -24,7 +24,10 @@ _NOISE_LIMIT = 2.5
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TD3(TwinCritics):
-    """Twin delayed DDPG. Noise is on the scale where -1 to 1 spans an action's bounds."""
+    """Twin delayed DDPG. Noise is on the scale where -1 to 1 spans an action's bounds.
+
+    It learns from a replay buffer, and needs continuous actions. See docs/replay.md.
+    """
 
     noise: float = setting(positive, "deviation of the noise that explores", 0.2)
     target_noise: float = setting(

@@ -30,6 +30,8 @@ class TD3BC(OfflineCritics):
     """TD3+BC. Distances and values are measured by how far the policy's usually lie from those of the log's actions.
 
     So the weights suit any rewards, and the policy strays from the log about as far as the log's own actions scatter.
+
+    It learns from a log, with no environment (docs/algorithms.md#from-a-log).
     """
 
     policy_cloning: float = setting(

@@ -49,7 +49,7 @@ def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], b: np.ndarra
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TRPO(Algorithm):
-    """Trust region policy optimisation. `lr`, `epochs` and `minibatch` are the critic's."""
+    """Trust region policy optimisation. `lr`, `weight_decay`, `epochs` and `minibatch` are the critic's."""
 
     gae_lambda: float = inherit(ActorCritic, "gae_lambda")
     entropy: Schedule = inherit(ActorCritic, "entropy")

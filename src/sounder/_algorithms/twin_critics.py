@@ -43,7 +43,7 @@ class TwinCritics(TrustRegion):
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(
         integer(0),
-        "gradient steps before the policy learns too (2,000 if init's critics are new or imported)",
+        "gradient steps before the policy learns too (default: 0; 2,000 if init's critics are new or imported)",
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:

@@ -75,7 +75,18 @@ def _run(words: list[str]) -> int:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """Exit codes: 0 done, 1 failed, 2 wrong usage, 128 + the signal when stopped by one."""
+    """Run the `sounder` command.
+
+    A flag is a setting's name with hyphens, such as `--eval-every`. `--config` takes a run's `config.toml`, a part of
+    one, or the name of a recipe in the package, and flags override it.
+
+    Results go to stdout, as JSON under `--json`, and progress goes to stderr. The exit code is 0 for done, 1 for
+    failed, 2 for wrong usage, and 128 plus the signal's number when a signal stopped it.
+
+    Every command takes `--help`. For `train`, `tune`, `imitate` and `resume` it shows the dozen flags that most runs
+    need, and `--help-all` shows every flag. `sounder train ppo --help` adds the flags of that algorithm, and so does
+    `sounder tune ppo --help`.
+    """
     atexit.register(gc.freeze)  # Spares a last collection over all that was imported, a fifth of a second.
     words = list(sys.argv[1:] if words is None else words)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":

@@ -61,14 +61,22 @@ def _reflected(formula: Callable[..., Value]) -> Callable[..., "Tensor"]:
 
 
 class Tensor:
-    """The columns of a `value`, folded into the axes `dims`. If it has a row for each step, the batch's axis is first.
+    """A tensor of a loss, which has the common methods of PyTorch's.
 
-    Every element is a float32, and a truth is 1 or 0. A reduction over the batch is over its valid steps.
+    If it has a row for each step, the batch's axis is first. Every element is a float32, and a truth is 1 or 0.
+
+    - The operators are `+ - * / **`, the comparisons, and `& | ~`. Numbers and NumPy arrays are constants.
+    - An index is made of numbers, slices, lists, `...` and `None`, on every axis but the batch's.
+    - `sum`, `mean`, `var`, `std`, `amax`, `amin`, `logsumexp`, `softmax` and `log_softmax` also work over the batch,
+      with axis 0 or with none. So do `max()` and `min()`. They count only valid steps.
+    - `torch.exp(x)` and the like work too, as do the functions `cat`, `stack` and `where`.
+    - The size of the batch is not a number, so write `x.mean()` for `x.sum() / len(x)`.
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `array * tensor` to this class.
 
     def __init__(self, value: Value, dims: Sequence[int] | None = None) -> None:
+        """Fold the columns of a graph's `value` into the axes `dims`."""
         self._source, self._batched = value, value.per_step
         dims = [value.width] if dims is None else dims
         self._columns = np.arange(value.width).reshape([1, *dims] if self._batched else dims)
@@ -384,6 +392,7 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def where(condition: Any, chosen: Any, other: Any) -> Tensor:
+    """Return `chosen` where the condition holds, and `other` elsewhere."""
     return _each(ops.where, condition, chosen, other)
 
 

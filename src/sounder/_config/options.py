@@ -21,7 +21,7 @@ class Options(Settings):
     envs: int | None = setting(integer(), "environments in all, split over the workers")
     workers: int | None = setting(integer(), "processes that step environments; 1 stays in this process")
     seed: int = setting(integer(0), "seed of weights, environments and actions", 0)
-    backend: str = setting(choice("backend", "local", "ray"), "local or ray", "local")
+    backend: str = setting(choice("backend", "local", "ray"), "where workers run: local or ray", "local")
     address: str | None = setting(text, "the Ray cluster to connect to")
     cpus_per_worker: float = setting(positive, "CPUs that each worker reserves on Ray", 1.0)
     compiled: bool | None = setting(flag, "require the compiled path, or refuse it (default: where possible)")
@@ -35,11 +35,13 @@ class Options(Settings):
         read_limits, "the most that an episode's sum of a number in info may be, in the mean: NAME=X,NAME=X"
     )
     duration: str | None = setting(
-        text, "the number in info that a step took: it is discounted by gamma ** that"
+        text, "the number in info that says how long a step took; it is discounted by gamma to that power"
     )
-    checkpoint_seconds: float = setting(number(0), "time between checkpoints", 60.0)
+    checkpoint_seconds: float = setting(number(0), "seconds between checkpoints", 60.0)
     keep_checkpoints: int = setting(integer(), "latest checkpoints to keep, beside the best", 3)
-    on_env_error: str = setting(choice("on_env_error", "raise", "restart"), "raise or restart", "raise")
+    on_env_error: str = setting(
+        choice("on_env_error", "raise", "restart"), "if an environment raises: raise or restart", "raise"
+    )
     step_timeout: float | None = setting(positive, "seconds after which a step or reset counts as hung")
     max_restarts: int = setting(integer(0), "lost workers to replace before giving up", 5)
     track: tuple[str, ...] | None = setting(read_names, "also send the run to tensorboard, wandb or mlflow")

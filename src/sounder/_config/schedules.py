@@ -19,7 +19,10 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Linear:
-    """A straight line from `start` to `end`, over `over` steps or else the run's `steps` or `seconds`."""
+    """A schedule that goes in a straight line from `start` to `end`.
+
+    It takes `over` steps to get there or, without that, the run's `steps` or `seconds`.
+    """
 
     start: float
     end: float = 0.0
@@ -36,7 +39,7 @@ class Linear:
 
 
 Schedule = float | Linear | Callable[[float], float]
-"""A function is given the share of the run that is done, from 0 to 1."""
+"""A schedule is a number, a `Linear`, or a function of the share of the run that is done, from 0 to 1."""
 
 
 def value_at(schedule: Schedule, progress: Progress) -> float:
@@ -53,6 +56,7 @@ def value_at(schedule: Schedule, progress: Progress) -> float:
 
 
 def read_schedule(value: Any) -> Schedule:
+    """Read a number of at least 0, a `Linear` or its text, or a function of the share of the run that is done."""
     if isinstance(value, Linear) or (callable(value) and not isinstance(value, type)):
         return value
     parts: list[Any] = value.strip().split(":") if isinstance(value, str) else []

@@ -31,12 +31,12 @@ _NUMBER = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)([kKM
 
 
 def setting(reader: Reader, help: str, default: Any = None) -> Any:
-    """A dataclass field that knows how to read and describe itself. None means unset."""
+    """Return a dataclass field that `reader` checks, and that has a flag with this `help`. None means unset."""
     return dataclasses.field(default=default, metadata={"reader": reader, "help": help})
 
 
 def inherit(owner: Any, name: str) -> Any:
-    """A field with the same meaning as another dataclass's."""
+    """Return a field with the same reader, help and default as the setting `name` of another dataclass."""
     field = owner.__dataclass_fields__[name]
     return dataclasses.field(default=field.default, metadata=field.metadata)
 
@@ -109,7 +109,7 @@ def _to_number(value: Any) -> Any:
 
 
 def integer(least: int = 1) -> Reader:
-    """Whole numbers, also written as `1e6`, `1M`, `500k` or `1_000_000`."""
+    """Return a reader of whole numbers, which may also be written as `1e6`, `1M`, `500k` or `1_000_000`."""
 
     def reader(value: Any) -> int:
         amount = _to_number(value)
@@ -121,6 +121,8 @@ def integer(least: int = 1) -> Reader:
 
 
 def number(least: float = -math.inf, most: float = math.inf) -> Reader:
+    """Return a reader of numbers from `least` to `most`."""
+
     def reader(value: Any) -> float:
         amount = float(_to_number(value))
         if not least <= amount <= most:
@@ -134,6 +136,7 @@ def number(least: float = -math.inf, most: float = math.inf) -> Reader:
 
 
 def positive(value: Any) -> float:
+    """Read a number above 0."""
     amount = float(_to_number(value))
     if not amount > 0:
         raise ValueError("a number above 0")
@@ -141,6 +144,7 @@ def positive(value: Any) -> float:
 
 
 def flag(value: Any) -> bool:
+    """Read true or false."""
     word = str(value).strip().lower()
     if word not in ("true", "false", "1", "0"):
         raise ValueError("true or false")
@@ -154,6 +158,8 @@ def text(value: Any) -> str:
 
 
 def choice(kind: str, *options: str) -> Reader:
+    """Return a reader of one of the `options`. `kind` names the setting in an error."""
+
     def reader(value: Any) -> str:
         if not isinstance(value, str) or value.strip().lower() not in options:
             raise _unknown(kind, value, options)
@@ -163,7 +169,7 @@ def choice(kind: str, *options: str) -> Reader:
 
 
 def several(item: Reader) -> Reader:
-    """A tuple, given as a sequence, as one item, or as text with commas."""
+    """Return a reader of a tuple, which may be given as a sequence, as one item, or as text with commas."""
 
     def reader(value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):

@@ -9,7 +9,10 @@ from sounder.errors import ConfigError
 
 @dataclass(frozen=True)
 class SelfPlay(Settings):
-    """Play against earlier versions too, and log a `rating`. The first version, rated 0, is always kept."""
+    """The settings of self-play, in which an agent also meets its earlier versions.
+
+    The run logs a `rating`. The first version, which is rated 0, is always kept. See docs/games.md#self-play.
+    """
 
     pool: int = setting(integer(2), "earlier versions to keep", 16)
     every: int = setting(integer(), "steps between versions", 20_000)

@@ -32,19 +32,23 @@ _SPACES = "observation_space", "action_space"
 
 
 class Dataset:
-    """Logged episodes. Print one for a summary.
-
-    `source` is a list of episodes, a Minari dataset, a dict of flat arrays, a data frame, or the path of a CSV,
-    Parquet or `.npz` file, of a saved `Dataset` or of a run with a replay buffer; or a list of any of these.
-
-    `observations` to `time` name columns, where those do not have the usual names. `terminations=True` says that
-    every episode ended for good, and `time=False` that the rows are in order as they stand. Spaces that are not given
-    come from the data. `categories` lists the options of text columns, in order. `decimal` is the decimal mark, where
-    the numbers do not show it. An episode is cut where two rows are more than `max_gap` apart in time. With
-    `reward_first`, each row has the reward that the row before earned. With `skip_empty`, a row with an empty cell
-    is a gap and not an error.
+    """Logged episodes. Print one for a summary; `len` gives its number of steps. See docs/logs.md.
 
     Arrays that are already in order are not copied, so do not change them afterwards.
+
+    Args:
+        source: A list of episodes, a Minari dataset, a dict of flat arrays, a data frame, a path, or a list of any of
+            these. A path leads to a CSV, Parquet or `.npz` file, a saved `Dataset`, or a run with a replay buffer.
+        observations, actions, rewards, episodes, truncations, masks, next_observations: The columns of each part, where
+            they do not have the usual names.
+        terminations: The column of terminations, or True if every episode ended for good.
+        time: The column of times, or False if the rows are in order as they stand.
+        observation_space, action_space: The spaces. One that is not given is inferred from the data.
+        categories: The options of each column of text, in order.
+        decimal: The decimal mark, where the numbers do not show it.
+        max_gap: An episode is cut where two rows are further apart in time than this.
+        reward_first: Whether each row has the reward that the row before it earned.
+        skip_empty: Whether a row with an empty cell is a gap, and not an error.
     """
 
     name = "a log"
@@ -122,14 +126,17 @@ class Dataset:
 
     @property
     def observation_space(self) -> spaces.Space:
+        """The space of the observations, as given or inferred."""
         return self._interface.observations.space
 
     @property
     def action_space(self) -> spaces.Space:
+        """The space of the actions, as given or inferred."""
         return self._interface.actions.space
 
     @property
     def episodes(self) -> int:
+        """The number of episodes."""
         return int(np.count_nonzero(self._steps.opens))
 
     @property

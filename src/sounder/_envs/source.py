@@ -31,10 +31,10 @@ _context = EnvContext(0, 0, "direct")
 
 
 def env_context() -> EnvContext:
-    """The `index`, `seed` and `role` of the environment being made, for picking a port or a folder.
+    """Return the `index`, `seed` and `role` of the environment being made, for picking a port or a folder.
 
-    The role is "train", "eval", "probe" for the one that is opened first to read the spaces and closed
-    again, or "direct" when it is not Sounder that is making the environment.
+    The role is "train", "eval", "probe" for the one that is opened first to read the spaces and closed again, or
+    "direct" when it is not Sounder that is making the environment.
     """
     return _context
 

@@ -32,10 +32,13 @@ class Parallelism(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Settings):
-    """Subclass this, as a frozen dataclass, and write `update`. A setting left as None comes from `defaults`."""
+    """The base of every algorithm. To write one, subclass it as a frozen dataclass and define `update`.
+
+    A setting that is left as None gets its value from `defaults`. See docs/new-algorithms.md.
+    """
 
     scheme: ClassVar[_SchemeName] = "synchronous"
-    """Who runs `update`, and when."""
+    """The scheme says who runs `update`, and when (docs/new-algorithms.md#on-fresh-rollouts)."""
     longest_first_horizon: ClassVar[float] = 333
     """The most that `grow_horizon` starts from, in steps."""
     horizon_of_even_rewards: ClassVar[float] = math.inf
@@ -47,9 +50,10 @@ class Algorithm(Settings):
     """Whether its update weighs the costs of a run with `limits`. It then gets a critic for each."""
 
     lr: Schedule = setting(read_schedule, "learning rate: a number, linear:3e-4:0, or FILE.py:FUNCTION")
-    gamma: float = setting(number(0, 1), "discount")
+    gamma: float = setting(number(0, 1), "the discount (default: up to 0.999)")
     relative_gamma: bool = setting(
-        flag, "with duration, gamma is for a step of mean duration, not a unit of time"
+        flag,
+        "with duration, gamma is for a mean step, not a unit of time (default: on unless gamma is given)",
     )
     limit_horizon: bool = setting(flag, "lower gamma where it would look more than four episodes ahead")
     grow_horizon: bool = setting(flag, "start with a short horizon, which grows to that of gamma")

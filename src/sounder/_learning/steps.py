@@ -93,6 +93,7 @@ class Steps:
 
     @cached_property
     def log_probs(self) -> Tensor:
+        """The log probability of each step's action, under the present weights."""
         return self.policy.log_prob(self.actions)
 
     @cached_property
@@ -102,6 +103,7 @@ class Steps:
 
     @cached_property
     def entropy(self) -> Tensor:
+        """The entropy of the present policy at each step."""
         return self.policy.entropy()
 
     @cached_property

@@ -45,6 +45,8 @@ def compile(
     With an `optimizer`, or several, a call minimises the first tensor that the function returns: it zeroes the
     gradients, goes backward, clips to `max_grad_norm` and steps. Without one, the function runs as under `no_grad`.
     What cannot be compiled runs on PyTorch after one line that says why, which `strict` raises as a `ConfigError`.
+
+    See docs/own-loop.md.
     """
     optimizers = (
         list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
@@ -71,7 +73,7 @@ def _positive(value: Any) -> float:
 
 
 class CompiledFunction:
-    """What `compile` returns. Call it as you would the function."""
+    """The result of `compile`. Call it as you would the function."""
 
     def __init__(
         self, function: Callable[..., Any], optimizers: list[Optimizer], max_norm: float | None, strict: bool

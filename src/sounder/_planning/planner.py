@@ -35,12 +35,14 @@ _SIMULATIONS = 200
 
 @dataclass(frozen=True)
 class Analysis:
-    """What a search found. Each array has an entry for each option of the action space, or each item of a `Pick`."""
+    """The result of `Planner.search`. Each array has an entry for each action, or for each item of a `Pick`."""
 
     action: Any
+    """The action that `act` would return."""
     values: np.ndarray
     """The mover's expected discounted return after each action, or NaN for one that was not tried."""
     visits: np.ndarray
+    """How many simulations began with each action."""
     probabilities: np.ndarray
     """The agent's policy as the search has improved it."""
 

@@ -19,10 +19,13 @@ class _Totals(dict[str, list[float]]):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each episode's return, length and last info, and how many were `capped` at `max_steps` before they ended.
+    """The episodes that `evaluate` played. It prints as one line.
 
-    In a game, a return and the numbers in an info are means over the agents, and `by_agent` has each one's own.
-    `totals` has each episode's sum of every number in `info`. A remark on how the games were played is shown with it.
+    In a game, a return and the numbers in an info are means over the agents.
+
+    Attributes:
+        returns, lengths: Each episode's return, and its number of steps.
+        capped: How many episodes were stopped at `max_steps` before they ended.
     """
 
     returns: list[float]
@@ -61,6 +64,7 @@ class Evaluation:
 
     @property
     def totals(self) -> dict[str, list[float]]:
+        """For each number in `info`, its sum over each episode."""
         every = vars(self)["_each_sum"]
         names = dict.fromkeys(name for sums in every for name in sums)
         return _Totals({name: [sums.get(name, 0.0) for sums in every] for name in names})
@@ -74,18 +78,22 @@ class Evaluation:
 
     @property
     def by_agent(self) -> "dict[Any, Evaluation]":
+        """In a game, each agent's own `Evaluation`."""
         return vars(self)["_by_agent"]
 
     @property
     def infos(self) -> list[dict[Any, Any]]:
+        """Each episode's last info."""
         return vars(self)["_infos"]
 
     @property
     def mean(self) -> float:
+        """The mean of the returns."""
         return statistics.fmean(self.returns)
 
     @property
     def std(self) -> float:
+        """The standard deviation of the returns."""
         return statistics.pstdev(self.returns)
 
     def __str__(self) -> str:

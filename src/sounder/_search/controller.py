@@ -27,7 +27,7 @@ _HUGE = 1e300
 
 
 class Controller:
-    """Proposes choices with `ask`, and learns to propose better ones from the scores given to `tell`.
+    """A controller proposes choices with `ask`, and learns better ones from the scores given to `tell`.
 
     Args:
         space: a list of sizes, a dict of name to options, or a `Permutation`.
@@ -87,7 +87,7 @@ class Controller:
         self._seek(0)
 
     def ask(self, count: int | None = None) -> list[Any]:
-        """`count` new choices; by default, a batch. None of them has to be told."""
+        """Return `count` new choices, by default a batch. None of them has to be told."""
         count = self._settings.batch if count is None else schema.read("count", schema.integer(0), count)
         return list(self._space.decode(self._propose(count))) if count else []
 
@@ -113,6 +113,7 @@ class Controller:
 
     @property
     def best_score(self) -> float | None:
+        """The best score told, or None."""
         return None if self._best_row is None else self._sign * self._best_score
 
     @property
@@ -122,6 +123,7 @@ class Controller:
 
     @property
     def updates(self) -> int:
+        """How many updates it has made."""
         return self._updates
 
     @property
@@ -137,7 +139,9 @@ class Controller:
     def load(
         cls, path: str | os.PathLike[str], *, space: Any = None, network: Any = None, inputs: Any = None
     ) -> Self:
-        """A saved controller. Files hold no code, so pass your own `network` and its `inputs` again, and the
+        """Return a saved controller.
+
+        Files hold no code, so pass your own `network` and its `inputs` again, and the
         `space` if it has options other than numbers, text, booleans, None and lists of those.
         """
         path = Path(path)

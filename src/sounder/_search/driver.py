@@ -43,7 +43,7 @@ def search(
     """Look for the choice to which `function` gives the best score, in at most `budget` evaluations.
 
     An evaluation that raises, hangs, kills its worker or returns NaN is recorded as failed, and the search
-    goes on. Ctrl-C raises a `KeyboardInterrupt` whose `result` is the search so far.
+    goes on. Ctrl-C raises a `KeyboardInterrupt` whose `result` is the search so far. See docs/search.md.
 
     Args:
         function: takes a choice and returns a number.

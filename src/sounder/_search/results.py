@@ -20,6 +20,8 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
+    """The result of `search`. See docs/search.md#the-result."""
+
     best: Any
     """The evaluated choice with the best score."""
     best_score: float | None

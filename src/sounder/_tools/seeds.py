@@ -200,6 +200,8 @@ def train_seeds(
 
     `seeds` is a list of them, or how many to take from `seed` upwards. `settings` are any of `train`'s. Each run has a
     process of its own, with copies of your hooks and shared values, and the folder `out/seed-N` if there is an `out`.
+
+    See docs/tools.md#several-seeds.
     """
     every = read_settings(env, algo, {**settings, "out": out, "resume": resume})
     folder = None if out is None else Path(out).expanduser()

@@ -17,12 +17,20 @@ VERDICT = "verdict"
 
 @dataclass(frozen=True)
 class Run:
-    """`seconds` is training time, without start-up.
+    """The result of `train`, `imitate` or `resume`.
 
-    `stop_reason` is "steps", "seconds", "target", "stopped" (by `update.stop()`) or "interrupted".
-    In a game, `agents` has each agent that learns by its name, and `agent` is the first of those.
-    `algo` is the algorithm's settings as they were given or, under "auto", those that won. `evaluation` is then the
-    agent's score on episodes that had no part in choosing it, and `verdict` says all that in a line.
+    Attributes:
+        agent: The trained `Agent`. In a game it is the first of `agents`.
+        agents: In a game, each agent that learnt, by its name.
+        steps: The steps that the run has taken.
+        seconds: The training time, without start-up.
+        stop_reason: "steps", "seconds", "target", "stopped" (by `update.stop()`) or "interrupted".
+        path: The run folder, or None if there is none.
+        metrics: The rows of the metrics, each of which is a dict (docs/runs.md#metrics).
+        findings: Signs of trouble, each with a `code` and a `message` (docs/not-learning.md).
+        algo: The algorithm's settings as they were given or, under "auto", those that won.
+        evaluation: Under "auto", the agent's score on episodes that had no part in choosing it.
+        verdict: Under "auto", a line that says what won and how it scored.
     """
 
     agent: "Agent" = field(repr=False)

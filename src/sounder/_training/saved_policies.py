@@ -76,7 +76,10 @@ class SavedPolicies:
 
 @dataclass(frozen=True)
 class Partial:
-    """An `init` that takes as much of an agent, or of one saved at a path, as fits the new spaces and model."""
+    """An `init` that takes as much of an agent, or of one saved at a path, as fits the new spaces and model.
+
+    See docs/starting.md.
+    """
 
     agent: "Agent | Mapping[Any, Agent] | Run | str | os.PathLike[str]"
 

@@ -1,4 +1,7 @@
-"""Importing this registers each bundled task with Gymnasium, under an id such as `sounder/CartPole-v0`."""
+"""Importing this registers each bundled task with Gymnasium, under an id such as `sounder/CartPole-v0`.
+
+See docs/environments.md#bundled-tasks.
+"""
 
 import gymnasium
 

@@ -43,6 +43,8 @@ def check(
 
     `duration` is as in `train`, and `seconds` limits the random play. A fault in the environment is in the report's
     `errors`, and not raised.
+
+    See docs/not-learning.md#check-an-environment.
     """
     seconds = schema.read("seconds", schema.positive, seconds)
     seed = schema.read("seed", schema.integer(0), seed)

@@ -9,10 +9,14 @@ from sounder._health.findings import Finding
 
 @dataclass(repr=False)
 class CheckReport:
-    """`errors` should be mended before training; `warnings` may be as intended.
+    """The result of `check`. What could not be measured is None.
 
-    `returns` and `lengths` are those of a random policy's episodes. `workers` is the number that suits PPO
-    on this machine. `compiled` says whether a `CompiledEnv` compiles. What could not be measured is None.
+    Attributes:
+        errors: The findings that should be mended before training.
+        warnings: The findings about things that may be as intended.
+        returns, lengths: Those of a random policy's episodes.
+        workers: The number of workers that suits PPO on this machine.
+        compiled: Whether a `CompiledEnv` compiles.
     """
 
     env: str

@@ -39,17 +39,25 @@ def compare(
     model: Model | Callable[..., Any] | None = None,
     step_timeout: float | None = None,
 ) -> Comparison:
-    """Play several players on the same episodes, those of `evaluate`, and return how they differ.
+    """Play several players on the same episodes, those of `evaluate`, and return their `Comparison`.
 
-    A player is an `Agent`, a `Run`, the path of an agent, a run or a folder of seeds, a function from an observation to
-    an action, "random", or a list with one of those for each seed. `env` and its arguments are by default those that
-    the runs recorded, and `env_kwargs` go over them. `measure` names a column as `best_by` does, and is by default the
-    return. `limits` are by default the agents' own, and `checkpoint` is as for `load`.
+    In a game, everyone plays everyone from every seat. Seats whose returns go together are taken by one player. If all
+    of them do, each player plays by itself as a whole team. See docs/tools.md#compare.
 
-    In a game everyone plays everyone from every seat, and seats whose returns go together are taken by one player. If
-    all of them do, or if it is said to be `cooperative`, each plays by itself as a whole team. The first
-    `opening` steps of each game are random, and the same for all. By default there are some if games would repeat.
-    With `simulations`, every agent plays as a `Planner` with so many.
+    Args:
+        players: A list of players, or a dict of them by name. A player is an `Agent`, a `Run`, a path, a function from
+            an observation to an action, "random", or a list with one of those for each seed. A path leads to an agent,
+            a run or a folder of seeds.
+        env, env_kwargs: By default the environment and its arguments are those that the runs recorded. `env_kwargs`
+            override the recorded arguments.
+        episodes, seed, deterministic, max_steps, step_timeout: These are as for `evaluate`.
+        measure: The column to compare, named as for `best_by`. By default it is the return.
+        limits: The limits that the players are held to. By default they are the agents' own.
+        checkpoint, model: These are as for `load`.
+        opening: How many of each game's first steps are random. They are the same for all players. By default there are
+            some if games would otherwise repeat.
+        simulations: If it is given, every agent plays as a `Planner` with so many simulations.
+        cooperative: True says that all of a game's seats are one team.
     """
     episodes, seed = (
         schema.read("episodes", schema.integer(2), episodes),

@@ -14,10 +14,12 @@ from sounder.errors import _unknown
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """How several players scored on the same episodes. It prints as a table, with the best first.
+    """The result of `compare`. It prints as a table, with the best player first.
 
-    `limits` has, for each player, the limits that it is held to. `ratings` has each player's Elo in a game with
-    opponents, and is otherwise empty. `notes` are the remarks under the table.
+    Attributes:
+        limits: For each player, the limits that it is held to.
+        ratings: Each player's Elo rating in a game with opponents. It is otherwise empty.
+        notes: The remarks under the table.
     """
 
     _scores: Mapping[str, Scores]

@@ -36,10 +36,13 @@ _PRECISION = 0.01
 
 @dataclass(frozen=True)
 class Estimate:
-    """An episode's mean return, with an interval from `low` to `high` that is meant to hold it 19 times in 20.
+    """The result of `estimate`.
 
-    `coverage` is the share of the log's observations in which the log supports the player's action. Where the log
-    cannot tell, `reason` says why, `mean` is NaN and the interval is infinite.
+    Attributes:
+        mean: The estimate of an episode's mean return.
+        low, high: An interval that is meant to hold the true mean 19 times in 20.
+        coverage: The share of the log's observations in which the log supports the player's action.
+        reason: Why the log cannot tell, if it cannot. `mean` is then NaN, and the interval is infinite.
     """
 
     mean: float
@@ -69,6 +72,8 @@ def estimate(
     `agent` may also be a function from an observation to an action, or "random". `data` is a `Dataset`, or anything
     that makes one. The return is undiscounted unless `gamma` is given. Episodes begin as the log's do, and have the
     time limit that those show. `max_steps` takes its place.
+
+    See docs/plants.md#estimate-what-an-agent-is-worth.
     """
     if searching_policy(agent):
         raise ConfigError(

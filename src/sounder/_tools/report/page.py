@@ -319,6 +319,8 @@ def report(
     Each of the `runs` is a folder that is or holds some, a result that has a `path`, or a list of those. The page is
     `out`, or else `report.html`: in the folder if there is one, and here if there are several. `png` names a picture of
     the learning curves.
+
+    See docs/tools.md#report.
     """
     if not (paths := _paths(runs)):
         raise ConfigError("There is nothing to report on. Name a run, or a folder of runs.")

@@ -15,8 +15,10 @@ def from_sb3(model: Any, normalizer: Any = None) -> "Agent":
     """Return an agent that acts as `model.predict(..., deterministic=True)` does behind a `VecNormalize`.
 
     `model` is a PPO, A2C, SAC, TD3 or DQN of Stable-Baselines3, or a MaskablePPO or RecurrentPPO of sb3-contrib.
-    `normalizer` is by default the one around the model's environment, if it has one. The agent takes observations
-    that have not been normalised, and needs neither library. It is compared with the model before it is returned.
+    `normalizer` is by default the one around the model's environment, if it has one. The agent takes observations that
+    have not been normalised, and needs neither library. It is compared with the model before it is returned.
+
+    See docs/migrating.md#import-a-trained-model.
     """
     if isinstance(model, str | os.PathLike):
         sb3_archive.refuse(Path(model).expanduser())

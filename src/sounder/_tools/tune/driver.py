@@ -234,6 +234,8 @@ def tune(
     the algorithm's usual ones, less the names in `fix`, or `only` those. Without `out` nothing is kept.
 
     With `limits`, only a trial that keeps them can win, and it is an error if none does.
+
+    It returns a `Tuning`. See docs/tools.md#tune.
     """
     _import_extra("optuna", "tune")
     start = read_settings(env, algo, {**settings, "out": out, "resume": resume})

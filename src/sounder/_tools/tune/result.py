@@ -25,10 +25,14 @@ def describe(outcome: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """`algo`, `model` and `envs` are the arguments of `train` that won.
+    """The result of `tune`.
 
-    `trials` has each trial's `values`, `score` and `state`, and `best` is one of them. `fresh` has the runs on fresh
-    seeds: those of the "best" and, if that is another, of the "start".
+    Attributes:
+        algo, model, envs: The arguments of `train` that won.
+        trials: Each trial's `values`, `score` and `state`.
+        best: The trial that won.
+        fresh: The runs on fresh seeds, under "best" and, if the start did not win, under "start" too.
+        path: The folder of the search, or None if there is none.
     """
 
     _settings: Settings

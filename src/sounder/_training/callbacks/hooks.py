@@ -17,13 +17,15 @@ _RESERVED = (*EVALUATED, *OF_EPISODES, INFO_COUNT, MULTIPLIER, ENV_CHANGES, "pac
 
 
 class Update:
-    """What `on_update` is given. `metrics`, `batch` and `agent` are copies, made when first read.
+    """The argument of an `on_update` hook. See docs/shared-values.md.
 
-    Read them inside the hook; those that have been read may be kept.
+    Its `metrics`, `batch` and `agent` are copies, made when they are first read. Read them inside the hook. Those that
+    have been read may be kept.
     """
 
     def __init__(self, steps: int, hooks: "Hooks") -> None:
         self.steps = steps
+        """The steps that the run has taken."""
         self.algo = hooks._plan.config.algorithm
         """The settings that made this update. Under "auto" they tell the candidates apart."""
         self._hooks: Hooks | None = hooks
@@ -31,6 +33,7 @@ class Update:
 
     @cached_property
     def batch(self) -> Experience:
+        """The rollout of this update, as `[time, env, ...]` arrays in the environment's own terms."""
         return Experience(self._live()._trainer.batches[0])
 
     @cached_property
@@ -40,6 +43,7 @@ class Update:
 
     @cached_property
     def agent(self) -> Agent:
+        """The agent as it is after this update."""
         return self._live()._trainer.policies.agent()
 
     @cached_property
