@@ -53,7 +53,7 @@ class Model(schema.Settings):
     """
 
     hidden: tuple[int, ...] | None = setting(
-        schema.several(schema.integer()), "layer widths (default: 64,64; after convolutions, 256)"
+        schema.several(schema.integer()), "layer widths (default: by algorithm and spaces)"
     )
     activation: str | None = setting(
         schema.choice("activation", *ACTIVATIONS),
