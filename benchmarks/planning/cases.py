@@ -16,6 +16,7 @@ from sounder.tasks import ConnectFour, Salesman
 _SHORT, _LONG, _TOUR_STEPS = 300_000, 3_500_000, 100_000
 _GAMES, _POSITIONS, _SPIEL_GAMES, _TOURS, _UNSEEN = 100, 1000, 100, 100, 1_000_000
 _TRIALS = 5
+_NETWORKS = {"the default network": None, "hidden=(512, 512)": sounder.Model(hidden=(512, 512))}
 
 
 def _train(env: Any, algo: Any, steps: int, seed: int, **settings: Any) -> tuple[sounder.Run, dict[str, Any]]:
@@ -49,17 +50,21 @@ def long(seed: int) -> dict[str, Any]:
 
 
 def speed(seed: int) -> dict[str, Any]:
+    return {name: _rates(model, seed) for name, model in _NETWORKS.items()}
+
+
+def _rates(model: sounder.Model | None, seed: int) -> dict[str, int]:
     """Time self-play with all that a worker does, beside the network alone on as many of its positions at once."""
     from benchmarks.planning import spiel
 
-    agents, marks, seen = _train(ConnectFour, "alphazero", 20_000, seed)[0].agents, [], []
+    agents, marks, seen = _train(ConnectFour, "alphazero", 10_000, seed, model=model)[0].agents, [], []
 
     def mark(update: sounder.Update) -> None:
         marks.append((update.steps, time.process_time()))
         seen[:] = update.batch.observations[-1]
 
     playing = sounder.AlphaZero(random_opening=0, warmup=10**6)
-    run, _ = _train(ConnectFour, playing, 30_000, seed, init=agents, on_update=mark)
+    run, _ = _train(ConnectFour, playing, 20_000, seed, init=agents, on_update=mark)
     moves, seconds = np.diff(marks[1:], axis=0).T
     policy, rows = agents["player_0"]._policy, np.arange(len(seen) // 2)
     runner, batch = policy.runner(), policy.network.blank_batch(1, len(rows))
@@ -74,7 +79,7 @@ def speed(seed: int) -> dict[str, Any]:
     return {
         "search": round(simulations * statistics.median(moves / seconds)),
         "network": round(statistics.median(alone)),
-        "open_spiel": round(spiel.python_rate(agents["player_0"], simulations, 3)),
+        "open_spiel": round(spiel.python_rate(agents["player_0"], simulations, 2)),
     }
 
 
@@ -111,7 +116,14 @@ def table() -> str:
     def gaps(name: str) -> str:
         return "; ".join(f"{run[name] / run['optimum'] - 1:.1%}" for run in trips)
 
-    mistakes, search = longest["mistakes"], rates["search"]
+    def pace(network: str) -> list[str]:
+        search, alone, peer = (rates[network][side] for side in ("search", "network", "open_spiel"))
+        beside = (
+            f"{search / alone:.0%} of the network alone; {search / peer:.1f} times OpenSpiel's Python MCTS"
+        )
+        return [f"simulations a second in self-play, with {network}", "", f"{search:,}", beside]
+
+    mistakes = longest["mistakes"]
     rows = [
         [
             f"connect four: wins in {_GAMES} games against two moves ahead, as first and as second player",
@@ -131,13 +143,7 @@ def table() -> str:
             "600 simulations: {won} won, {drawn} drawn, {lost} lost".format(**longest["mcts"]),
             "",
         ],
-        [
-            "simulations a second in self-play",
-            "",
-            f"{search:,}",
-            f"{search / rates['network']:.0%} of the network alone; {search / rates['open_spiel']:.0f} times "
-            "OpenSpiel's Python MCTS on that network",
-        ],
+        *map(pace, _NETWORKS),
         [
             f"{_TOURS} tours of 20 cities by PPO's agent, above the optimum",
             cost(trips),

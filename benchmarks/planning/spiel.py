@@ -11,7 +11,7 @@ import sounder
 from sounder.tasks import ConnectFour
 
 _GAME = pyspiel.load_game("connect_four")
-_UCT, _MEGABYTES = 2.0, 1000
+_UCT, _MEGABYTES, _DRAWN_MOVES = 2.0, 1000, 10
 
 
 def match(planner: sounder.Planner, games: int, rollouts: int, seed: int) -> dict[str, int]:
@@ -62,7 +62,7 @@ class _Network(mcts.Evaluator):
 
 
 def python_rate(agent: sounder.Agent, simulations: int, seconds: float) -> float:
-    """Return the simulations a second of OpenSpiel's Python MCTS in self-play, set up as its AlphaZero has it."""
+    """Return the simulations a second of OpenSpiel's Python MCTS in self-play, with varied openings and a cache."""
     network, rng, made, started = _Network(agent), np.random.RandomState(0), 0, time.process_time()
     while time.process_time() - started < seconds:
         bot = mcts.MCTSBot(
@@ -77,6 +77,9 @@ def python_rate(agent: sounder.Agent, simulations: int, seconds: float) -> float
         )
         state = _GAME.new_initial_state()
         while not state.is_terminal():
-            state.apply_action(bot.step(state))
+            root = bot.mcts_search(state)
+            visits = np.array([child.explore_count for child in root.children])
+            drawn = root.children[rng.choice(len(visits), p=visits / visits.sum())]
+            state.apply_action((drawn if len(state.history()) < _DRAWN_MOVES else root.best_child()).action)
             made += simulations
     return made / (time.process_time() - started)
