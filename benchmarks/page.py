@@ -93,7 +93,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "simulation_overhead": simulation.overhead_sentence,
     "games": games.table,
     "games_speed": lambda: summary("games-speed", games_speed.CASES, _GAMES),
-    "planning": lambda: planning.table() if harness.load("planning") else "",
+    "planning": planning.table,
     "search": search.table,
     "exports": exports.table,
     "findings": scores.findings,

@@ -1,4 +1,11 @@
-"""Measure tree search, on one core. `long` and `speed` need `pip install bitbully open-spiel`."""
+"""Measure tree search, on one core. `long` and `speed` need `pip install bitbully open-spiel`.
+
+Settings are the defaults, and seconds are CPU time. `short` and `tour` search with 200 simulations, and `long` with
+600. A mistake is a move that loses a won or drawn position. The 1,000 positions are 4 to 14 moves into games between
+players that look two moves ahead, and bitbully solves them. Minimax scores open lines. OpenSpiel's opponent is its
+C++ MCTS with the solver on, and sides alternate. Its Python MCTS calls Sounder's compiled network through a
+cache. Rates count all of a worker's work, at 32 simulations on 128 games. Optimal tours are exact.
+"""
 
 import argparse
 import statistics
@@ -108,50 +115,37 @@ def table() -> str:
     )
 
     def cost(runs: list[dict[str, Any]]) -> str:
-        return f"{runs[0]['steps'] / 1e6:.2g}M steps, {max(run['seconds'] for run in runs):,} s"
+        return f"{max(run['seconds'] for run in runs):,} s"
 
     def wins(name: str) -> str:
-        return "; ".join("{:.0%}, {:.0%}".format(*run[name]) for run in shorts)
+        return harness.spread([share for run in shorts for share in run[name]], "{:.0%}")
 
-    def gaps(name: str) -> str:
-        return "; ".join(f"{run[name] / run['optimum'] - 1:.1%}" for run in trips)
+    def gap(name: str) -> str:
+        return f"{statistics.fmean(run[name] / run['optimum'] - 1 for run in trips):.1%}"
 
-    def pace(network: str) -> list[str]:
-        search, alone, peer = (rates[network][side] for side in ("search", "network", "open_spiel"))
-        beside = (
-            f"{search / alone:.0%} of the network alone; {search / peer:.1f} times OpenSpiel's Python MCTS"
-        )
-        return [f"simulations a second in self-play, with {network}", "", f"{search:,}", beside]
+    def pace(network: str) -> list[str | None]:
+        search, peer = (rates[network][side] for side in ("search", "open_spiel"))
+        return [f"simulations/s, {network}", None, f"{search:,}", f"OpenSpiel's Python MCTS: {peer:,}"]
 
     mistakes = longest["mistakes"]
     rows = [
+        ["wins against two moves ahead", cost(shorts), wins("planner"), f"no search: {wins('network')}"],
         [
-            f"connect four: wins in {_GAMES} games against two moves ahead, as first and as second player",
-            cost(shorts),
-            f"200 simulations: {wins('planner')}",
-            f"the network alone: {wins('network')}",
-        ],
-        [
-            f"moves that lose a won or drawn position, in {_POSITIONS:,} that are 4 to 14 moves old",
+            "mistakes, by a solver",
             cost([longest]),
-            f"600 simulations: {mistakes['planner']:.1%}",
+            f"{mistakes['planner']:.1%}",
             f"depth-5 minimax: {mistakes['minimax']:.1%}",
         ],
         [
-            "games against OpenSpiel's MCTS with 10,000 random rollouts a move",
-            "the same agent",
-            "600 simulations: {won} won, {drawn} drawn, {lost} lost".format(**longest["mcts"]),
-            "",
+            "wins against OpenSpiel's MCTS, 10,000 rollouts",
+            cost([longest]),
+            f"{longest['mcts']['won']} of {_SPIEL_GAMES}",
+            None,
         ],
         *map(pace, _NETWORKS),
-        [
-            f"{_TOURS} tours of 20 cities by PPO's agent, above the optimum",
-            cost(trips),
-            f"200 simulations: {gaps('planner')}",
-            f"the network alone: {gaps('policy')}",
-        ],
+        ["PPO's 20-city tours, above optimum", cost(trips), gap("planner"), f"no search: {gap('policy')}"],
     ]
-    return harness.table(["case", "training on one core", "with search, by seed", "beside"], rows)
+    return harness.table(["case", "training", "with search", "against"], rows)
 
 
 def main() -> None:
