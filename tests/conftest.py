@@ -1,5 +1,6 @@
 import os
 import runpy
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -34,6 +35,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs what Windows lacks")
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def ctrl_c():
+    """Have SIGINT raise KeyboardInterrupt, although a job in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -184,6 +184,7 @@ env.reset()
 
 
 @pytest.mark.posix
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_a_run_and_every_episode():
     running = []
 

@@ -69,6 +69,7 @@ def test_a_damaged_graph_is_refused_or_runs_within_its_arrays(name, tmp_path):
         np.random.default_rng(0),
         0,
     )
+    problems = set()
     for _ in range(300):
         damaged = saved._replace(state=copy.deepcopy(saved.state))
         values = damaged.state["agent"]["graph"]["values"]
@@ -82,4 +83,7 @@ def test_a_damaged_graph_is_refused_or_runs_within_its_arrays(name, tmp_path):
             Agent(Policy.from_saved(damaged, None)).value(env.observations[0])
         except CheckpointError:
             refused += 1
+        except sounder.SounderError as error:
+            problems.add(str(error))
+    assert problems <= {"The network's output is not finite."}
     assert 150 < refused < 300

@@ -123,7 +123,8 @@ def test_a_hook_reads_and_writes_the_fields_of_a_class_and_of_its_instances(monk
     assert rewards_with(lambda: monkeypatch.setattr(Market, "bonus", 4)) == [[0], [4]]
 
 
-def test_a_twin_finds_a_difference_before_a_run(caplog):
+def test_a_twin_finds_a_difference_before_a_run(caplog, monkeypatch):
+    monkeypatch.setattr("sounder._envs.compiled.instances._FIRST_SECONDS", np.inf)
     assert np.unique(
         joined(batches_of(Unguarded, env_kwargs={"first": 100}, envs=1), "rewards")
     ).tolist() == [1]
@@ -131,7 +132,7 @@ def test_a_twin_finds_a_difference_before_a_run(caplog):
 
 
 def test_a_twin_finds_a_difference_during_a_run(monkeypatch):
-    monkeypatch.setattr("sounder._envs.compiled.envs._AUDIT_SHARE", np.inf)
+    monkeypatch.setattr("sounder._envs.compiled.instances._AUDIT_SHARE", np.inf)
     with pytest.warns(UserWarning, match="no longer compiled.* is 1.0 in Python, but 1.5 compiled"):
         batches = batches_of(Unguarded, steps=300, env_kwargs={"first": SEEN}, envs=1)
     assert np.unique(batches[-1].rewards).tolist() == [1]
@@ -146,10 +147,8 @@ def test_check_compares_more_steps_than_a_run_does():
 @pytest.mark.parametrize(
     ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
-def test_a_signal_ends_an_endless_loop(number, stop, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_signal_ends_an_endless_loop(number, stop):
     def before_the_loop(update):
         if update.steps == 128:
             threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), number)).start()

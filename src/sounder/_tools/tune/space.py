@@ -32,7 +32,7 @@ _REPLAY = {"lr": "log:1e-4:3e-3", "minibatch": "64,128,256", "n_step": "1,3,5", 
 _OFFLINE = {"lr": "log:2e-4:5e-3", "minibatch": "128,256,512"}
 _OWN = {
     "iql": _OFFLINE | {"expectile": "0.6,0.7,0.8,0.9", "beta": "log:0.5:10"},
-    "td3+bc": _OFFLINE | {"policy_cloning": "log:0.01:1", "critic_cloning": "log:1e-4:0.1"},
+    "td3+bc": _OFFLINE | {"policy_cloning": "log:0.4:4", "critic_cloning": "log:1e-4:0.1"},
     "bc": _OFFLINE,
     "sac": _REPLAY | {"temperature": "log:1e-3:1e-1"},
     "td3": _REPLAY | {"noise": "log:0.05:0.5"},
