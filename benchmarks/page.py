@@ -68,7 +68,11 @@ _REPLAY = {
     "SAC, HalfCheetah, width 256": "cheetah",
     "DQN, CartPole": "cartpole-short",
 }
-_GAMES = {"PPO, simple_spread": "spread", "PPO, compiled connect four": "connect-four"}
+_GAMES = {
+    "PPO, simple_spread": "spread",
+    "PPO, compiled connect four": "connect-four",
+    "the same, one epoch": "connect-four/compiled, one epoch",
+}
 
 _TABLES: dict[str, Callable[[], str]] = {
     "speed": lambda: summary("speed", speed_cases.CASES, _SPEED),
