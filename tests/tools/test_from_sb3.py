@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
+from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -90,7 +90,7 @@ def shaken(kind, observations, actions, normalise=None, policy=None, **policy_kw
         for statistics in (env.ret_rms, *running):
             statistics.count *= 1e6  # As after a long run, so that a few more steps move nothing.
     name = "MultiInput" if isinstance(observations, Dict) else "Cnn" if observations is IMAGE else "Mlp"
-    settings = {"buffer_size": 8} if kind in (SAC, TD3, DDPG, DQN, QRDQN) else {}
+    settings = {"buffer_size": 8} if kind in (SAC, TD3, DDPG, DQN, QRDQN, TQC, CrossQ) else {}
     settings["use_sde"] = policy_kwargs.pop("use_sde", False)
     model = kind(
         policy or name + "Lstm" * (kind is RecurrentPPO) + "Policy",
@@ -137,6 +137,9 @@ DENSE = {
     "td3, dict": lambda: shaken(TD3, mixed(), LOPSIDED, {"norm_obs_keys": ["z"]}, activation_fn=nn.SiLU),
     "ddpg": lambda: shaken(DDPG, Box(-1, 1, (2, 2)), LOPSIDED),
     "dqn": lambda: shaken(DQN, VECTOR, Discrete(4), {}),
+    "qrdqn": lambda: shaken(QRDQN, Box(-1, 1, (3,)), Discrete(4), n_quantiles=5),
+    "tqc": lambda: shaken(TQC, Box(-1, 1, (3,)), LOPSIDED, n_quantiles=5),
+    "trpo": lambda: shaken(TRPO, Box(-1, 1, (3,)), LOPSIDED),
 }
 LOWERED = {
     "ppo, image": lambda: shaken(PPO, IMAGE, LOPSIDED, **CNN),
@@ -215,6 +218,10 @@ def test_the_critic_comes_along_in_the_units_of_the_environment(case):
     seen = tensors(model, normalizer, observation)
     if isinstance(model, DQN):
         value = policy.q_net(seen).max()
+    elif isinstance(model, QRDQN):
+        value = policy.quantile_net(seen).mean(1).max()
+    elif isinstance(model, TQC):
+        value = policy.critic(seen, policy._predict(seen, deterministic=True)).mean(2).min()
     elif isinstance(model, SAC | TD3):
         value = min(policy.critic(seen, policy._predict(seen, deterministic=True)))
     else:
@@ -373,6 +380,41 @@ def test_the_normaliser_is_found_or_asked_for_and_the_model_is_left_alone(tmp_pa
         sounder.from_sb3(A2C.load(tmp_path / "model"))
 
 
+@pytest.mark.parametrize(
+    "space", [Box(20, 30, (2,)), Box(-np.inf, np.inf, (2,), np.float64), Dict(z=Box(20, 30, (2,)))]
+)
+@pytest.mark.parametrize("normalise", [{}, None])
+def test_an_off_policy_model_shows_that_its_normaliser_is_missing(space, normalise, tmp_path, recwarn):
+    shaken(DQN, space, Discrete(2), normalise)[0].learn(4).save(tmp_path / "model")
+    sounder.from_sb3(DQN.load(tmp_path / "model"))
+    assert any("trained behind" in str(each.message) for each in recwarn) == (normalise is not None)
+
+
+def test_a_new_normaliser_for_a_trained_model_is_pointed_out(recwarn):
+    model, normalizer, make = shaken(A2C, VECTOR, LOPSIDED, {})
+    model.num_timesteps = 10_000
+    new, by_hand = (VecNormalize(DummyVecEnv([make])) for _ in range(2))
+    by_hand.obs_rms.mean = normalizer.obs_rms.mean
+    for each in (normalizer, by_hand):
+        sounder.from_sb3(model, each)
+    assert not any("has seen" in str(each.message) for each in recwarn)
+    new.reset()
+    with pytest.warns(UserWarning, match="10,000 steps, and this VecNormalize has seen 1"):
+        sounder.from_sb3(model, new)
+
+
+def test_a_model_in_place_of_an_agent_is_told_how_to_become_one():
+    _, model, _, make = fresh("dqn")
+    for use in (
+        lambda: sounder.evaluate(model, make),
+        lambda: sounder.evaluate(model.policy, make),
+        lambda: sounder.compare({"model": model, "random": "random"}, make),
+        lambda: sounder.train(make, "dqn", init=model, steps=0),
+    ):
+        with pytest.raises(sounder.ConfigError, match=r"Give sounder.from_sb3\(model\)"):
+            use()
+
+
 class Contrary(ActorCriticPolicy):
     def _predict(self, observation, deterministic=False):
         return 1 - super()._predict(observation, deterministic)
@@ -386,8 +428,8 @@ def stacked():
     ("arguments", "message"),
     [
         (
-            lambda: shaken(QRDQN, VECTOR, Discrete(2))[:2],
-            "QRDQN, whose policy is a QRDQNPolicy, has no counterpart",
+            lambda: shaken(CrossQ, VECTOR, LOPSIDED)[:2],
+            "CrossQ, whose policy is a CrossQPolicy, has no counterpart",
         ),
         (lambda: shaken(A2C, VECTOR, Discrete(2), policy=Contrary)[:2], "What Contrary does beyond"),
         (lambda: shaken(A2C, VECTOR, LOPSIDED, policy=Contrary)[:2], "What Contrary does beyond"),
@@ -399,7 +441,7 @@ def stacked():
         (lambda: shaken(A2C, VECTOR, Box(0, 5, (1,), int))[:2], "rounds its actions"),
         (stacked, "VecFrameStack"),
         (lambda: (fresh("ppo")[1], "statistics.pkl"), "VecNormalize.load"),
-        (lambda: (fresh("ppo")[1].policy,), "takes a model of Stable-Baselines3"),
+        (lambda: (fresh("ppo")[1].policy,), "takes a model of Stable-Baselines3.*its policy alone"),
     ],
 )
 def test_what_has_no_counterpart_is_refused_by_name(arguments, message):
@@ -407,7 +449,7 @@ def test_what_has_no_counterpart_is_refused_by_name(arguments, message):
         sounder.from_sb3(*arguments())
 
 
-@pytest.mark.parametrize("case", ["ddpg", "masked", "ppo, linear, bits"])
+@pytest.mark.parametrize("case", ["ddpg", "masked", "ppo, linear, bits", "qrdqn", "tqc", "trpo"])
 def test_a_zip_gets_two_lines_that_import_it(case, tmp_path):
     _, model, _, make = fresh(case)
     model.save(path := tmp_path / "it's a model")

@@ -10,6 +10,7 @@ from sounder._config.self_play import SelfPlay
 from sounder._data.batch import Batch
 from sounder._data.metrics import Metrics
 from sounder._envs.source import name_of
+from sounder._runs import sb3_archive
 from sounder._specs.interface import Interface
 from sounder.errors import ConfigError, _unknown
 
@@ -84,6 +85,7 @@ def as_player(given: Any) -> Any:
     """Return an `Agent` as its policy, a function or "random" as it is, and anything else as None."""
     if hasattr(given, "_policy"):
         return given._policy
+    sb3_archive.refuse_loaded(given)
     return given if callable(given) or (isinstance(given, str) and given == RANDOM) else None
 
 

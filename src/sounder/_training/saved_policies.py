@@ -101,6 +101,7 @@ def read_init(init: Any) -> SavedPolicies:
 
 def read_saved(path: Any, checkpoint: str | int | None = None) -> SavedPolicies:
     """Return the policies in a run folder, in one of its checkpoints, or in a saved agent's file."""
+    sb3_archive.refuse_loaded(path)
     try:
         folder = RunFolder(path)
     except TypeError:

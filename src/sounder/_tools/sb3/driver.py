@@ -14,19 +14,21 @@ if TYPE_CHECKING:
 def from_sb3(model: Any, normalizer: Any = None) -> "Agent":
     """Return an agent that acts as `model.predict(..., deterministic=True)` does behind a `VecNormalize`.
 
-    `model` is a PPO, A2C, SAC, TD3 or DQN of Stable-Baselines3, or a MaskablePPO or RecurrentPPO of sb3-contrib.
-    `normalizer` is by default the one around the model's environment, if it has one. The agent takes observations that
-    have not been normalised, and needs neither library. It is compared with the model before it is returned.
+    `model` is a PPO, A2C, SAC, TD3, DDPG or DQN of Stable-Baselines3, or a MaskablePPO, RecurrentPPO, TRPO, TQC or
+    QRDQN of sb3-contrib. `normalizer` is by default the one around the model's environment, if it has one. The agent
+    takes observations that have not been normalised, and needs neither library. It is compared with the model before
+    it is returned.
 
     See docs/migrating.md#import-a-trained-model.
     """
     if isinstance(model, str | os.PathLike):
         sb3_archive.refuse(Path(model).expanduser())
-    if not _is_a(model, "BaseAlgorithm"):
+    if not sb3_archive.is_a(model, "BaseAlgorithm"):
+        given = "its policy alone" if sb3_archive.is_a(model, "BasePolicy") else f"{model!r:.80}"
         raise ConfigError(
-            f"from_sb3 takes a model of Stable-Baselines3, such as PPO.load(path) gives, not {model!r:.80}."
+            f"from_sb3 takes a model of Stable-Baselines3, such as PPO.load(path) gives, not {given}."
         )
-    if normalizer is not None and not _is_a(normalizer, "VecEnv"):
+    if normalizer is not None and not sb3_archive.is_a(normalizer, "VecEnv"):
         raise ConfigError(
             f"normalizer must be a VecNormalize, such as VecNormalize.load(path, env) gives, not {normalizer!r:.80}."
         )
@@ -40,10 +42,3 @@ def from_sb3(model: Any, normalizer: Any = None) -> "Agent":
     policy = converted(model, parts, inputs)
     require_agreement(Agent(policy), model, inputs)
     return Agent(policy)
-
-
-def _is_a(given: Any, name: str) -> bool:
-    return any(
-        kind.__name__ == name and kind.__module__.startswith("stable_baselines3.")
-        for kind in type(given).__mro__
-    )

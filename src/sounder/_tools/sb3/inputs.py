@@ -16,6 +16,8 @@ from sounder.errors import ConfigError
 
 _FAR_OFF_CENTRE = 64
 """Where a mean is so many deviations from zero, its rounding to float32 would show in the actions."""
+_FEW_OBSERVATIONS = 1000
+"""A normaliser that has seen more may have been fitted first, and then frozen for training."""
 
 
 class Input(NamedTuple):
@@ -47,6 +49,7 @@ class Inputs:
         self._policy, seen = model.policy, model.policy.observation_space
         self._wrapped = [each.observation_space for env in (model.get_env(), given) for each in _layers(env)]
         self._statistics = _statistics(self.normalizer, seen)
+        _warn_if_new(self._statistics, model.num_timesteps)
         self.arrays = [self._input(key, part) for key, part in _parts(seen).items()]
         self.space = self.nested([each.space for each in self.arrays], spaces.Dict)
 
@@ -115,14 +118,45 @@ def _normalizer(model: Any, given: Any) -> Any:
         raise ConfigError("One VecNormalize around another has no counterpart in Sounder.")
     if given is not None and not found:
         raise ConfigError(f"normalizer must be a VecNormalize, not a {type(given).__name__} that has none.")
-    # An on-policy model keeps an observation from before the normaliser only if there was one.
-    if not found and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+    if not found and _shows_normaliser(model):
         warnings.warn(
             "This model was trained behind a VecNormalize, which its file does not hold. Unless that normalised only "
             "rewards, the agent will act badly without it: call from_sb3(model, VecNormalize.load(path, env)).",
             stacklevel=4,
         )
     return found[0] if found else None
+
+
+def _shows_normaliser(model: Any) -> bool:
+    """Tell by the last observations of training. An off-policy model's do not always show one."""
+    seen, plain = model._last_obs, model._last_original_obs
+    if plain is None or isinstance(model, OnPolicyAlgorithm):
+        return plain is not None  # An on-policy model keeps it only if there was a normaliser.
+    return seen is not None and any(
+        _was_normalised(space, *(x if key is None else x[key] for x in (plain, seen)))
+        for key, space in _parts(model.observation_space).items()
+        if isinstance(space, spaces.Box)
+    )
+
+
+def _was_normalised(space: spaces.Box, plain: np.ndarray, seen: np.ndarray) -> bool:
+    """Without a normaliser, `plain` is the step before `seen`, so the two are of one type and in one space."""
+    if plain.dtype != seen.dtype or plain.shape != seen.shape:
+        return True
+    plain_fits, seen_fits = (((space.low <= x) & (x <= space.high)).all() for x in (plain, seen))
+    return bool(plain_fits and not seen_fits)
+
+
+def _warn_if_new(statistics: dict[str | None, Any], steps: int) -> None:
+    """Statistics that were set by hand have a mean and no count."""
+    for each in statistics.values():
+        if each.count < min(steps / 100, _FEW_OBSERVATIONS) and (each.count >= 1 or not each.mean.any()):
+            warnings.warn(
+                f"The model was trained for {steps:,} steps, and this VecNormalize has seen {each.count:.0f}. If it is "
+                "a new one, the agent will act badly: call from_sb3(model, VecNormalize.load(path, env)).",
+                stacklevel=4,
+            )
+            return
 
 
 def _statistics(normalizer: Any, seen: spaces.Space) -> dict[str | None, Any]:

@@ -1,5 +1,6 @@
 """The layers of a model's policy, by what they are for, and the algorithm that goes on training them."""
 
+import copy
 import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -69,23 +70,29 @@ def parts_of(model: Any) -> Parts:
     """Return the parts of the model's policy, or refuse what has no counterpart."""
     policy = model.policy
     _require_actions(policy.action_space)
-    masked = any(kind.__name__ == "MaskableActorCriticPolicy" for kind in type(policy).__mro__)
+    kinds = {kind.__name__ for kind in type(policy).__mro__}  # By name, since sb3-contrib may be missing.
+    masked = "MaskableActorCriticPolicy" in kinds
     if masked or isinstance(policy, ActorCriticPolicy):
         return _of_actor_critic(policy, masked)
     if isinstance(policy, DQNPolicy):
         return Parts(DQN, _branch(policy.q_net.features_extractor, policy.q_net.q_net))
-    if isinstance(policy, SACPolicy | TD3Policy):
+    if "QRDQNPolicy" in kinds:
+        net = policy.quantile_net
+        return Parts(DQN, _averaged(_branch(net.features_extractor, net.quantile_net), net.n_quantiles))
+    if isinstance(policy, SACPolicy | TD3Policy) or "TQCPolicy" in kinds:
         actor: Any = policy.actor
         critic = policy.critic
         critics = tuple(_branch(critic.features_extractor, layers) for layers in critic.q_networks)
         if isinstance(policy, TD3Policy):  # Its last layer is the tanh.
             return Parts(TD3, _branch(actor.features_extractor, actor.mu[:-1]), critics, squashes=True)
+        if "TQCPolicy" in kinds:
+            critics = tuple(_averaged(each, critic.n_quantiles) for each in critics)
         branch = Branch(actor.features_extractor, actor.latent_pi, actor.mu)
         return Parts(SAC, branch, critics, _log_std(actor), squashes=True)
     raise ConfigError(
         f"{type(model).__name__}, whose policy is a {type(policy).__name__}, has no counterpart in Sounder. from_sb3 "
-        "takes PPO, A2C, SAC, TD3, DQN, MaskablePPO and RecurrentPPO. Any model can teach a new agent, as in "
-        "sounder.imitate(env, lambda observation: model.predict(observation, deterministic=True)[0])."
+        "takes PPO, A2C, SAC, TD3, DDPG, DQN, MaskablePPO, RecurrentPPO, TRPO, TQC and QRDQN. Any model can teach a "
+        "new agent, as in sounder.imitate(env, lambda observation: model.predict(observation, deterministic=True)[0])."
     )
 
 
@@ -103,6 +110,16 @@ def _require_actions(space: spaces.Space) -> None:
 
 def _branch(extractor: nn.Module, layers: Any) -> Branch:
     return Branch(extractor, layers[:-1], layers[-1])
+
+
+def _averaged(branch: Branch, quantiles: int) -> Branch:
+    """Return a branch that gives the mean of this one's quantiles. That is a linear layer too."""
+    head: Any = copy.deepcopy(branch.head)
+    head.weight, head.bias = (
+        nn.Parameter(x.detach().unflatten(0, (quantiles, -1)).mean(0)) for x in (head.weight, head.bias)
+    )
+    head.out_features //= quantiles
+    return branch._replace(head=head)
 
 
 def _of_actor_critic(policy: Any, masked: bool) -> Parts:
