@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from toy_workers import importing_tests
@@ -63,3 +64,9 @@ def test_the_command_prints_in_a_code_page_that_lacks_its_signs(tmp_path):
     variables = importing_tests() | {"PYTHONIOENCODING": "cp874"}
     words = "-m", "sounder", "check", "CartPole-v1"
     assert rb" \xb1 " in python(*words, folder=tmp_path, variables=variables)
+
+
+@pytest.mark.parametrize("name", ["portable.txt", "extras.txt"])
+def test_the_lists_for_other_platforms_name_tests_that_exist(name):
+    tests = Path(__file__).parent
+    assert [line for line in (tests / name).read_text().split() if not (tests.parent / line).exists()] == []
