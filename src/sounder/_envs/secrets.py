@@ -1,7 +1,6 @@
 """Whether a game hides something from a player, as far as random play shows."""
 
 import contextlib
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +12,8 @@ from sounder._envs.games import Games
 from sounder._seeding import derive
 from sounder.errors import EnvError
 
-_EPISODES, _STEPS, _SECONDS = 100, 6, 5.0
-"""The most episodes that are begun, the steps that are taken in each, and the time after which no other is begun."""
+_EPISODES, _STEPS = 100, 6
+"""The most episodes that are begun, and the steps that are taken in each."""
 
 
 def hides_something(games: Games, groups: Sequence[Any]) -> bool:
@@ -27,7 +26,7 @@ def hides_something(games: Games, groups: Sequence[Any]) -> bool:
         return False
     if isinstance(game := games.instance(0), CompiledGame) and game._can_redraw():
         return True
-    rng, deadline = np.random.default_rng(0), time.perf_counter() + _SECONDS
+    rng = np.random.default_rng(0)
     known: dict[Any, Any] = {}
     with contextlib.suppress(EnvError):  # A worker will meet it too, and say more.
         for episode in range(_EPISODES):
@@ -43,6 +42,4 @@ def hides_something(games: Games, groups: Sequence[Any]) -> bool:
                 groups[due[0]].choose(rng)
                 if games.step(groups, 0):
                     break
-            if time.perf_counter() > deadline:
-                break
     return False
