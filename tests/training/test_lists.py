@@ -203,6 +203,14 @@ def test_timestamps_keep_their_seconds_in_a_list_that_is_long_empty():
     assert agent.value([[1.7e9]]) != agent.value([[1.7e9 + 1]])
 
 
+def test_timestamps_are_refused_in_a_list_that_gave_no_offset(monkeypatch):
+    monkeypatch.setattr("sounder._envs.probing._STEPS_FOR_ITEMS", 0)
+    agent = sounder.train(LateOrders, steps=0, model=SMALL, **QUICK).agent
+    assert agent.value([[5.0]]) != agent.value([[6.0]])
+    with pytest.raises(sounder.SounderError, match="last digits float32 would lose"):
+        agent.value(np.array([[1.7e9 + 1]]))
+
+
 def test_an_action_that_is_no_pick_gets_a_word_on_order():
     assert "must be a sounder.Pick" in sounder.check(LateOrders, seconds=0.01, show=False).lists
 

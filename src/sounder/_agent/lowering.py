@@ -42,6 +42,7 @@ def lowered_network(architecture: Architecture) -> Network:
     """If the module cannot be lowered, the network calls it, and has a `refusal`."""
     if not architecture.own:
         return build_network(architecture)
+    from sounder._models.modules.long_lists import require_one_path
     from sounder._models.modules.lowering import LoweredModule
     from sounder._models.modules.own import OwnModule
 
@@ -61,6 +62,7 @@ def lowered_network(architecture: Architecture) -> Network:
         _compare(lowered, own)
         if architecture.visible_lists:
             _compare_lengths(lowered, own)
+            require_one_path(own)
     except Unsupported as failure:
         return dataclasses.replace(network, refusal=failure.explain(subject, own.module))
     return lowered

@@ -56,6 +56,8 @@ class Leaf:
     root: str = "observation"
     """What `path` starts from, as messages name it."""
     in_list: bool = False
+    lacks_offset: bool = False
+    """It is part of an item, and no item was seen from which to take an offset."""
     either_layout: bool = False
 
     @classmethod
@@ -139,6 +141,8 @@ class Leaf:
             return
         if self.in_pixels and value.dtype != np.uint8:
             self._require_pixels(value)
+        if self.lacks_offset:
+            self._require_digits_kept(value)
         if self.order:
             value = self.in_stored_order(value)
         rows[..., self.columns] = value if self.offset is None else value - self.offset
@@ -214,6 +218,15 @@ class Leaf:
             least = _LARGE_IF_WIDE * np.where(span > 0, span, 1).clip(max=1)
         large = np.isfinite(value) & (np.abs(value) >= least)
         return np.where(large, value, 0).tolist() if large.any() else None
+
+    def _require_digits_kept(self, value: np.ndarray) -> None:
+        large = value[np.isfinite(value) & (np.abs(value) >= _LARGE)]
+        if len(rounded := large[large.astype(np.float32) != large]):
+            raise Malformed(
+                f"{self.name} holds {rounded[0]}, whose last digits float32 would lose. Its list was empty when the "
+                "run began, so it has no offset. Give the difference from a reference, such as an age in place of a "
+                "timestamp, or give float32 if those digits do not matter"
+            )
 
     def _require_pixels(self, value: np.ndarray) -> None:
         if not ((value >= 0) & (value <= 255)).all():

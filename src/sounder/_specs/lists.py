@@ -79,7 +79,7 @@ class ItemList:
     def plain_shape(self) -> tuple[int, ...] | None:
         """The shape of an item, if it is one array that is stored as it is."""
         plain = isinstance(self.space, spaces.Box) and self.leaves[0].offset is None and self.nodes is None
-        return self.space.shape if plain and self.space.shape else None
+        return self.space.shape if plain and self.space.shape and not self.leaves[0].lacks_offset else None
 
     def capacity_for(self, count: int) -> int:
         """Return a capacity that holds so many items with room to spare, so that growth is geometric."""
@@ -332,6 +332,15 @@ class Collection:
         links = np.array(values[-1] if count else (), np.int64).reshape(-1, 2)
         return spaces.GraphInstance(copies[0], copies[1], links)
 
+    def offset_keys(self) -> list[str]:
+        """Return the key of each part of an item that may need an offset."""
+        return [
+            _offset_key(each.number, place)
+            for each in self.lists
+            for place, leaf in enumerate(each.leaves)
+            if leaf.may_need_offset
+        ]
+
     def offsets_for(self, observation: Any) -> dict[str, list[float] | None]:
         """Return the offset that the first item of each list suggests for each of its leaves."""
         return {
@@ -351,8 +360,8 @@ def _leaves_of(item: Any, name: str, number: int, offsets: Mapping[str, list[flo
     leaves: list[Leaf] = []
     for place, (path, part) in enumerate(structure.leaves(item)):
         start = leaves[-1].columns.stop if leaves else 0
-        leaf = Leaf.of(path, part, start, 3, offsets.get(_offset_key(number, place)))
-        leaves.append(dataclasses.replace(leaf, root=f"{name}[:]", in_list=True))
+        leaf = Leaf.of(path, part, start, 3, offset := offsets.get(_offset_key(number, place)))
+        leaves.append(dataclasses.replace(leaf, root=f"{name}[:]", in_list=True, lacks_offset=offset == []))
         if leaf.image:
             raise ConfigError(
                 f"{leaves[-1].name} is shaped like an image, {part.shape}, and Sounder cannot train on lists of "

@@ -20,6 +20,8 @@ _STATE, _IDENTITY = "for the critic", "which agent"
 class ObservationLayout:
     """`offsets` has, by a leaf's place among the leaves, what is subtracted from it.
 
+    An empty one is for a part of an item of which none has been seen.
+
     A policy of a game may have `extras` after its `own` leaves: the `state` for its critic, and then its `identity`,
     which says which of so many `agents` it is playing.
 
@@ -142,7 +144,8 @@ class ObservationLayout:
         for collection in self.collections:
             for observation in reversed(examples):
                 found |= collection.offsets_for(observation)
-        return {key: offset for key, offset in found.items() if offset}
+        unknown = (key for each in self.collections for key in each.offset_keys() if key not in found)
+        return {key: offset for key, offset in found.items() if offset} | {key: [] for key in unknown}
 
     def write(self, observation: Any, features: np.ndarray, pixels: np.ndarray) -> None:
         """Store one observation in two rows, or a batch of them in two matrices.

@@ -199,6 +199,17 @@ def test_a_loop_over_the_items_runs_on_pytorch():
     assert "depends on the length of a list" in network.refusal
 
 
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda _, x, present, values: x.tanh() if x.shape[1] > 300 else x,
+        lambda _, x, present, values: x * (0.5 if x.shape[1] > 1000 else 2.0),
+    ],
+)
+def test_a_branch_for_long_lists_runs_on_pytorch(mix):
+    assert "another branch for long lists" in lowered_network(architecture_of(mixing(mix))).refusal
+
+
 class Scorer(nn.Module):
     """A network for `Largest`, with a running mean of the clock."""
 

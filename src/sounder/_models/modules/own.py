@@ -106,7 +106,7 @@ class OwnModule:
 
     def _unchecked(self, rows: Sequence[Tensor]) -> dict[str, Tensor]:
         with self._around():
-            result, count = self._forward(self.module, rows), rows[0].shape[0]
+            result, count = self.call(self.module, rows), rows[0].shape[0]
         if not self._whole:
             return self._encoded(result, count, lengths_in(self.architecture, rows))
         outputs, values, *after = self._results(result, count)
@@ -200,7 +200,7 @@ class OwnModule:
         modes.set_to_gather(self.module, self._gathering)
         with modes.default_modes(), modes.one_thread(), torch.no_grad():
             for rows in batches:
-                self._forward(self.module, rows)
+                self.call(self.module, rows)
         return self.statistics.read()
 
     def gathered(self, rows: Sequence[Tensor]) -> dict[str, np.ndarray]:
@@ -209,10 +209,10 @@ class OwnModule:
             return {}
         modes.set_to_gather(twin := copies.private_copy(self.module), self._gathering)
         with torch.no_grad():
-            self._forward(twin, rows)
+            self.call(twin, rows)
         return {name: x for name, x in numbers_in(twin, self.role).items() if name in self.statistics.slots}
 
-    def _forward(self, module: Any, rows: Sequence[Tensor]) -> Any:
+    def call(self, module: Any, rows: Sequence[Tensor]) -> Any:
         observation = users_observation(self.architecture, rows)
         state = None
         if self.state_size:
@@ -222,7 +222,7 @@ class OwnModule:
 
     def _feed(self, module: nn.Module, count: int, scale: float, shift: float) -> None:
         rows = example_rows(self.architecture, count, change=lambda x: x * scale + shift)
-        self._forward(module, rows + self._first_memory(count))
+        self.call(module, rows + self._first_memory(count))
 
     def examples(
         self, count: int, counts: Mapping[int, int] | None = None, lengths: Mapping[int, int] | None = None
