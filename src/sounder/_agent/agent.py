@@ -283,9 +283,7 @@ class Agent:
         return mask
 
     def _is_visible(self, part: Leaf | Collection) -> bool:
-        """Return whether the policy sees this part of an observation, and not only its critic."""
-        hidden = self._architecture.model.critic_only if self._architecture.model else ()
-        return not (hidden and str(part.path[0]) in hidden)
+        return part.path in self._architecture.visible_paths
 
     def _write(self, observation: Any, batch: Batch, envs: int | slice, valuing: bool = False) -> None:
         """Acting needs nothing that only the critic sees. If it is given, the critic's memory follows it.

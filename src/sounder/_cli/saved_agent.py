@@ -7,7 +7,6 @@ import sounder
 from sounder._cli import flags
 from sounder._runs.folder import RunFolder
 from sounder._tools.arena import Arena, Configs, choose_arena
-from sounder._tools.compare.entrants import searching
 from sounder.errors import ConfigError
 
 
@@ -65,6 +64,8 @@ def player(arguments: argparse.Namespace) -> Any:
     """The agent or, in a game, a player for each: the run's own, under those that are given now."""
     saved, given = agent(arguments), flags.players(arguments)
     if arguments.simulations is not None:
+        from sounder._tools.compare.entrants import searching
+
         saved = searching(saved, arguments.simulations)
     if not isinstance(saved, dict):
         if given:

@@ -62,7 +62,9 @@ def rows_from_file(
 ) -> dict[str, np.ndarray]:
     """Return saved rows for this interface. Their file's `state` has the capacities that lists had then."""
     then = state.get("capacities")
-    return _moved(rows, pieces, interface.resized(then), interface, fields) if then else rows
+    if not then or list(then) == interface.observations.capacities:
+        return rows
+    return _moved(rows, pieces, interface.resized(then), interface, fields)
 
 
 def _moved(

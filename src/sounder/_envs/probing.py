@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sounder._envs import dialects
 from sounder._envs.base import AgentGroup, Envs, Placement
 from sounder._envs.env_list import EnvList
 from sounder._envs.games import Games
@@ -137,7 +136,7 @@ def probe(
             envs.normalisers,
             len(placement.indices),
             size,
-            isinstance(envs, EnvList) and isinstance(dialects.layers(envs.instance(0))[-1], Simulation),
+            isinstance(envs, EnvList) and isinstance(envs.instance(0), Simulation),
             secrets and isinstance(envs, Games) and hides_something(envs, groups),
         )
 

@@ -147,9 +147,12 @@ class Architecture:
         return spaces.Dict([(key, part) for key, part in space.items() if str(key) not in hidden])
 
     @cached_property
+    def visible_paths(self) -> set[structure.Path]:
+        return {path for path, _ in structure.leaves(self.visible_space)}
+
+    @cached_property
     def visible(self) -> list[Leaf]:
-        paths = {path for path, _ in structure.leaves(self.visible_space)}
-        return [leaf for leaf in self.interface.observations.own if leaf.path in paths]
+        return [leaf for leaf in self.interface.observations.own if leaf.path in self.visible_paths]
 
     @cached_property
     def unseen(self) -> list[Leaf]:
@@ -159,8 +162,7 @@ class Architecture:
 
     @cached_property
     def visible_lists(self) -> list[ItemList]:
-        paths = {path for path, _ in structure.leaves(self.visible_space)}
-        return [each for each in self.interface.observations.lists if each.path in paths]
+        return [each for each in self.interface.observations.lists if each.path in self.visible_paths]
 
     @cached_property
     def unseen_lists(self) -> list[ItemList]:

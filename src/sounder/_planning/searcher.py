@@ -16,7 +16,6 @@ from sounder._planning.trees import (
     ACTION,
     ASKED,
     BUDGET,
-    DONE,
     MEANS,
     NOISE,
     PRIOR,
@@ -123,8 +122,6 @@ class Searcher:
             has_chance=seating.has_chance,
             gamma=float(gamma),
         )
-        self.simulations = 0
-        """How many it has made in all."""
 
     def search(self, world: World, which: np.ndarray, turns: np.ndarray, noisy: bool) -> Found:
         """Search the trees `which`, whose movers' observations are in those columns of `batch`'s first row.
@@ -176,7 +173,6 @@ class Searcher:
             raise EnvError(
                 f"In a search of {world.name}, the action mask allows no action, and the episode goes on."
             )
-        self.simulations += int(forest.trees[which, DONE].sum())
         edges = forest.edges.reshape(len(forest.trees), self._room, forest.root.shape[1], -1)[which, 0]
         visits, values = edges[..., VISITS], edges[np.arange(len(which)), :, MEANS + forest.path[which, 0, 1]]
         logits = np.where(edges[..., PRIOR] != 0, forest.root[which, :, trees.SCORE], IMPOSSIBLE)

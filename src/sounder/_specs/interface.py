@@ -64,6 +64,8 @@ class Interface:
     """The numbers in `info` that training reads at each step. Those with `limits` come first."""
     capacities: list[int] = field(default_factory=list, compare=False)
     """How many items a row has room for in each of the observation's lists. No weight depends on it."""
+    duration: str | None = field(default=None, compare=False)
+    """The one of the `costs` that says how long a step took, if steps are discounted by that."""
 
     def __post_init__(self) -> None:
         if self.next_masks and not self.masks:
@@ -71,9 +73,6 @@ class Interface:
         # Absent items are always masked.
         if not self.masks and structure.has_kind(self.action_space, "Pick"):
             vars(self).update(masks="info", masks_optional=True)
-
-    duration: str | None = field(default=None, compare=False)
-    """The one of the `costs` that says how long a step took, if steps are discounted by that."""
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "Interface":

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sounder._envs import dialects
 from sounder._envs.base import EnvInstances, Raised
 from sounder._envs.compiled import compiler, interrupts, overlaps
 from sounder._envs.compiled.constants import Constants, remember
@@ -48,7 +47,7 @@ class CompiledInstances(EnvInstances):
     def __init__(self, opened: EnvInstances, width: int, is_small: bool) -> None:
         self.__dict__ = vars(opened)  # Some of its members are bound to it.
         self._plain: type = type(opened)
-        first, count = dialects.layers(self.envs[0])[-1], len(self.envs)
+        first, count = self.instance(0), len(self.envs)
         self._limit = limit_of(self.envs[0])
         self._code = MachineCode(first)
         self._custody = Custody(type(first), self._code, count)

@@ -87,7 +87,6 @@ class Rules:
 
     def __init__(self, code: MachineCode, env: Any, limit: int) -> None:
         self._code, self.entry, self.form, self.limit = code, code.address, code.form, limit
-        self.players, self.simultaneous = code.form.players, code.form.simultaneous
         self.can_redraw: bool = env._can_redraw()
         self._states = States(code.fields, code.words, 1)
         values = {

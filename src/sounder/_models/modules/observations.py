@@ -35,8 +35,8 @@ def users_space(architecture: Architecture) -> spaces.Space:
 
 
 def _visible_parts(architecture: Architecture) -> list[Leaf | Collection]:
-    paths = {each.path for each in architecture.visible} | {each.path for each in architecture.visible_lists}
-    return [part for part in architecture.interface.observations.parts if part.path in paths]
+    parts = architecture.interface.observations.parts
+    return [part for part in parts if part.path in architecture.visible_paths]
 
 
 def list_values(architecture: Architecture, inputs: Inputs) -> list[Value]:

@@ -60,7 +60,6 @@ def duration_of(entrants: Sequence[Entrant]) -> str | None:
 
 def searching(player: Any, simulations: Any) -> Any:
     """Return an `Agent`, or each in a dict, as a `Planner`. Any other player stays as it is."""
-    from sounder._agent.agent import Agent
     from sounder._planning.planner import Planner
 
     if isinstance(player, Mapping):
