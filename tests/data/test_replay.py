@@ -92,7 +92,7 @@ def drawn(state, span, count=600):
     minibatches = state._drawn = Minibatches(
         network.architecture.interface, network.architecture.features, network.state, {}, span, count
     )
-    assert state._fill(state.replay, slice(count), np.random.default_rng(0), GAMMA)
+    assert state._fill(state.replay, slice(count), np.random.default_rng(0), GAMMA, span.n_step)
     arrays = minibatches.arrays
     return arrays | {"seen": np.concatenate([arrays["features"], arrays["pixels"]], 2)}
 

@@ -50,6 +50,7 @@ class DQN(TrustRegion):
             "updates_per_step": 0.25,
             "optimizer": "muon",
             "lr": Linear(1e-3),
+            "sparsity": 0.02,
             "first_epsilon": 1.0,
             "exploration_steps": 20_000,
             "anchor_steps": 6000,

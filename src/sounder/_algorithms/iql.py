@@ -57,7 +57,7 @@ class IQL(OfflineCritics):
         logged = list(map(steps.chosen, steps.critics(target=True)))
         excess = least(logged) - value
         expectile_loss = (self.expectile - (excess < 0).float()).abs() * excess.square()
-        q_loss = critic_loss(steps, list(map(steps.chosen, steps.critics())), steps.bootstrap(value))
+        q_loss = critic_loss(steps, steps.bootstrap(value))
         mode = steps.policy.mode if steps.spaces.continuous else None
         own = list(map(steps.expected, steps.critics(mode, target=True)))
         advantage = (logged[0] - own[0] + logged[1] - own[1]) / 2

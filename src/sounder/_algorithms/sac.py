@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.cost_critics import with_limits
@@ -43,7 +43,7 @@ class SAC(TwinCritics):
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"temperature": 1e-4 if self.trust_region else 0.01, "pessimism": 0.5}
+        return super().defaults(task) | {"temperature": 1e-4 if self.trust_region else 0.01}
 
     def heads(self, spaces: Spaces) -> Heads:
         tuned = Parameter("log_temperature", group="policy")
@@ -56,8 +56,7 @@ class SAC(TwinCritics):
         def soft_value(target: bool) -> Tensor:
             return self.cautious(map(steps.expected, steps.critics(action, target))) + temperature * entropy
 
-        values = [steps.chosen(critic) for critic in steps.critics()]
-        value_loss = critic_loss(steps, values, steps.bootstrap(soft_value(target=True)))
+        value_loss = critic_loss(steps, steps.bootstrap(soft_value(target=True)))
         policy_loss = -soft_value(target=False)
         excess = entropy - self._wanted_entropy(steps)
         if (
@@ -72,6 +71,9 @@ class SAC(TwinCritics):
         if steps.spaces.limits:
             value_loss, policy_loss = with_limits(steps, action, value_loss, policy_loss)
         return {"critic": value_loss, "policy": policy_loss + tuning * self.tune_temperature}
+
+    def bold_loss(self, steps: Steps) -> Any:
+        return replace(self, pessimism=self.pessimism / 2).loss(steps)
 
     def _wanted_entropy(self, steps: Steps) -> Any:
         if self.target_entropy is not None:

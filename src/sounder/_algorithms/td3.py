@@ -41,6 +41,6 @@ class TD3(TwinCritics):
         action = steps.policy.mode
         smoothed = steps.target(action) + self.target_noise * steps.noise.clamp(-_NOISE_LIMIT, _NOISE_LIMIT)
         target = steps.bootstrap(self.cautious(steps.critics(smoothed.clamp(-1, 1), target=True)))
-        value_loss, policy_loss = critic_loss(steps, steps.critics(), target), -steps.critics(action)[0]
+        value_loss, policy_loss = critic_loss(steps, target), -steps.critics(action)[0]
         steps.log("policy_loss", policy_loss)
         return {"critic": value_loss, "policy": policy_loss}

@@ -68,4 +68,4 @@ class TD3BC(OfflineCritics):
         steps.log("advantage_square", (own - least(values)).square())
         steps.log("distance", distance_of(action) + _LEAST_DISTANCE)
         steps.log("policy_loss", policy_loss)
-        return {"critic": critic_loss(steps, values, steps.bootstrap(later)), "policy": policy_loss}
+        return {"critic": critic_loss(steps, steps.bootstrap(later)), "policy": policy_loss}

@@ -7,6 +7,7 @@ errors in small doses, and the critics learn from those (Abdolmaleki et al. 2018
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -41,9 +42,9 @@ class TrustRegion(QLearning):
         return TargetNetwork(1 / self.anchor_steps, every=1) if self.trust_region else None
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        self.learn(learner, learner.remember(batch))
+        self.learn(learner, self.loss, learner.remember(batch))
 
-    def learn(self, learner: Learner, count: int) -> None:
+    def learn(self, learner: Learner, loss: Callable[[Steps], Any], count: int) -> None:
         """Take so many gradient steps. The bound widens as the anchor moves on, and in the end is dropped.
 
         It also widens with the multipliers, so that it does not hold the policy over a limit.
@@ -51,9 +52,9 @@ class TrustRegion(QLearning):
         state = learner.state
         bound = self.trust_region * 2 ** state.get("trust_doublings", 0.0) * (1 + sum(learner.multipliers))
         if not 0 < bound <= _WIDEST:
-            learner.replay(self.loss, count)
+            learner.replay(loss, count)
         elif means := learner.replay(
-            self._held, count, bound=bound, weight=(weight := state.get("kl_weight", 1.0))
+            self._held, count, loss=loss, bound=bound, weight=(weight := state.get("kl_weight", 1.0))
         ):
             excess = min(max(means["anchor_kl"] / bound - 1, -1), 1)
             weight *= math.exp(excess * min(1, count / _STEPS_TO_ADAPT))
@@ -61,9 +62,9 @@ class TrustRegion(QLearning):
             spans = count / self.updates_per_step / self.anchor_steps
             state["trust_doublings"] = state.get("trust_doublings", 0.0) + spans / _SPANS_TO_DOUBLE
 
-    def _held(self, steps: Steps, bound: Tensor, weight: Tensor) -> Any:
+    def _held(self, steps: Steps, loss: Callable[[Steps], Any], bound: Tensor, weight: Tensor) -> Any:
         """A mean KL alone would let the policy change at will in rare states, such as an episode's first."""
-        losses, kl = self.loss(steps), steps.kl_from_anchor(self.kl_temperature)
+        losses, kl = loss(steps), steps.kl_from_anchor(self.kl_temperature)
         kl = kl + kl.square() / bound
         steps.log("anchor_kl", kl)
         if isinstance(losses, dict):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _HELD_RATE = 0.25
 """The share of the learning rate that a policy in a trust region gets. At all of it, one step would leave that."""
+_HAS_TERMINATED = "has_terminated"
 _VALUE_GAIN = 0.25
 """Values that are centred, and scaled for the default discount, are small. A critic resolves them in small steps."""
 
@@ -40,6 +41,10 @@ class TwinCritics(TrustRegion):
         flag, "give the critics layer norm, and weigh the action as much as the observation (default: True)"
     )
     pessimism: float = setting(number(0, 1), "0 trusts the mean of the critics, and 1 the lesser")
+    bold_start: bool = setting(
+        flag,
+        "until an episode terminates, targets have one step and SAC half the pessimism (default: unless those are set)",
+    )
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(
         integer(0),
@@ -53,7 +58,9 @@ class TwinCritics(TrustRegion):
             "lr": Linear(1e-3, 1e-4),
             "pessimism": 1.0,
             "n_step": 1 if self.hindsight else 2,
+            "bold_start": self.n_step is self.pessimism is None,
             "tau": 0.02,
+            "sparsity": 0.02,
             "critic_warmup": 0,
             "grow_horizon": self.gamma is None,
             "center_rewards": self.gamma is None,
@@ -65,7 +72,8 @@ class TwinCritics(TrustRegion):
             return ActionCritics(2)
         action_gain = math.sqrt(max(1, spaces.features / max(1, spaces.continuous)))
         small_values = self.gamma is None and False not in (self.normalize_rewards, self.center_rewards)
-        return ActionCritics(2, True, action_gain, _VALUE_GAIN if small_values else 1)
+        categorical = small_values and not spaces.images  # Beside images, rewards are not normalised.
+        return ActionCritics(2, True, action_gain, _VALUE_GAIN if small_values else 1, categorical)
 
     def cautious(self, values: Iterable[Tensor]) -> Tensor:
         """Return a value that lies between the mean of the critics' and the least of them."""
@@ -79,22 +87,33 @@ class TwinCritics(TrustRegion):
         return {"policy": learning.GroupOptions(_HELD_RATE if self.trust_region else 1.0, self.policy_delay)}
 
     def update(self, learner: Learner, batch: Batch) -> None:
-        """New critics know little of what a trained policy avoids, so that is frozen at first."""
-        due, taken = learner.remember(batch), learner.state.get("gradient_steps", 0)
-        if taken < self.critic_warmup:
+        """Caution and longer targets keep a policy from a fatal step. Where there is none, they only slow it.
+
+        New critics know little of what a trained policy avoids, so that is frozen at first.
+        """
+        due, state = learner.remember(batch), learner.state
+        if batch.terminated.any():
+            state[_HAS_TERMINATED] = 1.0
+        if is_bold := self.bold_start and _HAS_TERMINATED not in state:
+            learner.n_step = 1
+        if state.get("gradient_steps", 0) < self.critic_warmup:
             learner.replay(self._with_frozen_policy, due)
         else:
-            self.learn(learner, due)
+            self.learn(learner, self.bold_loss if is_bold else self.loss, due)
+
+    def bold_loss(self, steps: Steps) -> Any:
+        """Return the loss for as long as `bold_start` lasts."""
+        return self.loss(steps)
 
     def _with_frozen_policy(self, steps: Steps) -> dict[str, Tensor]:
         losses = self.loss(steps)
         return losses | {"policy": 0 * losses["policy"]}
 
 
-def critic_loss(steps: Steps, values: list[Tensor], target: Tensor) -> Tensor:
-    """Return the critics' squared errors, summed, and log them."""
-    first, *others = ((value - target).square() for value in values)
-    loss = sum(others, first)
-    steps.log("value_loss", loss / len(values))
+def critic_loss(steps: Steps, target: Tensor) -> Tensor:
+    """Return the sum of the critics' losses, and log the mean of their squared errors."""
+    values = list(map(steps.chosen, steps.critics()))
+    steps.log("value_loss", sum((value - target).square() for value in values) / len(values))
     steps.log("q_mean", values[0])
-    return loss
+    first, *others = steps.critic_errors(target)
+    return sum(others, first)

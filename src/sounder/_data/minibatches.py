@@ -74,14 +74,15 @@ class Minibatches:
         replay: Replay,
         places: slice,
         rng: np.random.Generator,
+        n_step: int,
         prepare: Callable[[Drawn, dict[str, np.ndarray]], np.ndarray],
     ) -> bool:
-        """Draw the samples at some `places`, if there are any to draw.
+        """Draw the samples at some `places`, if there are any to draw. `n_step` is at most the span's.
 
         `prepare` may change what was drawn, and returns the discount of each move.
         """
         span, into = self._span, {name: array[:, places] for name, array in self.arrays.items()}
-        length = span.times - 1 if self._memory else span.n_step
+        length = span.times - 1 if self._memory else n_step
         if not (drawn := replay.draw(rng, into["valid"].shape[1], length, across=self._memory)):
             return False
         path = drawn.path
@@ -91,7 +92,7 @@ class Minibatches:
         if into["noise"].size:
             into["noise"][:] = rng.standard_normal(into["noise"].shape, np.float32)
         discounts = prepare(drawn, into)
-        n_step_returns(*drawn[1:], discounts, span.n_step, into["rewards"], into["discounts"])
+        n_step_returns(*drawn[1:], discounts, n_step, into["rewards"], into["discounts"])
         into["demonstrated"][:], into["rewarded"][:] = acted & replay.demonstrated, True
         if replay.demonstrated:
             unknown = np.isnan(into["rewards"])

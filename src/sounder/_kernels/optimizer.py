@@ -34,7 +34,7 @@ class OptimizerState(NamedTuple):
     `segments` divides the weights into rows of a beginning, an end and a period: those weights take one step in so
     many, at the rate times their entry in `scales`. A `target`, unless it is empty, follows them by the share `tau`.
     Each segment has a row of `matrices`: zeros, or its rows, columns and place in `scratch`, if it is a matrix that
-    the kernel at the address `muon` steps.
+    the kernel at the address `muon` steps. Its entry in `sparsities` is that of `Rates`.
     """
 
     rule: int
@@ -49,6 +49,7 @@ class OptimizerState(NamedTuple):
     totals: np.ndarray
     segments: np.ndarray = np.array([[0, 1 << 62, 1]])
     scales: np.ndarray = np.ones(1)
+    sparsities: np.ndarray = np.zeros(1)
     target: np.ndarray = _NONE
     tau: float = 0.0
     matrices: np.ndarray = np.zeros((1, 3), np.int64)
@@ -59,7 +60,7 @@ class OptimizerState(NamedTuple):
 OPTIMIZER = record_type(
     OptimizerState,
     *(int64, *[float64] * 3, *[VECTOR] * 3, INDICES, int64, DOUBLES),
-    *(INDEX_ROWS, DOUBLES, VECTOR, float64),
+    *(INDEX_ROWS, DOUBLES, DOUBLES, VECTOR, float64),
     *(INDEX_ROWS, VECTOR, int64),
 )
 NO_OPTIMIZER = OptimizerState(SGD, 0.0, 0.0, 0.0, _NONE, _NONE, _NONE, np.zeros(0, np.int64), 0, np.zeros(0))
@@ -99,17 +100,27 @@ def count_step(optimizer: OptimizerState, square: float) -> None:
 
 
 class Rates(NamedTuple):
-    """What every rule has. It steps on `scale * gradient + decay * weight`, from the share `kept` of the weight."""
+    """What every rule has. It steps on `scale * gradient + decay * weight`, from the share `kept` of the weight.
+
+    The weight then moves towards zero, and no further, by `sparsity` times the rate.
+    """
 
     rate: float
     scale: float
     decay: float
     kept: float
+    sparsity: float
 
 
 @inlined
-def _singles(rates: Rates) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    return np.float32(rates.rate), np.float32(rates.scale), np.float32(rates.decay), np.float32(rates.kept)
+def _singles(rates: Rates) -> tuple[np.float32, np.float32, np.float32]:
+    return np.float32(rates.rate), np.float32(rates.scale), np.float32(rates.decay)
+
+
+@inlined
+def _moved(weight: np.float32, step: np.float32, rates: Rates) -> np.float32:
+    moved, pull = np.float32(rates.kept) * weight - step, np.float32(rates.rate * rates.sparsity)
+    return moved - min(max(moved, -pull), pull)
 
 
 @inner
@@ -124,14 +135,14 @@ def adam(
     epsilon: float,
     count: float,
 ) -> None:
-    _, scale, decay, kept = _singles(rates)
+    _, scale, decay = _singles(rates)
     size, correction = np.float32(rates.rate / (1 - beta_1**count)), np.float32(1 / (1 - beta_2**count))
     fade_1, fade_2, least = np.float32(1 - beta_1), np.float32(1 - beta_2), np.float32(epsilon)
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         m, v = first[i] + fade_1 * (g - first[i]), second[i] + fade_2 * (g * g - second[i])
         first[i], second[i] = ZERO if abs(m) < TINY else m, ZERO if v < TINY else v
-        weights[i] = kept * weights[i] - size * m / (np.sqrt(v * correction) + least)
+        weights[i] = _moved(weights[i], size * m / (np.sqrt(v * correction) + least), rates)
 
 
 @inner
@@ -145,20 +156,20 @@ def rmsprop(
     outside: float,
 ) -> None:
     """The two epsilons are added `inside` the root and `outside` it."""
-    rate, scale, decay, kept = _singles(rates)
+    rate, scale, decay = _singles(rates)
     fade, within, beyond = np.float32(1 - alpha), np.float32(inside), np.float32(outside)
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         v = second[i] + fade * (g * g - second[i])
         second[i] = ZERO if v < TINY else v
-        weights[i] = kept * weights[i] - rate * g / (np.sqrt(v + within) + beyond)
+        weights[i] = _moved(weights[i], rate * g / (np.sqrt(v + within) + beyond), rates)
 
 
 @inner
 def sgd(weights: np.ndarray, gradient: np.ndarray, rates: Rates) -> None:
-    rate, scale, decay, kept = _singles(rates)
+    rate, scale, decay = _singles(rates)
     for i in range(len(gradient)):
-        weights[i] = kept * weights[i] - rate * (scale * gradient[i] + decay * weights[i])
+        weights[i] = _moved(weights[i], rate * (scale * gradient[i] + decay * weights[i]), rates)
 
 
 @inner
@@ -171,13 +182,13 @@ def sgd_with_momentum(
     dampening: float,
     nesterov: bool,
 ) -> None:
-    rate, scale, decay, kept = _singles(rates)
+    rate, scale, decay = _singles(rates)
     carried, taken = np.float32(momentum), np.float32(1 - dampening)
     for i in range(len(gradient)):
         g = scale * gradient[i] + decay * weights[i]
         v = carried * velocity[i] + taken * g
         velocity[i] = ZERO if abs(v) < TINY else v
-        weights[i] = kept * weights[i] - rate * (g + carried * v if nesterov else v)
+        weights[i] = _moved(weights[i], rate * (g + carried * v if nesterov else v), rates)
 
 
 @inner
@@ -198,7 +209,7 @@ def _step_alike(
     weights, gradient = optimizer.weights[begin:end], whole[begin:end]
     first, second = optimizer.first[begin:end], optimizer.second[begin:end]
     clip = min(1.0, optimizer.max_norm / (math.sqrt(square) + NORM_EPSILON))
-    rates = Rates(rate, clip, 0.0, 1 - rate * optimizer.weight_decay)
+    rates = Rates(rate, clip, 0.0, 1 - rate * optimizer.weight_decay, optimizer.sparsities[k])
     if rows:
         if begin < end:
             scratch = optimizer.scratch[optimizer.matrices[k, 2] :]

@@ -164,7 +164,8 @@ def choose(choices: Choices, t: int, streams: np.ndarray, epsilon: float, env_ac
             mean, log_std = float(outputs[row, begin + k]), float(outputs[row, begin + continuous + k])
             action = np.float32(_number(distribution, mean, log_std, streams, n, sampling))
             if epsilon > 0 and valid[row] and _uniform(streams, n) < epsilon:
-                action = np.float32(INSIDE * (2 * _uniform(streams, n) - 1))
+                # Half of these lie at a bound. Uniform pushes mostly cancel, and seldom get a body to a reward.
+                action = np.float32(min(max(4 * _uniform(streams, n) - 2, -INSIDE), INSIDE))
             poison += action * ZERO
             actions[row, len(sizes) + k] = action
             env_actions[n, k] = min(max(bounds[0, k] + bounds[1, k] * action, bounds[2, k]), bounds[3, k])

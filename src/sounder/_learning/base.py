@@ -67,6 +67,10 @@ class Algorithm(Settings):
     normalize_rewards: bool = setting(flag, "divide rewards by the running deviation of their discounted sum")
     center_rewards: bool = setting(flag, "the critic learns only how far values lie from their common offset")
     weight_decay: float = setting(number(0, 1e6), "each step takes lr times this share off the weights", 0.0)
+    sparsity: float = setting(
+        number(0, 1),
+        "each step moves the weights of a first layer with over 64 inputs towards 0, by lr times this",
+    )
     central_critic: bool = setting(flag, "with several agents, critics also see the state of the game", False)
 
     def defaults(self, task: Task) -> dict[str, Any]:
@@ -83,6 +87,7 @@ class Algorithm(Settings):
             "optimizer": "adam",
             "optimizer_epsilon": 1e-5,
             "max_grad_norm": 0.5,
+            "sparsity": 0.0,
             "normalize_observations": not task.own_model,
             "normalize_rewards": not task.pixels,
         }

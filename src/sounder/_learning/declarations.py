@@ -35,9 +35,6 @@ class Task(NamedTuple):
     """Whether it is self-play in a game that hides something from a player, so that good play must be mixed."""
     lists: bool = False
     """Whether observations hold a sequence or a graph."""
-    graphs: bool = False
-    picks: bool = False
-    """Whether an action has a `Pick`."""
     compiled: bool = False
     """Whether the environment runs as compiled code."""
 
@@ -59,12 +56,16 @@ class Spaces(NamedTuple):
     """Whether each of those has two bounds."""
     limits: int = 0
     """The costs that have a limit."""
+    images: bool = False
+    """Whether an observation has any."""
 
     @classmethod
     def of(cls, interface: Interface) -> "Spaces":
         seen, actions = interface.observations, interface.actions
         sizes = seen.features, len(actions.sizes), actions.logits, actions.continuous
-        return cls(seen.space, actions.space, *sizes, is_bounded(actions), len(interface.limits))
+        return cls(
+            seen.space, actions.space, *sizes, is_bounded(actions), len(interface.limits), bool(seen.images)
+        )
 
 
 @dataclass(frozen=True)

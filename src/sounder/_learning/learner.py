@@ -89,6 +89,8 @@ class Learner:
         self._multipliers: list[Multiplier] = []
         self.lr = 0.0
         """The learning rate of this update. Setting it changes the steps that follow, until the update ends."""
+        self.n_step: int | None = None
+        """Setting it shortens the targets of replayed steps to so many rewards, until the update ends."""
         self._algorithm, self._runner, self._state, self._metrics = algorithm, runner, state, metrics
         self._fields = declared_fields(algorithm, runner.network.architecture)
         self._objectives = Objectives(runner, extra_loss, metrics.log, self._fields)
@@ -232,10 +234,15 @@ class Learner:
         if count < 1:
             return {}
         source, engine = self._source, self._runner.engine
+        n_step = source.n_step if self.n_step is None else self.n_step
+        if n_step not in range(1, source.n_step + 1):
+            raise ConfigError(
+                f"learner.n_step must be from 1 to the setting's {source.n_step}, not {n_step!r}."
+            )
         tables = source.tables(self._runner, self._state.vectors)
         built = self._objectives.of(loss, keywords, tables)
         sums = built.new_sums()
-        for rows, cuts, length in source.minibatches(count, self._rng, self._gamma):
+        for rows, cuts, length in source.minibatches(count, self._rng, self._gamma, int(n_step)):
             engine.train(built.objective, tables.arguments, rows, cuts, length, sums, self.lr)
         return self._report(source.in_reward_units(built.means(sums)), sums)
 
@@ -301,7 +308,7 @@ class Learner:
             self._follow_costs(batch, progress)
         self._progress, self._first_step = progress, on_policy
         self._runner.recheck()
-        self.lr = self.now(algorithm.lr)
+        self.lr, self.n_step = self.now(algorithm.lr), None
         algorithm.update(self, batch)
         self.log("lr", self.lr)
 

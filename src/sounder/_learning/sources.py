@@ -88,6 +88,8 @@ class Source(ABC):
         self.buffers: list[Replay] = []
         self.gamma = algorithm.gamma
         """The highest discount that its steps have use for."""
+        self.n_step = algorithm.n_step
+        """The most rewards that a target has room for."""
         architecture, state = run.policy.architecture, run.policy.network.state
         self._fields = declared_fields(algorithm, architecture)
         pieces = frames.pieces(architecture.interface.observations, architecture.feedback, run.examples)
@@ -167,14 +169,14 @@ class Source(ABC):
         return self._tables
 
     def minibatches(
-        self, count: int, rng: np.random.Generator, gamma: float
+        self, count: int, rng: np.random.Generator, gamma: float, n_step: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         """Fill the tables with some minibatches at a time, and yield their rows, edges and length."""
         at_once, shares = self._drawn.samples // self._samples, len(self.buffers)
         for done in range(0, count, at_once):
             now = min(at_once, count - done)
             for first, buffer in enumerate(self.buffers):
-                if not self._fill(buffer, slice(first, now * self._samples, shares), rng, gamma):
+                if not self._fill(buffer, slice(first, now * self._samples, shares), rng, gamma, n_step):
                     return
             rearrange(self._drawn.arrays, self._symmetries, now * self._samples)
             yield np.arange(self._drawn.samples), np.arange(now + 1) * self._samples, self._span.times
@@ -212,7 +214,9 @@ class Source(ABC):
         self._run.resources.callback(replay.free)
         return replay
 
-    def _fill(self, replay: Replay, places: slice, rng: np.random.Generator, gamma: float) -> bool:
+    def _fill(
+        self, replay: Replay, places: slice, rng: np.random.Generator, gamma: float, n_step: int
+    ) -> bool:
         def prepare(drawn: Drawn, seen: dict[str, np.ndarray]) -> np.ndarray:
             unit = horizon.unit_of_time(self._algorithm, self._scalars)
             discounts = durations.discounts(gamma, replay.durations_of(drawn), unit)
@@ -225,13 +229,13 @@ class Source(ABC):
             np.multiply(drawn.rewards, self._run.policy.scaling.reward, out=drawn.rewards)
             discounts = np.full(drawn.rewards.shape, discounts, np.float64)
             if seen["costs"].size:
-                self._fill_costs(replay, drawn, seen, discounts)
+                self._fill_costs(replay, drawn, seen, discounts, n_step)
             return discounts
 
-        return self._drawn.fill(replay, places, rng, prepare)
+        return self._drawn.fill(replay, places, rng, n_step, prepare)
 
     def _fill_costs(
-        self, replay: Replay, drawn: Drawn, tables: dict[str, np.ndarray], discounts: np.ndarray
+        self, replay: Replay, drawn: Drawn, tables: dict[str, np.ndarray], discounts: np.ndarray, n_step: int
     ) -> None:
         """Write each limit's weight, and its costs as a target sums them."""
         stored, limits = (
@@ -244,9 +248,7 @@ class Source(ABC):
                 multiplier.scaled(stored[..., k], drawn.terminated, discounts),
                 drawn.terminated,
             )
-            n_step_returns(
-                *steps, discounts, self._span.n_step, tables["costs"][..., k : k + 1], tables["discounts"]
-            )
+            n_step_returns(*steps, discounts, n_step, tables["costs"][..., k : k + 1], tables["discounts"])
             tables["cost_weights"][..., k] = multiplier.weight
 
 

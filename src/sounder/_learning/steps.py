@@ -17,9 +17,9 @@ from sounder._data.batch import FIELD
 from sounder._data.minibatches import OF_A_SUCCESSOR
 from sounder._learning.declarations import ANCHOR, STORED_COSTS, Spaces
 from sounder._learning.policy import ActionDistribution
-from sounder._models import critics, joint_actions
+from sounder._models import critics, histograms, joint_actions
 from sounder._models.architecture import Architecture
-from sounder._models.assembly import HEAD
+from sounder._models.assembly import HEAD, HISTOGRAM
 from sounder._models.chain_rule import ValuesInTurn
 from sounder._models.distributions import IMPOSSIBLE, policy_of
 from sounder._models.heads import COST_VALUES
@@ -140,6 +140,13 @@ class Steps:
                 "This network has no critics of actions. Declare Heads(critic=ActionCritics(), ...)."
             )
         return self._each_critic(self._action_values, action, target)
+
+    def critic_errors(self, target: Tensor) -> list[Tensor]:
+        """Return each critic's loss at the action taken: its squared error, or a categorical one's cross-entropy."""
+        if not self._architecture.categorical:
+            return [(self.chosen(values) - target).square() for values in self.critics()]
+        outputs, count = self._graph.outputs, self._architecture.heads.critics
+        return [histograms.error(outputs[f"{HISTOGRAM}{n}"], target.detach()) for n in range(count)]
 
     def cost_critics(self, action: Tensor | None = None, target: bool = False) -> list[Tensor]:
         """Return the same as `critics` does, for the critic of each limit's cost."""

@@ -170,7 +170,7 @@ def descend(parameters: np.ndarray, groups: np.ndarray, gradient: np.ndarray, cl
             count = doubles_at(counter, 1)[0] = doubles_at(counter, 1)[0] + 1
         elif counter:
             count = floats_at(counter, 1)[0] = floats_at(counter, 1)[0] + 1
-        rule, rates = groups[k, 0], Rates(groups[k, 1], groups[k, 2], groups[k, 3], groups[k, 4])
+        rule, rates = groups[k, 0], Rates(groups[k, 1], groups[k, 2], groups[k, 3], groups[k, 4], 0.0)
         a, b, c = groups[k, 5], groups[k, 6], groups[k, 7]
         if rule == ADAM:
             adam(weights, slope, first, second, rates, a, b, c, count)

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from sounder._envs.source import name_of
 from sounder._models.examples import sampled_rows
-from sounder._models.heads import Deterministic, Heads, MeanConversion, Squashed
+from sounder._models.heads import ActionCritics, Deterministic, Heads, MeanConversion, Squashed
 from sounder._models.model import Model
 from sounder._specs import structure
 from sounder._specs.actions import ActionLayout
@@ -94,6 +94,12 @@ class Architecture:
     @property
     def q_values(self) -> bool:
         return self.heads.q_values
+
+    @property
+    def categorical(self) -> bool:
+        """Whether its critics of actions give histograms."""
+        critic = self.heads.critic
+        return isinstance(critic, ActionCritics) and critic.categorical and not self.interface.actions.logits
 
     @property
     def head(self) -> int:

@@ -9,6 +9,7 @@ The graph has these outputs.
 | states | the next memory |
 | encoded | what an encoder gave |
 | action_values | where the outputs are not these: of each critic, combination of options, or atom |
+| histograms/N | that of categorical critic N |
 | picks/K | the scores of discrete part K, a `Pick`, before they are padded to the list's capacity |
 | heads/NAME | a further head or parameter |
 | own/NAME | if there are lists, what the user's module gave, around which `resizing.py` assembles the rest again |
@@ -28,7 +29,7 @@ from sounder._compiler.operations.reductions import add_up, spread
 from sounder._compiler.operations.sources import NOTHING, constant
 from sounder._compiler.sizes import size_of
 from sounder._compiler.values import Value
-from sounder._models import critics, item_layers, joint_actions
+from sounder._models import critics, histograms, item_layers, joint_actions
 from sounder._models.architecture import ITEMS, Architecture
 from sounder._models.built_in import Builder, has_own_critic, state_size
 from sounder._models.chain_rule import ValuesInTurn
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
 
 HEAD = "heads/"
 """The prefix of a further head among a graph's outputs."""
+HISTOGRAM = "histograms/"
+"""The prefix of a categorical critic's histogram."""
 PICK = "picks/"
 """The prefix of a `Pick`'s scores."""
 OWN = "own/"
@@ -232,8 +235,7 @@ class _Assembly:
         elif self._heads.critics:
             parts = critics.action_critic_inputs(architecture, builder, results.get("encoded", NOTHING))
             self._features["action"] = parts
-            values = critics.add_action_critics(architecture, builder, parts, "critic.q", self._heads.critics)
-            results["action_values"] = values
+            values = results["action_values"] = self._action_critics(builder, parts)
             results["values"] = critics.value_of_best_action(architecture, results["outputs"], values)
         elif has_own_critic(architecture):
             self._features["critic"] = critics.add_state_critic(architecture, builder, self._inputs)
@@ -241,6 +243,14 @@ class _Assembly:
             self._features["critic"] = self._features["policy"]
         if self._heads.critic == StateCritic() and "critic" in self._features:
             results["values"] = builder.linear("value", self._features["critic"], 1)
+
+    def _action_critics(self, builder: Builder, parts: list[Value]) -> Value:
+        name, count = "critic.q", self._heads.critics
+        if not self._architecture.categorical:
+            return critics.add_action_critics(self._architecture, builder, parts, name, count)
+        each = critics.add_histograms(builder, parts, name, count)
+        self.results |= {f"{HISTOGRAM}{n}": histogram for n, histogram in enumerate(each)}
+        return join(*map(histograms.mean, each))
 
     def add_head(self, head: Head) -> None:
         builder, name = self.builder.with_model(self._critic_model, memory=None), f"heads.{head.name}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,7 @@ from sounder._specs.leaf import Leaf
 _LAYER_NORM_EPSILON = 1e-5
 _FIRST_RELU_BIAS = 0.01
 """A constant observation is normalised to zeros, and without a bias no gradient would pass the first ReLU."""
+_FIRST_LAYER, _MANY_INPUTS = re.compile(r"(actor|critic|heads)\.(.*\.)?hidden\.0\.weight"), 64
 _FORGET_GATE_OPEN = Constant((0, 1, 0, 0))
 
 
@@ -169,6 +171,15 @@ def has_own_critic(architecture: Architecture) -> bool:
     return bool(
         architecture.hides_some or (model and (model.encoder is None or model.critic_hidden is not None))
     )
+
+
+def layers_of_many_inputs(layout: Layout) -> list[str]:
+    """Return the weights of those first hidden layers that have enough inputs to fit noise."""
+    return [
+        name
+        for name, shape in layout.shapes.items()
+        if _FIRST_LAYER.fullmatch(name) and shape[1] > _MANY_INPUTS
+    ]
 
 
 def state_size(model: Model) -> int:

@@ -9,7 +9,7 @@ from sounder._compiler.operations.movement import columns, join
 from sounder._compiler.operations.rows import load
 from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.values import Value
-from sounder._models import item_layers, joint_actions
+from sounder._models import histograms, item_layers, joint_actions
 from sounder._models.architecture import Architecture
 from sounder._models.built_in import Builder
 from sounder._models.distributions import Categoricals
@@ -101,6 +101,15 @@ def add_action_critics(
             values = joint_actions.combine(actions, values, together)
         results.append(_times(_head(architecture).value_gain, values))
     return join(*results)
+
+
+def add_histograms(builder: Builder, parts: list[Value], name: str, count: int) -> list[Value]:
+    """Add so many categorical critics of actions, which read `action_critic_inputs`. Each starts at a value of 0."""
+    builder, hidden = builder.with_model(builder.model, memory=None), builder.model.hidden or ()
+    return [
+        builder.linear(f"{name}.{n}.value", builder.trunk(f"{name}.{n}", parts, hidden), histograms.WIDTH, 0)
+        for n in range(count)
+    ]
 
 
 def _head(architecture: Architecture) -> ActionCritics:

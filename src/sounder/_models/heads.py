@@ -76,13 +76,16 @@ class ActionCritics:
     """`count` critics that each value an action. They are built in even beside the user's whole network.
 
     A continuous action is multiplied by `action_gain` on its way in, and a value by `value_gain` on its way out.
-    Those two only set how fast a critic learns, so an agent that has them keeps its own.
+    A `categorical` critic gives the mean of a histogram instead, and `steps.critic_errors` trains it by cross-entropy.
+    That suits values within about ±20, and is ignored if an action has discrete parts. Those three only set how fast a
+    critic learns, so an agent that has them keeps its own.
     """
 
     count: int = 2
     layer_norm: bool = False
     action_gain: float = field(default=1.0, compare=False, repr=False)
     value_gain: float = field(default=1.0, compare=False, repr=False)
+    categorical: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         _require_count("count", self.count, _MOST_CRITICS)

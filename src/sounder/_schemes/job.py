@@ -20,6 +20,7 @@ from sounder._learning.horizon import LATEST
 from sounder._learning.learner import Learner, Shards
 from sounder._learning.multipliers import carried_over
 from sounder._learning.state import AlgorithmState
+from sounder._models.built_in import layers_of_many_inputs
 from sounder._models.network import Network
 from sounder._planning.player import SearchingPolicy
 from sounder._rollout import mask_trees
@@ -119,8 +120,13 @@ class Job:
 
     def optimizer(self, arrays: dict[str, np.ndarray], metrics: Metrics, slot: int = 0) -> Optimizer:
         settings = self.algorithm
+        sparse = layers_of_many_inputs(self.network.graph.layout) if settings.sparsity else ()
         rule = Rule(
-            settings.optimizer, settings.optimizer_epsilon, settings.max_grad_norm, settings.weight_decay
+            settings.optimizer,
+            settings.optimizer_epsilon,
+            settings.max_grad_norm,
+            settings.weight_decay,
+            dict.fromkeys(sparse, settings.sparsity),
         )
         optimizer = Optimizer(self.network.graph, arrays, rule, metrics.descent, slot)
         if groups := settings.optimizers():

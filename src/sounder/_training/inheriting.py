@@ -167,6 +167,7 @@ def _settings_after(init: SavedPolicies, config: Config) -> dict[str, Any]:
         "normalize_observations": normalise,
         "random_warmup": False,
         "first_epsilon": _FIRST_EPSILON,
+        "sparsity": 0.0,
     }
     wanted["grow_horizon"] = False
     if not saved_offset(saved):  # Its critic holds whole values.

@@ -162,8 +162,6 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
         erratic_log=erratic_log,
         durations=bool(interfaces[0].duration),
         lists=any(each.observations.lists for each in interfaces),
-        graphs=any(part.is_graph for each in interfaces for part in each.observations.collections),
-        picks=any(each.actions.picks for each in interfaces),
     )
 
 

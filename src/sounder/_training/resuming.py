@@ -20,7 +20,7 @@ from sounder.errors import ConfigError
 BEFORE_A_SETTING = {
     **dict.fromkeys(("limit_horizon", "grow_horizon", "center_rewards", "rare_rewards", "layer_norm"), False),
     **{"saturation_penalty": 0.0, "first_epsilon": 1.0, "random_warmup": True, "critic_warmup": 0},
-    **{"pessimism": 1.0, "trust_region": 0.0, "relative_gamma": False},
+    **{"pessimism": 1.0, "trust_region": 0.0, "relative_gamma": False, "sparsity": 0.0, "bold_start": False},
 }
 """What runs did before they had these settings, whose defaults depend on the run or have since changed."""
 

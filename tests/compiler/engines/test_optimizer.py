@@ -114,6 +114,25 @@ def test_muon_leaves_a_matrix_with_no_gradient_to_its_decay(descend):
     assert optimizer.state.weights == pytest.approx((1 - 2 * RATE) ** 2)
 
 
+@pytest.mark.parametrize("rule", ["adam", "muon", "sgd"])
+def test_sparsity_shrinks_the_named_weights_after_each_step_and_stops_at_zero(rule, descend):
+    layout = Layout()
+    layout.add("plain", (16,))
+    layout.add("sparse", (8, 4))
+    arrays, graph = Block(optimizer_fields(SIZE)).arrays, Graph({}, layout, {"all": ("plain", "sparse")})
+    descend(Optimizer(graph, arrays, Rule(rule, 1e-3, np.inf, 0, {"sparse": 0.2}), np.zeros(3)), gradients())
+    expected = torch.zeros(SIZE)
+    reference = (
+        torch.optim.SGD([expected], RATE) if rule == "sgd" else torch.optim.Adam([expected], RATE, eps=1e-3)
+    )
+    for gradient in gradients():
+        expected.grad = torch.tensor(gradient)
+        reference.step()
+        expected[16:] = expected[16:].sign() * (expected[16:].abs() - 0.2 * RATE).relu()
+    np.testing.assert_allclose(arrays["weights"], expected, atol=2e-6)
+    assert (arrays["weights"][16:] == 0).any()
+
+
 def test_rmsprop_has_epsilon_inside_the_root(descend):
     arrays = Block(optimizer_fields(SIZE)).arrays
     descend(optimizer_on(arrays, "rmsprop", epsilon=0.16)[0], np.full((1, SIZE), 3, np.float32), rate=1.0)

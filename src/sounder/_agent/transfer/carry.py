@@ -139,7 +139,9 @@ def _with_gains_of(old: Architecture, new: Architecture) -> Architecture:
     before, after = old.heads.critic, new.heads.critic
     if not (isinstance(before, ActionCritics) and isinstance(after, ActionCritics)):
         return new
-    critic = dataclasses.replace(after, action_gain=before.action_gain, value_gain=before.value_gain)
+    critic = dataclasses.replace(
+        before, count=after.count, layer_norm=after.layer_norm, categorical=old.categorical
+    )
     return dataclasses.replace(new, heads=dataclasses.replace(new.heads, critic=critic))
 
 

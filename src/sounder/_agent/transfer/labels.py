@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from sounder._agent.transfer.alignment import Alignment
 from sounder._envs.games import OBSERVATIONS
-from sounder._models import built_in, critics, dependence
+from sounder._models import built_in, critics, dependence, histograms
 from sounder._models.architecture import Architecture
 from sounder._specs import structure
 from sounder._specs.leaf import Leaf
@@ -107,6 +107,8 @@ class Labels:
                 ]
             return self.logits + self.numbers
         if re.fullmatch(r"critic\.q\.\d+\.value", layer):
+            if self.architecture.categorical:
+                return _numbered("bin", histograms.WIDTH)
             return self.logits or [Label("action", "any")]
         return self._of_part("output", name)
 

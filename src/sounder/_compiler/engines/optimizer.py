@@ -25,10 +25,13 @@ def optimizer_fields(size: int, writers: int = 1) -> Fields:
 
 
 class Rule(NamedTuple):
+    """`sparsities` has, by their names, the parameters that an L1 decay applies to, and its strength."""
+
     name: str
     epsilon: float
     max_norm: float
     weight_decay: float = 0.0
+    sparsities: Mapping[str, float] = {}
 
 
 class GroupOptions(NamedTuple):
@@ -65,12 +68,14 @@ class Optimizer:
     ) -> None:
         weights, first, second, counts = (arrays[name] for name in ("weights", "first", "second", "counts"))
         numbers = float(rule.epsilon), float(rule.max_norm), float(rule.weight_decay)
-        self._graph, self._matrices = graph, _narrow_matrices(graph.layout) if rule.name == "muon" else {}
+        self._graph, self._sparsities = graph, rule.sparsities
+        narrow = _narrow_matrices(graph.layout) if rule.name == "muon" else {}
+        self._matrices = {name: shape for name, shape in narrow.items() if name not in rule.sparsities}
         self.state = OptimizerState(RULES[rule.name], *numbers, weights, first, second, counts, slot, totals)
         self.ranges = {group: graph.layout.ranges(names) for group, names in graph.groups.items()}
         self.has_periods = False
         """Whether some group sits out some steps."""
-        if self._matrices:
+        if self._matrices or self._sparsities:
             self.configure({})
 
     def configure(self, groups: Mapping[str, GroupOptions], target: TargetUpdate = NO_TARGET) -> None:
@@ -82,20 +87,22 @@ class Optimizer:
                     f"The group {group!r} needs a whole period from 1 and a rate from 0, not {own}."
                 )
             options |= dict.fromkeys(self._graph.group(group), own)
-        segments, scales, matrices, scratch = [], [], [], 0
-        for (own, matrix), names in groupby(
-            options, lambda n: (options[n], n if n in self._matrices else "")
+        segments, scales, sparsities, matrices, scratch = [], [], [], [], 0
+        for (own, sparsity, matrix), names in groupby(
+            options, lambda n: (options[n], self._sparsities.get(n, 0.0), n if n in self._matrices else "")
         ):
             shape = self._matrices.get(matrix, (0, 0))
             for span in layout.ranges(names):
                 segments.append((*span, own.period))
                 scales.append(own.lr_scale)
+                sparsities.append(sparsity)
                 matrices.append((*shape, scratch))
             scratch += aligned(muon.scratch_size(*shape))
         self.has_periods = any(own.period > 1 for own in options.values())
         self.state = self.state._replace(
             segments=np.array(segments, np.int64).reshape(-1, 3),
             scales=np.array(scales, np.float64),
+            sparsities=np.array(sparsities, np.float64),
             matrices=np.array(matrices, np.int64).reshape(-1, 3),
             scratch=zeros(scratch),
             muon=muon.muon.address if scratch else 0,

@@ -35,11 +35,16 @@ class ResidentOptimizer:
                 first + rows * columns if rows else min(end, last),
                 period,
                 rate * scale,
+                sparsity,
                 rows,
             )
             for begin, end in self._optimizer.ranges[group].tolist()
-            for (first, last, period), scale, (rows, columns, _) in zip(
-                settings.segments.tolist(), settings.scales.tolist(), settings.matrices.tolist(), strict=True
+            for (first, last, period), scale, sparsity, (rows, columns, _) in zip(
+                *(
+                    x.tolist()
+                    for x in (settings.segments, settings.scales, settings.sparsities, settings.matrices)
+                ),
+                strict=True,
             )
             if first < end and begin < last
         ]
@@ -49,7 +54,7 @@ class ResidentOptimizer:
         self._count = taken + finite
         self._totals += torch.stack([finite, norm.where(finite, 0), ~finite])
         gradient = gradient * (settings.max_norm / (norm + kernels.NORM_EPSILON)).clamp(max=1)
-        for begin, end, period, own_rate, rows in pieces:
+        for begin, end, period, own_rate, sparsity, rows in pieces:
             g, weights, first, second, target = (
                 x[begin:end] for x in (gradient, self._weights, self._first, self._second, self.target)
             )
@@ -65,9 +70,9 @@ class ResidentOptimizer:
             elif settings.rule == kernels.RMSPROP:
                 second.copy_(second.lerp(g * g, 1 - kernels.RMSPROP_DECAY).where(due, second))
                 g = g / (second + settings.epsilon).sqrt()
-            weights.copy_(
-                ((1 - own_rate * settings.weight_decay) * weights - own_rate * g).where(due, weights)
-            )
+            moved = (1 - own_rate * settings.weight_decay) * weights - own_rate * g
+            moved = torch.nn.functional.softshrink(moved, own_rate * sparsity) if sparsity else moved
+            weights.copy_(moved.where(due, weights))
             if len(target):
                 target.copy_(target.lerp(weights, settings.tau).where(due, target))
 
