@@ -122,7 +122,7 @@ def test_a_target_cannot_be_made_longer_than_its_setting():
 
 
 class Haystack(Endless):
-    """One step, which pays the action times the first of many noisy inputs."""
+    """One step, which pays the action times the first of many inputs. The others are always zero."""
 
     action_space = NUMBER
 
@@ -131,24 +131,22 @@ class Haystack(Endless):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.seen = self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
+        self.seen = np.zeros(self.observation_space.shape, np.float32)
+        self.seen[0] = self.np_random.uniform(-1, 1)
         return self.seen, {}
 
     def step(self, action):
         return self.seen, float(action[0] * self.seen[0]), True, False, {}
 
 
-def test_sparsity_leaves_a_critic_the_one_input_of_many_that_matters():
-    def weight_of_the_rest(**settings):
-        algo = sounder.SAC(**QUICK | {"updates_per_step": 0.25}, **settings)
-        sizes = (
-            train(lambda: Haystack(100), algo, 6000)
-            .agent.state_dict()["critic.q.0.hidden.0.weight"]
-            .norm(dim=0)
-        )
-        return sizes[1:100].median() / sizes[0]
+def test_sparsity_clears_inputs_that_never_vary_and_keeps_the_one_that_matters():
+    def sizes(**settings):
+        algo = sounder.SAC(**QUICK | {"lr": 0.02}, **settings)
+        weights = train(lambda: Haystack(100), algo, 4000).agent.state_dict()
+        return [weights[f"{name}.hidden.0.weight"].norm(dim=0) for name in ("actor", "critic.q.1")]
 
-    assert weight_of_the_rest() < weight_of_the_rest(sparsity=0) / 2
+    for sparse, dense in zip(sizes(sparsity=0.05), sizes(sparsity=0), strict=True):
+        assert sparse[0] > 0.1 and not sparse[1:100].any() and dense.all()
 
 
 def test_sparsity_leaves_a_layer_of_few_inputs_alone():

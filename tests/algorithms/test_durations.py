@@ -163,8 +163,8 @@ def test_durations_turn_the_best_action(name):
 def test_a_replayed_target_discounts_rewards_and_costs_by_the_clock(monkeypatch):
     drawn, fill = [], ReplaySource._fill
 
-    def watched(source, replay, places, rng, gamma):
-        fill(source, replay, places, rng, gamma)
+    def watched(source, *arguments):
+        fill(source, *arguments)
         drawn.append(
             {name: table[0].copy() for name, table in source._drawn.arrays.items()} | source._scalars
         )
