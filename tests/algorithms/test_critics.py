@@ -146,7 +146,9 @@ def test_sparsity_clears_inputs_that_never_vary_and_keeps_the_one_that_matters()
         return [weights[f"{name}.hidden.0.weight"].norm(dim=0) for name in ("actor", "critic.q.1")]
 
     for sparse, dense in zip(sizes(sparsity=0.05), sizes(sparsity=0), strict=True):
-        assert sparse[0] > 0.1 and not sparse[1:100].any() and dense.all()
+        assert sparse[0] > 0.1
+        assert not sparse[1:100].any()
+        assert dense.all()
 
 
 def test_sparsity_leaves_a_layer_of_few_inputs_alone():
