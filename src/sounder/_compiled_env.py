@@ -30,6 +30,12 @@ OVER, EVERYONE = -1, -2
 """Whose turn it is after termination, and in a game whose players all move at once."""
 
 
+def redraw_of(env: Any) -> Callable[..., Any] | None:
+    """Return the method that draws anew what is hidden. One with no `rng` is for something else, like a screen."""
+    code = getattr(method := getattr(env, "redraw", None), "__code__", None)
+    return method if code is not None and "rng" in code.co_varnames[: code.co_argcount] else None
+
+
 class Position(NamedTuple):
     """What a reset or a step has led to. `observations`, `masks` and `rewards` have an entry for each player.
 
@@ -126,9 +132,7 @@ class Compilable:
         return "start", "advance", "observe", "legal", *(["redraw"] if self._can_redraw() else [])
 
     def _can_redraw(self) -> bool:
-        """A `redraw` that takes no generator is about something else, such as a screen."""
-        code = getattr(getattr(type(self), "redraw", None), "__code__", None)
-        return code is not None and "rng" in code.co_varnames[: code.co_argcount]
+        return redraw_of(type(self)) is not None
 
     def _call_start(self) -> None:
         self._read_spaces()

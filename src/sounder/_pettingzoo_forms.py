@@ -4,7 +4,7 @@ from typing import Any
 
 from pettingzoo import AECEnv, ParallelEnv
 
-from sounder._compiled_env import Position
+from sounder._compiled_env import Position, redraw_of
 
 
 class _Form:
@@ -29,8 +29,8 @@ class _Form:
     @property
     def redraw(self) -> Any:
         """The game's own, if it has one, for an agent's name."""
-        method = self.game.redraw
-        return lambda agent, rng: method(self.possible_agents.index(agent), rng)
+        method = redraw_of(self.game)
+        return method and (lambda agent, rng: method(self.possible_agents.index(agent), rng))
 
     def render(self) -> Any:
         return self.game.render() if hasattr(self.game, "render") else None

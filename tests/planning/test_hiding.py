@@ -120,6 +120,15 @@ def test_what_is_redrawn_is_not_known(constant):
     assert search(constant(Coin), Redrawn(), 400).values == pytest.approx([1.5, 1.5], abs=0.25)
 
 
+def test_a_redraw_of_the_screen_is_not_taken_for_one_of_the_secret(constant):
+    class Painted(Drawn):
+        def redraw(self, surface=None):
+            raise AssertionError("Search has no use for the screen.")
+
+    with pytest.raises(sounder.ConfigError, match="hides what it draws at the start"):
+        search(constant(Coin), Painted())
+
+
 def test_a_secret_move_is_refused(constant):
     pennies = {0: (0, ([0], 1), ([0], 2)), 1: (1, ([1, -1],), ([-1, 1],)), 2: (1, ([-1, 1],), ([1, -1],))}
     (planner := sounder.Planner(constant(Tree))).act(tree(pennies))  # Only a table tells the two apart.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sounder._compiled_env import Compilable, CompiledEnv
+from sounder._compiled_env import Compilable, CompiledEnv, redraw_of
 from sounder._compiled_game import CompiledGame
 from sounder._envs import base, dialects, infos, masks
 from sounder._envs.compiled.refusal import Uncompilable
@@ -72,11 +72,11 @@ class Simulator(ABC):
 
     @property
     def can_redraw(self) -> bool:
-        return any(callable(getattr(layer, "redraw", None)) for layer in self.layers())
+        return any(map(redraw_of, self.layers()))
 
     def redraw(self) -> None:
         """Draw anew what the mover cannot see."""
-        method = next(layer.redraw for layer in self.layers() if callable(getattr(layer, "redraw", None)))
+        method = next(filter(None, map(redraw_of, self.layers())))
         method(*self._redrawn_for(), global_generator())
 
     def write(
