@@ -48,7 +48,8 @@ def _show(run: Run, as_json: bool) -> None:
             f"{which} is from step {agent.row['steps']:,}: return {agent.row['eval_return']:,.2f}; {agent}."
         )
     if run.findings:
-        print(f"Findings: {', '.join(finding.code for finding in run.findings)}. See docs/not-learning.md.")
+        codes = ", ".join(finding.code for finding in run.findings)
+        print(f'Findings: {codes}. See "My agent is not learning" in the manual.')
     if run.steps:
         advice = f". Continue with: sounder resume {run.path}" if run.stop_reason == "interrupted" else ""
         print(f"Saved in {run.path}{advice}")

@@ -15,6 +15,8 @@ from sounder._compiler.sizes import Size
 
 _T = TypeVar("_T", bound=Hashable)
 
+WHOLE_IN_FLOAT32 = 2**24
+"""Up to here a value can hold every whole number."""
 OPERATIONS: dict[str, "Operation"] = {}
 _interned: "weakref.WeakValueDictionary[tuple[Any, ...], Value]" = weakref.WeakValueDictionary()
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from sounder._agent.exports.plain import numbers, operands
-from sounder._agent.exports.ports import WHOLE_IN_FLOAT32, Port
+from sounder._agent.exports.ports import Port
 from sounder._agent.exports.printer import INFIX, MARK, Printer
 from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.convolution import Window
@@ -19,7 +19,7 @@ from sounder._compiler.operations.lists import indices
 from sounder._compiler.operations.movement import columns
 from sounder._compiler.operations.sources import NOTHING
 from sounder._compiler.sizes import Size, evaluated
-from sounder._compiler.values import Value
+from sounder._compiler.values import WHOLE_IN_FLOAT32, Value
 from sounder._version import __version__
 from sounder.errors import ConfigError
 

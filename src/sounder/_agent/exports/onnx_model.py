@@ -9,12 +9,12 @@ import onnx
 from onnx import compose, helper, numpy_helper
 
 from sounder._agent.exports.plain import numbers
-from sounder._agent.exports.ports import WHOLE_IN_FLOAT32, Port
+from sounder._agent.exports.ports import Port
 from sounder._agent.exports.printer import PRODUCER, Printer
 from sounder._agent.exports.step import ActStep
 from sounder._compiler.operations.convolution import Window
 from sounder._compiler.sizes import Size, size_of, terms_of
-from sounder._compiler.values import Value
+from sounder._compiler.values import WHOLE_IN_FLOAT32, Value
 from sounder._version import __version__
 
 OPSET = 18

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from sounder._compiler.operations.sources import NOTHING
-from sounder._compiler.values import Operation, Value
+from sounder._compiler.values import WHOLE_IN_FLOAT32, Operation, Value
 from sounder._specs import structure
 from sounder._specs.encodings import Conversion, shifted
 from sounder._specs.leaf import Leaf
-
-WHOLE_IN_FLOAT32 = 2**24
 
 
 class _Given(Operation):

@@ -10,9 +10,8 @@ from torch import Tensor
 from sounder._compiler.torch_internals import pytree, storage_of
 from sounder._compiler.tracing.codes import Codebook, Codes
 from sounder._compiler.tracing.unsupported import Unsupported
+from sounder._compiler.values import WHOLE_IN_FLOAT32
 
-_LARGEST_WHOLE = 2**24
-"""Up to here float32 has every whole number."""
 _ADDS = {"add", "sub", "rsub"}
 _ACCUMULATES = {"scatter_add", "index_add", "scatter", "scatter_reduce"}
 _GROWS = {
@@ -71,8 +70,8 @@ class Precision:
             return
         least, most = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         low, high = self._book.range_of(codes)
-        if low < max(least, -_LARGEST_WHOLE) or high > min(most, _LARGEST_WHOLE):
-            limit = f"{_LARGEST_WHOLE:,}" if most > _LARGEST_WHOLE else f"the range of {dtype}"
+        if low < max(least, -WHOLE_IN_FLOAT32) or high > min(most, WHOLE_IN_FLOAT32):
+            limit = f"{WHOLE_IN_FLOAT32:,}" if most > WHOLE_IN_FLOAT32 else f"the range of {dtype}"
             raise Unsupported(f"computes with whole numbers that may go beyond {limit}, in {name}")
 
     def _check_doubles(self, name: str, leaves: list[Any], tensors: list[Tensor], result: Tensor) -> None:
@@ -97,8 +96,8 @@ def _check_constants(leaves: list[Any], whole: bool) -> None:
         if isinstance(x, Tensor) and _is_whole(x.dtype):
             x = x.long()
             if not torch.equal(x.float().long(), x):
-                raise Unsupported(f"computes with whole numbers beyond {_LARGEST_WHOLE:,}")
+                raise Unsupported(f"computes with whole numbers beyond {WHOLE_IN_FLOAT32:,}")
         elif isinstance(x, int) and int(np.float32(x)) != x:
-            raise Unsupported(f"computes with whole numbers beyond {_LARGEST_WHOLE:,}")
+            raise Unsupported(f"computes with whole numbers beyond {WHOLE_IN_FLOAT32:,}")
         elif whole and (isinstance(x, Tensor) or (isinstance(x, float) and math.modf(x)[0])):
             raise Unsupported("fills whole numbers with a fraction")

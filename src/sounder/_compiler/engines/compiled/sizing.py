@@ -15,7 +15,7 @@ from sounder._compiler.engines.compiled import interpreter
 from sounder._compiler.engines.compiled.interpreter import CAPACITY, CUT, INSTRUCTIONS, PICKS, SIZING
 from sounder._compiler.operations.lists import indices, item_count
 from sounder._compiler.sizes import Size, evaluated, lists_in
-from sounder._compiler.values import Cursor, Value
+from sounder._compiler.values import WHOLE_IN_FLOAT32, Cursor, Value
 from sounder._kernels.jit import inner, kernel
 from sounder._kernels.views import floats_at, integers_at
 from sounder.errors import ConfigError
@@ -24,7 +24,7 @@ _SORTED = 512
 """Sequences that are sorted together."""
 _ITEMS, _PADDING = 384, 24
 """A chunk has so many items at most, to stay in cache. A new chunk costs about as much as so many items of padding."""
-_UNLIMITED, _EXACT_IN_FLOAT32 = 1 << 40, 1 << 24
+_UNLIMITED = 1 << 40
 
 (
     _WINDOW,
@@ -54,10 +54,10 @@ def require_sizes_known(values: Sequence[Value], longest: Mapping[int, int]) -> 
         if not all(lists_in(number) <= longest.keys() for number in (value.width, *value.settings)):
             raise ValueError(f"{value} depends on the length of a list that is not read")
         settings = (evaluated(number, longest) for number in value.settings)
-        if value.operation is indices and indices.reach(*settings) > _EXACT_IN_FLOAT32:
+        if value.operation is indices and indices.reach(*settings) > WHOLE_IN_FLOAT32:
             raise ConfigError(
                 f"With room for lists of {max(longest.values()):,} items, this network would index more than "
-                f"{_EXACT_IN_FLOAT32:,} numbers in one step. Use shorter lists, or a network that does not "
+                f"{WHOLE_IN_FLOAT32:,} numbers in one step. Use shorter lists, or a network that does not "
                 "pair all items."
             )
 
