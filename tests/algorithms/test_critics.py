@@ -58,6 +58,12 @@ def test_an_agent_keeps_its_kind_of_critic_and_its_values(before, after, start):
     assert new.value(HERE) == pytest.approx(old.value(HERE), abs=1e-5)
 
 
+def test_histograms_stay_centred_under_a_new_discount():
+    old = train(lambda: Ledge(fall=-1), sounder.SAC(**QUICK), 512).agent
+    run = train(lambda: Ledge(fall=-1), sounder.SAC(**QUICK, gamma=0.5), 512, init=old)
+    assert run.agent._policy.value_offset == pytest.approx(2)
+
+
 def test_an_agent_with_histograms_can_gain_a_discrete_action():
     class Named(Lottery):
         def __init__(self, **more):

@@ -172,6 +172,8 @@ def _settings_after(init: SavedPolicies, config: Config) -> dict[str, Any]:
     wanted["grow_horizon"] = False
     if not saved_offset(saved):  # Its critic holds whole values.
         wanted["center_rewards"] = False
+    elif old.categorical:  # Under another gamma the old offset would leave its values among the coarse bins.
+        wanted["center_rewards"] = True
     if not old.heads.critics:
         wanted["critic_warmup"] = _CRITIC_WARMUP
     gets_new_critics = not old.heads.critics and "critic_warmup" in vars(config.algorithm)
