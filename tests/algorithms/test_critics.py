@@ -117,6 +117,12 @@ def test_settings_that_the_user_chose_hold_from_the_start(settings):
     assert (row["cautious"], row["rewards"]) == pytest.approx((2, 1.75), abs=0.06)
 
 
+def test_so_do_those_given_on_resuming(tmp_path):
+    train(env := lambda: Ledge(fall=-1), watched(), 64, out=tmp_path)
+    run = sounder.resume(tmp_path, env=env, algo=watched(), steps=384, pessimism=1, progress=False)
+    assert run.metrics[-1]["cautious"] == pytest.approx(2)
+
+
 def test_a_target_cannot_be_made_longer_than_its_setting():
     class Greedy(sounder.DQN):
         def update(self, learner, batch):

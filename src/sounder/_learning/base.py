@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
 _SchemeName = Literal["synchronous", "distributed", "actor_learner", "hogwild", "replay", "offline"]
+_TURNED_OFF_BY = {"relative_gamma": {"gamma"}, "bold_start": {"n_step", "pessimism"}}
+"""Settings that change what others mean, and so are on only while the user has given none of those."""
 
 
 class Parallelism(NamedTuple):
@@ -177,8 +179,8 @@ class Algorithm(Settings):
 
 
 def overridden(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run's saved settings under those given now. A given `gamma` is for a unit of time, as in a new run."""
-    implied = {"relative_gamma": False} if "gamma" in given and saved.get("relative_gamma") else {}
+    """Return a run's saved settings under those given now, which are followed as they would be in a new run."""
+    implied = {name: False for name, by in _TURNED_OFF_BY.items() if saved.get(name) and by & given.keys()}
     return {**saved, **implied, **given}
 
 
