@@ -111,9 +111,16 @@ def test_critics_of_actions_keep_their_values_with_their_offset_and_their_gains(
     env = Match(Box(-1, 1, (9,)), Box(-1, 1, (1,)))
     old = train(env, pinned(first, gamma=None), 640).agent
     new = train(env, pinned(second, normalize_rewards=False), 0, init=Partial(old)).agent
-    new._policy.scaling.reward[:] = old._policy.scaling.reward
     assert old._policy.value_offset
     assert new.value(np.ones(9)) == pytest.approx(old.value(np.ones(9)), abs=1e-5)
+
+
+@pytest.mark.parametrize(("algo", "actions"), [("sac", Box(-1, 1, (1,))), ("dqn", Discrete(3))])
+def test_action_values_keep_their_units_where_rewards_are_no_longer_normalised(algo, actions):
+    env = Match(Box(-1, 1, (9,)), actions)
+    old = train(env, algo, 640).agent
+    new = train(env, pinned(algo, normalize_rewards=False, lr=0), 64, init=old).agent
+    assert new._policy.scaling.reward == old._policy.scaling.reward != 1
 
 
 @pytest.mark.parametrize("algo", ["sac", "td3"])

@@ -99,9 +99,18 @@ def _inherit(
                 )
             _set_log_std(policy, wanted)
     _require_normalisation(algorithm, policy.scaling.normalise)
-    if algorithm.normalize_rewards is False:
-        policy.scaling.reward[:] = 1
+    _settle_reward_scale(algorithm, old, policy)
     return policy
+
+
+def _settle_reward_scale(algorithm: Algorithm, old: Architecture, policy: "Policy") -> None:
+    """Drop the saved scale if rewards are not to be normalised, unless action values that are kept have its units.
+
+    The policy follows those values, so it would be lost while they grew into other units.
+    """
+    keeps_values = all(side.q_values or side.heads.critics for side in (old, policy.architecture))
+    if algorithm.normalize_rewards is False and not keeps_values:
+        policy.scaling.reward[:] = 1
 
 
 def _other_place(saved: Interface, wanted: Interface, resumed: bool) -> str | None:
@@ -263,8 +272,7 @@ def finish_transfer(transfer: "Transfer", model: Any, algorithm: Algorithm, poli
     chosen = isinstance(model, Model) and "log_std" in schema.chosen(model)
     if chosen and old and new and new.log_std != old.log_std:
         _set_log_std(policy, new)
-    if algorithm.normalize_rewards is False:
-        policy.scaling.reward[:] = 1
+    _settle_reward_scale(algorithm, transfer.old, policy)
     return sentences
 
 
