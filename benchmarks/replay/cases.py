@@ -16,7 +16,13 @@ _SHARED = {
     "warmup": 256,
     "optimizer": "adam",
 } | speed.RAW
-_SAC = _SHARED | {"updates_per_step": 1, "normalize_critics": False, "policy_delay": 1, "temperature": 0.2}
+_SAC = _SHARED | {
+    "updates_per_step": 1,
+    "pessimism": 1,
+    "normalize_critics": False,
+    "policy_delay": 1,
+    "temperature": 0.2,
+}
 _DQN = _SHARED | {"updates_per_step": 0.25, "double": False, "dueling": False, "minibatch": 32}
 
 

@@ -79,10 +79,8 @@ def test_an_agent_with_histograms_can_gain_a_discrete_action():
 class Ledge(Endless):
     """Every step pays 1. Episodes are cut after four, until one terminates at the step `fall`."""
 
-    action_space = NUMBER
-
-    def __init__(self, fall):
-        self.fall, self.steps = fall, 0
+    def __init__(self, fall, actions=6):
+        self.fall, self.steps, self.action_space = fall, 0, Box(-1, 1, (actions,))
 
     def step(self, action):
         self.t, self.steps = self.t + 1, self.steps + 1
@@ -117,7 +115,15 @@ def test_settings_that_the_user_chose_hold_from_the_start(settings):
     assert (row["cautious"], row["rewards"]) == pytest.approx((2, 1.75), abs=0.06)
 
 
-def test_so_do_those_given_on_resuming(tmp_path):
+@pytest.mark.parametrize(
+    ("actions", "fall", "pessimism"), [(1, -1, 0.5), (1, 1, 0.5), (4, -1, 0.5), (4, 1, 2 / 3), (17, 1, 1)]
+)
+def test_sac_is_more_cautious_with_more_actions(actions, fall, pessimism):
+    row = train(lambda: Ledge(fall, actions), watched(), 320).metrics[-1]
+    assert row["cautious"] == pytest.approx(6 - 4 * pessimism)
+
+
+def test_settings_given_on_resuming_end_a_bold_start(tmp_path):
     train(env := lambda: Ledge(fall=-1), watched(), 64, out=tmp_path)
     run = sounder.resume(tmp_path, env=env, algo=watched(), steps=384, pessimism=1, progress=False)
     assert run.metrics[-1]["cautious"] == pytest.approx(2)

@@ -43,7 +43,7 @@ class TwinCritics(TrustRegion):
     pessimism: float = setting(number(0, 1), "0 trusts the mean of the critics, and 1 the lesser")
     bold_start: bool = setting(
         flag,
-        "until an episode terminates, n_step is 1 and SAC's pessimism halved (default: on unless either is given)",
+        "until an episode terminates, n_step is 1 and SAC's pessimism at most 0.5 (default: on unless either is given)",
     )
     policy_delay: int = setting(integer(), "gradient steps of the critics for each of the policy", 2)
     critic_warmup: int = setting(

@@ -37,6 +37,8 @@ class Task(NamedTuple):
     """Whether observations hold a sequence or a graph."""
     compiled: bool = False
     """Whether the environment runs as compiled code."""
+    continuous_actions: int = 0
+    """The continuous numbers in an action."""
 
 
 class Spaces(NamedTuple):

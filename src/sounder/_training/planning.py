@@ -162,6 +162,7 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
         erratic_log=erratic_log,
         durations=bool(interfaces[0].duration),
         lists=any(each.observations.lists for each in interfaces),
+        continuous_actions=max(each.actions.continuous for each in interfaces),
     )
 
 
