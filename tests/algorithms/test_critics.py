@@ -118,7 +118,7 @@ def test_settings_that_the_user_chose_hold_from_the_start(settings):
 @pytest.mark.parametrize(
     ("actions", "fall", "pessimism"), [(1, -1, 0.5), (1, 1, 0.5), (4, -1, 0.5), (4, 1, 2 / 3), (17, 1, 1)]
 )
-def test_sac_is_more_cautious_with_more_actions(actions, fall, pessimism):
+def test_pessimism_grows_with_the_number_of_actions(actions, fall, pessimism):
     row = train(lambda: Ledge(fall, actions), watched(), 320).metrics[-1]
     assert row["cautious"] == pytest.approx(6 - 4 * pessimism)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sounder._algorithms.cost_critics import with_limits
-from sounder._algorithms.twin_critics import TwinCritics, critic_loss
+from sounder._algorithms.twin_critics import MILD_PESSIMISM, TwinCritics, critic_loss
 from sounder.learning import (
     Heads,
     Parameter,
@@ -26,7 +26,6 @@ _NATS_FOR_A_NUMBER, _SHARE_OF_UNIFORM = -0.5, 0.3
 """The default target of the entropy: for each continuous action, and of a uniform choice among the legal ones."""
 _NATS_TO_GAIN = 0.01
 """In a trust region, that target is at most so far above the anchor's entropy, for each part of an action."""
-_BOLD_PESSIMISM, _ACTIONS_FOR_FULL_PESSIMISM = 0.5, 6
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -44,12 +43,7 @@ class SAC(TwinCritics):
     )
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        """The more numbers a policy tunes, the more errors of the critics it finds, and the more caution it needs."""
-        pessimism = min(1.0, max(_BOLD_PESSIMISM, task.continuous_actions / _ACTIONS_FOR_FULL_PESSIMISM))
-        return super().defaults(task) | {
-            "temperature": 1e-4 if self.trust_region else 0.01,
-            "pessimism": pessimism,
-        }
+        return super().defaults(task) | {"temperature": 1e-4 if self.trust_region else 0.01}
 
     def heads(self, spaces: Spaces) -> Heads:
         tuned = Parameter("log_temperature", group="policy")
@@ -79,7 +73,7 @@ class SAC(TwinCritics):
         return {"critic": value_loss, "policy": policy_loss + tuning * self.tune_temperature}
 
     def bold_loss(self, steps: Steps) -> Any:
-        return replace(self, pessimism=min(self.pessimism, _BOLD_PESSIMISM)).loss(steps)
+        return replace(self, pessimism=min(self.pessimism, MILD_PESSIMISM)).loss(steps)
 
     def _wanted_entropy(self, steps: Steps) -> Any:
         if self.target_entropy is not None:

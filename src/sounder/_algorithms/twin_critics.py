@@ -24,6 +24,9 @@ from sounder.learning import (
 if TYPE_CHECKING:
     from sounder.learning import Batch, GroupOptions, Learner, Steps, Tensor
 
+MILD_PESSIMISM = 0.5
+_PESSIMISM_FOR_AN_ACTION = 1 / 6
+"""The more numbers a policy chooses, the more errors of the critics it finds, and the more caution it needs."""
 _HELD_RATE = 0.25
 """The share of the learning rate that a policy in a trust region gets. At all of it, one step would leave that."""
 _HAS_TERMINATED = "has_terminated"
@@ -40,7 +43,9 @@ class TwinCritics(TrustRegion):
     normalize_critics: bool = setting(
         flag, "give the critics layer norm, and weigh the action as much as the observation (default: True)"
     )
-    pessimism: float = setting(number(0, 1), "0 trusts the mean of the critics, and 1 the lesser")
+    pessimism: float = setting(
+        number(0, 1), "0 trusts the mean of the critics, and 1 the lesser (default: 0.5 to 1, by the actions)"
+    )
     bold_start: bool = setting(
         flag,
         "until an episode terminates, n_step is 1 and SAC's pessimism at most 0.5 (default: on unless either is given)",
@@ -56,7 +61,7 @@ class TwinCritics(TrustRegion):
             "normalize_critics": True,
             "optimizer": "muon",
             "lr": Linear(1e-3, 1e-4),
-            "pessimism": 1.0,
+            "pessimism": min(1.0, max(MILD_PESSIMISM, task.continuous_actions * _PESSIMISM_FOR_AN_ACTION)),
             "n_step": 1 if self.hindsight else 2,
             "bold_start": self.n_step is self.pessimism is None,
             "tau": 0.02,
