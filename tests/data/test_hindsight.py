@@ -75,6 +75,14 @@ def test_every_relabelled_step_is_one_that_the_environment_could_have_given(kind
     assert 0.5 < np.mean(changed) < 0.8
 
 
+@pytest.mark.parametrize(("length", "horizon"), [(8, 50), (60, 60)])
+def test_it_looks_one_episode_ahead(length, horizon):
+    run = train(
+        lambda: Bits(length), sounder.DQN(hindsight=True), 600, envs=2, eval_every=300, eval_episodes=1
+    )
+    assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
+
+
 @pytest.mark.slow
 def test_it_solves_what_plain_replay_does_not():
     def success(hindsight):

@@ -23,6 +23,8 @@ GROWN, PAYS_LATE, MEAN_DURATION = "horizon_grown", "pays_late", "mean_duration"
 LATEST = "latest_discount"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
+_SHORTEST_WITH_HINDSIGHT = 50
+"""Hindsight looks one episode ahead. Its goals lie within that, and further targets only let values diverge."""
 _RECENT_STEPS = 10_000
 _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
@@ -34,6 +36,8 @@ def discount(
 ) -> float:
     """Return the discount for the update on this batch. `gap` gives its `reward_gap`."""
     limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
+    if getattr(algorithm, "hindsight", False):
+        limit = max(limit / _EPISODES_AHEAD, _SHORTEST_WITH_HINDSIGHT)
     if is_kept_short(algorithm, state):
         far_enough = _PAYOFFS_AHEAD * unevenness(state, batch), progress.steps / _STEPS_FOR_A_STEP_AHEAD
         limit = min(limit, max(algorithm.horizon_of_even_rewards, *far_enough))
