@@ -189,6 +189,16 @@ def test_the_horizon_is_four_episodes(limit, reward, horizon):
     assert run.metrics[-1]["gamma"] == pytest.approx(1 - 1 / horizon)
 
 
+def test_a_gamma_given_on_resuming_is_followed_as_it_stands(tmp_path):
+    def gamma_after_resuming(steps, **given):
+        return sounder.resume(tmp_path, env=env, steps=steps, progress=False, **given).metrics[-1]["gamma"]
+
+    train(env := lambda: Endless(limit=5), sounder.PPO(rollout=32, epochs=1), 64, envs=2, out=tmp_path)
+    assert gamma_after_resuming(640, gamma=0.9999, limit_horizon=True) == pytest.approx(0.99)
+    run = sounder.resume(tmp_path, env=env, steps=768, progress=False, gamma=0.9999)
+    assert run.metrics[-1].get("gamma", run.algo.gamma) == 0.9999
+
+
 @pytest.mark.parametrize("payoff", [0.01, 1.0, 50.0])
 def test_action_values_look_further_than_200_steps_only_where_a_few_steps_pay_most(payoff):
     class Job(Endless):

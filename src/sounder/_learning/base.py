@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from sounder._data.batch import Batch
 
 _SchemeName = Literal["synchronous", "distributed", "actor_learner", "hogwild", "replay", "offline"]
-_TURNED_OFF_BY = {"relative_gamma": {"gamma"}, "bold_start": {"n_step", "pessimism"}}
+_TURNED_OFF_BY = {
+    **{name: {"gamma"} for name in ("relative_gamma", "limit_horizon", "grow_horizon")},
+    "rare_rewards": {"gamma", "gae_lambda", "normalize_advantages"},
+    "bold_start": {"n_step", "pessimism"},
+}
 """Settings that change what others mean, and so are on only while the user has given none of those."""
 
 
