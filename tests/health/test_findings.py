@@ -103,6 +103,11 @@ def test_a_solved_task_raises_nothing_although_its_entropy_is_gone(algo):
     assert codes(run) == []
 
 
+def test_a_run_that_ends_in_its_warmup_says_so_until_it_has_learnt(tmp_path):
+    assert codes(train(Sign, DQN(warmup=500, **LIGHT), steps=400, out=tmp_path)) == ["ended_in_warmup"]
+    assert codes(sounder.resume(tmp_path, env=Sign, steps=1000, progress=False)) == []
+
+
 @pytest.mark.parametrize("usual", [0, 1])
 def test_rewards_are_not_judged_while_first_episodes_are_young(usual):
     def env():

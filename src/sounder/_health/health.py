@@ -17,7 +17,9 @@ _SYMPTOMS = {
     if inspect.isfunction(symptom) and symptom.__module__ == part.__name__ and not name.startswith("_")
 }
 CODES = (*_SYMPTOMS, *limits.CODES, "worker_silent")
-OF_AN_ENDING = learning.worse_than_init.__name__, replay.horizon_in_doubt.__name__
+OF_AN_ENDING = tuple(
+    each.__name__ for each in (learning.worse_than_init, replay.ended_in_warmup, replay.horizon_in_doubt)
+)
 """The codes that judge how a run ends. One that is resumed is judged anew."""
 _WITHOUT_AN_ENVIRONMENT = (
     setup.observation_scale,

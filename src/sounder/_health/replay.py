@@ -10,6 +10,18 @@ _COLLAPSED = 1e-4
 _HORIZONS_IN_AN_EPISODE, _ENDLESS_EPISODE = 2, 2000
 
 
+def ended_in_warmup(run: History) -> Words:
+    if not (run.has_ended and run.spent >= 1) or run.latest.get("gradient_steps") != 0:
+        return None
+    if not (warmup := run.facts.algorithm.get("warmup")):
+        return None
+    return (
+        "The run ended before its first gradient step, so the agent has learnt nothing.",
+        f"Learning begins once a policy has made {warmup:,} moves of its own.",
+        "Train for longer, or lower warmup.",
+    )
+
+
 def values_diverge(run: History) -> Words:
     values, limits = run.recent("q_mean", _ROWS), run.recent("q_limit", _ROWS)
     if not (values and limits) or any(abs(q) < 2 * limit for q, limit in zip(values, limits, strict=True)):
