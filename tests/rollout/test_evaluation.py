@@ -156,3 +156,11 @@ def test_a_run_that_refuses_the_compiled_engine_is_evaluated_without_it(monkeypa
     assert "outputs" not in computed
     train(Walk, steps=64)
     assert "outputs" in computed
+
+
+@pytest.mark.parametrize(
+    ("reward", "words"), [(1e-4, "0.0005 ± 0.00"), (0, "0.00 ± 0.00"), (300, "1,500.00 ± 0.00")]
+)
+def test_a_small_return_is_not_printed_as_zero(reward, words):
+    agent = train(env := lambda: Endless(5, reward), "a2c", 0).agent
+    assert str(sounder.evaluate(agent, env, episodes=2)).startswith(f"return {words} over 2")

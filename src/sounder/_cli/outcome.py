@@ -3,17 +3,17 @@
 import json
 from collections.abc import Callable
 
-from sounder._config.measure import Measure
+from sounder._config.measure import Measure, figure
 from sounder._learning.base import Offline
 from sounder._runs.folder import RunFolder
 from sounder._tools.limits import Deployed
 from sounder._training.results import Run, summary
 
 _REASONS = {"target": "Reached the target", "interrupted": "Interrupted"}
-_SCORES = {
-    "rating": "rating {:,.0f}",
-    "return_mean": "mean return {:,.2f}",
-    "eval_return": "return {:,.2f} in evaluation",
+_SCORES: dict[str, Callable[[float], str]] = {
+    "rating": lambda value: f"rating {value:,.0f}",
+    "return_mean": lambda value: f"mean return {figure(value)}",
+    "eval_return": lambda value: f"return {figure(value)} in evaluation",
 }
 
 
@@ -28,7 +28,7 @@ def _score(run: Run) -> str:
     last = run.metrics[-1] if run.metrics else {}
     for column, words in _SCORES.items():
         if last.get(column) is not None:
-            return f": {words.format(last[column])}"
+            return f": {words(last[column])}"
     return "" if isinstance(run.algo, Offline) else ": no episode ended"
 
 
@@ -45,7 +45,7 @@ def _show(run: Run, as_json: bool) -> None:
     elif agent and agent.totals:
         which = "The best agent within the limits" if agent.is_within else "The latest agent"
         print(
-            f"{which} is from step {agent.row['steps']:,}: return {agent.row['eval_return']:,.2f}; {agent}."
+            f"{which} is from step {agent.row['steps']:,}: return {figure(agent.row['eval_return'])}; {agent}."
         )
     if run.findings:
         codes = ", ".join(finding.code for finding in run.findings)

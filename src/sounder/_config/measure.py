@@ -223,3 +223,8 @@ class Measure(NamedTuple):
         if len(means) < 2:
             return next(iter(means), None), sum(counts)
         return statistics.fmean(means, counts), sum(counts)
+
+
+def figure(score: float) -> str:
+    """Return a score as text, with two decimals or, where those would hide it, three digits."""
+    return f"{score:.3g}" if 0 < abs(score) < 0.1 else f"{score:,.2f}"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from typing import Any
 
+from sounder._config.measure import figure
 from sounder._envs import infos
 
 MAX_STEPS = 30_000
@@ -100,7 +101,9 @@ class Evaluation:
         capped = f"; {self.capped} stopped at {max(self.lengths):,} steps" if self.capped else ""
         count, how = len(self.returns), vars(self).get("_how")
         episodes, remark = "episode" if count == 1 else "episodes", f", {how}" if how else ""
-        return f"return {self.mean:,.2f} ± {self.std:,.2f} over {count} {episodes}{remark}{capped}"
+        # Beside a larger mean, a spread too small for two decimals is of no interest.
+        spread = figure(self.std) if abs(self.mean) < 0.1 else f"{self.std:,.2f}"
+        return f"return {figure(self.mean)} ± {spread} over {count} {episodes}{remark}{capped}"
 
 
 def mean_numbers(

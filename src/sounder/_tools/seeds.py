@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sounder._config import schema
-from sounder._config.measure import Measure
+from sounder._config.measure import Measure, figure
 from sounder._learning.base import Algorithm
 from sounder._runs.folder import RunFolder
 from sounder._tools import side_by_side
@@ -111,7 +111,7 @@ class Seeds(Sequence[Run]):
         beside = ["".join(f"  {x[n]:<{max(map(len, x))}}" for x in totals) for n in range(len(self) + 1)]
         lines = [f"{'seed':>6} {'return':>12}{beside[0]} {'steps':>13} {'seconds':>9}  stopped by"]
         for run, own in zip((each.summary for each in self._trained), beside[1:], strict=True):
-            value = "none" if run[self._column] is None else f"{run[self._column]:,.2f}"
+            value = "none" if run[self._column] is None else figure(run[self._column])
             codes = "".join(f"  [{finding['code']}]" for finding in run["findings"])
             spent = f"{run['steps']:>13,} {run['seconds']:>9,.1f}"
             lines.append(f"{run['seed']:>6} {value:>12}{own} {spent}  {run['stop_reason']}{codes}")
