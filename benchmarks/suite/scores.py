@@ -10,7 +10,7 @@ from benchmarks.suite.tasks import HALVES, TASKS
 
 NAMES = {"present": "Sounder", "sb3": "Stable-Baselines3"}
 _RESAMPLES = 2000
-_LEARNT, _NOT_LEARNT = 0.2, 0.02
+_LEARNT, _NOT_LEARNT = 0.2, 0.1
 """Normalised scores above which a finding is a false alarm, and below which the lack of one is a miss."""
 
 
