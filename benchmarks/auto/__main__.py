@@ -2,8 +2,9 @@
 
 The side `auto` has both cores. The side `single` runs PPO and SAC or DQN side by side, on one core each. A score is the
 greedy return over 10 to 100 episodes, normalised as in benchmarks.suite. A half's score is the mean of its tasks, with
-a 95% interval from resampling those. The saved results are from `auto single --half unseen --seeds 1`, which takes 27
-minutes. Their `auto` was taken apart from the other two, so the machine's speed may differ.
+a 95% interval from resampling those. The side `released` is the default PPO of version 0.1.0, on both cores. The saved
+results are from `auto single released --half unseen --seeds 1` and `auto single --half tuned --seeds 1`, which take
+about an hour together. The sides take turns on each task.
 """
 
 import argparse

@@ -10,9 +10,7 @@ observations. It takes no text, so it gets MiniGrid's observations without the m
 weighs as much as three.
 
 The side `broken` has a learning rate of 0 or 1, or no discount and a huge entropy bonus. A run that diverges and stops
-with an error counts as having a finding. The saved counts leave out `cut_short`, and `no_better_than_random` as it
-judges long episodes. They include `critic_explains_nothing` on runs that were slow to start and then learnt, where it
-is no longer raised.
+with an error counts as having a finding.
 """
 
 import argparse
