@@ -20,7 +20,7 @@ def plan(monkeypatch):
         monkeypatch.setattr(planning, "capacity", lambda backend, *_: 200 if backend == "ray" else cores)
         monkeypatch.setattr(planning, "usable_cores", lambda: cores)
         config = read_config(Walk, algo, **options)
-        task = Task(pixels=False, continuous=True, memory=False, own_model=False, features=3)
+        task = Task(pixels=False, continuous_actions=1, memory=False, own_model=False, features=3)
         algorithm, options = planning.resolve(config, config.algorithm, task, None, 1e-3, False)
         return SimpleNamespace(algorithm=algorithm, options=options)
 

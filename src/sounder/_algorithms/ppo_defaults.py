@@ -17,8 +17,8 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
     """Return values for the settings that are unset. One that the user has `given` is followed as it stands."""
     shared = {
         "clip": 0.2,
-        "grow_horizon": given.gamma is None,
-        "rare_rewards": given.gamma is given.gae_lambda is given.normalize_advantages is None,
+        "grow_horizon": True,
+        "rare_rewards": True,
         "saturation_penalty": Linear(0.01) if given.entropy is None else 0.0,
         "target_kl": 0.01 if given.objective == "kl" else None,
         "recompute_advantages": False,

@@ -68,7 +68,7 @@ class TRPO(Algorithm):
             super().defaults(task)
             | batch
             | critic
-            | {"gae_lambda": 0.95, "rare_rewards": self.gamma is self.gae_lambda is None, "entropy": 0.0}
+            | {"gae_lambda": 0.95, "rare_rewards": True, "entropy": 0.0}
         )
 
     def epochs_at_once(self) -> int:

@@ -63,11 +63,11 @@ class TwinCritics(TrustRegion):
             "lr": Linear(1e-3, 1e-4),
             "pessimism": min(1.0, max(MILD_PESSIMISM, task.continuous_actions * _PESSIMISM_FOR_AN_ACTION)),
             "n_step": 1 if self.hindsight else 2,
-            "bold_start": self.n_step is self.pessimism is None,
+            "bold_start": True,
             "tau": 0.02,
             "sparsity": 0.02,
             "critic_warmup": 0,
-            "grow_horizon": self.gamma is None,
+            "grow_horizon": True,
             "center_rewards": self.gamma is None,
         }
 

@@ -27,6 +27,7 @@ _TURNED_OFF_BY = {
     "bold_start": {"n_step", "pessimism"},
 }
 """Settings that change what others mean, and so are on only while the user has given none of those."""
+_SHORTEST_WITH_HINDSIGHT = 50
 
 
 class Parallelism(NamedTuple):
@@ -85,8 +86,8 @@ class Algorithm(Settings):
             "envs": 16,
             "lr": 1e-3,
             "gamma": horizon.GAMMA,
-            "relative_gamma": task.durations and self.gamma is None,
-            "limit_horizon": self.gamma is None,
+            "relative_gamma": task.durations,
+            "limit_horizon": True,
             "grow_horizon": False,
             "center_rewards": False,
             "rollout": 32,
@@ -129,6 +130,10 @@ class Algorithm(Settings):
     def search(self) -> TreeSearch | None:
         """Declare a search for each move. A batch's `outputs` and `values` are then the search's."""
         return None
+
+    def longest_horizon(self, episode: float) -> float:
+        """Return the most steps that `limit_horizon` lets it look ahead, where episodes have this length."""
+        return horizon.episodes_ahead(episode)
 
     def epochs_at_once(self) -> int:
         """Return the most repeats that `update` asks of one `learner.epoch`, so that their memory can be checked."""
@@ -182,10 +187,10 @@ class Algorithm(Settings):
         return f"{type(self).__name__}({', '.join(chosen)})"
 
 
-def overridden(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run's saved settings under those given now, which are followed as they would be in a new run."""
-    implied = {name: False for name, by in _TURNED_OFF_BY.items() if saved.get(name) and by & given.keys()}
-    return {**saved, **implied, **given}
+def overridden(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return default or saved settings under those that the user has given, which are followed as they stand."""
+    implied = {name: False for name, by in _TURNED_OFF_BY.items() if settings.get(name) and by & given.keys()}
+    return {**settings, **implied, **given}
 
 
 def declared_fields(algorithm: Algorithm, architecture: Architecture) -> dict[str, int]:
@@ -302,3 +307,7 @@ class QLearning(OffPolicy):
             )
         # Later steps were aimed at the old goal, so they say little about the new one.
         return super().defaults(task) | ({"n_step": 1} if self.hindsight else {})
+
+    def longest_horizon(self, episode: float) -> float:
+        """Return one episode under hindsight. Its goals lie within that, and looking further lets values diverge."""
+        return max(_SHORTEST_WITH_HINDSIGHT, episode) if self.hindsight else super().longest_horizon(episode)

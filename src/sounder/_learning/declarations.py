@@ -20,7 +20,8 @@ class Task(NamedTuple):
     """All that defaults may depend on: the kinds of space, of model and of log, never the environment's name."""
 
     pixels: bool
-    continuous: bool
+    continuous_actions: int
+    """The continuous numbers in an action."""
     memory: bool
     own_model: bool
     game: bool = False
@@ -37,8 +38,11 @@ class Task(NamedTuple):
     """Whether observations hold a sequence or a graph."""
     compiled: bool = False
     """Whether the environment runs as compiled code."""
-    continuous_actions: int = 0
-    """The continuous numbers in an action."""
+
+    @property
+    def continuous(self) -> bool:
+        """Whether any part of an action is continuous."""
+        return self.continuous_actions > 0
 
 
 class Spaces(NamedTuple):

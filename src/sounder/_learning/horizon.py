@@ -23,8 +23,6 @@ GROWN, PAYS_LATE, MEAN_DURATION = "horizon_grown", "pays_late", "mean_duration"
 LATEST = "latest_discount"
 _EPISODES_AHEAD, _SHORTEST, _KEPT_OF_AN_EPISODE = 4, 100, 0.95
 """Under a horizon of four episodes, a payoff at the end of one keeps 78% of its worth."""
-_SHORTEST_WITH_HINDSIGHT = 50
-"""Hindsight looks one episode ahead. Its goals lie within that, and further targets only let values diverge."""
 _RECENT_STEPS = 10_000
 _SHARE_OF_THE_RUN, _MOST_STEPS = 0.6, 1_000_000
 """A growing horizon is full after this share of the run or this many steps, whichever comes first."""
@@ -35,9 +33,7 @@ def discount(
     algorithm: Any, state: dict[str, float], batch: Batch, progress: Progress, gap: Callable[[Batch], float]
 ) -> float:
     """Return the discount for the update on this batch. `gap` gives its `reward_gap`."""
-    limit = episodes_ahead(state, batch) if algorithm.limit_horizon else math.inf
-    if getattr(algorithm, "hindsight", False):
-        limit = max(limit / _EPISODES_AHEAD, _SHORTEST_WITH_HINDSIGHT)
+    limit = algorithm.longest_horizon(episode_length(state, batch)) if algorithm.limit_horizon else math.inf
     if is_kept_short(algorithm, state):
         far_enough = _PAYOFFS_AHEAD * unevenness(state, batch), progress.steps / _STEPS_FOR_A_STEP_AHEAD
         limit = min(limit, max(algorithm.horizon_of_even_rewards, *far_enough))
@@ -77,11 +73,16 @@ def is_kept_short(algorithm: Any, state: dict[str, float]) -> bool:
     )
 
 
-def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
-    """Return a horizon of a few times the length of the episode that a typical recent step was in.
+def episodes_ahead(length: float) -> float:
+    """Return a horizon of a few episodes. One that is far longer would leave an agent in no hurry to reach a goal."""
+    return max(_SHORTEST, _EPISODES_AHEAD * length)
 
-    One that is far longer would leave an agent in no hurry to reach a goal. An episode that ran into its time limit
-    with no return counts as having no length: that is what an agent does that sees no need to hurry.
+
+def episode_length(state: dict[str, float], batch: Batch) -> float:
+    """Return the length of the episode that a typical recent step was in, or inf until one has ended.
+
+    An episode that ran into its time limit with no return counts as having no length: that is what an agent does that
+    sees no need to hurry.
     """
     if count := np.count_nonzero(batch.episode_lengths):
         ended, kept = batch.episode_lengths > 0, _KEPT_OF_AN_EPISODE**count
@@ -91,7 +92,7 @@ def episodes_ahead(state: dict[str, float], batch: Batch) -> float:
         state["episode_squares"] = kept * state.get("episode_squares", 0.0) + float(lengths @ counted)
     if "episode_steps" not in state:
         return math.inf
-    return max(_SHORTEST, _EPISODES_AHEAD * state["episode_squares"] / state["episode_steps"])
+    return state["episode_squares"] / state["episode_steps"]
 
 
 def unevenness(state: dict[str, float], batch: Batch) -> float:

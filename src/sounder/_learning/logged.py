@@ -12,14 +12,14 @@ from sounder._data.log_batches import batch_of
 from sounder._data.normaliser import Moments
 from sounder._data.replay import Replay
 from sounder._health.history import LogFacts
-from sounder._learning import centring
+from sounder._learning import centring, horizon
 from sounder._learning.base import Offline
 from sounder._learning.sources import ReplaySource, Source
 from sounder.errors import ConfigError
 
 _WEIGHT_OF_A_LOG = 1000
 """In steps, for the normalisers. The agent's own play must soon set the scale of rewards."""
-_SHORTEST_HORIZON, _EPISODES_AHEAD, _PAYOFFS_AHEAD = 100, 4, 10
+_SHORTEST_HORIZON, _PAYOFFS_AHEAD = 100, 10
 _MISLEADING = -0.5
 """A horizon misleads if the episodes' returns under it have this correlation with their real ones."""
 
@@ -123,7 +123,7 @@ def horizon_of(data: Dataset, some_terminate: bool) -> float:
     assert data.rewards is not None
     rewards, lengths = np.asarray(data.rewards, np.float64), data.lengths
     episode = float(lengths @ lengths) / len(rewards)
-    longest = max(_SHORTEST_HORIZON, _EPISODES_AHEAD * episode)
+    longest = horizon.episodes_ahead(episode)
     size = float(np.abs(rewards).mean())
     unevenness = float(rewards @ rewards) / len(rewards) / size**2 if size else math.inf
     short = min(

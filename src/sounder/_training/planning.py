@@ -12,7 +12,7 @@ from sounder._config import schema
 from sounder._config.measure import Measure
 from sounder._config.options import DEFAULT_STEPS, STOPS, Options
 from sounder._config.schedules import Linear, functions_in
-from sounder._learning.base import Algorithm, Asynchronous
+from sounder._learning.base import Algorithm, Asynchronous, overridden
 from sounder._learning.declarations import Task
 from sounder._rollout.mapping import PolicyMapping
 from sounder._schemes.registry import scheme_of
@@ -96,7 +96,7 @@ def suggested_workers(interface: Interface, step_seconds: float, compiled: bool 
     """Return the workers that a default run of PPO would choose on this machine."""
     seen = interface.observations
     task = Task(
-        bool(seen.images), bool(interface.actions.continuous), False, False, features=seen.distinct_features
+        bool(seen.images), interface.actions.continuous, False, False, features=seen.distinct_features
     )
     options, defaults = Options(steps=DEFAULT_STEPS), PPO().defaults(task)
     algorithm = _with_defaults(PPO(), defaults, options)
@@ -152,7 +152,6 @@ def task_of(policies: Sequence[PolicySpec], mapping: PolicyMapping, erratic_log:
     interfaces = [spec.architecture.interface for spec in policies]
     return Task(
         pixels=any(each.observations.images for each in interfaces),
-        continuous=any(each.actions.continuous for each in interfaces),
         memory=any(spec.memory for spec in policies),
         own_model=bool(policies[0].architecture.own),
         game=len(mapping.agents) > 1,
@@ -172,7 +171,7 @@ def resolve(
     """Return the settings with all their values. `size` is that of every vector, if the simulator fixes it."""
     options = config.options
     _check(given, options)
-    defaults, implied = given.defaults(task), dict[str, Any]()
+    defaults, implied = overridden(given.defaults(task), schema.chosen(given)), dict[str, Any]()
     usual_steps = DEFAULT_STEPS if scheme_of(given).collects else GRADIENT_STEPS
     if all(vars(options)[stop] is None for stop in STOPS):
         implied["steps"] = usual_steps
