@@ -13,8 +13,9 @@ run rates of 0.001 and a `tau` of 0.02. It was not tuned further. The greedy clo
 the start, so its score understates what it has learnt.
 
 Fine-tuning goes on from those agents for 20,000 steps, with `init` and `data`, and is evaluated on 10 episodes every
-2,000. No run goes past the end of the trust region. That was tightened after Hopper had collapsed on these seeds, and
-DQN's was tuned on other seeds after it had lost ground on these.
+2,000. The first and the last score are of the same episodes. No run goes past the end of the trust region. That was
+tightened after Hopper had collapsed on these seeds. DQN's, and the cap on IQL's weights, were tuned on other seeds
+after they had failed on these.
 
 The time is that of 1,000 updates of IQL with minibatches of 256, on two cores, as the median of three. Sounder's
 includes setting up the run.
@@ -180,7 +181,6 @@ def fine_tuning() -> None:
         seeds = {}
         for seed in _SEEDS:
             agent, watched = _agent(env, kind, offline, seed), {"eval_every": _EVERY, "eval_episodes": 10}
-            scores = [_score(agent, env)]
             run = sounder.train(
                 env,
                 online,
@@ -191,9 +191,8 @@ def fine_tuning() -> None:
                 **watched,
                 **_QUIET,
             )
-            seeds[seed] = scores + [
-                round(row["eval_return"], 1) for row in run.metrics if "eval_return" in row
-            ]
+            on_the_way = [round(row["eval_return"], 1) for row in run.metrics if "eval_return" in row]
+            seeds[seed] = [_score(agent, env), *on_the_way, _score(run.agent, env)]
         result = {"algorithms": [offline, online], "random": _score("random", env), "seeds": seeds}
         harness.save("offline", f"{env} {kind} {offline} {online}", result)
 

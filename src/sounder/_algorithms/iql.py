@@ -18,8 +18,8 @@ from sounder.learning import Head, Heads, Spaces, Squashed, Task, number, settin
 if TYPE_CHECKING:
     from sounder.learning import Batch, Learner, Steps
 
-_LOG_WEIGHTS = -40, math.log(100)
-"""The paper caps a weight at 100. The floor keeps their mean from being 0."""
+_LEAST_LOG_WEIGHT = -40
+"""It keeps the weights' mean from being 0."""
 _LEAST_DEVIATION = 0.05
 
 
@@ -36,11 +36,14 @@ class IQL(OfflineCritics):
         number(0.5, 1), "0.5 values the log's policy, and nearer 1 its best actions", 0.9
     )
     beta: float = setting(number(0, 1e6), "how much an advantage raises an action's weight; 0 clones")
+    max_weight: float = setting(number(1, 1e6), "the most that an action may weigh; the paper has 100")
 
     def defaults(self, task: Task) -> dict[str, Any]:
         usual = super().defaults(task)
         minibatch = 2 * usual["minibatch"]  # Few of its steps weigh much.
-        return usual | {"minibatch": minibatch, "beta": 5.0 if task.continuous else 2.0}
+        # Under a high cap, the few steps that young critics overrate drag a continuous action far from the log's.
+        beta, max_weight = (5.0, 5.0) if task.continuous else (2.0, 100.0)
+        return usual | {"minibatch": minibatch, "beta": beta, "max_weight": max_weight}
 
     def heads(self, spaces: Spaces) -> Heads:
         return Heads(Squashed(), self.critics(spaces), (Head("state_value"),), width=128, activation="relu")
@@ -61,7 +64,7 @@ class IQL(OfflineCritics):
         mode = steps.policy.mode if steps.spaces.continuous else None
         own = list(map(steps.expected, steps.critics(mode, target=True)))
         advantage = (logged[0] - own[0] + logged[1] - own[1]) / 2
-        weight = (beta * advantage.detach()).clamp(*_LOG_WEIGHTS).exp()
+        weight = (beta * advantage.detach()).clamp(_LEAST_LOG_WEIGHT, math.log(self.max_weight)).exp()
         policy_loss = weight / weight.mean() * _negative_log_likelihood(steps)
         steps.log("advantage_variance", (advantage - advantage.mean()).square())
         steps.log("policy_loss", policy_loss)
