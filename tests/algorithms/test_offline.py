@@ -55,6 +55,20 @@ def test_the_best_action_is_found_in_any_space(algo, env):
     assert env.worst_score(train(random_log(env), algo).agent) > 0.8
 
 
+@pytest.mark.parametrize("max_weight", [1.5, 100])
+def test_iql_clones_each_action_by_its_capped_weight(max_weight):
+    """One step in ten takes the action that pays, so advantages have a deviation of 0.3."""
+    pays = np.arange(10) == 0
+    log = arrays(pays * 1.0, pays * 1, terminations=[True])
+    agent = train(log, IQL(**QUICK | {"minibatch": 512}, beta=0.6, max_weight=max_weight)).agent
+    chance = 0.1
+    for _ in range(50):
+        weights = np.exp(0.6 * (pays - chance) / 0.3).clip(max=max_weight)
+        chance = weights[0] / weights.sum()
+    drawn, _ = agent.act_batch(np.zeros((4000, 1)), deterministic=False)
+    assert np.mean(drawn) == pytest.approx(chance, abs=0.04)
+
+
 def test_iql_learns_with_memory_masks_and_mixed_actions():
     agent = train(random_log(MaskedCue), IQL(**QUICK, sequence=4, burn_in=2), model=small(memory="gru")).agent
     assert sounder.evaluate(agent, MaskedCue, episodes=20).mean == 1
@@ -173,11 +187,15 @@ def test_a_file_is_read_again_by_all_the_arguments_that_it_was_read_by(tmp_path)
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Optimist(IQL):
+    """It adds `bias` to every reward."""
+
+    bias: float = 0.0
+
     def loss(self, steps, beta=0.0):
         values = steps.chosen(steps.critics()[0])
         steps.log("q_mean", values)
         steps.log("advantage_variance", 0 * values)
-        return (values - steps.bootstrap(steps.target(steps.values)) - 100).square()
+        return (values - steps.bootstrap(steps.critics(target=True)[0].mean(-1)) - self.bias).square()
 
 
 @pytest.mark.parametrize(
@@ -187,16 +205,21 @@ class Optimist(IQL):
         (arrays([2.0]), IQL, ["rewards_never_vary"]),
         (arrays([2.0], terminations=[False, False, True]), IQL, []),
         (arrays([2.0]), BC, []),
-        (
-            arrays([0.0, 1.0]),
-            Optimist(**QUICK | {"lr": 0.1, "minibatch": 4, "optimizer": "adam"}, gamma=0.9),
-            ["values_diverge"],
-        ),
     ],
 )
 def test_findings(log, algo, codes):
-    run = train(log, algo, 6200 if "values_diverge" in codes else 100)
-    assert [finding.code for finding in run.findings] == codes
+    assert [finding.code for finding in train(log, algo, 100).findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("reward", "bias", "diverged"),
+    [(1, 100, True), (1, 0.5, False), (-1, 1.5, True), (1, -1.5, True), (-1, -0.5, False)],
+)
+def test_values_diverge_beyond_what_the_rewards_of_their_sign_justify(reward, bias, diverged):
+    settings = QUICK | {"lr": 0.1, "minibatch": 4, "optimizer": "adam", "normalize_rewards": False}
+    run = train(arrays([0.0, reward]), Optimist(**settings, gamma=0.9, n_step=1, bias=bias), 6200)
+    assert run.metrics[-1]["q_mean"] == pytest.approx(10 * (reward / 2 + bias), rel=0.2)
+    assert [finding.code for finding in run.findings] == ["values_diverge"] * diverged
 
 
 NO_REWARDS = {"observations": np.zeros((4, 1)), "actions": [0, 1, 0, 1]}

@@ -10,6 +10,7 @@ from toy_envs import Cue
 from toy_games import Nim
 
 import sounder
+from sounder._training.saved_policies import read_saved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 
@@ -28,6 +29,13 @@ def test_a_run_with_replay_resumes_with_its_buffer(tmp_path):
     assert sounder.load(folder).value([1, 0]) == pytest.approx(0.13569, abs=1e-4)
     run = sounder.resume(folder, env=Cue, steps=320, progress=False)
     assert (run.metrics[-1]["replay_held"], run.metrics[-1]["gradient_steps"]) == (320 + 80, 48)
+
+
+def test_the_largest_reward_had_no_sign_and_so_bounds_values_of_both(tmp_path):
+    folder = shutil.copytree(FIXTURES / "replay", tmp_path / "run")
+    sounder.resume(folder, env=Cue, steps=320, progress=False)
+    variables = read_saved(folder).first.state["run"]["variables"]
+    assert variables["largest_reward"] == variables["largest_penalty"] == 1
 
 
 def test_a_game_resumes_with_its_policies_and_its_pool(tmp_path):

@@ -26,9 +26,9 @@ def values_diverge(run: History) -> Words:
     values, limits = run.recent("q_mean", _ROWS), run.recent("q_limit", _ROWS)
     if not (values and limits) or any(abs(q) < 2 * limit for q, limit in zip(values, limits, strict=True)):
         return None
-    settings = run.facts.algorithm
+    settings, bound = run.facts.algorithm, math.copysign(limits[0], values[0])
     return (
-        f"The mean action value is {values[0]:,.3g}, and the rewards seen could add up to {limits[0]:,.3g} at most.",
+        f"The mean action value is {values[0]:,.3g}, and the rewards seen could not take it past {bound:,.3g}.",
         "Each target is built on the error of the last, so the values feed on themselves.",
         either(
             "lower lr or tau",

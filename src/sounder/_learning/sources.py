@@ -41,6 +41,9 @@ _BYTES_AT_ONCE = 2**23
 """Minibatches of so many bytes are drawn together, and then take one call of the engine."""
 _FILE_BYTES = 2**23
 """Rows are handed to the disk in about such pieces, so that a checkpoint has little left to write."""
+_LARGEST = {1: "largest_reward", -1: "largest_penalty"}
+_SLACK = 0.05
+"""Sound values stray past 0, to the side where no reward lies, by less than this share of their range."""
 
 
 class RunContext(NamedTuple):
@@ -183,22 +186,24 @@ class Source(ABC):
             self._scalars["gradient_steps"] = self._scalars.get("gradient_steps", 0) + now
 
     def in_reward_units(self, means: dict[str, float]) -> dict[str, float]:
-        """Return the means with "q_mean" in the environment's units, beside the largest that rewards could justify."""
+        """Return the means with "q_mean" in the environment's units, and the most that rewards of its sign justify."""
         if "q_mean" not in means:
             return means
         scale = float(self._run.policy.scaling.reward[0])
         gamma = self.gamma ** horizon.units_in_a_step(self._algorithm, self._scalars)
         bonus = abs(means.get("temperature", 0) * means.get("entropy", 0)) / scale
         steps_ahead = 1 / (1 - gamma) if gamma < 1 else math.inf
-        return means | {
-            "q_mean": means["q_mean"] / scale + self._scalars.get(centring.OFFSET, 0.0),
-            "q_limit": (self._scalars.get("largest_reward", 0) + bonus) * steps_ahead + 1 / scale,
-        }
+        q_mean = means["q_mean"] / scale + self._scalars.get(centring.OFFSET, 0.0)
+        largest = {sign: self._scalars.get(name, 0) for sign, name in _LARGEST.items()}
+        reward = max(largest[1 if q_mean > 0 else -1], _SLACK * max(largest.values()))
+        return means | {"q_mean": q_mean, "q_limit": (reward + bonus) * steps_ahead + 1 / scale}
 
     def note_rewards(self, rewards: np.ndarray) -> None:
-        """Keep the size of the largest reward, which sets a limit to sound values."""
-        largest = max(self._scalars.get("largest_reward", 0), float(np.abs(rewards).max()))
-        self._scalars["largest_reward"] = largest
+        """Keep the size of the largest reward of each sign, which sets a limit to sound values."""
+        for sign, name in _LARGEST.items():
+            self._scalars[name] = float(
+                np.fmax.reduce(sign * rewards, None, initial=self._scalars.get(name, 0))
+            )
 
     def _new_buffer(self, size: int, remedy: str) -> Replay:
         policy = self._run.policy
@@ -222,6 +227,7 @@ class Source(ABC):
             discounts = durations.discounts(gamma, replay.durations_of(drawn), unit)
             if self._hindsight:
                 self._hindsight.relabel(replay, rng, drawn, {n: seen[n] for n in OBSERVED})
+                self.note_rewards(drawn.rewards[drawn.is_step])
             if self._run.clip_rewards:
                 drawn.rewards.clip(-1, 1, out=drawn.rewards)
             if offset := self._scalars.get(centring.OFFSET):
@@ -309,7 +315,7 @@ class ReplaySource(Source):
 
     def forget(self) -> None:
         self.replay.oldest = self.replay.written
-        for name in ("largest_reward", *EVIDENCE):
+        for name in (*_LARGEST.values(), *EVIDENCE):
             self._scalars.pop(name, None)
 
     def to_saved(self) -> dict[str, Any]:

@@ -77,3 +77,5 @@ def _restore(saved: Saved, state: State) -> None:
     state.steps, state.updates = int(run["steps"]), int(run["updates"])
     state.optimizer["counts"][0] = run["optimizer_steps"]
     state.algorithm.scalars |= run["variables"]
+    if largest := run["variables"].get("largest_reward"):  # Format 2 had one size for rewards of both signs.
+        state.algorithm.scalars.setdefault("largest_penalty", largest)
