@@ -24,7 +24,11 @@ REQUIREMENTS = ROOT / "benchmarks" / "peers"
 PEERS = ROOT / ".peers"
 TIMEOUT = 600
 _PACKAGES = ("sounder-rl", "gymnasium", "numpy", "numba", "torch", "mujoco", "ale-py", "ray")
-_GENERATIONS = {"cpu family 25, model 1,": "Zen 3", "cpu family 26,": "Zen 5"}
+_GENERATIONS = {
+    "cpu family 25, model 1,": "Zen 3",
+    "cpu family 25, model 17,": "Zen 4",
+    "cpu family 26,": "Zen 5",
+}
 
 
 class TrialError(RuntimeError):

@@ -1,10 +1,10 @@
 """Train on the suite's tasks for a minute each, on an idle machine: python -m benchmarks.auto SIDE... [--seeds N].
 
 The side `auto` has both cores. The side `single` runs PPO and SAC or DQN side by side, on one core each. A score is the
-greedy return over 10 to 100 episodes, normalised as in benchmarks.suite. A half's score is the mean of its tasks, with
-a 95% interval from resampling those. The side `released` is the default PPO of version 0.1.0, on both cores. The saved
-results are from `auto single released --half unseen --seeds 1` and `auto single --half tuned --seeds 1`, which take
-about an hour together. The sides take turns on each task.
+greedy return over 10 to 100 episodes, normalised as in benchmarks.suite. A half is summed up twice: by the suite's
+interquartile mean, with a 95% interval from resampling seeds, and by the mean, with one from resampling tasks. The side
+`released` is the default PPO of version 0.1.0, on both cores. The saved results are from `auto single released --half
+unseen` and `auto single --half tuned`, which take over three hours together. The sides take turns on each task.
 """
 
 import argparse
