@@ -179,6 +179,15 @@ def test_the_horizon_grows_geometrically_and_does_not_shrink_when_a_run_is_exten
     assert [1 / (1 - row["gamma"]) for row in run.metrics] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("algo", ["ppo", "dppo", "trpo", "appo"])
+def test_algorithms_that_take_large_steps_begin_with_a_short_horizon(algo):
+    """Under the full one from the start, they teach a robot that is paid for staying up to stand still."""
+    run = sounder.train(lambda: Endless(limit=60), algo, steps=12_000, envs=2, workers=1, progress=False)
+    horizons = [1 / (1 - row["gamma"]) for row in run.metrics if row["episodes"]]
+    assert horizons[0] < 60
+    assert horizons[-1] == pytest.approx(4 * 60)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "reward", "horizon"), [(5, 1.0, 100), (60, 1.0, 240), (60, 0.0, 100), (300, 1.0, 1000)]

@@ -156,6 +156,12 @@ def test_conjugate_gradient_solves_and_stops_at_negative_curvature():
     assert not conjugate_gradient((-matrix).__matmul__, b, 5).any()
 
 
+def test_conjugate_gradient_takes_no_step_where_the_gradient_is_too_faint_to_square():
+    faint = np.full(3, 1e-24, np.float32)
+    with np.errstate(invalid="raise"):
+        assert not conjugate_gradient(lambda vector: 1e6 * vector, faint, 5).any()
+
+
 @pytest.mark.parametrize("actions", [None, Box(-1, 1, (2,))])
 def test_a_trpo_step_nearly_fills_its_trust_region(actions):
     row = train(Match(action_space=actions), pinned("trpo", target_kl=0.004, damping=1e-3), 256).metrics[-1]

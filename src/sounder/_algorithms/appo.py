@@ -31,7 +31,7 @@ class APPO(IMPALA):
     def defaults(self, task: Task) -> dict[str, Any]:
         own = {"epochs": 2, "minibatch": 128, "clip": 0.2, "optimizer": "adam", "lr": Linear(1e-3)}
         own |= {"rollout": 32, "gae_lambda": 0.9} if task.pixels else {}
-        return super().defaults(task) | own
+        return super().defaults(task) | own | {"grow_horizon": True}
 
     def epochs_at_once(self) -> int:
         return self.epochs

@@ -32,13 +32,13 @@ _BACKTRACK = 0.8
 
 
 def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], b: np.ndarray, steps: int) -> np.ndarray:
-    """Solve `product(x) = b`, stopping at a direction whose curvature is not positive."""
+    """Solve `product(x) = b`, stopping once no error is left or a direction's curvature is not positive."""
     x, residual, direction = np.zeros_like(b), b.copy(), b.copy()
     error = residual @ residual
     for _ in range(steps):
         image = product(direction)
         curvature = direction @ image
-        if not curvature > 0:
+        if not (curvature > 0 and error > 0):
             break
         x += error / curvature * direction
         residual -= error / curvature * image
@@ -68,7 +68,7 @@ class TRPO(Algorithm):
             super().defaults(task)
             | batch
             | critic
-            | {"gae_lambda": 0.95, "rare_rewards": True, "entropy": 0.0}
+            | {"gae_lambda": 0.95, "grow_horizon": True, "rare_rewards": True, "entropy": 0.0}
         )
 
     def epochs_at_once(self) -> int:
