@@ -7,6 +7,7 @@ from toy_envs import Cue, Endless, MaskedCue, Match
 from toy_training import ONE_OF_EACH_SCHEME, POLICY_GRADIENT, pinned, small, train, weights
 
 import sounder
+from sounder.tasks import CartPole
 
 SPACES = {
     "offset": (Discrete(4, start=2), Discrete(3, start=-1)),
@@ -38,6 +39,13 @@ def test_the_right_action_is_learnt(algo, kind):
     env = Match(*SPACES[kind])
     run = train(env, algo, 5000 if kind in CONTINUOUS else 2000)
     assert env.worst_score(run.agent) > 0.85
+
+
+@pytest.mark.slow
+def test_default_ppo_keeps_cartpole_once_it_has_it():
+    """A run that loses it for a while ends with 300 to 400 over its last 100 episodes."""
+    runs = [sounder.train(CartPole, steps=60_000, seed=seed, workers=1, progress=False) for seed in range(8)]
+    assert np.mean([run.metrics[-1]["return_mean"] for run in runs]) > 485
 
 
 def test_the_autograd_path_learns():

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sounder.learning import (
-    Linear,
-    Task,
-)
+from sounder.learning import Linear, Task
 
 _MANY_FEATURES = 64
 """A network with this many inputs can fit the noise of a batch, and does better on fresh data in small updates."""
@@ -23,38 +20,26 @@ def ppo_defaults(given: Any, task: Task) -> dict[str, Any]:
         "target_kl": 0.01 if given.objective == "kl" else None,
         "recompute_advantages": False,
     }
-    own: dict[str, Any]
     if task.pixels:
-        own = {
-            "envs": 16,
-            "rollout": 32,
-            "minibatch": 128,
-            "epochs": 3,
-            "lr": Linear(1e-3),
-            "gae_lambda": 0.9,
-        }
+        own = _batches(envs=16, rollout=32, minibatch=128, epochs=3, lr=1e-3) | {"gae_lambda": 0.9}
     elif task.hidden and not task.continuous:
         own = _hidden_defaults(given)
     elif task.memory or (task.self_play and not task.continuous):
-        own = {"envs": 32, "rollout": 32, "minibatch": 256, "epochs": 6, "lr": Linear(2e-3)}
+        own = _batches(envs=32, rollout=32, minibatch=256, epochs=6, lr=2e-3)
     elif task.lists and not task.continuous:  # Each step is many items to learn from, and costs as much.
-        own = {
-            "envs": 32,
-            "rollout": 32,
-            "minibatch": 256,
-            "epochs": 3,
-            "lr": Linear(3e-3),
-            "gae_lambda": 0.9,
-        }
-    elif task.continuous:
-        own = _continuous_defaults(given, task)
+        own = _batches(envs=32, rollout=32, minibatch=256, epochs=3, lr=3e-3) | {"gae_lambda": 0.9}
     else:
-        own = {"envs": 8, "rollout": 128, "minibatch": 128, "epochs": 8, "lr": Linear(1e-3)}
-        if task.game:
-            own |= {"minibatch": 256, "gae_lambda": 0.9}
+        # Over this many epochs the critic mends its errors. Advantages that still held them would undo a good policy.
+        own = _batches(envs=8, rollout=128, minibatch=128, epochs=8, lr=1e-3) | {"recompute_advantages": True}
+        if task.continuous:
+            own |= _continuous_defaults(given, task)
     if given.entropy is None and not (task.pixels or task.game):
         own["novelty"] = 0.1
     return shared | own
+
+
+def _batches(*, lr: float, **sizes: int) -> dict[str, Any]:
+    return {**sizes, "lr": Linear(lr)}
 
 
 def _hidden_defaults(given: Any) -> dict[str, Any]:
@@ -62,7 +47,7 @@ def _hidden_defaults(given: Any) -> dict[str, Any]:
 
     The log barrier damps them, also in states that are seldom reached, where an entropy bonus has no grip.
     """
-    own: dict[str, Any] = {"envs": 64, "rollout": 32, "minibatch": 512, "epochs": 1, "lr": Linear(7e-4)}
+    own = _batches(envs=64, rollout=32, minibatch=512, epochs=1, lr=7e-4)
     own |= {"optimizer": "rmsprop", "gae_lambda": 0.9, "rare_rewards": False}
     if given.entropy is None:
         own |= {"entropy": 0.04, "saturation_penalty": Linear(0.05, 0.03)}
@@ -70,8 +55,8 @@ def _hidden_defaults(given: Any) -> dict[str, Any]:
 
 
 def _continuous_defaults(given: Any, task: Task) -> dict[str, Any]:
-    own = {"envs": 8, "rollout": 256, "minibatch": 128, "epochs": 10, "lr": Linear(5e-4)}
-    own |= {"recompute_advantages": True, "value_weight": 0.25, "center_rewards": given.gamma is None}
+    own = _batches(rollout=256, epochs=10, lr=5e-4)
+    own |= {"value_weight": 0.25, "center_rewards": given.gamma is None}
     rate, kl = 1e-3, 0.02
     if task.features >= _MANY_FEATURES:
         rate, kl = 7e-4, 0.01
