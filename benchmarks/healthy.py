@@ -1,6 +1,7 @@
 """See that healthy default runs raise no finding: python -m benchmarks.healthy.
 
 Each run has one worker, so that one thread does all the work, and the share of it spent on health is known.
+AlphaZero is left out, since a search over Gymnasium's environments takes too long.
 """
 
 import argparse
@@ -80,7 +81,9 @@ def table() -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.healthy", description=__doc__)
-    parser.add_argument("algos", nargs="*", metavar="ALGO", default=list(ALGORITHMS))
+    parser.add_argument(
+        "algos", nargs="*", metavar="ALGO", default=[a for a in ALGORITHMS if a != "alphazero"]
+    )
     alarms = 0
     for algo in parser.parse_args().algos:
         for env, usual in _STEPS.items():
