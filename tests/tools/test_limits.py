@@ -153,7 +153,9 @@ def test_pruning_goes_by_the_best_agent_within_the_limits(tmp_path, others, own,
 @pytest.mark.slow
 def test_tune_prefers_a_trial_that_keeps_the_limits_to_one_that_earns_more(tmp_path):
     pytest.importorskip("optuna")
-    greedy = sounder.train(Shop, "ppo", steps=4000, workers=1, progress=False).agent
+    greedy = sounder.train(
+        Shop, sounder.PPO(recompute_advantages=False), steps=4000, workers=1, progress=False
+    ).agent
     settings = {
         "limits": {"cost": 3},
         "init": greedy,
@@ -163,7 +165,7 @@ def test_tune_prefers_a_trial_that_keeps_the_limits_to_one_that_earns_more(tmp_p
         "out": tmp_path,
     }
     settings |= {"vary": {"lr": [0.1]}, "only": True, "progress": False}
-    with pytest.raises(sounder.SounderError, match=r"The nearest was trial 0, .* total cost [\d.]+, OVER 3"):
+    with pytest.raises(sounder.SounderError, match=r"The nearest was trial 0, .* total cost 10, OVER 3"):
         sounder.tune(Shop, sounder.PPO(lr=1e-9), trials=1, **settings)
     tuning = sounder.tune(Shop, sounder.PPO(lr=1e-9), trials=2, resume="auto", **settings)
     assert [each["state"] for each in tuning.trials] == ["over", "complete"]
@@ -171,5 +173,5 @@ def test_tune_prefers_a_trial_that_keeps_the_limits_to_one_that_earns_more(tmp_p
     best, start = tuning.fresh.values()
     assert (best.within_limits, start.within_limits, start.scores) == ([True], [False], [None])
     assert "no score; 0 of 1 seeds kept the limits" in str(tuning)
-    assert (", OVER 3" in str(start), "Mean return" in str(start)) == (True, False)
+    assert ("10, OVER 3" in str(start), "Mean return" in str(start)) == (True, False)
     assert best.to_dict()["return_mean"] == best.scores[0]
