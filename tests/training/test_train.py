@@ -191,7 +191,7 @@ def test_numbers_may_be_written_in_many_ways(steps):
         ({"on_update": 3}, "must be a function"),
         ({"compiled": True, "extra_loss": print}, "extra_loss prints"),
         ({"algo": sounder.IMPALA(buffers=10**12)}, "buffers for each of .* GB"),
-        ({"algo": sounder.PPO(epochs=10**12, recompute_advantages=False)}, "epochs over .* GB"),
+        ({"algo": sounder.PPO(epochs=10**12)}, "epochs over .* GB"),
         ({"algo": sounder.APPO(epochs=10**12)}, "epochs over .* GB"),
         ({"algo": sounder.TRPO(epochs=10**12)}, "epochs over .* GB"),
         ({"model": small(memory="lstm", memory_layers=10**12)}, "this model would take .* GB"),

@@ -69,7 +69,7 @@ class PPO(ActorCritic):
         return Heads(log_std=-0.8)
 
     def epochs_at_once(self) -> int:
-        return 1 if self.target_kl or self.recompute_advantages else self.epochs
+        return 1 if self.target_kl else self.epochs
 
     def update(self, learner: Learner, batch: Batch) -> None:
         novelty.add_bonus(learner, batch, self.novelty)
@@ -88,7 +88,7 @@ class PPO(ActorCritic):
             value=self.value_weight,
             saturation=learner.now(self.saturation_penalty),
         )
-        at_once = self.epochs_at_once()
+        at_once = 1 if self.recompute_advantages else self.epochs_at_once()
         estimation = rare_rewards.estimation(
             learner, batch, self.gae_lambda, self.normalize_advantages, self.rare_rewards
         )
